@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.16)
+project(keel VERSION 0.1.0 LANGUAGES C)
+
+option(KEEL_TESTS "Build the tests" OFF)
+option(KEEL_WERROR "Treat compiler warnings as errors" OFF)
+option(KEEL_COMPUTE_ONLY "Build only the part that needs no library, for cross-compiling" OFF)
+set(KEEL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Contraction is off so that a kernel's bits depend on its source, not on the compiler.
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes
+                    -Wmissing-prototypes -ffp-contract=off -fno-math-errno)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+if(KEEL_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(KEEL_SANITIZE)
+  set(CMAKE_C_FLAGS_RELEASE "-O1 -g1")
+  add_compile_options(-fsanitize=${KEEL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${KEEL_SANITIZE})
+endif()
+
+function(sources_in result)
+  list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1/*.c")
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${ARGN})
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+find_package(Threads REQUIRED)
+sources_in(compute_sources base os quant gguf graph backend plan)
+add_library(keel_compute STATIC ${compute_sources})
+target_include_directories(keel_compute PUBLIC include src)
+target_compile_definitions(keel_compute PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
+target_link_libraries(keel_compute PUBLIC Threads::Threads m)
+include(cmake/kernels.cmake)
+
+if(NOT KEEL_COMPUTE_ONLY)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl)
+  pkg_check_modules(CLI_DEPS REQUIRED IMPORTED_TARGET libedit)
+
+  sources_in(engine_sources text model runtime hub)
+  add_library(keel_engine STATIC ${engine_sources})
+  target_link_libraries(keel_engine PUBLIC keel_compute PkgConfig::ENGINE_DEPS)
+
+  sources_in(cli_sources cli)
+  add_executable(keel ${cli_sources})
+  target_link_libraries(keel PRIVATE keel_engine PkgConfig::CLI_DEPS)
+endif()
+
+if(KEEL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,171 @@
+/* A graph: what to compute, with no addresses and no device. Built once by graph/builder.h, and
+ * never changed.
+ *
+ * Every value is a matrix with contiguous rows. The number of rows may be a bounded symbol, so a
+ * plan made at the bound holds below it, down to zero rows. */
+#pragma once
+
+#include "quant/types.h"
+
+typedef int32_t value_id;
+typedef int32_t symbol_id;
+
+enum { NO_VALUE = -1, NO_SYMBOL = -1 };
+enum { MAX_SYMBOLS = 4, MAX_OPERANDS = 7, MAX_HEAD_SIZE = 512, MAX_TOP_K = 64 };
+
+/* Tokens in one page of a KV state. */
+enum { PAGE_TOKENS = 32 };
+
+/* A size for each symbol: the bounds of a plan, or the sizes of one run. */
+typedef struct {
+    size_t of[MAX_SYMBOLS];
+} symbol_sizes;
+
+typedef struct {
+    symbol_id symbol; /* NO_SYMBOL for a fixed count */
+    size_t fixed;
+} row_count;
+
+typedef enum {
+    ROLE_WEIGHT, /* loaded once; never written */
+    ROLE_INPUT,  /* written by the host only, so it lasts from one run to the next */
+    ROLE_OUTPUT, /* written by one node; read by the host */
+    ROLE_STATE,  /* lasts between runs, and is shared by the plans of one graph; starts as zero */
+    ROLE_TEMPORARY, /* the only role that shares memory */
+} value_role;
+
+typedef struct {
+    char name[64];
+    value_role role; /* a view has its root's */
+    tensor_type type;
+    row_count rows;
+    size_t cols;
+    size_t matrices; /* above 1 only for a stack of expert weights, each rows by cols */
+
+    value_id root; /* the value whose memory this is: itself, unless it is a view */
+    size_t offset; /* bytes from the root's start */
+    size_t stride; /* bytes from one row to the next */
+
+    int32_t source;   /* for a weight: its place in the caller's array of weight_source */
+    int32_t producer; /* for the result of a node, and views of it: that node; else -1 */
+    int32_t readers;  /* for a root: the operands, in all nodes, that are it or a view of it */
+} graph_value;
+
+/* Operands are listed in order. They are F32 unless a type is given; "weight" means ROLE_WEIGHT,
+ * which cannot be viewed. T is a row count, the same wherever it stands. */
+typedef enum {
+    /* table [N, C] (a weight of any type, or F32), ids I32 [T, 1] -> [T, C] */
+    OP_GATHER,
+    /* weight [N, K] of any type, x [T, K] -> [T, N]; y[t][n] = sum over k of w[n][k] * x[t][k] */
+    OP_MATMUL,
+    /* x [T, C], gain [1, G] with G dividing C -> [T, C]; each run of G columns on its own:
+     * y = x / sqrt(mean(x * x) + epsilon) * gain */
+    OP_RMS_NORM,
+    /* a [T, C], b [T, C] or [1, C] with a fixed single row -> [T, C] */
+    OP_ADD,
+    OP_MUL,
+    /* x -> x * factor */
+    OP_SCALE,
+    /* x -> factor * tanh(x / factor) */
+    OP_SOFT_CAP,
+    /* gate [T, C], up [T, C] -> activation(gate) * up */
+    OP_GLU,
+    /* positions I32 [T, 1], frequencies [1, R / 2] -> [T, R]: R / 2 cosines, then R / 2 sines, of
+     * the F32 product position * frequency, each times factor */
+    OP_ROPE_TABLE,
+    /* x [T, H * head_size], table [T, R] with R <= head_size -> x with the first R columns of each
+     * head rotated: (a, b) becomes (a cos - b sin, a sin + b cos) */
+    OP_ROPE,
+    /* x [T, H * head_size], slots I32 [T, 1], all different. The result is a KV state, of which
+     * only token `slot` changes: page slot / PAGE_TOKENS, place slot % PAGE_TOKENS.
+     *
+     * A KV state is F32, F16 or Q8_0 [pages * PAGE_TOKENS, H * head_size]; Q8_0 needs a head size
+     * that 32 divides. The order of the bytes inside a page is the back end's own. Places that
+     * were never stored may hold anything, NaN included. */
+    OP_STORE_KEYS,
+    OP_STORE_VALUES,
+    /* See attention_operand. -> [T, heads * value head size] */
+    OP_ATTENTION,
+    /* x [T, E] -> I32 [T, k]: the columns of the k largest, largest first, and on a tie the lower
+     * column first. NaN counts as the largest, so that it reaches the result. */
+    OP_TOP_K,
+    /* x [T, E], ids I32 [T, k] -> [T, k]: the softmax of those k columns */
+    OP_SOFTMAX_AT,
+    /* weight [N, K] of E matrices, x [T, K] or [T, k * K], ids I32 [T, k] -> [T, k * N]; part j of
+     * the result is matrix ids[t][j] times x, or times part j of x */
+    OP_EXPERT_MATMUL,
+    /* x [T, k * C], weights [T, k] -> [T, C]: the sum over j of weights[j] * part j of x */
+    OP_WEIGHTED_SUM,
+    OP_COUNT
+} op_kind;
+
+typedef enum {
+    ATTENTION_QUERIES, /* [T, heads * key head size]; head h uses KV head h / (heads / kv_heads) */
+    ATTENTION_KEYS,    /* KV state */
+    ATTENTION_VALUES,  /* KV state with as many pages */
+    ATTENTION_POSITIONS, /* I32 [T, 1] */
+    ATTENTION_SEQUENCES, /* I32 [T, 1]: each token's row in the next two */
+    ATTENTION_LENGTHS,   /* I32 [S, 1]: tokens in each sequence, this run's included */
+    ATTENTION_PAGES,     /* I32 [S, P]: the page for positions from i * PAGE_TOKENS; an entry that
+                            no token of this run sees may hold anything */
+} attention_operand;
+
+typedef enum { ACTIVATION_SILU, ACTIVATION_GELU_TANH } activation_kind;
+
+/* Pairs are neighbours (2i, 2i + 1), or halves (i, i + R / 2). */
+typedef enum { ROPE_NEIGHBOURS, ROPE_HALVES } rope_pairing;
+
+/* A token at position p sees position j of its sequence if j < length, j <= p where causal, and
+ * |p - j| < window where there is one. If it sees none, its result is zero. */
+typedef struct {
+    size_t heads, kv_heads;
+    float scale;    /* score = scale * q.k */
+    float soft_cap; /* if not zero, then score = soft_cap * tanh(score / soft_cap) */
+    bool causal;
+    size_t window; /* zero for none */
+} attention_settings;
+
+typedef struct {
+    op_kind op;
+    value_id result;
+    int operand_count;
+    value_id operands[MAX_OPERANDS];
+    union {
+        float epsilon;              /* OP_RMS_NORM */
+        float factor;               /* OP_SCALE, OP_SOFT_CAP, OP_ROPE_TABLE */
+        activation_kind activation; /* OP_GLU */
+        struct {
+            size_t head_size; /* OP_ROPE, OP_STORE_KEYS, OP_STORE_VALUES */
+            rope_pairing pairing;
+        };
+        attention_settings attention;
+    };
+} graph_node;
+
+typedef struct {
+    graph_value *values;
+    graph_node *nodes; /* in the order that defines their meaning */
+    size_t value_count, node_count, symbol_count;
+    symbol_sizes bounds;
+} graph;
+
+void graph_free(graph *g);
+const char *op_name(op_kind op);
+
+static inline size_t value_rows(const graph_value *value, const symbol_sizes *sizes) {
+    return value->rows.symbol == NO_SYMBOL ? value->rows.fixed : sizes->of[value->rows.symbol];
+}
+
+/* Whether OP_ADD or OP_MUL repeats this operand for every row. */
+static inline bool value_is_one_row(const graph_value *value) {
+    return value->rows.symbol == NO_SYMBOL && value->rows.fixed == 1;
+}
+
+/* The positions [*first, *end) that a token sees. */
+static inline void attention_span(const attention_settings *settings, int64_t position,
+                                  int64_t length, int64_t *first, int64_t *end) {
+    int64_t window = (int64_t)settings->window;
+    *first = window ? MAX(position - window + 1, 0) : 0;
+    *end = settings->causal ? position + 1 : window ? position + window : length;
+    *end = MIN(*end, length);
+}

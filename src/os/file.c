@@ -1,0 +1,186 @@
+#include "os/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+
+static const char *remedy_for(int code) {
+    switch (code) {
+    case EACCES:
+    case EPERM:
+        return "check the permissions of the file and its folders";
+    case EISDIR:
+        return "give the path of a file";
+    case ENOSPC:
+    case EDQUOT:
+        return "free some disk space, or choose another folder";
+    case EROFS:
+        return "choose a folder that can be written";
+    case ENOMEM:
+        return "free some memory, or raise the limit that `ulimit -v` shows";
+    default:
+        return "check the path";
+    }
+}
+
+void file_error(keel_error *err, const char *action, const char *path) {
+    int code = errno;
+    error_set(err, KEEL_ERROR_IO, remedy_for(code), "cannot %s %s: %s", action, path,
+              strerror(code));
+}
+
+static keel_status map_descriptor(int descriptor, const char *path, file_map *map,
+                                  keel_error *err) {
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) return FAIL_FILE(err, "open", path);
+    if (!S_ISREG(info.st_mode))
+        return FAIL(err, KEEL_ERROR_IO, "give the path of an ordinary file", "%s is %s", path,
+                    S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
+    if (info.st_size == 0) return KEEL_OK;
+    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+    if (data == MAP_FAILED) return FAIL_FILE(err, "map", path);
+    *map = (file_map){data, (size_t)info.st_size};
+    return KEEL_OK;
+}
+
+keel_status file_map_open(const char *path, file_map *map, keel_error *err) {
+    *map = (file_map){0};
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) return FAIL_FILE(err, "open", path);
+    keel_status status = map_descriptor(descriptor, path, map, err);
+    close(descriptor);
+    return status;
+}
+
+void file_map_close(file_map *map) {
+    if (map->data) munmap((void *)map->data, map->size);
+    *map = (file_map){0};
+}
+
+static void advise(const void *data, size_t size, int advice) {
+    size_t lead = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)data - lead, size + lead, advice);
+}
+
+void file_map_will_read(const void *data, size_t size) {
+#ifdef MADV_POPULATE_READ
+    advise(data, size, MADV_POPULATE_READ);
+#else
+    advise(data, size, MADV_WILLNEED);
+#endif
+}
+
+void file_map_done_with(const void *data, size_t size) {
+    advise(data, size, MADV_DONTNEED);
+}
+
+static keel_status read_descriptor(int descriptor, const char *path, size_t limit, strbuf *contents,
+                                   keel_error *err) {
+    char chunk[16384];
+    for (size_t total = 0;;) {
+        ssize_t got = read(descriptor, chunk, sizeof chunk);
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) return FAIL_FILE(err, "read", path);
+        total += (size_t)got;
+        if (total > limit)
+            return FAIL(err, KEEL_ERROR_LIMIT, "give a smaller file",
+                        "%s is larger than the limit of %s", path, format_size(limit).text);
+        strbuf_append(contents, chunk, (size_t)got);
+        if (contents->failed) return FAIL_MEMORY(err, path);
+        if (got == 0) return KEEL_OK;
+    }
+}
+
+keel_status file_read(const char *path, size_t limit, strbuf *contents, keel_error *err) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return FAIL_FILE(err, "open", path);
+    keel_status status = read_descriptor(descriptor, path, limit, contents, err);
+    close(descriptor);
+    return status;
+}
+
+bool file_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool file_is_folder(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+bool file_is_same(const char *path, const char *other) {
+    struct stat a, b;
+    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+struct atomic_file {
+    int descriptor;
+    strbuf path, draft_path;
+};
+
+static void atomic_file_free(atomic_file *file) {
+    if (file->descriptor >= 0) close(file->descriptor);
+    strbuf_free(&file->path);
+    strbuf_free(&file->draft_path);
+    mem_free(file);
+}
+
+keel_status atomic_file_create(const char *path, atomic_file **file, keel_error *err) {
+    static atomic_uint drafts;
+    struct stat info;
+    /* The final rename would replace a device such as /dev/null. */
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        return FAIL(err, KEEL_ERROR_IO, "give the path of an ordinary file",
+                    "cannot write %s: it is a folder, a pipe or a device", path);
+    atomic_file *made = NEW(atomic_file);
+    if (!made) return FAIL_MEMORY(err, path);
+    made->descriptor = -1;
+    strbuf_puts(&made->path, path);
+    strbuf_printf(&made->draft_path, "%s.%ld-%u.part", path, (long)getpid(), drafts++);
+    keel_status status = KEEL_OK;
+    if (made->path.failed || made->draft_path.failed) {
+        status = FAIL_MEMORY(err, path);
+    } else {
+        int flags = O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC;
+        made->descriptor = open(made->draft_path.data, flags, 0666);
+        if (made->descriptor < 0) status = FAIL_FILE(err, "create", path);
+    }
+    if (status == KEEL_OK)
+        *file = made;
+    else
+        atomic_file_free(made);
+    return status;
+}
+
+keel_status atomic_file_write(atomic_file *file, const void *data, size_t size, keel_error *err) {
+    for (size_t done = 0; done < size;) {
+        ssize_t wrote = write(file->descriptor, (const char *)data + done, size - done);
+        if (wrote < 0 && errno != EINTR) return FAIL_FILE(err, "write", file->path.data);
+        if (wrote > 0) done += (size_t)wrote;
+    }
+    return KEEL_OK;
+}
+
+keel_status atomic_file_commit(atomic_file *file, keel_error *err) {
+    if (fsync(file->descriptor) != 0 || rename(file->draft_path.data, file->path.data) != 0) {
+        file_error(err, "write", file->path.data);
+        atomic_file_discard(file);
+        return KEEL_ERROR_IO;
+    }
+    atomic_file_free(file);
+    return KEEL_OK;
+}
+
+void atomic_file_discard(atomic_file *file) {
+    if (!file) return;
+    unlink(file->draft_path.data);
+    atomic_file_free(file);
+}

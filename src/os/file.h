@@ -1,0 +1,41 @@
+/* Reading files whole, and writing them atomically. */
+#pragma once
+
+#include "base/error.h"
+#include "base/strbuf.h"
+
+typedef struct {
+    const uint8_t *data; /* NULL for an empty file */
+    size_t size;
+} file_map;
+
+keel_status file_map_open(const char *path, file_map *map, keel_error *err);
+void file_map_close(file_map *map);
+
+/* Advice on part of a file_map, and on no other memory: it is about to be read, or it need not stay
+ * resident. The bytes stay readable either way. */
+void file_map_will_read(const void *data, size_t size);
+void file_map_done_with(const void *data, size_t size);
+
+/* Appends a file or a pipe to `contents`. More than `limit` bytes is an error. */
+keel_status file_read(const char *path, size_t limit, strbuf *contents, keel_error *err);
+
+bool file_exists(const char *path);
+bool file_is_folder(const char *path);
+
+/* Whether both paths lead to one existing file, through any links. */
+bool file_is_same(const char *path, const char *other);
+
+/* Fills `err` from errno, with a remedy that suits it. `action` is a verb such as "read". */
+void file_error(keel_error *err, const char *action, const char *path);
+#define FAIL_FILE(err, action, path) (file_error(err, action, path), KEEL_ERROR_IO)
+
+/* A file that takes its name only once it is whole and on disk. */
+typedef struct atomic_file atomic_file;
+
+keel_status atomic_file_create(const char *path, atomic_file **file, keel_error *err);
+keel_status atomic_file_write(atomic_file *file, const void *data, size_t size, keel_error *err);
+
+/* Each of these frees `file`. Discarding NULL does nothing. */
+keel_status atomic_file_commit(atomic_file *file, keel_error *err);
+void atomic_file_discard(atomic_file *file);

@@ -1,0 +1,172 @@
+/* A job ends when its items are done, not when every thread has checked in, so a thread that is
+ * asleep or has lost its core holds nobody up unless it is in the middle of an item. */
+#include "os/pool.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "os/clock.h"
+#include "os/resources.h"
+
+enum { SPINS_BEFORE_YIELD = 256 };
+/* Long enough to stay awake while the caller samples a token. */
+static const double SECONDS_BEFORE_SLEEP = 1e-3;
+
+typedef struct {
+    alignas(64) _Atomic uint64_t unclaimed; /* the first item, and above bit 32 the end */
+    thread_pool *pool;
+    pthread_t handle;
+} worker;
+
+struct thread_pool {
+    int size, started;
+    alignas(64) atomic_uint generation;
+    atomic_bool stopping;
+    pool_job *job;
+    const void *argument;
+    alignas(64) atomic_size_t unfinished;
+    alignas(64) atomic_int sleepers;
+    worker workers[];
+};
+
+static void relax(unsigned spins) {
+    if (spins >= SPINS_BEFORE_YIELD) {
+        sched_yield();
+        return;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static bool claim(worker *from, bool from_front, size_t *item) {
+    uint64_t range = atomic_load_explicit(&from->unclaimed, memory_order_relaxed);
+    while ((uint32_t)range < range >> 32) {
+        uint64_t rest = from_front ? range + 1 : range - ((uint64_t)1 << 32);
+        if (atomic_compare_exchange_weak(&from->unclaimed, &range, rest)) {
+            *item = from_front ? (uint32_t)range : rest >> 32;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The job is read only after a claim, which keeps it from ending and being replaced. */
+static void work(thread_pool *pool, int thread) {
+    for (int i = 0; i < pool->size; i++) {
+        worker *from = &pool->workers[(thread + i) % pool->size];
+        size_t item, done = 0;
+        for (; claim(from, i == 0, &item); done++) pool->job(pool->argument, item, thread);
+        if (done && atomic_fetch_sub(&pool->unfinished, done) == done) return;
+    }
+}
+
+static unsigned await_job(thread_pool *pool, unsigned seen) {
+    double deadline = 0;
+    for (unsigned spins = 0;; spins++) {
+        unsigned generation = atomic_load(&pool->generation);
+        if (generation != seen) return generation;
+        if (spins == SPINS_BEFORE_YIELD) deadline = clock_seconds() + SECONDS_BEFORE_SLEEP;
+        if (spins <= SPINS_BEFORE_YIELD || clock_seconds() < deadline) {
+            relax(spins);
+            continue;
+        }
+        pool->sleepers++;
+        syscall(SYS_futex, &pool->generation, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+        pool->sleepers--;
+    }
+}
+
+static void announce(thread_pool *pool) {
+    pool->generation++;
+    if (pool->sleepers)
+        syscall(SYS_futex, &pool->generation, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+}
+
+static void *worker_main(void *argument) {
+    worker *self = argument;
+    thread_pool *pool = self->pool;
+    for (unsigned seen = 0;;) {
+        seen = await_job(pool, seen);
+        if (pool->stopping) return NULL;
+        work(pool, (int)(self - pool->workers));
+    }
+}
+
+/* Workers block signals, so that Ctrl-C reaches a thread of the host program. */
+static int start_workers(thread_pool *pool) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    sigdelset(&all, SIGBUS);
+    sigdelset(&all, SIGSEGV);
+    pthread_sigmask(SIG_BLOCK, &all, &previous);
+    int code = 0;
+    while (code == 0 && pool->started < pool->size) {
+        worker *next = &pool->workers[pool->started];
+        next->pool = pool;
+        code = pthread_create(&next->handle, NULL, worker_main, next);
+        pool->started += code == 0;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return code;
+}
+
+keel_status pool_create(int threads, thread_pool **pool, keel_error *err) {
+    if (threads < 0 || threads > POOL_MAX_THREADS)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "ask for fewer threads with -t",
+                    "%d threads is outside the range 1 to %d", threads, POOL_MAX_THREADS);
+    if (threads == 0) threads = usable_cores();
+    threads = MIN(threads, POOL_MAX_THREADS);
+    thread_pool *made = mem_alloc_aligned(sizeof *made + (size_t)threads * sizeof(worker));
+    if (!made) return FAIL_MEMORY(err, "the thread pool");
+    made->size = threads;
+    made->started = 1;
+    int code = start_workers(made);
+    if (code != 0) {
+        pool_free(made);
+        return FAIL(err, KEEL_ERROR_MEMORY, "ask for fewer threads with -t",
+                    "cannot start %d threads: %s", threads, strerror(code));
+    }
+    *pool = made;
+    return KEEL_OK;
+}
+
+void pool_free(thread_pool *pool) {
+    if (!pool) return;
+    pool->stopping = true;
+    announce(pool);
+    for (int i = 1; i < pool->started; i++) pthread_join(pool->workers[i].handle, NULL);
+    mem_free(pool);
+}
+
+int pool_size(const thread_pool *pool) {
+    return pool->size;
+}
+
+void pool_run(thread_pool *pool, size_t count, pool_job *job, const void *argument) {
+    if (count <= 1 || pool->size == 1) {
+        for (size_t item = 0; item < count; item++) job(argument, item, 0);
+        return;
+    }
+    pool->job = job;
+    pool->argument = argument;
+    atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
+    size_t size = (size_t)pool->size;
+    for (size_t i = 0; i < size; i++) {
+        uint64_t first = ceil_div(count * i, size), end = ceil_div(count * (i + 1), size);
+        atomic_store_explicit(&pool->workers[i].unclaimed, end << 32 | first, memory_order_release);
+    }
+    announce(pool);
+    work(pool, 0);
+    for (unsigned spins = 0; atomic_load(&pool->unfinished); spins++) relax(spins);
+}

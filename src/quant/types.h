@@ -1,0 +1,79 @@
+/* The table of tensor types. Every block type decodes to the same integer fields:
+ *
+ *     weight[i] = d * scale[g] * level(code[i]) - dmin * min[g],    g = i / group_weights
+ *     level(c)  = codebook ? codebook[c] : c - code_offset
+ */
+#pragma once
+
+#include "base/common.h"
+
+/* The numbers are GGUF's. */
+typedef enum {
+    TYPE_F32 = 0,
+    TYPE_F16 = 1,
+    TYPE_Q4_0 = 2,
+    TYPE_Q4_1 = 3,
+    TYPE_Q5_0 = 6,
+    TYPE_Q5_1 = 7,
+    TYPE_Q8_0 = 8,
+    TYPE_Q2_K = 10,
+    TYPE_Q3_K = 11,
+    TYPE_Q4_K = 12,
+    TYPE_Q5_K = 13,
+    TYPE_Q6_K = 14,
+    TYPE_IQ4_NL = 20,
+    TYPE_IQ4_XS = 23,
+    TYPE_I32 = 26,
+    TYPE_BF16 = 30,
+    TYPE_MXFP4 = 39,
+} tensor_type;
+
+enum { MAX_BLOCK_WEIGHTS = 256, MAX_BLOCK_GROUPS = 16 };
+
+/* A decoder fills d, dmin, and the first entries of each array, as many as its type has. Where a
+ * type has no group scales, scale[0] is 1. Where it has no minimum, dmin and min[] are 0; where it
+ * has one for the whole block, min[0] is 1. */
+typedef struct {
+    float d, dmin;
+    int8_t scale[MAX_BLOCK_GROUPS];
+    uint8_t min[MAX_BLOCK_GROUPS];
+    uint8_t code[MAX_BLOCK_WEIGHTS]; /* below 2^code_bits */
+} block_fields;
+
+/* All that a kernel needs to know of a block type. Types with equal schemes share kernels. */
+typedef struct {
+    int block_weights; /* 1 for F32, F16, BF16 and I32, where the rest is zero */
+    int group_weights;
+    int code_bits, code_offset;
+    int scale_bits, scale_offset; /* scale + scale_offset, and min, fit scale_bits; 0: no scales */
+    bool has_min;
+    bool d_is_bf16; /* d and dmin are exact in F16, or with this in BF16 */
+    const int8_t *codebook;
+} block_scheme;
+
+typedef struct {
+    tensor_type type;
+    const char *name; /* "Q4_K" */
+    size_t block_bytes;
+    block_scheme scheme;
+    void (*decode)(const uint8_t *block, block_fields *fields); /* NULL for unquantized types */
+    void (*quantize)(const float *weights, uint8_t *block);     /* NULL if keel only reads it */
+} type_info;
+
+/* NULL for a type that keel does not know. */
+const type_info *type_info_of(uint32_t type);
+const type_info *type_info_named(const char *name); /* in any case */
+
+/* Row `index` of the table, or NULL past its end. */
+const type_info *type_info_at(size_t index);
+
+/* The name of any GGUF type, whether or not keel runs it; NULL if the number has none. */
+const char *type_name(uint32_t type);
+
+/* In these, `count` is a multiple of the block's weights, and `row` need not be aligned. */
+size_t type_row_bytes(tensor_type type, size_t count);
+void type_decode_row(tensor_type type, const void *row, size_t count, float *weights);
+void type_encode_row(tensor_type type, const float *weights, size_t count, void *row);
+
+/* False if any weight is a NaN or an infinity. */
+bool type_row_is_finite(tensor_type type, const void *row, size_t count);

@@ -1,0 +1,29 @@
+if(KEEL_COMPUTE_ONLY)
+  return()
+endif()
+
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC keel_engine PkgConfig::CMOCKA)
+
+# Each FOLDER/test_NAME.c is the unit test FOLDER_NAME. Each tools/NAME.c is a small program through
+# which the Python tests compare one part with an outside reference.
+file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
+foreach(source ${unit_tests})
+  string(REGEX REPLACE "test_(.*)\\.c$" "\\1" name ${source})
+  string(REPLACE "/" "_" name ${name})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
+
+file(GLOB tools CONFIGURE_DEPENDS tools/*.c)
+foreach(source ${tools})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE keel_engine)
+endforeach()

@@ -1,0 +1,29 @@
+"""Fixtures for the whole-program tests. harness.py has the plain functions."""
+
+import pytest
+
+from harness import REAL_MODEL, keel
+
+
+@pytest.fixture(scope="session")
+def real_model_folder():
+    """The real model's safetensors folder, in the Hugging Face cache."""
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        return hub.snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"])
+    except OSError as error:
+        pytest.skip(f"cannot download {REAL_MODEL}: {error}")
+
+
+@pytest.fixture(scope="session")
+def real_model(real_model_folder, tmp_path_factory):
+    """real_model("Q8_0") is the path of the real model as `keel convert` writes it."""
+    folder = tmp_path_factory.mktemp("real")
+
+    def converted(kind):
+        path = folder / f"{kind}.gguf"
+        if not path.exists():
+            keel("convert", real_model_folder, path, kind)
+        return path
+
+    return converted

@@ -1,0 +1,72 @@
+#include "support/unit.h"
+
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "os/file.h"
+
+void test_fail(const char *file, int line, const char *format, ...) {
+    char message[2048];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message, sizeof message, format, values);
+    va_end(values);
+    print_error("%s\n", message);
+    _fail(file, line);
+    abort();
+}
+
+void check_failure(const char *file, int line, keel_status got, const keel_error *err,
+                   keel_status wanted, const char *words) {
+    if (got == KEEL_OK) test_fail(file, line, "expected a failure with \"%s\"", words);
+    if (got != wanted || err->status != wanted || !strstr(err->cause, words) || !err->remedy[0])
+        test_fail(file, line, "expected status %d with \"%s\"; got %d: %s (%s)", wanted, words, got,
+                  err->cause, err->remedy);
+}
+
+static char scratch_folder[256];
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk) {
+    (void)info, (void)kind, (void)walk;
+    return remove(path);
+}
+
+static void remove_scratch(void) {
+    nftw(scratch_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+test_path scratch_path(const char *name) {
+    if (!scratch_folder[0]) {
+        const char *parent = getenv("TMPDIR");
+        snprintf(scratch_folder, sizeof scratch_folder, "%s/keel test XXXXXX",
+                 parent ? parent : "/tmp");
+        CHECK(mkdtemp(scratch_folder));
+        atexit(remove_scratch);
+    }
+    test_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", scratch_folder, name);
+    return path;
+}
+
+test_path scratch_file(const char *name, const void *data, size_t size) {
+    test_path path = scratch_path(name);
+    for (char *cut = path.text + strlen(scratch_folder); (cut = strchr(cut + 1, '/'));) {
+        *cut = '\0';
+        mkdir(path.text, 0700);
+        *cut = '/';
+    }
+    FILE *file = fopen(path.text, "wb");
+    CHECK(file);
+    CHECK(size == 0 || fwrite(data, 1, size, file) == size);
+    CHECK(fclose(file) == 0);
+    return path;
+}
+
+test_path shared_path(const char *name) {
+    test_path path;
+    snprintf(path.text, sizeof path.text, "%s/../shared/%s", KEEL_SOURCE_DIR, name);
+    if (!file_exists(path.text)) skip();
+    return path;
+}
