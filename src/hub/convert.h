@@ -1,0 +1,35 @@
+/* Writes a model as a GGUF file of a chosen type. */
+#pragma once
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/strings.h"
+
+/* Goes up whenever the same input would give other bytes, so that a cache converts again. */
+enum { CONVERT_VERSION = 1 };
+
+#define CONVERT_DEFAULT_TYPE "Q8_0"
+
+typedef struct {
+    const char *input;  /* a safetensors folder, or a GGUF file (any shard of a split one) */
+    const char *output; /* written atomically; it may not be one of the input's files */
+    const char *type;   /* in any case; NULL for the default */
+    int threads;        /* 0 for all usable cores; the bytes written do not depend on it */
+    progress_handler progress;
+} convert_options;
+
+keel_status convert_model(const convert_options *options, keel_error *err);
+
+/* Name `index` of the types that can be written, or NULL past the last. */
+const char *convert_type_at(size_t index);
+
+/* Sets `canonical` to the type's usual name: "q4_k" is "Q4_K_M". For an unknown name the status is
+ * KEEL_ERROR_ARGUMENT, and the remedy lists the types. */
+keel_status convert_check_type(const char *name, const char **canonical, keel_error *err);
+
+/* Whether the model that `folder`/config.json describes can be converted. It reads no other file,
+ * so a download can stop before the weights. */
+keel_status convert_check_config(const char *folder, keel_error *err);
+
+/* Whether a conversion reads the file at this path inside a repository, if it is there. */
+bool convert_reads_file(const char *name);
