@@ -1,0 +1,22 @@
+/* Gets a model from the Hugging Face Hub, through the cache that huggingface_hub uses too.
+ * docs/downloads.md lists the environment variables that it reads. */
+#pragma once
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/strbuf.h"
+
+typedef struct {
+    const char *model; /* "OWNER/REPO" or "OWNER/REPO:QUANT" */
+    const char *file;  /* a GGUF's exact path in the repository, which overrides QUANT; or NULL */
+    const char *token; /* NULL takes HF_TOKEN, or the token that `hf auth login` stored */
+    bool offline;      /* use only the cache; HF_HUB_OFFLINE does the same */
+    int threads;       /* for a conversion; zero means usable_cores() */
+    /* Called several times a second even while the server is silent, so that it can cancel. `total`
+     * is zero while keel waits for something that has no size. */
+    progress_handler progress;
+} hub_request;
+
+/* Appends to `path` the local path of a GGUF file (of a split model, the first shard), after
+ * downloading what the cache lacks. A repository that has only safetensors is converted, once. */
+keel_status hub_get_model(const hub_request *request, strbuf *path, keel_error *err);
