@@ -1,0 +1,37 @@
+/* A graph made ready to run within some bounds: fuse, plan memory, allocate, verify, compile. */
+#pragma once
+
+#include "plan/states.h"
+#include "plan/weights.h"
+
+typedef struct {
+    symbol_sizes bounds; /* no higher than the graph's */
+    bool no_fusion;      /* one node in each step */
+    bool no_reuse;       /* every temporary has its own memory */
+} plan_options;
+
+/* It owns its inputs, outputs and temporaries, and borrows the weights and states. */
+typedef struct executable executable;
+
+/* The device memory that executable_create would take. The weights need not be loaded. */
+keel_status executable_bytes(const weight_set *weights, const plan_options *options, size_t *bytes,
+                             keel_error *err);
+
+/* The weights are loaded, and the states are of the same graph and device. */
+keel_status executable_create(const weight_set *weights, const state_set *states,
+                              const plan_options *options, executable **made, keel_error *err);
+void executable_free(executable *exe);
+
+/* None of the rest allocates or compiles, and each refuses sizes above the bounds. Rows in host
+ * memory have no gaps between them. */
+
+/* Writes an input's first rows. An input starts as zero, and keeps its rows between runs. */
+keel_status executable_write(executable *exe, value_id input, const void *from, size_t rows,
+                             keel_error *err);
+
+/* Returns once the outputs are ready. */
+keel_status executable_run(executable *exe, const symbol_sizes *sizes, keel_error *err);
+
+/* Refuses rows that the last run did not make. */
+keel_status executable_read(executable *exe, value_id output, size_t first_row, size_t rows,
+                            void *to, keel_error *err);
