@@ -1,0 +1,45 @@
+/* Turns a conversation into a model's prompt, by the model's own chat template. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "base/strbuf.h"
+#include "text/token.h"
+
+struct gguf_file;
+struct tokenizer;
+
+/* Immutable: any number of threads may render with one. Its tokenizer must outlive it. */
+typedef struct chat_template chat_template;
+
+/* The most that a template's source may hold, in bytes. */
+#define CHAT_TEMPLATE_MAX_SIZE MIB
+
+/* The template that `file` carries, with its tool_use variant. A file with none is an error. */
+keel_status chat_template_from_file(const struct gguf_file *file, const struct tokenizer *vocab,
+                                    chat_template **chat, keel_error *err);
+
+/* A template from Jinja source, which is copied. */
+keel_status chat_template_from_source(slice source, const struct tokenizer *vocab,
+                                      chat_template **chat, keel_error *err);
+
+void chat_template_free(chat_template *chat);
+
+/* The values are borrowed, and are not changed. */
+typedef struct {
+    const json_t *messages;  /* an array of objects in OpenAI's form: {"role": , "content": } */
+    const json_t *tools;     /* an array of tool definitions, or NULL */
+    const json_t *variables; /* an object of more variables, such as enable_thinking, or NULL */
+    bool add_generation_prompt;
+} chat_request;
+
+/* Appends the prompt as the template writes it, for people to read. Do not tokenize this text: it
+ * no longer shows which bytes a user typed. */
+keel_status chat_render_text(const chat_template *chat, const chat_request *request, strbuf *text,
+                             keel_error *err);
+
+/* Appends the whole prompt's tokens. It starts with one BOS if the model wants one, and no EOS is
+ * added. A control token that is spelled out in the request stays text. */
+keel_status chat_render_tokens(const chat_template *chat, const chat_request *request,
+                               token_list *tokens, keel_error *err);
