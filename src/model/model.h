@@ -1,0 +1,69 @@
+/* A language model in a GGUF file: its settings, and the graph of its forward pass. */
+#pragma once
+
+#include "gguf/gguf.h"
+#include "graph/graph.h"
+
+/* Positions are exact in F32 up to MAX_CONTEXT. */
+enum { MAX_LAYERS = 512, MAX_CONTEXT = 1 << 24 };
+
+typedef struct {
+    const char *architecture;
+    uint32_t layers, width, ffn_width, vocab_size;
+    uint32_t heads, kv_heads, head_size;
+    uint32_t experts, experts_used; /* zero for a dense model */
+    uint32_t trained_context;
+    uint32_t window; /* tokens that a windowed layer sees; zero if no layer is windowed */
+} model_info;
+
+/* It borrows the file, and never changes once it is open. */
+typedef struct model model;
+
+/* Checks the keys, and every tensor's name, type and shape. It reads no large tensor's data. */
+keel_status model_open(const gguf_file *file, model **opened, keel_error *err);
+void model_close(model *m); /* NULL does nothing */
+
+const model_info *model_describe(const model *m);
+
+/* Reads every weight. A NaN or an infinity is KEEL_ERROR_NUMERIC, with the tensor's name. */
+keel_status model_check_weights(const model *m, keel_error *err);
+
+/* Layers that see the whole sequence keep their KV pages apart from those that see a window. */
+typedef enum { POOL_FULL, POOL_WINDOW, POOL_COUNT } pool_kind;
+
+typedef struct {
+    size_t tokens, outputs; /* the most that one run takes, and gives logits for */
+    size_t sequences;
+    size_t table_pages; /* entries in one sequence's page table */
+    size_t pool_pages[POOL_COUNT];
+    tensor_type key_type, value_type;
+} forward_shape;
+
+/* All are I32. The inputs of a pool that no layer uses are NO_VALUE. */
+typedef struct {
+    value_id tokens, positions, sequences, slots[POOL_COUNT]; /* a row for each token */
+    value_id output_rows, output_positions, output_sequences; /* for each token with logits */
+    value_id lengths, pages[POOL_COUNT];                      /* for each sequence */
+} forward_inputs;
+
+typedef struct {
+    char name[64];
+    tensor_type type;
+    size_t matrices, rows, cols;
+    const void **data; /* one address for each matrix, in the file or in the model */
+    bool in_file;
+} model_weight;
+
+typedef struct {
+    graph *graph;
+    symbol_id token_symbol, output_symbol;
+    forward_inputs inputs;
+    value_id logits;
+    model_weight *weights; /* indexed by each weight's `source` */
+    size_t weight_count;
+} forward_pass;
+
+/* A failure leaves nothing to free. */
+keel_status forward_build(const model *m, const forward_shape *shape, forward_pass *pass,
+                          keel_error *err);
+void forward_free(forward_pass *pass);

@@ -1,0 +1,60 @@
+/* Generation, for any number of requests at once: submit, then step until each has finished.
+ *
+ * Requests are served in order of arrival. In each step those that are generating go first, and
+ * prompts fill the rest of the batch. A start of the prompt that is in the cache is reused, so a
+ * chat submits the whole conversation on each turn. When KV pages run short the latest requests
+ * wait, and are recomputed later. One thread at a time. */
+#pragma once
+
+#include "runtime/engine.h"
+#include "text/sampler.h"
+
+/* It borrows the engine, and uses all its sequences. */
+typedef struct batcher batcher;
+
+keel_status batcher_create(engine *e, batcher **created, keel_error *err);
+void batcher_free(batcher *b); /* cancels what is left; NULL does nothing */
+
+typedef uint64_t request_id; /* never zero, and never used twice */
+
+typedef struct {
+    const token_id *prompt; /* copied */
+    size_t prompt_count;
+    /* Borrowed until the request ends. The batcher makes it forget, then accept the prompt and each
+     * new token. */
+    sampler *chooser;
+    size_t max_tokens;          /* at least 1; SIZE_MAX for no limit */
+    const token_id *end_tokens; /* borrowed likewise */
+    size_t end_token_count;
+} generation_request;
+
+/* Refuses what engine_check_prompt does. */
+keel_status batcher_submit(batcher *b, const generation_request *request, request_id *id,
+                           keel_error *err);
+
+/* Ends a request at once, with no event. Ignores one that has ended. */
+void batcher_cancel(batcher *b, request_id id);
+
+/* Requests that have not ended. */
+size_t batcher_pending(const batcher *b);
+
+typedef enum {
+    FINISH_NOT_YET,
+    FINISH_END_TOKEN, /* the event's token is one of end_tokens */
+    FINISH_MAX_TOKENS,
+    FINISH_CONTEXT_FULL,
+} finish_reason;
+
+/* One new token. A request ends with the event that has a reason. */
+typedef struct {
+    request_id request;
+    token_id token;
+    finish_reason finish;
+    const float *logits;  /* that the token was picked from */
+    size_t cached_tokens; /* of the prompt, which were not computed again */
+} token_event;
+
+/* Runs one batch, and allocates nothing. It gives at most one event for each request, and none for
+ * one that is still in its prompt; they last until the next step. After a failure no request has
+ * gained a token. */
+keel_status batcher_step(batcher *b, const token_event **events, size_t *count, keel_error *err);

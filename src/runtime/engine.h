@@ -1,0 +1,67 @@
+/* A model loaded on a device, with its KV cache: tokens in, logits out. One thread at a time.
+ *
+ *     gguf_open, model_open, device_open, engine_create; then a batcher, or the calls below
+ *
+ * Sequences are numbered from zero, and start empty. Only engine_create allocates. */
+#pragma once
+
+#include "backend/backend.h"
+#include "model/model.h"
+#include "runtime/options.h"
+#include "text/token.h"
+
+/* It borrows the model and the device. */
+typedef struct engine engine;
+
+/* Takes all the memory that it will need, and loads the weights. It logs the context it chose. */
+keel_status engine_create(const model *m, device *dev, const engine_options *options,
+                          engine **created, keel_error *err);
+void engine_free(engine *e); /* NULL does nothing */
+
+typedef struct {
+    size_t context, batch, sequences;
+    size_t outputs; /* the most rows of logits from one step */
+    size_t vocab_size;
+} engine_limits;
+
+const engine_limits *engine_describe(const engine *e);
+
+/* The next tokens of one sequence. */
+typedef struct {
+    size_t sequence;
+    const token_id *tokens;
+    size_t count;
+    size_t outputs; /* logits are wanted for this many of the last tokens */
+} engine_chunk;
+
+/* Runs chunks of different sequences together, within the limits. A failure leaves every sequence
+ * as it was. A NaN or an infinity among the logits is KEEL_ERROR_NUMERIC. */
+keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, keel_error *err);
+
+/* Row `row` of the last step's logits, counted through its chunks in order. */
+const float *engine_logits(const engine *e, size_t row);
+
+/* Given the logits that follow token `index` of the chunk. It returns false to cancel. */
+typedef bool logits_handler(void *user, size_t index, const float *logits);
+
+/* Runs a chunk of any size, in as many steps as it takes. `handler` may be NULL. A chunk that is
+ * too long, or has a bad id, is refused whole; any other failure keeps the steps before it. */
+keel_status engine_feed(engine *e, const engine_chunk *chunk, logits_handler *handler, void *user,
+                        keel_error *err);
+
+/* Refuses a prompt that is empty, is longer than the context, or has an id out of range. */
+keel_status engine_check_prompt(const engine *e, const token_id *tokens, size_t count,
+                                keel_error *err);
+
+size_t engine_length(const engine *e, size_t sequence);
+
+/* Empties a sequence. Its full pages stay cached until their memory is needed. */
+void engine_clear(engine *e, size_t sequence);
+
+/* Empties a sequence, then gives it as long a start of `tokens` as the cache holds, in whole pages.
+ * Returns its length. No other call reuses cached work. */
+size_t engine_reuse(engine *e, size_t sequence, const token_id *tokens, size_t count);
+
+/* Pages that no sequence holds, and those that a sequence needs for `count` more tokens. */
+size_t engine_free_pages(const engine *e);
+size_t engine_pages_needed(const engine *e, size_t sequence, size_t count);
