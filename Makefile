@@ -1,0 +1,63 @@
+# A short front to CMake. docs/development.md describes the targets.
+
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+DEMO_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+DEMO_PROMPT ?= Explain in two sentences what the keel of a ship does.
+
+# Read by CMake only when it makes a new build folder.
+export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
+MAKEFLAGS += --no-print-directory
+CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
+CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
+C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch]')
+
+.PHONY: all deps demo test sanitize lint format references clean
+.NOTPARALLEL:
+
+all:
+	@scripts/packages.sh check build
+	$(CONFIGURE) -B build
+	cmake --build build -j $(JOBS) --target keel
+
+deps:
+	@scripts/packages.sh install build
+
+demo: deps all
+	build/keel run -hf $(DEMO_MODEL) -p "$(DEMO_PROMPT)"
+
+test:
+	@scripts/packages.sh install build test
+	$(CONFIGURE) -B build -DKEEL_TESTS=ON
+	cmake --build build -j $(JOBS)
+	cd build && $(CTEST)
+	scripts/python.sh -m pytest $(PYTEST_FLAGS)
+
+sanitize:
+	@scripts/packages.sh install build test
+	$(CONFIGURE) -B build/asan -DKEEL_TESTS=ON -DKEEL_SANITIZE=address,undefined
+	cmake --build build/asan -j $(JOBS)
+	cd build/asan && $(CTEST)
+
+# clang-tidy is last because it is slowest, and takes the largest files first to end evenly.
+lint:
+	@scripts/packages.sh install build test lint
+	@clang-format --dry-run --Werror $(C_FILES)
+	scripts/python.sh -m ruff check
+	scripts/python.sh -m ruff format --check
+	scripts/python.sh -m mypy --exclude '^(build|tests)/' .
+	scripts/python.sh scripts/check_includes.py src
+	$(CONFIGURE) -B build -DKEEL_TESTS=ON
+	@ls -S $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 1 \
+	    clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
+
+format:
+	@scripts/packages.sh install test lint
+	@clang-format -i $(C_FILES)
+	scripts/python.sh -m ruff format
+
+references:
+	@scripts/references.sh install
+
+clean:
+	rm -rf build

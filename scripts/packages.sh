@@ -1,0 +1,57 @@
+#!/bin/sh
+# packages.sh check|install GROUP...
+# Names, or installs, the Debian and Ubuntu packages that the groups need and this machine lacks.
+set -eu
+
+# Group, package, and a command that succeeds if it is there. Asking for the tool itself, not dpkg,
+# accepts one that was installed in any other way.
+needs() {
+    cat <<'END'
+build build-essential      echo '#include <stdio.h>' | ${CC:-cc} -E -
+build cmake                cmake --version
+build pkg-config           pkg-config --version
+build libjansson-dev       pkg-config jansson
+build libpcre2-dev         pkg-config libpcre2-8
+build libutf8proc-dev      pkg-config libutf8proc
+build libcurl4-openssl-dev pkg-config libcurl
+build libedit-dev          pkg-config libedit
+build ca-certificates      ! command -v dpkg || test -s /etc/ssl/certs/ca-certificates.crt
+test  libcmocka-dev        pkg-config cmocka
+test  ninja-build          ninja --version
+test  python3-venv         python3 -c 'import ensurepip, venv'
+lint  clang-format         clang-format --version
+lint  clang-tidy           clang-tidy --version
+END
+}
+
+fail() {
+    echo "$1" >&2
+    exit 1
+}
+
+action=$1
+shift
+missing=$(needs | while read -r group package probe; do
+    case " $* " in
+    *" $group "*) sh -c "$probe" </dev/null >/dev/null 2>&1 || printf ' %s' "$package" ;;
+    esac
+done)
+[ -n "$missing" ] || exit 0
+
+command -v apt-get >/dev/null ||
+    fail "Missing packages, by their Debian names:$missing. Install your system's equivalents."
+[ "$action" = install ] || fail "Missing packages:$missing. \`make deps\` installs them."
+
+as_root=
+if [ "$(id -u)" != 0 ]; then
+    command -v sudo >/dev/null ||
+        fail "Missing packages, and sudo is absent. As root, run: apt-get install$missing"
+    as_root=sudo
+fi
+
+echo "Installing missing packages:$missing" >&2
+# One broken third-party source fails the update, and need not stop the install.
+$as_root apt-get update -qq >&2 || echo "apt-get update failed; trying the lists at hand." >&2
+# shellcheck disable=SC2086
+$as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends -o DPkg::Lock::Timeout=120 $missing >&2
