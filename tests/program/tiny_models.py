@@ -228,8 +228,9 @@ def save_checkpoint(name, folder, *, blocks=False, seed=0, **changes):
     transformers = pytest.importorskip("transformers")
     transformers.logging.disable_progress_bar()
     config = tiny_config(name, blocks, **changes)
-    model = randomize(transformers.AutoModelForCausalLM.from_config(config), seed)
-    model.save_pretrained(folder)
+    # The default kernel for experts refuses awkward sizes.
+    model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager")
+    randomize(model, seed).save_pretrained(folder)
     save_tokenizer(MODELS[name][1], folder)
     return model
 
