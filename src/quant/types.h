@@ -70,9 +70,20 @@ const type_info *type_info_at(size_t index);
 /* The name of any GGUF type, whether or not keel runs it; NULL if the number has none. */
 const char *type_name(uint32_t type);
 
+typedef struct {
+    const char *name;
+    size_t block_weights, block_bytes;
+} type_storage;
+
+/* The same, with its sizes; all zero if the number has no type. */
+type_storage type_storage_of(uint32_t type);
+
 /* In these, `count` is a multiple of the block's weights, and `row` need not be aligned. */
 size_t type_row_bytes(tensor_type type, size_t count);
 void type_decode_row(tensor_type type, const void *row, size_t count, float *weights);
+
+/* For F32, F16, BF16 and the types with a quantizer. A weight that is too large for the type, or is
+ * not finite, gives a row that type_row_is_finite refuses. */
 void type_encode_row(tensor_type type, const float *weights, size_t count, void *row);
 
 /* False if any weight is a NaN or an infinity. */
