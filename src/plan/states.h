@@ -3,9 +3,10 @@
 
 #include "backend/backend.h"
 
-/* Read-only to its users. It borrows the device. */
+/* Read-only to its users. It borrows the device and the graph. */
 typedef struct {
     device *dev;
+    const graph *graph;
     device_buffer *buffer;
     device_memory *memory; /* one for each value, set for states */
 } state_set;

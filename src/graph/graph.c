@@ -1,0 +1,33 @@
+#include "graph/graph.h"
+
+#include "base/alloc.h"
+
+void graph_free(graph *g) {
+    if (!g) return;
+    mem_free(g->values);
+    mem_free(g->nodes);
+    mem_free(g);
+}
+
+const char *op_name(op_kind op) {
+    static const char *const names[OP_COUNT] = {
+        [OP_GATHER] = "gather",
+        [OP_MATMUL] = "matmul",
+        [OP_RMS_NORM] = "rms_norm",
+        [OP_ADD] = "add",
+        [OP_MUL] = "mul",
+        [OP_SCALE] = "scale",
+        [OP_SOFT_CAP] = "soft_cap",
+        [OP_GLU] = "glu",
+        [OP_ROPE_TABLE] = "rope_table",
+        [OP_ROPE] = "rope",
+        [OP_STORE_KEYS] = "store_keys",
+        [OP_STORE_VALUES] = "store_values",
+        [OP_ATTENTION] = "attention",
+        [OP_TOP_K] = "top_k",
+        [OP_SOFTMAX_AT] = "softmax_at",
+        [OP_EXPERT_MATMUL] = "expert_matmul",
+        [OP_WEIGHTED_SUM] = "weighted_sum",
+    };
+    return names[op];
+}

@@ -1,0 +1,64 @@
+#include "plan/fuse.h"
+
+#include "base/alloc.h"
+
+/* The last phases, counted from 1, to touch a root value. */
+typedef struct {
+    size_t read, written;
+} last_touch;
+
+static bool has_hazard(const graph *g, const schedule_step *step, const last_touch *touched,
+                       size_t phase) {
+    for (size_t i = 0; i < step->offer.node_count; i++) {
+        const graph_node *node = &g->nodes[step->first_node + i];
+        if (touched[node->result].read == phase || touched[node->result].written == phase)
+            return true;
+        for (int j = 0; j < node->operand_count; j++)
+            if (touched[g->values[node->operands[j]].root].written == phase) return true;
+    }
+    return false;
+}
+
+static keel_status place_barriers(schedule *plan, keel_error *err) {
+    const graph *g = plan->graph;
+    last_touch *touched = NEW_ARRAY(last_touch, g->value_count);
+    if (!touched) return FAIL_MEMORY(err, "planning");
+    for (size_t s = 0, phase = 0; s < plan->step_count; s++) {
+        schedule_step *step = &plan->steps[s];
+        step->barrier = s == 0 || has_hazard(g, step, touched, phase);
+        phase += step->barrier;
+        for (size_t i = 0; i < step->offer.node_count; i++) {
+            const graph_node *node = &g->nodes[step->first_node + i];
+            touched[node->result].written = phase;
+            for (int j = 0; j < node->operand_count; j++)
+                touched[g->values[node->operands[j]].root].read = phase;
+        }
+    }
+    mem_free(touched);
+    return KEEL_OK;
+}
+
+keel_status fuse_steps(schedule *plan, const weight_set *weights, size_t node_limit,
+                       keel_error *err) {
+    const graph *g = plan->graph;
+    device *dev = weights->dev;
+    for (size_t first = 0; first < g->node_count;) {
+        const graph_node *node = &g->nodes[first];
+        size_t limit = MIN(node_limit, g->node_count - first);
+        step_offer offer =
+            dev->info.backend->query_step(dev, g, weights->layouts, &plan->bounds, first, limit);
+        if (!offer.node_count) {
+            const graph_value *operand = &g->values[node->operands[0]];
+            return FAIL(err, KEEL_ERROR_UNSUPPORTED, "run this model on another device",
+                        "%s cannot run %s on %s (%s)", dev->info.name, op_name(node->op),
+                        operand->name, type_name(operand->type));
+        }
+        if (offer.node_count > limit)
+            return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT,
+                        "%s offered a step of %zu nodes where %zu were allowed", dev->info.name,
+                        offer.node_count, limit);
+        plan->steps[plan->step_count++] = (schedule_step){.first_node = first, .offer = offer};
+        first += offer.node_count;
+    }
+    return place_barriers(plan, err);
+}
