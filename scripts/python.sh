@@ -22,7 +22,8 @@ fi
 pins=$(cat "$root/tests/requirements.txt" "$requirements" | sha256sum)
 if [ "$(cat "$folder/keel-pins" 2>/dev/null)" != "$pins" ]; then
     echo "Installing Python packages in $folder" >&2
-    "$folder/bin/python" -m pip install -q --disable-pip-version-check -r "$requirements" >&2
+    export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+    "$folder/bin/python" -m pip install -q -r "$requirements" >&2
     echo "$pins" >"$folder/keel-pins"
 fi
 exec "$folder/bin/python" "$@"

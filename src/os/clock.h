@@ -2,3 +2,6 @@
 
 /* Seconds since an arbitrary moment. It never goes back. */
 double clock_seconds(void);
+
+/* A signal may cut it short. */
+void clock_sleep(double seconds);

@@ -20,6 +20,8 @@ static const char *remedy_for(int code) {
     case ENOSPC:
     case EDQUOT:
         return "free some disk space, or choose another folder";
+    case EFBIG:
+        return "choose a file system that takes larger files, or raise `ulimit -f`";
     case EROFS:
         return "choose a folder that can be written";
     case ENOMEM:

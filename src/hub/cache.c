@@ -1,0 +1,170 @@
+#include "hub/cache.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "hub/choose.h"
+#include "hub/convert.h"
+#include "os/file.h"
+
+enum { DEPTH_LIMIT = 16, KEY_DIGITS_SHOWN = 16 };
+
+static hub_path in_repo(const hub_settings *settings, const char *path) {
+    return hub_path_of("%s/models--%s--%s/%s", settings->cache.text, settings->owner,
+                       settings->name, path);
+}
+
+hub_path cache_blob(const hub_settings *settings, const hub_file *file, const char *suffix) {
+    return in_repo(settings, hub_path_of("blobs/%s%s", file->hash.text, suffix).text);
+}
+
+hub_path cache_snapshot(const hub_settings *settings, const hub_listing *listing,
+                        const char *path) {
+    return in_repo(
+        settings,
+        hub_path_of("snapshots/%s%s%s", listing->commit.text, path[0] ? "/" : "", path).text);
+}
+
+hub_path cache_conversion(const hub_settings *settings, const hub_listing *listing,
+                          const char *type, hex_digest *key) {
+    digest hash = digest_sha256();
+    for (size_t i = 0; i < listing->count; i++) {
+        const hub_file *file = &listing->files[i];
+        if (!file->wanted) continue;
+        const char *version = file->hash.text[0] ? file->hash.text : listing->commit.text;
+        digest_add(&hash, file->path, strlen(file->path) + 1);
+        digest_add(&hash, version, strlen(version) + 1);
+    }
+    *key = digest_finish(hash);
+    return in_repo(settings, hub_path_of("keel/v%d/%.*s/%s-%s.gguf", CONVERT_VERSION,
+                                         KEY_DIGITS_SHOWN, key->text, settings->name, type)
+                                 .text);
+}
+
+keel_status cache_lock(const hub_settings *settings, const char *name, file_lock *lock,
+                       keel_error *err) {
+    hub_path path = hub_path_of("%s/.locks/models--%s--%s/%s.lock", settings->cache.text,
+                                settings->owner, settings->name, name);
+    TRY(make_parent_folders(path.text, err));
+    for (bool first = true, taken;; first = false) {
+        TRY(file_lock_try(path.text, lock, &taken, err));
+        if (taken) return KEEL_OK;
+        if (first)
+            log_line(LOG_INFO, "waiting for another program that is fetching %s", settings->repo);
+        TRY(hub_wait(settings, "waiting", 0.1, err));
+    }
+}
+
+keel_status cache_link(const hub_settings *settings, const hub_listing *listing,
+                       const hub_file *file, keel_error *err) {
+    hub_path path = cache_snapshot(settings, listing, file->path), target = {"../../"};
+    for (const char *at = file->path; (at = strchr(at, '/')); at++)
+        target = hub_path_of("../%s", target.text);
+    target = hub_path_of("%sblobs/%s", target.text, file->hash.text);
+    TRY(make_parent_folders(path.text, err));
+    keel_status status = link_create(target.text, path.text, err);
+    if (status != KEEL_ERROR_UNSUPPORTED) return status;
+    return file_move(cache_blob(settings, file, "").text, path.text, err);
+}
+
+/* Leaves `commit` empty if the file is absent or damaged. */
+static keel_status read_main(const hub_settings *settings, hex_digest *commit, keel_error *err) {
+    strbuf text = {0};
+    keel_status status = file_read(in_repo(settings, "refs/main").text, KIB, &text, err);
+    strbuf_truncate(&text, strcspn(strbuf_string(&text), "\r\n"));
+    *commit = (hex_digest){""};
+    if (is_hex_digest(text.data, SHA1_DIGITS)) memcpy(commit->text, text.data, SHA1_DIGITS);
+    strbuf_free(&text);
+    return status == KEEL_ERROR_MEMORY ? status : KEEL_OK;
+}
+
+keel_status cache_set_main(const hub_settings *settings, const hub_listing *listing,
+                           keel_error *err) {
+    hex_digest current;
+    TRY(read_main(settings, &current, err));
+    if (strcmp(current.text, listing->commit.text) == 0) return KEEL_OK;
+    hub_path path = in_repo(settings, "refs/main");
+    atomic_file *file;
+    TRY(make_parent_folders(path.text, err));
+    TRY(atomic_file_create(path.text, &file, err));
+    keel_status status = atomic_file_write(file, listing->commit.text, SHA1_DIGITS, err);
+    if (status == KEEL_OK) return atomic_file_commit(file, err);
+    atomic_file_discard(file);
+    return status;
+}
+
+typedef struct {
+    const char *commit;
+    int64_t modified;
+} dated_commit;
+
+static int newest_first(const void *first, const void *second) {
+    const dated_commit *a = first, *b = second;
+    if (a->modified != b->modified) return a->modified > b->modified ? -1 : 1;
+    return strcmp(a->commit, b->commit);
+}
+
+static keel_status order_commits(const hub_settings *settings, const strbuf *names, strbuf *commits,
+                                 keel_error *err) {
+    hex_digest head;
+    TRY(read_main(settings, &head, err));
+    dated_commit *dated = NEW_ARRAY(dated_commit, names->size / SHA1_DIGITS);
+    if (!dated) return FAIL_MEMORY(err, "the cache's listing");
+    size_t count = 0;
+    for (size_t at = 0; at < names->size; at += strlen(names->data + at) + 1) {
+        const char *name = names->data + at;
+        file_facts facts;
+        if (is_hex_digest(name, SHA1_DIGITS) &&
+            file_examine(in_repo(settings, hub_path_of("snapshots/%s", name).text).text, &facts))
+            dated[count++] =
+                (dated_commit){name, strcmp(name, head.text) == 0 ? INT64_MAX : facts.modified};
+    }
+    qsort(dated, count, sizeof *dated, newest_first);
+    for (size_t i = 0; i < count; i++) strbuf_append(commits, dated[i].commit, SHA1_DIGITS + 1);
+    mem_free(dated);
+    return commits->failed ? FAIL_MEMORY(err, "the cache's listing") : KEEL_OK;
+}
+
+keel_status cache_commits(const hub_settings *settings, strbuf *commits, keel_error *err) {
+    strbuf names = {0};
+    keel_status status = folder_names(in_repo(settings, "snapshots").text, &names, err);
+    if (status == KEEL_OK) status = order_commits(settings, &names, commits, err);
+    strbuf_free(&names);
+    return status;
+}
+
+static keel_status list_file(const char *location, const char *path, hub_listing *listing,
+                             keel_error *err) {
+    if (is_gguf(path) && !file_exists(location)) return KEEL_OK;
+    hub_file file = {0};
+    hub_path target;
+    const char *slash =
+        link_read(location, target.text, sizeof target.text) ? strrchr(target.text, '/') : NULL;
+    if (slash && (is_hex_digest(slash + 1, SHA256_DIGITS) || is_hex_digest(slash + 1, SHA1_DIGITS)))
+        memcpy(file.hash.text, slash + 1, strlen(slash + 1));
+    return listing_add(listing, path, file, err);
+}
+
+static keel_status list_folder(const hub_settings *settings, const char *folder, int depth,
+                               hub_listing *listing, keel_error *err) {
+    strbuf names = {0};
+    keel_status status = folder_names(cache_snapshot(settings, listing, folder).text, &names, err);
+    for (size_t at = 0; status == KEEL_OK && at < names.size; at += strlen(names.data + at) + 1) {
+        hub_path path = hub_path_of("%s%s%s", folder, depth ? "/" : "", names.data + at);
+        hub_path location = cache_snapshot(settings, listing, path.text);
+        if (!file_is_folder(location.text))
+            status = list_file(location.text, path.text, listing, err);
+        else if (depth < DEPTH_LIMIT)
+            status = list_folder(settings, path.text, depth + 1, listing, err);
+    }
+    strbuf_free(&names);
+    return status;
+}
+
+keel_status cache_list(const hub_settings *settings, const char *commit, hub_listing *listing,
+                       keel_error *err) {
+    memcpy(listing->commit.text, commit, SHA1_DIGITS + 1);
+    TRY(list_folder(settings, "", 0, listing, err));
+    listing_sort(listing);
+    return KEEL_OK;
+}

@@ -1,0 +1,188 @@
+#include "hub/choose.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "hub/convert.h"
+
+/* llama.cpp's two, then the other types that keel runs: 4 bits, upwards, downwards, floats. */
+static const char *const DEFAULT_ORDER[] = {
+    "Q4_K_M", "Q8_0",   "Q4_K",      "Q4_K_S", "Q4_K_L", "Q4_K_XL", "Q4_0", "IQ4_XS", "IQ4_NL",
+    "Q4_1",   "MXFP4",  "MXFP4_MOE", "Q5_K_M", "Q5_K_S", "Q5_0",    "Q5_1", "Q6_K",   "Q3_K_L",
+    "Q3_K_M", "Q3_K_S", "Q2_K",      "F16",    "FP16",   "BF16",    "F32"};
+
+static bool ends_with(const char *text, const char *suffix) {
+    size_t size = strlen(text), suffix_size = strlen(suffix);
+    return size >= suffix_size && strcasecmp(text + size - suffix_size, suffix) == 0;
+}
+
+bool is_gguf(const char *path) {
+    return ends_with(path, ".gguf");
+}
+
+bool is_safetensors(const char *path) {
+    return ends_with(path, ".safetensors");
+}
+
+static const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+/* "STEM-00002-of-00003.gguf". A file that is not split is shard 1 of 1. */
+typedef struct {
+    int stem_size;
+    long number, count;
+} shard_name;
+
+static shard_name read_shard_name(const char *path) {
+    size_t size = strlen(path), tail = strlen("-00002-of-00003.gguf");
+    const char *at = path + size - MIN(size, tail);
+    if (size >= tail && at[0] == '-' && strspn(at + 1, "0123456789") == 5 &&
+        strncmp(at + 6, "-of-", 4) == 0 && strspn(at + 10, "0123456789") == 5) {
+        shard_name shard = {(int)(at - path), strtol(at + 1, NULL, 10), strtol(at + 10, NULL, 10)};
+        if (shard.number >= 1 && shard.number <= shard.count) return shard;
+    }
+    return (shard_name){(int)(size - strlen(".gguf")), 1, 1};
+}
+
+static hub_path path_of_shard(const char *path, long number) {
+    shard_name shard = read_shard_name(path);
+    if (shard.count == 1) return hub_path_of("%s", path);
+    return hub_path_of("%.*s-%05ld%s", shard.stem_size, path, number, path + shard.stem_size + 6);
+}
+
+/* The number of the first shard that is absent, or 0. */
+static long absent_shard(const hub_listing *listing, const char *path) {
+    for (long number = 1, count = read_shard_name(path).count; number <= count; number++)
+        if (!listing_find(listing, path_of_shard(path, number).text)) return number;
+    return 0;
+}
+
+/* Projectors, importance matrices and draft heads lie beside models and share their tags. */
+static bool is_model(const char *path) {
+    const char *name = base_name(path);
+    return is_gguf(name) && !strcasestr(name, "mmproj") && !strcasestr(name, "imatrix") &&
+           !strstr(name, "mtp-") && !strstr(name, "eagle3-") && !strstr(name, "dflash-") &&
+           read_shard_name(name).number == 1;
+}
+
+/* F16 is not in BF16, nor Q4_K in Q4_K_M. */
+static bool has_tag(const char *text, const char *tag) {
+    for (const char *at = text; *at && (at = strcasestr(at, tag)); at++)
+        if ((at == text || !isalnum((unsigned char)at[-1])) && strchr(".-/", at[strlen(tag)]))
+            return true;
+    return false;
+}
+
+/* Lower is better, and SIZE_MAX will not do. A tag counts for more in a file's name than in its
+ * folder's, and the shorter of two names is taken for the plainer variant. */
+static size_t rank_of(const hub_listing *listing, const char *path, const char *const *tags,
+                      size_t tag_count, bool tag_needed) {
+    if (!is_model(path)) return SIZE_MAX;
+    size_t tag = 0;
+    while (tag < tag_count && !has_tag(path, tags[tag])) tag++;
+    if (tag == tag_count && tag_needed) return SIZE_MAX;
+    size_t incomplete = absent_shard(listing, path) != 0;
+    size_t only_in_folder = tag < tag_count && !has_tag(base_name(path), tags[tag]);
+    size_t split = read_shard_name(path).count > 1;
+    return incomplete << 24 | tag << 16 | only_in_folder << 15 | split << 14 | strlen(path);
+}
+
+static const hub_file *best_model(const hub_listing *listing, const char *quant) {
+    const hub_file *best = NULL;
+    size_t best_rank = SIZE_MAX;
+    for (size_t i = 0; i < listing->count; i++) {
+        const char *path = listing->files[i].path;
+        size_t rank = quant ? rank_of(listing, path, &quant, 1, true)
+                            : rank_of(listing, path, DEFAULT_ORDER, COUNT_OF(DEFAULT_ORDER), false);
+        if (rank < best_rank) best = &listing->files[i], best_rank = rank;
+    }
+    return best;
+}
+
+/* The last word of the name that looks like a type, or else the whole path. */
+static slice tag_shown(const char *path) {
+    static const char *const STARTS[] = {"Q", "IQ", "TQ", "F", "BF", "FP", "MXFP", "NVFP"};
+    slice tag = slice_of(path);
+    for (const char *word = base_name(path); *word; word += strspn(word, ".-")) {
+        size_t size = strcspn(word, ".-");
+        for (size_t i = 0; i < COUNT_OF(STARTS); i++) {
+            size_t start = strlen(STARTS[i]);
+            if (strncasecmp(word, STARTS[i], start) == 0 && isdigit((unsigned char)word[start]))
+                tag = (slice){word, size};
+        }
+        word += size;
+    }
+    return tag;
+}
+
+static keel_status fail_absent(const hub_listing *listing, const char *asked, bool by_path,
+                               keel_error *err) {
+    enum { SHOWN_LIMIT = 600 };
+    strbuf present = {0};
+    for (size_t i = 0; i < listing->count && present.size <= SHOWN_LIMIT; i++) {
+        const char *path = listing->files[i].path;
+        if (!is_model(path)) continue;
+        slice name = by_path ? slice_of(path) : tag_shown(path);
+        hub_path item = hub_path_of(" %.*s,", SLICE_SHOWN(name));
+        if (!strstr(strbuf_string(&present), item.text)) strbuf_puts(&present, item.text);
+    }
+    if (present.size > SHOWN_LIMIT)
+        strbuf_puts(&present, " ...");
+    else
+        strbuf_truncate(&present, present.size - 1);
+    keel_status status =
+        present.failed
+            ? FAIL_MEMORY(err, "a repository's listing")
+            : FAIL(err, KEEL_ERROR_ARGUMENT,
+                   "name one that is there, as OWNER/REPO:QUANT or with --hf-file",
+                   "there is no GGUF file %s \"%.100s\"; present:%s", by_path ? "named" : "of type",
+                   asked, present.size ? present.data : " none");
+    strbuf_free(&present);
+    return status;
+}
+
+static keel_status want_shards(hub_listing *listing, const char *path, hub_choice *choice,
+                               keel_error *err) {
+    for (long number = read_shard_name(path).count; number >= 1; number--) {
+        hub_path name = path_of_shard(path, number);
+        hub_file *shard = listing_find(listing, name.text);
+        if (!shard)
+            return FAIL(err, KEEL_ERROR_FORMAT, "choose another type, or another repository",
+                        "the shard %s is missing", name.text);
+        shard->wanted = true;
+        choice->gguf = shard;
+    }
+    return KEEL_OK;
+}
+
+static keel_status want_conversion(hub_listing *listing, const char *quant, hub_choice *choice,
+                                   keel_error *err) {
+    bool has_weights = false;
+    for (size_t i = 0; i < listing->count; i++) {
+        hub_file *file = &listing->files[i];
+        file->wanted = convert_reads_file(file->path);
+        has_weights |= file->wanted && is_safetensors(file->path);
+    }
+    if (!has_weights || !listing_find(listing, "config.json"))
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED,
+                    "look for a repository of the same model whose name ends in -GGUF",
+                    "there is no GGUF model, nor a safetensors model with its config.json");
+    return convert_check_type(quant ? quant : CONVERT_DEFAULT_TYPE, &choice->type, err);
+}
+
+keel_status choose_files(hub_listing *listing, const char *quant, const char *file,
+                         hub_choice *choice, keel_error *err) {
+    *choice = (hub_choice){0};
+    if (file) {
+        if (!is_gguf(file) || !listing_find(listing, file))
+            return fail_absent(listing, file, true, err);
+        return want_shards(listing, file, choice, err);
+    }
+    const hub_file *best = best_model(listing, quant);
+    if (best) return want_shards(listing, best->path, choice, err);
+    if (quant && best_model(listing, NULL)) return fail_absent(listing, quant, false, err);
+    return want_conversion(listing, quant, choice, err);
+}

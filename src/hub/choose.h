@@ -1,0 +1,17 @@
+/* Which of a repository's files make the model that was asked for. */
+#pragma once
+
+#include "hub/listing.h"
+
+/* One or the other is set. */
+typedef struct {
+    const hub_file *gguf; /* of a split model, the first shard */
+    const char *type;     /* to convert the wanted files to */
+} hub_choice;
+
+/* Marks the files in a sorted listing as wanted. `quant` and `file` may be NULL. */
+keel_status choose_files(hub_listing *listing, const char *quant, const char *file,
+                         hub_choice *choice, keel_error *err);
+
+bool is_gguf(const char *path);
+bool is_safetensors(const char *path);

@@ -1,0 +1,148 @@
+#include "hub/download.h"
+
+#include "hub/cache.h"
+#include "hub/reply.h"
+#include "os/file.h"
+
+#define CHECK_STEP (8 * MIB)
+#define PARTIAL_SUFFIX ".incomplete"
+
+typedef struct {
+    http_client *client;
+    const hub_settings *settings;
+    const hub_listing *listing;
+    const hub_file *file;
+    partial_file partial;
+    digest hash; /* of the partial file */
+} download;
+
+static bool is_whole(hub_path path, const hub_file *file) {
+    file_facts facts;
+    return file_examine(path.text, &facts) && facts.size == file->size;
+}
+
+static bool is_in_snapshot(const download *job) {
+    return is_whole(cache_snapshot(job->settings, job->listing, job->file->path), job->file);
+}
+
+static keel_status hash_what_is_held(download *job, keel_error *err) {
+    bool in_lfs = strlen(job->file->hash.text) == SHA256_DIGITS;
+    job->hash = in_lfs ? digest_sha256() : digest_git_blob(job->file->size);
+    file_map map;
+    TRY(file_map_open(job->partial.path, &map, err));
+    job->partial.size = MIN(job->partial.size, map.size);
+    hub_path label = hub_path_of("checking %s", job->file->path);
+    keel_status status = KEEL_OK;
+    for (size_t at = 0, end = job->partial.size; status == KEEL_OK && at < end;) {
+        size_t size = MIN(CHECK_STEP, end - at);
+        digest_add(&job->hash, map.data + at, size);
+        file_map_done_with(map.data + at, size);
+        at += size;
+        status = hub_report(job->settings, label.text, at, end, err);
+    }
+    file_map_close(&map);
+    return status;
+}
+
+static keel_status append(void *user, const void *data, size_t size, keel_error *err) {
+    download *job = user;
+    digest_add(&job->hash, data, size);
+    return partial_file_append(&job->partial, data, size, err);
+}
+
+static keel_status fetch_rest(download *job, keel_error *err) {
+    TRY(hash_what_is_held(job, err));
+    strbuf url = {0};
+    strbuf_printf(&url, "%s/%s/resolve/%s/", job->settings->endpoint.text, job->settings->repo,
+                  job->listing->commit.text);
+    http_append_path(&url, job->file->path);
+    http_file wanted = {job->file->path, job->file->size, job->partial.size, append, job};
+    keel_status status = url.failed ? FAIL_MEMORY(err, "a download")
+                                    : http_get_file(job->client, url.data, wanted, err);
+    strbuf_free(&url);
+    return status;
+}
+
+static keel_status fetch_and_verify(download *job, keel_error *err) {
+    if (job->partial.size > job->file->size) TRY(partial_file_clear(&job->partial, err));
+    for (;;) {
+        bool resumed = job->partial.size > 0;
+        TRY(fetch_rest(job, err));
+        hex_digest found = digest_finish(job->hash);
+        if (strcmp(found.text, job->file->hash.text) == 0) return KEEL_OK;
+        TRY(partial_file_clear(&job->partial, err));
+        if (!resumed)
+            return FAIL(err, KEEL_ERROR_NETWORK,
+                        "try again; if it recurs, a proxy or a mirror is changing the file",
+                        "what arrived has the hash %s, but the repository lists %s", found.text,
+                        job->file->hash.text);
+        log_line(LOG_WARNING, "the part of %s from an earlier run was damaged; starting again",
+                 job->file->path);
+    }
+}
+
+static keel_status fetch_blob(download *job, keel_error *err) {
+    hub_path blob = cache_blob(job->settings, job->file, "");
+    if (is_whole(blob, job->file)) return KEEL_OK;
+    hub_path draft = cache_blob(job->settings, job->file, PARTIAL_SUFFIX);
+    TRY(partial_file_open(draft.text, &job->partial, err));
+    keel_status status = fetch_and_verify(job, err);
+    if (status == KEEL_OK) status = partial_file_finish(&job->partial, blob.text, err);
+    partial_file_close(&job->partial);
+    return status;
+}
+
+static keel_status fetch_file(download *job, keel_error *err) {
+    file_lock lock;
+    TRY(cache_lock(job->settings, job->file->hash.text, &lock, err));
+    keel_status status = KEEL_OK;
+    if (!is_in_snapshot(job)) {
+        status = fetch_blob(job, err);
+        if (status == KEEL_OK) status = cache_link(job->settings, job->listing, job->file, err);
+    }
+    file_lock_release(lock);
+    if (status == KEEL_ERROR_NETWORK) error_prefix(err, "%s", job->file->path);
+    return status;
+}
+
+static uint64_t bytes_to_come(const download *job) {
+    if (is_whole(cache_blob(job->settings, job->file, ""), job->file)) return 0;
+    file_facts partial = {0};
+    file_examine(cache_blob(job->settings, job->file, PARTIAL_SUFFIX).text, &partial);
+    return job->file->size - MIN(partial.size, job->file->size);
+}
+
+/* huggingface_hub calls a repository with no snapshots folder corrupt, so that comes first. */
+static keel_status make_room(const download *job, uint64_t needed, keel_error *err) {
+    const hub_settings *settings = job->settings;
+    hub_path blobs = cache_blob(settings, &(hub_file){0}, "");
+    TRY(make_parent_folders(cache_snapshot(settings, job->listing, "").text, err));
+    TRY(make_parent_folders(blobs.text, err));
+    uint64_t available = folder_free_space(blobs.text);
+    if (needed <= available) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_IO, "free some disk space, or set HF_HOME to a larger disk",
+                "the download needs %s, but %s has %s free", format_size(needed).text,
+                settings->cache.text, format_size(available).text);
+}
+
+static bool is_due(download *job, size_t index, bool (*filter)(const char *path)) {
+    job->file = &job->listing->files[index];
+    return job->file->wanted && (!filter || filter(job->file->path)) && !is_in_snapshot(job);
+}
+
+keel_status download_wanted(http_client *client, const hub_settings *settings,
+                            const hub_listing *listing, bool (*filter)(const char *path),
+                            keel_error *err) {
+    download job = {.client = client, .settings = settings, .listing = listing};
+    uint64_t needed = 0;
+    for (size_t i = 0; i < listing->count; i++) {
+        if (!is_due(&job, i, filter)) continue;
+        if (job.file->withheld) return reply_explain_gate(settings, err);
+        uint64_t more = bytes_to_come(&job);
+        needed += MIN(more, UINT64_MAX - needed);
+    }
+    TRY(make_room(&job, needed, err));
+    for (size_t i = 0; i < listing->count; i++)
+        if (is_due(&job, i, filter)) TRY(fetch_file(&job, err));
+    return KEEL_OK;
+}

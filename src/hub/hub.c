@@ -1,0 +1,143 @@
+/* The Hub is asked first, so that a repaired upload reaches its users. If the cache can serve the
+ * request, the Hub gets only a few seconds, and any failure falls back on the cache. */
+#include "hub/hub.h"
+
+#include "hub/cache.h"
+#include "hub/choose.h"
+#include "hub/convert.h"
+#include "hub/download.h"
+#include "os/file.h"
+
+typedef struct {
+    hub_listing listing;
+    hub_choice choice;
+    hub_path result;
+    hex_digest key; /* of a conversion */
+} model_plan;
+
+static keel_status make_plan(const hub_settings *settings, model_plan *plan, keel_error *err) {
+    TRY(choose_files(&plan->listing, settings->quant, settings->file, &plan->choice, err));
+    plan->result = plan->choice.gguf
+                       ? cache_snapshot(settings, &plan->listing, plan->choice.gguf->path)
+                       : cache_conversion(settings, &plan->listing, plan->choice.type, &plan->key);
+    return KEEL_OK;
+}
+
+static bool needs_no_download(const hub_settings *settings, const model_plan *plan) {
+    if (file_exists(plan->result.text)) return true;
+    for (size_t i = 0; i < plan->listing.count; i++) {
+        const hub_file *file = &plan->listing.files[i];
+        if (file->wanted && !file_exists(cache_snapshot(settings, &plan->listing, file->path).text))
+            return false;
+    }
+    return true;
+}
+
+/* Where no snapshot will do, `reason` tells what the first one lacks, if it can. */
+static keel_status plan_from_cache(const hub_settings *settings, model_plan *plan, bool *found,
+                                   keel_error *reason, keel_error *err) {
+    strbuf commits = {0};
+    keel_status status = cache_commits(settings, &commits, err);
+    for (size_t at = 0; status == KEEL_OK && !*found && at < commits.size; at += SHA1_DIGITS + 1) {
+        listing_free(&plan->listing);
+        status = cache_list(settings, commits.data + at, &plan->listing, err);
+        if (status != KEEL_OK) break;
+        keel_status planned = make_plan(settings, plan, err);
+        if (planned == KEEL_ERROR_MEMORY) status = planned;
+        if (planned != KEEL_OK && planned != KEEL_ERROR_UNSUPPORTED && at == 0) *reason = *err;
+        *found = planned == KEEL_OK && needs_no_download(settings, plan);
+    }
+    strbuf_free(&commits);
+    return status;
+}
+
+static keel_status convert_once(const hub_settings *settings, const model_plan *plan,
+                                keel_error *err) {
+    if (!plan->choice.type || file_exists(plan->result.text)) return KEEL_OK;
+    TRY(make_parent_folders(plan->result.text, err));
+    file_lock lock;
+    TRY(cache_lock(settings, plan->key.text, &lock, err));
+    hub_path folder = cache_snapshot(settings, &plan->listing, "");
+    convert_options options = {.input = folder.text,
+                               .output = plan->result.text,
+                               .type = plan->choice.type,
+                               .threads = settings->threads,
+                               .progress = settings->progress};
+    keel_status status = file_exists(plan->result.text) ? KEEL_OK : convert_model(&options, err);
+    file_lock_release(lock);
+    return status;
+}
+
+static bool is_config(const char *path) {
+    return strcmp(path, "config.json") == 0;
+}
+
+static bool is_small(const char *path) {
+    return !is_safetensors(path);
+}
+
+static keel_status download(http_client *client, const hub_settings *settings,
+                            const model_plan *plan, keel_error *err) {
+    const hub_listing *listing = &plan->listing;
+    if (plan->choice.type) {
+        if (file_exists(plan->result.text)) return KEEL_OK;
+        TRY(download_wanted(client, settings, listing, is_config, err));
+        TRY(convert_check_config(cache_snapshot(settings, listing, "").text, err));
+        /* The weights come last, so that a snapshot that has them has the rest. */
+        TRY(download_wanted(client, settings, listing, is_small, err));
+    }
+    TRY(download_wanted(client, settings, listing, NULL, err));
+    return cache_set_main(settings, listing, err);
+}
+
+static keel_status plan_from_hub(const hub_settings *settings, bool hurried, model_plan *plan,
+                                 keel_error *err) {
+    http_client *client;
+    TRY(http_open(settings, &client, err));
+    keel_status status = listing_fetch(client, settings, hurried, &plan->listing, err);
+    if (status == KEEL_OK) status = make_plan(settings, plan, err);
+    if (status == KEEL_OK) status = download(client, settings, plan, err);
+    http_close(client);
+    return status;
+}
+
+static keel_status obtain(const hub_settings *settings, model_plan *cached, model_plan *latest,
+                          const model_plan **chosen, keel_error *err) {
+    bool in_cache = false;
+    keel_error reason = {0};
+    TRY(plan_from_cache(settings, cached, &in_cache, &reason, err));
+    *chosen = cached;
+    if (settings->offline) {
+        if (in_cache) return KEEL_OK;
+        return FAIL(err, KEEL_ERROR_NETWORK,
+                    "run it once with a connection, without --offline or HF_HUB_OFFLINE",
+                    "keel is offline, and the cache at %s does not have this model%s%s",
+                    settings->cache.text, reason.cause[0] ? ": " : "", reason.cause);
+    }
+    keel_status status = plan_from_hub(settings, in_cache, latest, err);
+    if (status == KEEL_OK) *chosen = latest;
+    if (!in_cache || status == KEEL_OK || status == KEEL_ERROR_CANCELLED ||
+        status == KEEL_ERROR_MEMORY)
+        return status;
+    log_line(LOG_WARNING, "using the cached %s: %s", strrchr(cached->result.text, '/') + 1,
+             err->cause);
+    return KEEL_OK;
+}
+
+keel_status hub_get_model(const hub_request *request, strbuf *path, keel_error *err) {
+    hub_settings settings;
+    TRY(hub_settings_read(request, &settings, err));
+    model_plan cached = {0}, latest = {0};
+    const model_plan *chosen = NULL;
+    keel_status status = obtain(&settings, &cached, &latest, &chosen, err);
+    if (status == KEEL_OK) status = convert_once(&settings, chosen, err);
+    if (status == KEEL_OK) {
+        strbuf_puts(path, chosen->result.text);
+        if (path->failed) status = FAIL_MEMORY(err, "a path");
+    }
+    if (status != KEEL_OK && status != KEEL_ERROR_CANCELLED)
+        error_prefix(err, "cannot get %s", settings.repo);
+    listing_free(&cached.listing);
+    listing_free(&latest.listing);
+    return status;
+}

@@ -1,0 +1,172 @@
+#include "hub/settings.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "os/clock.h"
+#include "os/file.h"
+#include "os/tree.h"
+
+#define DEFAULT_ENDPOINT "https://huggingface.co"
+enum { DEFAULT_STALL_SECONDS = 30 };
+
+hub_path hub_path_of(const char *format, ...) {
+    hub_path path;
+    va_list values;
+    va_start(values, format);
+    vsnprintf(path.text, sizeof path.text, format, values);
+    va_end(values);
+    return path;
+}
+
+/* An empty variable counts as unset. */
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value && value[0] ? value : NULL;
+}
+
+static const char *either(const char *first, const char *second) {
+    return first ? first : second;
+}
+
+static bool is_switched_on(const char *value) {
+    return value && (strcmp(value, "1") == 0 || strcasecmp(value, "on") == 0 ||
+                     strcasecmp(value, "yes") == 0 || strcasecmp(value, "true") == 0);
+}
+
+static const char *after(const char *text, const char *prefix) {
+    return slice_starts_with(slice_of(text), slice_of(prefix)) ? text + strlen(prefix) : text;
+}
+
+/* The Hub's rules for a name. "--" would be mistaken for the '/' in a cache folder's name. */
+static bool take_name(const char **text, char name[HUB_NAME_LIMIT + 1]) {
+    size_t size =
+        strspn(*text, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-");
+    if (size == 0 || size > HUB_NAME_LIMIT) return false;
+    memcpy(name, *text, size);
+    *text += size;
+    return !strchr(".-", name[0]) && !strchr(".-", name[size - 1]) && !strstr(name, "--") &&
+           !strstr(name, "..");
+}
+
+static keel_status read_model(const char *model, hub_settings *settings, keel_error *err) {
+    /* As copied from a browser, or from a command for Ollama. */
+    const char *at = after(after(after(model, "https://"), "huggingface.co/"), "hf.co/");
+    if (!take_name(&at, settings->owner) || *at++ != '/' || !take_name(&at, settings->name) ||
+        (at[0] && (at[0] != ':' || !at[1])))
+        return FAIL(err, KEEL_ERROR_ARGUMENT,
+                    "write OWNER/REPO or OWNER/REPO:QUANT; name one file with --hf-file",
+                    "\"%.200s\" is not the name of a Hugging Face repository", model);
+    snprintf(settings->repo, sizeof settings->repo, "%s/%s", settings->owner, settings->name);
+    if (at[0] && strcasecmp(at + 1, "latest") != 0) settings->quant = at + 1;
+    return KEEL_OK;
+}
+
+/* A variable set outside a shell, as in a Dockerfile, can still begin with "~". */
+static keel_status expand_path(const char *value, const char *suffix, hub_path *path,
+                               keel_error *err) {
+    bool in_home = value[0] == '~' && (value[1] == '/' || !value[1]);
+    const char *home = in_home ? home_folder() : "";
+    if (!home)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "set HF_HOME to a folder for downloads",
+                    "this user has no home folder");
+    *path = hub_path_of("%s%s%s", home, value + in_home, suffix);
+    if (strlen(path->text) > HUB_PATH_LIMIT)
+        return FAIL(err, KEEL_ERROR_LIMIT, "set HF_HOME to a shorter path",
+                    "the path %.100s... is longer than %d bytes", path->text, HUB_PATH_LIMIT);
+    return KEEL_OK;
+}
+
+/* `chosen` if it is set, and otherwise `name` under the Hugging Face home. */
+static keel_status locate(const char *chosen, const char *name, hub_path *path, keel_error *err) {
+    if (chosen) return expand_path(chosen, "", path, err);
+    const char *home = variable("HF_HOME");
+    return expand_path(either(home, either(variable("XDG_CACHE_HOME"), "~/.cache")),
+                       hub_path_of("%s/%s", home ? "" : "/huggingface", name).text, path, err);
+}
+
+static keel_status set_token(const char *text, const char *source, hub_settings *settings,
+                             keel_error *err) {
+    text = after(text, "\xef\xbb\xbf");
+    while (isspace((unsigned char)*text)) text++;
+    size_t size = 0;
+    while (text[size] > ' ' && text[size] < 0x7f) size++;
+    if (size > HUB_TOKEN_LIMIT || text[size + strspn(text + size, " \t\r\n")])
+        return FAIL(err, KEEL_ERROR_ARGUMENT,
+                    "copy it again from https://huggingface.co/settings/tokens",
+                    "the token in %s is too long, or has characters that no token has", source);
+    memcpy(settings->token, text, size);
+    return KEEL_OK;
+}
+
+static keel_status read_token(const char *given, hub_settings *settings, keel_error *err) {
+    if (given) return set_token(given, "the command", settings, err);
+    given = variable("HF_TOKEN");
+    if (given) return set_token(given, "HF_TOKEN", settings, err);
+    hub_path path;
+    TRY(locate(variable("HF_TOKEN_PATH"), "token", &path, err));
+    if (!file_exists(path.text)) return KEEL_OK;
+    strbuf stored = {0};
+    keel_status status = file_read(path.text, MIB, &stored, err);
+    if (status == KEEL_OK) status = set_token(strbuf_string(&stored), path.text, settings, err);
+    strbuf_free(&stored);
+    /* In a home that users share, the token may be another's, and public models need none. */
+    if (status != KEEL_ERROR_IO) return status;
+    log_line(LOG_WARNING, "%s; going on without a token", err->cause);
+    return KEEL_OK;
+}
+
+static keel_status read_network(hub_settings *settings, keel_error *err) {
+    const char *endpoint = either(variable("HF_ENDPOINT"), DEFAULT_ENDPOINT);
+    size_t size = strlen(endpoint);
+    if (size > HUB_PATH_LIMIT ||
+        (strncasecmp(endpoint, "https://", 8) != 0 && strncasecmp(endpoint, "http://", 7) != 0))
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "set it to an address such as " DEFAULT_ENDPOINT,
+                    "HF_ENDPOINT is not an http or https address");
+    while (endpoint[size - 1] == '/') size--;
+    settings->endpoint = hub_path_of("%.*s", (int)size, endpoint);
+    settings->ca_file = either(variable("CURL_CA_BUNDLE"),
+                               either(variable("REQUESTS_CA_BUNDLE"), variable("SSL_CERT_FILE")));
+    settings->ca_folder = variable("SSL_CERT_DIR");
+    settings->stall_seconds = DEFAULT_STALL_SECONDS;
+    const char *timeout = variable("HF_HUB_DOWNLOAD_TIMEOUT");
+    if (!timeout) return KEEL_OK;
+    char *end;
+    settings->stall_seconds = strtod(timeout, &end);
+    if (*end || !(settings->stall_seconds > 0))
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "set it to a number of seconds above zero",
+                    "HF_HUB_DOWNLOAD_TIMEOUT is \"%.40s\"", timeout);
+    return KEEL_OK;
+}
+
+keel_status hub_settings_read(const hub_request *request, hub_settings *settings, keel_error *err) {
+    *settings = (hub_settings){
+        .file = request->file,
+        .offline = request->offline || is_switched_on(variable("HF_HUB_OFFLINE")),
+        .threads = request->threads,
+        .progress = request->progress,
+    };
+    TRY(read_model(request->model, settings, err));
+    TRY(locate(either(variable("HF_HUB_CACHE"), variable("HUGGINGFACE_HUB_CACHE")), "hub",
+               &settings->cache, err));
+    if (settings->offline) return KEEL_OK;
+    TRY(read_network(settings, err));
+    return read_token(request->token, settings, err);
+}
+
+keel_status hub_report(const hub_settings *settings, const char *job, uint64_t done, uint64_t total,
+                       keel_error *err) {
+    if (progress_report(settings->progress, job, done, total)) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_CANCELLED, "run the command again to go on from where it stopped",
+                "the download of %s was interrupted", settings->repo);
+}
+
+keel_status hub_wait(const hub_settings *settings, const char *job, double seconds,
+                     keel_error *err) {
+    for (double end = clock_seconds() + seconds; clock_seconds() < end; clock_sleep(0.05))
+        TRY(hub_report(settings, job, 0, 0, err));
+    return KEEL_OK;
+}

@@ -1,0 +1,59 @@
+/* Folders, links and locks: what a cache that processes share is made of. */
+#pragma once
+
+#include "base/error.h"
+#include "base/strbuf.h"
+
+/* The user's home folder, or NULL. */
+const char *home_folder(void);
+
+/* Makes the folders that lead to `path`, up to its last '/'. */
+keel_status make_parent_folders(const char *path, keel_error *err);
+
+/* Appends each name in a folder, ending in NUL, in no order. An absent folder has none. */
+keel_status folder_names(const char *folder, strbuf *names, keel_error *err);
+
+/* Bytes that this user can still write in `folder`; UINT64_MAX if the system does not say. */
+uint64_t folder_free_space(const char *folder);
+
+typedef struct {
+    uint64_t size;
+    int64_t modified; /* in seconds */
+} file_facts;
+
+/* Follows links. False if there is nothing there. */
+bool file_examine(const char *path, file_facts *facts);
+
+/* Both replace what is at `path`. Where the file system has no symbolic links, making one gives
+ * KEEL_ERROR_UNSUPPORTED. */
+keel_status file_move(const char *from, const char *path, keel_error *err);
+keel_status link_create(const char *target, const char *path, keel_error *err);
+
+/* False if `path` is no symbolic link, or its target does not fit. */
+bool link_read(const char *path, char *target, size_t capacity);
+
+/* An advisory lock that ends with its process, and that Python's filelock respects. */
+typedef struct {
+    int descriptor;
+} file_lock;
+
+/* Does not wait. On a file system that has no locks, every caller takes it. */
+keel_status file_lock_try(const char *path, file_lock *lock, bool *taken, keel_error *err);
+void file_lock_release(file_lock lock);
+
+/* A file that keeps what was written if the process ends, so that another can go on from there. */
+typedef struct {
+    int descriptor;
+    const char *path; /* borrowed */
+    uint64_t size;
+} partial_file;
+
+keel_status partial_file_open(const char *path, partial_file *file, keel_error *err);
+keel_status partial_file_append(partial_file *file, const void *data, size_t size, keel_error *err);
+keel_status partial_file_clear(partial_file *file, keel_error *err);
+
+/* Puts it on disk, then gives it its final name. It still has to be closed. */
+keel_status partial_file_finish(partial_file *file, const char *path, keel_error *err);
+
+/* An empty file that was not finished is removed. */
+void partial_file_close(partial_file *file);
