@@ -53,7 +53,10 @@ typedef struct {
     size_t literal_count;
 } encode_options;
 
-/* Appends to `tokens`, or leaves them as they were. `text` may hold any bytes. */
+#define TOKENIZER_MAX_TEXT_SIZE GIB
+
+/* Appends to `tokens`, or leaves them as they were. `text` may hold any bytes: those that no token
+ * stands for are left out, with a warning in the log. */
 keel_status tokenizer_encode(const tokenizer *tok, slice text, encode_options options,
                              token_list *tokens, keel_error *err);
 

@@ -1,0 +1,19 @@
+/* Byte-level BPE: within each word, bytes join in the order of the file's list of merges. */
+#pragma once
+
+#include "text/tokenize/encoder.h"
+#include "text/tokenize/pair_map.h"
+#include "text/tokenize/pretokenizer.h"
+
+typedef struct {
+    const pretokenizer_rule *rule;
+    pretokenizer *pre;
+    pair_map merges;
+} byte_pairs;
+
+/* Start from {0}, and free it even after a failure. */
+keel_status bpe_load(byte_pairs *model, const vocabulary *vocab, const gguf_file *file,
+                     keel_error *err);
+void bpe_free(byte_pairs *model);
+
+keel_status bpe_encode(const byte_pairs *model, slice text, encoder *enc, keel_error *err);

@@ -1,0 +1,62 @@
+/* A file's tokens, checked, and what each stands for. */
+#pragma once
+
+#include "base/name_map.h"
+#include "text/tokenizer.h"
+
+#define TOKENIZER_KEY(name) "tokenizer.ggml." name
+
+/* Like FAIL. The message must name the key. */
+#define FAIL_VOCAB(err, ...) FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED, __VA_ARGS__)
+
+/* How SentencePiece spells a space: U+2581. */
+#define SPACE_MARK "\xe2\x96\x81"
+
+typedef enum { VOCAB_SENTENCEPIECE, VOCAB_BYTE_LEVEL } vocab_family;
+
+typedef struct {
+    slice text;  /* as the file spells it */
+    slice piece; /* the bytes that it stands for */
+    token_kind kind;
+    bool ends_generation;
+} vocab_entry;
+
+typedef struct {
+    vocab_entry *entries;
+    size_t size;
+    name_map by_text;
+    token_id of_byte[256]; /* NO_TOKEN for a byte that no token stands for */
+    char *storage;
+} vocabulary;
+
+/* Start from {0}, and free it even after a failure. */
+keel_status vocab_load(vocabulary *vocab, const gguf_file *file, vocab_family family,
+                       keel_error *err);
+void vocab_free(vocabulary *vocab);
+
+/* An array that has an item for each token. NULL if the file lacks the key. */
+keel_status vocab_parallel_array(const vocabulary *vocab, const gguf_file *file, const char *key,
+                                 gguf_items items, const gguf_value **array, keel_error *err);
+
+/* Appends `bytes` as a byte-level vocabulary spells them. */
+void spell_byte_level(slice bytes, strbuf *spelling);
+
+static inline bool kind_is_control(token_kind kind) {
+    return kind == TOKEN_CONTROL || kind == TOKEN_UNKNOWN;
+}
+
+/* Special tokens are found in the text before the rest of it is encoded. */
+static inline bool kind_is_special(token_kind kind) {
+    return kind_is_control(kind) || kind == TOKEN_USER_DEFINED;
+}
+
+/* Only these may come from merging: otherwise plain text could build a control token. */
+static inline bool kind_is_text(token_kind kind) {
+    return kind == TOKEN_NORMAL || kind == TOKEN_USER_DEFINED;
+}
+
+/* NO_TOKEN unless a token has that spelling, and is text. */
+static inline token_id vocab_find_text(const vocabulary *vocab, slice text) {
+    token_id id = name_map_get(&vocab->by_text, text);
+    return id != NO_TOKEN && kind_is_text(vocab->entries[id].kind) ? id : NO_TOKEN;
+}

@@ -1,0 +1,257 @@
+#include "text/tokenizer.h"
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "text/tokenize/bpe.h"
+#include "text/tokenize/sentencepiece.h"
+#include "text/tokenize/specials.h"
+
+#define KEY_MODEL TOKENIZER_KEY("model")
+#define KEY_TEMPLATE "tokenizer.chat_template"
+
+typedef struct {
+    strbuf key, source;
+} named_template;
+
+struct tokenizer {
+    vocab_family family;
+    vocabulary vocab;
+    special_finder specials;
+    sentencepiece pieces; /* one of these two, by the family */
+    byte_pairs pairs;
+    bool add_space_prefix;
+    tokenizer_info info;
+    token_list end_tokens;
+    named_template *templates;
+    size_t template_count, template_capacity;
+};
+
+static keel_status read_family(const gguf_file *file, vocab_family *family, keel_error *err) {
+    slice name;
+    TRY(gguf_get_string(file, KEY_MODEL, &name, err));
+    if (!slice_is(name, "llama") && !slice_is(name, "gpt2"))
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED,
+                    "use a model whose tokenizer is \"llama\" (SentencePiece) or \"gpt2\" (BPE)",
+                    "unsupported tokenizer \"%.*s\" in " KEY_MODEL, SLICE_SHOWN(name));
+    *family = slice_is(name, "llama") ? VOCAB_SENTENCEPIECE : VOCAB_BYTE_LEVEL;
+    return KEEL_OK;
+}
+
+static keel_status read_id(const tokenizer *tok, const gguf_file *file, const char *key,
+                           token_id fallback, token_id *id, keel_error *err) {
+    uint32_t value;
+    if (fallback >= (token_id)tok->vocab.size) fallback = NO_TOKEN;
+    TRY(gguf_get_uint_or(file, key, 0, (uint32_t)tok->vocab.size - 1, (uint32_t)fallback, &value,
+                         err));
+    *id = (token_id)value;
+    return KEEL_OK;
+}
+
+static keel_status read_bos_and_eos(tokenizer *tok, const gguf_file *file, keel_error *err) {
+    tokenizer_info *info = &tok->info;
+    bool pieces = tok->family == VOCAB_SENTENCEPIECE;
+    /* llama.cpp's default for BPE is Falcon's token 11, which in most vocabularies is a comma. */
+    token_id falcon = tokenizer_kind(tok, 11) == TOKEN_CONTROL ? 11 : NO_TOKEN;
+    TRY(read_id(tok, file, TOKENIZER_KEY("bos_token_id"), pieces ? 1 : falcon, &info->bos, err));
+    TRY(read_id(tok, file, TOKENIZER_KEY("eos_token_id"), pieces ? 2 : falcon, &info->eos, err));
+    TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_bos_token"), pieces || tok->pairs.rule->add_bos,
+                         &info->add_bos, err));
+    TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_eos_token"), false, &info->add_eos, err));
+    if (info->add_bos && info->bos == NO_TOKEN)
+        return FAIL_VOCAB(err, TOKENIZER_KEY("bos_token_id") " is missing, but the model adds BOS");
+    if (info->add_eos && info->eos == NO_TOKEN)
+        return FAIL_VOCAB(err, TOKENIZER_KEY("eos_token_id") " is missing, but the model adds EOS");
+    return KEEL_OK;
+}
+
+static keel_status find_end_tokens(tokenizer *tok, const gguf_file *file, keel_error *err) {
+    static const char *const keys[] = {
+        TOKENIZER_KEY("eot_token_id"),     TOKENIZER_KEY("eom_token_id"),
+        TOKENIZER_KEY("fim_pad_token_id"), TOKENIZER_KEY("fim_rep_token_id"),
+        TOKENIZER_KEY("fim_sep_token_id"),
+    };
+    vocab_entry *entries = tok->vocab.entries;
+    if (tok->info.eos != NO_TOKEN) entries[tok->info.eos].ends_generation = true;
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        token_id id;
+        TRY(read_id(tok, file, keys[i], NO_TOKEN, &id, err));
+        if (id != NO_TOKEN) entries[id].ends_generation = true;
+    }
+    for (token_id id = 0; id < (token_id)tok->vocab.size; id++)
+        if (entries[id].ends_generation && !token_list_append(&tok->end_tokens, &id, 1))
+            return FAIL_MEMORY(err, "the vocabulary");
+    tok->info.end_tokens = tok->end_tokens.ids;
+    tok->info.end_token_count = tok->end_tokens.count;
+    return KEEL_OK;
+}
+
+static keel_status copy_templates(tokenizer *tok, const gguf_file *file, keel_error *err) {
+    for (size_t i = 0; i < gguf_value_count(file); i++) {
+        slice key = gguf_value_at(file, i)->key, source;
+        if (!slice_is(key, KEY_TEMPLATE) && !slice_starts_with(key, slice_of(KEY_TEMPLATE ".")))
+            continue;
+        if (!RESERVE(tok->templates, tok->template_capacity, tok->template_count + 1))
+            return FAIL_MEMORY(err, "the chat template");
+        named_template *copy = &tok->templates[tok->template_count++];
+        *copy = (named_template){0};
+        strbuf_append(&copy->key, key.data, key.size);
+        if (copy->key.failed) return FAIL_MEMORY(err, "the chat template");
+        TRY(gguf_get_string(file, copy->key.data, &source, err));
+        strbuf_append(&copy->source, source.data, source.size);
+        if (copy->source.failed) return FAIL_MEMORY(err, "the chat template");
+    }
+    return KEEL_OK;
+}
+
+static keel_status load_parts(tokenizer *tok, const gguf_file *file, keel_error *err) {
+    TRY(read_family(file, &tok->family, err));
+    TRY(vocab_load(&tok->vocab, file, tok->family, err));
+    tok->info.vocab_size = tok->vocab.size;
+    if (tok->family == VOCAB_SENTENCEPIECE) {
+        TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_space_prefix"), true, &tok->add_space_prefix,
+                             err));
+        TRY(sentencepiece_load(&tok->pieces, &tok->vocab, file, err));
+    } else {
+        TRY(bpe_load(&tok->pairs, &tok->vocab, file, err));
+    }
+    TRY(specials_load(&tok->specials, &tok->vocab, err));
+    TRY(read_bos_and_eos(tok, file, err));
+    TRY(find_end_tokens(tok, file, err));
+    return copy_templates(tok, file, err);
+}
+
+keel_status tokenizer_load(const gguf_file *file, tokenizer **loaded, keel_error *err) {
+    tokenizer *tok = NEW(tokenizer);
+    if (!tok) return FAIL_MEMORY(err, "the tokenizer");
+    keel_status status = load_parts(tok, file, err);
+    if (status == KEEL_OK) {
+        *loaded = tok;
+        return KEEL_OK;
+    }
+    tokenizer_free(tok);
+    /* The reader's own errors already name the file. */
+    if (!slice_starts_with(slice_of(err->cause), slice_of(gguf_path(file))))
+        error_prefix(err, "%s", gguf_path(file));
+    return status;
+}
+
+void tokenizer_free(tokenizer *tok) {
+    if (!tok) return;
+    vocab_free(&tok->vocab);
+    specials_free(&tok->specials);
+    sentencepiece_free(&tok->pieces);
+    bpe_free(&tok->pairs);
+    token_list_free(&tok->end_tokens);
+    for (size_t i = 0; i < tok->template_count; i++) {
+        strbuf_free(&tok->templates[i].key);
+        strbuf_free(&tok->templates[i].source);
+    }
+    mem_free(tok->templates);
+    mem_free(tok);
+}
+
+const tokenizer_info *tokenizer_describe(const tokenizer *tok) {
+    return &tok->info;
+}
+
+slice tokenizer_chat_template(const tokenizer *tok, const char *name) {
+    for (size_t i = 0; i < tok->template_count; i++) {
+        const char *suffix = tok->templates[i].key.data + strlen(KEY_TEMPLATE);
+        if (name ? *suffix && strcmp(suffix + 1, name) == 0 : !*suffix)
+            return strbuf_slice(&tok->templates[i].source);
+    }
+    return (slice){0};
+}
+
+static keel_status check_input(slice text, encode_options options, keel_error *err) {
+    if (text.size > TOKENIZER_MAX_TEXT_SIZE)
+        return FAIL(err, KEEL_ERROR_LIMIT, "split the text",
+                    "the text has %zu bytes, and the tokenizer's limit is %s", text.size,
+                    format_size(TOKENIZER_MAX_TEXT_SIZE).text);
+    for (size_t i = 0, passed = 0; i < options.literal_count; passed = options.literals[i++].end) {
+        byte_range range = options.literals[i];
+        if (range.start < passed || range.end < range.start || range.end > text.size)
+            return FAIL(err, KEEL_ERROR_ARGUMENT, "give ranges in order, and within the text",
+                        "literal range %zu, from %zu to %zu, is out of place", i, range.start,
+                        range.end);
+    }
+    return KEEL_OK;
+}
+
+static keel_status encode_plain(const tokenizer *tok, slice text, encoder *enc, keel_error *err) {
+    if (text.size == 0) return KEEL_OK;
+    if (tok->family == VOCAB_BYTE_LEVEL) return bpe_encode(&tok->pairs, text, enc, err);
+    sentencepiece_encode(&tok->pieces, text, tok->add_space_prefix, enc);
+    return KEEL_OK;
+}
+
+static keel_status encode_all(const tokenizer *tok, slice text, encode_options options,
+                              encoder *enc, keel_error *err) {
+    token_list *tokens = enc->tokens;
+    size_t first = tokens->count;
+    for (size_t at = 0; at < text.size && !enc->failed;) {
+        special_match next = specials_next(&tok->specials, &tok->vocab, text, at, &options);
+        TRY(encode_plain(tok, (slice){text.data + at, next.bytes.start - at}, enc, err));
+        if (next.token != NO_TOKEN) encoder_emit(enc, next.token);
+        at = next.bytes.end;
+    }
+
+    size_t count = tokens->count - first;
+    bool has_bos = count && tokens->ids[first] == tok->info.bos;
+    bool has_eos = count && tokens->ids[tokens->count - 1] == tok->info.eos;
+    bool add_bos = options.add_special && tok->info.add_bos && !has_bos;
+    if (add_bos) encoder_emit(enc, tok->info.bos);
+    if (add_bos && !enc->failed) {
+        memmove(tokens->ids + first + 1, tokens->ids + first, count * sizeof *tokens->ids);
+        tokens->ids[first] = tok->info.bos;
+    }
+    if (options.add_special && tok->info.add_eos && !has_eos) encoder_emit(enc, tok->info.eos);
+    return enc->failed ? FAIL_MEMORY(err, "the text's tokens") : KEEL_OK;
+}
+
+keel_status tokenizer_encode(const tokenizer *tok, slice text, encode_options options,
+                             token_list *tokens, keel_error *err) {
+    TRY(check_input(text, options, err));
+    size_t old_count = tokens->count;
+    encoder enc = {.vocab = &tok->vocab, .tokens = tokens};
+    keel_status status = encode_all(tok, text, options, &enc, err);
+    if (status != KEEL_OK)
+        tokens->count = old_count;
+    else if (enc.lost_bytes)
+        log_line(LOG_WARNING,
+                 "left out %zu byte%s of the text that the model has no token for, first 0x%02X",
+                 enc.lost_bytes, enc.lost_bytes == 1 ? "" : "s", enc.first_lost);
+    encoder_free(&enc);
+    return status;
+}
+
+static const vocab_entry *entry_of(const tokenizer *tok, token_id id) {
+    static const vocab_entry absent = {.piece = {"", 0}, .kind = TOKEN_UNDEFINED};
+    return id >= 0 && (size_t)id < tok->vocab.size ? &tok->vocab.entries[id] : &absent;
+}
+
+slice tokenizer_piece(const tokenizer *tok, token_id id, bool show_control) {
+    const vocab_entry *entry = entry_of(tok, id);
+    return show_control || !kind_is_control(entry->kind) ? entry->piece : (slice){"", 0};
+}
+
+void tokenizer_decode(const tokenizer *tok, const token_id *ids, size_t count, bool show_control,
+                      strbuf *text) {
+    bool after_special = true;
+    for (size_t i = 0; i < count; i++) {
+        slice piece = tokenizer_piece(tok, ids[i], show_control);
+        bool special = kind_is_special(tokenizer_kind(tok, ids[i]));
+        size_t added = tok->add_space_prefix && after_special && !special &&
+                       slice_starts_with(piece, slice_of(" "));
+        strbuf_append(text, piece.data + added, piece.size - added);
+        after_special = special;
+    }
+}
+
+token_kind tokenizer_kind(const tokenizer *tok, token_id id) {
+    return entry_of(tok, id)->kind;
+}
+
+bool tokenizer_is_end(const tokenizer *tok, token_id id) {
+    return entry_of(tok, id)->ends_generation;
+}
