@@ -1,0 +1,112 @@
+#include "hub/convert.h"
+
+#include "base/alloc.h"
+#include "hub/convert/chat_templates.h"
+#include "hub/convert/requantize.h"
+#include "hub/convert/vocab.h"
+#include "hub/convert/weights.h"
+
+/* All that a conversion may read from a folder, but for the shards. */
+static const char *const folder_files[] = {
+    CONFIG_FILE,       GENERATION_CONFIG_FILE, SAFETENSORS_FILE,      SAFETENSORS_INDEX,
+    TOKENIZER_FILE,    SENTENCEPIECE_FILE,     TOKENIZER_CONFIG_FILE, SPECIAL_TOKENS_FILE,
+    ADDED_TOKENS_FILE, TEMPLATE_FILE,          TOOL_TEMPLATE_FILE,    TEMPLATE_JSON_FILE,
+};
+
+static bool is_safetensors(const char *name) {
+    return slice_ends_with(slice_of(name), slice_of(".safetensors"));
+}
+
+bool convert_reads_file(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(folder_files); i++)
+        if (strcmp(name, folder_files[i]) == 0) return true;
+    /* Mistral publishes the weights twice, and its own layout is the "consolidated" one. */
+    return is_safetensors(name) && strstr(name, "-of-") && !strchr(name, '/') &&
+           !slice_starts_with(slice_of(name), slice_of("consolidated"));
+}
+
+const char *convert_type_at(size_t index) {
+    const recipe *row = recipe_at(index);
+    return row ? row->name : NULL;
+}
+
+static keel_status find_recipe(const char *name, const recipe **found, keel_error *err) {
+    *found = recipe_named(name ? name : CONVERT_DEFAULT_TYPE);
+    if (*found) return KEEL_OK;
+    strbuf names = {0};
+    for (size_t i = 0; convert_type_at(i); i++)
+        strbuf_printf(&names, "%s%s", i ? ", " : "", convert_type_at(i));
+    error_set(err, KEEL_ERROR_ARGUMENT, "", "cannot convert to the type \"%.200s\"", name);
+    error_remedy(err, "choose one of %s", strbuf_string(&names));
+    strbuf_free(&names);
+    return KEEL_ERROR_ARGUMENT;
+}
+
+keel_status convert_check_type(const char *name, const char **canonical, keel_error *err) {
+    const recipe *found;
+    TRY(find_recipe(name, &found, err));
+    *canonical = found->name;
+    return KEEL_OK;
+}
+
+keel_status convert_check_config(const char *folder, keel_error *err) {
+    json_t *json;
+    model_config config;
+    TRY(config_read(folder, &json, &config, err));
+    json_decref(json);
+    return KEEL_OK;
+}
+
+typedef struct {
+    json_t *config_json;
+    safetensors stored;
+    tensor_plan plan;
+    float *rope_divisors;
+} checkpoint;
+
+static keel_status convert_checkpoint(const conversion *job, checkpoint *model, keel_error *err) {
+    const char *folder = job->options->input, *output = job->options->output;
+    for (size_t i = 0; i < COUNT_OF(folder_files); i++)
+        TRY(check_not_output(folder_join(folder, folder_files[i]).text, output, err));
+    model_config config;
+    TRY(config_read(folder, &model->config_json, &config, err));
+    TRY(safetensors_open(folder, output, &model->stored, err));
+    keel_status status =
+        weights_plan(&config, &model->stored, &model->plan, &model->rope_divisors, err);
+    if (status != KEEL_OK) {
+        error_prefix(err, "%s", folder);
+        return status;
+    }
+    if (config.sizes.context < config.full_context)
+        log_line(LOG_WARNING,
+                 "a %s GGUF cannot hold this model's sliding_window, so its context length is set "
+                 "to the window's %u tokens, not %u",
+                 config.kind->architecture, config.sizes.context, config.full_context);
+    config_write(&config, job->writer);
+    TRY(vocab_convert(folder, model->config_json, config.sizes.vocabulary, job->writer, err));
+    return stream_tensors(job, &model->plan, err);
+}
+
+static keel_status convert_folder(const conversion *job, keel_error *err) {
+    checkpoint model = {0};
+    keel_status status = convert_checkpoint(job, &model, err);
+    mem_free(model.rope_divisors);
+    tensor_plan_free(&model.plan);
+    safetensors_close(&model.stored);
+    json_decref(model.config_json);
+    return status;
+}
+
+keel_status convert_model(const convert_options *options, keel_error *err) {
+    conversion job = {.options = options};
+    TRY(find_recipe(options->type, &job.chosen, err));
+    bool is_folder = file_is_folder(options->input);
+    if (!is_folder && is_safetensors(options->input))
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "give the folder that holds it and config.json",
+                    "%s has only a model's weights", options->input);
+    TRY(gguf_writer_create(options->output, &job.writer, err));
+    keel_status status = is_folder ? convert_folder(&job, err) : requantize_gguf(&job, err);
+    if (status == KEEL_OK) return gguf_writer_commit(job.writer, err);
+    gguf_writer_discard(job.writer);
+    return status;
+}

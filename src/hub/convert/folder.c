@@ -1,0 +1,150 @@
+#include "hub/convert/folder.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <strings.h>
+
+static const size_t max_json_bytes = 100 * MIB;
+
+folder_path folder_join(const char *folder, const char *name) {
+    folder_path path;
+    const char *gap = slice_ends_with(slice_of(folder), slice_of("/")) ? "" : "/";
+    int size = snprintf(path.text, sizeof path.text, "%s%s%s", folder, gap, name);
+    if (size < 0 || (size_t)size >= sizeof path.text) path.text[0] = '\0';
+    return path;
+}
+
+bool folder_has(const char *folder, const char *name) {
+    return file_exists(folder_join(folder, name).text);
+}
+
+static bool starts_in_any_case(slice text, const char *start) {
+    return text.size >= strlen(start) && strncasecmp(text.data, start, strlen(start)) == 0;
+}
+
+static keel_status check_not_stand_in(const char *path, slice bytes, keel_error *err) {
+    if (bytes.size == 0) return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DOWNLOAD, "%s is empty", path);
+    if (starts_in_any_case(bytes, "version https://git-lfs"))
+        return FAIL(err, KEEL_ERROR_FORMAT, "run `git lfs pull` in its folder",
+                    "%s is a Git LFS pointer, not the file itself", path);
+    if (starts_in_any_case(bytes, "<!doctype html") || starts_in_any_case(bytes, "<html"))
+        return FAIL(err, KEEL_ERROR_FORMAT, "download the file itself, by its \"resolve\" link",
+                    "%s is a saved web page", path);
+    return KEEL_OK;
+}
+
+keel_status folder_map(const char *folder, const char *name, file_map *map, keel_error *err) {
+    folder_path path = folder_join(folder, name);
+    TRY(file_map_open(path.text, map, err));
+    keel_status status =
+        check_not_stand_in(path.text, (slice){(const char *)map->data, map->size}, err);
+    if (status != KEEL_OK) file_map_close(map);
+    return status;
+}
+
+slice without_bom(slice text) {
+    slice mark = slice_of("\xef\xbb\xbf");
+    if (!slice_starts_with(text, mark)) return text;
+    return (slice){text.data + mark.size, text.size - mark.size};
+}
+
+keel_status parse_json_object(const char *path, slice text, size_t flags, json_t **object,
+                              keel_error *err) {
+    if (text.size > max_json_bytes)
+        return FAIL(err, KEEL_ERROR_LIMIT, REMEDY_DOWNLOAD, "%s has more than %s of JSON", path,
+                    format_size(max_json_bytes).text);
+    json_error_t fault;
+    flags |= JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
+    *object = json_loadb(text.data, text.size, flags, &fault);
+    /* jansson leaves the text empty for most failed allocations. */
+    if (!*object && (!fault.text[0] || json_error_code(&fault) == json_error_out_of_memory))
+        return FAIL_MEMORY(err, path);
+    if (!*object)
+        return FAIL(err, KEEL_ERROR_FORMAT, "correct it, or download the file again",
+                    "%s has invalid JSON at line %d: %s", path, fault.line, fault.text);
+    if (json_is_object(*object)) return KEEL_OK;
+    json_decref(*object);
+    *object = NULL;
+    return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DOWNLOAD, "%s does not hold a JSON object", path);
+}
+
+keel_status folder_read_json(const char *folder, const char *name, json_t **object,
+                             keel_error *err) {
+    *object = NULL;
+    if (!folder_has(folder, name)) return KEEL_OK;
+    file_map map;
+    TRY(folder_map(folder, name, &map, err));
+    slice text = without_bom((slice){(const char *)map.data, map.size});
+    keel_status status = parse_json_object(folder_join(folder, name).text, text, 0, object, err);
+    file_map_close(&map);
+    return status;
+}
+
+json_t *member(const json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+slice text_of(const json_t *value) {
+    if (!json_is_string(value)) return slice_of("");
+    return (slice){json_string_value(value), json_string_length(value)};
+}
+
+bool whole_number(const json_t *value, size_t max, size_t *number) {
+    double real = json_is_number(value) ? json_number_value(value) : -1;
+    if (real < 0 || real > (double)max || real != floor(real)) return false;
+    *number = (size_t)real;
+    return true;
+}
+
+PRINTF_LIKE(4, 0)
+static void fail_once(settings_reader *reader, keel_status status, const char *remedy,
+                      const char *format, va_list values) {
+    if (reader->status != KEEL_OK) return;
+    char cause[512];
+    vsnprintf(cause, sizeof cause, format, values);
+    reader->status = FAIL(reader->err, status, remedy, "%s: %s", reader->path.text, cause);
+}
+
+void settings_invalid(settings_reader *reader, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    fail_once(reader, KEEL_ERROR_FORMAT, "correct it, or download the file again", format, values);
+    va_end(values);
+}
+
+void settings_unsupported(settings_reader *reader, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    fail_once(reader, KEEL_ERROR_UNSUPPORTED, REMEDY_OTHER_CONVERTER, format, values);
+    va_end(values);
+}
+
+uint32_t setting_count(settings_reader *reader, const json_t *object, const char *key, uint32_t min,
+                       uint32_t fallback) {
+    const json_t *value = member(object, key);
+    if (!value) return fallback;
+    size_t count;
+    if (whole_number(value, MAX_SETTING, &count) && count >= min) return (uint32_t)count;
+    settings_invalid(reader, "%s must be a whole number from %u to %d", key, min, MAX_SETTING);
+    return fallback;
+}
+
+double setting_positive(settings_reader *reader, const json_t *object, const char *key,
+                        double fallback) {
+    const json_t *value = member(object, key);
+    if (!value) return fallback;
+    double number = json_number_value(value);
+    if (number >= FLT_MIN && number <= FLT_MAX) return number;
+    settings_invalid(reader, "%s must be a positive number", key);
+    return fallback;
+}
+
+bool setting_flag(settings_reader *reader, const json_t *object, const char *key, bool fallback) {
+    const json_t *value = member(object, key);
+    if (json_is_boolean(value)) return json_is_true(value);
+    if (value) settings_invalid(reader, "%s must be true or false", key);
+    return fallback;
+}

@@ -1,0 +1,94 @@
+#include "hub/convert/recipe.h"
+
+#include <strings.h>
+
+static const recipe recipes[] = {
+    {"F32", NULL, TYPE_F32, 0, false},       {"F16", NULL, TYPE_F16, 1, false},
+    {"BF16", NULL, TYPE_BF16, 32, false},    {"Q8_0", NULL, TYPE_Q8_0, 7, false},
+    {"Q6_K", NULL, TYPE_Q6_K, 18, false},    {"Q5_K_M", "Q5_K", TYPE_Q5_K, 17, true},
+    {"Q4_K_M", "Q4_K", TYPE_Q4_K, 15, true}, {"Q4_0", NULL, TYPE_Q4_0, 2, false},
+};
+
+const recipe *recipe_at(size_t index) {
+    return index < COUNT_OF(recipes) ? &recipes[index] : NULL;
+}
+
+const recipe *recipe_named(const char *name) {
+    for (const recipe *row = recipes; row < recipes + COUNT_OF(recipes); row++)
+        if (strcasecmp(name, row->name) == 0 || (row->alias && strcasecmp(name, row->alias) == 0))
+            return row;
+    return NULL;
+}
+
+bool recipe_is_70b(slice architecture, uint32_t layers, uint32_t heads, uint32_t kv_heads) {
+    if (layers != 80) return false;
+    return slice_is(architecture, "qwen2") ||
+           (slice_is(architecture, "llama") && heads != kv_heads);
+}
+
+bool recipe_applies_to(slice name, const size_t *dims) {
+    bool is_vector = dims[1] == 1 && dims[2] == 1 && dims[3] == 1;
+    return !is_vector && slice_ends_with(name, slice_of(".weight")) &&
+           !slice_ends_with(name, slice_of("_norm.weight")) &&
+           !slice_ends_with(name, slice_of("ffn_gate_inp.weight"));
+}
+
+/* Splits "blk.12.attn_v.weight" into 12 and "attn_v.weight". */
+static bool split_layer(slice name, uint64_t *layer, slice *role) {
+    slice prefix = slice_of("blk.");
+    if (!slice_starts_with(name, prefix)) return false;
+    size_t at = prefix.size;
+    for (*layer = 0; at < name.size && name.data[at] >= '0' && name.data[at] <= '9'; at++)
+        *layer = *layer * 10 + (uint64_t)(name.data[at] - '0');
+    if (at == name.size) return false;
+    *role = (slice){name.data + at + 1, name.size - at - 1};
+    return true;
+}
+
+/* The first and last eighths of the layers, and every third one between them. */
+static bool deserves_more_bits(uint64_t layer, uint64_t layers) {
+    uint64_t eighth = layers / 8;
+    return layer < eighth || layer >= 7 * layers / 8 || (layer - eighth) % 3 == 2;
+}
+
+static tensor_type preferred_type(const recipe *chosen, const model_outline *model, slice name) {
+    tensor_type base = chosen->base;
+    if (slice_is(name, model->has_output ? "output.weight" : "token_embd.weight"))
+        return base == TYPE_Q8_0 ? base : TYPE_Q6_K;
+    uint64_t layer;
+    slice role;
+    if (!split_layer(name, &layer, &role)) return base;
+    bool is_values = slice_is(role, "attn_v.weight");
+    /* Beside eight experts, attention is a small part of the file. */
+    if (model->experts == 8) {
+        if (is_values || slice_is(role, "attn_k.weight")) return TYPE_Q8_0;
+        if (base == TYPE_Q4_K && slice_is(role, "attn_output.weight")) return TYPE_Q5_K;
+    }
+    bool is_sensitive = is_values || slice_starts_with(role, slice_of("ffn_down"));
+    if (chosen->is_mix && is_sensitive && deserves_more_bits(layer, model->layers))
+        return TYPE_Q6_K;
+    return is_values && model->is_70b && base == TYPE_Q4_K ? TYPE_Q5_K : base;
+}
+
+/* A type with smaller blocks, and no less precision. */
+static tensor_type fallback_for(tensor_type type) {
+    switch (type) {
+    case TYPE_Q4_K:
+        return TYPE_Q5_0;
+    case TYPE_Q5_K:
+        return TYPE_Q5_1;
+    case TYPE_Q6_K:
+        return TYPE_Q8_0;
+    default:
+        return TYPE_F16;
+    }
+}
+
+tensor_type recipe_choose(const recipe *chosen, const model_outline *model, slice name,
+                          size_t row_weights) {
+    if (type_info_of(chosen->base)->scheme.block_weights == 1) return chosen->base;
+    tensor_type type = preferred_type(chosen, model, name);
+    while (row_weights % (size_t)type_info_of(type)->scheme.block_weights != 0)
+        type = fallback_for(type);
+    return type;
+}

@@ -1,0 +1,112 @@
+#include "hub/convert/rope.h"
+
+#include <math.h>
+
+/* transformers 4 has rope_scaling, with the base beside it. Version 5 has rope_parameters, which
+ * holds the base, and for Gemma 3 has an object for each kind of layer. */
+static const json_t *parameters_of(const json_t *json, const char *layer_type) {
+    const json_t *parameters = member(json, "rope_parameters");
+    const json_t *nested = member(parameters, layer_type);
+    return nested ? nested : parameters;
+}
+
+static slice scaling_name(const json_t *parameters) {
+    const json_t *name = member(parameters, "rope_type");
+    if (!name) name = member(parameters, "type");
+    return name ? text_of(name) : slice_of("default");
+}
+
+static double yarn_gain(double factor, double weight) {
+    return factor <= 1 ? 1 : 1 + 0.1 * weight * log(factor);
+}
+
+static void read_yarn(settings_reader *reader, const json_t *parameters, rope_config *rope) {
+    if (setting_positive(reader, parameters, "beta_fast", 32) != 32 ||
+        setting_positive(reader, parameters, "beta_slow", 1) != 1 ||
+        !setting_flag(reader, parameters, "truncate", true))
+        settings_unsupported(reader, "YaRN's beta_fast, beta_slow and truncate are supported only "
+                                     "at their defaults");
+    double usual = yarn_gain(rope->factor, 1), gain = usual;
+    double over = json_number_value(member(parameters, "mscale"));
+    double under = json_number_value(member(parameters, "mscale_all_dim"));
+    if (over > 0 && under > 0)
+        gain = yarn_gain(rope->factor, over) / yarn_gain(rope->factor, under);
+    rope->attention_gain = setting_positive(reader, parameters, "attention_factor", gain) / usual;
+}
+
+static void read_llama3(settings_reader *reader, const json_t *parameters, rope_config *rope) {
+    rope->low_factor = setting_positive(reader, parameters, "low_freq_factor", 1);
+    rope->high_factor = setting_positive(reader, parameters, "high_freq_factor", 4);
+    if (rope->high_factor < rope->low_factor)
+        settings_invalid(reader, "high_freq_factor is below low_freq_factor");
+}
+
+static void read_scaling(settings_reader *reader, const json_t *json, const json_t *parameters,
+                         model_config *config) {
+    rope_config *rope = &config->rope;
+    slice name = scaling_name(parameters);
+    if (slice_is(name, "default")) return;
+    const char *original = "original_max_position_embeddings";
+    rope->original_context = setting_count(reader, parameters, original, 1, config->sizes.context);
+    rope->original_context = setting_count(reader, json, original, 1, rope->original_context);
+    rope->factor = setting_positive(reader, parameters, "factor", 0);
+    if (slice_is(name, "linear")) {
+        rope->scaling = ROPE_LINEAR;
+    } else if (slice_is(name, "yarn")) {
+        rope->scaling = ROPE_YARN;
+        if (rope->factor == 0)
+            rope->factor = (double)config->sizes.context / rope->original_context;
+        read_yarn(reader, parameters, rope);
+    } else if (slice_is(name, "llama3") && config->kind->family == FAMILY_LLAMA) {
+        rope->scaling = ROPE_LLAMA3;
+        read_llama3(reader, parameters, rope);
+    } else {
+        settings_unsupported(reader, "the rope_type \"%.*s\" is not supported for %s",
+                             SLICE_SHOWN(name), config->kind->model_type);
+    }
+    if (rope->factor < 1) settings_invalid(reader, "rope scaling needs a factor of 1 or more");
+}
+
+static void check_whole_head_turns(settings_reader *reader, const json_t *object) {
+    if (setting_positive(reader, object, "partial_rotary_factor", 1) != 1)
+        settings_unsupported(reader, "a partial_rotary_factor other than 1 is not supported");
+}
+
+static void read_window_rope(settings_reader *reader, const json_t *json, model_config *config) {
+    const json_t *parameters = member(member(json, "rope_parameters"), "sliding_attention");
+    double base = setting_positive(reader, json, "rope_local_base_freq", 10000);
+    config->window_rope_base = setting_positive(reader, parameters, "rope_theta", base);
+    check_whole_head_turns(reader, parameters);
+    if (!slice_is(scaling_name(parameters), "default"))
+        settings_unsupported(reader, "rope scaling in sliding_attention layers is not supported");
+    /* Readers apply this gain to every layer. */
+    if (config->rope.attention_gain != 1)
+        settings_unsupported(reader, "YaRN's attention_factor is not supported for Gemma 3");
+}
+
+void rope_read(settings_reader *reader, const json_t *json, model_config *config) {
+    const json_t *current = parameters_of(json, "full_attention");
+    const json_t *older = member(json, "rope_scaling");
+    if ((current && !json_is_object(current)) || (older && !json_is_object(older)))
+        settings_invalid(reader, "rope_scaling and rope_parameters must be objects");
+    const json_t *parameters = json_object_size(older) ? older : current;
+    double base = setting_positive(reader, json, "rope_theta", config->kind->rope_base);
+    base = setting_positive(reader, current, "rope_theta", base);
+    config->rope.base = setting_positive(reader, older, "rope_theta", base);
+    config->rope.attention_gain = 1;
+    check_whole_head_turns(reader, json);
+    check_whole_head_turns(reader, parameters);
+    read_scaling(reader, json, parameters, config);
+    if (config->kind->family == FAMILY_GEMMA3) read_window_rope(reader, json, config);
+}
+
+void rope_frequency_divisors(const rope_config *rope, uint32_t head_size, float *divisors) {
+    for (uint32_t i = 0; i < head_size / 2; i++) {
+        /* Pairs that turn often within the original context are kept, and slow ones stretched. */
+        double turns = rope->original_context / (2 * M_PI * pow(rope->base, 2.0 * i / head_size));
+        double kept = turns >= rope->high_factor ? 1 : 0;
+        if (turns > rope->low_factor && turns < rope->high_factor)
+            kept = (turns - rope->low_factor) / (rope->high_factor - rope->low_factor);
+        divisors[i] = (float)(1 / (kept + (1 - kept) / rope->factor));
+    }
+}
