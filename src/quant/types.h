@@ -51,6 +51,10 @@ typedef struct {
     const int8_t *codebook;
 } block_scheme;
 
+static inline int scheme_level(const block_scheme *scheme, int code) {
+    return scheme->codebook ? scheme->codebook[code] : code - scheme->code_offset;
+}
+
 typedef struct {
     tensor_type type;
     const char *name; /* "Q4_K" */

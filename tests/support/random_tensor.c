@@ -28,10 +28,6 @@ static void set_factors(const type_info *info, float d, float dmin, uint8_t *blo
     memcpy(block + d_position(info->type), halves, info->scheme.has_min ? 4 : 2);
 }
 
-static int level_of(const block_scheme *scheme, int code) {
-    return scheme->codebook ? scheme->codebook[code] : code - scheme->code_offset;
-}
-
 /* For uniform bytes and d = 1: the dmin that centres the weights, and their RMS with it. */
 typedef struct {
     float dmin, rms;
@@ -40,7 +36,7 @@ typedef struct {
 static spread spread_of(const block_scheme *scheme) {
     float codes = (float)(1 << scheme->code_bits), level = 0, level_square = 0;
     for (int code = 0; code < 1 << scheme->code_bits; code++) {
-        float value = (float)level_of(scheme, code);
+        float value = (float)scheme_level(scheme, code);
         level += value / codes;
         level_square += value * value / codes;
     }
@@ -99,7 +95,7 @@ static int reach_of(const type_info *info, const uint8_t *block, extreme levels,
     info->decode(block, &fields);
     int level_sum = 0, scale_sum = 0;
     for (int i = 0; i < info->scheme.block_weights; i++)
-        level_sum += level_of(&info->scheme, fields.code[i]);
+        level_sum += scheme_level(&info->scheme, fields.code[i]);
     for (int g = 0; g < info->scheme.block_weights / info->scheme.group_weights; g++)
         scale_sum += fields.scale[g] + fields.min[g];
     return (levels == EXTREME_HIGHEST ? level_sum : -level_sum) +
