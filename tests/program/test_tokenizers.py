@@ -1,0 +1,216 @@
+"""The tokenizers against llama.cpp, `tokenizers` and `sentencepiece`, on seeded random text."""
+
+import io
+import itertools
+import json
+import random
+import re
+from pathlib import Path
+
+import gguf
+import pytest
+
+from harness import llama_cpp, shared, tool
+
+Kind = gguf.TokenType
+
+WORDS = """the The THE quick camelCase HTTPServer x_1 don't I'LL we'Re it's 'd 've 'm 'S naïve
+straße Öl привет Мир γειά 你好 世界 こんにちは カナ 한국어 مرحبا שלום 7 42 123 1000 9876543 3.14
+٣٤٥٦ ½ Ⅷ ² . , ... !? -- // /* $ + <= > ^ ~ | ` # @ ( ] " “ 。 € © 🦙 👩‍🚀 \u180e \u200b \ufeff"""
+SPACES = [" ", " ", " ", "  ", "     ", "\t", "\n", "\n\n", "\r\n", *"\v\f\x85\xa0\u2028\u3000"]
+COMMON = WORDS.replace("\n", " ").split(" ") + 4 * SPACES
+# llama.cpp's tekken pattern knows neither combining marks nor case outside ASCII.
+MARKED = ["नमस्ते", "สวัสดี", "e\u0301", "\u0301", "ǅ", "ʰ", "ÉCOLE"]
+CASED = ["naïve", "straße", "Öl", "привет", "Мир", "γειά"]
+
+PRE_TOKENIZERS = """default gpt-2 qwen2 llama-bpe smollm tekken starcoder deepseek-coder
+phi-2 mpt olmo jais trillion granite-docling exaone4 gigachat a.x-4.0 mellum jina-es jina-de
+deepseek-r1-qwen stablelm2 megrez hunyuan kormo f2llmv2 llama3 llama-v3 falcon3 falcon-h1 pixtral
+midm-2.0 lfm2 jina-v5-nano dbrx smaug-bpe refact command-r codeshell exaone minerva-7b"""
+
+# From Mistral's tokenizer.json.
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def random_text(parts, length, seed=0):
+    return "".join(random.Random(seed).choices(parts, k=length))
+
+
+def random_texts(parts):
+    return [random_text(parts, seed % 40, seed) for seed in range(1000)]
+
+
+def run_keel(path, texts, *flags):
+    """The end tokens, and each text's ids."""
+    packed = b"".join(b"%d\n%s" % (len(text.encode()), text.encode()) for text in texts)
+    lines = tool("encode_texts", path, *flags, stdin=packed).stdout.splitlines()
+    ends, *ids = ([int(word) for word in line.split()] for line in lines)
+    return ends, ids
+
+
+def check_against_llama_cpp(path, text, plain=False):
+    flags = ["--no-bos", "--no-parse-special"] if plain else []
+    done = llama_cpp(
+        "llama-tokenize", "-m", path, "--ids", "--no-escape", "--stdin", *flags, stdin=text
+    )
+    ends, [ids] = run_keel(path, [text], *(["--plain"] if plain else []))
+    assert ids == json.loads(done.stdout)
+    assert ends == sorted(map(int, re.findall(r"EOG token += (\d+)", done.stderr)))
+
+
+def write_vocabulary(path, model, tokens, kinds, **keys):
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model(model)
+    writer.add_token_list(tokens)
+    writer.add_token_types(kinds)
+    for name, value in keys.items():
+        getattr(writer, f"add_{name}")(value)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return path
+
+
+class RevealingVocabulary:
+    """Any two bytes that meet in the text can merge, so a wrong cut changes the ids."""
+
+    def __init__(self, text):
+        shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
+        hidden = (chr(code) for code in itertools.count(256))
+        letters = [chr(byte) if byte in shown else next(hidden) for byte in range(256)]
+        pairs = sorted(set(itertools.pairwise(text.encode())))
+        random.Random(0).shuffle(pairs)
+        # Pairs that span two characters merge first.
+        pairs.sort(key=lambda pair: pair[1] & 0xC0 == 0x80)
+        self.merges = [(letters[left], letters[right]) for left, right in pairs]
+        # No merge makes the last two, so they show whether merges are ignored.
+        self.tokens = [*letters, *map("".join, self.merges), "quick", "Ġquick"]
+
+    def write(self, path, added=(), **keys):
+        added = {"<|start|>of": Kind.CONTROL, "<|stop|>": Kind.CONTROL, **dict(added)}
+        return write_vocabulary(
+            path,
+            "gpt2",
+            [*self.tokens, *added],
+            [Kind.NORMAL] * len(self.tokens) + list(added.values()),
+            token_merges=[" ".join(pair) for pair in self.merges],
+            bos_token_id=len(self.tokens),
+            eos_token_id=len(self.tokens) + 1,
+            **keys,
+        )
+
+
+@pytest.fixture(scope="module")
+def revealing():
+    return RevealingVocabulary(random_text(COMMON + MARKED, 100_000))
+
+
+@pytest.mark.parametrize("name", [*PRE_TOKENIZERS.split(), None])
+def test_pre_tokenizer_matches_llama_cpp(name, revealing, tmp_path):
+    parts = COMMON + MARKED
+    if name == "tekken":
+        parts = [
+            part for part in COMMON if part not in CASED and not re.search("[\u0590-\ud7ff]", part)
+        ]
+    path = revealing.write(tmp_path / "vocab.gguf", **({"tokenizer_pre": name} if name else {}))
+    check_against_llama_cpp(path, random_text(parts, 10_000))
+
+
+def test_tekken_matches_its_publishers_pattern(revealing, tmp_path):
+    library = pytest.importorskip("tokenizers")
+    ids = {token: index for index, token in enumerate(revealing.tokens)}
+    reference = library.Tokenizer(library.models.BPE(ids, revealing.merges, ignore_merges=True))
+    reference.pre_tokenizer = library.pre_tokenizers.Sequence(
+        [
+            library.pre_tokenizers.Split(library.Regex(TEKKEN), "isolated"),
+            library.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    texts = random_texts(COMMON + 3 * MARKED)
+    path = revealing.write(tmp_path / "vocab.gguf", tokenizer_pre="tekken")
+    assert run_keel(path, texts, "--plain")[1] == [reference.encode(text).ids for text in texts]
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_special_tokens_match_llama_cpp(plain, revealing, tmp_path):
+    added = {
+        "<think>": Kind.USER_DEFINED,
+        "<think>ing": Kind.USER_DEFINED,
+        "<|im_start|>": Kind.CONTROL,
+        "<|im_end|>": Kind.USER_DEFINED,
+        "<|endoftext|>": Kind.NORMAL,
+        "<|fim_prefix|>": Kind.USER_DEFINED,
+        "<|file_sep|>": Kind.USER_DEFINED,
+        "<|eom_id|>": Kind.CONTROL,
+        "</s>": Kind.CONTROL,
+        "<unk>": Kind.UNKNOWN,
+        "[PAD7]": Kind.UNUSED,
+    }
+    path = revealing.write(tmp_path / "vocab.gguf", added, tokenizer_pre="qwen2")
+    check_against_llama_cpp(path, random_text([*COMMON, *added, "ing", "<|im_"], 5000), plain)
+
+
+@pytest.mark.parametrize("name", ["llama-spm", "gpt-2", "starcoder", "deepseek-coder"])
+def test_shared_vocabulary_matches_llama_cpp(name):
+    parts = [*COMMON, *MARKED, "<s>", "</s>", "<0x41>", "▁", "<|endoftext|>", "<｜fim▁hole｜>", "ü"]
+    check_against_llama_cpp(shared(f"vocab/ggml-vocab-{name}.gguf"), random_text(parts, 10_000))
+
+
+@pytest.mark.parametrize("add_space", [False, True])
+def test_sentencepiece_matches_its_library(add_space, tmp_path):
+    library = pytest.importorskip("sentencepiece")
+    # As in Gemma: no added space, and user-defined tokens that overlap.
+    added = [] if add_space else ["\n", "\n\n", "\n\n\n", "<b>", *(f"<x{i}>" for i in range(3000))]
+    trained = io.BytesIO()
+    library.SentencePieceTrainer.train(
+        sentence_iterator=iter(random_texts(COMMON)),
+        model_writer=trained,
+        model_type="bpe",
+        vocab_size=1200 + len(added),
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        split_by_whitespace=add_space,
+        add_dummy_prefix=add_space,
+        user_defined_symbols=added,
+        num_threads=1,
+        minloglevel=2,
+    )
+    reference = library.SentencePieceProcessor(model_proto=trained.getvalue())
+    ids = range(reference.vocab_size())
+    tokens = [reference.id_to_piece(index) for index in ids]
+    kinds = {"<unk>": Kind.UNKNOWN, "<s>": Kind.CONTROL, "</s>": Kind.CONTROL}
+    kinds |= dict.fromkeys(added, Kind.USER_DEFINED)
+    kinds |= {tokens[index]: Kind.BYTE for index in ids if reference.is_byte(index)}
+    path = write_vocabulary(
+        tmp_path / "vocab.gguf",
+        "llama",
+        tokens,
+        [kinds.get(token, Kind.NORMAL) for token in tokens],
+        token_scores=[reference.get_score(index) for index in ids],
+        add_space_prefix=add_space,
+    )
+    texts = random_texts([*COMMON, *MARKED, "<s>", "<b>", "<x29>", "<x2999>", "<x29"])
+    assert run_keel(path, texts, "--plain")[1] == reference.encode(texts)
+
+
+def test_real_model_matches_its_tokenizer(real_model_folder, tmp_path):
+    library = pytest.importorskip("tokenizers")
+    reference = library.Tokenizer.from_file(str(Path(real_model_folder) / "tokenizer.json"))
+    ids = range(reference.get_vocab_size())
+    added = reference.get_added_tokens_decoder()
+    path = write_vocabulary(
+        tmp_path / "vocab.gguf",
+        "gpt2",
+        [reference.id_to_token(index) for index in ids],
+        [Kind.CONTROL if index in added else Kind.NORMAL for index in ids],
+        token_merges=[" ".join(pair) for pair in json.loads(reference.to_str())["model"]["merges"]],
+        tokenizer_pre="smollm",
+    )
+    texts = random_texts([*COMMON, *MARKED, "<|im_start|>", "<|im_end|>", "<|im_", "\0"])
+    assert run_keel(path, texts)[1] == [reference.encode(text).ids for text in texts]
