@@ -1,7 +1,58 @@
-#include <stdio.h>
+#include "cli/console.h"
+#include "cli/help.h"
+#include "cli/parse.h"
+#include "os/terminal.h"
 
-#include "keel.h"
+enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-int main(void) {
-    printf("keel %s\n", keel_version());
+#define MODEL_USAGE "(-m FILE | -hf OWNER/REPO)"
+
+const command commands[] = {
+    {"tokenize", TOKENIZE, tokenize_main, 1, MODEL_USAGE " (-p TEXT | -f FILE | --stdin) [FLAGS]",
+     "print the tokens of a text", "-m model.gguf -p \"Hello world\" --ids", "tokens encode"},
+};
+
+const size_t command_count = COUNT_OF(commands);
+
+static bool is_any(const char *word, const char *first, const char *second, const char *third) {
+    return strcmp(word, first) == 0 || strcmp(word, second) == 0 || strcmp(word, third) == 0;
+}
+
+static keel_status dispatch(char *const *words, keel_error *err) {
+    if (!words[0]) {
+        print_overview();
+        return KEEL_OK;
+    }
+    if (is_any(words[0], "--version", "-V", "version")) {
+        out_printf("keel %s\n", keel_version());
+        return KEEL_OK;
+    }
+    bool wants_help = is_any(words[0], "--help", "-h", "help");
+    if (wants_help && !words[1]) return dispatch(words + 1, err);
+
+    const command *chosen;
+    static cli_options options;
+    TRY(find_command(words[wants_help], &chosen, err));
+    if (!wants_help) TRY(parse_options(chosen, words + 1, &options, err));
+    if (wants_help || options.help) {
+        print_command_help(chosen);
+        return KEEL_OK;
+    }
+    console_set_level(options.verbose ? LOG_DEBUG : options.quiet ? LOG_WARNING : LOG_INFO);
+    return chosen->main(&options, err);
+}
+
+int main(int argc, char **argv) {
+    signals_prepare("\nkeel: error: a model file shrank, or its disk failed, while it was in use\n"
+                    "  let whatever is writing the file finish, then try again\n");
+    console_set_level(LOG_INFO);
+    keel_error err = {0};
+    keel_status status = dispatch(argv + (argc > 0), &err);
+    progress_end();
+    if (status == KEEL_OK) status = out_flush(&err);
+    if (interrupt_pending()) end_as_interrupted();
+    if (out_is_closed()) end_as_broken_pipe();
+    if (status == KEEL_OK) return 0;
+    print_error(&err);
+    return status == KEEL_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILED;
 }

@@ -108,6 +108,10 @@ keel_status file_read(const char *path, size_t limit, strbuf *contents, keel_err
     return status;
 }
 
+keel_status file_read_stdin(size_t limit, strbuf *contents, keel_error *err) {
+    return read_descriptor(STDIN_FILENO, "standard input", limit, contents, err);
+}
+
 bool file_exists(const char *path) {
     return access(path, F_OK) == 0;
 }

@@ -19,6 +19,7 @@ void file_map_done_with(const void *data, size_t size);
 
 /* Appends a file or a pipe to `contents`. More than `limit` bytes is an error. */
 keel_status file_read(const char *path, size_t limit, strbuf *contents, keel_error *err);
+keel_status file_read_stdin(size_t limit, strbuf *contents, keel_error *err);
 
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);

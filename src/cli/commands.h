@@ -1,0 +1,31 @@
+#pragma once
+
+#include "base/error.h"
+#include "cli/options.h"
+
+/* One bit for each command, so that a flag can name all that take it. */
+enum {
+    RUN = 1 << 0,
+    TOKENIZE = 1 << 1,
+    PERPLEXITY = 1 << 2,
+    BENCH = 1 << 3,
+    INSPECT = 1 << 4,
+    CONVERT = 1 << 5,
+};
+
+/* KEEL_ERROR_ARGUMENT is a usage error. */
+typedef keel_status command_main(const cli_options *options, keel_error *err);
+
+typedef struct {
+    const char *name;
+    unsigned bit;
+    command_main *main;
+    size_t max_operands;
+    const char *usage, *summary, *example;
+    const char *known_as; /* other programs' words for it, to suggest it by */
+} command;
+
+extern const command commands[];
+extern const size_t command_count;
+
+command_main tokenize_main;

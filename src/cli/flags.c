@@ -1,0 +1,239 @@
+#include "cli/flags.h"
+
+#include "os/pool.h"
+#include "quant/types.h"
+
+enum {
+    COMPUTE = RUN | PERPLEXITY | BENCH,
+    ONE_CONTEXT = RUN | PERPLEXITY | INSPECT,
+    MODEL = COMPUTE | TOKENIZE | INSPECT,
+    ALL = MODEL | CONVERT,
+    MAX_TOKENS = 1 << 24,
+};
+
+static const flag_choice cache_types[] = {{"f16", TYPE_F16}, {"q8_0", TYPE_Q8_0}, {0}};
+static const flag_choice reasoning_choices[] = {
+    {"on", REASONING_ON}, {"off", REASONING_OFF}, {"auto", REASONING_AUTO}, {0}};
+static const flag_choice report_formats[] = {{"md", REPORT_MARKDOWN},
+                                             {"json", REPORT_JSON},
+                                             {"jsonl", REPORT_JSON_LINES},
+                                             {"csv", REPORT_CSV},
+                                             {0}};
+
+#define FILLS(flag_kind, field) .kind = (flag_kind), .offset = offsetof(cli_options, field)
+#define ON(field) FILLS(FLAG_ON, field)
+#define OFF(field) FILLS(FLAG_OFF, field)
+#define TEXT(field) FILLS(FLAG_TEXT, field)
+#define RANGE(usual, low, high) .initial = (usual), .min = (low), .max = (high)
+#define INTEGER(field, ...) FILLS(FLAG_INTEGER, field), RANGE(__VA_ARGS__)
+#define INTEGERS(field, ...) FILLS(FLAG_INTEGERS, field), RANGE(__VA_ARGS__)
+#define REAL(field, ...) FILLS(FLAG_REAL, field), RANGE(__VA_ARGS__)
+#define CHOICE(field, usual, list) FILLS(FLAG_CHOICE, field), .initial = (usual), .choices = (list)
+#define CHOICES(field, usual, list) \
+    FILLS(FLAG_CHOICES, field), .initial = (usual), .choices = (list)
+#define NO_EFFECT(why) .kind = FLAG_NO_EFFECT, .help = (why)
+#define NOT_BUILT(remedy) .kind = FLAG_NOT_BUILT, .help = (remedy)
+
+#define NO_GPU "this version of keel computes on the CPU only"
+#define SAMPLERS "shape the sampling with --temp, --top-k, --top-p, --min-p and the penalties"
+
+const flag flags[] = {
+    /* The model */
+    {"-m --model", "FILE", MODEL, TEXT(model.path), .help = "a GGUF file, or any of its shards"},
+    {"-hf -hfr --hf-repo", "OWNER/REPO[:QUANT]", MODEL, TEXT(model.repository),
+     .help = "a model on Hugging Face, downloaded once"},
+    {"-hff --hf-file", "NAME", MODEL, TEXT(model.file), .help = "one file of that repository"},
+    {"-hft --hf-token", "TOKEN", MODEL, TEXT(model.token),
+     .help = "an access token, in place of HF_TOKEN"},
+    {"--offline", NULL, MODEL, ON(model.offline), .help = "use only what is already downloaded"},
+    {"-dev --device", "NAME", COMPUTE | INSPECT, TEXT(model.device),
+     .help = "the device to compute on"},
+    {"-c --ctx-size", "N", RUN | INSPECT, INTEGER(model.context, "0", 0, MAX_TOKENS),
+     .help = "context in tokens; 0 is the largest that fits, up to the model's own"},
+    {"-c --ctx-size", "N", PERPLEXITY, INTEGER(model.context, "512", 4, MAX_TOKENS),
+     .help = "tokens in each chunk"},
+    {"-t --threads", "N", ONE_CONTEXT | CONVERT, INTEGER(model.threads, "-1", -1, POOL_MAX_THREADS),
+     .help = "threads; -1 is one for each usable core"},
+    {"-b --batch-size", "N", ONE_CONTEXT, INTEGER(model.batch, "2048", 1, MAX_TOKENS),
+     .help = "an upper bound on -ub"},
+    {"-ub --ubatch-size", "N", ONE_CONTEXT, INTEGER(model.micro_batch, "512", 1, MAX_TOKENS),
+     .help = "prompt tokens computed in one step"},
+    {"-ctk --cache-type-k", "TYPE", ONE_CONTEXT, CHOICE(model.key_type, "f16", cache_types),
+     .help = "type of the cached keys"},
+    {"-ctv --cache-type-v", "TYPE", ONE_CONTEXT, CHOICE(model.value_type, "f16", cache_types),
+     .help = "type of the cached values"},
+
+    /* The text */
+    {"-p --prompt", "TEXT", RUN | TOKENIZE | PERPLEXITY, TEXT(prompt.text), .help = "the text"},
+    {"-f --file", "FILE", RUN | TOKENIZE | PERPLEXITY, TEXT(prompt.file),
+     .help = "read the text from a file; - is standard input"},
+    {"--stdin", NULL, TOKENIZE, ON(prompt.from_stdin), .help = "read the text from standard input"},
+    {"-e --escape", NULL, RUN | TOKENIZE, ON(prompt.escape), .initial = "on",
+     .help = "expand \\n, \\r, \\t, \\', \\\", \\\\ and \\xHH in the text"},
+    {"-e --escape", NULL, PERPLEXITY, ON(prompt.escape),
+     .help = "expand escapes such as \\n in the text"},
+    {"--no-escape", NULL, RUN | TOKENIZE | PERPLEXITY, OFF(prompt.escape),
+     .help = "leave backslashes as they are"},
+
+    /* keel run */
+    {"-sys --system-prompt", "TEXT", RUN, TEXT(chat.system), .help = "the system message"},
+    {"-sysf --system-prompt-file", "FILE", RUN, TEXT(chat.system_file),
+     .help = "read the system message from a file"},
+    {"--raw -no-cnv --no-conversation", NULL, RUN, ON(chat.raw),
+     .help = "continue the text as given, with no chat template"},
+    {"-cnv --conversation -i --interactive", NULL, RUN, ON(chat.converse),
+     .help = "on a terminal, go on chatting after the prompt is answered"},
+    {"-st --single-turn", NULL, RUN, ON(chat.single_turn), .help = "leave after one answer"},
+    {"--chat-template-file", "FILE", RUN, TEXT(chat.template_file),
+     .help = "a Jinja template, in place of the model's"},
+    {"--chat-template-kwargs", "JSON", RUN, TEXT(chat.template_variables),
+     .help = "an object of variables for the template"},
+    {"-rea --reasoning", "MODE", RUN, CHOICE(chat.reasoning, "auto", reasoning_choices),
+     .help = "the template's enable_thinking"},
+    {"-n --predict --n-predict", "N", RUN, INTEGER(sampling.max_tokens, "-1", -2, INT32_MAX),
+     .help = "most tokens in an answer; -1 is no limit"},
+    {"-s --seed", "N", RUN, INTEGER(sampling.seed, "-1", -1, UINT32_MAX),
+     .help = "seed for sampling; -1 is a random one"},
+    {"--temp --temperature", "X", RUN, REAL(sampling.temperature, "0.8", 0, 1e6),
+     .help = "temperature; 0 always takes the likeliest token"},
+    {"--top-k", "N", RUN, INTEGER(sampling.top_k, "40", -1, INT32_MAX),
+     .help = "keep the N likeliest tokens; 0 keeps all"},
+    {"--top-p", "X", RUN, REAL(sampling.top_p, "0.95", 0, 1),
+     .help = "keep the likeliest tokens up to this total; 1 keeps all"},
+    {"--min-p", "X", RUN, REAL(sampling.min_p, "0.05", 0, 1),
+     .help = "drop tokens below this share of the likeliest; 0 keeps all"},
+    {"--repeat-penalty", "X", RUN, REAL(sampling.repeat_penalty, "1", 0.01, 100),
+     .help = "penalty on recent tokens; 1 is none"},
+    {"--repeat-last-n", "N", RUN, INTEGER(sampling.repeat_last_n, "64", -1, INT32_MAX),
+     .help = "how many tokens count as recent; -1 is all"},
+    {"--presence-penalty", "X", RUN, REAL(sampling.presence_penalty, "0", -100, 100),
+     .help = "taken once from the logit of a recent token"},
+    {"--frequency-penalty", "X", RUN, REAL(sampling.frequency_penalty, "0", -100, 100),
+     .help = "taken from it for each recent use"},
+    {"--ignore-eos", NULL, RUN, ON(sampling.ignore_eos),
+     .help = "never pick a token that ends the answer"},
+    {"-sp --special", NULL, RUN, ON(sampling.show_special), .help = "print control tokens too"},
+
+    /* keel tokenize */
+    {"--ids", NULL, TOKENIZE, ON(ids), .help = "print only the ids, as [1, 2, 3]"},
+    {"--no-bos", NULL, TOKENIZE, ON(prompt.no_bos), .help = "add no BOS or EOS token"},
+    {"--no-parse-special", NULL, TOKENIZE, ON(prompt.no_parse_special),
+     .help = "take a typed control token as plain text"},
+    {"--show-count", NULL, TOKENIZE, ON(show_count), .help = "print the number of tokens too"},
+
+    /* keel perplexity */
+    {"--chunks", "N", PERPLEXITY, INTEGER(perplexity.chunks, "-1", -1, INT32_MAX),
+     .help = "most chunks to score; -1 is all"},
+    {"--kl-divergence-base --save-all-logits", "FILE", PERPLEXITY, TEXT(perplexity.base_file),
+     .help = "save the log probabilities there; with --kl-divergence, read them"},
+    {"--kl-divergence", NULL, PERPLEXITY, ON(perplexity.divergence),
+     .help = "compare this model with the saved log probabilities"},
+
+    /* keel bench */
+    {"-p --n-prompt", "N,...", BENCH, INTEGERS(bench.prompts, "512", 0, MAX_TOKENS),
+     .help = "tokens in a prompt test; 0 is no such test"},
+    {"-n --n-gen", "N,...", BENCH, INTEGERS(bench.generations, "128", 0, MAX_TOKENS),
+     .help = "tokens in a generation test; 0 is no such test"},
+    {"-pg", "P,N", BENCH, FILLS(FLAG_PAIR, bench.pairs), RANGE(NULL, 0, MAX_TOKENS),
+     .help = "a test of a prompt followed by generation"},
+    {"-d --n-depth", "N,...", BENCH, INTEGERS(bench.depths, "0", 0, MAX_TOKENS),
+     .help = "tokens in the context before a test starts"},
+    {"-npl", "N,...", BENCH, INTEGERS(bench.sequences, "1", 1, 256),
+     .help = "sequences computed together; the speed is their total"},
+    {"-t --threads", "N,...", BENCH, INTEGERS(bench.threads, "-1", -1, POOL_MAX_THREADS),
+     .help = "threads; -1 is one for each usable core"},
+    {"-b --batch-size", "N,...", BENCH, INTEGERS(bench.batches, "2048", 1, MAX_TOKENS),
+     .help = "an upper bound on -ub"},
+    {"-ub --ubatch-size", "N,...", BENCH, INTEGERS(bench.micro_batches, "512", 1, MAX_TOKENS),
+     .help = "prompt tokens computed in one step"},
+    {"-ctk --cache-type-k", "TYPE,...", BENCH, CHOICES(bench.key_types, "f16", cache_types),
+     .help = "type of the cached keys"},
+    {"-ctv --cache-type-v", "TYPE,...", BENCH, CHOICES(bench.value_types, "f16", cache_types),
+     .help = "type of the cached values"},
+    {"-r --repetitions", "N", BENCH, INTEGER(bench.repetitions, "5", 1, 10000),
+     .help = "timed runs of each test"},
+    {"--no-warmup", NULL, BENCH, ON(bench.no_warmup), .help = "skip the untimed first run"},
+    {"-o --output", "FORMAT", BENCH, CHOICE(bench.format, "md", report_formats),
+     .help = "format of the results"},
+
+    /* keel inspect */
+    {"--json", NULL, INSPECT, ON(json), .help = "print one JSON object"},
+    {"--check-tensors", NULL, INSPECT, ON(check_tensors),
+     .help = "read every weight, and look for NaNs"},
+
+    {"-v --verbose --log-verbose", NULL, ALL, ON(verbose), .help = "say more on standard error"},
+    {"--log-disable", NULL, ALL, ON(quiet), .help = "say only warnings and errors there"},
+    {"-h --help --usage", NULL, ALL, ON(help), .help = "print this help"},
+
+    /* llama.cpp's flags that ask for what keel does anyway, or that cannot change a result */
+    {"-fa --flash-attn", "[on off auto 1 0 true false enabled disabled]", COMPUTE | INSPECT,
+     NO_EFFECT("flash attention is keel's only attention"), .initial = "on auto 1 true enabled"},
+    {"-ngl --gpu-layers --n-gpu-layers", "N", COMPUTE | INSPECT, NO_EFFECT(NO_GPU),
+     .initial = "0 auto"},
+    {"-sm --split-mode -ts --tensor-split -mg --main-gpu -ot --override-tensor -ncmoe --n-cpu-moe",
+     "VALUE", COMPUTE, NO_EFFECT(NO_GPU)},
+    {"-kvo --kv-offload --op-offload", NULL, COMPUTE, NO_EFFECT(NO_GPU)},
+    {"-nkvo --no-kv-offload -nopo --no-op-offload -cmoe --cpu-moe --no-host", "[0 1]", COMPUTE,
+     NO_EFFECT(NULL)},
+    {"-mmp --mmap", "[0 1]", COMPUTE, NO_EFFECT("keel always maps the file"), .initial = "1"},
+    {"--no-mmap -dio --direct-io", "[0 1]", COMPUTE, NO_EFFECT("keel always maps the file")},
+    {"--mlock", NULL, COMPUTE, NO_EFFECT("keel does not lock memory")},
+    {"-nr --no-repack", NULL, COMPUTE, NO_EFFECT("keel always packs weights, without loss")},
+    {"--swa-full", NULL, COMPUTE, NO_EFFECT("windowed layers keep only their window")},
+    {"-tb --threads-batch", "N", COMPUTE, NO_EFFECT("-t sets the threads for prompts too")},
+    {"--numa -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll", "VALUE", COMPUTE,
+     NO_EFFECT("start keel under taskset, numactl or nice instead")},
+    {"-ctkd --cache-type-k-draft -ctvd --cache-type-v-draft", "TYPE", COMPUTE,
+     NO_EFFECT("there is no draft model")},
+    {"-np --parallel", "N", RUN | PERPLEXITY, NO_EFFECT("this command runs one sequence"),
+     .initial = "1"},
+    {"--keep", "N", RUN, NO_EFFECT("keel never drops part of the context"), .initial = "-1"},
+    {"-co --color", "[on off auto]", RUN, NO_EFFECT(NULL)},
+    {"-mli --multiline-input", NULL, RUN,
+     NO_EFFECT("paste several lines, or end a line with \\ to go on")},
+    {"--jinja --no-display-prompt --no-context-shift --simple-io --no-mmproj --no-warmup --warmup "
+     "--perf --no-perf --repack --check-tensors",
+     NULL, RUN | PERPLEXITY, NO_EFFECT(NULL)},
+
+    /* llama.cpp's flags that would change a result */
+    {"--typical --typical-p", "X", RUN, NOT_BUILT(SAMPLERS), .initial = "1"},
+    {"--mirostat --dry-multiplier --xtc-probability --dynatemp-range", "X", RUN,
+     NOT_BUILT(SAMPLERS), .initial = "0"},
+    {"--top-nsigma --top-n-sigma", "X", RUN, NOT_BUILT(SAMPLERS), .initial = "-1"},
+    {"--samplers --sampler-seq --sampling-seq -l --logit-bias", "VALUE", RUN, NOT_BUILT(SAMPLERS)},
+    {"--grammar --grammar-file -j --json-schema -jf --json-schema-file", "VALUE", RUN,
+     NOT_BUILT("ask for the format in the prompt")},
+    {"-r --reverse-prompt", "TEXT", RUN, NOT_BUILT("limit the answer with -n")},
+    {"--in-prefix --in-suffix --chat-template", "TEXT", RUN,
+     NOT_BUILT("put a Jinja template in a file, and give it with --chat-template-file")},
+    {"--no-jinja", NULL, RUN, NOT_BUILT("leave it out, or give --raw for no template")},
+    {"--reasoning-budget", "N", RUN, NOT_BUILT("give --reasoning off for no thinking"),
+     .initial = "-1"},
+    {"--context-shift", NULL, RUN, NOT_BUILT("give a larger -c")},
+    {"-mm --mmproj --image --audio", "FILE", RUN, NOT_BUILT("leave it out: keel reads text only")},
+    {"--lora --lora-scaled --control-vector --control-vector-scaled", "FILE", COMPUTE,
+     NOT_BUILT("use a model that has it merged in")},
+    {"--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx "
+     "--yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast --override-kv",
+     "VALUE", COMPUTE, NOT_BUILT("use a file whose metadata has that setting")},
+    {"--ppl-stride", "N", PERPLEXITY, NOT_BUILT("leave it out"), .initial = "0"},
+    {"--hellaswag --winogrande --multiple-choice", NULL, PERPLEXITY,
+     NOT_BUILT("measure with perplexity or --kl-divergence")},
+};
+
+const size_t flag_count = COUNT_OF(flags);
+
+bool take_part(slice *rest, char separator, slice *part) {
+    if (!rest->data) return false;
+    const char *end = memchr(rest->data, separator, rest->size);
+    *part = (slice){rest->data, end ? (size_t)(end - rest->data) : rest->size};
+    *rest = end ? (slice){end + 1, rest->size - part->size - 1} : (slice){0};
+    return true;
+}
+
+bool has_word(const char *words, slice word) {
+    if (!words) return false;
+    for (slice rest = slice_of(words), each; take_part(&rest, ' ', &each);)
+        if (slice_equal(each, word)) return true;
+    return false;
+}

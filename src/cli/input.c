@@ -1,0 +1,129 @@
+#include "cli/input.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <utf8proc.h>
+
+#include "base/log.h"
+#include "cli/parse.h"
+#include "os/file.h"
+#include "os/terminal.h"
+#include "text/utf8.h"
+
+#define REMEDY_ENCODING "save it as UTF-8"
+
+static int32_t unit_at(slice bytes, size_t at, bool big_endian) {
+    const uint8_t *unit = (const uint8_t *)bytes.data + at;
+    return unit[!big_endian] << 8 | unit[big_endian];
+}
+
+static keel_status decode_utf16(const char *name, slice bytes, strbuf *text, keel_error *err) {
+    bool big_endian = bytes.data[0] == '\xfe';
+    for (size_t at = 2; at < bytes.size; at += 2) {
+        int32_t code = at + 2 <= bytes.size ? unit_at(bytes, at, big_endian) : -1;
+        int32_t next = at + 4 <= bytes.size ? unit_at(bytes, at + 2, big_endian) : 0;
+        if ((code & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
+            code = 0x10000 + ((code & 0x3ff) << 10 | (next & 0x3ff));
+            at += 2;
+        }
+        if (code <= 0 || !utf8proc_codepoint_valid(code))
+            return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_ENCODING,
+                        "%s starts as UTF-16, but is not valid UTF-16 at byte %zu", name, at);
+        utf8proc_uint8_t encoded[4];
+        strbuf_append(text, encoded, (size_t)utf8proc_encode_char(code, encoded));
+    }
+    return KEEL_OK;
+}
+
+static keel_status decode(const char *name, slice bytes, strbuf *text, keel_error *err) {
+    if (slice_starts_with(bytes, slice_of("\xff\xfe")) ||
+        slice_starts_with(bytes, slice_of("\xfe\xff")))
+        return decode_utf16(name, bytes, text, err);
+    size_t mark = slice_starts_with(bytes, slice_of("\xef\xbb\xbf")) ? 3 : 0;
+    strbuf_append(text, bytes.data + mark, bytes.size - mark);
+    return KEEL_OK;
+}
+
+static void unify_line_ends(strbuf *text) {
+    size_t kept = 0;
+    for (size_t at = 0; at < text->size; at++) {
+        if (text->data[at] == '\r' && text->data[at + 1] == '\n') continue;
+        text->data[kept++] = text->data[at] == '\r' ? '\n' : text->data[at];
+    }
+    strbuf_truncate(text, kept);
+}
+
+static keel_status check_readable(const char *name, slice text, keel_error *err) {
+    size_t valid = strnlen(text.data, utf8_valid_size(text)), line = 1;
+    if (valid == text.size) return KEEL_OK;
+    for (size_t at = 0; at < valid; at++) line += text.data[at] == '\n';
+    return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_ENCODING,
+                "%s is not UTF-8 text: line %zu has the byte 0x%02x", name, line,
+                (uint8_t)text.data[valid]);
+}
+
+/* The size of the escape that `at` starts with, or 0. */
+static size_t read_escape(const char *at, char *meaning) {
+    static const char letters[] = "nrt'\"\\", meanings[] = "\n\r\t'\"\\";
+    if (at[0] != '\\' || !at[1]) return 0;
+    if (at[1] == 'x' && isxdigit((uint8_t)at[2]) && isxdigit((uint8_t)at[3])) {
+        *meaning = (char)strtol((char[]){at[2], at[3], 0}, NULL, 16);
+        return 4;
+    }
+    const char *letter = strchr(letters, at[1]);
+    if (letter) *meaning = meanings[letter - letters];
+    return letter ? 2 : 0;
+}
+
+/* False if there were none. */
+static bool expand_escapes(strbuf *text) {
+    size_t kept = 0, size = text->size;
+    for (size_t at = 0; at < size;) {
+        char byte = text->data[at];
+        size_t taken = read_escape(text->data + at, &byte);
+        text->data[kept++] = byte;
+        at += MAX(taken, 1);
+    }
+    strbuf_truncate(text, kept);
+    return kept != size;
+}
+
+keel_status read_text_file(const char *path, unsigned rules, strbuf *text, keel_error *err) {
+    bool piped = strcmp(path, "-") == 0;
+    const char *name = piped ? "standard input" : path;
+    strbuf bytes = {0};
+    keel_status status = piped ? file_read_stdin(MAX_TEXT_BYTES, &bytes, err)
+                               : file_read(path, MAX_TEXT_BYTES, &bytes, err);
+    if (status == KEEL_OK) status = decode(name, strbuf_slice(&bytes), text, err);
+    strbuf_free(&bytes);
+    TRY(status);
+    if (text->failed) return FAIL_MEMORY(err, name);
+    if (rules & TEXT_FOR_READING) {
+        unify_line_ends(text);
+        TRY(check_readable(name, strbuf_slice(text), err));
+    }
+    if ((rules & TEXT_DROP_NEWLINE) && slice_ends_with(strbuf_slice(text), slice_of("\n")))
+        strbuf_truncate(text, text->size - 1);
+    if ((rules & TEXT_ESCAPES) && expand_escapes(text))
+        log_line(LOG_INFO, "expanded the backslash escapes in %s; --no-escape keeps them", name);
+    return KEEL_OK;
+}
+
+keel_status read_text_argument(const char *argument, unsigned rules, strbuf *text,
+                               keel_error *err) {
+    strbuf_puts(text, argument);
+    if (text->failed) return FAIL_MEMORY(err, "the text");
+    if (rules & TEXT_ESCAPES) expand_escapes(text);
+    return KEEL_OK;
+}
+
+keel_status read_one_text(const prompt_flags *prompt, unsigned rules, strbuf *text,
+                          keel_error *err) {
+    int sources = (prompt->text != NULL) + (prompt->file != NULL) + prompt->from_stdin;
+    if (sources > 1) return FAIL_USAGE(err, "give only one", "more than one text is given");
+    if (sources == 0 && is_terminal(stdin))
+        return FAIL_USAGE(err, "give -f FILE or -p TEXT, or pipe it in", "no text is given");
+    if (prompt->escape) rules |= TEXT_ESCAPES;
+    if (prompt->text) return read_text_argument(prompt->text, rules, text, err);
+    return read_text_file(prompt->file ? prompt->file : "-", rules, text, err);
+}

@@ -1,0 +1,70 @@
+#include "cli/model_file.h"
+
+#include "cli/console.h"
+#include "cli/parse.h"
+#include "hub/hub.h"
+#include "os/file.h"
+#include "os/terminal.h"
+#include "quant/types.h"
+
+keel_status check_model_flags(const cli_options *options, keel_error *err) {
+    const model_flags *named = &options->model;
+    if (named->path && named->repository)
+        return FAIL_USAGE(err, "give only one", "both -m and -hf name a model");
+    if ((named->path || named->repository) && options->operand_count)
+        return FAIL_USAGE(err, "put -p before a prompt, and quotes round it if it has spaces",
+                          "'%s' belongs to no flag", options->operands[0]);
+    if (named->file && !named->repository)
+        return FAIL_USAGE(err, "add -hf OWNER/REPO", "--hf-file names no repository");
+    if (!named->path && !named->repository && !options->operand_count)
+        return FAIL_USAGE(err, "give -m FILE for a GGUF file, or -hf OWNER/REPO to download one",
+                          "no model is given");
+    return KEEL_OK;
+}
+
+static bool looks_like_repository(const char *path) {
+    const char *slash = strchr(path, '/');
+    return slash && slash != path && slash == strrchr(path, '/') && path[0] != '.' &&
+           !strstr(path, ".gguf") && !file_exists(path);
+}
+
+keel_status open_model_file(const cli_options *options, gguf_file **file, keel_error *err) {
+    if (options->model.repository)
+        return FAIL_USAGE(err, "give -m FILE", "this build cannot download");
+    const char *path = options->model.path ? options->model.path : options->operands[0];
+    keel_status status = gguf_open(path, file, err);
+    if (status != KEEL_OK && looks_like_repository(path))
+        error_remedy(err, "check the path; for a Hugging Face repository, give -hf %s", path);
+    return status;
+}
+
+const char *tensor_type_label(const gguf_tensor *tensor) {
+    const char *name = type_name(tensor->type);
+    return name ? name : "unknown";
+}
+
+tensor_totals total_tensors(const gguf_file *file) {
+    enum { TYPE_SLOTS = 256 };
+    uint64_t of_type[TYPE_SLOTS] = {0}, most = 0;
+    tensor_totals totals = {.main_type = "none"};
+    for (size_t i = 0; i < gguf_tensor_count(file); i++) {
+        const gguf_tensor *tensor = gguf_tensor_at(file, i);
+        totals.weights += tensor->weights;
+        totals.bytes += tensor->bytes;
+        uint64_t *sum = &of_type[MIN(tensor->type, TYPE_SLOTS - 1)];
+        *sum += tensor->weights;
+        if (*sum > most) {
+            most = *sum;
+            totals.main_type = tensor_type_label(tensor);
+        }
+    }
+    return totals;
+}
+
+size_text format_count(uint64_t count) {
+    size_text out;
+    bool billions = count >= 1000000000;
+    snprintf(out.text, sizeof out.text, "%.2f %c", (double)count / (billions ? 1e9 : 1e6),
+             billions ? 'B' : 'M');
+    return out;
+}

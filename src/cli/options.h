@@ -1,0 +1,66 @@
+/* What a command line asks for. flags.c says which flag fills each field, and with what default. */
+#pragma once
+
+#include "base/common.h"
+
+enum { MAX_LIST_ITEMS = 128, MAX_COMMAND_OPERANDS = 3 };
+
+typedef struct {
+    int64_t items[MAX_LIST_ITEMS];
+    size_t count;
+} number_list;
+
+typedef struct {
+    const char *path, *repository, *file, *token, *device;
+    bool offline;
+    int64_t context, threads, batch, micro_batch;
+    int64_t key_type, value_type; /* a tensor_type */
+} model_flags;
+
+typedef struct {
+    const char *text, *file;
+    bool from_stdin, escape, no_bos, no_parse_special;
+} prompt_flags;
+
+typedef struct {
+    const char *system, *system_file, *template_file, *template_variables;
+    int64_t reasoning; /* a reasoning_choice */
+    bool raw, converse, single_turn;
+} chat_flags;
+
+typedef enum { REASONING_AUTO, REASONING_ON, REASONING_OFF } reasoning_choice;
+
+typedef struct {
+    int64_t max_tokens, seed, top_k, repeat_last_n;
+    double temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
+    bool ignore_eos, show_special;
+} sampling_flags;
+
+typedef struct {
+    int64_t chunks;
+    const char *base_file;
+    bool divergence;
+} perplexity_flags;
+
+typedef enum { REPORT_MARKDOWN, REPORT_JSON, REPORT_JSON_LINES, REPORT_CSV } report_format;
+
+typedef struct {
+    number_list prompts, generations, pairs, depths, sequences;
+    number_list threads, batches, micro_batches, key_types, value_types;
+    int64_t repetitions;
+    int64_t format; /* a report_format */
+    bool no_warmup;
+} bench_flags;
+
+typedef struct {
+    const char *operands[MAX_COMMAND_OPERANDS];
+    size_t operand_count;
+    bool help, verbose, quiet;
+    bool ids, show_count, json, check_tensors;
+    model_flags model;
+    prompt_flags prompt;
+    chat_flags chat;
+    sampling_flags sampling;
+    perplexity_flags perplexity;
+    bench_flags bench;
+} cli_options;

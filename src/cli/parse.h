@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cli/commands.h"
+
+keel_status find_command(const char *name, const command **found, keel_error *err);
+
+/* `words` follow the command's name, end in NULL, and outlive `options`. */
+keel_status parse_options(const command *chosen, char *const *words, cli_options *options,
+                          keel_error *err);
+
+/* The error of a command line that cannot be right. */
+#define FAIL_USAGE(err, remedy, ...) FAIL(err, KEEL_ERROR_ARGUMENT, remedy, __VA_ARGS__)

@@ -1,0 +1,90 @@
+#include "os/terminal.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+static const int interrupts[] = {SIGINT, SIGTERM, SIGHUP};
+static atomic_int recorded;
+static int holds;
+static const char *fault_text;
+
+bool is_terminal(FILE *stream) {
+    return isatty(fileno(stream));
+}
+
+int terminal_columns(FILE *stream) {
+    struct winsize size;
+    return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
+}
+
+static void handle(int number, void (*handler)(int)) {
+    sigaction(number, &(struct sigaction){.sa_handler = handler}, NULL);
+}
+
+static void on_fault(int number) {
+    (void)number;
+    /* Every compute thread may fault at once. */
+    static atomic_flag reported = ATOMIC_FLAG_INIT;
+    while (atomic_flag_test_and_set(&reported)) pause();
+    (void)!write(STDERR_FILENO, fault_text, strlen(fault_text));
+    _exit(1);
+}
+
+void signals_prepare(const char *fault_message) {
+    fault_text = fault_message;
+    handle(SIGBUS, on_fault);
+    handle(SIGPIPE, SIG_IGN);
+    handle(SIGXFSZ, SIG_IGN);
+}
+
+static void on_interrupt(int number) {
+    if (recorded == 0 || recorded == SIGINT) recorded = number;
+}
+
+static void handle_interrupts(void (*handler)(int)) {
+    for (size_t i = 0; i < COUNT_OF(interrupts); i++) {
+        struct sigaction before;
+        /* What nohup or a shell has set to be ignored stays so. */
+        if (sigaction(interrupts[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            handle(interrupts[i], handler);
+    }
+}
+
+void interrupts_hold(void) {
+    if (holds++ == 0) handle_interrupts(on_interrupt);
+}
+
+void interrupts_release(void) {
+    if (--holds == 0) handle_interrupts(SIG_DFL);
+}
+
+bool interrupt_pending(void) {
+    return recorded != 0;
+}
+
+bool interrupt_dismiss(void) {
+    int expected = SIGINT;
+    return atomic_compare_exchange_strong(&recorded, &expected, 0) || expected == 0;
+}
+
+static _Noreturn void end_by(int number) {
+    handle(number, SIG_DFL);
+    raise(number);
+    _exit(128 + number);
+}
+
+void end_as_interrupted(void) {
+    end_by(recorded ? recorded : SIGINT);
+}
+
+void end_as_broken_pipe(void) {
+    end_by(SIGPIPE);
+}
+
+bool stdin_has_data(void) {
+    int waiting = 0;
+    return !isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0;
+}

@@ -1,0 +1,32 @@
+/* The standard streams, and the signals that a front end meets. The library calls none of this. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/common.h"
+
+bool is_terminal(FILE *stream);
+
+/* Whether a pipe or a file on standard input has bytes ready. It never waits. */
+bool stdin_has_data(void);
+
+/* 80 if unknown. */
+int terminal_columns(FILE *stream);
+
+/* Makes a closed pipe and a file size limit fail the write, not end the process, and makes a fault
+ * in a mapped file print `fault_message` and exit with status 1. */
+void signals_prepare(const char *fault_message);
+
+/* Between these calls, Ctrl-C and requests to terminate are only recorded, and cut short a read or
+ * a write that is waiting. The pairs nest. */
+void interrupts_hold(void);
+void interrupts_release(void);
+
+bool interrupt_pending(void);
+
+/* Forgets a recorded Ctrl-C, but not a request to terminate. True if nothing is left pending. */
+bool interrupt_dismiss(void);
+
+/* Each ends the process by the signal, so that a shell's loop or pipeline sees why. */
+_Noreturn void end_as_interrupted(void);
+_Noreturn void end_as_broken_pipe(void);
