@@ -3,6 +3,20 @@
 #include <math.h>
 #include <string.h>
 
+#include "backend/host.h"
+
+typedef struct {
+    uint8_t *data;
+    tensor_type type;
+    size_t matrices, rows, cols, stride;
+} reference_matrix;
+
+typedef struct {
+    const graph_node *node;
+    reference_matrix out, in[MAX_OPERANDS];
+    float *scratch;
+} reference_call;
+
 static uint8_t *row_of(const reference_matrix *matrix, size_t row) {
     return matrix->data + row * matrix->stride;
 }
@@ -230,7 +244,8 @@ static bool weighted_sum(const reference_call *call, size_t t) {
     return true;
 }
 
-bool reference_compute(const reference_call *call) {
+/* False if an id, slot, sequence or page is out of range. */
+static bool compute(const reference_call *call) {
     static bool (*const for_token[OP_COUNT])(const reference_call *, size_t) = {
         [OP_GATHER] = gather,
         [OP_RMS_NORM] = rms_norm,
@@ -258,4 +273,23 @@ bool reference_compute(const reference_call *call) {
     for (size_t t = 0; t < tokens; t++)
         if (!for_token[op](call, t)) return false;
     return true;
+}
+
+static reference_matrix matrix_of(const schedule *plan, value_id id, const symbol_sizes *sizes) {
+    const graph_value *value = &plan->graph->values[id];
+    return (reference_matrix){host_value_address(plan, id), value->type, value->matrices,
+                              value_rows(value, sizes),     value->cols, value->stride};
+}
+
+keel_status reference_run_node(const schedule *plan, size_t index, device_memory scratch,
+                               const symbol_sizes *sizes, keel_error *err) {
+    const graph_node *node = &plan->graph->nodes[index];
+    reference_call call = {.node = node,
+                           .out = matrix_of(plan, node->result, sizes),
+                           .scratch = (float *)host_address(scratch)};
+    for (int i = 0; i < node->operand_count; i++)
+        call.in[i] = matrix_of(plan, node->operands[i], sizes);
+    if (compute(&call)) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_REPORT, "%s met an index that is out of range",
+                op_name(node->op));
 }

@@ -1,19 +1,8 @@
 /* The reference's operations, on host memory. */
 #pragma once
 
-#include "graph/graph.h"
+#include "backend/backend.h"
 
-typedef struct {
-    uint8_t *data;
-    tensor_type type;
-    size_t matrices, rows, cols, stride;
-} reference_matrix;
-
-typedef struct {
-    const graph_node *node;
-    reference_matrix out, in[MAX_OPERANDS];
-    float *scratch; /* room for one decoded row of a matmul's weight */
-} reference_call;
-
-/* False if an id, slot, sequence or page is out of range. */
-bool reference_compute(const reference_call *call);
+/* A matmul's scratch has room for one row of its weight, as floats. */
+keel_status reference_run_node(const schedule *plan, size_t index, device_memory scratch,
+                               const symbol_sizes *sizes, keel_error *err);

@@ -84,27 +84,13 @@ static void drop(device *dev, device_program *program) {
     mem_free(program);
 }
 
-static reference_matrix matrix_of(const schedule *plan, value_id id, const symbol_sizes *sizes) {
-    const graph_value *value = &plan->graph->values[id];
-    return (reference_matrix){host_value_address(plan, id), value->type, value->matrices,
-                              value_rows(value, sizes),     value->cols, value->stride};
-}
-
 static keel_status submit(device *dev, device_program *program, const symbol_sizes *sizes,
                           keel_error *err) {
     (void)dev;
     const schedule *plan = program->plan;
-    for (size_t i = 0; i < plan->step_count; i++) {
-        const graph_node *node = &plan->graph->nodes[plan->steps[i].first_node];
-        reference_call call = {.node = node,
-                               .out = matrix_of(plan, node->result, sizes),
-                               .scratch = (float *)host_address(plan->steps[i].scratch)};
-        for (int j = 0; j < node->operand_count; j++)
-            call.in[j] = matrix_of(plan, node->operands[j], sizes);
-        if (!reference_compute(&call))
-            return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_REPORT,
-                        "%s met an index that is out of range", op_name(node->op));
-    }
+    for (size_t i = 0; i < plan->step_count; i++)
+        TRY(reference_run_node(plan, plan->steps[i].first_node, plan->steps[i].scratch, sizes,
+                               err));
     return KEEL_OK;
 }
 
