@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "quant/types.h"
+#include "model/model.h"
 
 enum { MAX_BATCH = 65536, MAX_SEQUENCES = 256 };
 
@@ -21,3 +21,6 @@ engine_options engine_defaults(void);
 
 /* Reads "f16", "q8_0" or "f32", in any case. */
 keel_status kv_type_named(const char *name, tensor_type *type, keel_error *err);
+
+keel_status engine_options_check(const engine_options *options, const model_info *info,
+                                 keel_error *err);

@@ -1,0 +1,342 @@
+#include "runtime/engine.h"
+
+#include "base/alloc.h"
+#include "quant/half.h"
+#include "runtime/blueprint.h"
+#include "runtime/kv_cache.h"
+#include "runtime/memory.h"
+
+/* A step's inputs are staged as columns of integers. */
+typedef enum {
+    COLUMN_TOKENS,
+    COLUMN_POSITIONS,
+    COLUMN_SEQUENCES,
+    COLUMN_FULL_SLOTS,
+    COLUMN_WINDOW_SLOTS,
+    COLUMN_OUTPUT_ROWS,
+    COLUMN_OUTPUT_POSITIONS,
+    COLUMN_OUTPUT_SEQUENCES,
+    COLUMN_LENGTHS,
+    COLUMN_COUNT
+} column;
+
+struct engine {
+    const model *m;
+    engine_limits limits;
+    blueprint print;
+    state_set *states;
+    executable *buckets[MAX_BUCKETS];
+    kv_cache kv;
+    int32_t *columns[COLUMN_COUNT];
+    float *logits;
+};
+
+/* Loading */
+
+static void report_choice(const model *m, const device *dev, const engine_options *options,
+                          const memory_choice *choice) {
+    const memory_needs *needs = &choice->needs;
+    size_t own = model_describe(m)->trained_context;
+    if (!options->context && needs->context == own)
+        log_line(LOG_INFO, "context: %zu tokens, the model's own (KV cache %s)", own,
+                 format_size(needs->kv_cache).text);
+    else if (!options->context)
+        log_line(LOG_INFO,
+                 "context: %zu tokens of the model's %zu, to fit in %s of memory (KV cache %s)",
+                 needs->context, own, format_size(dev->info.free_bytes).text,
+                 format_size(needs->kv_cache).text);
+    if (needs->context > own)
+        log_line(LOG_WARNING,
+                 "a context of %zu tokens is more than the %zu that the model was trained for; "
+                 "past that, its text may be poor",
+                 needs->context, own);
+    if (choice->from_file)
+        log_line(LOG_WARNING,
+                 "the weights (%s), KV cache (%s) and buffers (%s) do not fit in %s of memory, so "
+                 "weights will be read from disk as needed, which is slow; a smaller model or "
+                 "context (-c) would be faster",
+                 format_size(needs->weights).text, format_size(needs->kv_cache).text,
+                 format_size(needs->buffers).text, format_size(dev->info.free_bytes).text);
+}
+
+static keel_status allocate_on_host(engine *e, keel_error *err) {
+    const engine_limits *limits = &e->limits;
+    bool ok = kv_init(&e->kv, &e->print.shape, model_describe(e->m)->window);
+    for (column c = 0; c < COLUMN_COUNT; c++) {
+        e->columns[c] = NEW_ARRAY(int32_t, c == COLUMN_LENGTHS ? limits->sequences : limits->batch);
+        ok = ok && e->columns[c];
+    }
+    e->logits = NEW_ARRAY(float, limits->outputs * limits->vocab_size);
+    return ok && e->logits ? KEEL_OK : FAIL_MEMORY(err, "the page tables and logits");
+}
+
+static keel_status load_weights(blueprint *print, progress_handler progress, keel_error *err) {
+    weight_source *sources = NEW_ARRAY(weight_source, print->pass.weight_count);
+    if (!sources) return FAIL_MEMORY(err, "the list of weights");
+    for (size_t i = 0; i < print->pass.weight_count; i++) {
+        const model_weight *w = &print->pass.weights[i];
+        sources[i] =
+            (weight_source){w->name, w->type, w->matrices, w->rows, w->cols, w->data, w->in_file};
+    }
+    keel_status status = weights_load(print->weights, sources, progress, err);
+    mem_free(sources);
+    return status;
+}
+
+static keel_status load(engine *e, device *dev, const engine_options *options, keel_error *err) {
+    memory_choice choice;
+    TRY(memory_choose(e->m, dev, options, &choice, err));
+    report_choice(e->m, dev, options, &choice);
+    blueprint *print = &e->print;
+    TRY(blueprint_create(e->m, dev, options, choice.needs.context, choice.from_file, print, err));
+    e->limits = (engine_limits){.context = choice.needs.context,
+                                .batch = print->shape.tokens,
+                                .sequences = print->shape.sequences,
+                                .outputs = print->shape.outputs,
+                                .vocab_size = model_describe(e->m)->vocab_size};
+    TRY(allocate_on_host(e, err));
+    TRY(states_create(dev, print->pass.graph, &e->states, err));
+    TRY(load_weights(print, options->progress, err));
+    for (size_t i = 0; i < print->bucket_count; i++)
+        TRY(executable_create(print->weights, e->states, &print->buckets[i], &e->buckets[i], err));
+    return KEEL_OK;
+}
+
+keel_status engine_create(const model *m, device *dev, const engine_options *options,
+                          engine **created, keel_error *err) {
+    *created = NULL;
+    engine *e = NEW(engine);
+    if (!e) return FAIL_MEMORY(err, "the engine");
+    e->m = m;
+    keel_status status = load(e, dev, options, err);
+    if (status == KEEL_OK)
+        *created = e;
+    else
+        engine_free(e);
+    return status;
+}
+
+void engine_free(engine *e) {
+    if (!e) return;
+    for (size_t i = 0; i < MAX_BUCKETS; i++) executable_free(e->buckets[i]);
+    states_free(e->states);
+    blueprint_free(&e->print);
+    kv_free(&e->kv);
+    for (column c = 0; c < COLUMN_COUNT; c++) mem_free(e->columns[c]);
+    mem_free(e->logits);
+    mem_free(e);
+}
+
+const engine_limits *engine_describe(const engine *e) {
+    return &e->limits;
+}
+
+/* Checks */
+
+static keel_status check_tokens(const engine *e, size_t before, const token_id *tokens,
+                                size_t count, keel_error *err) {
+    if (count == 0)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "give at least one token", "the prompt is empty");
+    if (count > e->limits.context - before)
+        return FAIL(err, KEEL_ERROR_LIMIT, "shorten it, or raise the context with -c",
+                    "the prompt has %zu tokens, but the context holds %zu", before + count,
+                    e->limits.context);
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || (size_t)tokens[i] >= e->limits.vocab_size)
+            return FAIL(err, KEEL_ERROR_ARGUMENT, "use ids from this model's own tokenizer",
+                        "token id %d is not in the vocabulary, which runs from 0 to %zu", tokens[i],
+                        e->limits.vocab_size - 1);
+    return KEEL_OK;
+}
+
+keel_status engine_check_prompt(const engine *e, const token_id *tokens, size_t count,
+                                keel_error *err) {
+    return check_tokens(e, 0, tokens, count, err);
+}
+
+static keel_status check_chunk(const engine *e, const engine_chunk *chunk, keel_error *err) {
+    if (chunk->sequence >= e->limits.sequences)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "create the engine with more sequences",
+                    "there is no sequence %zu: the engine has %zu", chunk->sequence,
+                    e->limits.sequences);
+    if (chunk->outputs > chunk->count)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "ask for at most one row of logits for each token",
+                    "%zu rows of logits were asked of %zu tokens", chunk->outputs, chunk->count);
+    return check_tokens(e, engine_length(e, chunk->sequence), chunk->tokens, chunk->count, err);
+}
+
+static keel_status check_step(const engine *e, const engine_chunk *chunks, size_t count,
+                              keel_error *err) {
+    bool seen[MAX_SEQUENCES] = {0};
+    size_t tokens = 0, outputs = 0, pages = 0;
+    for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        TRY(check_chunk(e, chunk, err));
+        if (seen[chunk->sequence])
+            return FAIL(err, KEEL_ERROR_ARGUMENT, "join them into one chunk",
+                        "sequence %zu has two chunks in one step", chunk->sequence);
+        seen[chunk->sequence] = true;
+        tokens += chunk->count;
+        outputs += chunk->outputs;
+        pages += engine_pages_needed(e, chunk->sequence, chunk->count);
+    }
+    if (tokens > e->limits.batch || outputs > e->limits.outputs)
+        return FAIL(err, KEEL_ERROR_LIMIT, "split it into smaller steps",
+                    "a step has %zu tokens and %zu rows of logits, and the limits are %zu and %zu",
+                    tokens, outputs, e->limits.batch, e->limits.outputs);
+    if (pages > engine_free_pages(e))
+        return FAIL(err, KEEL_ERROR_LIMIT, "clear a sequence, or raise the context with -c",
+                    "the sequences together are longer than the context of %zu tokens",
+                    e->limits.context);
+    return KEEL_OK;
+}
+
+/* One more than an all-ones exponent carries into the sign bit. The fixed inner loop vectorizes. */
+static bool all_finite(const float *values, size_t count) {
+    enum { LANES = 16 };
+    uint32_t carries[LANES] = {0}, any = 0;
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++)
+            carries[lane] |= (bits_of_float(values[i + lane]) & 0x7f800000) + 0x00800000;
+    for (; i < count; i++) any |= (bits_of_float(values[i]) & 0x7f800000) + 0x00800000;
+    for (size_t lane = 0; lane < LANES; lane++) any |= carries[lane];
+    return any >> 31 == 0;
+}
+
+static keel_status check_logits(const engine *e, size_t rows, keel_error *err) {
+    if (all_finite(e->logits, rows * e->limits.vocab_size)) return KEEL_OK;
+    TRY(model_check_weights(e->m, err));
+    return FAIL(err, KEEL_ERROR_NUMERIC,
+                "try -ctk f32 -ctv f32, in case the KV cache overflowed, or another file of the "
+                "model",
+                "the model's logits hold a NaN or an infinity, though its weights do not");
+}
+
+/* Steps */
+
+typedef struct {
+    size_t tokens, outputs, sequences;
+} step_rows;
+
+static step_rows stage_inputs(engine *e, const engine_chunk *chunks, size_t count) {
+    int32_t **columns = e->columns;
+    step_rows rows = {0};
+    for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        size_t sequence = chunk->sequence, start = engine_length(e, sequence);
+        columns[COLUMN_LENGTHS][sequence] = (int32_t)(start + chunk->count);
+        rows.sequences = MAX(rows.sequences, sequence + 1);
+        for (size_t i = 0; i < chunk->count; i++) {
+            size_t row = rows.tokens++, position = start + i;
+            columns[COLUMN_TOKENS][row] = chunk->tokens[i];
+            columns[COLUMN_POSITIONS][row] = (int32_t)position;
+            columns[COLUMN_SEQUENCES][row] = (int32_t)sequence;
+            columns[COLUMN_FULL_SLOTS][row] = kv_slot(&e->kv, POOL_FULL, sequence, position);
+            columns[COLUMN_WINDOW_SLOTS][row] = kv_slot(&e->kv, POOL_WINDOW, sequence, position);
+            if (i + chunk->outputs < chunk->count) continue;
+            columns[COLUMN_OUTPUT_ROWS][rows.outputs] = (int32_t)row;
+            columns[COLUMN_OUTPUT_POSITIONS][rows.outputs] = (int32_t)position;
+            columns[COLUMN_OUTPUT_SEQUENCES][rows.outputs++] = (int32_t)sequence;
+        }
+    }
+    return rows;
+}
+
+static keel_status write_inputs(const engine *e, executable *exe, step_rows rows, keel_error *err) {
+    const forward_inputs *in = &e->print.pass.inputs;
+    const struct {
+        value_id input;
+        const int32_t *data;
+        size_t rows;
+    } writes[] = {
+        {in->tokens, e->columns[COLUMN_TOKENS], rows.tokens},
+        {in->positions, e->columns[COLUMN_POSITIONS], rows.tokens},
+        {in->sequences, e->columns[COLUMN_SEQUENCES], rows.tokens},
+        {in->slots[POOL_FULL], e->columns[COLUMN_FULL_SLOTS], rows.tokens},
+        {in->slots[POOL_WINDOW], e->columns[COLUMN_WINDOW_SLOTS], rows.tokens},
+        {in->output_rows, e->columns[COLUMN_OUTPUT_ROWS], rows.outputs},
+        {in->output_positions, e->columns[COLUMN_OUTPUT_POSITIONS], rows.outputs},
+        {in->output_sequences, e->columns[COLUMN_OUTPUT_SEQUENCES], rows.outputs},
+        {in->lengths, e->columns[COLUMN_LENGTHS], rows.sequences},
+        {in->pages[POOL_FULL], e->kv.tables[POOL_FULL], rows.sequences},
+        {in->pages[POOL_WINDOW], e->kv.tables[POOL_WINDOW], rows.sequences},
+    };
+    for (size_t i = 0; i < COUNT_OF(writes); i++)
+        if (writes[i].input != NO_VALUE)
+            TRY(executable_write(exe, writes[i].input, writes[i].data, writes[i].rows, err));
+    return KEEL_OK;
+}
+
+static keel_status run_reserved(engine *e, const engine_chunk *chunks, size_t count,
+                                keel_error *err) {
+    const forward_pass *pass = &e->print.pass;
+    step_rows rows = stage_inputs(e, chunks, count);
+    size_t bucket = 0;
+    while (e->print.buckets[bucket].bounds.of[pass->token_symbol] < rows.tokens) bucket++;
+    executable *exe = e->buckets[bucket];
+    symbol_sizes sizes = {0};
+    sizes.of[pass->token_symbol] = rows.tokens;
+    sizes.of[pass->output_symbol] = rows.outputs;
+    TRY(write_inputs(e, exe, rows, err));
+    TRY(executable_run(exe, &sizes, err));
+    TRY(executable_read(exe, pass->logits, 0, rows.outputs, e->logits, err));
+    return check_logits(e, rows.outputs, err);
+}
+
+keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
+    if (count == 0) return KEEL_OK;
+    TRY(check_step(e, chunks, count, err));
+    for (size_t i = 0; i < count; i++) kv_reserve(&e->kv, chunks[i].sequence, chunks[i].count);
+    keel_status status = run_reserved(e, chunks, count, err);
+    for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        if (status == KEEL_OK)
+            kv_commit(&e->kv, chunk->sequence, chunk->tokens, chunk->count);
+        else
+            kv_roll_back(&e->kv, chunk->sequence, chunk->count);
+    }
+    return status;
+}
+
+const float *engine_logits(const engine *e, size_t row) {
+    return e->logits + row * e->limits.vocab_size;
+}
+
+keel_status engine_feed(engine *e, const engine_chunk *chunk, logits_handler *handler, void *user,
+                        keel_error *err) {
+    TRY(check_chunk(e, chunk, err));
+    size_t first_wanted = chunk->count - chunk->outputs;
+    for (size_t start = 0, end; start < chunk->count; start = end) {
+        size_t first_output = MAX(start, first_wanted);
+        end = MIN(chunk->count, MIN(start + e->limits.batch, first_output + e->limits.outputs));
+        size_t outputs = end > first_output ? end - first_output : 0;
+        engine_chunk part = {chunk->sequence, chunk->tokens + start, end - start, outputs};
+        TRY(engine_step(e, &part, 1, err));
+        for (size_t row = 0; handler && row < outputs; row++)
+            if (!handler(user, first_output + row, engine_logits(e, row)))
+                return FAIL(err, KEEL_ERROR_CANCELLED, "run it again", "cancelled");
+    }
+    return KEEL_OK;
+}
+
+/* Sequences */
+
+size_t engine_length(const engine *e, size_t sequence) {
+    return e->kv.lengths[sequence];
+}
+
+void engine_clear(engine *e, size_t sequence) {
+    kv_clear(&e->kv, sequence);
+}
+
+size_t engine_reuse(engine *e, size_t sequence, const token_id *tokens, size_t count) {
+    kv_clear(&e->kv, sequence);
+    kv_reuse(&e->kv, sequence, tokens, MIN(count, e->limits.context));
+    return engine_length(e, sequence);
+}
+
+size_t engine_free_pages(const engine *e) {
+    return e->kv.pools[POOL_FULL].free_count;
+}
+
+size_t engine_pages_needed(const engine *e, size_t sequence, size_t count) {
+    return kv_pages_needed(&e->kv, sequence, count);
+}

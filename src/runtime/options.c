@@ -1,0 +1,48 @@
+#include "runtime/options.h"
+
+engine_options engine_defaults(void) {
+    return (engine_options){
+        .batch = 512, .sequences = 1, .key_type = TYPE_F16, .value_type = TYPE_F16};
+}
+
+#define REMEDY_KV_TYPE "use f16, q8_0 or f32"
+
+static bool is_kv_type(tensor_type type) {
+    return type == TYPE_F16 || type == TYPE_Q8_0 || type == TYPE_F32;
+}
+
+keel_status kv_type_named(const char *name, tensor_type *type, keel_error *err) {
+    const type_info *found = type_info_named(name);
+    if (!found || !is_kv_type(found->type))
+        return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_KV_TYPE, "unsupported KV cache type %.100s",
+                    name);
+    *type = found->type;
+    return KEEL_OK;
+}
+
+static keel_status check_range(const char *what, size_t value, size_t min, size_t max,
+                               keel_error *err) {
+    if (value >= min && value <= max) return KEEL_OK;
+    error_set(err, KEEL_ERROR_LIMIT, "", "%s cannot be %zu", what, value);
+    error_remedy(err, "choose a number from 1 to %zu", max);
+    return KEEL_ERROR_LIMIT;
+}
+
+static keel_status check_kv_type(tensor_type type, const model_info *info, keel_error *err) {
+    if (!is_kv_type(type))
+        return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_KV_TYPE, "unsupported KV cache type %d", type);
+    int block = type_info_of(type)->scheme.block_weights;
+    if (info->head_size % block == 0) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use an f16 KV cache",
+                "a %s KV cache needs a head size that %d divides, and this model's is %u",
+                type_name(type), block, info->head_size);
+}
+
+keel_status engine_options_check(const engine_options *options, const model_info *info,
+                                 keel_error *err) {
+    TRY(check_range("the context", options->context, 0, MAX_CONTEXT, err));
+    TRY(check_range("the batch size", options->batch, 1, MAX_BATCH, err));
+    TRY(check_range("the number of sequences", options->sequences, 1, MAX_SEQUENCES, err));
+    TRY(check_kv_type(options->key_type, info, err));
+    return check_kv_type(options->value_type, info, err);
+}

@@ -1,0 +1,101 @@
+/* Writes a model's logits, for comparison with other programs'.
+ *
+ *     logits MODEL IDS OUT [NAME=VALUE]...
+ *
+ * IDS holds 32-bit token ids, and OUT gets a row of floats for each of the last `wanted`. The last
+ * `singly` tokens run one at a time, as in generation. With `window=N`, each N ids are a sequence
+ * of their own. The other names are device, threads, context, batch, keys, values and free (bytes).
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "os/file.h"
+#include "runtime/devices.h"
+#include "runtime/engine.h"
+
+typedef struct {
+    char **settings;
+    file_map ids;
+    gguf_file *file;
+    model *m;
+    device *dev;
+    engine *e;
+    FILE *out;
+} job;
+
+static const char *setting(const job *j, const char *name, const char *fallback) {
+    size_t size = strlen(name);
+    for (char **each = j->settings; *each; each++)
+        if (strncmp(*each, name, size) == 0 && (*each)[size] == '=') return *each + size + 1;
+    return fallback;
+}
+
+static size_t number(const job *j, const char *name, size_t fallback) {
+    const char *text = setting(j, name, NULL);
+    return text ? strtoull(text, NULL, 10) : fallback;
+}
+
+static void print_log(void *user, log_level level, const char *line) {
+    (void)user, (void)level;
+    fprintf(stderr, "%s\n", line);
+}
+
+static bool write_row(void *user, size_t index, const float *logits) {
+    (void)index;
+    const job *j = user;
+    size_t count = engine_describe(j->e)->vocab_size;
+    return fwrite(logits, sizeof *logits, count, j->out) == count;
+}
+
+static keel_status load(job *j, const char *path, keel_error *err) {
+    TRY(gguf_open(path, &j->file, err));
+    TRY(model_open(j->file, &j->m, err));
+    device_options how = {.threads = (int)number(j, "threads", 0)};
+    TRY(device_open(setting(j, "device", NULL), &how, &j->dev, err));
+    j->dev->info.free_bytes = number(j, "free", j->dev->info.free_bytes);
+    engine_options options = engine_defaults();
+    options.many_logits = true;
+    options.context = number(j, "context", 0);
+    options.batch = number(j, "batch", options.batch);
+    TRY(kv_type_named(setting(j, "keys", "f16"), &options.key_type, err));
+    TRY(kv_type_named(setting(j, "values", "f16"), &options.value_type, err));
+    return engine_create(j->m, j->dev, &options, &j->e, err);
+}
+
+static keel_status run_sequence(job *j, const token_id *ids, size_t count, keel_error *err) {
+    size_t singly = number(j, "singly", 0), wanted = number(j, "wanted", count);
+    engine_clear(j->e, 0);
+    engine_chunk prompt = {0, ids, count - singly, wanted - singly};
+    TRY(engine_feed(j->e, &prompt, write_row, j, err));
+    for (size_t i = prompt.count; i < count; i++)
+        TRY(engine_feed(j->e, &(engine_chunk){0, ids + i, 1, 1}, write_row, j, err));
+    return KEEL_OK;
+}
+
+static keel_status run(job *j, char **paths, keel_error *err) {
+    TRY(load(j, paths[0], err));
+    TRY(file_map_open(paths[1], &j->ids, err));
+    j->out = fopen(paths[2], "wb");
+    if (!j->out) return FAIL_FILE(err, "write", paths[2]);
+    const token_id *ids = (const token_id *)j->ids.data;
+    size_t count = j->ids.size / sizeof *ids, window = number(j, "window", count);
+    for (size_t start = 0; start < count; start += window)
+        TRY(run_sequence(j, ids + start, MIN(window, count - start), err));
+    return fflush(j->out) == 0 ? KEEL_OK : FAIL_FILE(err, "write", paths[2]);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 4) return 2;
+    log_set_handler(print_log, NULL);
+    job j = {.settings = argv + 4};
+    keel_error err;
+    keel_status status = run(&j, argv + 1, &err);
+    if (status != KEEL_OK) fprintf(stderr, "%s\n%s\n", err.cause, err.remedy);
+    if (j.out) fclose(j.out);
+    engine_free(j.e);
+    device_close(j.dev);
+    model_close(j.m);
+    gguf_close(j.file);
+    file_map_close(&j.ids);
+    return status != KEEL_OK;
+}
