@@ -1,0 +1,222 @@
+#include "base/alloc.h"
+#include "base/random.h"
+#include "runtime/batcher.h"
+#include "support/tiny_model.h"
+#include "support/unit.h"
+
+enum { CONTEXT = 160, CLIENTS = 24 };
+
+typedef struct {
+    token_id text[CONTEXT + 1]; /* the prompt, then the reply */
+    size_t prompt_count, count, max_tokens, cached_tokens;
+    uint64_t digest; /* of all the logits that it was given */
+    sampler *chooser;
+    request_id id;
+    finish_reason finish;
+} client;
+
+static client new_client(uint64_t seed, size_t prompt_count, size_t max_tokens) {
+    client c = {.prompt_count = prompt_count, .count = prompt_count, .max_tokens = max_tokens};
+    tiny_prompt(seed, c.text, prompt_count);
+    return c;
+}
+
+static generation_request request_of(client *c) {
+    keel_error err;
+    sampler_options options = sampler_defaults();
+    options.temperature = 0;
+    options.repeat_penalty = 1.5f;
+    CHECK_OK(sampler_create(&options, TINY_VOCAB, &c->chooser, &err));
+    return (generation_request){c->text, c->prompt_count, c->chooser, c->max_tokens, NULL, 0};
+}
+
+static void submit(batcher *b, client *c) {
+    keel_error err;
+    generation_request request = request_of(c);
+    CHECK_OK(batcher_submit(b, &request, &c->id, &err));
+}
+
+static void receive(client *c, const token_event *event) {
+    CHECK(c->finish == FINISH_NOT_YET && c->chooser);
+    c->text[c->count++] = event->token;
+    c->finish = event->finish;
+    c->cached_tokens = event->cached_tokens;
+    for (size_t i = 0; i < TINY_VOCAB; i++)
+        c->digest = mix_bits(c->digest + (uint64_t)(int64_t)(event->logits[i] * 1e6f));
+    if (c->finish != FINISH_NOT_YET) sampler_free(c->chooser);
+}
+
+/* Returns the number of events. */
+static size_t step(batcher *b, client *clients, size_t client_count) {
+    keel_error err;
+    const token_event *events;
+    size_t count;
+    mem_fail_nth(1);
+    CHECK_OK(batcher_step(b, &events, &count, &err));
+    CHECK_THAT(mem_fail_nth(0), "a step allocated");
+    for (size_t i = 0; i < count; i++)
+        for (client *c = clients; c < clients + client_count; c++)
+            if (c->id == events[i].request) receive(c, &events[i]);
+    return count;
+}
+
+static void drain(batcher *b, client *clients, size_t count) {
+    for (int steps = 0; batcher_pending(b); steps++) {
+        CHECK(steps < 10000);
+        step(b, clients, count);
+    }
+}
+
+static batcher *start(tiny_model *tiny, size_t batch, size_t sequences) {
+    keel_error err;
+    batcher *b;
+    tiny_start(tiny, tiny_options(CONTEXT, batch, sequences));
+    CHECK_OK(batcher_create(tiny->e, &b, &err));
+    return b;
+}
+
+static client served(batcher *b, client c) {
+    submit(b, &c);
+    drain(b, &c, 1);
+    return c;
+}
+
+static client served_alone(tiny_model *tiny, client c) {
+    batcher *b = start(tiny, CONTEXT, 1);
+    c = served(b, c);
+    batcher_free(b);
+    return c;
+}
+
+static void check_same(const client *c, const client *alone) {
+    CHECK(c->count == alone->count && c->finish == alone->finish && c->digest == alone->digest);
+    assert_memory_equal(c->text, alone->text, c->count * sizeof *c->text);
+}
+
+static void serve_crowd(tiny_model *tiny, const client *asked, const client *alone, size_t batch,
+                        size_t sequences) {
+    rng random = {batch};
+    client clients[CLIENTS];
+    memcpy(clients, asked, sizeof clients);
+    batcher *b = start(tiny, batch, sequences);
+    size_t pages = engine_free_pages(tiny->e), cached = 0;
+    for (size_t i = 0; i < CLIENTS; i++) {
+        submit(b, &clients[i]);
+        for (uint32_t steps = rng_below(&random, 30); steps > 0; steps--) step(b, clients, i + 1);
+        client *leaver = &clients[i - i % 4];
+        if (i % 4 != 1 || leaver->finish != FINISH_NOT_YET) continue;
+        batcher_cancel(b, leaver->id);
+        sampler_free(leaver->chooser);
+        leaver->chooser = NULL;
+    }
+    drain(b, clients, CLIENTS);
+    for (size_t i = 0; i < CLIENTS; i++) {
+        if (clients[i].chooser) check_same(&clients[i], &alone[i]);
+        cached += clients[i].cached_tokens;
+    }
+    CHECK(cached > 0 && engine_free_pages(tiny->e) == pages);
+    batcher_free(b);
+}
+
+/* Most pairs of these requests overfill the context, so they wait, are evicted and are recomputed.
+ */
+TEST(answers_are_the_same_alone_and_in_a_crowd) {
+    for (tiny_kind kind = TINY_EXPERTS; kind <= TINY_WINDOWED; kind++) {
+        tiny_model tiny = tiny_open(kind, NULL);
+        rng random = {kind};
+        client asked[CLIENTS], alone[CLIENTS];
+        for (size_t i = 0; i < CLIENTS; i++) {
+            asked[i] = new_client(i % 3, 1 + rng_below(&random, 110), 1);
+            asked[i].max_tokens += rng_below(&random, 90);
+            alone[i] = served_alone(&tiny, asked[i]);
+        }
+        serve_crowd(&tiny, asked, alone, 2, 4);
+        serve_crowd(&tiny, asked, alone, 24, 3);
+        serve_crowd(&tiny, asked, alone, 100, 6);
+        tiny_close(&tiny);
+    }
+}
+
+TEST(a_second_turn_reuses_the_first) {
+    for (tiny_kind kind = TINY_DENSE; kind <= TINY_WINDOWED; kind++) {
+        tiny_model tiny = tiny_open(kind, NULL);
+        batcher *b = start(&tiny, 16, 1);
+        client first = served(b, new_client(1, 100, 30)), next = new_client(2, 140, 5);
+        memcpy(next.text, first.text, first.count * sizeof *next.text);
+        client second = served(b, next), whole_pages = served(b, new_client(1, 96, 1));
+        batcher_free(b);
+        CHECK(first.cached_tokens == 0 && second.cached_tokens == 128);
+        CHECK(whole_pages.cached_tokens == 64);
+        client alone = served_alone(&tiny, next);
+        check_same(&second, &alone);
+        tiny_close(&tiny);
+    }
+}
+
+TEST(a_long_prompt_does_not_stop_a_stream) {
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    batcher *b = start(&tiny, 11, 2);
+    client clients[] = {new_client(1, 3, 20), new_client(2, 100, 1)};
+    submit(b, &clients[0]);
+    CHECK(step(b, clients, 2) == 1);
+    submit(b, &clients[1]);
+    for (int i = 0; i < 9; i++) CHECK(step(b, clients, 2) == 1);
+    CHECK(step(b, clients, 2) == 2 && clients[0].count == 3 + 11);
+    drain(b, clients, 2);
+    batcher_free(b);
+    tiny_close(&tiny);
+}
+
+TEST(each_way_to_finish_has_its_reason) {
+    keel_error err;
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    batcher *b = start(&tiny, 64, 1);
+    client counted = served(b, new_client(1, 10, 7));
+    CHECK(counted.finish == FINISH_MAX_TOKENS && counted.count == 17);
+    client full = served(b, new_client(1, CONTEXT - 3, SIZE_MAX));
+    CHECK(full.finish == FINISH_CONTEXT_FULL && full.count == CONTEXT + 1);
+
+    client ended = new_client(1, 10, 7);
+    generation_request request = request_of(&ended);
+    const token_id ends[] = {NO_TOKEN, counted.text[10]};
+    request.end_tokens = ends;
+    request.end_token_count = 2;
+    CHECK_OK(batcher_submit(b, &request, &ended.id, &err));
+    drain(b, &ended, 1);
+    CHECK(ended.finish == FINISH_END_TOKEN && ended.count == 11);
+    batcher_free(b);
+    tiny_close(&tiny);
+}
+
+TEST(a_refused_request_leaves_nothing_behind) {
+    keel_error err;
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    batcher *b = start(&tiny, 64, 1);
+    client c = new_client(1, CONTEXT + 1, 0);
+    generation_request request = request_of(&c);
+    CHECK_FAILS(batcher_submit(b, &request, &c.id, &err), KEEL_ERROR_LIMIT,
+                "161 tokens, but the context holds 160");
+    request.prompt_count = 5;
+    CHECK_FAILS(batcher_submit(b, &request, &c.id, &err), KEEL_ERROR_ARGUMENT, "no tokens");
+    request.max_tokens = 1;
+    for (long nth = 1; nth <= 2; nth++) {
+        mem_fail_nth(nth);
+        CHECK_FAILS(batcher_submit(b, &request, &c.id, &err), KEEL_ERROR_MEMORY, "request");
+    }
+    CHECK(batcher_pending(b) == 0 && step(b, &c, 1) == 0);
+    CHECK_OK(batcher_submit(b, &request, &c.id, &err));
+    batcher_free(b);
+    sampler_free(c.chooser);
+    tiny_close(&tiny);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(answers_are_the_same_alone_and_in_a_crowd),
+        cmocka_unit_test(a_second_turn_reuses_the_first),
+        cmocka_unit_test(a_long_prompt_does_not_stop_a_stream),
+        cmocka_unit_test(each_way_to_finish_has_its_reason),
+        cmocka_unit_test(a_refused_request_leaves_nothing_behind),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,141 @@
+#include "support/tiny_model.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base/random.h"
+#include "gguf/writer.h"
+#include "runtime/devices.h"
+#include "support/random_tensor.h"
+#include "support/unit.h"
+
+enum { LAYERS = 2, WIDTH = 12, FFN = 20, HEADS = 2, HEAD_SIZE = 8, EXPERTS = 3 };
+
+typedef struct {
+    char name[48];
+    size_t rows, cols;
+} tiny_tensor;
+
+typedef struct {
+    tiny_tensor items[64];
+    size_t count;
+} tensor_list;
+
+static void list_tensor(tensor_list *list, const char *prefix, const char *stem, const char *suffix,
+                        size_t rows, size_t cols) {
+    tiny_tensor *tensor = &list->items[list->count++];
+    *tensor = (tiny_tensor){.rows = rows, .cols = cols};
+    snprintf(tensor->name, sizeof tensor->name, "%s%s%s.weight", prefix, stem, suffix);
+}
+
+static void list_layer(tensor_list *list, tiny_kind kind, const char *prefix) {
+    list_tensor(list, prefix, "attn_norm", "", 1, WIDTH);
+    list_tensor(list, prefix, "attn_q", "", HEADS * HEAD_SIZE, WIDTH);
+    list_tensor(list, prefix, "attn_k", "", HEAD_SIZE, WIDTH);
+    list_tensor(list, prefix, "attn_v", "", HEAD_SIZE, WIDTH);
+    list_tensor(list, prefix, "attn_output", "", WIDTH, HEADS * HEAD_SIZE);
+    list_tensor(list, prefix, "ffn_norm", "", 1, WIDTH);
+    const char *const suffixes[1 + EXPERTS] = {"", ".0", ".1", ".2"};
+    bool experts = kind == TINY_EXPERTS;
+    for (int i = experts; i <= experts * EXPERTS; i++) {
+        list_tensor(list, prefix, "ffn_gate", suffixes[i], FFN, WIDTH);
+        list_tensor(list, prefix, "ffn_up", suffixes[i], FFN, WIDTH);
+        list_tensor(list, prefix, "ffn_down", suffixes[i], WIDTH, FFN);
+    }
+    if (experts) list_tensor(list, prefix, "ffn_gate_inp", "", EXPERTS, WIDTH);
+    if (kind != TINY_WINDOWED) return;
+    list_tensor(list, prefix, "attn_q_norm", "", 1, HEAD_SIZE);
+    list_tensor(list, prefix, "attn_k_norm", "", 1, HEAD_SIZE);
+    list_tensor(list, prefix, "post_attention_norm", "", 1, WIDTH);
+    list_tensor(list, prefix, "post_ffw_norm", "", 1, WIDTH);
+}
+
+static void add_keys(gguf_writer *writer, tiny_kind kind) {
+    const char *architecture = kind == TINY_WINDOWED ? "gemma3" : "llama";
+    const struct {
+        const char *suffix;
+        uint32_t value;
+    } keys[] = {
+        {"block_count", LAYERS},
+        {"context_length", TINY_CONTEXT},
+        {"embedding_length", WIDTH},
+        {"feed_forward_length", FFN},
+        {"attention.head_count", HEADS},
+        {"attention.head_count_kv", 1},
+        {"attention.key_length", HEAD_SIZE},
+        {"attention.sliding_window", kind == TINY_WINDOWED ? TINY_WINDOW : 0},
+        {"attention.sliding_window_pattern", 2},
+        {"expert_count", kind == TINY_EXPERTS ? EXPERTS : 0},
+        {"expert_used_count", kind == TINY_EXPERTS ? 2 : 0},
+    };
+    char key[80];
+    gguf_add_string(writer, "general.architecture", slice_of(architecture));
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        snprintf(key, sizeof key, "%s.%s", architecture, keys[i].suffix);
+        gguf_add_u32(writer, key, keys[i].value);
+    }
+    snprintf(key, sizeof key, "%s.attention.layer_norm_rms_epsilon", architecture);
+    gguf_add_f32(writer, key, 1e-5f);
+}
+
+static void write_model(const char *path, tiny_kind kind, const char *damaged) {
+    tensor_list list = {0};
+    list_tensor(&list, "", "token_embd", "", TINY_VOCAB, WIDTH);
+    list_tensor(&list, "", "output_norm", "", 1, WIDTH);
+    list_tensor(&list, "", "output", "", TINY_VOCAB, WIDTH);
+    list_layer(&list, kind, "blk.0.");
+    list_layer(&list, kind, "blk.1.");
+
+    keel_error err;
+    gguf_writer *writer;
+    CHECK_OK(gguf_writer_create(path, &writer, &err));
+    add_keys(writer, kind);
+    for (const tiny_tensor *t = list.items; t < list.items + list.count; t++)
+        gguf_add_tensor(writer, slice_of(t->name), TYPE_F32, 2, (size_t[]){t->cols, t->rows});
+    for (const tiny_tensor *t = list.items; t < list.items + list.count; t++) {
+        float weights[TINY_VOCAB * WIDTH];
+        size_t count = t->rows * t->cols;
+        random_tensor(TYPE_F32, t->rows, t->cols, t - list.items, weights);
+        for (size_t i = 0; t->rows == 1 && i < count; i++) weights[i] += 1.5f;
+        if (damaged && strcmp(damaged, t->name) == 0) weights[count - 1] = NAN;
+        CHECK_OK(gguf_writer_write(writer, weights, count * sizeof *weights, &err));
+    }
+    CHECK_OK(gguf_writer_commit(writer, &err));
+}
+
+tiny_model tiny_open(tiny_kind kind, const char *damaged) {
+    test_path path = scratch_path("tiny.gguf");
+    write_model(path.text, kind, damaged);
+    keel_error err;
+    tiny_model tiny = {0};
+    CHECK_OK(gguf_open(path.text, &tiny.file, &err));
+    CHECK_OK(model_open(tiny.file, &tiny.m, &err));
+    CHECK_OK(device_open("reference", &(device_options){0}, &tiny.dev, &err));
+    return tiny;
+}
+
+void tiny_close(tiny_model *tiny) {
+    engine_free(tiny->e);
+    device_close(tiny->dev);
+    model_close(tiny->m);
+    gguf_close(tiny->file);
+}
+
+engine_options tiny_options(size_t context, size_t batch, size_t sequences) {
+    engine_options options = engine_defaults();
+    options.context = context;
+    options.batch = batch;
+    options.sequences = sequences;
+    return options;
+}
+
+void tiny_start(tiny_model *tiny, engine_options options) {
+    keel_error err;
+    engine_free(tiny->e);
+    CHECK_OK(engine_create(tiny->m, tiny->dev, &options, &tiny->e, &err));
+}
+
+void tiny_prompt(uint64_t seed, token_id *tokens, size_t count) {
+    rng random = {seed};
+    for (size_t i = 0; i < count; i++) tokens[i] = (token_id)rng_below(&random, TINY_VOCAB);
+}

@@ -1,0 +1,30 @@
+/* Tiny models with random weights, written to the scratch folder and opened on a device. */
+#pragma once
+
+#include "runtime/engine.h"
+
+typedef enum {
+    TINY_DENSE,    /* llama */
+    TINY_EXPERTS,  /* llama, with a tensor for each expert */
+    TINY_WINDOWED, /* gemma3, with one windowed layer and one that is not */
+} tiny_kind;
+
+enum { TINY_VOCAB = 53, TINY_WINDOW = 40, TINY_CONTEXT = 8192 };
+
+typedef struct {
+    gguf_file *file;
+    model *m;
+    device *dev;
+    engine *e; /* NULL until tiny_start */
+} tiny_model;
+
+/* On the reference device. The last weight of the tensor named `damaged`, if any, is NaN. */
+tiny_model tiny_open(tiny_kind kind, const char *damaged);
+void tiny_close(tiny_model *tiny);
+
+engine_options tiny_options(size_t context, size_t batch, size_t sequences);
+
+/* Makes the engine, in place of any before it. */
+void tiny_start(tiny_model *tiny, engine_options options);
+
+void tiny_prompt(uint64_t seed, token_id *tokens, size_t count);
