@@ -34,7 +34,7 @@ static keel_status check_is_model(const gguf_file *file, keel_error *err) {
     return KEEL_OK;
 }
 
-keel_status architecture_of(const gguf_file *file, const architecture **found, keel_error *err) {
+keel_status model_architecture(const gguf_file *file, const architecture **found, keel_error *err) {
     TRY(check_is_model(file, err));
     slice name;
     TRY(gguf_get_string(file, "general.architecture", &name, err));

@@ -15,4 +15,4 @@ typedef struct {
 } architecture;
 
 /* Fails for a file that is not a language model that keel runs, saying what it is. */
-keel_status architecture_of(const gguf_file *file, const architecture **found, keel_error *err);
+keel_status model_architecture(const gguf_file *file, const architecture **found, keel_error *err);

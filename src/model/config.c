@@ -119,9 +119,9 @@ static keel_status check_is_causal(const gguf_file *file, const model_config *co
                 "%s is an embedding model: key %s is false", gguf_path(file), key.text);
 }
 
-keel_status config_read(const gguf_file *file, model_config *config, keel_error *err) {
+keel_status model_config_read(const gguf_file *file, model_config *config, keel_error *err) {
     const architecture *arch;
-    TRY(architecture_of(file, &arch, err));
+    TRY(model_architecture(file, &arch, err));
     *config = (model_config){
         .info.architecture = arch->name, .embedding_scale = 1, .activation = ACTIVATION_SILU};
     TRY(check_is_causal(file, config, err));

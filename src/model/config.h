@@ -30,7 +30,7 @@ typedef struct {
     bool windowed[MAX_LAYERS];
 } model_config;
 
-keel_status config_read(const gguf_file *file, model_config *config, keel_error *err);
+keel_status model_config_read(const gguf_file *file, model_config *config, keel_error *err);
 
 /* The rest is for the architectures' own files. */
 

@@ -54,7 +54,7 @@ static keel_status check_tensors(const model *m, keel_error *err) {
 }
 
 static keel_status read_model(model *m, keel_error *err) {
-    TRY(config_read(m->file, &m->config, err));
+    TRY(model_config_read(m->file, &m->config, err));
     TRY(read_vocab_size(m, err));
     for (pool_kind pool = 0; pool < POOL_COUNT; pool++) TRY(prepare_rope(m, pool, err));
     return check_tensors(m, err);
