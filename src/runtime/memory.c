@@ -22,12 +22,15 @@ typedef struct {
     uint64_t in_place; /* of the weights: bytes that are read in the file's mapping */
 } tally;
 
+/* Weights are never requantized, so a layout that is smaller than the file's is a reference to it.
+ */
 static uint64_t bytes_in_place(const weight_set *weights) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < weights->graph->value_count; i++) {
         const graph_value *value = &weights->graph->values[i];
-        if (value->role == ROLE_WEIGHT && weights->layouts[i].bytes == 0)
-            bytes += value->matrices * value->rows.fixed * type_row_bytes(value->type, value->cols);
+        if (value->role != ROLE_WEIGHT) continue;
+        size_t stored = value->matrices * value->rows.fixed * value->stride;
+        if (weights->layouts[i].bytes < stored) bytes += stored;
     }
     return bytes;
 }
