@@ -1,5 +1,23 @@
-# The decoders run over every weight at load; -O3 lets the compiler vectorize them.
-sources_in(quant_sources quant)
+# The decoders and the packer run over every weight at load; -O3 lets the compiler vectorize them.
+sources_in(load_sources quant)
 if(NOT KEEL_SANITIZE)
-  set_source_files_properties(${quant_sources} PROPERTIES COMPILE_OPTIONS -O3)
+  set_source_files_properties(${load_sources} src/backend/cpu/packed.c PROPERTIES COMPILE_OPTIONS -O3)
 endif()
+
+# Only a tier's own file is compiled for its instruction set, so the binary starts on any processor.
+function(cpu_tier name processors)
+  set(source src/backend/cpu/tiers/${name}.c)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES ${processors})
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  else()
+    set_source_files_properties(${source} PROPERTIES HEADER_FILE_ONLY ON)
+  endif()
+endfunction()
+
+set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+cpu_tier(avx2 "x86_64|AMD64" ${avx2})
+cpu_tier(avx_vnni "x86_64|AMD64" ${avx2} -mavxvnni)
+cpu_tier(avx512 "x86_64|AMD64" ${avx512})
+cpu_tier(avx512_bf16 "x86_64|AMD64" ${avx512} -mavx512bf16)
+cpu_tier(neon "aarch64|arm64" -march=armv8.2-a+dotprod)

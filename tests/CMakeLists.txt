@@ -1,3 +1,10 @@
+# The kernel harness needs no library, so that it can be cross-compiled and run in emulators.
+file(GLOB harness_sources CONFIGURE_DEPENDS backend/cpu/kernel_check/*.c)
+add_executable(kernel_check ${harness_sources} support/random_tensor.c)
+target_include_directories(kernel_check PRIVATE .)
+target_link_libraries(kernel_check PRIVATE keel_compute)
+add_test(NAME kernel_check COMMAND kernel_check)
+
 if(KEEL_COMPUTE_ONLY)
   return()
 endif()

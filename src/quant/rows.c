@@ -16,8 +16,8 @@ static inline int32_t word_at(const uint8_t *row, size_t index) {
     return word;
 }
 
-static void expand_block(const block_scheme *scheme, const block_fields *restrict fields,
-                         float *restrict weights) {
+void block_weights_of(const block_scheme *scheme, const block_fields *restrict fields,
+                      float *restrict weights) {
     int count = scheme->group_weights, offset = scheme->code_offset;
     for (int g = 0, at = 0; at < scheme->block_weights; g++, at += count) {
         float step = fields->d * (float)fields->scale[g];
@@ -36,7 +36,7 @@ static void decode_blocks(const type_info *info, const uint8_t *block, size_t co
     for (size_t at = 0; at < count; at += info->scheme.block_weights, block += info->block_bytes) {
         block_fields fields;
         info->decode(block, &fields);
-        expand_block(&info->scheme, &fields, weights + at);
+        block_weights_of(&info->scheme, &fields, weights + at);
     }
 }
 
@@ -105,7 +105,7 @@ static bool blocks_are_finite(const type_info *info, const uint8_t *block, size_
         /* Scales and levels are bytes, so only a huge d can make a product overflow. */
         if (fabsf(fields.d) < 0x1p100f && isfinite(fields.dmin)) continue;
         float weights[MAX_BLOCK_WEIGHTS];
-        expand_block(&info->scheme, &fields, weights);
+        block_weights_of(&info->scheme, &fields, weights);
         if (!type_row_is_finite(TYPE_F32, weights, info->scheme.block_weights)) return false;
     }
     return true;

@@ -82,6 +82,9 @@ typedef struct {
 /* The same, with its sizes; all zero if the number has no type. */
 type_storage type_storage_of(uint32_t type);
 
+/* The formula at the top of this file. */
+void block_weights_of(const block_scheme *scheme, const block_fields *fields, float *weights);
+
 /* In these, `count` is a multiple of the block's weights, and `row` need not be aligned. */
 size_t type_row_bytes(tensor_type type, size_t count);
 void type_decode_row(tensor_type type, const void *row, size_t count, float *weights);

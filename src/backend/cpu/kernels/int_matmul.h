@@ -1,0 +1,341 @@
+/* Products of block types with activations rounded to bytes, which have one scale for each block of
+ * weights. Sums are exact integers inside a block, and floats across blocks.
+ *
+ * A tier gives dot_bytes(partial, weights, x), which adds four products to each lane, and says
+ *
+ *     UNSIGNED_WEIGHTS   its weight bytes are unsigned. They then carry a bias, which is cancelled
+ *                        by starting each group's sum at -bias * (the sum of its activations).
+ *     PARTIALS_16        a lane is two 16-bit sums. They may wrap on the way, but a run of them
+ * must end in range. Weights of 8 bits take dot_signed_bytes instead. */
+#pragma once
+
+#include "backend/cpu/kernels/vector_math.h"
+
+enum { PREFETCH_BYTES = 2048 };
+
+ALWAYS_INLINE bool is_wide(block_scheme s) {
+    return PARTIALS_16 && (s.code_bits == 8 || s.codebook);
+}
+
+ALWAYS_INLINE int weight_bias(block_scheme s) {
+    return !UNSIGNED_WEIGHTS || is_wide(s) ? 0 : s.codebook ? 128 : s.code_offset;
+}
+
+/* Quads summed before they are widened. Only types without an offset ever need to cut a group. */
+ALWAYS_INLINE int run_quads(block_scheme s) {
+    int quads = s.group_weights / 4;
+    int largest = MAX(s.code_offset, (1 << s.code_bits) - 1 - s.code_offset);
+    return PARTIALS_16 && !is_wide(s) && 2 * quads * largest * 127 > INT16_MAX ? quads / 2 : quads;
+}
+
+/* A prepared block: its bytes; its scale; with a bias, each group's starting sum; with a minimum,
+ * each group's sum in 16 bits (ordered 0, 2, 1, 3, ...), or for a single group as a scaled float.
+ */
+ALWAYS_INLINE int prepared_starts_at(block_scheme s) {
+    return s.block_weights + 4;
+}
+
+ALWAYS_INLINE int prepared_sums_at(block_scheme s) {
+    return prepared_starts_at(s) + (weight_bias(s) ? 4 * scheme_groups(s) : 0);
+}
+
+ALWAYS_INLINE int prepared_size(block_scheme s) {
+    return prepared_sums_at(s) + (!s.has_min ? 0 : s.scale_bits ? 2 * scheme_groups(s) : 4);
+}
+
+/* An expanded block, in lines: d; -dmin; the scales; the minimums in pairs; the weight bytes. */
+ALWAYS_INLINE int expanded_scales_at(block_scheme s) {
+    return 1 + s.has_min;
+}
+
+ALWAYS_INLINE int expanded_mins_at(block_scheme s) {
+    return expanded_scales_at(s) + (s.scale_bits ? scheme_groups(s) : 0);
+}
+
+ALWAYS_INLINE int expanded_codes_at(block_scheme s) {
+    return expanded_mins_at(s) + (s.scale_bits && s.has_min ? scheme_groups(s) / 2 : 0);
+}
+
+ALWAYS_INLINE int expanded_lines(block_scheme s) {
+    return expanded_codes_at(s) + s.block_weights / 4;
+}
+
+enum { MAX_HEADER_LINES = 2 + MAX_BLOCK_GROUPS + MAX_BLOCK_GROUPS / 2 };
+
+typedef vi line[2];
+
+/* The sums of bytes 0 and 1, and of bytes 2 and 3, over a group's quads. */
+ALWAYS_INLINE void sum_group(block_scheme s, const int8_t *codes, int *low, int *high) {
+    typedef int16_t pairs __attribute__((vector_size(16)));
+    typedef uint16_t unsigned_pairs __attribute__((vector_size(16)));
+    pairs sums = {0};
+    for (int at = 0; at < s.group_weights; at += (int)sizeof sums) {
+        pairs bytes;
+        memcpy(&bytes, codes + at, sizeof bytes);
+        sums += (bytes >> 8) + ((pairs)((unsigned_pairs)bytes << 8) >> 8);
+    }
+    sums += (pairs){sums[4], sums[5], sums[6], sums[7], sums[0], sums[1], sums[2], sums[3]};
+    sums += (pairs){sums[2], sums[3], sums[0], sums[1], sums[6], sums[7], sums[4], sums[5]};
+    *low = sums[0];
+    *high = sums[1];
+}
+
+ALWAYS_INLINE void prepare_bytes(block_scheme s, const float *x, size_t cols, uint8_t *block) {
+    for (const float *end = x + cols; x < end; x += s.block_weights, block += prepared_size(s)) {
+        float step = round_to_bytes(x, s.block_weights, (int8_t *)block);
+        memcpy(block + s.block_weights, &step, sizeof step);
+        for (int g = 0; g < scheme_groups(s) && (weight_bias(s) || s.has_min); g++) {
+            int low, high, bias = weight_bias(s);
+            sum_group(s, (const int8_t *)block + g * s.group_weights, &low, &high);
+            uint32_t start = PARTIALS_16 ? (uint16_t)(-bias * low) | (uint32_t)(-bias * high) << 16
+                                         : (uint32_t)(-bias * (low + high));
+            int16_t sum = (int16_t)(low + high);
+            float scaled_sum = step * (float)sum;
+            int place = (g & ~3) | (g & 1) << 1 | (g >> 1 & 1);
+            if (bias) memcpy(block + prepared_starts_at(s) + 4 * g, &start, 4);
+            if (s.has_min && s.scale_bits) memcpy(block + prepared_sums_at(s) + 2 * place, &sum, 2);
+            if (s.has_min && !s.scale_bits) memcpy(block + prepared_sums_at(s), &scaled_sum, 4);
+        }
+    }
+}
+
+/* Moves the field of `bits` at bit `from` of each byte to bit `to`, and clears the rest. */
+ALWAYS_INLINE vi byte_field(const uint8_t *at, int from, int bits, int to) {
+    vu word = (vu)load_i(at);
+    word = from >= to ? word >> (from - to) : word << (to - from);
+    return (vi)(word & (0x01010101u * ((1u << bits) - 1) << to));
+}
+
+ALWAYS_INLINE vi unpack_quad(const uint8_t *bundle, int quads, int bits, int quad, int half) {
+    int low = low_bits(bits), high = bits - low;
+    bundle += half * sizeof(vi);
+    vi values = byte_field(bundle + quad * low / 8 * LINE_BYTES, quad * low % 8, low, 0);
+    if (!high) return values;
+    bundle += plane_lines(quads, low) * LINE_BYTES;
+    return values | byte_field(bundle + quad * high / 8 * LINE_BYTES, quad * high % 8, high, low);
+}
+
+ALWAYS_INLINE vi load_codebook(block_scheme s, const int8_t *codebook) {
+    if (!s.codebook) return (vi){0};
+    uint8_t repeated[sizeof(vi)];
+    for (size_t at = 0; at < sizeof repeated; at += 16) memcpy(repeated + at, codebook, 16);
+    return (vi)((vu8)load_i(repeated) + (uint8_t)weight_bias(s));
+}
+
+ALWAYS_INLINE vi unpack_weights(block_scheme s, const uint8_t *bundle, int quad, int half,
+                                vi codebook) {
+    vi codes = unpack_quad(bundle, BUNDLE_QUADS, s.code_bits, quad, half);
+    if (s.codebook) return look_up_bytes(codebook, codes);
+    return (vi)((vu8)codes + (uint8_t)(weight_bias(s) - s.code_offset));
+}
+
+ALWAYS_INLINE vf load_factors(block_scheme s, const uint8_t *from) {
+    if (!s.d_is_bf16) return load_f16(from);
+    lanes_u16 halves;
+    memcpy(&halves, from, sizeof halves);
+    return (vf)(__builtin_convertvector(halves, vu) << 16);
+}
+
+/* Byte `index` of each lane, less the offset, as scale_run wants it. */
+ALWAYS_INLINE vi scale_operand(block_scheme s, vi quad, int index) {
+#if PARTIALS_16
+    if (!is_wide(s)) return (vi)((vi16)byte_in_both_halves(quad, index) - (int16_t)s.scale_offset);
+#endif
+    return (vi)((vu)quad >> 8 * index & 0xff) - s.scale_offset;
+}
+
+ALWAYS_INLINE void expand_header(block_scheme s, const uint8_t *block, line *header) {
+    const uint8_t *bundle = block + packed_scales_at(s) * PANEL_ROWS;
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        header[0][half] = (vi)load_factors(s, block + half * 2 * LANES);
+        if (s.has_min) header[1][half] = (vi)-load_factors(s, block + (2 + half) * 2 * LANES);
+        UNROLL
+        for (int q = 0; q < scale_quads(s); q++) {
+            vi quad = unpack_quad(bundle, scale_quads(s), s.scale_bits, q, half);
+            int min_quad = q - scheme_groups(s) / 4;
+            if (min_quad >= 0) {
+                header[expanded_mins_at(s) + 2 * min_quad][half] = quad & 0x00ff00ff;
+                header[expanded_mins_at(s) + 2 * min_quad + 1][half] = (vi)((vu16)quad >> 8);
+                continue;
+            }
+            UNROLL
+            for (int i = 0; i < 4; i++)
+                header[expanded_scales_at(s) + 4 * q + i][half] = scale_operand(s, quad, i);
+        }
+    }
+}
+
+ALWAYS_INLINE void prefetch_ahead(const uint8_t *at, size_t bytes) {
+    UNROLL
+    for (size_t done = 0; done < bytes; done += 64) __builtin_prefetch(at + PREFETCH_BYTES + done);
+}
+
+ALWAYS_INLINE void expand_blocks(block_scheme s, const uint8_t *packed, size_t blocks,
+                                 const int8_t *levels, line *expanded) {
+    vi codebook = load_codebook(s, levels);
+    for (size_t b = 0; b < blocks; b++) {
+        prefetch_ahead(packed, packed_codes_at(s) * PANEL_ROWS);
+        expand_header(s, packed, expanded);
+        packed += packed_codes_at(s) * PANEL_ROWS;
+        expanded += expanded_codes_at(s);
+        for (int at = 0; at < s.block_weights; at += BUNDLE_CODES) {
+            prefetch_ahead(packed, s.code_bits * LINE_BYTES);
+            UNROLL
+            for (int q = 0; q < BUNDLE_QUADS; q++) {
+                expanded[q][0] = unpack_weights(s, packed, q, 0, codebook);
+                expanded[q][1] = unpack_weights(s, packed, q, 1, codebook);
+            }
+            packed += s.code_bits * LINE_BYTES;
+            expanded += BUNDLE_QUADS;
+        }
+    }
+}
+
+/* One block of a panel, and of each of `tokens` tokens. */
+typedef struct {
+    int tokens;
+    bool is_packed; /* else `codes` is expanded */
+    const line *header;
+    const uint8_t *codes;
+    vi codebook;
+    const uint8_t *const *prepared;
+    size_t offset;
+} block_operands;
+
+ALWAYS_INLINE vi add_quad(block_scheme s, vi partial, vi weights, vi x) {
+#if PARTIALS_16
+    if (is_wide(s)) return dot_signed_bytes(partial, weights, x);
+#endif
+    (void)s;
+    return dot_bytes(partial, weights, x);
+}
+
+/* The partial sums of the run that starts at quad `first` of a bundle. */
+ALWAYS_INLINE void sum_run(block_scheme s, block_operands in, int bundle, int first,
+                           line *partial) {
+    int group = (bundle * BUNDLE_CODES + 4 * first) / s.group_weights;
+    const uint8_t *codes =
+        in.codes + bundle * (in.is_packed ? s.code_bits : BUNDLE_QUADS) * LINE_BYTES;
+    UNROLL
+    for (int t = 0; t < in.tokens; t++) {
+        const uint8_t *start = in.prepared[t] + in.offset + prepared_starts_at(s) + 4 * group;
+        partial[t][0] = partial[t][1] = weight_bias(s) ? splat_at(start) : (vi){0};
+    }
+    UNROLL
+    for (int q = first; q < first + run_quads(s); q++) {
+        line weights;
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            weights[half] = in.is_packed ? unpack_weights(s, codes, q, half, in.codebook)
+                                         : ((const line *)codes)[q][half];
+            IN_REGISTER(weights[half]);
+        }
+        UNROLL
+        for (int t = 0; t < in.tokens; t++) {
+            vi x = splat_at(in.prepared[t] + in.offset + bundle * BUNDLE_CODES + 4 * q);
+            UNROLL
+            for (int half = 0; half < 2; half++) {
+                partial[t][half] = add_quad(s, partial[t][half], weights[half], x);
+                /* Or the compiler regroups the sums, and spills the products. */
+                IN_REGISTER(partial[t][half]);
+            }
+        }
+    }
+}
+
+ALWAYS_INLINE vi scale_run(block_scheme s, vi sum, vi partial, const line *header, int group,
+                           int half) {
+    bool in_halves = PARTIALS_16 && !is_wide(s);
+    if (!s.scale_bits)
+        return in_halves ? dot_halves(sum, partial, splat_i(0x10001)) : sum + partial;
+    vi scale = header[expanded_scales_at(s) + group][half];
+    return in_halves ? dot_halves(sum, partial, scale) : sum + partial * scale;
+}
+
+ALWAYS_INLINE vf add_block(block_scheme s, vf total, vi sum, const line *header, int half,
+                           const uint8_t *prepared) {
+    vf step = (vf)splat_at(prepared + s.block_weights), d = (vf)header[0][half];
+    const uint8_t *group_sums = prepared + prepared_sums_at(s);
+    if (!s.has_min) return fma_f(to_float(sum), d * step, total);
+    vf minus_dmin = (vf)header[1][half];
+    if (!s.scale_bits)
+        return fma_f(minus_dmin, (vf)splat_at(group_sums), fma_f(to_float(sum), d * step, total));
+    vi mins = {0};
+    UNROLL
+    for (int pair = 0; pair < scheme_groups(s) / 2; pair++)
+        mins = dot_halves(mins, header[expanded_mins_at(s) + pair][half],
+                          splat_at(group_sums + 4 * pair));
+    return fma_f(fma_f(to_float(mins), minus_dmin, to_float(sum) * d), step, total);
+}
+
+ALWAYS_INLINE void multiply_block(block_scheme s, block_operands in, vf (*totals)[2]) {
+    line sums[INT_TILE], partial[INT_TILE];
+    UNROLL
+    for (int t = 0; t < in.tokens; t++) sums[t][0] = sums[t][1] = (vi){0};
+    for (int bundle = 0; bundle < s.block_weights / BUNDLE_CODES; bundle++) {
+        if (in.is_packed)
+            prefetch_ahead(in.codes + bundle * s.code_bits * LINE_BYTES, s.code_bits * LINE_BYTES);
+        UNROLL
+        for (int first = 0; first < BUNDLE_QUADS; first += run_quads(s)) {
+            int group = (bundle * BUNDLE_CODES + 4 * first) / s.group_weights;
+            sum_run(s, in, bundle, first, partial);
+            UNROLL
+            for (int t = 0; t < in.tokens; t++) {
+                sums[t][0] = scale_run(s, sums[t][0], partial[t][0], in.header, group, 0);
+                sums[t][1] = scale_run(s, sums[t][1], partial[t][1], in.header, group, 1);
+            }
+        }
+    }
+    UNROLL
+    for (int t = 0; t < in.tokens; t++) {
+        const uint8_t *prepared = in.prepared[t] + in.offset;
+        totals[t][0] = add_block(s, totals[t][0], sums[t][0], in.header, 0, prepared);
+        totals[t][1] = add_block(s, totals[t][1], sums[t][1], in.header, 1, prepared);
+    }
+}
+
+ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, const uint8_t *packed, size_t blocks,
+                                         const int8_t *levels, const uint8_t *prepared,
+                                         float *sums) {
+    line header[MAX_HEADER_LINES];
+    block_operands in = {1, true, header, NULL, load_codebook(s, levels), &prepared, 0};
+    vf totals[1][2] = {{load_f(sums), load_f(sums + LANES)}};
+    for (size_t b = 0; b < blocks; b++) {
+        prefetch_ahead(packed, packed_codes_at(s) * PANEL_ROWS);
+        expand_header(s, packed, header);
+        in.codes = packed + packed_codes_at(s) * PANEL_ROWS;
+        multiply_block(s, in, totals);
+        packed += packed_block_size(s) * PANEL_ROWS;
+        in.offset += prepared_size(s);
+    }
+    store_f(sums, totals[0][0]);
+    store_f(sums + LANES, totals[0][1]);
+}
+
+ALWAYS_INLINE void multiply_expanded_bytes(block_scheme s, const line *expanded, size_t blocks,
+                                           const uint8_t *const *prepared, size_t offset,
+                                           float *sums, size_t stride) {
+    const uint8_t *rows[INT_TILE];
+    vf totals[INT_TILE][2];
+    UNROLL
+    for (int t = 0; t < INT_TILE; t++) {
+        rows[t] = prepared[t] + offset;
+        totals[t][0] = load_f(sums + t * stride);
+        totals[t][1] = load_f(sums + t * stride + LANES);
+    }
+    block_operands in = {.tokens = INT_TILE, .prepared = rows};
+    for (size_t b = 0; b < blocks; b++) {
+        in.header = expanded;
+        in.codes = (const uint8_t *)(expanded + expanded_codes_at(s));
+        multiply_block(s, in, totals);
+        expanded += expanded_lines(s);
+        UNROLL
+        for (int t = 0; t < INT_TILE; t++) rows[t] += prepared_size(s);
+    }
+    UNROLL
+    for (int t = 0; t < INT_TILE; t++) {
+        store_f(sums + t * stride, totals[t][0]);
+        store_f(sums + t * stride + LANES, totals[t][1]);
+    }
+}

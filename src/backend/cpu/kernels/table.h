@@ -1,0 +1,111 @@
+/* Compiles every kernel for the including tier, and names the table TIER_KERNELS. */
+#pragma once
+
+#include "backend/cpu/kernels/attention.h"
+#include "backend/cpu/kernels/float_matmul.h"
+#include "backend/cpu/kernels/int_matmul.h"
+#include "backend/cpu/kernels/rows.h"
+
+static const int8_t some_codebook[1];
+
+/* A type runs on the kernels whose scheme equals its own. */
+// clang-format off
+#define EACH_SCHEME(X)                                                               \
+    /*         block group bits offset scale bits, offset  min   bf16   codebook */  \
+    X(q4_0,     32,   32,   4,    8,       0,       0,   false, false, NULL)         \
+    X(q4_1,     32,   32,   4,    0,       0,       0,   true,  false, NULL)         \
+    X(q5_0,     32,   32,   5,   16,       0,       0,   false, false, NULL)         \
+    X(q5_1,     32,   32,   5,    0,       0,       0,   true,  false, NULL)         \
+    X(q8_0,     32,   32,   8,  128,       0,       0,   false, false, NULL)         \
+    X(q2_k,    256,   16,   2,    0,       4,       0,   true,  false, NULL)         \
+    X(q3_k,    256,   16,   3,    4,       6,      32,   false, false, NULL)         \
+    X(q4_k,    256,   32,   4,    0,       6,       0,   true,  false, NULL)         \
+    X(q5_k,    256,   32,   5,    0,       6,       0,   true,  false, NULL)         \
+    X(q6_k,    256,   16,   6,   32,       8,     128,   false, false, NULL)         \
+    X(iq4_nl,   32,   32,   4,    0,       0,       0,   false, false, some_codebook) \
+    X(iq4_xs,  256,   32,   4,    0,       6,      32,   false, false, some_codebook) \
+    X(mxfp4,    32,   32,   4,    0,       0,       0,   false, true,  some_codebook)
+// clang-format on
+
+#define EACH_FLOAT_TYPE(X) X(f32, TYPE_F32) X(f16, TYPE_F16) X(bf16, TYPE_BF16)
+
+#define DEFINE_INT_KERNELS(name, ...)                                                           \
+    static block_sizes sizes_##name(void) {                                                     \
+        block_scheme s = {__VA_ARGS__};                                                         \
+        return (block_sizes){prepared_size(s), expanded_lines(s) * sizeof(line)};               \
+    }                                                                                           \
+    static void prepare_##name(const float *x, size_t cols, uint8_t *prepared) {                \
+        prepare_bytes((block_scheme){__VA_ARGS__}, x, cols, prepared);                          \
+    }                                                                                           \
+    static void multiply_packed_##name(const uint8_t *packed, size_t blocks,                    \
+                                       const int8_t *codebook, const uint8_t *prepared,         \
+                                       float *sums) {                                           \
+        multiply_packed_bytes((block_scheme){__VA_ARGS__}, packed, blocks, codebook, prepared,  \
+                              sums);                                                            \
+    }                                                                                           \
+    static void expand_##name(const uint8_t *packed, size_t blocks, const int8_t *codebook,     \
+                              uint8_t *expanded) {                                              \
+        expand_blocks((block_scheme){__VA_ARGS__}, packed, blocks, codebook, (line *)expanded); \
+    }                                                                                           \
+    static void multiply_expanded_##name(const uint8_t *expanded, size_t blocks,                \
+                                         const uint8_t *const *prepared, size_t offset,         \
+                                         float *sums, size_t stride) {                          \
+        multiply_expanded_bytes((block_scheme){__VA_ARGS__}, (const line *)expanded, blocks,    \
+                                prepared, offset, sums, stride);                                \
+    }
+
+#define DEFINE_FLOAT_KERNELS(name, type)                                                           \
+    static block_sizes sizes_##name(void) {                                                        \
+        return (block_sizes){float_steps(type) * sizeof(float), float_steps(type) * sizeof(line)}; \
+    }                                                                                              \
+    static void prepare_##name(const float *x, size_t cols, uint8_t *prepared) {                   \
+        prepare_floats(type, x, cols, prepared);                                                   \
+    }                                                                                              \
+    static void multiply_packed_##name(const uint8_t *packed, size_t blocks,                       \
+                                       const int8_t *codebook, const uint8_t *prepared,            \
+                                       float *sums) {                                              \
+        (void)codebook;                                                                            \
+        multiply_floats(type, 1, true, packed, blocks, &prepared, 0, sums, 0);                     \
+    }                                                                                              \
+    static void expand_##name(const uint8_t *packed, size_t blocks, const int8_t *codebook,        \
+                              uint8_t *expanded) {                                                 \
+        (void)codebook;                                                                            \
+        expand_floats(type, packed, blocks, (line *)expanded);                                     \
+    }                                                                                              \
+    static void multiply_expanded_##name(const uint8_t *expanded, size_t blocks,                   \
+                                         const uint8_t *const *prepared, size_t offset,            \
+                                         float *sums, size_t stride) {                             \
+        const uint8_t *rows[FLOAT_TILE];                                                           \
+        memcpy(rows, prepared, sizeof rows);                                                       \
+        multiply_floats(type, FLOAT_TILE, false, expanded, blocks, rows, offset, sums, stride);    \
+    }
+
+EACH_SCHEME(DEFINE_INT_KERNELS)
+EACH_FLOAT_TYPE(DEFINE_FLOAT_KERNELS)
+
+#define KERNELS_NAMED(name)                                             \
+    .block_sizes = sizes_##name, .prepare = prepare_##name,             \
+    .multiply_packed = multiply_packed_##name, .expand = expand_##name, \
+    .multiply_expanded = multiply_expanded_##name
+#define INT_ROW(name, ...) {.scheme = {__VA_ARGS__}, .tile_tokens = INT_TILE, KERNELS_NAMED(name)},
+#define FLOAT_ROW(name, type) \
+    {.float_type = (type), .tile_tokens = FLOAT_TILE, KERNELS_NAMED(name)},
+
+static const matmul_kernels matmuls[] = {EACH_SCHEME(INT_ROW) EACH_FLOAT_TYPE(FLOAT_ROW)};
+
+const cpu_kernels TIER_KERNELS = {
+    .panel_rows = PANEL_ROWS,
+    .matmuls = matmuls,
+    .matmul_count = COUNT_OF(matmuls),
+    .attend = attend,
+    .merge = merge,
+    .store_kv = store_kv,
+    .rms_norm = rms_norm,
+    .add = add,
+    .mul = mul,
+    .scale = scale,
+    .add_scaled = add_scaled,
+    .soft_cap = soft_cap,
+    .glu = glu,
+    .rope = rope,
+};

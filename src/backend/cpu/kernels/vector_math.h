@@ -1,0 +1,77 @@
+/* Arithmetic built on a tier's primitives. A NaN that goes in comes out. */
+#pragma once
+
+#include "backend/cpu/kernels/vector_types.h"
+
+/* Adding 1.5 * 2^23 rounds to the nearest integer, and leaves it in the low bits. */
+#define ROUNDER 12582912.0f
+
+ALWAYS_INLINE vi round_to_int(vf x) {
+    return (vi)((vu)(x + ROUNDER) - bits_of_float(ROUNDER));
+}
+
+/* Any of the last vector of an array: `count` lanes, and zeros after them. */
+ALWAYS_INLINE vf load_some(const float *from, size_t count) {
+    if (count >= LANES) return load_f(from);
+    float padded[LANES] = {0};
+    memcpy(padded, from, count * sizeof *from);
+    return load_f(padded);
+}
+
+ALWAYS_INLINE void store_some(float *to, vf value, size_t count) {
+    float lanes[LANES];
+    store_f(count >= LANES ? to : lanes, value);
+    if (count < LANES) memcpy(to, lanes, count * sizeof *to);
+}
+
+ALWAYS_INLINE vi lane_numbers(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load_i(numbers);
+}
+
+ALWAYS_INLINE float sum_of_lanes(vf x) {
+    UNROLL
+    for (int distance = LANES / 2; distance; distance /= 2) x += (vf)swap_lanes((vi)x, distance);
+    return x[0];
+}
+
+/* Relative error under 3e-7; exactly zero below -87, so that no subnormal follows from it. */
+ALWAYS_INLINE vf exp_f(vf x) {
+    vi tiny = x < -87.0f;
+    x = min_f(splat_f(88.0f), x);
+    vf shifted = fma_f(x, splat_f(1.44269504f), splat_f(ROUNDER)), whole = shifted - ROUNDER;
+    vf rest = fma_f(whole, splat_f(2.12194440e-4f), fma_f(whole, splat_f(-0.693359375f), x));
+    vf power = fma_f(rest, splat_f(8.29031453e-3f), splat_f(4.18979295e-2f));
+    power = fma_f(power, rest, splat_f(1.66676358e-1f));
+    power = fma_f(power, rest, splat_f(4.99991494e-1f));
+    power = fma_f(power, rest, splat_f(9.99999701e-1f));
+    power = fma_f(power, rest, splat_f(1.0f));
+    return (vf)(~tiny & (vi)(power * (vf)(((vu)shifted + 127) << 23)));
+}
+
+ALWAYS_INLINE vf tanh_f(vf x) {
+    vf square = x * x;
+    /* Near zero the quotient would lose its digits, so the series takes over. */
+    vf series = fma_f(square, splat_f(-17.0f / 315), splat_f(2.0f / 15));
+    series = fma_f(fma_f(series, square, splat_f(-1.0f / 3)) * square, x, x);
+    return select_f(square < 0.04f, series, 1.0f - 2.0f / (exp_f(x + x) + 1.0f));
+}
+
+/* Rounds `count` values, a multiple of 32, to -127..127, and returns the size of one step.
+ * Comparing magnitudes as integers makes a NaN the largest, so that it reaches the step. */
+ALWAYS_INLINE float round_to_bytes(const float *x, int count, int8_t *codes) {
+    vi largest = {0};
+    for (int i = 0; i < count; i += LANES) largest = max_i(largest, load_i(x + i) & INT32_MAX);
+    UNROLL
+    for (int distance = LANES / 2; distance; distance /= 2)
+        largest = max_i(largest, swap_lanes(largest, distance));
+    float top = float_from_bits((uint32_t)largest[0]), inverse = top > 1e-35f ? 127 / top : 0;
+    for (int i = 0; i < count; i += 32) {
+        vi rounded[32 / LANES];
+        UNROLL
+        for (int v = 0; v < 32 / LANES; v++)
+            rounded[v] = round_to_int(load_f(x + i + v * LANES) * inverse);
+        store_32_bytes(codes + i, rounded);
+    }
+    return top * (1.0f / 127);
+}

@@ -1,0 +1,73 @@
+/* How the CPU stores a matrix: in panels of two vectors' worth of rows, so that each 32-bit lane of
+ * a vector belongs to one row and a kernel never sums across lanes. A panel is one run of bytes,
+ * read from start to end. Packing loses nothing.
+ *
+ * A line is four bytes from each row of the panel. A panel is a list of blocks:
+ *
+ *     block types   d and, with a minimum, dmin (16 bits a row each); the scales and minimums as
+ *                   one bundle; then the codes, in bundles of 32
+ *     F32, F16      32 columns, one after another
+ *     BF16          16 lines, each a pair of columns
+ *
+ * A bundle holds quads: four neighbouring values of each row, which unpack to the bytes of a line.
+ * The values' low bits fill its first lines, and any other bits the rest. */
+#pragma once
+
+#include "quant/types.h"
+
+enum { MAX_PANEL_ROWS = 32, FLOAT_BLOCK_COLS = 32, BUNDLE_CODES = 32, BUNDLE_QUADS = 8 };
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+ALWAYS_INLINE int low_bits(int bits) {
+    return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
+}
+
+ALWAYS_INLINE int plane_lines(int quads, int bits) {
+    return (quads * bits + 7) / 8;
+}
+
+ALWAYS_INLINE int bundle_lines(int quads, int bits) {
+    return plane_lines(quads, low_bits(bits)) + plane_lines(quads, bits - low_bits(bits));
+}
+
+ALWAYS_INLINE int scheme_groups(block_scheme s) {
+    return s.block_weights / s.group_weights;
+}
+
+ALWAYS_INLINE int scale_quads(block_scheme s) {
+    return s.scale_bits ? scheme_groups(s) * (1 + s.has_min) / 4 : 0;
+}
+
+/* These three are in bytes for each row of the panel. */
+ALWAYS_INLINE size_t packed_scales_at(block_scheme s) {
+    return s.has_min ? 4 : 2;
+}
+
+ALWAYS_INLINE size_t packed_codes_at(block_scheme s) {
+    return packed_scales_at(s) + 4 * (size_t)bundle_lines(scale_quads(s), s.scale_bits);
+}
+
+ALWAYS_INLINE size_t packed_block_size(block_scheme s) {
+    return packed_codes_at(s) + (size_t)(s.block_weights * s.code_bits / 8);
+}
+
+typedef struct {
+    const type_info *type;
+    size_t rows, cols;
+    size_t panel_rows, panels; /* the last panel is padded with zeros */
+    size_t blocks;             /* in a panel; for floats the last is padded with zeros */
+    size_t block_bytes, panel_bytes;
+    size_t file_row_bytes;
+} packed_shape;
+
+packed_shape packed_shape_of(tensor_type type, size_t rows, size_t cols, size_t panel_rows);
+
+/* Packs blocks [first_block, first_block + block_count) of one panel of a matrix that is laid out
+ * as in a file. False if they hold a NaN or an infinity. */
+bool pack_blocks(const packed_shape *shape, const uint8_t *matrix, size_t panel, size_t first_block,
+                 size_t block_count, uint8_t *packed);
+
+/* Gives the bits that type_decode_row gives for the file's row. */
+void packed_decode_row(const packed_shape *shape, const uint8_t *packed_matrix, size_t row,
+                       float *weights);

@@ -1,0 +1,240 @@
+/* A chain of operations that each work on one token's row. One thread takes a row through the whole
+ * chain, so results that only the chain reads stay in its cache. */
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/task.h"
+
+/* A page's worth, so that threads seldom store keys in the same cache lines. */
+enum { MAX_ITEM_ROWS = PAGE_TOKENS, ITEMS_PER_THREAD = 4 };
+
+static bool is_store(const graph_node *node) {
+    return node->op == OP_STORE_KEYS || node->op == OP_STORE_VALUES;
+}
+
+static bool is_row_wise(const graph_node *node) {
+    return node->op != OP_MATMUL && node->op != OP_EXPERT_MATMUL && node->op != OP_ATTENTION;
+}
+
+static const graph_value *rows_value(const graph *g, const graph_node *node) {
+    return &g->values[is_store(node) ? node->operands[0] : node->result];
+}
+
+/* Whether `node` needs only the current row of what the nodes before it made. */
+static bool can_join(const graph *g, const graph_node *first, const graph_node *node) {
+    row_count rows = rows_value(g, first)->rows, own = rows_value(g, node)->rows;
+    if (own.symbol != rows.symbol || (own.symbol == NO_SYMBOL && own.fixed != rows.fixed))
+        return false;
+    for (const graph_node *earlier = first; earlier < node; earlier++) {
+        if (earlier->result == node->result) return false;
+        for (int i = 0; i < node->operand_count; i++) {
+            value_id operand = node->operands[i];
+            if (g->values[operand].root != earlier->result) continue;
+            if (operand != earlier->result || (node->op == OP_GATHER && i == 0)) return false;
+        }
+    }
+    return true;
+}
+
+/* A norm does better as the start of a matmul task. */
+static bool starts_matmul(const task_query *query, size_t index) {
+    task_query rest = *query;
+    rest.first_node += index;
+    rest.node_limit -= index;
+    cpu_task task = {.nodes = &query->graph->nodes[rest.first_node]};
+    describe_matmul(&rest, &task);
+    return task.offer.node_count > 0;
+}
+
+static int32_t reads_of(const graph *g, const graph_node *nodes, size_t count, value_id root) {
+    int32_t reads = 0;
+    for (const graph_node *node = nodes; node < nodes + count; node++)
+        for (int i = 0; i < node->operand_count; i++)
+            reads += g->values[node->operands[i]].root == root;
+    return reads;
+}
+
+static bool works_in_place(op_kind op) {
+    return op == OP_RMS_NORM || op == OP_ADD || op == OP_MUL || op == OP_SCALE ||
+           op == OP_SOFT_CAP || op == OP_GLU || op == OP_ROPE;
+}
+
+static value_id overwritable_in(const graph *g, const cpu_task *task) {
+    size_t count = task->offer.node_count;
+    const graph_node *last = &task->nodes[count - 1];
+    if (!works_in_place(last->op)) return NO_VALUE;
+    value_id operand = last->operands[0];
+    const graph_value *value = &g->values[operand];
+    bool made_here = value->producer >= task->nodes - g->nodes;
+    return !made_here && reads_of(g, task->nodes, count, value->root) == 1 ? operand : NO_VALUE;
+}
+
+void describe_rows(const task_query *query, cpu_task *task) {
+    const graph *g = query->graph;
+    const graph_node *nodes = task->nodes;
+    if (!is_row_wise(nodes)) return;
+    size_t count = 1;
+    while (count < query->node_limit && is_row_wise(&nodes[count]) &&
+           can_join(g, nodes, &nodes[count]) && !starts_matmul(query, count))
+        count++;
+    for (size_t i = 0; i + 1 < count; i++) {
+        const graph_value *result = &g->values[nodes[i].result];
+        if (result->role != ROLE_TEMPORARY ||
+            result->readers != reads_of(g, nodes, count, nodes[i].result))
+            continue;
+        task->offer.hidden_results |= 1u << i;
+        task->hidden_at[i] = take_scratch(&task->thread_bytes, result->stride);
+    }
+    task->offer.node_count = count;
+    task->offer.scratch_bytes = task->thread_bytes * (size_t)query->cpu->base.threads;
+    task->offer.overwritable = overwritable_in(g, task);
+}
+
+static void gather(const cpu_run *run, value_id table, int32_t id, int thread, float *out) {
+    const graph_value *value = run_value(run, table);
+    if (!in_range(run, id, value_rows(value, run->sizes))) return;
+    if (value->role != ROLE_WEIGHT) {
+        memcpy(out, row_of(run, table, (size_t)id, thread), value->cols * sizeof *out);
+    } else if (run->plan->homes[table].layout.kind == LAYOUT_PACKED) {
+        packed_shape shape = packed_shape_of(value->type, value->rows.fixed, value->cols,
+                                             run->cpu->kernels->panel_rows);
+        packed_decode_row(&shape, weight_matrix(run, table, 0), (size_t)id, out);
+    } else {
+        type_decode_row(value->type, weight_matrix(run, table, 0) + (size_t)id * value->stride,
+                        value->cols, out);
+    }
+}
+
+static void rope_table(int32_t position, const float *frequencies, size_t pairs, float factor,
+                       float *out) {
+    for (size_t i = 0; i < pairs; i++) {
+        float angle = (float)position * frequencies[i];
+        out[i] = cosf(angle) * factor;
+        out[pairs + i] = sinf(angle) * factor;
+    }
+}
+
+static void rope(const cpu_kernels *kernels, const graph_node *node, const float *x, size_t cols,
+                 const float *table, size_t rotated, float *out) {
+    for (size_t at = 0; at < cols; at += node->head_size) {
+        kernels->rope(x + at, table, rotated / 2, node->pairing, out + at);
+        if (rotated < node->head_size)
+            memmove(out + at + rotated, x + at + rotated, (node->head_size - rotated) * sizeof *x);
+    }
+}
+
+static void store(const cpu_run *run, const graph_node *node, const float *x, int32_t slot) {
+    const graph_value *state = run_value(run, node->result);
+    if (!in_range(run, slot, state->rows.fixed)) return;
+    size_t size = node->head_size, heads = state->cols / size;
+    for (size_t h = 0; h < heads; h++)
+        run->cpu->kernels->store_kv(
+            state->type, node->op == OP_STORE_KEYS, x + h * size, size, (size_t)slot % PAGE_TOKENS,
+            kv_head_at(run, node->result, heads, (size_t)slot / PAGE_TOKENS, h));
+}
+
+static bool ranks_above(float a, float b) {
+    return a > b || (isnan(a) && !isnan(b));
+}
+
+static void top_k(const float *x, size_t cols, size_t k, int32_t *ids) {
+    for (size_t col = 0; col < cols; col++) {
+        size_t place = MIN(col, k);
+        for (; place && ranks_above(x[col], x[ids[place - 1]]); place--)
+            if (place < k) ids[place] = ids[place - 1];
+        if (place < k) ids[place] = (int32_t)col;
+    }
+}
+
+static void softmax_at(const cpu_run *run, const float *x, size_t cols, const int32_t *ids,
+                       size_t k, float *out) {
+    float top = -INFINITY, total = 0;
+    for (size_t j = 0; j < k; j++) {
+        if (!in_range(run, ids[j], cols)) return;
+        top = MAX(top, x[ids[j]]);
+    }
+    for (size_t j = 0; j < k; j++) total += out[j] = expf(x[ids[j]] - top);
+    for (size_t j = 0; j < k; j++) out[j] /= total;
+}
+
+static void run_node(const cpu_run *run, const graph_node *node, size_t row, int thread) {
+    const cpu_kernels *kernels = run->cpu->kernels;
+    value_id first = node->operands[0], second = node->operands[node->operand_count > 1];
+    const void *a = node->op == OP_GATHER ? NULL : row_of(run, first, row, thread);
+    const void *b = row_of(run, second, row, thread);
+    void *result = is_store(node) ? NULL : row_of(run, node->result, row, thread);
+    const float *x = a, *y = b;
+    float *out = result;
+    size_t cols = run_value(run, node->result)->cols, y_cols = run_value(run, second)->cols;
+    switch (node->op) {
+    case OP_GATHER:
+        gather(run, first, *(const int32_t *)b, thread, out);
+        break;
+    case OP_RMS_NORM:
+        for (size_t at = 0; at < cols; at += y_cols)
+            kernels->rms_norm(x + at, y, y_cols, node->epsilon, out + at);
+        break;
+    case OP_ADD:
+        kernels->add(x, y, cols, out);
+        break;
+    case OP_MUL:
+        kernels->mul(x, y, cols, out);
+        break;
+    case OP_SCALE:
+        kernels->scale(x, node->factor, cols, out);
+        break;
+    case OP_SOFT_CAP:
+        kernels->soft_cap(x, node->factor, cols, out);
+        break;
+    case OP_GLU:
+        kernels->glu(x, y, node->activation, cols, out);
+        break;
+    case OP_ROPE_TABLE:
+        rope_table(*(const int32_t *)a, y, y_cols, node->factor, out);
+        break;
+    case OP_ROPE:
+        rope(kernels, node, x, cols, y, y_cols, out);
+        break;
+    case OP_STORE_KEYS:
+    case OP_STORE_VALUES:
+        store(run, node, x, *(const int32_t *)b);
+        break;
+    case OP_TOP_K:
+        top_k(x, run_value(run, first)->cols, cols, result);
+        break;
+    case OP_SOFTMAX_AT:
+        softmax_at(run, x, run_value(run, first)->cols, b, cols, out);
+        break;
+    case OP_WEIGHTED_SUM:
+        kernels->scale(x, y[0], cols, out);
+        for (size_t j = 1; j < y_cols; j++) kernels->add_scaled(out, x + j * cols, y[j], cols, out);
+        break;
+    case OP_MATMUL:
+    case OP_EXPERT_MATMUL:
+    case OP_ATTENTION:
+    case OP_COUNT:
+        break;
+    }
+}
+
+typedef struct {
+    const cpu_task *task;
+    const cpu_run *run;
+    size_t rows, item_rows;
+} rows_job;
+
+static void run_item(const void *argument, size_t item, int thread) {
+    const rows_job *job = argument;
+    size_t first = item * job->item_rows, end = MIN(first + job->item_rows, job->rows);
+    for (size_t row = first; row < end; row++)
+        for (size_t i = 0; i < job->task->offer.node_count; i++)
+            run_node(job->run, &job->task->nodes[i], row, thread);
+}
+
+void run_rows(const cpu_task *task, const cpu_run *run) {
+    rows_job job = {task, run, value_rows(rows_value(run->plan->graph, task->nodes), run->sizes),
+                    1};
+    size_t even_share = job.rows / (ITEMS_PER_THREAD * (size_t)run->cpu->base.threads);
+    job.item_rows = MIN(MAX(even_share, 1), MAX_ITEM_ROWS);
+    pool_run(run->cpu->pool, ceil_div(job.rows, job.item_rows), run_item, &job);
+}

@@ -1,0 +1,130 @@
+/* A task is one step of a schedule, with everything worked out that does not depend on the run.
+ * Each kind describes the longest task that it can make at a node; that serves both to answer the
+ * planner's query and, later, to compile the step. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "backend/backend.h"
+#include "backend/cpu/tier.h"
+#include "os/pool.h"
+
+enum {
+    LAYOUT_PACKED = LAYOUT_PLAIN + 1, /* see packed.h */
+    LAYOUT_IN_FILE,                   /* device memory holds only the address of each matrix */
+};
+
+typedef struct {
+    device base;
+    const cpu_kernels *kernels;
+    thread_pool *pool;
+} cpu_device;
+
+typedef struct {
+    const cpu_device *cpu;
+    const graph *graph;
+    const symbol_sizes *bounds;
+    size_t first_node, node_limit;
+} task_query;
+
+/* One matrix product of a matmul task. */
+typedef struct {
+    value_id weight, result;
+    const matmul_kernels *kernels;
+    block_sizes sizes;
+    packed_shape shape;
+    size_t prepared_at, prepared_stride; /* in scratch; products of one type share them */
+    bool prepares;
+} matrix_product;
+
+enum { MAX_PRODUCTS = 3 };
+
+typedef struct {
+    const graph_node *norm;   /* applied to x on the way in, or NULL */
+    const graph_node *finish; /* an OP_GLU of both products, an OP_ADD of the only one, or NULL */
+    value_id x, addend, expert_ids;
+    size_t choices, inputs_per_token; /* both 1 without experts */
+    size_t product_count;
+    matrix_product products[MAX_PRODUCTS];
+    size_t order_at, batches_at, expert_ends_at; /* in scratch */
+    size_t sums_bytes;
+} matmul_task;
+
+typedef struct {
+    size_t key_size, value_size, max_segments;
+    size_t tiles_at, split_at; /* in scratch */
+} attention_task;
+
+typedef enum { TASK_MATMUL, TASK_ATTENTION, TASK_ROWS } task_kind;
+
+typedef struct {
+    step_offer offer; /* its kernel is a task_kind */
+    const graph_node *nodes;
+    size_t thread_bytes; /* scratch starts with this much for each thread */
+    uint8_t *scratch;
+    union {
+        matmul_task matmul;
+        attention_task attention;
+        size_t hidden_at[MAX_STEP_NODES]; /* TASK_ROWS: in each thread's scratch */
+    };
+} cpu_task;
+
+/* Where a value's rows are. A hidden result has one row for each thread. */
+typedef struct {
+    uint8_t *data;
+    size_t stride, thread_stride;
+} value_place;
+
+typedef struct {
+    const cpu_device *cpu;
+    const schedule *plan;
+    const value_place *places;
+    const symbol_sizes *sizes;
+    atomic_bool *out_of_range;
+} cpu_run;
+
+/* Each leaves offer.node_count at zero if it has nothing to offer. */
+void describe_matmul(const task_query *query, cpu_task *task);
+void describe_attention(const task_query *query, cpu_task *task);
+void describe_rows(const task_query *query, cpu_task *task);
+
+void run_matmul(const cpu_task *task, const cpu_run *run);
+void run_attention(const cpu_task *task, const cpu_run *run);
+void run_rows(const cpu_task *task, const cpu_run *run);
+
+/* Takes `bytes` of scratch at *total, aligned, and returns where. */
+static inline size_t take_scratch(size_t *total, size_t bytes) {
+    size_t at = *total;
+    *total += round_up(bytes, MEMORY_ALIGNMENT);
+    return at;
+}
+
+static inline uint8_t *thread_scratch(const cpu_task *task, int thread) {
+    return task->scratch + (size_t)thread * task->thread_bytes;
+}
+
+static inline const graph_value *run_value(const cpu_run *run, value_id value) {
+    return &run->plan->graph->values[value];
+}
+
+static inline void *row_of(const cpu_run *run, value_id value, size_t row, int thread) {
+    const value_place *place = &run->places[value];
+    return place->data + row * place->stride + (size_t)thread * place->thread_stride;
+}
+
+/* Whether an index that came as data is below `count`. If not, the run ends in an error. */
+static inline bool in_range(const cpu_run *run, int64_t index, size_t count) {
+    if (index >= 0 && (uint64_t)index < count) return true;
+    *run->out_of_range = true;
+    return false;
+}
+
+/* One matrix of a weight: packed if its layout is, and otherwise as in a file. */
+const uint8_t *weight_matrix(const cpu_run *run, value_id weight, size_t matrix);
+
+/* One head's share of one page of a KV state. */
+static inline uint8_t *kv_head_at(const cpu_run *run, value_id state, size_t heads, size_t page,
+                                  size_t head) {
+    size_t page_bytes = PAGE_TOKENS * run_value(run, state)->stride;
+    return run->places[state].data + page * page_bytes + head * (page_bytes / heads);
+}

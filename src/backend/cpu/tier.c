@@ -1,0 +1,48 @@
+#include "backend/cpu/tier.h"
+
+#include "backend/cpu/cpu.h"
+#include "os/cpu_features.h"
+
+static const cpu_tier tiers[] = {
+    {"portable", 0, &portable_kernels},
+#if defined(__x86_64__)
+    {"avx2", CPU_AVX2, &avx2_kernels},
+    {"avx-vnni", CPU_AVX2 | CPU_AVX_VNNI, &avx_vnni_kernels},
+    {"avx512", CPU_AVX2 | CPU_AVX512_VNNI, &avx512_kernels},
+    {"avx512-bf16", CPU_AVX2 | CPU_AVX512_VNNI | CPU_AVX512_BF16, &avx512_bf16_kernels},
+#elif defined(__aarch64__)
+    {"neon", CPU_NEON_DOT, &neon_kernels},
+#endif
+};
+
+const cpu_tier *cpu_tier_at(size_t index) {
+    return index < COUNT_OF(tiers) ? &tiers[index] : NULL;
+}
+
+bool cpu_tier_runs_here(const cpu_tier *tier) {
+    return (cpu_features() & tier->features) == tier->features;
+}
+
+const char *cpu_tier_name(size_t index) {
+    for (size_t i = 0; i < COUNT_OF(tiers); i++)
+        if (cpu_tier_runs_here(&tiers[i]) && index-- == 0) return tiers[i].name;
+    return NULL;
+}
+
+static bool same_scheme(const block_scheme *a, const block_scheme *b) {
+    return a->block_weights == b->block_weights && a->group_weights == b->group_weights &&
+           a->code_bits == b->code_bits && a->code_offset == b->code_offset &&
+           a->scale_bits == b->scale_bits && a->scale_offset == b->scale_offset &&
+           a->has_min == b->has_min && a->d_is_bf16 == b->d_is_bf16 && !a->codebook == !b->codebook;
+}
+
+const matmul_kernels *matmul_kernels_for(const cpu_kernels *kernels, tensor_type type) {
+    const type_info *info = type_info_of(type);
+    for (size_t i = 0; i < kernels->matmul_count; i++) {
+        const matmul_kernels *candidate = &kernels->matmuls[i];
+        if (candidate->scheme.block_weights ? same_scheme(&candidate->scheme, &info->scheme)
+                                            : candidate->float_type == type)
+            return candidate;
+    }
+    return NULL;
+}

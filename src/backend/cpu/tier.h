@@ -1,0 +1,117 @@
+/* A tier is the table of kernels for one instruction set. All tiers are compiled from the source in
+ * kernels/; each file in tiers/ gives it a vector width and a dozen primitives.
+ *
+ * A kernel does the same arithmetic on a token, in the same order, however the work is cut up. So
+ * results do not depend on the thread count or on the rest of the batch. */
+#pragma once
+
+#include "backend/cpu/packed.h"
+#include "graph/graph.h"
+
+enum { MAX_TILE_TOKENS = 8 };
+
+typedef struct {
+    size_t prepared, expanded;
+} block_sizes;
+
+/* The kernels that multiply panels of one type. */
+typedef struct {
+    tensor_type float_type; /* for floats */
+    block_scheme scheme;    /* for block types; the codebook only says whether there is one */
+    size_t tile_tokens;
+    block_sizes (*block_sizes)(void); /* in bytes */
+
+    /* Turns a token's activations into the form that the rest read. */
+    void (*prepare)(const float *x, size_t cols, uint8_t *prepared);
+
+    /* For one token: adds the product of packed blocks to one panel's `sums`. */
+    void (*multiply_packed)(const uint8_t *packed, size_t blocks, const int8_t *codebook,
+                            const uint8_t *prepared, float *sums);
+
+    /* For several: blocks are unpacked once, into a form that stays in the L1 cache, and multiplied
+     * by tile_tokens tokens at a time. Token t starts at prepared[t] + offset. */
+    void (*expand)(const uint8_t *packed, size_t blocks, const int8_t *codebook, uint8_t *expanded);
+    void (*multiply_expanded)(const uint8_t *expanded, size_t blocks,
+                              const uint8_t *const *prepared, size_t offset, float *sums,
+                              size_t sums_stride);
+} matmul_kernels;
+
+/* Attention takes the context one segment at a time, at fixed positions, and merges the segments in
+ * order. One head's share of a page is one run of bytes:
+ *
+ *     keys     [head size][PAGE_TOKENS], then for Q8_0 scales [head size / 32][PAGE_TOKENS]
+ *     values   [PAGE_TOKENS][head size], then for Q8_0 scales [PAGE_TOKENS][head size / 32] */
+enum { SEGMENT_PAGES = 8, SEGMENT_TOKENS = SEGMENT_PAGES * PAGE_TOKENS };
+enum { MAX_QUERY_ROWS = 48, KV_BLOCK = 32 };
+/* The padding keeps the rows out of each other's cache sets. */
+enum { SCORES_STRIDE = SEGMENT_TOKENS + 16 };
+
+typedef struct {
+    int32_t first, end;
+} token_span;
+
+/* The softmax of some scores, before it is divided through; the weighted values follow it. */
+typedef struct {
+    float top;   /* the largest score */
+    float total; /* the sum of exp(score - top); zero if there were no scores */
+    float padding[14];
+    float values[];
+} attention_partial;
+
+static inline size_t partial_bytes(size_t value_size) {
+    return sizeof(attention_partial) + round_up(value_size * sizeof(float), 64);
+}
+
+typedef struct {
+    tensor_type key_type, value_type;
+    size_t key_size, value_size;
+    float soft_cap;
+    size_t rows;          /* query rows, which share one KV head */
+    const float *queries; /* [key_size][rows], already scaled */
+    /* What each row sees, and their union, which has no gap; from the segment's start. */
+    token_span spans[MAX_QUERY_ROWS], whole;
+    /* Only the pages in `whole` are read; `following` is only fetched into the cache. */
+    const uint8_t *keys[SEGMENT_PAGES], *values[SEGMENT_PAGES], *following;
+    float *scores;     /* scratch: [rows][SCORES_STRIDE] */
+    uint8_t *partials; /* the result: one attention_partial for each row */
+} attention_segment;
+
+typedef struct {
+    size_t panel_rows;
+    const matmul_kernels *matmuls;
+    size_t matmul_count;
+
+    void (*attend)(const attention_segment *segment);
+    void (*merge)(attention_partial *into, const attention_partial *next, size_t value_size);
+    /* Stores one head of one token in that head's share of a page. */
+    void (*store_kv)(tensor_type type, bool is_key, const float *x, size_t size, size_t place,
+                     uint8_t *head);
+
+    /* In these, `out` may be one of the inputs. */
+    void (*rms_norm)(const float *x, const float *gain, size_t count, float epsilon, float *out);
+    void (*add)(const float *a, const float *b, size_t count, float *out);
+    void (*mul)(const float *a, const float *b, size_t count, float *out);
+    void (*scale)(const float *x, float factor, size_t count, float *out);
+    void (*add_scaled)(const float *a, const float *b, float factor, size_t count, float *out);
+    void (*soft_cap)(const float *x, float cap, size_t count, float *out);
+    void (*glu)(const float *gate, const float *up, activation_kind activation, size_t count,
+                float *out);
+    void (*rope)(const float *x, const float *table, size_t pairs, rope_pairing pairing,
+                 float *out);
+} cpu_kernels;
+
+typedef struct {
+    const char *name;
+    unsigned features; /* that it needs */
+    const cpu_kernels *kernels;
+} cpu_tier;
+
+/* The tiers built for this architecture, from the lowest; NULL past the last. */
+const cpu_tier *cpu_tier_at(size_t index);
+bool cpu_tier_runs_here(const cpu_tier *tier);
+
+/* NULL if the tier cannot multiply this type. */
+const matmul_kernels *matmul_kernels_for(const cpu_kernels *kernels, tensor_type type);
+
+extern const cpu_kernels portable_kernels, avx2_kernels, avx_vnni_kernels, avx512_kernels,
+    avx512_bf16_kernels, neon_kernels;

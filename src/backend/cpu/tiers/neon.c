@@ -1,0 +1,66 @@
+/* AArch64 with the dot product extension. portable.c defines each primitive. */
+#include <arm_neon.h>
+
+#define TIER_KERNELS neon_kernels
+#define LANES 4
+#define PARTIALS_16 0
+#define BF16_DOT 0
+#include "backend/cpu/kernels/vector_types.h"
+
+enum { INT_TILE = 6, FLOAT_TILE = 8, UNSIGNED_WEIGHTS = false };
+
+#define IN_REGISTER(value) (void)0
+
+ALWAYS_INLINE vf fma_f(vf a, vf b, vf addend) {
+    return vfmaq_f32(addend, a, b);
+}
+
+ALWAYS_INLINE vf min_f(vf a, vf b) {
+    return vminq_f32(a, b);
+}
+
+ALWAYS_INLINE vf max_f(vf a, vf b) {
+    return vmaxq_f32(a, b);
+}
+
+ALWAYS_INLINE vi max_i(vi a, vi b) {
+    return vmaxq_s32(a, b);
+}
+
+ALWAYS_INLINE vi swap_lanes(vi x, int distance) {
+    return distance == 2 ? vextq_s32(x, x, 2) : vrev64q_s32(x);
+}
+
+ALWAYS_INLINE vf load_f16(const void *from) {
+    return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
+}
+
+ALWAYS_INLINE void store_f16(uint16_t *to, vf x) {
+    vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x)));
+}
+
+ALWAYS_INLINE vi load_i8(const void *from) {
+    return vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8((int8x16_t)splat_at(from)))));
+}
+
+ALWAYS_INLINE void store_32_bytes(int8_t *to, const vi *values) {
+    UNROLL
+    for (int v = 0; v < 32 / LANES; v += 2)
+        vst1_s8(to + v * LANES, vmovn_s16(vmovn_high_s32(vmovn_s32(values[v]), values[v + 1])));
+}
+
+ALWAYS_INLINE vi look_up_bytes(vi table, vi indices) {
+    return (vi)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indices);
+}
+
+ALWAYS_INLINE vi dot_halves(vi sum, vi a, vi b) {
+    int16x8_t left = (int16x8_t)a, right = (int16x8_t)b;
+    return sum + vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)),
+                            vmull_high_s16(left, right));
+}
+
+ALWAYS_INLINE vi dot_bytes(vi partial, vi weights, vi x) {
+    return vdotq_s32(partial, (int8x16_t)weights, (int8x16_t)x);
+}
+
+#include "backend/cpu/kernels/table.h"

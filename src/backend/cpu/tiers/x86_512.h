@@ -1,0 +1,64 @@
+/* The primitives that the 512-bit x86 tiers share. portable.c defines each. */
+#pragma once
+
+#include <immintrin.h>
+
+#define LANES 16
+#define PARTIALS_16 0
+#include "backend/cpu/kernels/vector_types.h"
+
+enum { INT_TILE = 6, FLOAT_TILE = 8, UNSIGNED_WEIGHTS = true };
+
+#define IN_REGISTER(value) __asm__ volatile("" : "+v"(value))
+
+ALWAYS_INLINE vf fma_f(vf a, vf b, vf addend) {
+    return _mm512_fmadd_ps(a, b, addend);
+}
+
+ALWAYS_INLINE vf min_f(vf a, vf b) {
+    return _mm512_min_ps(a, b);
+}
+
+ALWAYS_INLINE vf max_f(vf a, vf b) {
+    return _mm512_max_ps(a, b);
+}
+
+ALWAYS_INLINE vi max_i(vi a, vi b) {
+    return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+ALWAYS_INLINE vi swap_lanes(vi x, int distance) {
+    if (distance == 8) return (vi)_mm512_shuffle_i32x4((__m512i)x, (__m512i)x, 0x4e);
+    if (distance == 4) return (vi)_mm512_shuffle_i32x4((__m512i)x, (__m512i)x, 0xb1);
+    if (distance == 2) return (vi)_mm512_shuffle_epi32((__m512i)x, 0x4e);
+    return (vi)_mm512_shuffle_epi32((__m512i)x, 0xb1);
+}
+
+ALWAYS_INLINE vf load_f16(const void *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+ALWAYS_INLINE void store_f16(uint16_t *to, vf x) {
+    _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+ALWAYS_INLINE vi load_i8(const void *from) {
+    return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+}
+
+ALWAYS_INLINE void store_32_bytes(int8_t *to, const vi *values) {
+    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)values[0]));
+    _mm_storeu_si128((void *)(to + LANES), _mm512_cvtepi32_epi8((__m512i)values[1]));
+}
+
+ALWAYS_INLINE vi look_up_bytes(vi table, vi indices) {
+    return (vi)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
+}
+
+ALWAYS_INLINE vi dot_halves(vi sum, vi a, vi b) {
+    return (vi)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+}
+
+ALWAYS_INLINE vi dot_bytes(vi partial, vi weights, vi x) {
+    return (vi)_mm512_dpbusd_epi32((__m512i)partial, (__m512i)weights, (__m512i)x);
+}

@@ -1,0 +1,17 @@
+/* What this processor, and the system that saves its registers, can run. */
+#pragma once
+
+#include <stddef.h>
+
+typedef enum {
+    CPU_AVX2 = 1 << 0, /* with FMA and F16C */
+    CPU_AVX_VNNI = 1 << 1,
+    CPU_AVX512_VNNI = 1 << 2, /* with F, BW, DQ and VL */
+    CPU_AVX512_BF16 = 1 << 3,
+    CPU_NEON_DOT = 1 << 4,
+} cpu_feature;
+
+/* A mask of cpu_feature. */
+unsigned cpu_features(void);
+
+void cpu_model_name(char *name, size_t size);
