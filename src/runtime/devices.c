@@ -3,12 +3,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "backend/cpu/cpu.h"
 #include "backend/reference/reference.h"
 
 enum { MAX_DEVICES = 16 }; /* of one back end */
 
 /* The first device of the first is the default. */
-static const backend *const backends[] = {&reference_backend};
+static const backend *const backends[] = {&cpu_backend, &reference_backend};
 
 keel_status device_open(const char *name, const device_options *options, device **opened,
                         keel_error *err) {
