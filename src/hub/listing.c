@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 
-enum { PAGE_COUNT_LIMIT = 1000, FILE_COUNT_LIMIT = 200000 };
+enum { PAGE_COUNT_LIMIT = 200, FILE_COUNT_LIMIT = 200000 };
 
 bool is_safe_path(const char *path) {
     if (!path || strlen(path) > HUB_PATH_LIMIT) return false;

@@ -1,0 +1,467 @@
+"""Downloads, against a local server with faults, huggingface_hub, and once the real Hub."""
+
+import fcntl
+import os
+import random
+import shutil
+import socket
+import ssl
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from fake_hub import REPO, FakeHub, Reply, as_json, entry, sha256
+from harness import BUILD, run, tool
+
+NAME = "model-Q4_K_M.gguf"
+DATA = random.Random(1).randbytes(300_001)
+TOKEN = "hf_secretsecret"
+WEB_PAGE = b"\n<!DOCTYPE html><title>Sign in</title>"
+UNSET = "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HF_TOKEN_PATH HF_HUB_OFFLINE XDG_CACHE_HOME"
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A server with one GGUF file, and an environment that leads to it and to an empty cache."""
+    with FakeHub() as server:
+        server.files[NAME] = DATA
+        server.home = tmp_path / "hf home"
+        server.cache = server.home / "hub"
+        server.folder = server.cache / "models--owner--model"
+        server.blob = server.folder / "blobs" / sha256(DATA)
+        server.partial = server.blob.with_suffix(".incomplete")
+        for name in UNSET.split():
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HF_ENDPOINT", server.url + "/")
+        monkeypatch.setenv("HF_HOME", str(server.home))
+        monkeypatch.setenv("no_proxy", "*")
+        yield server
+
+
+@pytest.fixture
+def elsewhere(hub):
+    """The same files at another origin."""
+    with FakeHub() as server:
+        server.files = hub.files
+        yield server
+
+
+def attempt(model, status, env, options):
+    arguments = [f"{name}={value}" for name, value in options.items()]
+    done = tool("hub_get", model, *arguments, status=status, env=env, timeout=120)
+    assert TOKEN not in done.stderr
+    return done
+
+
+def get(model=REPO, env=None, **options):
+    return Path(attempt(model, 0, env, options).stdout.removesuffix("\n"))
+
+
+def refusal(model=REPO, env=None, **options):
+    return attempt(model, 1, env, options).stderr
+
+
+def ranges(hub):
+    return [request.headers.get("Range") for request in hub.asked("/resolve/")]
+
+
+def leave_partial(hub, data):
+    hub.partial.parent.mkdir(parents=True)
+    hub.partial.write_bytes(data)
+
+
+def python_hub(code):
+    """huggingface_hub reads its variables on import, so it runs in a process of its own."""
+    pytest.importorskip("huggingface_hub")
+    quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_XET": "1"}
+    return run(sys.executable, "-c", f"import huggingface_hub as hf\n{code}", env=quiet).stdout
+
+
+def test_downloads_once_into_the_cache_layout(hub):
+    done = tool("hub_get", REPO)
+    path = hub.folder / "snapshots" / hub.commit / NAME
+    assert done.stdout == f"{path}\n"
+    assert f"progress: downloading {NAME} {len(DATA)}" in done.stderr
+    assert os.readlink(path) == f"../../blobs/{sha256(DATA)}"
+    assert path.read_bytes() == DATA
+    assert get() == path
+    assert hub.downloaded() == [NAME]
+
+
+def test_all_shards_from_a_subfolder_of_a_paginated_listing(hub):
+    shards = [f"Q8_0/deep/my módel #1?-Q8_0-0000{n}-of-00003.gguf" for n in (1, 2, 3)]
+    hub.files |= {name: name.encode() for name in shards}
+    hub.page_size = 2
+    path = get(f"hf.co/{REPO}:q8_0")
+    assert path == hub.folder / "snapshots" / hub.commit / shards[0]
+    assert [file.read_text() for file in sorted(path.parent.iterdir())] == shards
+    assert hub.downloaded() == shards
+    assert get(file=shards[2], offline=1) == path
+    (path.parent / Path(shards[1]).name).resolve().unlink()
+    assert "00002-of-00003.gguf is missing" in refusal(f"{REPO}:Q8_0", offline=1)
+    assert get(f"{REPO}:Q8_0") == path
+    assert hub.downloaded()[3:] == [shards[1]]
+
+
+def test_a_file_outside_git_lfs_is_checked_by_its_git_hash(hub):
+    hub.files = {"tiny.GGUF": b"hello\n"}
+    hub.fault("/resolve/", {"body": b"jello\n"})
+    assert "has the hash" in refusal()
+    assert get().resolve().name == "ce013625030ba8dba906f756967f9e9ca394464a"  # git hash-object
+
+
+def test_a_new_commit_fetches_only_what_changed(hub):
+    first = get()
+    hub.files["README.md"] = b"new"
+    assert get() != first
+    assert hub.downloaded() == [NAME]
+    hub.files[NAME] = b"repaired"
+    assert get().read_bytes() == get(offline=1).read_bytes() == b"repaired"
+
+
+def test_a_blob_of_the_wrong_size_is_fetched_again(hub):
+    get().write_bytes(b"cut short")
+    assert get().read_bytes() == DATA
+
+
+def test_huggingface_hub_uses_what_keel_cached(hub):
+    hub.files = {f"sub/{NAME}": DATA}
+    path = get()
+    printed = python_hub(
+        f"print(hf.hf_hub_download({REPO!r}, 'sub/{NAME}', local_files_only=True))\n"
+        "scan = hf.scan_cache_dir()\n"
+        "print(scan.warnings, scan.size_on_disk, [list(repo.refs) for repo in scan.repos])"
+    )
+    assert printed == f"{path}\n[] {len(DATA)} [['main']]\n"
+
+
+def test_keel_uses_what_huggingface_hub_cached(hub):
+    path = Path(python_hub(f"print(hf.hf_hub_download({REPO!r}, {NAME!r}))").strip())
+    hub.requests.clear()
+    assert get(offline=1) == get() == path
+    assert hub.downloaded() == []
+
+
+@pytest.mark.parametrize(
+    ("variables", "cache"),
+    [
+        ({}, ".cache/huggingface/hub"),
+        ({"XDG_CACHE_HOME": "~/x"}, "x/huggingface/hub"),
+        ({"XDG_CACHE_HOME": "~/x", "HF_HOME": "~/h"}, "h/hub"),
+        ({"HF_HOME": "~/h", "HF_HUB_CACHE": "~/c"}, "c"),
+    ],
+)
+def test_cache_variables(hub, tmp_path, variables, cache):
+    path = get(env={"HOME": str(tmp_path), "HF_HOME": "", **variables})
+    assert path.parents[3] == tmp_path / cache
+
+
+@pytest.mark.parametrize(
+    "model", ["gpt2", "../x", "a/..", "a/b/c", "a--b/c", "a/b:", "a/b?x", "a/" + "b" * 97]
+)
+def test_a_bad_name_is_refused_before_any_request(hub, model):
+    assert "is not the name of a Hugging Face repository" in refusal(model)
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("HF_ENDPOINT", "hub.invalid"),
+        ("HF_ENDPOINT", "http://[broken"),
+        ("HF_HUB_DOWNLOAD_TIMEOUT", "soon"),
+        ("HF_TOKEN", f"{TOKEN}\r\nX-Extra: 1"),
+    ],
+)
+def test_a_bad_variable_is_named(hub, name, value):
+    assert name in refusal(env={name: value})
+    assert hub.requests == []
+
+
+# Resuming and checking
+
+
+def test_resumes_after_each_cut(hub):
+    hub.fault("/resolve/", {"cut": 40_000}, times=6)
+    assert get().read_bytes() == DATA
+    assert ranges(hub) == [None] + [f"bytes={40_000 * n}-" for n in range(1, 7)]
+
+
+def test_resumes_a_reply_that_has_no_length_and_ends_early(hub):
+    hub.fault("/resolve/", {"cut": 1000, "headers": {"Content-Length": None}})
+    assert get().read_bytes() == DATA
+    assert ranges(hub) == [None, "bytes=1000-"]
+
+
+def test_resumes_after_a_stall(hub):
+    hub.fault("/resolve/", {"cut": 1000, "stall": True})
+    done = tool("hub_get", REPO, env={"HF_HUB_DOWNLOAD_TIMEOUT": "1"})
+    assert "sent nothing for 1 seconds" in done.stderr
+    assert hub.blob.read_bytes() == DATA
+
+
+def test_cancelling_during_a_stall_keeps_what_arrived(hub):
+    hub.fault("/resolve/", {"cut": 1000, "stall": True})
+    assert "error 10: the download of owner/model was interrupted" in refusal(cancel_after=1000)
+    assert hub.partial.read_bytes() == DATA[:1000]
+    assert get().read_bytes() == DATA
+    assert ranges(hub) == [None, "bytes=1000-"]
+    assert not hub.partial.exists()
+
+
+def test_a_server_that_ignores_range(hub):
+    leave_partial(hub, DATA[:70_001])
+    hub.fault("/resolve/", Reply(200, DATA))
+    assert get().read_bytes() == DATA
+    assert ranges(hub) == ["bytes=70001-"]
+
+
+@pytest.mark.parametrize(
+    ("held", "wanted"),
+    [(b"junk", ["bytes=4-", None]), (DATA, []), (DATA + b"!", [None])],
+    ids=["damaged", "whole", "too long"],
+)
+def test_what_an_earlier_run_left(hub, held, wanted):
+    leave_partial(hub, held)
+    assert get().read_bytes() == DATA
+    assert ranges(hub) == wanted
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (Reply(200, DATA[:-1] + b"?"), f"but the repository lists {sha256(DATA)}"),
+        (Reply(200, DATA[:134]), "sent 134 bytes, but the repository lists 300001"),
+        (Reply(200, DATA * 2, {"Content-Length": None}), "sent over 300001 bytes"),
+        (Reply(206, DATA[9:], {"Content-Range": "bytes 9-300000/300001"}), "the wrong part"),
+    ],
+)
+def test_wrong_bytes_never_become_a_blob(hub, reply, words):
+    hub.fault("/resolve/", reply)
+    assert words in refusal()
+    assert not hub.blob.exists()
+    assert "does not have this model" in refusal(offline=1)
+    assert get().read_bytes() == DATA
+
+
+def test_a_sign_in_page_costs_no_downloaded_bytes(hub):
+    leave_partial(hub, DATA[:1000])
+    hub.fault("/resolve/", Reply(200, WEB_PAGE, {"Content-Type": "text/html; charset=utf-8"}))
+    assert "sent a web page" in refusal()
+    assert hub.partial.read_bytes() == DATA[:1000]
+
+
+def test_too_little_room_is_found_before_downloading(hub):
+    huge = entry(NAME, DATA)
+    huge["lfs"]["size"] = 2**60
+    hub.fault("/tree/", as_json([huge]))
+    assert "the download needs 1073741824.00 GiB, but" in refusal()
+    assert hub.downloaded() == []
+
+
+def test_a_write_that_fails_midway_can_be_resumed(hub):
+    limited = 'trap "" XFSZ; ulimit -f 100; exec "$@"'
+    done = run("sh", "-c", limited, "sh", BUILD / "tests/hub_get", REPO, status=1)
+    assert f"cannot write {hub.partial}" in done.stderr
+    held = hub.partial.stat().st_size
+    assert get().read_bytes() == DATA
+    assert ranges(hub) == [None, f"bytes={held}-"]
+
+
+# Refusals
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (Reply(401), "no such repository, or it is private"),
+        (Reply(401, headers={"X-Error-Code": "GatedRepo"}), "owner/model is gated"),
+        (Reply(403, headers={"X-Error-Message": "Disabled."}), "403 from 127.0.0.1: Disabled."),
+        (Reply(404, WEB_PAGE, {"Content-Type": "text/html"}), "it was not found (HTTP 404"),
+        (Reply(429, headers={"Retry-After": 300}), "try again in 300 seconds"),
+        (Reply(200, WEB_PAGE), "sent a web page"),
+        (Reply(511), "sent a web page"),
+        (Reply(200, b'{"sha": '), "no valid JSON"),
+        (as_json({"sha": "../" * 13 + "x"}), "no valid commit"),
+        (Reply(302, headers={"Location": "ftp://127.0.0.1:1/"}), "not http or https"),
+    ],
+)
+def test_a_refusal_is_explained_and_not_retried(hub, reply, words):
+    hub.fault("/revision/", reply)
+    assert words in refusal()
+    assert len(hub.requests) == 1
+    assert not hub.cache.exists()
+
+
+def test_passing_faults_are_retried(hub):
+    hub.fault("/revision/", Reply(429))
+    hub.fault("/tree/", {"cut": 5})
+    hub.fault("/resolve/", Reply(502))
+    assert get().read_bytes() == DATA
+
+
+def test_retries_end(hub):
+    hub.fault("/resolve/", Reply(503), times=99)
+    assert f"{NAME}: the server has a fault (HTTP 503" in refusal()
+    assert len(hub.downloaded()) == 5
+
+
+def test_redirects_end(hub):
+    hub.fault("/", Reply(307, headers={"Location": "/again"}), times=99)
+    assert "redirected more than 10 times" in refusal()
+
+
+def test_pages_end(hub):
+    hub.fault("/tree/", as_json([], Link='</x>; rel="prev", </tree/>; rel="next"'), times=999)
+    assert "past 200 pages" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"path": "../../../../../out.gguf"}, "there is no GGUF model"),
+        ({"lfs": {"oid": "../../../../out", "size": 1}}, "no valid hash"),
+        ({"lfs": {"oid": "0" * 64, "size": -1}}, "no valid size"),
+        ({"lfs": {"oid": "*" * 64, "size": 1}}, "is gated"),
+    ],
+)
+def test_a_bad_listing_writes_nothing(hub, tmp_path, change, words):
+    hub.fault("/tree/", as_json([entry(NAME, DATA) | change]))
+    assert words in refusal()
+    assert list(tmp_path.iterdir()) == []
+
+
+# Tokens and certificates
+
+
+def tokens(requests):
+    return {request.headers.get("Authorization") for request in requests}
+
+
+def test_where_the_token_comes_from(hub):
+    def sent(**options):
+        hub.requests.clear()
+        get(**options)
+        return tokens(hub.requests)
+
+    assert sent() == {None}
+    (hub.home / "token").write_bytes(b"\xef\xbb\xbfstored\r\n")
+    assert sent() == {"Bearer stored"}
+    assert sent(env={"HF_TOKEN": "variable"}) == {"Bearer variable"}
+    assert sent(env={"HF_TOKEN": "variable"}, token="given") == {"Bearer given"}
+
+
+def test_the_token_stays_with_the_endpoint(hub, elsewhere):
+    hub.files["README.md"] = b""
+    hub.page_size, hub.next_page_url = 1, elsewhere.url
+    address = f"/{REPO}/resolve/main/{NAME}"
+    hub.fault("/resolve/", Reply(307, headers={"Location": address}))
+    hub.fault("/resolve/", Reply(302, b"Found", {"Location": elsewhere.url + address}))
+    leave_partial(hub, DATA[:1000])
+    assert get(token=TOKEN).read_bytes() == DATA
+    assert tokens(hub.requests) == {f"Bearer {TOKEN}"}
+    assert tokens(elsewhere.asked("/tree/")) == tokens(elsewhere.asked("/resolve/")) == {None}
+    assert ranges(elsewhere) == ["bytes=1000-"]
+
+
+def test_a_token_that_the_server_repeats_is_not_shown(hub):
+    hub.fault("/revision/", Reply(401, headers={"X-Error-Message": f"{TOKEN} has expired"}))
+    assert "the token was refused" in refusal(token=TOKEN)
+
+
+def test_https(hub, tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    options = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=keel"
+    options += " -addext subjectAltName=IP:127.0.0.1"
+    run("openssl", *options.split(), "-keyout", key, "-out", certificate)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    bundles = ("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
+    with FakeHub(tls) as secure:
+        secure.files = hub.files
+        env = dict.fromkeys(bundles, "") | {"HF_ENDPOINT": secure.url}
+        assert "cannot verify the certificate of 127.0.0.1" in refusal(env=env)
+        for name in bundles:
+            secure.fault("/", Reply(302, headers={"Location": hub.url}))
+            assert "not https" in refusal(env=env | {name: str(certificate)})
+        assert hub.requests == []
+        assert get(env=env | {bundles[0]: str(certificate)}).read_bytes() == DATA
+
+
+# Offline, and sharing
+
+
+def test_offline_asks_nothing(hub):
+    assert "does not have this model" in refusal(offline=1)
+    path = get()
+    hub.requests.clear()
+    assert get(env={"HF_HUB_OFFLINE": "True"}) == path
+    assert "present: Q4_K_M\n" in refusal(f"{REPO}:Q8_0", offline=1)
+    assert hub.requests == []
+
+
+def test_offline_finds_a_file_in_an_older_snapshot(hub):
+    path = get()
+    hub.files["model-Q8_0.gguf"] = b"other"
+    get(f"{REPO}:Q8_0")
+    assert get(f"{REPO}:Q4_K_M", offline=1) == path
+
+
+@pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
+def test_the_cache_serves_when_the_server_cannot_be_reached(hub, listening):
+    path = get()
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        if listening:
+            dead.listen()
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{dead.getsockname()[1]}"}
+        done = tool("hub_get", REPO, env=env)
+    assert done.stdout == f"{path}\n"
+    why = "127.0.0.1 did not answer within 3 seconds" if listening else "cannot reach 127.0.0.1"
+    assert done.stderr.startswith(f"log: using the cached {NAME}: {why}")
+
+
+def test_waits_for_the_holder_of_the_lock_and_uses_its_file(hub):
+    lock = hub.cache / ".locks" / hub.folder.name / f"{sha256(DATA)}.lock"
+    lock.parent.mkdir(parents=True)
+    with lock.open("w") as holder:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        assert "was interrupted" in refusal(cancel_on="waiting")
+        waiter = subprocess.Popen([BUILD / "tests/hub_get", REPO], stderr=subprocess.PIPE)
+        assert b"waiting for another program" in waiter.stderr.readline()
+        hub.blob.write_bytes(DATA)
+    waiter.communicate(timeout=60)
+    assert waiter.returncode == 0
+    assert hub.downloaded() == []
+
+
+def test_processes_that_start_together_download_once(hub):
+    hub.fault("/resolve/", {"cut": 1000})
+    with ThreadPoolExecutor() as pool:
+        assert set(pool.map(lambda _: get().read_bytes(), range(4))) == {DATA}
+    assert ranges(hub) == [None, "bytes=1000-"]
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_each_allocation_can_fail(hub, cached):
+    address = f"/{REPO}/resolve/main/{NAME}"
+    for nth in range(1, 200):
+        if cached:
+            get()
+        else:
+            shutil.rmtree(hub.cache, ignore_errors=True)
+        hub.faults = [("/resolve/", Reply(302, headers={"Location": address}))] * (not cached)
+        command = [BUILD / "tests/hub_get", REPO, f"fail_allocation={nth}"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if "no allocation failed" in done.stderr:
+            break
+        assert done.returncode == 1
+        assert "error 6: " in done.stderr
+        assert "Sanitizer" not in done.stderr
+    assert nth > 10
+    assert done.returncode == 0
