@@ -25,7 +25,7 @@ TEST(failure_e_input_written_once_is_read_by_a_second_run) {
     sample_output(s, build_mul(&s->b, doubled, doubled));
     sample_finish(s);
     device *dev;
-    FOR_EACH_DEVICE(dev) check_every_run_gives(s, dev, 4);
+    FOR_EACH_DEVICE (dev) check_every_run_gives(s, dev, 4);
     sample_free(s);
 }
 
@@ -46,7 +46,7 @@ TEST(failure_e_plan_is_reused_for_a_graph_with_other_edges) {
     keel_error err;
     sample *drops = chain(false), *keeps = chain(true);
     device *dev;
-    FOR_EACH_DEVICE(dev) {
+    FOR_EACH_DEVICE (dev) {
         check_every_run_gives(drops, dev, 60);
         check_every_run_gives(keeps, dev, 32);
 
@@ -82,7 +82,7 @@ TEST(failure_e_four_byte_input_is_read_only_through_a_view) {
     sample_output(s, build_add(&s->b, x, x));
     sample_finish(s);
     device *dev;
-    FOR_EACH_DEVICE(dev) check_every_run_gives(s, dev, 432);
+    FOR_EACH_DEVICE (dev) check_every_run_gives(s, dev, 432);
     sample_free(s);
 }
 

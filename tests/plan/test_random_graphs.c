@@ -43,9 +43,9 @@ TEST(reuse_changes_no_bit_with_dead_memory_poisoned) {
 
 TEST(reuse_changes_no_bit_on_any_device) {
     device *dev;
-    FOR_EACH_DEVICE(dev)
-    for (unsigned i = 0; i < 400; i++)
-        compare(10000 * (unsigned)(dev_index + 1) + i, dev, dev, i % 5 == 0, 0);
+    FOR_EACH_DEVICE (dev)
+        for (unsigned i = 0; i < 400; i++)
+            compare(10000 * (unsigned)(dev_index + 1) + i, dev, dev, i % 5 == 0, 0);
 }
 
 /* Twenty nodes in a row may each magnify the error of the one before. */

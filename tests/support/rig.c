@@ -175,3 +175,26 @@ void check_conformance(sample *s, const size_t *counts, size_t count_count, doub
     for (size_t i = 0; i < count_count; i++) results_free(&wanted[i]);
     sample_free(s);
 }
+
+void check_range_is_enforced(const sample *s, value_id input, size_t index, int32_t end) {
+    keel_error err;
+    const symbol_sizes *bounds = &s->graph->bounds;
+    size_t rows = value_rows(&s->graph->values[input], bounds);
+    int32_t *ids = ids_of(s, input), sound = ids[index], wrong[] = {end, -1, INT32_MAX, INT32_MIN};
+    device *dev;
+    FOR_EACH_DEVICE (dev) {
+        rig r = rig_open(s, dev, NULL);
+        results before = rig_run(&r, *bounds);
+        for (size_t i = 0; i < COUNT_OF(wrong); i++) {
+            ids[index] = wrong[i];
+            CHECK_OK(executable_write(r.exe, input, ids, rows, &err));
+            CHECK_RESULTS(executable_run(r.exe, bounds, &err) == KEEL_ERROR_ARGUMENT, &before,
+                          "%d in input %d is not refused", wrong[i], input);
+        }
+        ids[index] = sound;
+        CHECK_OK(executable_write(r.exe, input, ids, rows, &err));
+        check_same_bits(rig_run(&r, *bounds), &before, "a failed run");
+        results_free(&before);
+        rig_close(&r);
+    }
+}

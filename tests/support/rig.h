@@ -59,3 +59,7 @@ void check_close(results got, const results *wanted, double tolerance);
 void check_conformance(sample *s, const size_t *counts, size_t count_count, double tolerance);
 #define CONFORMS(s, tolerance, ...) \
     check_conformance(s, (size_t[]){__VA_ARGS__}, COUNT_OF(((size_t[]){__VA_ARGS__})), tolerance)
+
+/* On every device, a run fails if number `index` of an input of ids is outside [0, end), and the
+ * next sound run gives what it gave before. */
+void check_range_is_enforced(const sample *s, value_id input, size_t index, int32_t end);

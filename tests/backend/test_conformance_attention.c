@@ -1,0 +1,297 @@
+/* The conformance suite: KV stores and attention. */
+#include <math.h>
+
+#include "base/alloc.h"
+#include "support/devices.h"
+#include "support/rig.h"
+#include "support/unit.h"
+
+enum { MAX_SEQUENCES = 5 };
+
+static const tensor_type kv_types[] = {TYPE_F32, TYPE_F16, TYPE_Q8_0};
+
+typedef struct {
+    tensor_type key_type, value_type;
+    size_t key_size, value_size;
+    attention_settings settings;
+    size_t tokens;
+    size_t lengths[MAX_SEQUENCES]; /* up to the first zero */
+    bool rounded;                  /* the keys and values are not exact in their types */
+} attention_case;
+
+/* One run stores every slot, then attends. */
+typedef struct {
+    sample *s;
+    attention_context context;
+    value_id queries, keys, values, slots;
+    size_t sequences, pages, table_width;
+    int32_t *rows; /* by slot: its row of `keys` and `values` */
+} scene;
+
+static int32_t *page_entry(const scene *c, size_t sequence, size_t position) {
+    return &ids_of(c->s, c->context.pages)[sequence * c->table_width + position / PAGE_TOKENS];
+}
+
+static float *stored(const scene *c, value_id input, size_t cols, size_t slot) {
+    return floats_of(c->s, input) + (size_t)c->rows[slot] * cols;
+}
+
+static size_t slot_of(const scene *c, size_t sequence, size_t position) {
+    return (size_t)*page_entry(c, sequence, position) * PAGE_TOKENS + position % PAGE_TOKENS;
+}
+
+static int32_t *shuffled(sample *s, size_t count) {
+    int32_t *items = NEW_ARRAY(int32_t, count);
+    CHECK(items);
+    for (size_t i = 0; i < count; i++) items[i] = (int32_t)i;
+    sample_shuffle(s, items, count);
+    return items;
+}
+
+/* Scatters the pages, and leaves NaN in every place that holds no token. */
+static void lay_out_pages(scene *c, const attention_case *k) {
+    size_t slots = c->pages * PAGE_TOKENS, heads = k->settings.kv_heads, next = 0;
+    c->rows = shuffled(c->s, slots);
+    for (size_t slot = 0; slot < slots; slot++)
+        ids_of(c->s, c->slots)[c->rows[slot]] = (int32_t)slot;
+    int32_t *pages = shuffled(c->s, c->pages);
+    bool *used = NEW_ARRAY(bool, slots);
+    CHECK(used);
+    for (size_t i = 0; i < c->sequences; i++) {
+        ids_of(c->s, c->context.lengths)[i] = (int32_t)k->lengths[i];
+        for (size_t p = 0; p < k->lengths[i]; p++) {
+            if (p % PAGE_TOKENS == 0) *page_entry(c, i, p) = pages[next++];
+            used[slot_of(c, i, p)] = true;
+        }
+    }
+    for (size_t slot = 0; slot < slots; slot++) {
+        if (used[slot]) continue;
+        for (size_t i = 0; i < heads * k->key_size; i++)
+            stored(c, c->keys, heads * k->key_size, slot)[i] = NAN;
+        for (size_t i = 0; i < heads * k->value_size; i++)
+            stored(c, c->values, heads * k->value_size, slot)[i] = NAN;
+    }
+    mem_free(used);
+    mem_free(pages);
+}
+
+/* The first half of the tokens end the first sequence, in order, as a prompt's do. The rest are
+ * anywhere. Page entries that no token sees then become rubbish. */
+static void place_tokens(scene *c, const attention_case *k) {
+    size_t in_order = MIN((k->tokens + 1) / 2, k->lengths[0]),
+           entries = c->sequences * c->table_width;
+    bool *seen = NEW_ARRAY(bool, entries);
+    CHECK(seen);
+    int32_t *table = ids_of(c->s, c->context.pages);
+    for (size_t t = 0; t < k->tokens; t++) {
+        size_t sequence = t < in_order ? 0 : sample_pick(c->s, c->sequences),
+               length = k->lengths[sequence];
+        size_t position = t < in_order ? length - in_order + t : sample_pick(c->s, length);
+        ids_of(c->s, c->context.sequences)[t] = (int32_t)sequence;
+        ids_of(c->s, c->context.positions)[t] = (int32_t)position;
+        int64_t first, end;
+        attention_span(&k->settings, (int64_t)position, (int64_t)length, &first, &end);
+        for (; first < end; first++) seen[page_entry(c, sequence, (size_t)first) - table] = true;
+    }
+    for (size_t i = 0; i < entries; i++)
+        if (!seen[i]) table[i] = i % 2 ? -7 : INT32_MAX;
+    mem_free(seen);
+}
+
+static scene scene_new(attention_case k) {
+    attention_settings *settings = &k.settings;
+    if (settings->scale == 0) settings->scale = 4 / sqrtf((float)k.key_size);
+    sample *s = sample_new("attention of %zu heads on %zu, %s %zu and %s %zu, window %zu, causal "
+                           "%d, cap %g, length %zu",
+                           settings->heads, settings->kv_heads, type_name(k.key_type), k.key_size,
+                           type_name(k.value_type), k.value_size, settings->window,
+                           settings->causal, settings->soft_cap, k.lengths[0]);
+    builder *b = &s->b;
+    scene c = {.s = s, .pages = 2};
+    for (; c.sequences < MAX_SEQUENCES && k.lengths[c.sequences]; c.sequences++) {
+        size_t pages = ceil_div(k.lengths[c.sequences], PAGE_TOKENS);
+        c.pages += pages;
+        c.table_width = MAX(c.table_width, pages + 1);
+    }
+    row_count tokens = build_symbol(b, k.tokens), sequences = build_symbol(b, c.sequences);
+    row_count slots = fixed_rows(c.pages * PAGE_TOKENS);
+    size_t key_cols = settings->kv_heads * k.key_size,
+           value_cols = settings->kv_heads * k.value_size;
+    c.keys = (k.rounded ? sample_floats : sample_exact_floats)(s, slots, key_cols);
+    c.values = (k.rounded ? sample_floats : sample_exact_floats)(s, slots, value_cols);
+    c.slots = sample_ids(s, slots, 1, 1);
+    c.queries = sample_floats(s, tokens, settings->heads * k.key_size + 3);
+    c.context.keys = build_kv_state(b, "keys", k.key_type, c.pages, key_cols);
+    c.context.values = build_kv_state(b, "values", k.value_type, c.pages, value_cols);
+    c.context.positions = sample_ids(s, tokens, 1, 1);
+    c.context.sequences = sample_ids(s, tokens, 1, 1);
+    c.context.lengths = sample_ids(s, sequences, 1, 1);
+    c.context.pages = sample_ids(s, sequences, c.table_width, 1);
+    build_store_keys(b, c.context.keys, c.keys, c.slots, k.key_size);
+    build_store_values(b, c.context.values, c.values, c.slots, k.value_size);
+    value_id queries = build_view_cols(b, c.queries, 1, settings->heads * k.key_size);
+    sample_output(s, build_attention(b, queries, &c.context, settings));
+    lay_out_pages(&c, &k);
+    place_tokens(&c, &k);
+    return c;
+}
+
+static void check_scene(scene c, double tolerance) {
+    size_t tokens = c.s->b.made.bounds.of[0];
+    mem_free(c.rows);
+    CONFORMS(c.s, tolerance, 0, 1, MIN(5, tokens), tokens);
+}
+
+static void check_case(attention_case k) {
+    check_scene(scene_new(k), FLOAT_TOLERANCE);
+}
+
+static attention_case usual(tensor_type type) {
+    return (attention_case){
+        type, type, 32, 32, {4, 2, .causal = true}, .tokens = 13, .lengths = {70, 1, 33}};
+}
+
+TEST(head_sizes_in_every_type) {
+    static const size_t sizes[][2] = {{8, 8},
+                                      {20, 20},
+                                      {64, 64},
+                                      {80, 80},
+                                      {128, 128},
+                                      {256, 256},
+                                      {1, 3},
+                                      {24, 40},
+                                      {192, 128},
+                                      {32, 96},
+                                      {MAX_HEAD_SIZE, MAX_HEAD_SIZE}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        for (size_t t = 0; t < COUNT_OF(kv_types); t++) {
+            attention_case k = usual(kv_types[t]);
+            k.key_size = sizes[i][0];
+            k.value_size = sizes[i][1];
+            if (k.key_type != TYPE_Q8_0 || k.key_size % 32 == 0) check_case(k);
+        }
+}
+
+TEST(keys_and_values_of_different_types_that_round) {
+    for (size_t i = 0; i < 9; i++) {
+        attention_case k = usual(kv_types[i % 3]);
+        k.value_type = kv_types[i / 3];
+        check_case(k);
+        /* Both sides round alike, but for a few values that lie nearly half way. */
+        k.rounded = true;
+        check_scene(scene_new(k), INT8_TOLERANCE / 20);
+    }
+}
+
+TEST(every_group_size) {
+    for (size_t group = 1; group <= 9; group++) {
+        attention_case k = usual(kv_types[group % 3]);
+        k.settings.kv_heads = 1 + group % 3;
+        k.settings.heads = k.settings.kv_heads * (group == 9 ? 33 : group);
+        check_case(k);
+    }
+}
+
+TEST(windows_and_soft_caps_causal_or_not) {
+    static const size_t windows[] = {0, 1, 2, 31, 32, 33, 75, 1000};
+    for (size_t i = 0; i < 2 * COUNT_OF(windows); i++) {
+        attention_case k = {kv_types[i % 3],
+                            TYPE_F16,
+                            32,
+                            20,
+                            {.heads = 2, .kv_heads = 1},
+                            .tokens = 70,
+                            .lengths = {161, 32, 64, 2, 95}};
+        k.settings.window = windows[i / 2];
+        k.settings.causal = i % 2;
+        k.settings.soft_cap = i % 4 < 2 ? 0 : 1.5f;
+        check_case(k);
+    }
+}
+
+TEST(long_contexts_and_long_prompts) {
+    for (size_t t = 0; t < COUNT_OF(kv_types); t++) {
+        attention_case k = usual(kv_types[t]);
+        k.lengths[0] = 1131 + 1000 * t;
+        k.lengths[1] = 1025;
+        check_case(k);
+        k.settings.window = 600;
+        check_case(k);
+        k = usual(kv_types[t]);
+        k.tokens = k.lengths[0] = 300;
+        check_case(k);
+    }
+}
+
+/* Scores in the hundreds overflow a softmax that does not take off the largest. Their own rounding
+ * error grows with them. */
+TEST(large_scores) {
+    attention_case k = usual(TYPE_F16);
+    k.lengths[0] = 1200;
+    k.settings.scale = 40;
+    check_scene(scene_new(k), 20 * FLOAT_TOLERANCE);
+}
+
+TEST(a_token_that_sees_nothing_gives_zero) {
+    attention_case k = usual(TYPE_F16);
+    k.settings.window = 4;
+    scene c = scene_new(k);
+    ids_of(c.s, c.context.positions)[0] = -1;
+    ids_of(c.s, c.context.positions)[3] = INT32_MAX;
+    ids_of(c.s, c.context.lengths)[2] = 0;
+    ids_of(c.s, c.context.sequences)[4] = 2;
+    check_scene(c, FLOAT_TOLERANCE);
+}
+
+TEST(a_nan_in_a_query_key_or_value_reaches_the_result) {
+    for (size_t i = 0; i < 6; i++) {
+        attention_case k = {kv_types[i % 3], kv_types[i % 3],  32, 32, {.heads = 3, .kv_heads = 3},
+                            .tokens = 13,    .lengths = {1100}};
+        k.settings.soft_cap = i < 3 ? 0 : 5;
+        scene c = scene_new(k);
+        /* A key of head 0, a query of head 1, and all of a value of head 2, since Q8_0 cannot
+         * spoil less than a block. */
+        stored(&c, c.keys, 96, slot_of(&c, 0, 200 * i))[7] = NAN;
+        floats_of(c.s, c.queries)[40] = NAN;
+        for (size_t j = 64; j < 96; j++)
+            stored(&c, c.values, 96, slot_of(&c, 0, 1099 - 200 * i))[j] = NAN;
+        check_scene(c, FLOAT_TOLERANCE);
+    }
+}
+
+TEST(a_slot_sequence_or_page_out_of_range_is_an_error) {
+    keel_error err;
+    scene c = scene_new(usual(TYPE_F16));
+    sample *s = c.s;
+    sample_finish(s);
+    check_range_is_enforced(s, c.slots, 17, (int32_t)c.pages * PAGE_TOKENS);
+    check_range_is_enforced(s, c.context.sequences, 12, (int32_t)c.sequences);
+    check_range_is_enforced(s, c.context.pages, 1, (int32_t)c.pages);
+
+    for (size_t i = 0; i < c.sequences * c.table_width; i++) ids_of(s, c.context.pages)[i] = 0;
+    ids_of(s, c.context.positions)[0] = (int32_t)c.table_width * PAGE_TOKENS;
+    ids_of(s, c.context.lengths)[0] = INT32_MAX;
+    device *dev;
+    FOR_EACH_DEVICE (dev) {
+        rig r = rig_open(s, dev, NULL);
+        CHECK_FAILS(executable_run(r.exe, &s->graph->bounds, &err), KEEL_ERROR_ARGUMENT, "");
+        rig_close(&r);
+    }
+    mem_free(c.rows);
+    sample_free(s);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(head_sizes_in_every_type),
+        cmocka_unit_test(keys_and_values_of_different_types_that_round),
+        cmocka_unit_test(every_group_size),
+        cmocka_unit_test(windows_and_soft_caps_causal_or_not),
+        cmocka_unit_test(long_contexts_and_long_prompts),
+        cmocka_unit_test(large_scores),
+        cmocka_unit_test(a_token_that_sees_nothing_gives_zero),
+        cmocka_unit_test(a_nan_in_a_query_key_or_value_reaches_the_result),
+        cmocka_unit_test(a_slot_sequence_or_page_out_of_range_is_an_error),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

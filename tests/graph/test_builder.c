@@ -1,0 +1,193 @@
+#include <math.h>
+
+#include "base/alloc.h"
+#include "graph/builder.h"
+#include "support/unit.h"
+
+static builder state_of_builder, *const b = &state_of_builder;
+static const row_count T = {0, 0}, S = {1, 0};
+
+static void start(void) {
+    build_symbol(b, 10);
+    build_symbol(b, 3);
+}
+
+static value_id floats(row_count rows, size_t cols) {
+    return build_input(b, "x", TYPE_F32, rows, cols);
+}
+
+static value_id ids(row_count rows, size_t cols) {
+    return build_input(b, "ids", TYPE_I32, rows, cols);
+}
+
+static value_id weight(tensor_type type, size_t matrices, size_t rows, size_t cols) {
+    return build_weight(b, "w", 0, type, matrices, rows, cols);
+}
+
+static value_id kv(tensor_type type, size_t pages, size_t cols) {
+    return build_kv_state(b, "kv", type, pages, cols);
+}
+
+static void check_refused(int line, keel_status status, const char *words) {
+    keel_error err;
+    graph *g;
+    check_failure(__FILE__, line, builder_finish(b, &g, &err), &err, status, words);
+    CHECK(!g);
+}
+
+#define REFUSES(words, ...) (start(), (void)(__VA_ARGS__), check_refused(__LINE__, KEEL_ERROR_ARGUMENT, words))
+#define TOO_LARGE(...) (start(), (void)(__VA_ARGS__), check_refused(__LINE__, KEEL_ERROR_LIMIT, "too large"))
+
+TEST(views_outputs_and_readers_are_recorded) {
+    keel_error err;
+    graph *g;
+    start();
+    value_id x = floats(fixed_rows(5), 64), w = weight(TYPE_Q8_0, 1, 20, 64);
+    value_id y = build_matmul(b, w, x);
+    value_id view = build_view_rows(b, build_view_cols(b, y, 3, 7), 2, 2);
+    build_add(b, view, view);
+    build_output(b, "y", y);
+    CHECK_OK(builder_finish(b, &g, &err));
+    const graph_value *v = &g->values[view];
+    CHECK(v->root == y && v->role == ROLE_OUTPUT && v->producer == 0);
+    CHECK(v->offset == 2 * 80 + 12 && v->stride == 80 && v->rows.fixed == 2 && v->cols == 7);
+    CHECK(g->values[y].readers == 2 && g->values[x].readers == 1 && g->values[x].producer == -1);
+    CHECK(g->values[w].stride == 68 && g->node_count == 2 && g->bounds.of[1] == 3);
+    graph_free(g);
+}
+
+TEST(the_first_error_is_sticky_and_gives_the_shapes) {
+    start();
+    value_id x = floats(T, 48), bad = build_matmul(b, weight(TYPE_Q8_0, 1, 4, 32), x);
+    CHECK(bad == NO_VALUE && build_scale(b, x, 2) == NO_VALUE && floats(T, 1) == NO_VALUE);
+    CHECK(build_view_cols(b, bad, 0, 1) == NO_VALUE && build_add(b, bad, x) == NO_VALUE);
+    build_output(b, "y", bad);
+    check_refused(__LINE__, KEEL_ERROR_ARGUMENT, "matmul needs a weight [N, K] and F32 [T, K]; got w Q8_0 [4, 32], x F32 [up to 10, 48]");
+}
+
+TEST(values_are_checked) {
+    REFUSES("above zero", floats(T, 0));
+    REFUSES("above zero", floats(fixed_rows(0), 1));
+    REFUSES("above zero", weight(TYPE_F32, 0, 1, 1));
+    REFUSES("whole blocks", weight(TYPE_Q4_K, 1, 1, 288));
+    REFUSES("keel knows", weight((tensor_type)4, 1, 1, 32));
+    REFUSES("real numbers", weight(TYPE_I32, 1, 1, 1));
+    REFUSES("F32 or I32", build_input(b, "x", TYPE_F16, T, 1));
+    REFUSES("F32, F16 or Q8_0", kv(TYPE_Q4_0, 1, 32));
+    REFUSES("symbol of this graph", floats((row_count){2, 0}, 1));
+    REFUSES("fewer symbols", start(), start());
+    REFUSES("values of this graph", build_scale(b, NO_VALUE, 1));
+    REFUSES("values of this graph", build_store_keys(b, 99, floats(T, 8), ids(T, 1), 8));
+    REFUSES("whole result", build_output(b, "y", floats(T, 1)));
+    REFUSES("whole result", build_output(b, "y", build_view_cols(b, build_scale(b, floats(T, 2), 1), 0, 1)));
+    REFUSES("neither a weight", build_view_cols(b, weight(TYPE_F32, 1, 1, 4), 0, 1));
+    REFUSES("neither a weight", build_view_rows(b, kv(TYPE_F32, 1, 4), 0, 1));
+    REFUSES("columns inside", build_view_cols(b, floats(T, 4), 2, 3));
+    REFUSES("columns inside", build_view_cols(b, floats(T, 4), SIZE_MAX, 2));
+    REFUSES("fixed count", build_view_rows(b, floats(T, 4), 0, 1));
+    REFUSES("fixed count", build_view_rows(b, floats(fixed_rows(2), 4), 2, 1));
+}
+
+TEST(sizes_cannot_overflow) {
+    TOO_LARGE(floats(T, (size_t)INT32_MAX + 1));
+    TOO_LARGE(floats(build_symbol(b, SIZE_MAX), 1));
+    TOO_LARGE(kv(TYPE_F16, SIZE_MAX / PAGE_TOKENS + 2, 1));
+    TOO_LARGE(weight(TYPE_F32, 1 << 30, 1 << 30, 1 << 30));
+    TOO_LARGE(floats(fixed_rows(1 << 30), 1 << 29), floats(fixed_rows(1 << 30), 1 << 29));
+    TOO_LARGE(build_expert_matmul(b, weight(TYPE_F32, 2, 1 << 30, 1), floats(T, 1), ids(T, 2)));
+}
+
+TEST(each_operation_checks_its_shapes) {
+    const row_count one = fixed_rows(1);
+    REFUSES("gather", build_gather(b, weight(TYPE_F32, 2, 4, 4), ids(T, 1)));
+    REFUSES("gather", build_gather(b, kv(TYPE_F32, 1, 4), ids(T, 1)));
+    REFUSES("gather", build_gather(b, floats(T, 4), floats(T, 1)));
+    REFUSES("matmul", build_matmul(b, floats(one, 4), floats(T, 4)));
+    REFUSES("matmul", build_matmul(b, weight(TYPE_F32, 1, 4, 4), ids(T, 4)));
+    REFUSES("dividing C", build_rms_norm(b, floats(T, 10), floats(one, 4), 0));
+    REFUSES("dividing C", build_rms_norm(b, floats(T, 4), weight(TYPE_F16, 1, 1, 4), 0));
+    REFUSES("epsilon", build_rms_norm(b, floats(T, 4), floats(one, 4), NAN));
+    REFUSES("add", build_add(b, floats(T, 4), floats(S, 4)));
+    REFUSES("add", build_add(b, floats(one, 4), floats(T, 4)));
+    REFUSES("mul", build_mul(b, floats(T, 4), floats(T, 5)));
+    REFUSES("glu", build_glu(b, floats(T, 4), floats(one, 4), ACTIVATION_SILU));
+    REFUSES("finite factor", build_scale(b, floats(T, 4), INFINITY));
+    REFUSES("above zero", build_soft_cap(b, floats(T, 4), 0));
+    REFUSES("rope_table", build_rope_table(b, ids(T, 1), floats(T, 4), 1));
+    REFUSES("whole heads", build_rope(b, floats(T, 12), floats(T, 8), 8, ROPE_HALVES));
+    REFUSES("whole heads", build_rope(b, floats(T, 12), floats(T, 8), 0, ROPE_HALVES));
+    REFUSES("whole heads", build_rope(b, floats(T, 514), floats(T, 8), 514, ROPE_HALVES));
+    REFUSES("R even", build_rope(b, floats(T, 8), floats(T, 10), 8, ROPE_HALVES));
+    REFUSES("R even", build_rope(b, floats(T, 8), floats(T, 7), 8, ROPE_HALVES));
+    REFUSES("KV states", build_store_keys(b, kv(TYPE_Q8_0, 1, 160), floats(T, 160), ids(T, 1), 80));
+    REFUSES("KV states", build_store_keys(b, floats(T, 8), floats(T, 8), ids(T, 1), 8));
+    REFUSES("as wide as", build_store_values(b, kv(TYPE_F16, 1, 8), floats(T, 16), ids(T, 1), 8));
+    REFUSES("as wide as", build_store_values(b, kv(TYPE_F16, 1, 8), floats(T, 8), ids(S, 1), 8));
+    REFUSES("top_k", build_top_k(b, floats(T, 4), 5));
+    REFUSES("top_k", build_top_k(b, floats(T, 100), MAX_TOP_K + 1));
+    REFUSES("softmax_at", build_softmax_at(b, floats(T, 4), ids(S, 2)));
+    REFUSES("expert_matmul", build_expert_matmul(b, weight(TYPE_F32, 3, 4, 4), floats(T, 12), ids(T, 2)));
+    REFUSES("weighted_sum", build_weighted_sum(b, floats(T, 10), floats(T, 3)));
+}
+
+static attention_context context;
+static attention_settings settings;
+
+static void prepare(void) {
+    context = (attention_context){kv(TYPE_F16, 2, 16), kv(TYPE_F16, 2, 24), ids(T, 1), ids(T, 1), ids(S, 1), ids(S, 5)};
+    settings = (attention_settings){4, 2, .scale = 1};
+}
+
+static value_id attend(void) {
+    return build_attention(b, floats(T, 32), &context, &settings);
+}
+
+#define REFUSES_ATTENTION(words, ...) REFUSES(words, prepare(), __VA_ARGS__, attend())
+
+TEST(attention_checks_its_operands) {
+    REFUSES_ATTENTION("count of KV heads", settings.kv_heads = 0);
+    REFUSES_ATTENTION("count of KV heads", settings.heads = 3);
+    REFUSES_ATTENTION("F32 queries", settings.heads = 2);
+    REFUSES_ATTENTION("finite scale", settings.scale = NAN);
+    REFUSES_ATTENTION("window", settings.window = SIZE_MAX);
+    REFUSES_ATTENTION("as many pages", context.values = kv(TYPE_F16, 3, 24));
+    REFUSES_ATTENTION("positions", context.positions = ids(S, 1));
+    REFUSES_ATTENTION("lengths", context.pages = ids(T, 5));
+    REFUSES_ATTENTION("one use", context.values = context.keys);
+    REFUSES_ATTENTION("one use", build_store_values(b, context.keys, floats(T, 16), ids(T, 1), 8));
+    REFUSES_ATTENTION("one head size", build_store_keys(b, context.keys, floats(T, 16), ids(T, 1), 16));
+    REFUSES_ATTENTION("store_keys needs", attend(), build_store_keys(b, context.values, floats(T, 24), ids(T, 1), 12));
+}
+
+TEST(each_allocation_can_fail) {
+    bool met_no_fault = false;
+    for (long nth = 1; !met_no_fault; nth++) {
+        keel_error err;
+        graph *g;
+        mem_fail_nth(nth);
+        start();
+        prepare();
+        value_id y = attend();
+        for (int i = 0; i < 40; i++) y = build_scale(b, build_view_cols(b, y, 0, 48), 2);
+        keel_status status = builder_finish(b, &g, &err);
+        met_no_fault = mem_fail_nth(0);
+        if (met_no_fault)
+            CHECK_OK(status);
+        else
+            CHECK_FAILS(status, KEEL_ERROR_MEMORY, "the graph");
+        graph_free(g);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(views_outputs_and_readers_are_recorded),
+        cmocka_unit_test(the_first_error_is_sticky_and_gives_the_shapes),
+        cmocka_unit_test(values_are_checked),
+        cmocka_unit_test(sizes_cannot_overflow),
+        cmocka_unit_test(each_operation_checks_its_shapes),
+        cmocka_unit_test(attention_checks_its_operands),
+        cmocka_unit_test(each_allocation_can_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
