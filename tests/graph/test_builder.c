@@ -35,8 +35,10 @@ static void check_refused(int line, keel_status status, const char *words) {
     CHECK(!g);
 }
 
-#define REFUSES(words, ...) (start(), (void)(__VA_ARGS__), check_refused(__LINE__, KEEL_ERROR_ARGUMENT, words))
-#define TOO_LARGE(...) (start(), (void)(__VA_ARGS__), check_refused(__LINE__, KEEL_ERROR_LIMIT, "too large"))
+#define REFUSES(words, ...) \
+    (start(), (void)(__VA_ARGS__), check_refused(__LINE__, KEEL_ERROR_ARGUMENT, words))
+#define TOO_LARGE(...) \
+    (start(), (void)(__VA_ARGS__), check_refused(__LINE__, KEEL_ERROR_LIMIT, "too large"))
 
 TEST(views_outputs_and_readers_are_recorded) {
     keel_error err;
@@ -62,7 +64,9 @@ TEST(the_first_error_is_sticky_and_gives_the_shapes) {
     CHECK(bad == NO_VALUE && build_scale(b, x, 2) == NO_VALUE && floats(T, 1) == NO_VALUE);
     CHECK(build_view_cols(b, bad, 0, 1) == NO_VALUE && build_add(b, bad, x) == NO_VALUE);
     build_output(b, "y", bad);
-    check_refused(__LINE__, KEEL_ERROR_ARGUMENT, "matmul needs a weight [N, K] and F32 [T, K]; got w Q8_0 [4, 32], x F32 [up to 10, 48]");
+    check_refused(
+        __LINE__, KEEL_ERROR_ARGUMENT,
+        "matmul needs a weight [N, K] and F32 [T, K]; got w Q8_0 [4, 32], x F32 [up to 10, 48]");
 }
 
 TEST(values_are_checked) {
@@ -79,7 +83,8 @@ TEST(values_are_checked) {
     REFUSES("values of this graph", build_scale(b, NO_VALUE, 1));
     REFUSES("values of this graph", build_store_keys(b, 99, floats(T, 8), ids(T, 1), 8));
     REFUSES("whole result", build_output(b, "y", floats(T, 1)));
-    REFUSES("whole result", build_output(b, "y", build_view_cols(b, build_scale(b, floats(T, 2), 1), 0, 1)));
+    REFUSES("whole result",
+            build_output(b, "y", build_view_cols(b, build_scale(b, floats(T, 2), 1), 0, 1)));
     REFUSES("neither a weight", build_view_cols(b, weight(TYPE_F32, 1, 1, 4), 0, 1));
     REFUSES("neither a weight", build_view_rows(b, kv(TYPE_F32, 1, 4), 0, 1));
     REFUSES("columns inside", build_view_cols(b, floats(T, 4), 2, 3));
@@ -126,7 +131,8 @@ TEST(each_operation_checks_its_shapes) {
     REFUSES("top_k", build_top_k(b, floats(T, 4), 5));
     REFUSES("top_k", build_top_k(b, floats(T, 100), MAX_TOP_K + 1));
     REFUSES("softmax_at", build_softmax_at(b, floats(T, 4), ids(S, 2)));
-    REFUSES("expert_matmul", build_expert_matmul(b, weight(TYPE_F32, 3, 4, 4), floats(T, 12), ids(T, 2)));
+    REFUSES("expert_matmul",
+            build_expert_matmul(b, weight(TYPE_F32, 3, 4, 4), floats(T, 12), ids(T, 2)));
     REFUSES("weighted_sum", build_weighted_sum(b, floats(T, 10), floats(T, 3)));
 }
 
@@ -134,7 +140,8 @@ static attention_context context;
 static attention_settings settings;
 
 static void prepare(void) {
-    context = (attention_context){kv(TYPE_F16, 2, 16), kv(TYPE_F16, 2, 24), ids(T, 1), ids(T, 1), ids(S, 1), ids(S, 5)};
+    context = (attention_context){kv(TYPE_F16, 2, 16), kv(TYPE_F16, 2, 24), ids(T, 1),
+                                  ids(T, 1),           ids(S, 1),           ids(S, 5)};
     settings = (attention_settings){4, 2, .scale = 1};
 }
 
@@ -155,8 +162,10 @@ TEST(attention_checks_its_operands) {
     REFUSES_ATTENTION("lengths", context.pages = ids(T, 5));
     REFUSES_ATTENTION("one use", context.values = context.keys);
     REFUSES_ATTENTION("one use", build_store_values(b, context.keys, floats(T, 16), ids(T, 1), 8));
-    REFUSES_ATTENTION("one head size", build_store_keys(b, context.keys, floats(T, 16), ids(T, 1), 16));
-    REFUSES_ATTENTION("store_keys needs", attend(), build_store_keys(b, context.values, floats(T, 24), ids(T, 1), 12));
+    REFUSES_ATTENTION("one head size",
+                      build_store_keys(b, context.keys, floats(T, 16), ids(T, 1), 16));
+    REFUSES_ATTENTION("store_keys needs", attend(),
+                      build_store_keys(b, context.values, floats(T, 24), ids(T, 1), 12));
 }
 
 TEST(each_allocation_can_fail) {

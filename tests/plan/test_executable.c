@@ -5,7 +5,8 @@
 #include "support/rig.h"
 #include "support/unit.h"
 
-static const layer_shape shape = {TYPE_Q8_0, TYPE_F16, 2, 1, 16, 96, .biases = true, .head_norms = true};
+static const layer_shape shape = {TYPE_Q8_0,      TYPE_F16,          2, 1, 16, 96,
+                                  .biases = true, .head_norms = true};
 
 static sample *small_decoder(size_t layers, decoder *made) {
     sample *s = sample_new("a decoder of %zu layers", layers);
@@ -19,7 +20,8 @@ static size_t arena_bytes(const sample *s, device *dev, bool no_reuse) {
     weight_set *weights;
     draft d;
     CHECK_OK(weights_create(dev, s->graph, false, &weights, &err));
-    CHECK_OK(draft_plan(&d, weights, &(plan_options){.bounds = s->graph->bounds, .no_reuse = no_reuse}, &err));
+    CHECK_OK(draft_plan(&d, weights,
+                        &(plan_options){.bounds = s->graph->bounds, .no_reuse = no_reuse}, &err));
     size_t bytes = d.wanted[BUFFER_ARENA].size;
     draft_free(&d);
     weights_free(weights);
@@ -30,7 +32,7 @@ TEST(the_arena_does_not_grow_with_the_layers) {
     decoder made;
     sample *few = small_decoder(2, &made), *many = small_decoder(100, &made);
     device *dev;
-    FOR_EACH_DEVICE(dev) {
+    FOR_EACH_DEVICE (dev) {
         CHECK(arena_bytes(many, dev, false) <= arena_bytes(few, dev, false) * 3 / 2);
         CHECK(arena_bytes(many, dev, true) > 100 * arena_bytes(many, dev, false));
         rig r = rig_open(many, dev, NULL);
@@ -55,12 +57,14 @@ TEST(a_chain_of_in_place_steps_takes_one_block) {
 static size_t allocated;
 static op_kind missing_op;
 
-static keel_status count_allocation(device *dev, size_t size, device_buffer **buffer, keel_error *err) {
+static keel_status count_allocation(device *dev, size_t size, device_buffer **buffer,
+                                    keel_error *err) {
     allocated += size;
     return listed_device(0)->info.backend->allocate(dev, size, buffer, err);
 }
 
-static step_offer offer_all_but_one(device *dev, const graph *g, const weight_layout *layouts, const symbol_sizes *bounds, size_t first, size_t limit) {
+static step_offer offer_all_but_one(device *dev, const graph *g, const weight_layout *layouts,
+                                    const symbol_sizes *bounds, size_t first, size_t limit) {
     if (g->nodes[first].op == missing_op) return (step_offer){0};
     return listed_device(0)->info.backend->query_step(dev, g, layouts, bounds, first, limit);
 }
@@ -101,7 +105,8 @@ TEST(an_unsupported_operation_is_named) {
     sample *s = small_decoder(1, &made);
     device dev = spy_device(OP_GLU);
     rig r = rig_load(s, &dev, false);
-    CHECK_FAILS(executable_create(r.weights, r.states, &(plan_options){0}, &r.exe, &err), KEEL_ERROR_UNSUPPORTED, "reference cannot run glu");
+    CHECK_FAILS(executable_create(r.weights, r.states, &(plan_options){0}, &r.exe, &err),
+                KEEL_ERROR_UNSUPPORTED, "reference cannot run glu");
     rig_close(&r);
     sample_free(s);
 }
@@ -113,21 +118,30 @@ TEST(sizes_past_the_bounds_are_refused) {
     rig r = rig_load(s, listed_device(0), false);
     float logits[2 * 75];
     const int32_t *ids = ids_of(s, made.ids);
-    CHECK_FAILS(executable_create(r.weights, r.states, &(plan_options){.bounds = {{9}}}, &r.exe, &err), KEEL_ERROR_ARGUMENT, "above its bound of 8");
+    CHECK_FAILS(
+        executable_create(r.weights, r.states, &(plan_options){.bounds = {{9}}}, &r.exe, &err),
+        KEEL_ERROR_ARGUMENT, "above its bound of 8");
     rig_plan(&r, &(plan_options){.bounds = {{4}}});
-    CHECK_FAILS(executable_read(r.exe, made.logits, 0, 1, logits, &err), KEEL_ERROR_ARGUMENT, "no results");
+    CHECK_FAILS(executable_read(r.exe, made.logits, 0, 1, logits, &err), KEEL_ERROR_ARGUMENT,
+                "no results");
     CHECK_FAILS(executable_write(r.exe, made.ids, ids, 5, &err), KEEL_ERROR_ARGUMENT, "has 4 rows");
-    CHECK_FAILS(executable_write(r.exe, made.logits, ids, 1, &err), KEEL_ERROR_ARGUMENT, "not an input");
-    CHECK_FAILS(executable_write(r.exe, NO_VALUE, ids, 1, &err), KEEL_ERROR_ARGUMENT, "not an input");
+    CHECK_FAILS(executable_write(r.exe, made.logits, ids, 1, &err), KEEL_ERROR_ARGUMENT,
+                "not an input");
+    CHECK_FAILS(executable_write(r.exe, NO_VALUE, ids, 1, &err), KEEL_ERROR_ARGUMENT,
+                "not an input");
 
     results all = rig_run(&r, (symbol_sizes){{3}});
     CHECK_OK(executable_read(r.exe, made.logits, 1, 2, logits, &err));
     assert_memory_equal(logits, all.data + 75, sizeof logits);
-    CHECK_FAILS(executable_read(r.exe, made.logits, 2, 2, logits, &err), KEEL_ERROR_ARGUMENT, "has 3 rows");
-    CHECK_FAILS(executable_read(r.exe, made.ids, 0, 1, logits, &err), KEEL_ERROR_ARGUMENT, "not an output");
+    CHECK_FAILS(executable_read(r.exe, made.logits, 2, 2, logits, &err), KEEL_ERROR_ARGUMENT,
+                "has 3 rows");
+    CHECK_FAILS(executable_read(r.exe, made.ids, 0, 1, logits, &err), KEEL_ERROR_ARGUMENT,
+                "not an output");
 
-    CHECK_FAILS(executable_run(r.exe, &(symbol_sizes){{5}}, &err), KEEL_ERROR_ARGUMENT, "above its bound of 4");
-    CHECK_FAILS(executable_read(r.exe, made.logits, 0, 1, logits, &err), KEEL_ERROR_ARGUMENT, "no results");
+    CHECK_FAILS(executable_run(r.exe, &(symbol_sizes){{5}}, &err), KEEL_ERROR_ARGUMENT,
+                "above its bound of 4");
+    CHECK_FAILS(executable_read(r.exe, made.logits, 0, 1, logits, &err), KEEL_ERROR_ARGUMENT,
+                "no results");
     results_free(&all);
     rig_close(&r);
     sample_free(s);
@@ -180,16 +194,20 @@ TEST(loading_reports_progress_and_can_be_cancelled) {
     CHECK_OK(states_create(listed_device(0), s->graph, &r.states, &err));
     watcher w = {.calls_left = 2};
     progress_handler progress = {watch, &w};
-    CHECK_FAILS(weights_load(r.weights, s->sources, progress, &err), KEEL_ERROR_CANCELLED, "cancelled");
-    CHECK_FAILS(executable_create(r.weights, r.states, &(plan_options){0}, &r.exe, &err), KEEL_ERROR_INTERNAL, "loaded weights");
+    CHECK_FAILS(weights_load(r.weights, s->sources, progress, &err), KEEL_ERROR_CANCELLED,
+                "cancelled");
+    CHECK_FAILS(executable_create(r.weights, r.states, &(plan_options){0}, &r.exe, &err),
+                KEEL_ERROR_INTERNAL, "loaded weights");
 
     w = (watcher){0};
     s->sources[first].rows--;
-    CHECK_FAILS(weights_load(r.weights, s->sources, progress, &err), KEEL_ERROR_INTERNAL, "another type or shape");
+    CHECK_FAILS(weights_load(r.weights, s->sources, progress, &err), KEEL_ERROR_INTERNAL,
+                "another type or shape");
     s->sources[first].rows++;
     CHECK_OK(weights_load(r.weights, s->sources, progress, &err));
     CHECK(w.done == w.total && w.total == 32 * 34 + 5 * 64);
-    CHECK_FAILS(weights_load(r.weights, s->sources, progress, &err), KEEL_ERROR_INTERNAL, "already loaded");
+    CHECK_FAILS(weights_load(r.weights, s->sources, progress, &err), KEEL_ERROR_INTERNAL,
+                "already loaded");
     rig_plan(&r, NULL);
     rig_close(&r);
     sample_free(s);
@@ -211,7 +229,7 @@ TEST(each_allocation_can_fail) {
     decoder made;
     sample *s = small_decoder(1, &made);
     device *dev;
-    FOR_EACH_DEVICE(dev) {
+    FOR_EACH_DEVICE (dev) {
         bool met_no_fault = false;
         for (long nth = 1; !met_no_fault; nth++) {
             rig r = {.sample = s};

@@ -18,7 +18,19 @@ static void start_draft(draft *d, const rig *r, bool no_reuse) {
 
 /* A graph with one of everything, on the reference, where step i is node i. Its plan starts with no
  * reuse, so that each corruption is the only fault. */
-enum { SCALE, LEFT, RIGHT, SUM, NARROW, REPEAT, STORE_KEYS, STORE_VALUES, ATTEND, STORE_AGAIN, NODES };
+enum {
+    SCALE,
+    LEFT,
+    RIGHT,
+    SUM,
+    NARROW,
+    REPEAT,
+    STORE_KEYS,
+    STORE_VALUES,
+    ATTEND,
+    STORE_AGAIN,
+    NODES
+};
 
 static struct {
     sample *s;
@@ -88,14 +100,16 @@ static void move(device_memory *memory, const device_memory *onto, size_t offset
 static void join(int node) {
     step(node - 1)->offer.node_count++;
     step(node - 1)->offer.overwritable = step(node)->offer.overwritable;
-    memmove(step(node), step(node + 1), (--fixture.d.plan.step_count - (size_t)node) * sizeof *step(0));
+    memmove(step(node), step(node + 1),
+            (--fixture.d.plan.step_count - (size_t)node) * sizeof *step(0));
 }
 
 /* Checks the verdict, where NULL means sound, and then starts from a fresh plan. */
 static void check_verdict(int line, const char *words) {
     keel_error err;
     verified_schedule *verified;
-    keel_status status = verify_schedule(&fixture.d.plan, fixture.r.weights, fixture.r.states, &verified, &err);
+    keel_status status =
+        verify_schedule(&fixture.d.plan, fixture.r.weights, fixture.r.states, &verified, &err);
     if (words) check_failure(__FILE__, line, status, &err, KEEL_ERROR_INTERNAL, words);
     CHECK_THAT(!verified == !!words, "line %d: %s", line, words ? "a plan was sealed" : err.cause);
     verified_free(verified);
@@ -111,13 +125,15 @@ TEST(sound_changes_are_accepted) {
     ACCEPTS(move(result(SUM), result(LEFT), 0));
     ACCEPTS(move(result(NARROW), result(RIGHT), 64));
     ACCEPTS(move(&step(LEFT)->scratch, result(SUM), 0));
-    ACCEPTS(join(REPEAT), step(NARROW)->offer.hidden_results = 1, *result(NARROW) = (device_memory){0});
+    ACCEPTS(join(REPEAT), step(NARROW)->offer.hidden_results = 1,
+            *result(NARROW) = (device_memory){0});
     ACCEPTS(fixture.d.plan.bounds.of[0] = 1);
 }
 
 TEST(steps_cover_every_node_once_and_in_order) {
     REJECTS("no step covers node 9", fixture.d.plan.step_count--);
-    REJECTS("step 1 does not cover", step(LEFT)->first_node = RIGHT, step(RIGHT)->first_node = LEFT);
+    REJECTS("step 1 does not cover", step(LEFT)->first_node = RIGHT,
+            step(RIGHT)->first_node = LEFT);
     REJECTS("step 2 does not cover", step(LEFT)->offer.node_count = 2);
     REJECTS("step 1 does not cover", step(LEFT)->offer.node_count = 0);
     REJECTS("step 9 does not cover", step(NODES - 1)->offer.node_count = 2);
@@ -159,7 +175,8 @@ TEST(a_value_lasts_until_its_last_reader) {
     /* The last reader of the first result sees it through a view, of the other half of each row. */
     REJECTS("step 7 reads scale#0", move(result(NARROW), result(SCALE), 0));
     REJECTS("step 7 reads scale#0", move(result(REPEAT), result(SCALE), 448));
-    REJECTS("step 3 reads matmul#1", step(RIGHT)->barrier = true, move(&step(RIGHT)->scratch, result(LEFT), 0));
+    REJECTS("step 3 reads matmul#1", step(RIGHT)->barrier = true,
+            move(&step(RIGHT)->scratch, result(LEFT), 0));
 }
 
 TEST(work_between_barriers_is_simultaneous) {
@@ -174,16 +191,19 @@ TEST(work_between_barriers_is_simultaneous) {
 
 TEST(in_place_needs_an_offer_and_an_exact_fit) {
     REJECTS("same bytes", move(result(SUM), result(RIGHT), 0));
-    REJECTS("same bytes", move(result(SUM), result(LEFT), 0), step(SUM)->offer.overwritable = NO_VALUE);
+    REJECTS("same bytes", move(result(SUM), result(LEFT), 0),
+            step(SUM)->offer.overwritable = NO_VALUE);
     REJECTS("same bytes", move(result(SUM), result(LEFT), 64));
     REJECTS("same bytes", move(result(NARROW), result(SUM), 0));    /* the operand is a view */
     REJECTS("same bytes", move(result(REPEAT), result(NARROW), 0)); /* it is read twice */
     REJECTS("same bytes", move(result(SUM), result(LEFT), 0), join(RIGHT), join(RIGHT));
-    REJECTS("same bytes", move(result(LEFT), result(SCALE), 0), step(LEFT)->offer.overwritable = made_by(SCALE));
+    REJECTS("same bytes", move(result(LEFT), result(SCALE), 0),
+            step(LEFT)->offer.overwritable = made_by(SCALE));
 }
 
 TEST(a_hidden_result_stays_in_its_step) {
-    REJECTS("another step hides", step(LEFT)->offer.hidden_results = 1, *result(LEFT) = (device_memory){0});
+    REJECTS("another step hides", step(LEFT)->offer.hidden_results = 1,
+            *result(LEFT) = (device_memory){0});
     REJECTS("no memory of its own", step(LEFT)->offer.hidden_results = 1);
     REJECTS("not a temporary", step(ATTEND)->offer.hidden_results = 1);
     REJECTS("not a temporary", step(STORE_KEYS)->offer.hidden_results = 1);
@@ -193,10 +213,12 @@ TEST(a_hidden_result_stays_in_its_step) {
 TEST(a_sealed_plan_is_out_of_its_maker_s_reach) {
     keel_error err;
     verified_schedule *verified;
-    CHECK_OK(verify_schedule(&fixture.d.plan, fixture.r.weights, fixture.r.states, &verified, &err));
+    CHECK_OK(
+        verify_schedule(&fixture.d.plan, fixture.r.weights, fixture.r.states, &verified, &err));
     REJECTS("not aligned", result(SUM)->offset++, step(SUM)->barrier = false);
     const schedule *sealed = verified_contents(verified);
-    CHECK(sealed->homes[made_by(SUM)].memory.offset == result(SUM)->offset && sealed->steps[SUM].barrier);
+    CHECK(sealed->homes[made_by(SUM)].memory.offset == result(SUM)->offset &&
+          sealed->steps[SUM].barrier);
     verified_free(verified);
 }
 
@@ -204,9 +226,11 @@ static device_memory *pick_memory(sample *s, schedule *plan) {
     for (;;) {
         size_t kind = sample_pick(s, 8);
         device_memory *memory =
-            kind == 0   ? &plan->steps[sample_pick(s, plan->step_count)].scratch
-            : kind == 1 ? &plan->homes[sample_pick(s, plan->graph->value_count)].memory
-                        : &plan->homes[plan->graph->nodes[sample_pick(s, plan->graph->node_count)].result].memory;
+            kind == 0 ? &plan->steps[sample_pick(s, plan->step_count)].scratch
+            : kind == 1
+                ? &plan->homes[sample_pick(s, plan->graph->value_count)].memory
+                : &plan->homes[plan->graph->nodes[sample_pick(s, plan->graph->node_count)].result]
+                       .memory;
         if (memory->buffer) return memory;
     }
 }
@@ -242,10 +266,13 @@ static results run_sealed(const rig *r, const verified_schedule *verified) {
             const graph_value *value = &g->values[id];
             device_memory memory = plan->homes[id].memory;
             memory.size = value->root == id ? value_rows(value, &g->bounds) * value->stride : 0;
-            if (pass == 0 && value->role == ROLE_INPUT) CHECK_OK(owner->write(dev, r->sample->contents[id], memory, &err));
-            if (pass == 1 && value->role == ROLE_OUTPUT) CHECK_OK(owner->read(dev, memory, result_of(&made, id), &err));
+            if (pass == 0 && value->role == ROLE_INPUT)
+                CHECK_OK(owner->write(dev, r->sample->contents[id], memory, &err));
+            if (pass == 1 && value->role == ROLE_OUTPUT)
+                CHECK_OK(owner->read(dev, memory, result_of(&made, id), &err));
         }
-        for (int run = 0; run < 2 && pass == 0; run++) CHECK_OK(owner->submit(dev, program, &g->bounds, &err));
+        for (int run = 0; run < 2 && pass == 0; run++)
+            CHECK_OK(owner->submit(dev, program, &g->bounds, &err));
     }
     owner->drop(dev, program);
     return made;
@@ -260,7 +287,8 @@ static bool try_mutant(sample *s, rig *r, const results *wanted) {
     start_draft(&d, r, sample_pick(s, 2));
     for (size_t count = 1 + sample_pick(s, 2); count--;) mutate(s, &d.plan);
     bool accepted = verify_schedule(&d.plan, r->weights, r->states, &verified, &err) == KEEL_OK;
-    if (accepted) check_same_bits(run_sealed(r, verified), wanted, "a mutant that the verifier accepts");
+    if (accepted)
+        check_same_bits(run_sealed(r, verified), wanted, "a mutant that the verifier accepts");
     verified_free(verified);
     draft_free(&d);
     return accepted;
@@ -272,7 +300,8 @@ TEST(a_mutated_plan_is_rejected_or_gives_the_right_bits) {
     size_t accepted = 0;
     for (unsigned seed = 0; seed < GRAPHS; seed++) {
         sample *s = random_graph(seed);
-        rig r = rig_open(s, listed_device(0), &(plan_options){.bounds = s->graph->bounds, .no_reuse = true});
+        rig r = rig_open(s, listed_device(0),
+                         &(plan_options){.bounds = s->graph->bounds, .no_reuse = true});
         results wanted = rig_run(&r, s->graph->bounds);
         results_free(&wanted);
         wanted = rig_run(&r, s->graph->bounds);
@@ -283,7 +312,8 @@ TEST(a_mutated_plan_is_rejected_or_gives_the_right_bits) {
         results_free(&wanted);
         sample_free(s);
     }
-    CHECK_THAT(accepted > GRAPHS * MUTANTS / 10 && accepted < GRAPHS * MUTANTS / 2, "%zu accepted: the mutants should get both verdicts", accepted);
+    CHECK_THAT(accepted > GRAPHS * MUTANTS / 10 && accepted < GRAPHS * MUTANTS / 2,
+               "%zu accepted: the mutants should get both verdicts", accepted);
     close_device(hostile);
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "backend/cpu/cpu.h"
 #include "backend/reference/reference.h"
 #include "support/unit.h"
 
@@ -15,6 +16,7 @@ static const struct {
     const char *(*tier_name)(size_t index);
 } backends[] = {
     {&reference_backend, one_tier},
+    {&cpu_backend, cpu_tier_name},
 };
 
 device *open_device(const backend *owner, device_options options) {
