@@ -225,14 +225,13 @@ keel_status tokenizer_encode(const tokenizer *tok, slice text, encode_options op
     return status;
 }
 
-static const vocab_entry *entry_of(const tokenizer *tok, token_id id) {
-    static const vocab_entry absent = {.piece = {"", 0}, .kind = TOKEN_UNDEFINED};
-    return id >= 0 && (size_t)id < tok->vocab.size ? &tok->vocab.entries[id] : &absent;
+static bool has_token(const tokenizer *tok, token_id id) {
+    return id >= 0 && (size_t)id < tok->vocab.size;
 }
 
 slice tokenizer_piece(const tokenizer *tok, token_id id, bool show_control) {
-    const vocab_entry *entry = entry_of(tok, id);
-    return show_control || !kind_is_control(entry->kind) ? entry->piece : (slice){"", 0};
+    bool shown = has_token(tok, id) && (show_control || !kind_is_control(tokenizer_kind(tok, id)));
+    return shown ? vocab_piece(&tok->vocab, (size_t)id) : slice_of("");
 }
 
 void tokenizer_decode(const tokenizer *tok, const token_id *ids, size_t count, bool show_control,
@@ -249,9 +248,9 @@ void tokenizer_decode(const tokenizer *tok, const token_id *ids, size_t count, b
 }
 
 token_kind tokenizer_kind(const tokenizer *tok, token_id id) {
-    return entry_of(tok, id)->kind;
+    return has_token(tok, id) ? tok->vocab.entries[id].kind : TOKEN_UNDEFINED;
 }
 
 bool tokenizer_is_end(const tokenizer *tok, token_id id) {
-    return entry_of(tok, id)->ends_generation;
+    return has_token(tok, id) && tok->vocab.entries[id].ends_generation;
 }

@@ -19,21 +19,31 @@ straße Öl привет Мир γειά 你好 世界 こんにちは カナ �
 ٣٤٥٦ ½ Ⅷ ² . , ... !? -- // /* $ + <= > ^ ~ | ` # @ ( ] " “ 。 € © 🦙 👩‍🚀 \u180e \u200b \ufeff"""
 SPACES = [" ", " ", " ", "  ", "     ", "\t", "\n", "\n\n", "\r\n", *"\v\f\x85\xa0\u2028\u3000"]
 COMMON = WORDS.replace("\n", " ").split(" ") + 4 * SPACES
-# llama.cpp's tekken pattern knows neither combining marks nor case outside ASCII.
 MARKED = ["नमस्ते", "สวัสดี", "e\u0301", "\u0301", "ǅ", "ʰ", "ÉCOLE"]
-CASED = ["naïve", "straße", "Öl", "привет", "Мир", "γειά"]
 
 PRE_TOKENIZERS = """default gpt-2 qwen2 llama-bpe smollm tekken starcoder deepseek-coder
 phi-2 mpt olmo jais trillion granite-docling exaone4 gigachat a.x-4.0 mellum jina-es jina-de
 deepseek-r1-qwen stablelm2 megrez hunyuan kormo f2llmv2 llama3 llama-v3 falcon3 falcon-h1 pixtral
 midm-2.0 lfm2 jina-v5-nano dbrx smaug-bpe refact command-r codeshell exaone minerva-7b"""
 
-# From Mistral's tokenizer.json.
+# Characters on which llama.cpp only approximates the publisher's pattern.
+APPROXIMATED = {"tekken": r"[^\W\d\0-\x7f]|\u0301", "deepseek-coder": "[\u2028\u3000]"}
+
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 TEKKEN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+PUBLISHED = {
+    "tekken": [TEKKEN],
+    "deepseek-coder": [
+        r"[\r\n]",
+        r"\s?\p{L}+",
+        r"\s?\p{P}+",
+        "[一-龥\u0800-一가-\ud7ff]+",
+        r"\p{N}",
+    ],
+}
 
 
 def random_text(parts, length, seed=0):
@@ -112,26 +122,25 @@ def revealing():
 @pytest.mark.parametrize("name", [*PRE_TOKENIZERS.split(), None])
 def test_pre_tokenizer_matches_llama_cpp(name, revealing, tmp_path):
     parts = COMMON + MARKED
-    if name == "tekken":
-        parts = [
-            part for part in COMMON if part not in CASED and not re.search("[\u0590-\ud7ff]", part)
-        ]
+    if name in APPROXIMATED:
+        parts = [part for part in parts if not re.search(APPROXIMATED[name], part)]
     path = revealing.write(tmp_path / "vocab.gguf", **({"tokenizer_pre": name} if name else {}))
     check_against_llama_cpp(path, random_text(parts, 10_000))
 
 
-def test_tekken_matches_its_publishers_pattern(revealing, tmp_path):
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_pre_tokenizer_matches_its_publishers_patterns(name, revealing, tmp_path):
     library = pytest.importorskip("tokenizers")
     ids = {token: index for index, token in enumerate(revealing.tokens)}
-    reference = library.Tokenizer(library.models.BPE(ids, revealing.merges, ignore_merges=True))
-    reference.pre_tokenizer = library.pre_tokenizers.Sequence(
-        [
-            library.pre_tokenizers.Split(library.Regex(TEKKEN), "isolated"),
-            library.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
+    model = library.models.BPE(ids, revealing.merges, ignore_merges=name == "tekken")
+    steps = library.pre_tokenizers
+    splits = [steps.Split(library.Regex(pattern), "isolated") for pattern in PUBLISHED[name]]
+    reference = library.Tokenizer(model)
+    reference.pre_tokenizer = steps.Sequence(
+        [*splits, steps.ByteLevel(add_prefix_space=False, use_regex=False)]
     )
     texts = random_texts(COMMON + 3 * MARKED)
-    path = revealing.write(tmp_path / "vocab.gguf", tokenizer_pre="tekken")
+    path = revealing.write(tmp_path / "vocab.gguf", tokenizer_pre=name)
     assert run_keel(path, texts, "--plain")[1] == [reference.encode(text).ids for text in texts]
 
 

@@ -20,8 +20,8 @@ static keel_status load_pretokenizer(byte_pairs *model, const gguf_file *file, k
 }
 
 /* A merge is two tokens with a space between them. */
-static keel_status add_merge(byte_pairs *model, const vocabulary *vocab, slice merge, size_t index,
-                             strbuf *joined, keel_error *err) {
+static keel_status read_merge(const vocabulary *vocab, slice merge, size_t index, strbuf *joined,
+                              pair_slot *pair, keel_error *err) {
     const char *space = merge.size ? memchr(merge.data + 1, ' ', merge.size - 1) : NULL;
     if (!space)
         return FAIL_VOCAB(err, KEY_MERGES ": merge %zu, \"%.*s\", is not a pair", index,
@@ -36,14 +36,29 @@ static keel_status add_merge(byte_pairs *model, const vocabulary *vocab, slice m
 
     token_id ids[3];
     for (size_t i = 0; i < 3; i++) {
-        ids[i] = name_map_get(&vocab->by_text, texts[i]);
+        ids[i] = vocab_find(vocab, texts[i]);
         if (ids[i] == NO_TOKEN)
             return FAIL_VOCAB(err, KEY_MERGES ": merge %zu needs \"%.*s\", which is not a token",
                               index, SLICE_SHOWN(texts[i]));
     }
-    pair_slot *slot = pair_map_slot(&model->merges, ids[0], ids[1]);
-    if (!slot->rank && kind_is_text(vocab->entries[ids[2]].kind))
-        *slot = (pair_slot){ids[0], ids[1], (uint32_t)index + 1, ids[2]};
+    *pair = (pair_slot){ids[0], ids[1], (uint32_t)index + 1, ids[2]};
+    return KEEL_OK;
+}
+
+/* In batches, so that the cache misses of storing the pairs overlap. */
+static keel_status add_merges(pair_map *map, const vocabulary *vocab, const gguf_value *merges,
+                              strbuf *joined, keel_error *err) {
+    pair_slot batch[64];
+    for (size_t first = 0, position = 0; first < merges->count; first += COUNT_OF(batch)) {
+        size_t count = MIN(merges->count - first, COUNT_OF(batch));
+        for (size_t i = 0; i < count; i++)
+            TRY(read_merge(vocab, gguf_next_string(merges, &position), first + i, joined, &batch[i],
+                           err));
+        for (size_t i = 0; i < count; i++) {
+            pair_slot *slot = pair_map_slot(map, batch[i].left, batch[i].right);
+            if (!slot->rank && kind_is_text(vocab->entries[batch[i].token].kind)) *slot = batch[i];
+        }
+    }
     return KEEL_OK;
 }
 
@@ -54,9 +69,7 @@ keel_status bpe_load(byte_pairs *model, const vocabulary *vocab, const gguf_file
     TRY(gguf_get_array(file, KEY_MERGES, GGUF_STRINGS, &merges, err));
     if (!pair_map_create(&model->merges, merges->count)) return FAIL_MEMORY(err, "the merges");
     strbuf joined = {0};
-    keel_status status = KEEL_OK;
-    for (size_t i = 0, position = 0; i < merges->count && status == KEEL_OK; i++)
-        status = add_merge(model, vocab, gguf_next_string(merges, &position), i, &joined, err);
+    keel_status status = add_merges(&model->merges, vocab, merges, &joined, err);
     strbuf_free(&joined);
     return status;
 }

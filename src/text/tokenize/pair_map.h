@@ -1,8 +1,8 @@
 /* A hash table of fixed size from a pair of numbers to a rank and a token. */
 #pragma once
 
-#include "base/alloc.h"
 #include "base/random.h"
+#include "os/pages.h"
 #include "text/token.h"
 
 typedef struct {
@@ -20,12 +20,12 @@ typedef struct {
 static inline bool pair_map_create(pair_map *map, size_t count) {
     size_t capacity = 16;
     while (capacity / 8 * 5 < count) capacity *= 2;
-    *map = (pair_map){NEW_ARRAY(pair_slot, capacity), capacity - 1};
+    *map = (pair_map){pages_allocate(capacity * sizeof(pair_slot)), capacity - 1};
     return map->slots != NULL;
 }
 
 static inline void pair_map_free(pair_map *map) {
-    mem_free(map->slots);
+    pages_free(map->slots, (map->mask + 1) * sizeof(pair_slot));
 }
 
 /* The pair's slot, or the empty one where it belongs. */

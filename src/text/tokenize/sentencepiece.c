@@ -55,7 +55,7 @@ keel_status sentencepiece_load(sentencepiece *model, const vocabulary *vocab, co
         float score = scores ? (float)gguf_number_at(scores, id) : 0;
         if (isnan(score)) return FAIL_VOCAB(err, KEY_SCORES ": token %zu has a score of NaN", id);
         model->ranks[id] = rank_of_score(score);
-        if (kind_is_text(vocab->entries[id].kind)) note_neighbours(model, vocab->entries[id].text);
+        if (kind_is_text(vocab->entries[id].kind)) note_neighbours(model, vocab_text(vocab, id));
     }
     return KEEL_OK;
 }

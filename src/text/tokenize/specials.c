@@ -17,10 +17,10 @@ static void add_token(special_finder *finder, slice text, token_id id, uint32_t 
 keel_status specials_load(special_finder *finder, const vocabulary *vocab, keel_error *err) {
     size_t total = 0;
     for (size_t id = 0; id < vocab->size; id++) {
-        const vocab_entry *entry = &vocab->entries[id];
-        if (!kind_is_special(entry->kind)) continue;
-        total += entry->text.size;
-        if (entry->text.size > SPECIAL_TOKEN_MAX_SIZE || total > SPECIAL_TOKENS_MAX_TOTAL)
+        if (!kind_is_special(vocab->entries[id].kind)) continue;
+        size_t size = vocab_text(vocab, id).size;
+        total += size;
+        if (size > SPECIAL_TOKEN_MAX_SIZE || total > SPECIAL_TOKENS_MAX_TOTAL)
             return FAIL(err, KEEL_ERROR_LIMIT, REMEDY_DAMAGED,
                         TOKENIZER_KEY("tokens") ": special token %zu is past the limit of %d bytes "
                                                 "each and %s in all",
@@ -30,7 +30,7 @@ keel_status specials_load(special_finder *finder, const vocabulary *vocab, keel_
     uint32_t node_count = 0;
     for (size_t id = 0; id < vocab->size; id++)
         if (kind_is_special(vocab->entries[id].kind))
-            add_token(finder, vocab->entries[id].text, (token_id)id, &node_count);
+            add_token(finder, vocab_text(vocab, id), (token_id)id, &node_count);
     return KEEL_OK;
 }
 

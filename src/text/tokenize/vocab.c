@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "base/random.h"
 
 #define KEY_TOKENS TOKENIZER_KEY("tokens")
 #define KEY_TYPES TOKENIZER_KEY("token_type")
@@ -69,45 +70,68 @@ static int named_byte(slice text) {
     return high && low ? (int)((high - digits) * 16 + (low - digits)) : -1;
 }
 
-static slice make_piece(const vocab_entry *entry, vocab_family family, char *room) {
-    if (entry->kind == TOKEN_BYTE) {
-        *room = (char)named_byte(entry->text);
-        return (slice){room, 1};
+static size_t make_piece(slice text, token_kind kind, vocab_family family, char *piece) {
+    if (kind == TOKEN_BYTE) {
+        *piece = (char)named_byte(text);
+        return 1;
     }
-    if (family == VOCAB_SENTENCEPIECE && kind_is_text(entry->kind))
-        return (slice){room, read_space_marks(entry->text, room)};
-    if (entry->kind == TOKEN_NORMAL) return (slice){room, read_byte_level(entry->text, room)};
-    return kind_is_special(entry->kind) ? entry->text : (slice){"", 0};
+    if (family == VOCAB_SENTENCEPIECE && kind_is_text(kind)) return read_space_marks(text, piece);
+    if (kind == TOKEN_NORMAL) return read_byte_level(text, piece);
+    if (!kind_is_special(kind)) return 0;
+    memcpy(piece, text.data, text.size);
+    return text.size;
 }
 
-static void make_pieces(vocabulary *vocab, vocab_family family, char *room) {
+static void make_pieces(vocabulary *vocab, vocab_family family) {
     token_kind stands_for_byte = family == VOCAB_SENTENCEPIECE ? TOKEN_BYTE : TOKEN_NORMAL;
     for (size_t byte = 0; byte < COUNT_OF(vocab->of_byte); byte++) vocab->of_byte[byte] = NO_TOKEN;
+    vocab->entries[0].piece_start = vocab->entries[vocab->size].text_start;
     for (size_t id = 0; id < vocab->size; id++) {
         vocab_entry *entry = &vocab->entries[id];
-        entry->piece = make_piece(entry, family, room);
-        room += entry->piece.size;
-        if (entry->kind != stands_for_byte || entry->piece.size != 1) continue;
-        token_id *known = &vocab->of_byte[(uint8_t)entry->piece.data[0]];
+        slice text = vocab_text(vocab, id);
+        char *piece = vocab->storage + entry->piece_start;
+        size_t size = make_piece(text, entry->kind, family, piece);
+        entry[1].piece_start = entry->piece_start + (uint32_t)size;
+        if (entry->kind != stands_for_byte || size != 1) continue;
+        token_id *known = &vocab->of_byte[(uint8_t)*piece];
         /* A byte-level vocabulary may also hold a raw space or newline, which no merge uses. */
-        if (*known == NO_TOKEN || entry->text.size > 1) *known = (token_id)id;
+        if (*known == NO_TOKEN || text.size > 1) *known = (token_id)id;
     }
 }
 
-static keel_status read_texts(vocabulary *vocab, const gguf_value *tokens, char **room,
-                              keel_error *err) {
+/* The index's slot for the text, or the empty one where it belongs. */
+static uint32_t *index_slot(const vocabulary *vocab, slice text, uint32_t *tag) {
+    uint64_t hash = text.size;
+    for (size_t i = 0; i < text.size; i++) hash = hash * 0x100000001b3 + (uint8_t)text.data[i];
+    hash = mix_bits(hash);
+    uint32_t mask = vocab->index_mask;
+    *tag = (uint32_t)hash & ~mask;
+    for (;; hash++) {
+        uint32_t *slot = &vocab->index[hash & mask];
+        if (!*slot) return slot;
+        if ((*slot & ~mask) == *tag && slice_equal(vocab_text(vocab, (*slot & mask) - 1), text))
+            return slot;
+    }
+}
+
+token_id vocab_find(const vocabulary *vocab, slice text) {
+    uint32_t tag;
+    return (token_id)(*index_slot(vocab, text, &tag) & vocab->index_mask) - 1;
+}
+
+static keel_status read_texts(vocabulary *vocab, const gguf_value *tokens, keel_error *err) {
     size_t position = 0;
-    for (size_t id = 0; id < vocab->size; id++) {
+    for (uint32_t id = 0; id < vocab->size; id++) {
         slice text = gguf_next_string(tokens, &position);
-        if (text.size == 0) return FAIL_VOCAB(err, KEY_TOKENS ": token %zu is empty", id);
-        text.data = memcpy(*room, text.data, text.size);
-        *room += text.size;
-        vocab->entries[id].text = text;
-        if (!name_map_put(&vocab->by_text, text, (token_id)id))
-            return FAIL_MEMORY(err, "the vocabulary");
-        if (vocab->by_text.count != id + 1)
-            return FAIL_VOCAB(err, KEY_TOKENS ": token %zu, \"%.*s\", is there twice", id,
+        if (text.size == 0) return FAIL_VOCAB(err, KEY_TOKENS ": token %u is empty", id);
+        vocab_entry *entry = &vocab->entries[id];
+        memcpy(vocab->storage + entry->text_start, text.data, text.size);
+        entry[1].text_start = entry->text_start + (uint32_t)text.size;
+        uint32_t tag, *slot = index_slot(vocab, text, &tag);
+        if (*slot)
+            return FAIL_VOCAB(err, KEY_TOKENS ": token %u, \"%.*s\", is there twice", id,
                               SLICE_SHOWN(text));
+        *slot = tag | (id + 1);
     }
     return KEEL_OK;
 }
@@ -117,15 +141,15 @@ static keel_status read_kinds(vocabulary *vocab, const gguf_file *file, vocab_fa
     const gguf_value *types;
     TRY(vocab_parallel_array(vocab, file, KEY_TYPES, GGUF_INTEGERS, &types, err));
     for (size_t id = 0; id < vocab->size; id++) {
-        vocab_entry *entry = &vocab->entries[id];
+        slice text = vocab_text(vocab, id);
         int64_t type = types ? gguf_integer_at(types, id) : TOKEN_NORMAL;
         if (type < TOKEN_UNDEFINED || type > TOKEN_BYTE)
             return FAIL_VOCAB(err, KEY_TYPES ": token %zu has the unknown type %" PRId64, id, type);
-        bool names_byte = named_byte(entry->text) >= 0;
+        bool names_byte = named_byte(text) >= 0;
         if (type == TOKEN_BYTE && !names_byte)
             return FAIL_VOCAB(err, KEY_TYPES ": token %zu, \"%.*s\", is not a byte", id,
-                              SLICE_SHOWN(entry->text));
-        entry->kind = family == VOCAB_SENTENCEPIECE && names_byte ? TOKEN_BYTE : (token_kind)type;
+                              SLICE_SHOWN(text));
+        vocab->entries[id].kind = family == VOCAB_SENTENCEPIECE && names_byte ? TOKEN_BYTE : type;
     }
     return KEEL_OK;
 }
@@ -152,7 +176,7 @@ static const char *const known_controls[] = {
 static const char *const possible_ends[] = {"</s>", "<eos>"};
 
 static vocab_entry *entry_spelled(vocabulary *vocab, const char *text) {
-    token_id id = name_map_get(&vocab->by_text, slice_of(text));
+    token_id id = vocab_find(vocab, slice_of(text));
     return id == NO_TOKEN ? NULL : &vocab->entries[id];
 }
 
@@ -178,23 +202,28 @@ keel_status vocab_load(vocabulary *vocab, const gguf_file *file, vocab_family fa
     const gguf_value *tokens;
     TRY(gguf_get_array(file, KEY_TOKENS, GGUF_STRINGS, &tokens, err));
     if (tokens->count == 0) return FAIL_VOCAB(err, KEY_TOKENS " is empty");
+    if (tokens->bytes > GIB)
+        return FAIL(err, KEEL_ERROR_LIMIT, REMEDY_DAMAGED,
+                    KEY_TOKENS " is past the limit of 1 GiB");
     vocab->size = tokens->count;
-    vocab->entries = NEW_ARRAY(vocab_entry, vocab->size);
+    vocab->index_mask = 15;
+    while (vocab->index_mask / 8 * 5 < vocab->size) vocab->index_mask = 2 * vocab->index_mask + 1;
+    vocab->entries = NEW_ARRAY(vocab_entry, vocab->size + 1);
     vocab->storage = mem_alloc(tokens->bytes, 2); /* the texts, then the pieces */
-    if (!vocab->entries || !vocab->storage || !name_map_reserve(&vocab->by_text, vocab->size))
+    vocab->index = NEW_ARRAY(uint32_t, vocab->index_mask + 1);
+    if (!vocab->entries || !vocab->storage || !vocab->index)
         return FAIL_MEMORY(err, "the vocabulary");
-    char *room = vocab->storage;
-    TRY(read_texts(vocab, tokens, &room, err));
+    TRY(read_texts(vocab, tokens, err));
     TRY(read_kinds(vocab, file, family, err));
     mark_known_tokens(vocab);
-    make_pieces(vocab, family, room);
+    make_pieces(vocab, family);
     return KEEL_OK;
 }
 
 void vocab_free(vocabulary *vocab) {
     mem_free(vocab->entries);
     mem_free(vocab->storage);
-    name_map_free(&vocab->by_text);
+    mem_free(vocab->index);
 }
 
 keel_status vocab_parallel_array(const vocabulary *vocab, const gguf_file *file, const char *key,

@@ -1,7 +1,6 @@
 /* A file's tokens, checked, and what each stands for. */
 #pragma once
 
-#include "base/name_map.h"
 #include "text/tokenizer.h"
 
 #define TOKENIZER_KEY(name) "tokenizer.ggml." name
@@ -14,25 +13,41 @@
 
 typedef enum { VOCAB_SENTENCEPIECE, VOCAB_BYTE_LEVEL } vocab_family;
 
+/* Loading is bound by cache misses and page faults, so these are packed tightly. */
 typedef struct {
-    slice text;  /* as the file spells it */
-    slice piece; /* the bytes that it stands for */
-    token_kind kind;
+    uint32_t text_start, piece_start; /* in the storage; each ends where the next token's starts */
+    uint8_t kind;                     /* a token_kind */
     bool ends_generation;
 } vocab_entry;
 
 typedef struct {
-    vocab_entry *entries;
+    vocab_entry *entries; /* with one more at the end */
     size_t size;
-    name_map by_text;
-    token_id of_byte[256]; /* NO_TOKEN for a byte that no token stands for */
     char *storage;
+    uint32_t *index; /* by text: an id plus one within the mask, and bits of the hash above it */
+    uint32_t index_mask;
+    token_id of_byte[256]; /* NO_TOKEN for a byte that no token stands for */
 } vocabulary;
 
 /* Start from {0}, and free it even after a failure. */
 keel_status vocab_load(vocabulary *vocab, const gguf_file *file, vocab_family family,
                        keel_error *err);
 void vocab_free(vocabulary *vocab);
+
+/* NO_TOKEN unless a token has that spelling. */
+token_id vocab_find(const vocabulary *vocab, slice text);
+
+/* A token as the file spells it. */
+static inline slice vocab_text(const vocabulary *vocab, size_t id) {
+    const vocab_entry *entry = &vocab->entries[id];
+    return (slice){vocab->storage + entry->text_start, entry[1].text_start - entry->text_start};
+}
+
+/* The bytes that a token stands for. */
+static inline slice vocab_piece(const vocabulary *vocab, size_t id) {
+    const vocab_entry *entry = &vocab->entries[id];
+    return (slice){vocab->storage + entry->piece_start, entry[1].piece_start - entry->piece_start};
+}
 
 /* An array that has an item for each token. NULL if the file lacks the key. */
 keel_status vocab_parallel_array(const vocabulary *vocab, const gguf_file *file, const char *key,
@@ -57,6 +72,6 @@ static inline bool kind_is_text(token_kind kind) {
 
 /* NO_TOKEN unless a token has that spelling, and is text. */
 static inline token_id vocab_find_text(const vocabulary *vocab, slice text) {
-    token_id id = name_map_get(&vocab->by_text, text);
+    token_id id = vocab_find(vocab, text);
     return id != NO_TOKEN && kind_is_text(vocab->entries[id].kind) ? id : NO_TOKEN;
 }
