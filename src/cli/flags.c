@@ -11,7 +11,8 @@ enum {
     MAX_TOKENS = 1 << 24,
 };
 
-static const flag_choice cache_types[] = {{"f16", TYPE_F16}, {"q8_0", TYPE_Q8_0}, {0}};
+static const flag_choice cache_types[] = {
+    {"f16", TYPE_F16}, {"q8_0", TYPE_Q8_0}, {"f32", TYPE_F32}, {0}};
 static const flag_choice reasoning_choices[] = {
     {"on", REASONING_ON}, {"off", REASONING_OFF}, {"auto", REASONING_AUTO}, {0}};
 static const flag_choice report_formats[] = {{"md", REPORT_MARKDOWN},

@@ -10,6 +10,17 @@ enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 const command commands[] = {
     {"tokenize", TOKENIZE, tokenize_main, 1, MODEL_USAGE " (-p TEXT | -f FILE | --stdin) [FLAGS]",
      "print the tokens of a text", "-m model.gguf -p \"Hello world\" --ids", "tokens encode"},
+    {"perplexity", PERPLEXITY, perplexity_main, 1, MODEL_USAGE " -f FILE [FLAGS]",
+     "measure how well a model predicts a text", "-m model.gguf -f wiki.test.raw --chunks 20",
+     "ppl eval"},
+    {"bench", BENCH, bench_main, 1, MODEL_USAGE " [FLAGS]", "measure prompt and generation speed",
+     "-m model.gguf -p 512 -n 128 -d 0,4096 -o json", "benchmark"},
+    {"inspect", INSPECT, inspect_main, 1, "(FILE | -hf OWNER/REPO) [FLAGS]",
+     "show a file's metadata, tensors and memory needs", "model.gguf -c 32000 -ctk q8_0 -ctv q8_0",
+     "show info dump"},
+    {"convert", CONVERT, convert_main, 3, "INPUT OUTPUT [TYPE] [FLAGS]",
+     "write a safetensors folder or a GGUF file as a GGUF file of some type",
+     "SmolLM2-135M-Instruct/ smollm2.gguf Q4_K_M", "quantize quantise"},
 };
 
 const size_t command_count = COUNT_OF(commands);

@@ -22,6 +22,25 @@ keel_status check_model_flags(const cli_options *options, keel_error *err) {
     return KEEL_OK;
 }
 
+static keel_status open_from_hub(const model_flags *named, gguf_file **file, keel_error *err) {
+    hub_request request = {.model = named->repository,
+                           .file = named->file,
+                           .token = named->token,
+                           .offline = named->offline,
+                           .threads = (int)MAX(named->threads, 0),
+                           .progress = progress_of_bytes()};
+    strbuf path = {0};
+    interrupts_hold();
+    keel_status status = hub_get_model(&request, &path, err);
+    interrupts_release();
+    progress_end();
+    if (status == KEEL_OK && interrupt_pending())
+        status = FAIL(err, KEEL_ERROR_CANCELLED, "run it again", "interrupted");
+    if (status == KEEL_OK) status = gguf_open(path.data, file, err);
+    strbuf_free(&path);
+    return status;
+}
+
 static bool looks_like_repository(const char *path) {
     const char *slash = strchr(path, '/');
     return slash && slash != path && slash == strrchr(path, '/') && path[0] != '.' &&
@@ -29,8 +48,7 @@ static bool looks_like_repository(const char *path) {
 }
 
 keel_status open_model_file(const cli_options *options, gguf_file **file, keel_error *err) {
-    if (options->model.repository)
-        return FAIL_USAGE(err, "give -m FILE", "this build cannot download");
+    if (options->model.repository) return open_from_hub(&options->model, file, err);
     const char *path = options->model.path ? options->model.path : options->operands[0];
     keel_status status = gguf_open(path, file, err);
     if (status != KEEL_OK && looks_like_repository(path))

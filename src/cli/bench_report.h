@@ -1,0 +1,35 @@
+/* Prints the results of `keel bench`, with llama-bench's columns and keys. */
+#pragma once
+
+#include <jansson.h>
+
+#include "cli/load.h"
+
+typedef struct {
+    size_t prompt, generation, depth, sequences;
+} bench_test;
+
+typedef struct {
+    char text[96];
+} test_name;
+
+/* "pp512", "tg128 @ d4096" */
+test_name name_test(const bench_test *test);
+
+typedef struct {
+    const loaded_model *loaded;
+    const model_flags *settings;
+    bench_test test;
+    const double *seconds; /* one for each repetition */
+} bench_result;
+
+/* Start from {.flags = flags}. */
+typedef struct {
+    const bench_flags *flags;
+    json_t *rows;
+} bench_report;
+
+/* Prints the result at once, where the format allows. */
+keel_status report_add(bench_report *report, const bench_result *result, keel_error *err);
+keel_status report_finish(const bench_report *report, keel_error *err);
+void report_free(bench_report *report);

@@ -1,0 +1,62 @@
+#include "cli/load.h"
+
+#include "cli/console.h"
+#include "os/clock.h"
+#include "runtime/devices.h"
+
+keel_status load_model(const cli_options *options, loaded_model *loaded, keel_error *err) {
+    TRY(open_model_file(options, &loaded->file, err));
+    TRY(model_open(loaded->file, &loaded->model, err));
+    return tokenizer_load(loaded->file, &loaded->vocab, err);
+}
+
+engine_options engine_options_from(const model_flags *named) {
+    engine_options wanted = engine_defaults();
+    wanted.context = (size_t)named->context;
+    wanted.batch = (size_t)MIN(named->batch, named->micro_batch);
+    wanted.key_type = (tensor_type)named->key_type;
+    wanted.value_type = (tensor_type)named->value_type;
+    return wanted;
+}
+
+static void unload_engine(loaded_model *loaded) {
+    engine_free(loaded->engine);
+    device_close(loaded->device);
+    loaded->engine = NULL;
+    loaded->device = NULL;
+}
+
+keel_status load_device(const model_flags *named, loaded_model *loaded, keel_error *err) {
+    /* llama.cpp's word for the CPU alone. */
+    const char *name = named->device && strcmp(named->device, "none") == 0 ? "cpu" : named->device;
+    device_options wanted = {.threads = (int)MAX(named->threads, 0)};
+    return device_open(name, &wanted, &loaded->device, err);
+}
+
+keel_status load_engine(const model_flags *named, engine_options wanted, loaded_model *loaded,
+                        keel_error *err) {
+    unload_engine(loaded);
+    TRY(load_device(named, loaded, err));
+    log_line(LOG_INFO, "device %s: %s", loaded->device->info.name,
+             loaded->device->info.description);
+    if (wanted.context) log_line(LOG_INFO, "context: %zu tokens", wanted.context);
+    double start = clock_seconds();
+    wanted.progress = progress_of_bytes();
+    keel_status status =
+        engine_create(loaded->model, loaded->device, &wanted, &loaded->engine, err);
+    progress_end();
+    TRY(status);
+    tensor_totals totals = total_tensors(loaded->file);
+    log_line(LOG_INFO, "loaded %s, %s weights, %s, in %.1f s",
+             model_describe(loaded->model)->architecture, format_count(totals.weights).text,
+             format_size(totals.bytes).text, clock_seconds() - start);
+    return KEEL_OK;
+}
+
+void unload(loaded_model *loaded) {
+    unload_engine(loaded);
+    tokenizer_free(loaded->vocab);
+    model_close(loaded->model);
+    gguf_close(loaded->file);
+    *loaded = (loaded_model){0};
+}
