@@ -5,10 +5,7 @@
 
 #include "base/error.h"
 #include "base/strbuf.h"
-#include "text/token.h"
-
-struct gguf_file;
-struct tokenizer;
+#include "text/tokenizer.h"
 
 /* Immutable: any number of threads may render with one. Its tokenizer must outlive it. */
 typedef struct chat_template chat_template;
@@ -16,13 +13,14 @@ typedef struct chat_template chat_template;
 /* The most that a template's source may hold, in bytes. */
 #define CHAT_TEMPLATE_MAX_SIZE MIB
 
-/* The template that `file` carries, with its tool_use variant. A file with none is an error. */
-keel_status chat_template_from_file(const struct gguf_file *file, const struct tokenizer *vocab,
+/* The template in `file`, from which `tok` was loaded, with its tool_use variant. A file with none
+ * is an error. */
+keel_status chat_template_from_file(const gguf_file *file, const tokenizer *tok,
                                     chat_template **chat, keel_error *err);
 
 /* A template from Jinja source, which is copied. */
-keel_status chat_template_from_source(slice source, const struct tokenizer *vocab,
-                                      chat_template **chat, keel_error *err);
+keel_status chat_template_from_source(slice source, const tokenizer *tok, chat_template **chat,
+                                      keel_error *err);
 
 void chat_template_free(chat_template *chat);
 
