@@ -6,7 +6,7 @@
 /* An item of work is up to GROUP_ROWS rows of a matrix times up to BATCH_TOKENS tokens. It goes
  * along the rows in chunks: a chunk of one panel, expanded, stays in the L1 cache while the tokens
  * pass, and the tokens' chunks stay in L2 while the group's panels pass. */
-enum { GROUP_ROWS = 64, BATCH_TOKENS = 256, CHUNK_BYTES = 20 * 1024 };
+enum { BATCH_TOKENS = 256, CHUNK_BYTES = 20 * 1024 };
 
 /* Each thread's scratch. The task's sums, twice over for OP_GLU, and one normalized row follow it.
  */

@@ -14,6 +14,7 @@ typedef struct {
     const use_batch *batches; /* likewise */
     size_t batch_count, batch_tokens;
     size_t group_panels, groups[MAX_PRODUCTS], total_groups;
+    bool spread; /* a group's panels are far apart, so that successive groups make long streams */
 } matmul_job;
 
 static float *thread_sums(const cpu_task *task, int thread, size_t which) {
@@ -102,6 +103,18 @@ typedef struct {
     size_t bytes;
 } byte_range;
 
+/* Panels first, first + step, ... */
+typedef struct {
+    size_t first, step, count;
+} panel_group;
+
+static panel_group group_at(const matmul_job *job, size_t product, size_t index) {
+    size_t step = job->spread ? job->groups[product] : 1;
+    size_t first = job->spread ? index : index * job->group_panels;
+    size_t left = ceil_div(job->task->matmul.products[product].shape.panels - first, step);
+    return (panel_group){first, step, MIN(left, job->group_panels)};
+}
+
 /* Meanwhile it draws `next` into the cache, a little before each tile. */
 static void multiply_chunk(const matrix_product *p, matmul_workspace *space, const uint8_t *packed,
                            size_t first_block, size_t blocks, size_t tokens, byte_range next,
@@ -110,7 +123,8 @@ static void multiply_chunk(const matrix_product *p, matmul_workspace *space, con
     const int8_t *codebook = p->shape.type->scheme.codebook;
     size_t offset = first_block * p->sizes.prepared;
     if (tokens == 1) {
-        kernels->multiply_packed(packed, blocks, codebook, space->prepared[0] + offset, sums);
+        kernels->multiply_packed((panel_streams){packed, 1, 0}, blocks, codebook,
+                                 space->prepared[0] + offset, sums);
         return;
     }
     kernels->expand(packed, blocks, codebook, space->expanded);
@@ -119,81 +133,101 @@ static void multiply_chunk(const matrix_product *p, matmul_workspace *space, con
         for (due += share; fetched < due; fetched += 64)
             __builtin_prefetch(next.at + fetched, 0, 2);
         kernels->multiply_expanded(space->expanded, blocks, space->prepared + t, offset,
-                                   sums + t * GROUP_ROWS, GROUP_ROWS);
+                                   sums + t * GROUP_ROWS);
     }
 }
 
-static size_t chunk_blocks(const matrix_product *p, size_t tokens, bool is_packed) {
-    if (tokens == 1 && is_packed) return p->shape.blocks;
+static size_t chunk_blocks(const matrix_product *p, size_t tokens) {
     size_t fitting = CHUNK_BYTES / p->sizes.expanded;
     if (tokens > STREAMING_TOKENS) return fitting;
     return MIN(fitting, ceil_div(p->shape.blocks * STREAMING_COLS, p->shape.cols));
 }
 
-/* Fills sums[token][row of the group]. */
-static void multiply_group(const matmul_job *job, const matrix_product *p, use_batch batch,
-                           size_t group, int thread, float *sums) {
+static void multiply_in_chunks(const matrix_product *p, const uint8_t *matrix, bool is_packed,
+                               panel_group group, size_t tokens, matmul_workspace *space,
+                               float *sums) {
     const packed_shape *shape = &p->shape;
-    matmul_workspace *space = (matmul_workspace *)thread_scratch(job->task, thread);
-    const uint8_t *matrix = weight_matrix(job->run, p->weight, batch.matrix);
-    bool is_packed = job->run->plan->homes[p->weight].layout.kind == LAYOUT_PACKED;
-    size_t first = group * job->group_panels, end = MIN(first + job->group_panels, shape->panels);
-    size_t chunk = chunk_blocks(p, batch.count, is_packed);
-    size_t sums_rows = batch.count == 1 ? 1 : round_up(batch.count, p->kernels->tile_tokens);
-    list_inputs(job, p, batch, space->prepared);
-    memset(sums, 0, sums_rows * GROUP_ROWS * sizeof *sums);
-
+    size_t chunk = chunk_blocks(p, tokens), gap = group.step * shape->panel_bytes;
     for (size_t block = 0; block < shape->blocks; block += chunk) {
         size_t blocks = MIN(chunk, shape->blocks - block), bytes = blocks * shape->block_bytes;
-        for (size_t panel = first; panel < end; panel++) {
+        for (size_t i = 0; i < group.count; i++) {
+            size_t panel = group.first + i * group.step;
             const uint8_t *packed = space->packed;
             byte_range next = {0};
             if (is_packed)
                 packed = matrix + panel * shape->panel_bytes + block * shape->block_bytes;
             else
                 pack_blocks(shape, matrix, panel, block, blocks, space->packed);
-            if (is_packed && batch.count > STREAMING_TOKENS) {
+            if (is_packed && tokens > STREAMING_TOKENS) {
                 next = (byte_range){packed + bytes, chunk * shape->block_bytes};
-                if (panel + 1 < end)
-                    next.at = packed + shape->panel_bytes;
+                if (i + 1 < group.count)
+                    next.at = packed + gap;
                 else if (block + chunk < shape->blocks)
-                    next.at -= (panel - first) * shape->panel_bytes;
+                    next.at -= i * gap;
             }
-            multiply_chunk(p, space, packed, block, blocks, batch.count, next,
-                           sums + (panel - first) * shape->panel_rows);
+            multiply_chunk(p, space, packed, block, blocks, tokens, next,
+                           sums + i * shape->panel_rows);
         }
     }
 }
 
-static void multiply_item(const void *argument, size_t item, int thread) {
-    const matmul_job *job = argument;
+/* Fills sums[token][row of the group]. */
+static void multiply_group(const matmul_job *job, const matrix_product *p, use_batch batch,
+                           panel_group group, int thread, float *sums) {
+    const packed_shape *shape = &p->shape;
+    matmul_workspace *space = (matmul_workspace *)thread_scratch(job->task, thread);
+    const uint8_t *matrix = weight_matrix(job->run, p->weight, batch.matrix);
+    bool is_packed = job->run->plan->homes[p->weight].layout.kind == LAYOUT_PACKED;
+    size_t sums_rows = batch.count == 1 ? 1 : round_up(batch.count, p->kernels->tile_tokens);
+    list_inputs(job, p, batch, space->prepared);
+    memset(sums, 0, sums_rows * GROUP_ROWS * sizeof *sums);
+    if (job->spread && is_packed) {
+        panel_streams streams = {matrix + group.first * shape->panel_bytes, group.count,
+                                 group.step * shape->panel_bytes};
+        p->kernels->multiply_packed(streams, shape->blocks, shape->type->scheme.codebook,
+                                    space->prepared[0], sums);
+    } else {
+        multiply_in_chunks(p, matrix, is_packed, group, batch.count, space, sums);
+    }
+}
+
+/* Writes one use's sums for `count` rows of the matrix. */
+static void finish_rows(const matmul_job *job, const matrix_product *p, size_t use,
+                        size_t first_row, size_t count, const float *sums, const float *ups) {
     const cpu_run *run = job->run;
     const matmul_task *m = &job->task->matmul;
-    use_batch batch = batch_at(job, item / job->total_groups);
-    size_t group = item % job->total_groups, index = 0;
-    while (group >= job->groups[index]) group -= job->groups[index++];
-    const matrix_product *p = &m->products[index];
+    size_t token = job->order ? use / m->choices : use;
+    size_t col = (use - token * m->choices) * p->shape.rows + first_row;
+    float *out = (float *)row_of(run, m->finish ? m->finish->result : p->result, token, 0) + col;
+    count = MIN(count, p->shape.rows - first_row);
+    if (!m->finish)
+        memcpy(out, sums, count * sizeof *out);
+    else if (m->finish->op == OP_GLU)
+        run->cpu->kernels->glu(sums, ups, m->finish->activation, count, out);
+    else
+        run->cpu->kernels->add(sums, (float *)row_of(run, m->addend, token, 0) + col, count, out);
+}
 
-    bool gated = m->finish && m->finish->op == OP_GLU;
+static void multiply_item(const void *argument, size_t item, int thread) {
+    const matmul_job *job = argument;
+    const matmul_task *m = &job->task->matmul;
+    use_batch batch = batch_at(job, item / job->total_groups);
+    size_t index = item % job->total_groups, product = 0;
+    while (index >= job->groups[product]) index -= job->groups[product++];
+    const matrix_product *p = &m->products[product];
+    panel_group group = group_at(job, product, index);
+
     float *sums = thread_sums(job->task, thread, 0), *ups = thread_sums(job->task, thread, 1);
     multiply_group(job, p, batch, group, thread, sums);
-    if (gated) multiply_group(job, p + 1, batch, group, thread, ups);
+    if (m->finish && m->finish->op == OP_GLU) multiply_group(job, p + 1, batch, group, thread, ups);
 
-    size_t group_rows = job->group_panels * p->shape.panel_rows, first_row = group * group_rows;
-    size_t count = MIN(group_rows, p->shape.rows - first_row);
-    value_id result = m->finish ? m->finish->result : p->result;
-    for (size_t i = 0; i < batch.count; i++, sums += GROUP_ROWS, ups += GROUP_ROWS) {
-        size_t use = use_at(job, batch, i), token = job->order ? use / m->choices : use;
-        size_t col = (use - token * m->choices) * p->shape.rows + first_row;
-        float *out = (float *)row_of(run, result, token, thread) + col;
-        if (gated)
-            run->cpu->kernels->glu(sums, ups, m->finish->activation, count, out);
-        else if (m->finish)
-            run->cpu->kernels->add(sums, (float *)row_of(run, m->addend, token, thread) + col,
-                                   count, out);
-        else
-            memcpy(out, sums, count * sizeof *out);
-    }
+    size_t rows = p->shape.panel_rows, together = job->spread ? 1 : group.count;
+    for (size_t t = 0; t < batch.count; t++)
+        for (size_t i = 0; i < group.count; i += together) {
+            size_t at = t * GROUP_ROWS + i * rows;
+            finish_rows(job, p, use_at(job, batch, t), (group.first + i * group.step) * rows,
+                        together * rows, sums + at, ups + at);
+        }
 }
 
 static void count_groups(matmul_job *job) {
@@ -219,8 +253,12 @@ void run_matmul(const cpu_task *task, const cpu_run *run) {
     }
     pool_run(run->cpu->pool, tokens * m->inputs_per_token, prepare_input, &job);
 
+    const cpu_kernels *kernels = run->cpu->kernels;
     bool streaming = job.uses <= STREAMING_TOKENS * job.batch_count;
-    job.group_panels = streaming ? 1 : GROUP_ROWS / run->cpu->kernels->panel_rows;
+    job.spread = job.uses == job.batch_count;
+    job.group_panels = job.spread  ? kernels->streams
+                       : streaming ? 1
+                                   : GROUP_ROWS / kernels->panel_rows;
     count_groups(&job);
     while (job.group_panels > 1 &&
            job.batch_count * job.total_groups < ITEMS_PER_THREAD * (size_t)run->cpu->base.threads) {

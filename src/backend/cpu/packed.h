@@ -15,7 +15,7 @@
 
 #include "quant/types.h"
 
-enum { MAX_PANEL_ROWS = 32, FLOAT_BLOCK_COLS = 32, BUNDLE_CODES = 32, BUNDLE_QUADS = 8 };
+enum { FLOAT_BLOCK_COLS = 32, BUNDLE_CODES = 32, BUNDLE_QUADS = 8 };
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 

@@ -8,7 +8,13 @@
 #include "backend/cpu/packed.h"
 #include "graph/graph.h"
 
-enum { MAX_TILE_TOKENS = 8 };
+enum { MAX_TILE_TOKENS = 8, GROUP_ROWS = 64 };
+
+/* The same blocks of `count` panels, which are read side by side. */
+typedef struct {
+    const uint8_t *first;
+    size_t count, gap; /* in panels, and in bytes */
+} panel_streams;
 
 typedef struct {
     size_t prepared, expanded;
@@ -24,16 +30,16 @@ typedef struct {
     /* Turns a token's activations into the form that the rest read. */
     void (*prepare)(const float *x, size_t cols, uint8_t *prepared);
 
-    /* For one token: adds the product of packed blocks to one panel's `sums`. */
-    void (*multiply_packed)(const uint8_t *packed, size_t blocks, const int8_t *codebook,
+    /* For one token: adds the products of packed blocks to `sums`, one panel's after another. */
+    void (*multiply_packed)(panel_streams packed, size_t blocks, const int8_t *codebook,
                             const uint8_t *prepared, float *sums);
 
     /* For several: blocks are unpacked once, into a form that stays in the L1 cache, and multiplied
-     * by tile_tokens tokens at a time. Token t starts at prepared[t] + offset. */
+     * by tile_tokens tokens at a time. Token t starts at prepared[t] + offset, and its sums at
+     * sums + t * GROUP_ROWS. */
     void (*expand)(const uint8_t *packed, size_t blocks, const int8_t *codebook, uint8_t *expanded);
     void (*multiply_expanded)(const uint8_t *expanded, size_t blocks,
-                              const uint8_t *const *prepared, size_t offset, float *sums,
-                              size_t sums_stride);
+                              const uint8_t *const *prepared, size_t offset, float *sums);
 } matmul_kernels;
 
 /* Attention takes the context one segment at a time, at fixed positions, and merges the segments in
@@ -78,6 +84,7 @@ typedef struct {
 
 typedef struct {
     size_t panel_rows;
+    size_t streams; /* far-apart runs of memory that one core reads fastest, where this tier runs */
     const matmul_kernels *matmuls;
     size_t matmul_count;
 

@@ -52,7 +52,7 @@ ALWAYS_INLINE void expand_floats(tensor_type type, const uint8_t *packed, size_t
     for (size_t b = 0; b < blocks; b++, packed += packed_float_block(type)) {
         for (int step = 0; step < float_steps(type); step += 2, expanded += 2) {
             size_t step_bytes = packed_float_block(type) / float_steps(type);
-            prefetch_ahead(packed + step * step_bytes, 2 * step_bytes);
+            prefetch_bytes(packed + step * step_bytes + EXPAND_AHEAD, 2 * step_bytes);
             UNROLL
             for (int i = 0; i < 4; i++)
                 expanded[i / 2][i % 2] =
@@ -61,39 +61,67 @@ ALWAYS_INLINE void expand_floats(tensor_type type, const uint8_t *packed, size_t
     }
 }
 
-ALWAYS_INLINE void multiply_floats(tensor_type type, int tokens, bool is_packed,
-                                   const uint8_t *weights, size_t blocks,
-                                   const uint8_t *const *prepared, size_t offset, float *sums,
-                                   size_t stride) {
-    enum { STEPS_AT_ONCE = 4 };
-    size_t step_bytes = is_packed ? packed_float_block(type) / float_steps(type) : LINE_BYTES;
-    for (size_t b = 0; b < blocks; b++) {
-        vf partial[FLOAT_TILE][2];
+enum { STEPS_AT_ONCE = 4 };
+
+/* `stored` is TYPE_F32 for expanded weights. */
+ALWAYS_INLINE void add_steps(tensor_type type, tensor_type stored, int tokens,
+                             const uint8_t *weights, const uint8_t *const *prepared, size_t offset,
+                             vf (*partial)[2]) {
+    UNROLL
+    for (int step = 0; step < STEPS_AT_ONCE; step++) {
+        vf left = unpack_floats(stored, weights, step, 0);
+        vf right = unpack_floats(stored, weights, step, 1);
+        IN_REGISTER(left);
+        IN_REGISTER(right);
         UNROLL
-        for (int t = 0; t < tokens; t++) partial[t][0] = partial[t][1] = (vf){0};
+        for (int t = 0; t < tokens; t++) {
+            vf x = splat_f(((const float *)(prepared[t] + offset))[step]);
+            partial[t][0] = add_float_product(type, partial[t][0], left, x);
+            partial[t][1] = add_float_product(type, partial[t][1], right, x);
+        }
+    }
+}
+
+ALWAYS_INLINE void add_partial(float *totals, const vf partial[2]) {
+    store_f(totals, load_f(totals) + partial[0]);
+    store_f(totals + LANES, load_f(totals + LANES) + partial[1]);
+}
+
+ALWAYS_INLINE void multiply_packed_floats(tensor_type type, panel_streams packed, size_t blocks,
+                                          const uint8_t *prepared, float *totals) {
+    size_t bytes = packed_float_block(type) / float_steps(type) * STEPS_AT_ONCE, offset = 0;
+    for (size_t b = 0; b < blocks; b++) {
+        vf partial[STREAMS][2] = {0};
         for (int done = 0; done < float_steps(type); done += STEPS_AT_ONCE) {
-            if (is_packed) prefetch_ahead(weights, STEPS_AT_ONCE * step_bytes);
             UNROLL
-            for (int step = 0; step < STEPS_AT_ONCE; step++) {
-                vf left = unpack_floats(is_packed ? type : TYPE_F32, weights, step, 0);
-                vf right = unpack_floats(is_packed ? type : TYPE_F32, weights, step, 1);
-                IN_REGISTER(left);
-                IN_REGISTER(right);
-                UNROLL
-                for (int t = 0; t < tokens; t++) {
-                    vf x = splat_f(((const float *)(prepared[t] + offset))[step]);
-                    partial[t][0] = add_float_product(type, partial[t][0], left, x);
-                    partial[t][1] = add_float_product(type, partial[t][1], right, x);
-                }
+            for (size_t i = 0; i < STREAMS; i++) {
+                if (i >= packed.count) continue;
+                const uint8_t *weights = packed.first + i * packed.gap;
+                prefetch_bytes(weights + STREAM_AHEAD, bytes);
+                add_steps(type, type, 1, weights, &prepared, offset, &partial[i]);
             }
-            weights += STEPS_AT_ONCE * step_bytes;
+            packed.first += bytes;
             offset += STEPS_AT_ONCE * sizeof(float);
         }
         UNROLL
-        for (int t = 0; t < tokens; t++) {
-            float *row = sums + t * stride;
-            store_f(row, load_f(row) + partial[t][0]);
-            store_f(row + LANES, load_f(row + LANES) + partial[t][1]);
+        for (size_t i = 0; i < STREAMS; i++)
+            if (i < packed.count) add_partial(totals + i * PANEL_ROWS, partial[i]);
+    }
+}
+
+ALWAYS_INLINE void multiply_expanded_floats(tensor_type type, const uint8_t *weights, size_t blocks,
+                                            const uint8_t *const *prepared, size_t offset,
+                                            float *totals) {
+    const uint8_t *rows[FLOAT_TILE];
+    memcpy(rows, prepared, sizeof rows);
+    for (size_t b = 0; b < blocks; b++) {
+        vf partial[FLOAT_TILE][2] = {0};
+        for (int done = 0; done < float_steps(type); done += STEPS_AT_ONCE) {
+            add_steps(type, TYPE_F32, FLOAT_TILE, weights, rows, offset, partial);
+            weights += STEPS_AT_ONCE * LINE_BYTES;
+            offset += STEPS_AT_ONCE * sizeof(float);
         }
+        UNROLL
+        for (int t = 0; t < FLOAT_TILE; t++) add_partial(totals + t * GROUP_ROWS, partial[t]);
     }
 }

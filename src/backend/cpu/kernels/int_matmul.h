@@ -11,7 +11,8 @@
 
 #include "backend/cpu/kernels/vector_math.h"
 
-enum { PREFETCH_BYTES = 2048 };
+/* How far ahead to fetch: when expanding one panel, and in each of a tier's streams. */
+enum { EXPAND_AHEAD = 2560, STREAM_AHEAD = 4096 / STREAMS };
 
 ALWAYS_INLINE bool is_wide(block_scheme s) {
     return PARTIALS_16 && (s.code_bits == 8 || s.codebook);
@@ -166,21 +167,21 @@ ALWAYS_INLINE void expand_header(block_scheme s, const uint8_t *block, line *hea
     }
 }
 
-ALWAYS_INLINE void prefetch_ahead(const uint8_t *at, size_t bytes) {
+ALWAYS_INLINE void prefetch_bytes(const uint8_t *at, size_t bytes) {
     UNROLL
-    for (size_t done = 0; done < bytes; done += 64) __builtin_prefetch(at + PREFETCH_BYTES + done);
+    for (size_t done = 0; done < bytes; done += 64) __builtin_prefetch(at + done);
 }
 
 ALWAYS_INLINE void expand_blocks(block_scheme s, const uint8_t *packed, size_t blocks,
                                  const int8_t *levels, line *expanded) {
     vi codebook = load_codebook(s, levels);
     for (size_t b = 0; b < blocks; b++) {
-        prefetch_ahead(packed, packed_codes_at(s) * PANEL_ROWS);
+        prefetch_bytes(packed + EXPAND_AHEAD, packed_codes_at(s) * PANEL_ROWS);
         expand_header(s, packed, expanded);
         packed += packed_codes_at(s) * PANEL_ROWS;
         expanded += expanded_codes_at(s);
         for (int at = 0; at < s.block_weights; at += BUNDLE_CODES) {
-            prefetch_ahead(packed, s.code_bits * LINE_BYTES);
+            prefetch_bytes(packed + EXPAND_AHEAD, s.code_bits * LINE_BYTES);
             UNROLL
             for (int q = 0; q < BUNDLE_QUADS; q++) {
                 expanded[q][0] = unpack_weights(s, packed, q, 0, codebook);
@@ -212,9 +213,8 @@ ALWAYS_INLINE vi add_quad(block_scheme s, vi partial, vi weights, vi x) {
 }
 
 /* The partial sums of the run that starts at quad `first` of a bundle. */
-ALWAYS_INLINE void sum_run(block_scheme s, block_operands in, int bundle, int first,
+ALWAYS_INLINE void sum_run(block_scheme s, block_operands in, int bundle, int first, int group,
                            line *partial) {
-    int group = (bundle * BUNDLE_CODES + 4 * first) / s.group_weights;
     const uint8_t *codes =
         in.codes + bundle * (in.is_packed ? s.code_bits : BUNDLE_QUADS) * LINE_BYTES;
     UNROLL
@@ -269,73 +269,75 @@ ALWAYS_INLINE vf add_block(block_scheme s, vf total, vi sum, const line *header,
     return fma_f(fma_f(to_float(mins), minus_dmin, to_float(sum) * d), step, total);
 }
 
-ALWAYS_INLINE void multiply_block(block_scheme s, block_operands in, vf (*totals)[2]) {
-    line sums[INT_TILE], partial[INT_TILE];
+ALWAYS_INLINE void add_bundle(block_scheme s, block_operands in, int bundle, line *sums) {
+    line partial[INT_TILE];
     UNROLL
-    for (int t = 0; t < in.tokens; t++) sums[t][0] = sums[t][1] = (vi){0};
-    for (int bundle = 0; bundle < s.block_weights / BUNDLE_CODES; bundle++) {
-        if (in.is_packed)
-            prefetch_ahead(in.codes + bundle * s.code_bits * LINE_BYTES, s.code_bits * LINE_BYTES);
+    for (int first = 0; first < BUNDLE_QUADS; first += run_quads(s)) {
+        int group = bundle * (BUNDLE_CODES / s.group_weights) + 4 * first / s.group_weights;
+        sum_run(s, in, bundle, first, group, partial);
         UNROLL
-        for (int first = 0; first < BUNDLE_QUADS; first += run_quads(s)) {
-            int group = (bundle * BUNDLE_CODES + 4 * first) / s.group_weights;
-            sum_run(s, in, bundle, first, partial);
-            UNROLL
-            for (int t = 0; t < in.tokens; t++) {
-                sums[t][0] = scale_run(s, sums[t][0], partial[t][0], in.header, group, 0);
-                sums[t][1] = scale_run(s, sums[t][1], partial[t][1], in.header, group, 1);
-            }
+        for (int t = 0; t < in.tokens; t++) {
+            sums[t][0] = scale_run(s, sums[t][0], partial[t][0], in.header, group, 0);
+            sums[t][1] = scale_run(s, sums[t][1], partial[t][1], in.header, group, 1);
         }
-    }
-    UNROLL
-    for (int t = 0; t < in.tokens; t++) {
-        const uint8_t *prepared = in.prepared[t] + in.offset;
-        totals[t][0] = add_block(s, totals[t][0], sums[t][0], in.header, 0, prepared);
-        totals[t][1] = add_block(s, totals[t][1], sums[t][1], in.header, 1, prepared);
     }
 }
 
-ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, const uint8_t *packed, size_t blocks,
+ALWAYS_INLINE void add_to_totals(block_scheme s, block_operands in, int token, const line sums,
+                                 float *totals) {
+    UNROLL
+    for (int half = 0; half < 2; half++)
+        store_f(totals + half * LANES, add_block(s, load_f(totals + half * LANES), sums[half],
+                                                 in.header, half, in.prepared[token] + in.offset));
+}
+
+/* The panels take turns at each bundle: memory serves streams best when they advance together. */
+ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, size_t blocks,
                                          const int8_t *levels, const uint8_t *prepared,
-                                         float *sums) {
-    line header[MAX_HEADER_LINES];
-    block_operands in = {1, true, header, NULL, load_codebook(s, levels), &prepared, 0};
-    vf totals[1][2] = {{load_f(sums), load_f(sums + LANES)}};
-    for (size_t b = 0; b < blocks; b++) {
-        prefetch_ahead(packed, packed_codes_at(s) * PANEL_ROWS);
-        expand_header(s, packed, header);
-        in.codes = packed + packed_codes_at(s) * PANEL_ROWS;
-        multiply_block(s, in, totals);
-        packed += packed_block_size(s) * PANEL_ROWS;
-        in.offset += prepared_size(s);
+                                         float *totals) {
+    line headers[STREAMS][MAX_HEADER_LINES], sums[STREAMS];
+    block_operands in = {1, true, NULL, NULL, load_codebook(s, levels), &prepared, 0};
+    size_t count = STREAMS == 1 ? 1 : packed.count;
+    size_t header_bytes = packed_codes_at(s) * PANEL_ROWS, bundle_bytes = s.code_bits * LINE_BYTES;
+    int bundles = s.block_weights / BUNDLE_CODES;
+    for (size_t b = 0; b < blocks; b++, in.offset += prepared_size(s)) {
+        for (int bundle = 0; bundle < bundles; bundle++)
+            for (size_t i = 0; i < count; i++) {
+                const uint8_t *block = packed.first + i * packed.gap;
+                in.header = headers[bundles == 1 ? 0 : i];
+                in.codes = block + header_bytes;
+                line *sum = &sums[bundles == 1 ? 0 : i];
+                if (bundle == 0) {
+                    prefetch_bytes(block + STREAM_AHEAD, header_bytes);
+                    expand_header(s, block, (line *)in.header);
+                    (*sum)[0] = (*sum)[1] = (vi){0};
+                }
+                prefetch_bytes(in.codes + bundle * bundle_bytes + STREAM_AHEAD, bundle_bytes);
+                add_bundle(s, in, bundle, sum);
+                if (bundle == bundles - 1) add_to_totals(s, in, 0, *sum, totals + i * PANEL_ROWS);
+            }
+        packed.first += packed_block_size(s) * PANEL_ROWS;
     }
-    store_f(sums, totals[0][0]);
-    store_f(sums + LANES, totals[0][1]);
 }
 
 ALWAYS_INLINE void multiply_expanded_bytes(block_scheme s, const line *expanded, size_t blocks,
                                            const uint8_t *const *prepared, size_t offset,
-                                           float *sums, size_t stride) {
+                                           float *totals) {
     const uint8_t *rows[INT_TILE];
-    vf totals[INT_TILE][2];
-    UNROLL
-    for (int t = 0; t < INT_TILE; t++) {
-        rows[t] = prepared[t] + offset;
-        totals[t][0] = load_f(sums + t * stride);
-        totals[t][1] = load_f(sums + t * stride + LANES);
-    }
-    block_operands in = {.tokens = INT_TILE, .prepared = rows};
+    memcpy(rows, prepared, sizeof rows);
+    block_operands in = {.tokens = INT_TILE, .prepared = rows, .offset = offset};
     for (size_t b = 0; b < blocks; b++) {
         in.header = expanded;
         in.codes = (const uint8_t *)(expanded + expanded_codes_at(s));
-        multiply_block(s, in, totals);
-        expanded += expanded_lines(s);
+        line sums[INT_TILE];
         UNROLL
-        for (int t = 0; t < INT_TILE; t++) rows[t] += prepared_size(s);
-    }
-    UNROLL
-    for (int t = 0; t < INT_TILE; t++) {
-        store_f(sums + t * stride, totals[t][0]);
-        store_f(sums + t * stride + LANES, totals[t][1]);
+        for (int t = 0; t < INT_TILE; t++) sums[t][0] = sums[t][1] = (vi){0};
+        for (int bundle = 0; bundle < s.block_weights / BUNDLE_CODES; bundle++)
+            add_bundle(s, in, bundle, sums);
+        UNROLL
+        for (int t = 0; t < INT_TILE; t++)
+            add_to_totals(s, in, t, sums[t], totals + t * GROUP_ROWS);
+        expanded += expanded_lines(s);
+        in.offset += prepared_size(s);
     }
 }

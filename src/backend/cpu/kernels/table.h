@@ -37,7 +37,7 @@ static const int8_t some_codebook[1];
     static void prepare_##name(const float *x, size_t cols, uint8_t *prepared) {                \
         prepare_bytes((block_scheme){__VA_ARGS__}, x, cols, prepared);                          \
     }                                                                                           \
-    static void multiply_packed_##name(const uint8_t *packed, size_t blocks,                    \
+    static void multiply_packed_##name(panel_streams packed, size_t blocks,                     \
                                        const int8_t *codebook, const uint8_t *prepared,         \
                                        float *sums) {                                           \
         multiply_packed_bytes((block_scheme){__VA_ARGS__}, packed, blocks, codebook, prepared,  \
@@ -49,9 +49,9 @@ static const int8_t some_codebook[1];
     }                                                                                           \
     static void multiply_expanded_##name(const uint8_t *expanded, size_t blocks,                \
                                          const uint8_t *const *prepared, size_t offset,         \
-                                         float *sums, size_t stride) {                          \
+                                         float *sums) {                                         \
         multiply_expanded_bytes((block_scheme){__VA_ARGS__}, (const line *)expanded, blocks,    \
-                                prepared, offset, sums, stride);                                \
+                                prepared, offset, sums);                                        \
     }
 
 #define DEFINE_FLOAT_KERNELS(name, type)                                                           \
@@ -61,11 +61,11 @@ static const int8_t some_codebook[1];
     static void prepare_##name(const float *x, size_t cols, uint8_t *prepared) {                   \
         prepare_floats(type, x, cols, prepared);                                                   \
     }                                                                                              \
-    static void multiply_packed_##name(const uint8_t *packed, size_t blocks,                       \
+    static void multiply_packed_##name(panel_streams packed, size_t blocks,                        \
                                        const int8_t *codebook, const uint8_t *prepared,            \
                                        float *sums) {                                              \
         (void)codebook;                                                                            \
-        multiply_floats(type, 1, true, packed, blocks, &prepared, 0, sums, 0);                     \
+        multiply_packed_floats(type, packed, blocks, prepared, sums);                              \
     }                                                                                              \
     static void expand_##name(const uint8_t *packed, size_t blocks, const int8_t *codebook,        \
                               uint8_t *expanded) {                                                 \
@@ -74,10 +74,8 @@ static const int8_t some_codebook[1];
     }                                                                                              \
     static void multiply_expanded_##name(const uint8_t *expanded, size_t blocks,                   \
                                          const uint8_t *const *prepared, size_t offset,            \
-                                         float *sums, size_t stride) {                             \
-        const uint8_t *rows[FLOAT_TILE];                                                           \
-        memcpy(rows, prepared, sizeof rows);                                                       \
-        multiply_floats(type, FLOAT_TILE, false, expanded, blocks, rows, offset, sums, stride);    \
+                                         float *sums) {                                            \
+        multiply_expanded_floats(type, expanded, blocks, prepared, offset, sums);                  \
     }
 
 EACH_SCHEME(DEFINE_INT_KERNELS)
@@ -95,6 +93,7 @@ static const matmul_kernels matmuls[] = {EACH_SCHEME(INT_ROW) EACH_FLOAT_TYPE(FL
 
 const cpu_kernels TIER_KERNELS = {
     .panel_rows = PANEL_ROWS,
+    .streams = STREAMS,
     .matmuls = matmuls,
     .matmul_count = COUNT_OF(matmuls),
     .attend = attend,

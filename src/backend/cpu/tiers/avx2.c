@@ -2,7 +2,7 @@
 #include "backend/cpu/tiers/x86_256.h"
 
 #define PARTIALS_16 1
-enum { INT_TILE = 4, FLOAT_TILE = 6, UNSIGNED_WEIGHTS = true };
+enum { INT_TILE = 4, FLOAT_TILE = 6, STREAMS = 4, UNSIGNED_WEIGHTS = true };
 
 ALWAYS_INLINE vi byte_in_both_halves(vi quad, int index) {
     vu picks = ((vu){0, 4, 8, 12, 0, 4, 8, 12} + index) * 0x10001 | 0x80008000;

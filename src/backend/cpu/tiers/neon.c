@@ -7,7 +7,7 @@
 #define BF16_DOT 0
 #include "backend/cpu/kernels/vector_types.h"
 
-enum { INT_TILE = 6, FLOAT_TILE = 8, UNSIGNED_WEIGHTS = false };
+enum { INT_TILE = 6, FLOAT_TILE = 8, STREAMS = 1, UNSIGNED_WEIGHTS = false };
 
 #define IN_REGISTER(value) (void)0
 

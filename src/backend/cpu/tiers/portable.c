@@ -5,8 +5,8 @@
 #define BF16_DOT 0
 #include "backend/cpu/kernels/vector_types.h"
 
-/* The tiles are in tokens. int_matmul.h and float_matmul.h explain the other settings. */
-enum { INT_TILE = 2, FLOAT_TILE = 6, UNSIGNED_WEIGHTS = false };
+/* The tiles are in tokens. tier.h, int_matmul.h and float_matmul.h explain the other settings. */
+enum { INT_TILE = 2, FLOAT_TILE = 6, STREAMS = 1, UNSIGNED_WEIGHTS = false };
 
 /* Keeps the compiler from moving work across this point, or from reloading the value. */
 #define IN_REGISTER(value) (void)0

@@ -7,7 +7,7 @@
 #define PARTIALS_16 0
 #include "backend/cpu/kernels/vector_types.h"
 
-enum { INT_TILE = 6, FLOAT_TILE = 8, UNSIGNED_WEIGHTS = true };
+enum { INT_TILE = 6, FLOAT_TILE = 8, STREAMS = 1, UNSIGNED_WEIGHTS = true };
 
 #define IN_REGISTER(value) __asm__ volatile("" : "+v"(value))
 

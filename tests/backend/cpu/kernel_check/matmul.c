@@ -10,14 +10,14 @@
 typedef struct {
     const matmul_kernels *kernels;
     packed_shape shape;
-    size_t tokens;
+    size_t tokens, streams;
     uint8_t *file, *packed, *expanded;
     float *x, *sums;
     uint8_t **prepared;
 } product;
 
 static product product_new(harness *h, tensor_type type, size_t rows, size_t cols, size_t tiles) {
-    product p = {.kernels = matmul_kernels_for(h->kernels, type)};
+    product p = {.kernels = matmul_kernels_for(h->kernels, type), .streams = h->kernels->streams};
     if (!p.kernels) abort();
     block_sizes sizes = p.kernels->block_sizes();
     p.shape = packed_shape_of(type, rows, cols, h->kernels->panel_rows);
@@ -26,7 +26,7 @@ static product product_new(harness *h, tensor_type type, size_t rows, size_t col
     p.packed = must_allocate(p.shape.panel_bytes);
     p.expanded = must_allocate(p.shape.blocks * sizes.expanded);
     p.x = random_floats(h, p.tokens * cols, 3);
-    p.sums = must_allocate(p.tokens * p.shape.panel_rows * sizeof *p.sums);
+    p.sums = must_allocate(p.tokens * GROUP_ROWS * sizeof *p.sums);
     p.prepared = must_allocate(p.tokens * sizeof *p.prepared);
     for (size_t t = 0; t < p.tokens; t++)
         p.prepared[t] = must_allocate(p.shape.blocks * sizes.prepared);
@@ -55,17 +55,17 @@ static void prepare_all(const void *argument) {
 }
 
 static void multiply_blocks(const product *p, size_t first, size_t count) {
-    size_t stride = p->shape.panel_rows, offset = first * p->kernels->block_sizes().prepared;
+    size_t offset = first * p->kernels->block_sizes().prepared;
     p->kernels->expand(p->packed + first * p->shape.block_bytes, count, codebook_of(p),
                        p->expanded);
     for (size_t t = 0; t < p->tokens; t += p->kernels->tile_tokens)
         p->kernels->multiply_expanded(p->expanded, count, (const uint8_t *const *)p->prepared + t,
-                                      offset, p->sums + t * stride, stride);
+                                      offset, p->sums + t * GROUP_ROWS);
 }
 
 /* `rounding` bounds the error in one activation; the rest of the tolerance is for F32 sums. */
 static void compare(harness *h, const product *p, double rounding) {
-    size_t cols = p->shape.cols, stride = p->shape.panel_rows;
+    size_t cols = p->shape.cols;
     float *weights = must_allocate(cols * sizeof(float)),
           *unpacked = must_allocate(cols * sizeof(float));
     expect(h, pack_all(p), "finite weights were refused");
@@ -86,16 +86,21 @@ static void compare(harness *h, const product *p, double rounding) {
                 size += fabs((double)weights[k] * p->x[t * cols + k]);
                 squares += (double)weights[k] * weights[k];
             }
-            expect_near(h, p->sums[t * stride + row], sum,
-                        2e-6 * size + 3 * rounding * sqrt(squares), t * stride + row);
+            expect_near(h, p->sums[t * GROUP_ROWS + row], sum,
+                        2e-6 * size + 3 * rounding * sqrt(squares), t * GROUP_ROWS + row);
         }
     }
     for (size_t t = 0; t < p->tokens; t++) {
-        float alone[MAX_PANEL_ROWS] = {0};
-        p->kernels->multiply_packed(p->packed, p->shape.blocks, codebook_of(p), p->prepared[t],
+        /* Every stream reads the one panel; what lies past the last stream's sums stays zero. */
+        float alone[GROUP_ROWS] = {0};
+        size_t rows = p->shape.panel_rows;
+        panel_streams streams = {p->packed, 1 + t % h->kernels->streams, 0};
+        p->kernels->multiply_packed(streams, p->shape.blocks, codebook_of(p), p->prepared[t],
                                     alone);
-        for (size_t row = 0; row < stride; row++)
-            expect_near(h, alone[row], p->sums[t * stride + row], 0, row);
+        for (size_t row = 0; row < GROUP_ROWS; row++)
+            expect_near(h, alone[row],
+                        row < streams.count * rows ? p->sums[t * GROUP_ROWS + row % rows] : 0, 0,
+                        row);
     }
     free(weights);
     free(unpacked);
@@ -177,8 +182,8 @@ static void multiply_many(const void *argument) {
 
 static void multiply_one(const void *argument) {
     const product *p = argument;
-    p->kernels->multiply_packed(p->packed, p->shape.blocks, codebook_of(p), p->prepared[0],
-                                p->sums);
+    p->kernels->multiply_packed((panel_streams){p->packed, p->streams, 0}, p->shape.blocks,
+                                codebook_of(p), p->prepared[0], p->sums);
 }
 
 void time_matmuls(harness *h, core_ceilings ceilings) {
@@ -196,7 +201,7 @@ void time_matmuls(harness *h, core_ceilings ceilings) {
         snprintf(name, sizeof name, "%s, %zu tokens", type->name, p.tokens);
         time_kernel(h, name, multiply_many, &p, (double)(rows * cols * p.tokens), ceiling);
         snprintf(name, sizeof name, "%s, 1 token", type->name);
-        time_kernel(h, name, multiply_one, &p, (double)(rows * cols), ceiling);
+        time_kernel(h, name, multiply_one, &p, (double)(rows * cols * p.streams), ceiling);
         product_free(&p);
     }
 }
