@@ -28,4 +28,4 @@ typedef struct {
 extern const command commands[];
 extern const size_t command_count;
 
-command_main tokenize_main, perplexity_main, bench_main, inspect_main, convert_main;
+command_main run_main, tokenize_main, perplexity_main, bench_main, inspect_main, convert_main;

@@ -8,6 +8,9 @@ enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 #define MODEL_USAGE "(-m FILE | -hf OWNER/REPO)"
 
 const command commands[] = {
+    {"run", RUN, run_main, 1, MODEL_USAGE " [-p TEXT | -f FILE] [FLAGS]",
+     "answer a prompt, or chat", "-hf HuggingFaceTB/SmolLM2-135M-Instruct -p \"What is a keel?\"",
+     "chat cli generate complete completion"},
     {"tokenize", TOKENIZE, tokenize_main, 1, MODEL_USAGE " (-p TEXT | -f FILE | --stdin) [FLAGS]",
      "print the tokens of a text", "-m model.gguf -p \"Hello world\" --ids", "tokens encode"},
     {"perplexity", PERPLEXITY, perplexity_main, 1, MODEL_USAGE " -f FILE [FLAGS]",

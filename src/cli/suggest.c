@@ -37,10 +37,10 @@ void suggestion_offer(suggestion *search, const char *words) {
     for (slice rest = slice_of(words), word; take_part(&rest, ' ', &word);) {
         slice bare = without_dashes(word);
         if (typed.size > LONGEST_WORD || bare.size > LONGEST_WORD) continue;
-        /* In halves of an edit: a word cut short ranks between one slip and two. */
+        /* In halves of an edit: a word cut short ranks above one with a slip. */
         size_t cost = 2 * edit_distance(typed, bare);
-        if (typed.size >= 3 && slice_starts_with(bare, typed) && cost > 2)
-            cost = 3;
+        if (typed.size >= 3 && slice_starts_with(bare, typed))
+            cost = MIN(cost, 1);
         else if (cost > 2 * (typed.size / 3))
             continue;
         if (!search->best.size || cost < search->cost) {

@@ -1,0 +1,92 @@
+#include "cli/conversation.h"
+
+#include "cli/console.h"
+#include "cli/input.h"
+#include "cli/parse.h"
+
+#define REMEDY_VARIABLES \
+    "give a JSON object in single quotes, such as '{\"enable_thinking\": false}'"
+
+unsigned message_rules(const cli_options *options) {
+    return TEXT_FOR_READING | TEXT_DROP_NEWLINE | (options->prompt.escape ? TEXT_ESCAPES : 0);
+}
+
+static keel_status read_variables(conversation *c, const chat_flags *flags, keel_error *err) {
+    json_error_t fault;
+    const char *text = flags->template_variables ? flags->template_variables : "{}";
+    c->variables = json_loads(text, JSON_DECODE_ANY, &fault);
+    if (!json_is_object(c->variables))
+        return FAIL_USAGE(err, REMEDY_VARIABLES, "--chat-template-kwargs is not a JSON object%s%s",
+                          c->variables ? "" : ": ", c->variables ? "" : fault.text);
+    if (flags->reasoning != REASONING_AUTO &&
+        json_object_set_new(c->variables, "enable_thinking",
+                            json_boolean(flags->reasoning == REASONING_ON)) != 0)
+        return FAIL_MEMORY(err, "the template's variables");
+    return KEEL_OK;
+}
+
+static keel_status add_system_message(conversation *c, const cli_options *options,
+                                      keel_error *err) {
+    const chat_flags *flags = &options->chat;
+    if (flags->system && flags->system_file)
+        return FAIL_USAGE(err, "give only one", "both -sys and -sysf give a system message");
+    if (!flags->system && !flags->system_file) return KEEL_OK;
+    strbuf text = {0};
+    keel_status status =
+        flags->system ? read_text_argument(flags->system, message_rules(options), &text, err)
+                      : read_text_file(flags->system_file, message_rules(options), &text, err);
+    if (status == KEEL_OK) status = conversation_add(c, "system", strbuf_slice(&text), err);
+    strbuf_free(&text);
+    c->lasting = conversation_length(c);
+    return status;
+}
+
+keel_status conversation_open(conversation *c, const cli_options *options, keel_error *err) {
+    c->messages = json_array();
+    if (!c->messages) return FAIL_MEMORY(err, "the conversation");
+    TRY(read_variables(c, &options->chat, err));
+    TRY(add_system_message(c, options, err));
+    const char *path = options->chat.template_file;
+    return path ? read_text_file(path, TEXT_FOR_READING, &c->template_source, err) : KEEL_OK;
+}
+
+keel_status conversation_load_template(conversation *c, const cli_options *options,
+                                       const loaded_model *loaded, keel_error *err) {
+    const char *path = options->chat.template_file;
+    if (!path) return chat_template_from_file(loaded->file, loaded->vocab, &c->format, err);
+    if (!c->template_source.size)
+        return FAIL(err, KEEL_ERROR_FORMAT, "give a file that holds a Jinja template",
+                    "%s is empty", path);
+    keel_status status = chat_template_from_source(strbuf_slice(&c->template_source), loaded->vocab,
+                                                   &c->format, err);
+    if (status != KEEL_OK) error_prefix(err, "%s", path);
+    return status;
+}
+
+void conversation_close(conversation *c) {
+    chat_template_free(c->format);
+    json_decref(c->messages);
+    json_decref(c->variables);
+    strbuf_free(&c->template_source);
+}
+
+keel_status conversation_add(conversation *c, const char *role, slice text, keel_error *err) {
+    json_t *message = json_pack("{ss so}", "role", role, "content", json_text(text));
+    return json_array_append_new(c->messages, message) ? FAIL_MEMORY(err, "a message") : KEEL_OK;
+}
+
+size_t conversation_length(const conversation *c) {
+    return json_array_size(c->messages);
+}
+
+void conversation_truncate(conversation *c, size_t length) {
+    for (size_t i = conversation_length(c); i > length; i--) json_array_remove(c->messages, i - 1);
+}
+
+keel_status conversation_ask(conversation *c, slice message, token_list *prompt, keel_error *err) {
+    TRY(conversation_add(c, "user", message, err));
+    chat_request request = {
+        .messages = c->messages, .variables = c->variables, .add_generation_prompt = true};
+    prompt->count = 0;
+    return chat_render_tokens(c->format, &request, prompt, err);
+}

@@ -1,0 +1,29 @@
+/* The messages so far, and the template that makes a prompt of them. */
+#pragma once
+
+#include "cli/load.h"
+#include "text/chat.h"
+
+/* Start from {0}, and close it even after a failure. */
+typedef struct {
+    strbuf template_source;
+    chat_template *format;
+    json_t *messages, *variables;
+    size_t lasting; /* messages that a fresh start keeps: the system's */
+} conversation;
+
+/* Reads all that the flags give, which needs no model. */
+keel_status conversation_open(conversation *c, const cli_options *options, keel_error *err);
+keel_status conversation_load_template(conversation *c, const cli_options *options,
+                                       const loaded_model *loaded, keel_error *err);
+void conversation_close(conversation *c);
+
+keel_status conversation_add(conversation *c, const char *role, slice text, keel_error *err);
+size_t conversation_length(const conversation *c);
+void conversation_truncate(conversation *c, size_t length);
+
+/* Adds the user's message, and replaces `prompt` with the tokens that ask for an answer to it. */
+keel_status conversation_ask(conversation *c, slice message, token_list *prompt, keel_error *err);
+
+/* The rules for reading a prompt or a system message. */
+unsigned message_rules(const cli_options *options);

@@ -1,0 +1,105 @@
+#include "cli/chat.h"
+#include "cli/console.h"
+#include "cli/input.h"
+#include "cli/parse.h"
+#include "os/terminal.h"
+
+typedef struct {
+    const cli_options *options;
+    strbuf text;
+    token_list prompt;
+    conversation talk;
+    loaded_model loaded;
+    answerer speaker;
+} run_state;
+
+static bool has_prompt(const cli_options *options) {
+    return options->prompt.text || options->prompt.file;
+}
+
+static bool wants_chat(const cli_options *options) {
+    const chat_flags *flags = &options->chat;
+    return is_terminal(stdin) && !flags->raw &&
+           (!has_prompt(options) || (flags->converse && !flags->single_turn));
+}
+
+static keel_status check_raw_flags(const cli_options *options, keel_error *err) {
+    const chat_flags *flags = &options->chat;
+    if (flags->system || flags->system_file || flags->template_file || flags->template_variables ||
+        flags->reasoning != REASONING_AUTO || flags->converse)
+        return FAIL_USAGE(err, "leave out --raw, or write the whole prompt yourself",
+                          "--raw applies no chat template, so it cannot take a system message, a "
+                          "template, its variables or -cnv");
+    if (!has_prompt(options) && is_terminal(stdin))
+        return FAIL_USAGE(err, "give -p TEXT or -f FILE", "--raw has no text to continue");
+    return KEEL_OK;
+}
+
+static bool reads_stdin(const cli_options *options) {
+    const char *paths[] = {options->prompt.file, options->chat.system_file,
+                           options->chat.template_file};
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (paths[i] && (strcmp(paths[i], "-") == 0 || strcmp(paths[i], "/dev/stdin") == 0))
+            return true;
+    return !has_prompt(options);
+}
+
+/* Given both -p and -f, the file follows the text after an empty line. */
+static keel_status read_prompt(const cli_options *options, strbuf *text, keel_error *err) {
+    const prompt_flags *flags = &options->prompt;
+    if (flags->text) TRY(read_text_argument(flags->text, message_rules(options), text, err));
+    if (flags->file || (!flags->text && !is_terminal(stdin))) {
+        strbuf more = {0};
+        keel_status status =
+            read_text_file(flags->file ? flags->file : "-", message_rules(options), &more, err);
+        if (text->size) strbuf_puts(text, "\n\n");
+        strbuf_append(text, strbuf_string(&more), more.size);
+        strbuf_free(&more);
+        TRY(status);
+    }
+    if (text->failed) return FAIL_MEMORY(err, "the prompt");
+    if (text->size || wants_chat(options) || (options->chat.raw && has_prompt(options)))
+        return KEEL_OK;
+    if (flags->file)
+        return FAIL(err, KEEL_ERROR_FORMAT, "put the prompt in it", "%s is empty",
+                    strcmp(flags->file, "-") == 0 ? "standard input" : flags->file);
+    return FAIL_USAGE(err, "give -p TEXT or -f FILE, pipe in a prompt, or chat on a terminal",
+                      "the prompt is empty");
+}
+
+static keel_status encode_prompt(run_state *r, keel_error *err) {
+    slice text = strbuf_slice(&r->text);
+    if (r->options->chat.raw)
+        return tokenizer_encode(r->loaded.vocab, text,
+                                (encode_options){.add_special = true, .parse_control = true},
+                                &r->prompt, err);
+    TRY(conversation_load_template(&r->talk, r->options, &r->loaded, err));
+    return wants_chat(r->options) ? KEEL_OK : conversation_ask(&r->talk, text, &r->prompt, err);
+}
+
+static keel_status run(run_state *r, keel_error *err) {
+    const cli_options *options = r->options;
+    TRY(options->chat.raw ? check_raw_flags(options, err)
+                          : conversation_open(&r->talk, options, err));
+    TRY(read_prompt(options, &r->text, err));
+    TRY(load_model(options, &r->loaded, err));
+    TRY(encode_prompt(r, err));
+    TRY(load_engine(&options->model, engine_options_from(&options->model), &r->loaded, err));
+    TRY(answerer_open(&r->speaker, options, &r->loaded, err));
+    if (wants_chat(options)) return chat(&r->speaker, &r->talk, strbuf_slice(&r->text), err);
+    if (!reads_stdin(options) && stdin_has_data())
+        log_line(LOG_WARNING, "standard input is not read; `-p TEXT -f -` puts it after the text");
+    return stream_answer(&r->speaker, &r->prompt, err);
+}
+
+keel_status run_main(const cli_options *options, keel_error *err) {
+    TRY(check_model_flags(options, err));
+    run_state r = {.options = options};
+    keel_status status = run(&r, err);
+    answerer_close(&r.speaker);
+    conversation_close(&r.talk);
+    unload(&r.loaded);
+    token_list_free(&r.prompt);
+    strbuf_free(&r.text);
+    return status;
+}
