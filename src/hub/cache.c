@@ -27,7 +27,7 @@ hub_path cache_snapshot(const hub_settings *settings, const hub_listing *listing
 
 hub_path cache_conversion(const hub_settings *settings, const hub_listing *listing,
                           const char *type, hex_digest *key) {
-    digest hash = digest_sha256();
+    digest hash = digest_sha256(0);
     for (size_t i = 0; i < listing->count; i++) {
         const hub_file *file = &listing->files[i];
         if (!file->wanted) continue;

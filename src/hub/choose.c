@@ -30,21 +30,21 @@ static const char *base_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
-/* "STEM-00002-of-00003.gguf". A file that is not split is shard 1 of 1. */
+/* "STEM-00002-of-00003.EXTENSION". A file that is not split is shard 1 of 1. */
 typedef struct {
     int stem_size;
     long number, count;
 } shard_name;
 
 static shard_name read_shard_name(const char *path) {
-    size_t size = strlen(path), tail = strlen("-00002-of-00003.gguf");
+    size_t size = (size_t)(strrchr(path, '.') - path), tail = strlen("-00002-of-00003");
     const char *at = path + size - MIN(size, tail);
     if (size >= tail && at[0] == '-' && strspn(at + 1, "0123456789") == 5 &&
         strncmp(at + 6, "-of-", 4) == 0 && strspn(at + 10, "0123456789") == 5) {
         shard_name shard = {(int)(at - path), strtol(at + 1, NULL, 10), strtol(at + 10, NULL, 10)};
         if (shard.number >= 1 && shard.number <= shard.count) return shard;
     }
-    return (shard_name){(int)(size - strlen(".gguf")), 1, 1};
+    return (shard_name){(int)size, 1, 1};
 }
 
 static hub_path path_of_shard(const char *path, long number) {
@@ -53,11 +53,10 @@ static hub_path path_of_shard(const char *path, long number) {
     return hub_path_of("%.*s-%05ld%s", shard.stem_size, path, number, path + shard.stem_size + 6);
 }
 
-/* The number of the first shard that is absent, or 0. */
-static long absent_shard(const hub_listing *listing, const char *path) {
+static bool has_all_shards(const hub_listing *listing, const char *path) {
     for (long number = 1, count = read_shard_name(path).count; number <= count; number++)
-        if (!listing_find(listing, path_of_shard(path, number).text)) return number;
-    return 0;
+        if (!listing_find(listing, path_of_shard(path, number).text)) return false;
+    return true;
 }
 
 /* Projectors, importance matrices and draft heads lie beside models and share their tags. */
@@ -84,7 +83,7 @@ static size_t rank_of(const hub_listing *listing, const char *path, const char *
     size_t tag = 0;
     while (tag < tag_count && !has_tag(path, tags[tag])) tag++;
     if (tag == tag_count && tag_needed) return SIZE_MAX;
-    size_t incomplete = absent_shard(listing, path) != 0;
+    size_t incomplete = !has_all_shards(listing, path);
     size_t only_in_folder = tag < tag_count && !has_tag(base_name(path), tags[tag]);
     size_t split = read_shard_name(path).count > 1;
     return incomplete << 24 | tag << 16 | only_in_folder << 15 | split << 14 | strlen(path);
@@ -164,12 +163,13 @@ static keel_status want_conversion(hub_listing *listing, const char *quant, hub_
     for (size_t i = 0; i < listing->count; i++) {
         hub_file *file = &listing->files[i];
         file->wanted = convert_reads_file(file->path);
-        has_weights |= file->wanted && is_safetensors(file->path);
+        has_weights = has_weights || (file->wanted && is_safetensors(file->path) &&
+                                      has_all_shards(listing, file->path));
     }
     if (!has_weights || !listing_find(listing, "config.json"))
         return FAIL(err, KEEL_ERROR_UNSUPPORTED,
                     "look for a repository of the same model whose name ends in -GGUF",
-                    "there is no GGUF model, nor a safetensors model with its config.json");
+                    "there is no GGUF model, nor a whole safetensors model with its config.json");
     return convert_check_type(quant ? quant : CONVERT_DEFAULT_TYPE, &choice->type, err);
 }
 

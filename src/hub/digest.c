@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "os/cpu_features.h"
+
 enum { BLOCK = 64 };
 
 /* The first 32 bits of the fractions of the cube roots of the first 64 primes. */
@@ -49,6 +51,41 @@ static void compress_sha256(uint32_t *state, const uint8_t *block) {
     state[4] += e, state[5] += f, state[6] += g, state[7] += h;
 }
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+/* The instructions keep the state as the lanes F E B A and H G D C, and take two rounds at once. */
+__attribute__((target("sha,sse4.1"))) static void compress_sha256_x86(uint32_t *state,
+                                                                      const uint8_t *block) {
+    const __m128i big_endian = _mm_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12);
+    __m128i *halves = (__m128i *)state;
+    __m128i badc = _mm_shuffle_epi32(_mm_loadu_si128(halves), 0xb1);
+    __m128i fehg = _mm_shuffle_epi32(_mm_loadu_si128(halves + 1), 0xb1);
+    const __m128i old_feba = _mm_unpacklo_epi64(fehg, badc),
+                  old_hgdc = _mm_unpackhi_epi64(fehg, badc);
+    __m128i feba = old_feba, hgdc = old_hgdc, w[16];
+#pragma GCC unroll 16
+    for (int i = 0; i < 16; i++) {
+        if (i < 4) {
+            w[i] = _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)block + i), big_endian);
+        } else {
+            __m128i far = _mm_sha256msg1_epu32(w[i - 4], w[i - 3]);
+            __m128i seven_back = _mm_alignr_epi8(w[i - 1], w[i - 2], 4);
+            w[i] = _mm_sha256msg2_epu32(_mm_add_epi32(far, seven_back), w[i - 1]);
+        }
+        __m128i keyed = _mm_add_epi32(w[i], _mm_loadu_si128((const __m128i *)ROUND_CONSTANTS + i));
+        hgdc = _mm_sha256rnds2_epu32(hgdc, feba, keyed);
+        feba = _mm_sha256rnds2_epu32(feba, hgdc, _mm_unpackhi_epi64(keyed, keyed));
+    }
+    feba = _mm_add_epi32(feba, old_feba);
+    hgdc = _mm_add_epi32(hgdc, old_hgdc);
+    _mm_storeu_si128(halves, _mm_shuffle_epi32(_mm_unpackhi_epi64(feba, hgdc), 0xb1));
+    _mm_storeu_si128(halves + 1, _mm_shuffle_epi32(_mm_unpacklo_epi64(feba, hgdc), 0xb1));
+}
+#else
+#define compress_sha256_x86 NULL /* no other processor has CPU_SHA */
+#endif
+
 static uint32_t sha1_mix(int round, uint32_t b, uint32_t c, uint32_t d) {
     if (round < 20) return (d ^ (b & (c ^ d))) + 0x5a827999;
     if (round < 40) return (b ^ c ^ d) + 0x6ed9eba1;
@@ -68,8 +105,8 @@ static void compress_sha1(uint32_t *state, const uint8_t *block) {
     state[0] += a, state[1] += b, state[2] += c, state[3] += d, state[4] += e;
 }
 
-digest digest_sha256(void) {
-    return (digest){.compress = compress_sha256,
+digest digest_sha256(unsigned features) {
+    return (digest){.compress = features & CPU_SHA ? compress_sha256_x86 : compress_sha256,
                     .digits = SHA256_DIGITS,
                     .state = {0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f,
                               0x9b05688c, 0x1f83d9ab, 0x5be0cd19}};

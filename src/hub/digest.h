@@ -17,7 +17,8 @@ typedef struct {
     uint8_t pending[64];
 } digest;
 
-digest digest_sha256(void);
+/* Uses the fastest code that `features`, a mask from cpu_features(), allows. */
+digest digest_sha256(unsigned features);
 
 /* The SHA-1 that git gives a file of `size` bytes. */
 digest digest_git_blob(uint64_t size);

@@ -2,6 +2,7 @@
 
 #include "hub/cache.h"
 #include "hub/reply.h"
+#include "os/cpu_features.h"
 #include "os/file.h"
 
 #define CHECK_STEP (8 * MIB)
@@ -27,7 +28,7 @@ static bool is_in_snapshot(const download *job) {
 
 static keel_status hash_what_is_held(download *job, keel_error *err) {
     bool in_lfs = strlen(job->file->hash.text) == SHA256_DIGITS;
-    job->hash = in_lfs ? digest_sha256() : digest_git_blob(job->file->size);
+    job->hash = in_lfs ? digest_sha256(cpu_features()) : digest_git_blob(job->file->size);
     file_map map;
     TRY(file_map_open(job->partial.path, &map, err));
     job->partial.size = MIN(job->partial.size, map.size);

@@ -69,6 +69,9 @@ TEST(safetensors_are_converted_where_there_is_no_gguf) {
     CHOOSES(SAFETENSORS " README.md pytorch_model.bin onnx/model.onnx", "q4_k_m",
             SAFETENSORS " to Q4_K_M");
     CHECK(strstr(chosen(SAFETENSORS, "Q9_9", NULL).text, "Q9_9"));
+    CHECK(strstr(chosen("config.json model-00001-of-00002.safetensors", NULL, NULL).text, "whole"));
+    CHOOSES("config.json m-00001-of-00002.safetensors m-00002-of-00002.safetensors", NULL,
+            "config.json m-00001-of-00002.safetensors m-00002-of-00002.safetensors to Q8_0");
     CHECK(strstr(chosen("config.json pytorch_model.bin", NULL, NULL).text, "no GGUF model"));
 }
 

@@ -1,6 +1,7 @@
 """Downloads, against a local server with faults, huggingface_hub, and once the real Hub."""
 
 import fcntl
+import hashlib
 import os
 import random
 import shutil
@@ -14,12 +15,14 @@ from pathlib import Path
 import pytest
 
 from fake_hub import REPO, FakeHub, Reply, as_json, entry, sha256
-from harness import BUILD, run, tool
+from harness import BUILD, REAL_MODEL, keel, run, tool
+from tiny_models import save_checkpoint
 
 NAME = "model-Q4_K_M.gguf"
 DATA = random.Random(1).randbytes(300_001)
 TOKEN = "hf_secretsecret"
 WEB_PAGE = b"\n<!DOCTYPE html><title>Sign in</title>"
+NO_ACCESS = ("cannot reach", "sent nothing", "keel is offline", "HTTP 403", "HTTP 429", "HTTP 5")
 UNSET = "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HF_TOKEN_PATH HF_HUB_OFFLINE XDG_CACHE_HOME"
 
 
@@ -465,3 +468,68 @@ def test_each_allocation_can_fail(hub, cached):
         assert "Sanitizer" not in done.stderr
     assert nth > 10
     assert done.returncode == 0
+
+
+# Conversion
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoint")
+    save_checkpoint("qwen3", folder, blocks=True)
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_safetensors_are_converted_once(hub, checkpoint):
+    hub.files = checkpoint | {"pytorch_model.bin": b"", "onnx/model.safetensors": b""}
+    path = get()
+    made = path.stat().st_mtime_ns
+    assert path.name == "model-Q8_0.gguf"
+    assert hub.downloaded()[0] == "config.json"
+    assert hub.downloaded()[-1] == "model.safetensors"
+    assert set(hub.downloaded()) <= set(checkpoint)
+    assert python_hub("print(hf.scan_cache_dir().warnings)") == "[]\n"
+
+    hub.requests.clear()
+    assert get(f"{REPO}:f16", offline=1).name == "model-F16.gguf"
+    hub.files["README.md"] = b"a new commit"
+    (hub.folder / "blobs" / sha256(checkpoint["model.safetensors"])).unlink()
+    assert get() == get(offline=1) == path
+    assert path.stat().st_mtime_ns == made
+    assert hub.downloaded() == []
+
+    hub.files["config.json"] += b"\n"
+    assert get() != path
+    assert hub.downloaded() == ["config.json", "model.safetensors"]
+
+
+def test_a_cancelled_conversion_leaves_nothing_and_loses_no_download(hub, checkpoint):
+    hub.files = checkpoint
+    assert "error 10: " in refusal(cancel_on="convert")
+    assert [file for file in (hub.folder / "keel").rglob("*") if file.is_file()] == []
+    assert get(offline=1).read_bytes().startswith(b"GGUF")
+
+
+def test_an_unsupported_architecture_is_refused_before_its_weights(hub):
+    config = b'{"architectures": ["OddForCausalLM"], "model_type": "odd"}'
+    hub.files = {"config.json": config, "tokenizer.json": b"{}", "model.safetensors": DATA}
+    assert "Q9_9" in refusal(f"{REPO}:Q9_9")
+    assert hub.downloaded() == []
+    assert "error 4: " in refusal()
+    assert hub.downloaded() == ["config.json"]
+
+
+def test_the_real_hub(tmp_path):
+    env = {"HF_HUB_CACHE": str(tmp_path)}
+    command = [BUILD / "tests/hub_get", REAL_MODEL]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | env)
+    if done.returncode and any(words in done.stderr for words in NO_ACCESS):
+        pytest.skip(done.stderr)
+    assert done.returncode == 0, done.stderr
+    (weights,) = tmp_path.rglob("model.safetensors")
+    with weights.open("rb") as file:
+        assert hashlib.file_digest(file, "sha256").hexdigest() == weights.resolve().name
+    ids = keel("tokenize", "-hf", REAL_MODEL, "--offline", "--ids", "-p", "Hello world", env=env)
+    tokenizer = pytest.importorskip("tokenizers").Tokenizer
+    wanted = tokenizer.from_file(str(weights.with_name("tokenizer.json"))).encode("Hello world")
+    assert ids.stdout == f"{wanted.ids}\n"
