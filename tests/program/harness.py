@@ -14,7 +14,7 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def run(program, *arguments, status=0, stdin=b"", env=None, timeout=600):
-    """Run a program and check its exit status. Its outputs come back as text, newlines unchanged."""
+    """Run a program and check its exit status. Outputs come back as text, newlines unchanged."""
     done = subprocess.run(
         [program, *map(str, arguments)],
         input=stdin.encode() if isinstance(stdin, str) else stdin,
