@@ -38,7 +38,7 @@ sources_in(compute_sources base os quant gguf graph backend plan)
 add_library(keel_compute STATIC ${compute_sources})
 target_include_directories(keel_compute PUBLIC include src)
 target_compile_definitions(keel_compute PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
-target_link_libraries(keel_compute PUBLIC Threads::Threads m)
+target_link_libraries(keel_compute PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 include(cmake/kernels.cmake)
 
 if(NOT KEEL_COMPUTE_ONLY)

@@ -8,19 +8,46 @@ typedef struct backend backend;
 
 typedef enum { DEVICE_CPU, DEVICE_DISCRETE, DEVICE_INTEGRATED, DEVICE_SOFTWARE } device_kind;
 
+/* A vendor's library that a back end opens at run time. */
+typedef struct {
+    char name[64]; /* "radeon_icd.x86_64" */
+    /* Its path; or the name that was looked for, if the file is missing. */
+    char library[512];
+    char manifest[512]; /* the file that names it, or empty */
+} driver_info;
+
+enum { MAX_VARIANTS = 4, VARIANT_NAME_SIZE = 24 };
+
+/* Apart from `backend` this is plain data, so another process of the same build can supply it. */
 typedef struct {
     const backend *backend;
-    int index;     /* among the back end's devices */
-    char name[32]; /* as --device takes it: "cpu" */
+    int index; /* among its driver's devices */
+    /* As --device takes it: "cpu", "vulkan0". A back end numbers each driver's devices from zero;
+     * the registry may renumber them before opening one. */
+    char name[32];
     char
         description[160]; /* "AMD EPYC"; once open, with how it runs: "AMD EPYC, avx2, 2 threads" */
     device_kind kind;
     uint64_t free_bytes;
+
+    /* The rest is zero for a back end without drivers. */
+    uint64_t total_bytes;
+    driver_info driver;
+    char driver_version[96]; /* "radv, Mesa 22.3.6" */
+    /* Two devices are one card if either of these is equal and not empty. */
+    char uuid[33];        /* 32 hex digits in lower case */
+    char pci_address[16]; /* "0000:03:00.0" */
+    /* The sets of kernels that it can run, from fastest to plainest. */
+    char variants[MAX_VARIANTS][VARIANT_NAME_SIZE];
+    int variant_count;
+    char absent_variants[64]; /* those that it could run, but this build lacks: "a, b" */
 } device_info;
 
 typedef struct {
     int threads;                 /* zero for the default */
     const char *instruction_cap; /* the highest CPU tier; NULL for $KEEL_CPU, or else the best */
+    const char *variant;         /* one of the device's variants; NULL for the first */
+    const char *cache_folder;    /* for compiled kernels, made when needed; NULL for none */
 } device_options;
 
 /* Each back end's device starts with this. */
@@ -50,7 +77,19 @@ typedef struct {
 struct backend {
     const char *name;
 
-    keel_status (*enumerate)(device_info *found, size_t capacity, size_t *count, keel_error *err);
+    /* Both are NULL for a back end without drivers. Listing loads no library, and a machine with no
+     * driver is no error. The variables, ending in NULL, are those that change what a driver does;
+     * each is a name or the start of names: "VK_". */
+    keel_status (*list_drivers)(driver_info *found, size_t capacity, size_t *count,
+                                keel_error *err);
+    const char *const *variable_prefixes;
+
+    /* These two load the one driver that they are given, which is NULL for a back end without
+     * drivers. A sound driver that has none of its hardware here has no devices, which is no error.
+     * A device that lacks what keel needs is listed, and opening it says what that is. Once open,
+     * free_bytes is up to date. */
+    keel_status (*enumerate)(const driver_info *driver, device_info *found, size_t capacity,
+                             size_t *count, keel_error *err);
     keel_status (*open)(const device_info *info, const device_options *options, device **opened,
                         keel_error *err);
     void (*close)(device *dev);

@@ -18,7 +18,7 @@ keel_status device_open(const char *name, const device_options *options, device 
     for (size_t b = 0; b < COUNT_OF(backends); b++) {
         device_info found[MAX_DEVICES];
         size_t count;
-        TRY(backends[b]->enumerate(found, COUNT_OF(found), &count, err));
+        TRY(backends[b]->enumerate(NULL, found, COUNT_OF(found), &count, err));
         for (size_t i = 0; i < count; i++) {
             if (!name || strcmp(name, found[i].name) == 0)
                 return backends[b]->open(&found[i], options, opened, err);

@@ -24,7 +24,7 @@ device *open_device(const backend *owner, device_options options) {
     device_info info;
     size_t count;
     device *dev;
-    CHECK_OK(owner->enumerate(&info, 1, &count, &err));
+    CHECK_OK(owner->enumerate(NULL, &info, 1, &count, &err));
     CHECK(count == 1);
     CHECK_OK(owner->open(&info, &options, &dev, &err));
     return dev;
@@ -39,7 +39,8 @@ device *open_listed_device(size_t index, int threads) {
         const char *name;
         for (size_t tier = 0; (name = backends[i].tier_name(tier)); tier++)
             if (index-- == 0)
-                return open_device(backends[i].owner, (device_options){threads, name});
+                return open_device(backends[i].owner,
+                                   (device_options){.threads = threads, .instruction_cap = name});
     }
     return NULL;
 }

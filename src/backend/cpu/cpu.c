@@ -29,9 +29,9 @@ static const struct {
     [TASK_ROWS] = {describe_rows, run_rows},
 };
 
-static keel_status cpu_enumerate(device_info *found, size_t capacity, size_t *count,
-                                 keel_error *err) {
-    (void)err;
+static keel_status cpu_enumerate(const driver_info *driver, device_info *found, size_t capacity,
+                                 size_t *count, keel_error *err) {
+    (void)driver, (void)err;
     *count = MIN(capacity, 1);
     if (!*count) return KEEL_OK;
     *found = (device_info){

@@ -9,8 +9,9 @@ struct device_program {
     const schedule *plan;
 };
 
-static keel_status enumerate(device_info *found, size_t capacity, size_t *count, keel_error *err) {
-    (void)err;
+static keel_status enumerate(const driver_info *driver, device_info *found, size_t capacity,
+                             size_t *count, keel_error *err) {
+    (void)driver, (void)err;
     *count = MIN(capacity, 1);
     if (*count)
         *found = (device_info){.backend = &reference_backend,
