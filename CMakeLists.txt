@@ -55,6 +55,9 @@ if(NOT KEEL_COMPUTE_ONLY)
   target_link_libraries(keel PRIVATE keel_engine PkgConfig::CLI_DEPS)
 endif()
 
+add_executable(bandwidth bench/bandwidth.c)
+target_link_libraries(bandwidth PRIVATE keel_compute)
+
 if(KEEL_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -169,7 +169,7 @@ ALWAYS_INLINE void expand_header(block_scheme s, const uint8_t *block, line *hea
 
 ALWAYS_INLINE void prefetch_bytes(const uint8_t *at, size_t bytes) {
     UNROLL
-    for (size_t done = 0; done < bytes; done += 64) __builtin_prefetch(at + done);
+    for (size_t done = 0; done < bytes; done += 64) __builtin_prefetch(at + done, 0, 2);
 }
 
 ALWAYS_INLINE void expand_blocks(block_scheme s, const uint8_t *packed, size_t blocks,
@@ -291,31 +291,34 @@ ALWAYS_INLINE void add_to_totals(block_scheme s, block_operands in, int token, c
                                                  in.header, half, in.prepared[token] + in.offset));
 }
 
-/* The panels take turns at each bundle: memory serves streams best when they advance together. */
+/* The panels take turns at each bundle: memory serves streams best when they advance together. Each
+ * has its own copy of the code, or the hardware would prefetch along the gap between them. */
 ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, size_t blocks,
                                          const int8_t *levels, const uint8_t *prepared,
                                          float *totals) {
-    line headers[STREAMS][MAX_HEADER_LINES], sums[STREAMS];
+    line headers[STREAMS][MAX_HEADER_LINES], sums[STREAMS] = {0};
     block_operands in = {1, true, NULL, NULL, load_codebook(s, levels), &prepared, 0};
-    size_t count = STREAMS == 1 ? 1 : packed.count;
     size_t header_bytes = packed_codes_at(s) * PANEL_ROWS, bundle_bytes = s.code_bits * LINE_BYTES;
     int bundles = s.block_weights / BUNDLE_CODES;
     for (size_t b = 0; b < blocks; b++, in.offset += prepared_size(s)) {
-        for (int bundle = 0; bundle < bundles; bundle++)
-            for (size_t i = 0; i < count; i++) {
+        for (int bundle = 0; bundle < bundles; bundle++) {
+            UNROLL
+            for (size_t i = 0; i < STREAMS; i++) {
+                if (i >= packed.count) continue;
                 const uint8_t *block = packed.first + i * packed.gap;
-                in.header = headers[bundles == 1 ? 0 : i];
+                in.header = headers[i];
                 in.codes = block + header_bytes;
-                line *sum = &sums[bundles == 1 ? 0 : i];
                 if (bundle == 0) {
                     prefetch_bytes(block + STREAM_AHEAD, header_bytes);
-                    expand_header(s, block, (line *)in.header);
-                    (*sum)[0] = (*sum)[1] = (vi){0};
+                    expand_header(s, block, headers[i]);
+                    sums[i][0] = sums[i][1] = (vi){0};
                 }
                 prefetch_bytes(in.codes + bundle * bundle_bytes + STREAM_AHEAD, bundle_bytes);
-                add_bundle(s, in, bundle, sum);
-                if (bundle == bundles - 1) add_to_totals(s, in, 0, *sum, totals + i * PANEL_ROWS);
+                add_bundle(s, in, bundle, &sums[i]);
+                if (bundle == bundles - 1)
+                    add_to_totals(s, in, 0, sums[i], totals + i * PANEL_ROWS);
             }
+        }
         packed.first += packed_block_size(s) * PANEL_ROWS;
     }
 }
