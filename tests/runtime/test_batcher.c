@@ -7,12 +7,12 @@
 enum { CONTEXT = 160, CLIENTS = 24 };
 
 typedef struct {
-    token_id text[CONTEXT + 1]; /* the prompt, then the reply */
     size_t prompt_count, count, max_tokens, cached_tokens;
     uint64_t digest; /* of all the logits that it was given */
     sampler *chooser;
     request_id id;
     finish_reason finish;
+    token_id text[CONTEXT + 1]; /* the prompt, then the reply */
 } client;
 
 static client new_client(uint64_t seed, size_t prompt_count, size_t max_tokens) {
