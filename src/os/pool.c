@@ -49,24 +49,30 @@ static void relax(unsigned spins) {
 #endif
 }
 
-static bool claim(worker *from, bool from_front, size_t *item) {
+/* Returns how many items it took. A claim costs as much as a small item, so an owner takes a
+ * quarter of what it has left. */
+static size_t claim(worker *from, bool is_owner, size_t *first) {
     uint64_t range = atomic_load_explicit(&from->unclaimed, memory_order_relaxed);
     while ((uint32_t)range < range >> 32) {
-        uint64_t rest = from_front ? range + 1 : range - ((uint64_t)1 << 32);
-        if (atomic_compare_exchange_weak(&from->unclaimed, &range, rest)) {
-            *item = from_front ? (uint32_t)range : rest >> 32;
-            return true;
+        uint64_t start = (uint32_t)range, end = range >> 32;
+        uint64_t count = is_owner ? MAX((end - start) / 4, 1) : 1;
+        if (atomic_compare_exchange_weak(&from->unclaimed, &range,
+                                         is_owner ? range + count : range - (count << 32))) {
+            *first = is_owner ? start : end - count;
+            return count;
         }
     }
-    return false;
+    return 0;
 }
 
 /* The job is read only after a claim, which keeps it from ending and being replaced. */
 static void work(thread_pool *pool, int thread) {
     for (int i = 0; i < pool->size; i++) {
         worker *from = &pool->workers[(thread + i) % pool->size];
-        size_t item, done = 0;
-        for (; claim(from, i == 0, &item); done++) pool->job(pool->argument, item, thread);
+        size_t first, count, done = 0;
+        for (; (count = claim(from, i == 0, &first)); done += count)
+            for (size_t item = first; item < first + count; item++)
+                pool->job(pool->argument, item, thread);
         if (done && atomic_fetch_sub(&pool->unfinished, done) == done) return;
     }
 }

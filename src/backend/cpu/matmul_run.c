@@ -3,8 +3,7 @@
 
 #include "backend/cpu/matmul.h"
 
-/* With no more tokens than this, reading the weights takes longer than multiplying them. */
-enum { STREAMING_TOKENS = 16, STREAMING_COLS = 256, ITEMS_PER_THREAD = 8 };
+enum { ITEMS_PER_THREAD = 8 };
 
 typedef struct {
     const cpu_task *task;
@@ -98,11 +97,6 @@ static void list_inputs(const matmul_job *job, const matrix_product *p, use_batc
         prepared[i] = prepared[i - 1];
 }
 
-typedef struct {
-    const uint8_t *at;
-    size_t bytes;
-} byte_range;
-
 /* Panels first, first + step, ... */
 typedef struct {
     size_t first, step, count;
@@ -115,9 +109,9 @@ static panel_group group_at(const matmul_job *job, size_t product, size_t index)
     return (panel_group){first, step, MIN(left, job->group_panels)};
 }
 
-/* Meanwhile it draws `next` into the cache, a little before each tile. */
+/* Meanwhile it draws as many blocks at `next` into the cache. */
 static void multiply_chunk(const matrix_product *p, matmul_workspace *space, const uint8_t *packed,
-                           size_t first_block, size_t blocks, size_t tokens, byte_range next,
+                           size_t first_block, size_t blocks, size_t tokens, const uint8_t *next,
                            float *sums) {
     const matmul_kernels *kernels = p->kernels;
     const int8_t *codebook = p->shape.type->scheme.codebook;
@@ -128,42 +122,29 @@ static void multiply_chunk(const matrix_product *p, matmul_workspace *space, con
         return;
     }
     kernels->expand(packed, blocks, codebook, space->expanded);
-    size_t share = next.bytes ? next.bytes * kernels->tile_tokens / tokens + 1 : 0, due = 0;
-    for (size_t t = 0, fetched = 0; t < tokens; t += kernels->tile_tokens) {
-        for (due += share; fetched < due; fetched += 64)
-            __builtin_prefetch(next.at + fetched, 0, 2);
-        kernels->multiply_expanded(space->expanded, blocks, space->prepared + t, offset,
+    size_t share = blocks * p->shape.block_bytes / ceil_div(tokens, kernels->tile_tokens);
+    read_ahead ahead = {next, share * 32 / (blocks * p->shape.block_cols)};
+    for (size_t t = 0; t < tokens; t += kernels->tile_tokens, ahead.at += share)
+        kernels->multiply_expanded(space->expanded, blocks, space->prepared + t, offset, ahead,
                                    sums + t * GROUP_ROWS);
-    }
-}
-
-static size_t chunk_blocks(const matrix_product *p, size_t tokens) {
-    size_t fitting = CHUNK_BYTES / p->sizes.expanded;
-    if (tokens > STREAMING_TOKENS) return fitting;
-    return MIN(fitting, ceil_div(p->shape.blocks * STREAMING_COLS, p->shape.cols));
 }
 
 static void multiply_in_chunks(const matrix_product *p, const uint8_t *matrix, bool is_packed,
                                panel_group group, size_t tokens, matmul_workspace *space,
                                float *sums) {
     const packed_shape *shape = &p->shape;
-    size_t chunk = chunk_blocks(p, tokens), gap = group.step * shape->panel_bytes;
+    size_t chunk = CHUNK_BYTES / p->sizes.expanded, gap = group.step * shape->panel_bytes;
     for (size_t block = 0; block < shape->blocks; block += chunk) {
         size_t blocks = MIN(chunk, shape->blocks - block), bytes = blocks * shape->block_bytes;
         for (size_t i = 0; i < group.count; i++) {
             size_t panel = group.first + i * group.step;
-            const uint8_t *packed = space->packed;
-            byte_range next = {0};
-            if (is_packed)
+            const uint8_t *packed = space->packed, *next = packed;
+            if (is_packed) {
                 packed = matrix + panel * shape->panel_bytes + block * shape->block_bytes;
-            else
+                next = i + 1 < group.count ? packed + gap : packed + bytes;
+                if (i + 1 == group.count && block + blocks < shape->blocks) next -= i * gap;
+            } else {
                 pack_blocks(shape, matrix, panel, block, blocks, space->packed);
-            if (is_packed && tokens > STREAMING_TOKENS) {
-                next = (byte_range){packed + bytes, chunk * shape->block_bytes};
-                if (i + 1 < group.count)
-                    next.at = packed + gap;
-                else if (block + chunk < shape->blocks)
-                    next.at -= i * gap;
             }
             multiply_chunk(p, space, packed, block, blocks, tokens, next,
                            sums + i * shape->panel_rows);
@@ -254,11 +235,8 @@ void run_matmul(const cpu_task *task, const cpu_run *run) {
     pool_run(run->cpu->pool, tokens * m->inputs_per_token, prepare_input, &job);
 
     const cpu_kernels *kernels = run->cpu->kernels;
-    bool streaming = job.uses <= STREAMING_TOKENS * job.batch_count;
     job.spread = job.uses == job.batch_count;
-    job.group_panels = job.spread  ? kernels->streams
-                       : streaming ? 1
-                                   : GROUP_ROWS / kernels->panel_rows;
+    job.group_panels = job.spread ? kernels->streams : GROUP_ROWS / kernels->panel_rows;
     count_groups(&job);
     while (job.group_panels > 1 &&
            job.batch_count * job.total_groups < ITEMS_PER_THREAD * (size_t)run->cpu->base.threads) {

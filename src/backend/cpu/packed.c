@@ -16,6 +16,7 @@ packed_shape packed_shape_of(tensor_type type, size_t rows, size_t cols, size_t 
         .panel_rows = panel_rows,
         .panels = ceil_div(rows, panel_rows),
         .blocks = blocks,
+        .block_cols = block_cols,
         .block_bytes = size * panel_rows,
         .panel_bytes = size * panel_rows * blocks,
         .file_row_bytes = type_row_bytes(type, cols),
@@ -119,7 +120,7 @@ bool pack_blocks(const packed_shape *shape, const uint8_t *matrix, size_t panel,
     const type_info *type = shape->type;
     size_t first_row = panel * shape->panel_rows;
     size_t rows = MIN(shape->panel_rows, shape->rows - first_row);
-    size_t file_block_bytes = type->block_bytes * (type->decode ? 1 : FLOAT_BLOCK_COLS);
+    size_t file_block_bytes = type_row_bytes(type->type, shape->block_cols);
     if (rows < shape->panel_rows) memset(packed, 0, block_count * shape->block_bytes);
     bool finite = true;
     for (size_t b = first_block; b < first_block + block_count; b++) {

@@ -57,7 +57,7 @@ typedef struct {
     size_t rows, cols;
     size_t panel_rows, panels; /* the last panel is padded with zeros */
     size_t blocks;             /* in a panel; for floats the last is padded with zeros */
-    size_t block_bytes, panel_bytes;
+    size_t block_cols, block_bytes, panel_bytes;
     size_t file_row_bytes;
 } packed_shape;
 

@@ -16,6 +16,12 @@ typedef struct {
     size_t count, gap; /* in panels, and in bytes */
 } panel_streams;
 
+/* Memory to draw into the cache during other work: `step` more bytes for every 32 columns. */
+typedef struct {
+    const uint8_t *at;
+    size_t step;
+} read_ahead;
+
 typedef struct {
     size_t prepared, expanded;
 } block_sizes;
@@ -39,7 +45,8 @@ typedef struct {
      * sums + t * GROUP_ROWS. */
     void (*expand)(const uint8_t *packed, size_t blocks, const int8_t *codebook, uint8_t *expanded);
     void (*multiply_expanded)(const uint8_t *expanded, size_t blocks,
-                              const uint8_t *const *prepared, size_t offset, float *sums);
+                              const uint8_t *const *prepared, size_t offset, read_ahead ahead,
+                              float *sums);
 } matmul_kernels;
 
 /* Attention takes the context one segment at a time, at fixed positions, and merges the segments in

@@ -52,7 +52,6 @@ ALWAYS_INLINE void expand_floats(tensor_type type, const uint8_t *packed, size_t
     for (size_t b = 0; b < blocks; b++, packed += packed_float_block(type)) {
         for (int step = 0; step < float_steps(type); step += 2, expanded += 2) {
             size_t step_bytes = packed_float_block(type) / float_steps(type);
-            prefetch_bytes(packed + step * step_bytes + EXPAND_AHEAD, 2 * step_bytes);
             UNROLL
             for (int i = 0; i < 4; i++)
                 expanded[i / 2][i % 2] =
@@ -111,11 +110,12 @@ ALWAYS_INLINE void multiply_packed_floats(tensor_type type, panel_streams packed
 
 ALWAYS_INLINE void multiply_expanded_floats(tensor_type type, const uint8_t *weights, size_t blocks,
                                             const uint8_t *const *prepared, size_t offset,
-                                            float *totals) {
+                                            read_ahead ahead, float *totals) {
     const uint8_t *rows[FLOAT_TILE];
     memcpy(rows, prepared, sizeof rows);
     for (size_t b = 0; b < blocks; b++) {
         vf partial[FLOAT_TILE][2] = {0};
+        advance(&ahead, packed_float_block(type) * 4 / 5);
         for (int done = 0; done < float_steps(type); done += STEPS_AT_ONCE) {
             add_steps(type, TYPE_F32, FLOAT_TILE, weights, rows, offset, partial);
             weights += STEPS_AT_ONCE * LINE_BYTES;

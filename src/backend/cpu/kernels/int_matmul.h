@@ -11,8 +11,8 @@
 
 #include "backend/cpu/kernels/vector_math.h"
 
-/* How far ahead to fetch: when expanding one panel, and in each of a tier's streams. */
-enum { EXPAND_AHEAD = 2560, STREAM_AHEAD = 4096 / STREAMS };
+/* How far ahead to fetch in each of a tier's streams. */
+enum { STREAM_AHEAD = 4096 / STREAMS };
 
 ALWAYS_INLINE bool is_wide(block_scheme s) {
     return PARTIALS_16 && (s.code_bits == 8 || s.codebook);
@@ -172,16 +172,20 @@ ALWAYS_INLINE void prefetch_bytes(const uint8_t *at, size_t bytes) {
     for (size_t done = 0; done < bytes; done += 64) __builtin_prefetch(at + done, 0, 2);
 }
 
+/* `bytes` is about what 32 columns take. Any batch of two tiles or more fetches them all. */
+ALWAYS_INLINE void advance(read_ahead *ahead, size_t bytes) {
+    prefetch_bytes(ahead->at, bytes * 5 / 8);
+    ahead->at += ahead->step;
+}
+
 ALWAYS_INLINE void expand_blocks(block_scheme s, const uint8_t *packed, size_t blocks,
                                  const int8_t *levels, line *expanded) {
     vi codebook = load_codebook(s, levels);
     for (size_t b = 0; b < blocks; b++) {
-        prefetch_bytes(packed + EXPAND_AHEAD, packed_codes_at(s) * PANEL_ROWS);
         expand_header(s, packed, expanded);
         packed += packed_codes_at(s) * PANEL_ROWS;
         expanded += expanded_codes_at(s);
         for (int at = 0; at < s.block_weights; at += BUNDLE_CODES) {
-            prefetch_bytes(packed + EXPAND_AHEAD, s.code_bits * LINE_BYTES);
             UNROLL
             for (int q = 0; q < BUNDLE_QUADS; q++) {
                 expanded[q][0] = unpack_weights(s, packed, q, 0, codebook);
@@ -325,7 +329,7 @@ ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, s
 
 ALWAYS_INLINE void multiply_expanded_bytes(block_scheme s, const line *expanded, size_t blocks,
                                            const uint8_t *const *prepared, size_t offset,
-                                           float *totals) {
+                                           read_ahead ahead, float *totals) {
     const uint8_t *rows[INT_TILE];
     memcpy(rows, prepared, sizeof rows);
     block_operands in = {.tokens = INT_TILE, .prepared = rows, .offset = offset};
@@ -335,8 +339,10 @@ ALWAYS_INLINE void multiply_expanded_bytes(block_scheme s, const line *expanded,
         line sums[INT_TILE];
         UNROLL
         for (int t = 0; t < INT_TILE; t++) sums[t][0] = sums[t][1] = (vi){0};
-        for (int bundle = 0; bundle < s.block_weights / BUNDLE_CODES; bundle++)
+        for (int bundle = 0; bundle < s.block_weights / BUNDLE_CODES; bundle++) {
+            advance(&ahead, s.code_bits * LINE_BYTES);
             add_bundle(s, in, bundle, sums);
+        }
         UNROLL
         for (int t = 0; t < INT_TILE; t++)
             add_to_totals(s, in, t, sums[t], totals + t * GROUP_ROWS);

@@ -49,9 +49,9 @@ static const int8_t some_codebook[1];
     }                                                                                           \
     static void multiply_expanded_##name(const uint8_t *expanded, size_t blocks,                \
                                          const uint8_t *const *prepared, size_t offset,         \
-                                         float *sums) {                                         \
+                                         read_ahead ahead, float *sums) {                       \
         multiply_expanded_bytes((block_scheme){__VA_ARGS__}, (const line *)expanded, blocks,    \
-                                prepared, offset, sums);                                        \
+                                prepared, offset, ahead, sums);                                 \
     }
 
 #define DEFINE_FLOAT_KERNELS(name, type)                                                           \
@@ -74,8 +74,8 @@ static const int8_t some_codebook[1];
     }                                                                                              \
     static void multiply_expanded_##name(const uint8_t *expanded, size_t blocks,                   \
                                          const uint8_t *const *prepared, size_t offset,            \
-                                         float *sums) {                                            \
-        multiply_expanded_floats(type, expanded, blocks, prepared, offset, sums);                  \
+                                         read_ahead ahead, float *sums) {                          \
+        multiply_expanded_floats(type, expanded, blocks, prepared, offset, ahead, sums);           \
     }
 
 EACH_SCHEME(DEFINE_INT_KERNELS)

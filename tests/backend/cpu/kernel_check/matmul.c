@@ -60,7 +60,7 @@ static void multiply_blocks(const product *p, size_t first, size_t count) {
                        p->expanded);
     for (size_t t = 0; t < p->tokens; t += p->kernels->tile_tokens)
         p->kernels->multiply_expanded(p->expanded, count, (const uint8_t *const *)p->prepared + t,
-                                      offset, p->sums + t * GROUP_ROWS);
+                                      offset, (read_ahead){p->packed, 0}, p->sums + t * GROUP_ROWS);
 }
 
 /* `rounding` bounds the error in one activation; the rest of the tolerance is for F32 sums. */
