@@ -109,14 +109,19 @@ bool jtext_matches(jrun *run, jvalue string, size_t index, jvalue part) {
     if (index + part.size > string.size) return false;
     size_t same = 0;
     while (same < part.size && CODE(string.chars[index + same]) == CODE(part.chars[same])) same++;
-    jrun_spend(run, same + 1);
+    jrun_spend(run, same + COST_OPERATION);
     return same == part.size;
 }
 
 int64_t jtext_find(jrun *run, jvalue string, jvalue part, size_t from) {
-    for (size_t at = from; at + part.size <= string.size; at++)
-        if (jtext_matches(run, string, at, part)) return (int64_t)at;
-    return -1;
+    if (part.size == 0) return from <= string.size ? (int64_t)from : -1;
+    jchar first = CODE(part.chars[0]);
+    size_t at = from;
+    while (at < string.size &&
+           !(CODE(string.chars[at]) == first && jtext_matches(run, string, at, part)))
+        at++;
+    jrun_spend(run, at - from + 1);
+    return at < string.size ? (int64_t)at : -1;
 }
 
 int64_t jtext_find_last(jrun *run, jvalue string, jvalue part) {
