@@ -3,6 +3,7 @@
 import pytest
 
 from harness import REAL_MODEL, keel
+from toy_gguf import write_model
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +28,9 @@ def real_model(real_model_folder, tmp_path_factory):
         return path
 
     return converted
+
+
+@pytest.fixture(scope="session")
+def toy_model(tmp_path_factory):
+    """The path of toy_gguf's random model."""
+    return write_model(tmp_path_factory.mktemp("toy") / "toy.gguf")

@@ -32,6 +32,16 @@ def keel(*arguments, **options):
     return run(KEEL, *arguments, **options)
 
 
+def refusal(*arguments, status=1, **options):
+    """Run keel, which must print no result and end in one error. Returns its cause and remedy."""
+    done = keel(*arguments, status=status, **options)
+    assert done.stdout == ""
+    _, message = done.stderr.split("keel: error: ")
+    cause, remedy = message.splitlines()
+    assert remedy.strip()
+    return cause, remedy.strip()
+
+
 def tool(name, *arguments, **options):
     """Run one of tests/tools."""
     return run(BUILD / "tests" / name, *arguments, **options)

@@ -1,0 +1,150 @@
+"""keel on a terminal."""
+
+import os
+import re
+
+import pexpect
+import pytest
+
+from harness import KEEL, keel
+from toy_gguf import scripted_tensors, write_model
+
+UP, LEFT = "\x1b[A", "\x1b[D"
+READY = r"\x1b\[\?2004h> "
+ANSWER = r"\x1b\[\?2004l([a-z ]+)\r\nkeel: prompt: (\d+) tokens(?: \((\d+) cached\))?"
+GREEDY = ["--temp", 0, "-n", 24, "-t", 1]
+
+
+@pytest.fixture
+def terminal():
+    children = []
+
+    def start(*arguments):
+        # A locale that is not UTF-8, as in most containers.
+        env = {**os.environ, "TERM": "xterm", "LC_ALL": "C", "EDITRC": os.devnull}
+        words = [str(word) for word in arguments]
+        child = pexpect.spawn(str(KEEL), words, env=env, encoding="utf-8", timeout=60)
+        child.delaybeforesend = None
+        children.append(child)
+        return child
+
+    yield start
+    for child in children:
+        child.close(force=True)
+
+
+def type_keys(child, keys):
+    child.expect(READY)
+    child.send(keys)
+
+
+def ask(child, keys):
+    """The answer, the size of its prompt, and how much of that was cached."""
+    type_keys(child, keys)
+    child.expect(ANSWER)
+    return child.match[1], int(child.match[2]), int(child.match[3] or 0)
+
+
+def exit_status(child):
+    child.expect(pexpect.EOF)
+    return child.wait()
+
+
+def one_answer(model, *flags):
+    return keel("run", "-m", model, *GREEDY, *flags).stdout.rstrip("\n")
+
+
+def test_a_chat_remembers_and_does_not_recompute(terminal, toy_model):
+    child = terminal("run", "-m", toy_model, *GREEDY, "-sys", "be brief")
+    message = "tell me about keels " * 4
+    first, first_size, _ = ask(child, message + "\r")
+    second, _, cached = ask(child, "more\r")
+    turns = [("system", "be brief"), ("user", message), ("assistant", first), ("user", "more")]
+    whole = "".join(f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in turns)
+    assert second == one_answer(toy_model, "--raw", "-p", whole + "<|im_start|>assistant\n")
+    assert cached > first_size + len(first) - 33
+
+    type_keys(child, "/clear\r")
+    assert ask(child, message + "\r")[:2] == (first, first_size)
+    type_keys(child, "/exit\r")
+    assert exit_status(child) == 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (f"helo{LEFT}l\r", "hello"),
+        ("naïve 海x\x7f\r", "naïve 海"),
+        ("one\x1b\rtwo\r", "one\ntwo"),
+        ("\x1b[200~one\r\ttwo\x1b[201~!\r", "one\n\ttwo!"),
+        ("/etc/hosts is what\r", "/etc/hosts is what"),
+    ],
+)
+def test_editing(terminal, toy_model, keys, message):
+    child = terminal("run", "-m", toy_model, *GREEDY, "-st")
+    assert ask(child, keys)[0] == one_answer(toy_model, "-p", message)
+    assert exit_status(child) == 0
+
+
+def test_a_backslash_continues_and_history_recalls(terminal, toy_model):
+    child = terminal("run", "-m", toy_model, *GREEDY)
+    wanted = one_answer(toy_model, "-p", "one\ntwo")
+    type_keys(child, "one\\\r")
+    child.expect_exact("... ")
+    child.send("two\r")
+    child.expect(ANSWER)
+    assert child.match[1] == wanted
+    type_keys(child, "/claer\r")
+    child.expect("no command /claer")
+    type_keys(child, "/clear\r")
+    assert ask(child, UP * 3 + "\r")[0] == wanted
+    type_keys(child, "\x04")
+    assert exit_status(child) == 0
+
+
+def test_ctrl_c_stops_the_answer_and_keeps_the_chat(terminal, toy_model):
+    child = terminal("run", "-m", toy_model, "-c", 200000, "-t", 1)
+    sizes = []
+    for _ in range(2):
+        type_keys(child, "hi\r")
+        child.expect(r"\x1b\[\?2004l[a-z ]{8}")
+        child.sendintr()
+        child.expect(r"prompt: (\d+) tokens.*answer: (\d+) tokens")
+        sizes.append((int(child.match[1]), int(child.match[2])))
+    assert sizes[1][0] > sum(sizes[0])
+    type_keys(child, "half a thought")
+    child.expect("thought")
+    child.sendintr()
+    type_keys(child, "\x04")
+    assert exit_status(child) == 0
+
+
+def test_a_turn_that_does_not_fit_loses_nothing(terminal, toy_model):
+    def second_answer(detour):
+        child = terminal("run", "-m", toy_model, *GREEDY, "-c", 128)
+        ask(child, "hi\r")
+        if detour:
+            type_keys(child, "a" * 100 + "\r")
+            child.expect(r"error: .* \d{3} tokens.* context of 128")
+        return ask(child, "more\r")[:2]
+
+    assert second_answer(detour=True) == second_answer(detour=False)
+
+
+def test_a_prompt_is_answered_once_unless_asked_to_go_on(terminal, toy_model):
+    assert exit_status(terminal("run", "-m", toy_model, *GREEDY, "-p", "hi")) == 0
+    child = terminal("run", "-m", toy_model, *GREEDY, "-p", "hi", "-cnv")
+    assert ask(child, "more\r")[2] > 0
+
+
+def test_a_model_cannot_drive_the_terminal(terminal, tmp_path):
+    keys = {"general.name": "\x1b]0;title\x07", "odd\x1b[2J": 1}
+    path = write_model(tmp_path / "m.gguf", scripted_tensors("<\x1b[2J\x07\u009b>"), keys)
+    shown = {}
+    for command in ["run", "-p", "hi"], ["inspect"], ["tokenize", "-p", "\x1b"]:
+        child = terminal(*command, "-m", path, "--log-disable")
+        assert exit_status(child) == 0
+        assert not re.search("[\x1b\x07\x9b]", child.before)
+        shown[command[0]] = child.before
+    assert shown["run"] == "<?[2J??>\r\n"
+    assert keel("run", path, "-p", "hi").stdout == "<\x1b[2J\x07\u009b>\n"
