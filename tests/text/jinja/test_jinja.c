@@ -7,6 +7,16 @@
 #include "base/alloc.h"
 #include "text/jinja/jinja.h"
 
+/* AddressSanitizer makes frames several times larger. */
+#ifndef __has_feature
+#define __has_feature(name) 0 /* NOLINT(bugprone-reserved-identifier) */
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#define STACK_SIZE (8 * MIB)
+#else
+#define STACK_SIZE MIB
+#endif
+
 static keel_error err;
 
 /* Takes over `variables`. In `shown`, typed text is between « and ». */
@@ -119,7 +129,7 @@ TEST(depth_is_refused_within_a_small_stack) {
     pthread_attr_t attributes;
     pthread_t thread;
     CHECK(pthread_attr_init(&attributes) == 0);
-    CHECK(pthread_attr_setstacksize(&attributes, MIB) == 0);
+    CHECK(pthread_attr_setstacksize(&attributes, STACK_SIZE) == 0);
     CHECK(pthread_create(&thread, &attributes, check_depth, NULL) == 0);
     CHECK(pthread_join(thread, NULL) == 0);
     pthread_attr_destroy(&attributes);
