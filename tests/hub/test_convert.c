@@ -337,6 +337,7 @@ TEST(bad_tokenizers) {
         {BPE("'vocab':{'a':0,'b':0}"), INVALID, "id of its own"},
         {BPE("'merges':['ab']"), INVALID, "merge 0 is not a pair"},
         {BPE("'merges':[['a ','b']]"), INVALID, "merge 0 holds a space"},
+        {METASPACE BPE("'byte_fallback':true,'vocab':{'a\u2581':0}"), UNSUPPORTED, "with split"},
         {METASPACE BPE("'byte_fallback':false"), UNSUPPORTED, "byte_fallback"},
         {METASPACE BPE("'byte_fallback':true,'merges':['b a']"), INVALID, "not in the vocab"},
         {"'pre_tokenizer':{'type':'Whitespace'}," BPE("'byte_fallback':true"), UNSUPPORTED, "Whit"},

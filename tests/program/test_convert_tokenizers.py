@@ -49,6 +49,14 @@ def test_the_real_tokenizer(real_model, real_model_folder):
     assert llama_token_ids(real_model("F32"), TEXT) == tokenizer.encode(TEXT)
 
 
+def test_starcoder_is_told_from_smollm_by_its_vocabulary(folder):
+    edit_json(
+        folder / "tokenizer.json", lambda t: t["model"]["vocab"].update({"<fim_prefix>": 410})
+    )
+    assert converted_keys(folder)["tokenizer.ggml.pre"] == "starcoder"
+    assert llama_token_ids(folder / "model.gguf", PLAIN_TEXT) == token_ids(folder, PLAIN_TEXT)
+
+
 def test_the_pattern_in_transformers_own_qwen2_class_is_known(folder):
     save_tokenizer("qwen2", folder)
     pytest.importorskip("transformers").Qwen2Tokenizer.from_pretrained(folder).save_pretrained(
@@ -80,14 +88,16 @@ def save_sentencepiece(folder, **changes):
 @pytest.mark.parametrize("prefix", [True, False])
 def test_llama_cpp_gives_sentencepieces_ids(prefix, folder):
     reference = save_sentencepiece(folder, add_dummy_prefix=prefix)
-    (folder / "added_tokens.json").write_text(json.dumps({"<|end|>": 400, "▁▁x": 401, "far": 999}))
+    added = {"<|end|>": 400, "▁▁x": 401, "[TURN]": 403, "far": 999}
+    (folder / "added_tokens.json").write_text(json.dumps(added))
+    (folder / "special_tokens_map.json").write_text('{"additional_special_tokens": ["[TURN]"]}')
     assert "past the model's 421" in keel("convert", folder, folder / "model.gguf").stderr
     assert llama_token_ids(folder / "model.gguf", PLAIN_TEXT) == [1, *reference.encode(PLAIN_TEXT)]
     keys = read_keys(folder / "model.gguf")
     assert keys["tokenizer.ggml.scores"][:400] == [reference.get_score(i) for i in range(400)]
     assert keys["tokenizer.ggml.tokens"][400:403] == ["<|end|>", "  x", "[PAD402]"]
     types = keys["tokenizer.ggml.token_type"]
-    assert (types[:4], types[399:403]) == ([2, 3, 3, 6], [1, 3, 4, 5])
+    assert (types[:4], types[399:404]) == ([2, 3, 3, 6], [1, 3, 4, 5, 3])
 
 
 @pytest.mark.parametrize("class_name", ["LlamaTokenizer", "GemmaTokenizer"])

@@ -168,6 +168,16 @@ static bool matches_space(const json_t *step, const char *type) {
     return member_is(step, "type", type) && member_is(member(step, "pattern"), "String", " ");
 }
 
+/* Without such a token, splitting the text before each space changes nothing. */
+static bool has_token_with_inner_space(const piece_table *pieces) {
+    for (size_t id = 0; id < pieces->count; id++) {
+        slice text = pieces->texts[id];
+        if (text.size > 1 && memmem(text.data + 1, text.size - 1, SPACE_MARK, strlen(SPACE_MARK)))
+            return true;
+    }
+    return false;
+}
+
 keel_status byte_fallback_read_spaces(settings_reader *reader, const json_t *tokenizer,
                                       piece_table *pieces) {
     const json_t *stage = member(tokenizer, "normalizer"), *step;
@@ -185,6 +195,8 @@ keel_status byte_fallback_read_spaces(settings_reader *reader, const json_t *tok
     for (size_t i = 0; (step = stage_step(stage, "pretokenizers", i)); i++) {
         if (member_is(step, "type", "Metaspace") && member_is(step, "replacement", SPACE_MARK)) {
             marks_spaces = true;
+            if (!json_is_false(member(step, "split")) && has_token_with_inner_space(pieces))
+                settings_unsupported(reader, "Metaspace with split is not supported");
             if (!member_is(step, "prepend_scheme", "never") &&
                 !json_is_false(member(step, "add_prefix_space")))
                 pieces->adds_space_prefix = true;

@@ -131,14 +131,26 @@ static const json_t *config_ids(const vocab_job *job, const char *key) {
     return ids ? ids : member(config_text_part(job->config), key);
 }
 
-/* `role` is "bos", "eos", "unk" or "pad". The result may lie past the vocabulary. */
-static size_t special_id(const vocab_job *job, const char *role) {
-    char key[24];
-    snprintf(key, sizeof key, "%s_token", role);
-    const json_t *token = member(job->settings, key);
-    if (!token) token = member(job->special_tokens, key);
+static const json_t *special_setting(const vocab_job *job, const char *key) {
+    const json_t *value = member(job->settings, key);
+    return value ? value : member(job->special_tokens, key);
+}
+
+/* `token` is its text, or an object that holds it. An added token that a setting names is special,
+ * which added_tokens.json has no way to say. */
+static size_t claim_special(vocab_job *job, const json_t *token) {
     if (json_is_object(token)) token = member(token, "content");
     size_t id = id_of_text(&job->pieces, text_of(token));
+    if (id != SIZE_MAX && job->pieces.types[id] == PIECE_USER_DEFINED)
+        job->pieces.types[id] = PIECE_CONTROL;
+    return id;
+}
+
+/* `role` is "bos", "eos", "unk" or "pad". The result may lie past the vocabulary. */
+static size_t special_id(vocab_job *job, const char *role) {
+    char key[24];
+    snprintf(key, sizeof key, "%s_token", role);
+    size_t id = claim_special(job, special_setting(job, key));
     snprintf(key, sizeof key, "%s_token_id", role);
     return id != SIZE_MAX ? id : listed_id(config_ids(job, key), 0);
 }
@@ -204,6 +216,9 @@ static keel_status write_special_tokens(vocab_job *job, keel_error *err) {
     write_special(job, "unknown", special_id(job, "unk"));
     write_special(job, "padding", special_id(job, "pad"));
     write_other_ends(job, eos);
+    const json_t *others = special_setting(job, "additional_special_tokens");
+    for (size_t i = 0; i < json_array_size(others); i++)
+        claim_special(job, json_array_get(others, i));
     gguf_add_bool(job->writer, "tokenizer.ggml.add_bos_token", add_bos);
     gguf_add_bool(job->writer, "tokenizer.ggml.add_eos_token", add_eos);
     return reader.status;
