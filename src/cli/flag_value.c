@@ -102,7 +102,7 @@ static keel_status add_range(const reading *at, slice text, number_list *list) {
 static keel_status add_list(const reading *at, const char *text, number_list *list) {
     size_t before = list->count;
     for (slice rest = slice_of(text), item; take_part(&rest, ',', &item);) {
-        int64_t value;
+        int64_t value = 0;
         if (at->row->kind == FLAG_INTEGERS) {
             TRY(add_range(at, item, list));
         } else {

@@ -178,6 +178,7 @@ const flag flags[] = {
      NO_EFFECT(NULL)},
     {"-mmp --mmap", "[0 1]", COMPUTE, NO_EFFECT("keel always maps the file"), .initial = "1"},
     {"--no-mmap -dio --direct-io", "[0 1]", COMPUTE, NO_EFFECT("keel always maps the file")},
+    {"--progress", NULL, BENCH, NO_EFFECT(NULL)},
     {"--mlock", NULL, COMPUTE, NO_EFFECT("keel does not lock memory")},
     {"-nr --no-repack", NULL, COMPUTE, NO_EFFECT("keel always packs weights, without loss")},
     {"--swa-full", NULL, COMPUTE, NO_EFFECT("windowed layers keep only their window")},
