@@ -14,9 +14,9 @@
 /* In place of the file's own value for the key. With no `items`, the key is left out. */
 typedef struct {
     const char *key;
-    gguf_kind kind;
+    uint64_t kind;     /* a gguf_kind */
     const void *items; /* for strings, each ends in '|' */
-    int count;         /* or SINGLE */
+    int64_t count;     /* or SINGLE */
 } change;
 
 enum { SINGLE = -1 };
@@ -107,7 +107,8 @@ static bool encodes_as(const char *text, encode_options options, const token_id 
     CHECK(token_list_append(&tokens, &(token_id){BOS}, 1));
     CHECK_OK(tokenizer_encode(tok, slice_of(text), options, &tokens, &err));
     size_t same = 0;
-    while (same < tokens.count && tokens.ids[same] == wanted[same]) same++;
+    while (wanted[same] != NO_TOKEN && same < tokens.count && tokens.ids[same] == wanted[same])
+        same++;
     bool equal = same == tokens.count && wanted[same] == NO_TOKEN;
     token_list_free(&tokens);
     return equal;

@@ -61,13 +61,17 @@ static size_t read_space_marks(slice text, char *piece) {
     return size;
 }
 
+static int hex_digit(char digit) {
+    if (digit >= '0' && digit <= '9') return digit - '0';
+    return digit >= 'A' && digit <= 'F' ? digit - 'A' + 10 : -1;
+}
+
 /* The byte that a text such as <0x0A> names, or -1. */
 static int named_byte(slice text) {
-    static const char digits[16] = "0123456789ABCDEF";
     if (text.size != 6 || !slice_starts_with(text, slice_of("<0x")) || text.data[5] != '>')
         return -1;
-    const char *high = memchr(digits, text.data[3], 16), *low = memchr(digits, text.data[4], 16);
-    return high && low ? (int)((high - digits) * 16 + (low - digits)) : -1;
+    int high = hex_digit(text.data[3]), low = hex_digit(text.data[4]);
+    return high < 0 || low < 0 ? -1 : high * 16 + low;
 }
 
 static size_t make_piece(slice text, token_kind kind, vocab_family family, char *piece) {
