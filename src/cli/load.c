@@ -2,7 +2,7 @@
 
 #include "cli/console.h"
 #include "os/clock.h"
-#include "runtime/devices.h"
+#include "os/process.h"
 
 keel_status load_model(const cli_options *options, loaded_model *loaded, keel_error *err) {
     TRY(open_model_file(options, &loaded->file, err));
@@ -21,16 +21,21 @@ engine_options engine_options_from(const model_flags *named) {
 
 static void unload_engine(loaded_model *loaded) {
     engine_free(loaded->engine);
-    device_close(loaded->device);
+    devices_close(&loaded->devices);
     loaded->engine = NULL;
     loaded->device = NULL;
 }
 
 keel_status load_device(const model_flags *named, loaded_model *loaded, keel_error *err) {
-    /* llama.cpp's word for the CPU alone. */
-    const char *name = named->device && strcmp(named->device, "none") == 0 ? "cpu" : named->device;
-    device_options wanted = {.threads = (int)MAX(named->threads, 0)};
-    return device_open(name, &wanted, &loaded->device, err);
+    device_request wanted = {.names = named->device,
+                             .require_gpu = named->require_gpu,
+                             .threads = (int)MAX(named->threads, 0),
+                             .helper = own_program(),
+                             .progress = progress_of_bytes()};
+    keel_status status = devices_open(&wanted, &loaded->devices, err);
+    progress_end();
+    loaded->device = loaded->devices.gpu_count ? loaded->devices.gpus[0] : loaded->devices.cpu;
+    return status;
 }
 
 keel_status load_engine(const model_flags *named, engine_options wanted, loaded_model *loaded,

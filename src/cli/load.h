@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cli/model_file.h"
+#include "runtime/devices.h"
 #include "runtime/engine.h"
 #include "text/tokenizer.h"
 
@@ -11,7 +12,8 @@ typedef struct {
     gguf_file *file;
     model *model;
     tokenizer *vocab;
-    device *device;
+    device_set devices;
+    device *device; /* the first of them */
     engine *engine;
 } loaded_model;
 

@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     const char *path, *repository, *file, *token, *device;
-    bool offline;
+    bool offline, require_gpu;
     int64_t context, threads, batch, micro_batch;
     int64_t key_type, value_type; /* a tensor_type */
 } model_flags;

@@ -34,3 +34,19 @@ keel_status device_open(const char *name, const device_options *options, device 
 void device_close(device *dev) {
     if (dev) dev->info.backend->close(dev);
 }
+
+keel_status devices_open(const device_request *request, device_set *set, keel_error *err) {
+    const char *name =
+        request->names && strcmp(request->names, "auto") != 0 ? request->names : NULL;
+    *set = (device_set){.is_explicit = name != NULL};
+    if (request->require_gpu)
+        return FAIL(err, KEEL_ERROR_DEVICE, "leave out --require-gpu", "there is no usable GPU");
+    if (name && strcmp(name, "none") == 0) name = "cpu";
+    return device_open(name, &(device_options){.threads = request->threads}, &set->cpu, err);
+}
+
+void devices_close(device_set *set) {
+    for (size_t i = 0; i < set->gpu_count; i++) device_close(set->gpus[i]);
+    device_close(set->cpu);
+    *set = (device_set){0};
+}

@@ -2,8 +2,40 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "base/log.h"
 
-/* `name` is NULL for the default device. An unknown name is an error that lists the known ones. */
+enum { MAX_GPUS = 16 };
+
+/* Start from {0}, which asks for the automatic choice. */
+typedef struct {
+    /* As --device takes them, in any case: "vulkan1,vulkan0", "cpu", "none". NULL or "auto" leaves
+     * the choice to keel. */
+    const char *names;
+    bool require_gpu; /* a set with no GPU is an error */
+    int threads;      /* for the CPU; zero for the default */
+    /* The keel program, which meets each driver first. NULL looks beside the library. */
+    const char *helper;
+    progress_handler progress; /* of the probe, with a total of zero */
+} device_request;
+
+typedef struct {
+    /* Each has passed the probe, and its free_bytes is up to date. They are in the order named, or
+     * else best first. */
+    device *gpus[MAX_GPUS];
+    size_t gpu_count;
+    device *cpu;      /* always there; the reference device if that was named */
+    bool is_explicit; /* the user named the devices, so nothing may stand in for them */
+} device_set;
+
+/* Under the automatic choice a driver that fails costs a warning. A named device that fails is
+ * KEEL_ERROR_DEVICE, and a name that no back end could have is KEEL_ERROR_ARGUMENT. A failure
+ * leaves the set empty. */
+keel_status devices_open(const device_request *request, device_set *set, keel_error *err);
+
+/* Leaves the set empty. An empty set is left alone. */
+void devices_close(device_set *set);
+
+/* Opens one device that needs no driver; NULL names the CPU. */
 keel_status device_open(const char *name, const device_options *options, device **opened,
                         keel_error *err);
 void device_close(device *dev); /* NULL does nothing */
