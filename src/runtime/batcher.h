@@ -7,6 +7,7 @@
 #pragma once
 
 #include "runtime/engine.h"
+#include "text/grammar.h"
 #include "text/sampler.h"
 
 /* It borrows the engine, and uses all its sequences. */
@@ -26,6 +27,8 @@ typedef struct {
     size_t max_tokens;          /* at least 1; SIZE_MAX for no limit */
     const token_id *end_tokens; /* borrowed likewise */
     size_t end_token_count;
+    /* NULL, or borrowed likewise. The batcher resets it, then makes it accept each new token. */
+    grammar_matcher *matcher;
 } generation_request;
 
 /* Refuses what engine_check_prompt does. */
@@ -43,6 +46,7 @@ typedef enum {
     FINISH_END_TOKEN, /* the event's token is one of end_tokens */
     FINISH_MAX_TOKENS,
     FINISH_CONTEXT_FULL,
+    FINISH_GRAMMAR_FAILED, /* the token is NO_TOKEN, and grammar_matcher_status says why */
 } finish_reason;
 
 /* One new token. A request ends with the event that has a reason. */
@@ -54,7 +58,7 @@ typedef struct {
     size_t cached_tokens; /* of the prompt, which were not computed again */
 } token_event;
 
-/* Runs one batch, and allocates nothing. It gives at most one event for each request, and none for
- * one that is still in its prompt; they last until the next step. After a failure no request has
- * gained a token. */
+/* Runs one batch, and only matchers allocate. It gives at most one event for each request, and none
+ * for one that is still in its prompt; they last until the next step. After a failure no request
+ * has gained a token. */
 keel_status batcher_step(batcher *b, const token_event **events, size_t *count, keel_error *err);
