@@ -55,6 +55,15 @@ def llama_cpp(name, *arguments, **options):
     return run(program, *arguments, **options)
 
 
+def llama_perplexity(*arguments, until="Final estimate"):
+    """All that it prints. Under load it may exit before its log is written, so this repeats."""
+    for _ in range(30):
+        done = llama_cpp("llama-perplexity", *arguments)
+        if until in (printed := done.stdout + done.stderr):
+            return printed
+    raise AssertionError(done.stderr[-3000:])
+
+
 def shared(name):
     """A path in the shared folder beside the project, or skip."""
     path = ROOT.parent / "shared" / name

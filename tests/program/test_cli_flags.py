@@ -34,8 +34,8 @@ def test_help_fits_and_the_manual_has_every_flag(command):
 @pytest.mark.parametrize(
     ("command", "program", "own"),
     [
-        ("run", "llama-cli", {"--raw", "-i", "--interactive"}),
-        ("perplexity", "llama-perplexity", set()),
+        ("run", "llama-cli", {"--require-gpu", "--raw", "-i", "--interactive"}),
+        ("perplexity", "llama-perplexity", {"--require-gpu"}),
     ],
 )
 def test_flags_are_spelled_as_in_llama_cpp(command, program, own):

@@ -13,7 +13,7 @@ import gguf
 import numpy as np
 import pytest
 
-from harness import KEEL, keel, llama_cpp, refusal
+from harness import KEEL, keel, llama_cpp, llama_perplexity, refusal
 from toy_gguf import (
     BOS,
     CONTEXT,
@@ -84,8 +84,7 @@ def test_perplexity_of_a_model_that_knows_nothing_is_its_vocabulary(text_file, t
 @pytest.mark.parametrize("flags", ["-c 64", "-c 51 -b 16 --chunks 3"])
 def test_perplexity_is_llama_perplexity_s(toy_model, text_file, flags):
     line = ["-m", toy_model, "-f", text_file, "-t", 1, *flags.split()]
-    theirs = llama_cpp("llama-perplexity", *line)
-    wanted = final_estimate(theirs.stdout + theirs.stderr)
+    wanted = final_estimate(llama_perplexity(*line))
     assert final_estimate(keel("perplexity", *line).stdout) == pytest.approx(wanted, rel=2e-3)
 
 
@@ -115,7 +114,7 @@ def test_divergence_files_pass_to_and_from_llama_cpp(toy_model, text_file, tmp_p
     ours, theirs = tmp_path / "ours.kld", tmp_path / "theirs.kld"
     llama_cpp("llama-perplexity", "-m", toy_model, "-f", text_file, *line, theirs)
     keel("perplexity", "-m", toy_model, "-f", text_file, *line, ours)
-    wanted = llama_cpp("llama-perplexity", "-m", other, *line, ours, "--kl-divergence").stdout
+    wanted = llama_perplexity("-m", other, *line, ours, "--kl-divergence", until="Mean    KLD")
     got = keel("perplexity", "-m", other, *line, theirs, "--kl-divergence").stdout
     assert mean_divergence(got) == pytest.approx(mean_divergence(wanted), rel=2e-3)
 
