@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
-from model_files import ModelFile, run_logits
+from model_files import ModelFile, logits, relative_error, run_logits
 
 SMALL = {"embedding_length": 32, "feed_forward_length": 32}
 EXPERTS = {"expert_count": 3, "expert_used_count": 2}
@@ -168,3 +168,13 @@ def test_the_context_is_reported_unless_it_was_asked_for(tmp_path):
     assert "32768 tokens, the model's own" in run_logits(path, [1], tmp_path).stderr
     assert run_logits(path, [1], tmp_path, context=32768).stderr == ""
     assert "trained for" in run_logits(path, [1], tmp_path, context=32769).stderr
+
+
+def test_weights_that_do_not_fit_are_read_from_the_file_with_a_warning(refusal, tmp_path):
+    model, ids = ModelFile(), [5, 6, 7]
+    path = model.write(tmp_path / "model.gguf")
+    size = path.stat().st_size
+    assert "read from disk" in run_logits(path, ids, tmp_path, context=3, free=size).stderr
+    got = logits(path, ids, tmp_path, free=size)
+    assert relative_error(got, logits(path, ids, tmp_path)) < 1e-3
+    assert "weights of up to" in refusal(model, free=size // 3)[1]
