@@ -12,7 +12,7 @@ CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch]')
 
-.PHONY: all deps demo test sanitize lint format references clean
+.PHONY: all deps demo test sanitize emulate lint format references bench clean
 .NOTPARALLEL:
 
 all:
@@ -39,6 +39,10 @@ sanitize:
 	cmake --build build/asan -j $(JOBS)
 	cd build/asan && $(CTEST)
 
+emulate: all
+	@scripts/packages.sh install emulate
+	scripts/emulate.sh
+
 # clang-tidy is last because it is slowest, and takes the largest files first to end evenly.
 lint:
 	@scripts/packages.sh install build test lint
@@ -58,6 +62,9 @@ format:
 
 references:
 	@scripts/references.sh install
+
+bench: all
+	cmake --build build -j $(JOBS) --target bandwidth
 
 clean:
 	rm -rf build

@@ -15,6 +15,7 @@ typedef struct {
     size_t longest; /* tokens in one sequence, in any test */
     token_id *tokens;
     double *seconds;
+    double depth_speed;
     rng random;
 } benchmark;
 
@@ -55,7 +56,9 @@ static keel_status fill_depth(benchmark *b, const bench_test *test, keel_error *
         draw_tokens(b, &(rng){mix_bits(sequence + 1)}, test->depth);
         size_t cached = engine_reuse(e, sequence, b->tokens, test->depth);
         engine_chunk rest = {sequence, b->tokens + cached, test->depth - cached, 0};
+        double start = clock_seconds();
         if (rest.count) TRY(engine_feed(e, &rest, NULL, NULL, err));
+        if (!cached) b->depth_speed = (double)test->depth / (clock_seconds() - start);
     }
     return KEEL_OK;
 }
@@ -83,6 +86,7 @@ static keel_status run_once(benchmark *b, const bench_test *test, double *second
 static keel_status run_test(benchmark *b, const model_flags *settings, bench_test test,
                             keel_error *err) {
     const bench_flags *flags = &b->options->bench;
+    b->depth_speed = 0;
     bench_test warm_up = {test.prompt, MIN(test.generation, 1), 0, test.sequences};
     if (!flags->no_warmup) TRY(run_once(b, &warm_up, b->seconds, err));
     for (size_t i = 0; i < (size_t)flags->repetitions; i++) {
@@ -90,7 +94,8 @@ static keel_status run_test(benchmark *b, const model_flags *settings, bench_tes
         TRY(run_once(b, &test, &b->seconds[i], err));
     }
     progress_end();
-    return report_add(&b->report, &(bench_result){&b->loaded, settings, test, b->seconds}, err);
+    return report_add(&b->report,
+                      &(bench_result){&b->loaded, settings, test, b->seconds, b->depth_speed}, err);
 }
 
 /* Takes the next digit of `number`, in a base of the list's length. */

@@ -69,12 +69,13 @@ static json_t *describe_timing(const bench_result *result, size_t repetitions) {
     spread duration = spread_of(times), speed = spread_of(speeds);
     char now[32];
     strftime(now, sizeof now, "%Y-%m-%dT%H:%M:%SZ", gmtime(&(time_t){time(NULL)}));
-    json_t *timing = json_pack(
-        "{sI sI sI sI ss sI sI sf sf so so}", "n_prompt", (json_int_t)test->prompt, "n_gen",
-        (json_int_t)test->generation, "n_depth", (json_int_t)test->depth, "n_parallel",
-        (json_int_t)test->sequences, "test_time", now, "avg_ns", (json_int_t)duration.mean,
-        "stddev_ns", (json_int_t)duration.deviation, "avg_ts", speed.mean, "stddev_ts",
-        speed.deviation, "samples_ns", times, "samples_ts", speeds);
+    json_t *timing =
+        json_pack("{sI sI sI sI ss sI sI sf sf so so sf}", "n_prompt", (json_int_t)test->prompt,
+                  "n_gen", (json_int_t)test->generation, "n_depth", (json_int_t)test->depth,
+                  "n_parallel", (json_int_t)test->sequences, "test_time", now, "avg_ns",
+                  (json_int_t)duration.mean, "stddev_ns", (json_int_t)duration.deviation, "avg_ts",
+                  speed.mean, "stddev_ts", speed.deviation, "samples_ns", times, "samples_ts",
+                  speeds, "depth_ts", result->depth_speed);
     if (!failed) return timing;
     json_decref(timing);
     return NULL;

@@ -21,6 +21,7 @@ typedef struct {
     const model_flags *settings;
     bench_test test;
     const double *seconds; /* one for each repetition */
+    double depth_speed; /* tokens a second at which the depth was filled; zero if it was cached */
 } bench_result;
 
 /* Start from {.flags = flags}. */

@@ -164,16 +164,15 @@ ALWAYS_INLINE void weigh_tile(tensor_type type, int rows, const page_tile *tile)
 
 typedef void tile_kernel(const page_tile *tile);
 
-#define TILE_KERNEL(name, type, rows)                           \
-    static void name##_##type##_##rows(const page_tile *tile) { \
-        name##_tile(TYPE_##type, rows, tile);                   \
-    }
-#define TILE_KERNELS(name, type)                                                          \
-    TILE_KERNEL(name, type, 1)                                                            \
-    TILE_KERNEL(name, type, 2)                                                            \
-    TILE_KERNEL(name, type, 4)                                                            \
-        TILE_KERNEL(name, type, FLOAT_TILE) static tile_kernel *const name##_##type[] = { \
-            name##_##type##_FLOAT_TILE, name##_##type##_4, name##_##type##_2, name##_##type##_1};
+// clang-format off
+#define TILE_KERNEL(name, type, rows) \
+    static void name##_##type##_##rows(const page_tile *tile) { name##_tile(TYPE_##type, rows, tile); }
+#define TILE_KERNELS(name, type)                                                                \
+    TILE_KERNEL(name, type, FLOAT_TILE) TILE_KERNEL(name, type, 4)                              \
+    TILE_KERNEL(name, type, 2) TILE_KERNEL(name, type, 1)                                       \
+    static tile_kernel *const name##_##type[] = {name##_##type##_FLOAT_TILE, name##_##type##_4, \
+                                                 name##_##type##_2, name##_##type##_1};
+// clang-format on
 
 static const size_t tile_rows[] = {FLOAT_TILE, 4, 2, 1};
 TILE_KERNELS(score, F32)

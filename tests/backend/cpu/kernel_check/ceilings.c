@@ -8,13 +8,9 @@
 #if defined(__x86_64__)
 
 /* Twelve independent chains of one instruction, on registers of one `width`. */
-#define CHAIN(instruction, width, n) instruction " %%" width "15, %%" width "15, %%" width #n "\n"
-#define CHAINS(...)                                                                             \
-    CHAIN(__VA_ARGS__, 0)                                                                       \
-    CHAIN(__VA_ARGS__, 1)                                                                       \
-    CHAIN(__VA_ARGS__, 2) CHAIN(__VA_ARGS__, 3) CHAIN(__VA_ARGS__, 4) CHAIN(__VA_ARGS__, 5)     \
-        CHAIN(__VA_ARGS__, 6) CHAIN(__VA_ARGS__, 7) CHAIN(__VA_ARGS__, 8) CHAIN(__VA_ARGS__, 9) \
-            CHAIN(__VA_ARGS__, 10) CHAIN(__VA_ARGS__, 11)
+#define CHAINS(instruction, width)                                                          \
+    ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11\n" instruction " %%" width "15, %%" width \
+    "15, %%" width "\\n\n.endr\n"
 
 #define PEAK(name, instruction, width)                                                            \
     static void name(long steps) {                                                                \
