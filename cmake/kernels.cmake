@@ -15,6 +15,10 @@ function(cpu_tier name processors)
 endfunction()
 
 set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  # Or GCC rebuilds vector constants inside loops, three instructions at a time.
+  list(APPEND avx2 -mtune-ctrl=^inter_unit_moves_to_vec)
+endif()
 set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
 cpu_tier(avx2 "x86_64|AMD64" ${avx2})
 cpu_tier(avx_vnni "x86_64|AMD64" ${avx2} -mavxvnni)

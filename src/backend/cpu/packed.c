@@ -23,50 +23,49 @@ packed_shape packed_shape_of(tensor_type type, size_t rows, size_t cols, size_t 
     };
 }
 
-/* Writes one row's share of a plane, and returns the line after the plane. */
-ALWAYS_INLINE uint8_t *pack_plane(const uint8_t *values, int quads, int skipped_bits, int bits,
-                                  uint8_t *line, size_t line_bytes) {
-    uint32_t mask = 0x01010101u * ((1u << bits) - 1), word = 0;
-#pragma GCC unroll 8
-    for (int q = 0; q < quads; q++) {
-        uint32_t quad;
-        memcpy(&quad, values + 4 * q, sizeof quad);
-        word |= (quad >> skipped_bits & mask) << (q * bits % 8);
-        if ((q + 1) * bits % 8 == 0 || q + 1 == quads) {
-            memcpy(line, &word, sizeof word);
-            line += line_bytes;
-            word = 0;
+/* Writes one row's share of a bundle, and returns the line after it. */
+ALWAYS_INLINE uint8_t *pack_bundle(const uint8_t *values, int quads, int bits, uint8_t *line,
+                                   size_t line_bytes) {
+    uint32_t words[BUNDLE_QUADS];
+    memcpy(words, values, sizeof words);
+    UNROLL
+    for (int l = 0; l < BUNDLE_QUADS; l++) {
+        if (l >= bundle_lines(quads, bits)) continue;
+        uint32_t word = 0;
+        UNROLL
+        for (int q = 0; q < BUNDLE_QUADS; q++) {
+            quad_piece piece = piece_in_line(quads, bits, q, l);
+            if (q < quads) word |= (words[q] & piece.mask) << piece.shift;
         }
+        memcpy(line, &word, sizeof word);
+        line += line_bytes;
     }
     return line;
 }
 
-ALWAYS_INLINE uint8_t *pack_bundle(const uint8_t *values, int quads, int bits, uint8_t *line,
-                                   size_t line_bytes) {
-    int low = low_bits(bits);
-    line = pack_plane(values, quads, 0, low, line, line_bytes);
-    return bits > low ? pack_plane(values, quads, low, bits - low, line, line_bytes) : line;
+ALWAYS_INLINE uint8_t *pack_run(const uint8_t *values, int bundles, int quads, int bits,
+                                uint8_t *line, size_t line_bytes) {
+    for (int b = 0; b < bundles; b++)
+        line = pack_bundle(values + b * BUNDLE_CODES, quads, bits, line, line_bytes);
+    return line;
 }
 
-ALWAYS_INLINE void pack_codes_of(const uint8_t *codes, int count, int bits, uint8_t *line,
-                                 size_t line_bytes) {
-    for (int at = 0; at < count; at += BUNDLE_CODES)
-        line = pack_bundle(codes + at, BUNDLE_QUADS, bits, line, line_bytes);
-}
-
-/* Loading spends most of its time here, so each width gets its shifts as constants. */
-static void pack_codes(const uint8_t *codes, int count, int bits, uint8_t *line,
-                       size_t line_bytes) {
-    if (bits == 4)
-        pack_codes_of(codes, count, 4, line, line_bytes);
-    else if (bits == 5)
-        pack_codes_of(codes, count, 5, line, line_bytes);
-    else if (bits == 6)
-        pack_codes_of(codes, count, 6, line, line_bytes);
-    else if (bits == 8)
-        pack_codes_of(codes, count, 8, line, line_bytes);
-    else
-        pack_codes_of(codes, count, bits, line, line_bytes);
+/* Loading spends most of its time here, so the common shapes get their shifts as constants. */
+static uint8_t *pack_bundles(const uint8_t *values, int bundles, int quads, int bits, uint8_t *line,
+                             size_t line_bytes) {
+#define SHAPE(known_quads, known_bits)                  \
+    if (quads == (known_quads) && bits == (known_bits)) \
+    return pack_run(values, bundles, known_quads, known_bits, line, line_bytes)
+    SHAPE(8, 4);
+    SHAPE(8, 8);
+    SHAPE(8, 6);
+    SHAPE(8, 5);
+    SHAPE(4, 6);
+    SHAPE(4, 8);
+    SHAPE(8, 3);
+    SHAPE(8, 2);
+#undef SHAPE
+    return pack_run(values, bundles, quads, bits, line, line_bytes);
 }
 
 static void pack_factor(const block_scheme *s, float factor, uint8_t *to) {
@@ -84,13 +83,14 @@ static bool pack_quantized_row(const packed_shape *shape, const uint8_t *from, s
     if (s->has_min) pack_factor(s, fields.dmin, block + 2 * (rows + row));
     uint8_t *line = block + packed_scales_at(*s) * rows + 4 * row;
     if (s->scale_bits) {
-        uint8_t values[2 * MAX_BLOCK_GROUPS];
+        uint8_t values[2 * MAX_BLOCK_GROUPS] = {0};
         for (int g = 0; g < MAX_BLOCK_GROUPS; g++)
             values[g] = (uint8_t)(fields.scale[g] + s->scale_offset);
         memcpy(values + scheme_groups(*s), fields.min, sizeof fields.min);
-        line = pack_bundle(values, scale_quads(*s), s->scale_bits, line, 4 * rows);
+        line = pack_bundles(values, 1, scale_quads(*s), s->scale_bits, line, 4 * rows);
     }
-    pack_codes(fields.code, s->block_weights, s->code_bits, line, 4 * rows);
+    pack_bundles(fields.code, s->block_weights / BUNDLE_CODES, BUNDLE_QUADS, s->code_bits, line,
+                 4 * rows);
     /* A BF16 d can be finite and still make its weights overflow. */
     return isfinite(fields.d * 128) && isfinite(fields.dmin);
 }
@@ -139,15 +139,12 @@ bool pack_blocks(const packed_shape *shape, const uint8_t *matrix, size_t panel,
 
 static void unpack_bundle(const uint8_t *line, size_t line_bytes, int quads, int bits,
                           uint8_t *values) {
-    int low = low_bits(bits), high = bits - low;
-    const uint8_t *high_line = line + (size_t)plane_lines(quads, low) * line_bytes;
     for (int q = 0; q < quads; q++) {
-        uint32_t word, quad;
-        memcpy(&word, line + (size_t)(q * low / 8) * line_bytes, sizeof word);
-        quad = word >> (q * low % 8) & 0x01010101u * ((1u << low) - 1);
-        if (high) {
-            memcpy(&word, high_line + (size_t)(q * high / 8) * line_bytes, sizeof word);
-            quad |= (word >> (q * high % 8) & 0x01010101u * ((1u << high) - 1)) << low;
+        uint32_t word, quad = 0;
+        for (int l = 0; l < bundle_lines(quads, bits); l++) {
+            quad_piece piece = piece_in_line(quads, bits, q, l);
+            memcpy(&word, line + (size_t)l * line_bytes, sizeof word);
+            quad |= word >> piece.shift & piece.mask;
         }
         memcpy(values + 4 * q, &quad, sizeof quad);
     }

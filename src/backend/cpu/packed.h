@@ -10,7 +10,8 @@
  *     BF16          16 lines, each a pair of columns
  *
  * A bundle holds quads: four neighbouring values of each row, which unpack to the bytes of a line.
- * The values' low bits fill its first lines, and any other bits the rest. */
+ * Each line has one quad in its bytes' low bits, a single mask away. The other quads are cut up
+ * among the bits to spare, in order. */
 #pragma once
 
 #include "quant/types.h"
@@ -18,17 +19,25 @@
 enum { FLOAT_BLOCK_COLS = 32, BUNDLE_CODES = 32, BUNDLE_QUADS = 8 };
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
 
-ALWAYS_INLINE int low_bits(int bits) {
-    return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
-}
-
-ALWAYS_INLINE int plane_lines(int quads, int bits) {
+ALWAYS_INLINE int bundle_lines(int quads, int bits) {
     return (quads * bits + 7) / 8;
 }
 
-ALWAYS_INLINE int bundle_lines(int quads, int bits) {
-    return plane_lines(quads, low_bits(bits)) + plane_lines(quads, bits - low_bits(bits));
+/* The `mask` bits of each byte of a quad lie `shift` bits higher in a line. */
+typedef struct {
+    uint32_t mask; /* zero if the line has none of the quad */
+    int shift;
+} quad_piece;
+
+ALWAYS_INLINE quad_piece piece_in_line(int quads, int bits, int quad, int line) {
+    int lines = bundle_lines(quads, bits), spare = 8 - bits;
+    if (quad < lines) return (quad_piece){quad == line ? 0x01010101u * ((1u << bits) - 1) : 0, 0};
+    int line_start = line * spare - (quad - lines) * bits; /* counted in the quad's bits */
+    int first = MAX(line_start, 0), end = MIN(line_start + spare, bits);
+    if (first >= end) return (quad_piece){0, 0};
+    return (quad_piece){0x01010101u * ((1u << end) - (1u << first)), bits - line_start};
 }
 
 ALWAYS_INLINE int scheme_groups(block_scheme s) {

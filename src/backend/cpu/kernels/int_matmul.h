@@ -100,20 +100,15 @@ ALWAYS_INLINE void prepare_bytes(block_scheme s, const float *x, size_t cols, ui
     }
 }
 
-/* Moves the field of `bits` at bit `from` of each byte to bit `to`, and clears the rest. */
-ALWAYS_INLINE vi byte_field(const uint8_t *at, int from, int bits, int to) {
-    vu word = (vu)load_i(at);
-    word = from >= to ? word >> (from - to) : word << (to - from);
-    return (vi)(word & (0x01010101u * ((1u << bits) - 1) << to));
-}
-
 ALWAYS_INLINE vi unpack_quad(const uint8_t *bundle, int quads, int bits, int quad, int half) {
-    int low = low_bits(bits), high = bits - low;
-    bundle += half * sizeof(vi);
-    vi values = byte_field(bundle + quad * low / 8 * LINE_BYTES, quad * low % 8, low, 0);
-    if (!high) return values;
-    bundle += plane_lines(quads, low) * LINE_BYTES;
-    return values | byte_field(bundle + quad * high / 8 * LINE_BYTES, quad * high % 8, high, low);
+    vu values = {0};
+    UNROLL
+    for (int l = 0; l < bundle_lines(quads, bits); l++) {
+        quad_piece piece = piece_in_line(quads, bits, quad, l);
+        values |=
+            (vu)load_i(bundle + l * LINE_BYTES + half * sizeof(vi)) >> piece.shift & piece.mask;
+    }
+    return (vi)values;
 }
 
 ALWAYS_INLINE vi load_codebook(block_scheme s, const int8_t *codebook) {
@@ -202,7 +197,7 @@ typedef struct {
     int tokens;
     bool is_packed; /* else `codes` is expanded */
     const line *header;
-    const uint8_t *codes;
+    const uint8_t *codes; /* of the current bundle */
     vi codebook;
     const uint8_t *const *prepared;
     size_t offset;
@@ -219,8 +214,6 @@ ALWAYS_INLINE vi add_quad(block_scheme s, vi partial, vi weights, vi x) {
 /* The partial sums of the run that starts at quad `first` of a bundle. */
 ALWAYS_INLINE void sum_run(block_scheme s, block_operands in, int bundle, int first, int group,
                            line *partial) {
-    const uint8_t *codes =
-        in.codes + bundle * (in.is_packed ? s.code_bits : BUNDLE_QUADS) * LINE_BYTES;
     UNROLL
     for (int t = 0; t < in.tokens; t++) {
         const uint8_t *start = in.prepared[t] + in.offset + prepared_starts_at(s) + 4 * group;
@@ -231,8 +224,8 @@ ALWAYS_INLINE void sum_run(block_scheme s, block_operands in, int bundle, int fi
         line weights;
         UNROLL
         for (int half = 0; half < 2; half++) {
-            weights[half] = in.is_packed ? unpack_weights(s, codes, q, half, in.codebook)
-                                         : ((const line *)codes)[q][half];
+            weights[half] = in.is_packed ? unpack_weights(s, in.codes, q, half, in.codebook)
+                                         : ((const line *)in.codes)[q][half];
             IN_REGISTER(weights[half]);
         }
         UNROLL
@@ -301,29 +294,31 @@ ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, s
                                          const int8_t *levels, const uint8_t *prepared,
                                          float *totals) {
     line headers[STREAMS][MAX_HEADER_LINES], sums[STREAMS] = {0};
-    block_operands in = {1, true, NULL, NULL, load_codebook(s, levels), &prepared, 0};
+    const uint8_t *own;
+    block_operands in = {1, true, NULL, NULL, load_codebook(s, levels), &own, 0};
     size_t header_bytes = packed_codes_at(s) * PANEL_ROWS, bundle_bytes = s.code_bits * LINE_BYTES;
     int bundles = s.block_weights / BUNDLE_CODES;
-    for (size_t b = 0; b < blocks; b++, in.offset += prepared_size(s)) {
-        for (int bundle = 0; bundle < bundles; bundle++) {
+    for (size_t b = 0; b < blocks; b++, prepared += prepared_size(s)) {
+        packed.first += header_bytes;
+        for (int bundle = 0; bundle < bundles; bundle++, packed.first += bundle_bytes) {
             UNROLL
             for (size_t i = 0; i < STREAMS; i++) {
                 if (i >= packed.count) continue;
-                const uint8_t *block = packed.first + i * packed.gap;
+                own = fresh(prepared);
                 in.header = headers[i];
-                in.codes = block + header_bytes;
+                in.codes = fresh(packed.first + i * packed.gap);
                 if (bundle == 0) {
+                    const uint8_t *block = in.codes - header_bytes;
                     prefetch_bytes(block + STREAM_AHEAD, header_bytes);
                     expand_header(s, block, headers[i]);
                     sums[i][0] = sums[i][1] = (vi){0};
                 }
-                prefetch_bytes(in.codes + bundle * bundle_bytes + STREAM_AHEAD, bundle_bytes);
+                prefetch_bytes(in.codes + STREAM_AHEAD, bundle_bytes);
                 add_bundle(s, in, bundle, &sums[i]);
                 if (bundle == bundles - 1)
                     add_to_totals(s, in, 0, sums[i], totals + i * PANEL_ROWS);
             }
         }
-        packed.first += packed_block_size(s) * PANEL_ROWS;
     }
 }
 
@@ -342,6 +337,7 @@ ALWAYS_INLINE void multiply_expanded_bytes(block_scheme s, const line *expanded,
         for (int bundle = 0; bundle < s.block_weights / BUNDLE_CODES; bundle++) {
             advance(&ahead, s.code_bits * LINE_BYTES);
             add_bundle(s, in, bundle, sums);
+            in.codes += BUNDLE_QUADS * LINE_BYTES;
         }
         UNROLL
         for (int t = 0; t < INT_TILE; t++)

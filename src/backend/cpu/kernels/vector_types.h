@@ -22,7 +22,12 @@ typedef int8_t lanes_i8 __attribute__((vector_size(LANES)));
 
 enum { PANEL_ROWS = 2 * LANES, LINE_BYTES = 4 * PANEL_ROWS };
 
-#define UNROLL _Pragma("GCC unroll 16")
+/* Hides where an address came from. Otherwise the compiler shares addresses and loads between
+ * unrolled streams, and spills more than it saves. */
+ALWAYS_INLINE const uint8_t *fresh(const uint8_t *address) {
+    __asm__ volatile("" : "+r"(address));
+    return address;
+}
 
 ALWAYS_INLINE vf load_f(const void *from) {
     vf value;
