@@ -5,7 +5,7 @@ import re
 import gguf
 import numpy as np
 
-from harness import keel, llama_cpp, tool
+from harness import keel, llama_cpp, llama_perplexity, tool
 
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "▁a"]
 KEYS = {
@@ -131,22 +131,12 @@ def quantized(source, kind, *flags):
     return path
 
 
-def printed_perplexity(done):
-    found = re.search(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)
-    return found and float(found[1])
-
-
-def llama_cpp_perplexity(*arguments):
-    # On a busy machine it may exit before its logging thread has written the result.
-    for _ in range(20):
-        done = llama_cpp("llama-perplexity", *arguments, "--no-warmup", "-fit", "off")
-        if estimate := printed_perplexity(done):
-            return estimate
-    raise AssertionError(done.stderr[-3000:])
+def printed_perplexity(printed):
+    return float(re.search(r"Final estimate: PPL = ([\d.]+)", printed)[1])
 
 
 def perplexity_ratio(model, text, context, chunks):
     """keel's perplexity over llama.cpp's, whose flash attention is off because it sums in F16."""
     arguments = ["-m", model, "-f", text, "-c", context, "--chunks", chunks]
-    theirs = llama_cpp_perplexity(*arguments, "-b", context, "-fa", "off")
-    return printed_perplexity(keel("perplexity", *arguments)) / theirs
+    theirs = llama_perplexity(*arguments, "-b", context, "-fa", "off", "--no-warmup", "-fit", "off")
+    return printed_perplexity(keel("perplexity", *arguments).stdout) / printed_perplexity(theirs)
