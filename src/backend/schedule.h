@@ -65,4 +65,11 @@ typedef struct {
 typedef struct verified_schedule verified_schedule;
 
 const schedule *verified_contents(const verified_schedule *verified);
+
+/* Some neighbouring steps, as a schedule for the device that runs them: its steps cover only part
+ * of the graph, a value that they do not touch has no buffer, and a temporary that they read may
+ * have been written beforehand. Temporaries cross between devices by `read` and
+ * `write`. NULL if out of memory. */
+verified_schedule *verified_part(const verified_schedule *whole, size_t first_step, size_t count);
+
 void verified_free(verified_schedule *verified);

@@ -96,6 +96,7 @@ value_id builder_add_node(builder *b, graph_node node) {
         return out_of_memory(b);
     for (int i = 0; i < node.operand_count; i++)
         g->values[g->values[node.operands[i]].root].readers++;
+    node.layer = b->layer;
     g->nodes[g->node_count++] = node;
     return node.result;
 }

@@ -11,6 +11,7 @@
 typedef struct {
     graph made;
     size_t value_capacity, node_capacity;
+    uint32_t layer; /* of the nodes to come; the caller raises it as it goes */
     keel_error error;
 } builder; /* start from {0} */
 

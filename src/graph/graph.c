@@ -28,6 +28,7 @@ const char *op_name(op_kind op) {
         [OP_SOFTMAX_AT] = "softmax_at",
         [OP_EXPERT_MATMUL] = "expert_matmul",
         [OP_WEIGHTED_SUM] = "weighted_sum",
+        [OP_COPY] = "copy",
     };
     return names[op];
 }

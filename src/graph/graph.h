@@ -96,6 +96,8 @@ typedef enum {
     OP_EXPERT_MATMUL,
     /* x [T, k * C], weights [T, k] -> [T, C]: the sum over j of weights[j] * part j of x */
     OP_WEIGHTED_SUM,
+    /* x, a root on another device -> x. Only placement adds it, and no back end is given it. */
+    OP_COPY,
     OP_COUNT
 } op_kind;
 
@@ -127,6 +129,7 @@ typedef struct {
 
 typedef struct {
     op_kind op;
+    uint32_t layer; /* placement keeps a layer's nodes together; see builder.layer */
     value_id result;
     int operand_count;
     value_id operands[MAX_OPERANDS];

@@ -150,12 +150,14 @@ static value_id decoder(network *n) {
 
     for (uint32_t layer = 0; layer < n->info->layers; layer++) {
         snprintf(n->prefix, sizeof n->prefix, "blk.%u.", layer);
+        n->b->layer++;
         pool_kind pool = config->windowed[layer] ? POOL_WINDOW : POOL_FULL;
         x = attention_block(n, x, pool, layer + 1 == n->info->layers);
         x = ffn_block(n, x);
     }
 
     n->prefix[0] = '\0';
+    n->b->layer++;
     x = norm(n, "output_norm", x, width);
     bool tied = !gguf_find_tensor(n->m->file, "output.weight");
     x = tied ? build_matmul(n->b, embedding, x) : project(n, "output", x, width, vocab_size);

@@ -54,6 +54,8 @@ typedef struct {
     bool in_file;
 } model_weight;
 
+/* The nodes' layers are 0 for the embedding and the rotations, one for each of the model's layers,
+ * and a last for the logits. */
 typedef struct {
     graph *graph;
     symbol_id token_symbol, output_symbol;

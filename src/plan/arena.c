@@ -95,7 +95,6 @@ static bool take_in_place(packer *p, const schedule_step *step, value_id result)
 static bool place_step(packer *p, schedule_step *step) {
     const graph *g = p->plan->graph;
     const step_offer *offer = &step->offer;
-    if (step->barrier) start_phase(p);
     for (size_t i = 0; i < offer->node_count; i++) {
         value_id id = g->nodes[step->first_node + i].result;
         const graph_value *value = &g->values[id];
@@ -107,7 +106,8 @@ static bool place_step(packer *p, schedule_step *step) {
     return !offer->scratch_bytes || take(p, offer->scratch_bytes, p->phase, &step->scratch);
 }
 
-keel_status plan_arena(schedule *plan, bool reuse, device_buffer *arena, keel_error *err) {
+keel_status plan_arena(schedule *plan, const placement *where, size_t place, bool reuse,
+                       device_buffer *arena, keel_error *err) {
     packer p = {.plan = plan,
                 .arena = arena,
                 .reuse = reuse,
@@ -115,10 +115,13 @@ keel_status plan_arena(schedule *plan, bool reuse, device_buffer *arena, keel_er
                 .live = NEW_ARRAY(block, plan->graph->node_count + plan->step_count)};
     keel_status status = p.lives && p.live ? KEEL_OK : FAIL_MEMORY(err, "planning");
     if (status == KEEL_OK) find_lifetimes(plan, p.lives);
-    for (size_t s = 0; s < plan->step_count && status == KEEL_OK; s++)
-        if (!place_step(&p, &plan->steps[s]))
+    for (size_t s = 0; s < plan->step_count && status == KEEL_OK; s++) {
+        schedule_step *step = &plan->steps[s];
+        if (step->barrier) start_phase(&p);
+        if (place_of_node(where, step->first_node) == place && !place_step(&p, step))
             status = FAIL(err, KEEL_ERROR_LIMIT, "use a smaller batch (-ub)",
                           "the graph's temporaries pass all addressable memory");
+    }
     mem_free(p.lives);
     mem_free(p.live);
     return status;

@@ -1,9 +1,9 @@
-/* The memory planner: packs temporaries and scratch into one buffer. */
+/* The memory planner: packs temporaries and scratch into one buffer on each device. */
 #pragma once
 
-#include "backend/schedule.h"
-#include "base/error.h"
+#include "plan/placement.h"
 
-/* Gives memory in `arena` to each step's scratch and to each temporary that is not hidden, and
- * sets the arena's size. It changes no step or barrier. */
-keel_status plan_arena(schedule *plan, bool reuse, device_buffer *arena, keel_error *err);
+/* Gives memory in `arena` to the scratch of each step on device `place`, and to each temporary
+ * there that is not hidden, and sets the arena's size. It changes no step or barrier. */
+keel_status plan_arena(schedule *plan, const placement *where, size_t place, bool reuse,
+                       device_buffer *arena, keel_error *err);

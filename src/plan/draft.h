@@ -2,19 +2,19 @@
 #pragma once
 
 #include "plan/executable.h"
-
-/* Inputs and outputs lie apart from the arena, so that no reuse can reach them. */
-enum { BUFFER_PORTS, BUFFER_ARENA, DRAFT_BUFFERS };
+#include "plan/verify.h"
 
 /* It points into itself, so it must not be moved. */
 typedef struct {
-    device *dev;
+    const placement *where;
     schedule plan;
-    device_buffer wanted[DRAFT_BUFFERS]; /* sizes; the homes name these until there are buffers */
-    device_buffer *buffers[DRAFT_BUFFERS];
+    /* Sizes; the homes name these until there are buffers. */
+    device_buffer wanted[PLAN_BUFFERS][MAX_PLACES];
+    buffer_set buffers[PLAN_BUFFERS];
+    size_t largest_copy; /* in bytes */
 } draft;
 
-/* Fuses and plans memory, but takes none of the device's. Free the draft even if this fails. */
+/* Fuses and plans memory, but takes none of a device's. Free the draft even if this fails. */
 keel_status draft_plan(draft *d, const weight_set *weights, const plan_options *options,
                        keel_error *err);
 

@@ -2,65 +2,154 @@
 
 #include "base/alloc.h"
 #include "plan/draft.h"
-#include "plan/verify.h"
+
+/* A copy, or all the steps that one device runs before the next copy or device. */
+typedef struct {
+    size_t first_step, step_count;
+    verified_schedule *part; /* NULL for a copy, and where there is only one leg */
+    device_program *program;
+} leg;
 
 struct executable {
+    const weight_set *weights;
+    const placement *where;
     draft planned;
     verified_schedule *verified;
-    device_program *program;
+    leg *legs;
+    size_t leg_count, leg_capacity;
+    void *staging; /* copies pass through it */
     bool has_results;
     symbol_sizes last_sizes;
 };
 
-keel_status executable_bytes(const weight_set *weights, const plan_options *options, size_t *bytes,
-                             keel_error *err) {
+keel_status executable_add_bytes(const weight_set *weights, const plan_options *options,
+                                 size_t bytes[MAX_PLACES], keel_error *err) {
     draft planned;
     keel_status status = draft_plan(&planned, weights, options, err);
-    *bytes = 0;
-    for (int i = 0; i < DRAFT_BUFFERS; i++) *bytes += planned.wanted[i].size;
+    for (size_t place = 0; place < MAX_PLACES; place++)
+        for (int i = 0; i < PLAN_BUFFERS; i++) bytes[place] += planned.wanted[i][place].size;
+    bytes[HOST] += planned.largest_copy;
     draft_free(&planned);
     return status;
 }
 
-static keel_status prepare(executable *exe, const weight_set *weights, const state_set *states,
-                           const plan_options *options, keel_error *err) {
-    TRY(draft_plan(&exe->planned, weights, options, err));
-    TRY(draft_allocate(&exe->planned, weights, states, err));
-    TRY(verify_schedule(&exe->planned.plan, weights, states, &exe->verified, err));
+static const graph_node *first_node(const executable *exe, size_t step) {
+    const schedule *plan = verified_contents(exe->verified);
+    return &plan->graph->nodes[plan->steps[step].first_node];
+}
+
+static size_t place_of_step(const executable *exe, size_t step) {
+    return place_of(exe->where, first_node(exe, step)->result);
+}
+
+static keel_status cut_into_legs(executable *exe, keel_error *err) {
+    for (size_t s = 0; s < verified_contents(exe->verified)->step_count; s++) {
+        if (s == 0 || first_node(exe, s)->op == OP_COPY || first_node(exe, s - 1)->op == OP_COPY ||
+            place_of_step(exe, s) != place_of_step(exe, s - 1)) {
+            if (!RESERVE(exe->legs, exe->leg_capacity, exe->leg_count + 1))
+                return FAIL_MEMORY(err, "planning");
+            exe->legs[exe->leg_count++] = (leg){.first_step = s};
+        }
+        exe->legs[exe->leg_count - 1].step_count++;
+    }
+    return KEEL_OK;
+}
+
+static keel_status prepare(executable *exe, const state_set *states, const plan_options *options,
+                           keel_error *err) {
+    draft *planned = &exe->planned;
+    TRY(draft_plan(planned, exe->weights, options, err));
+    TRY(draft_allocate(planned, exe->weights, states, err));
+    TRY(verify_schedule(&planned->plan, planned->buffers, exe->weights, states, &exe->verified,
+                        err));
+    exe->staging = mem_alloc(planned->largest_copy, 1);
+    return exe->staging ? cut_into_legs(exe, err) : FAIL_MEMORY(err, "copies between devices");
+}
+
+static keel_status keep_if_ok(keel_status status, executable **made) {
+    if (status == KEEL_OK) return status;
+    executable_free(*made);
+    *made = NULL;
+    return status;
+}
+
+keel_status executable_reserve(const weight_set *weights, const state_set *states,
+                               const plan_options *options, executable **made, keel_error *err) {
+    executable *exe = *made = NEW(executable);
+    if (!exe) return FAIL_MEMORY(err, "planning");
+    exe->weights = weights;
+    exe->where = &weights->where;
+    return keep_if_ok(prepare(exe, states, options, err), made);
+}
+
+static keel_status compile_leg(executable *exe, leg *each, keel_error *err) {
+    if (exe->leg_count > 1) {
+        each->part = verified_part(exe->verified, each->first_step, each->step_count);
+        if (!each->part) return FAIL_MEMORY(err, "planning");
+    }
+    size_t place = place_of_step(exe, each->first_step);
+    device *dev = exe->where->devices[place];
     device_program *program;
-    TRY(weights->dev->info.backend->compile(weights->dev, exe->verified, &program, err));
-    exe->program = program;
+    TRY(placement_blame(
+        exe->where, place,
+        dev->info.backend->compile(dev, each->part ? each->part : exe->verified, &program, err)));
+    each->program = program;
+    return KEEL_OK;
+}
+
+keel_status executable_compile(executable *exe, keel_error *err) {
+    if (exe->weights->stage != WEIGHTS_LOADED)
+        return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT, "a plan needs loaded weights");
+    for (size_t i = 0; i < exe->leg_count; i++)
+        if (first_node(exe, exe->legs[i].first_step)->op != OP_COPY)
+            TRY(compile_leg(exe, &exe->legs[i], err));
     return KEEL_OK;
 }
 
 keel_status executable_create(const weight_set *weights, const state_set *states,
                               const plan_options *options, executable **made, keel_error *err) {
-    *made = NULL;
-    executable *exe = NEW(executable);
-    if (!exe) return FAIL_MEMORY(err, "planning");
-    keel_status status = prepare(exe, weights, states, options, err);
-    if (status == KEEL_OK)
-        *made = exe;
-    else
-        executable_free(exe);
-    return status;
+    TRY(executable_reserve(weights, states, options, made, err));
+    return keep_if_ok(executable_compile(*made, err), made);
 }
 
 void executable_free(executable *exe) {
     if (!exe) return;
-    device *dev = exe->planned.dev;
-    if (exe->program) dev->info.backend->drop(dev, exe->program);
+    for (size_t i = 0; i < exe->leg_count; i++) {
+        device *dev = exe->where->devices[place_of_step(exe, exe->legs[i].first_step)];
+        if (exe->legs[i].program) dev->info.backend->drop(dev, exe->legs[i].program);
+        verified_free(exe->legs[i].part);
+    }
+    mem_free(exe->legs);
+    mem_free(exe->staging);
     verified_free(exe->verified);
     draft_free(&exe->planned);
     mem_free(exe);
 }
 
-/* The memory of some rows of an input or output, which has as many as `sizes` gives it. */
-static keel_status find_rows(const executable *exe, value_id id, value_role role,
-                             const symbol_sizes *sizes, size_t first, size_t count,
-                             device_memory *memory, keel_error *err) {
+static device_memory rows_of(const executable *exe, value_id root, size_t first, size_t count) {
     const schedule *plan = verified_contents(exe->verified);
-    const graph *g = plan->graph;
+    size_t stride = plan->graph->values[root].stride;
+    device_memory memory = plan->homes[root].memory;
+    return (device_memory){memory.buffer, memory.offset + first * stride, count * stride};
+}
+
+static keel_status write_rows(const executable *exe, value_id root, const void *from, size_t count,
+                              keel_error *err) {
+    device *dev = exe->where->devices[place_of(exe->where, root)];
+    return dev->info.backend->write(dev, from, rows_of(exe, root, 0, count), err);
+}
+
+static keel_status read_rows(const executable *exe, value_id root, size_t first, size_t count,
+                             void *to, keel_error *err) {
+    device *dev = exe->where->devices[place_of(exe->where, root)];
+    return dev->info.backend->read(dev, rows_of(exe, root, first, count), to, err);
+}
+
+/* Refuses rows that an input or output does not have at these sizes. */
+static keel_status check_rows(const executable *exe, value_id id, value_role role,
+                              const symbol_sizes *sizes, size_t first, size_t count,
+                              keel_error *err) {
+    const graph *g = exe->where->source;
     if (id < 0 || (size_t)id >= g->value_count || g->values[id].role != role ||
         g->values[id].root != id)
         return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_REPORT, "value %d is not an %s of the graph",
@@ -70,27 +159,37 @@ static keel_status find_rows(const executable *exe, value_id id, value_role role
     if (first > rows || count > rows - first)
         return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_REPORT,
                     "%s has %zu rows, so not %zu from row %zu", value->name, rows, count, first);
-    *memory = plan->homes[id].memory;
-    memory->offset += first * value->stride;
-    memory->size = count * value->stride;
     return KEEL_OK;
 }
 
 keel_status executable_write(executable *exe, value_id input, const void *from, size_t rows,
                              keel_error *err) {
-    device_memory to;
-    TRY(find_rows(exe, input, ROLE_INPUT, &exe->planned.plan.bounds, 0, rows, &to, err));
-    device *dev = exe->planned.dev;
-    return dev->info.backend->write(dev, from, to, err);
+    const placement *where = exe->where;
+    TRY(check_rows(exe, input, ROLE_INPUT, &exe->planned.plan.bounds, 0, rows, err));
+    for (size_t i = where->source->value_count; i < where->graph->value_count; i++)
+        if (where->sites[i].origin == input) TRY(write_rows(exe, (value_id)i, from, rows, err));
+    return write_rows(exe, input, from, rows, err);
+}
+
+static keel_status run_leg(executable *exe, const leg *each, const symbol_sizes *sizes,
+                           keel_error *err) {
+    const graph_node *node = first_node(exe, each->first_step);
+    if (node->op == OP_COPY) {
+        size_t rows = value_rows(&exe->where->graph->values[node->result], sizes);
+        if (!rows) return KEEL_OK;
+        TRY(read_rows(exe, node->operands[0], 0, rows, exe->staging, err));
+        return write_rows(exe, node->result, exe->staging, rows, err);
+    }
+    device *dev = exe->where->devices[place_of_step(exe, each->first_step)];
+    TRY(dev->info.backend->submit(dev, each->program, sizes, err));
+    return dev->info.backend->wait(dev, err);
 }
 
 keel_status executable_run(executable *exe, const symbol_sizes *sizes, keel_error *err) {
     const schedule *plan = verified_contents(exe->verified);
-    device *dev = exe->planned.dev;
     exe->has_results = false;
     TRY(check_symbol_sizes(plan->graph, sizes, &plan->bounds, err));
-    TRY(dev->info.backend->submit(dev, exe->program, sizes, err));
-    TRY(dev->info.backend->wait(dev, err));
+    for (size_t i = 0; i < exe->leg_count; i++) TRY(run_leg(exe, &exe->legs[i], sizes, err));
     exe->has_results = true;
     exe->last_sizes = *sizes;
     return KEEL_OK;
@@ -101,8 +200,6 @@ keel_status executable_read(executable *exe, value_id output, size_t first_row, 
     if (!exe->has_results)
         return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_REPORT,
                     "there are no results, since no run has just ended well");
-    device_memory from;
-    TRY(find_rows(exe, output, ROLE_OUTPUT, &exe->last_sizes, first_row, rows, &from, err));
-    device *dev = exe->planned.dev;
-    return dev->info.backend->read(dev, from, to, err);
+    TRY(check_rows(exe, output, ROLE_OUTPUT, &exe->last_sizes, first_row, rows, err));
+    return read_rows(exe, output, first_row, rows, to, err);
 }

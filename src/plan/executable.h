@@ -13,23 +13,33 @@ typedef struct {
 /* It owns its inputs, outputs and temporaries, and borrows the weights and states. */
 typedef struct executable executable;
 
-/* The device memory that executable_create would take. The weights need not be loaded. */
-keel_status executable_bytes(const weight_set *weights, const plan_options *options, size_t *bytes,
-                             keel_error *err);
+/* Adds the memory that executable_create would take on each device. The weights need not be loaded.
+ */
+keel_status executable_add_bytes(const weight_set *weights, const plan_options *options,
+                                 size_t bytes[MAX_PLACES], keel_error *err);
 
-/* The weights are loaded, and the states are of the same graph and device. */
+/* The weights are loaded, and the states are of the same placement. */
 keel_status executable_create(const weight_set *weights, const state_set *states,
                               const plan_options *options, executable **made, keel_error *err);
+
+/* The same in two halves, so that a lack of memory shows before the weights load: the first needs
+ * them only reserved. */
+keel_status executable_reserve(const weight_set *weights, const state_set *states,
+                               const plan_options *options, executable **made, keel_error *err);
+keel_status executable_compile(executable *exe, keel_error *err);
+
 void executable_free(executable *exe);
 
 /* None of the rest allocates or compiles, and each refuses sizes above the bounds. Rows in host
  * memory have no gaps between them. */
 
-/* Writes an input's first rows. An input starts as zero, and keeps its rows between runs. */
+/* Writes an input's first rows, on each device that reads it. An input starts as zero, and keeps
+ * its rows between runs. */
 keel_status executable_write(executable *exe, value_id input, const void *from, size_t rows,
                              keel_error *err);
 
-/* Returns once the outputs are ready. */
+/* Returns once the outputs are ready. Each run of neighbouring steps on one device costs one submit
+ * and one wait. */
 keel_status executable_run(executable *exe, const symbol_sizes *sizes, keel_error *err);
 
 /* Refuses rows that the last run did not make. */

@@ -19,13 +19,20 @@ static bool has_hazard(const graph *g, const schedule_step *step, const last_tou
     return false;
 }
 
-static keel_status place_barriers(schedule *plan, keel_error *err) {
+/* Whether a node starts a copy, or a run of nodes that one submit can take. */
+static bool starts_leg(const placement *where, size_t node) {
+    const graph_node *nodes = where->graph->nodes;
+    return node == 0 || nodes[node].op == OP_COPY || nodes[node - 1].op == OP_COPY ||
+           place_of_node(where, node) != place_of_node(where, node - 1);
+}
+
+static keel_status place_barriers(schedule *plan, const placement *where, keel_error *err) {
     const graph *g = plan->graph;
     last_touch *touched = NEW_ARRAY(last_touch, g->value_count);
     if (!touched) return FAIL_MEMORY(err, "planning");
     for (size_t s = 0, phase = 0; s < plan->step_count; s++) {
         schedule_step *step = &plan->steps[s];
-        step->barrier = s == 0 || has_hazard(g, step, touched, phase);
+        step->barrier = starts_leg(where, step->first_node) || has_hazard(g, step, touched, phase);
         phase += step->barrier;
         for (size_t i = 0; i < step->offer.node_count; i++) {
             const graph_node *node = &g->nodes[step->first_node + i];
@@ -41,12 +48,17 @@ static keel_status place_barriers(schedule *plan, keel_error *err) {
 keel_status fuse_steps(schedule *plan, const weight_set *weights, size_t node_limit,
                        keel_error *err) {
     const graph *g = plan->graph;
-    device *dev = weights->dev;
-    for (size_t first = 0; first < g->node_count;) {
+    const placement *where = &weights->where;
+    for (size_t first = 0, leg_end = 0; first < g->node_count;) {
         const graph_node *node = &g->nodes[first];
-        size_t limit = MIN(node_limit, g->node_count - first);
-        step_offer offer =
-            dev->info.backend->query_step(dev, g, weights->layouts, &plan->bounds, first, limit);
+        while (leg_end == first || (leg_end < g->node_count && !starts_leg(where, leg_end)))
+            leg_end++;
+        device *dev = where->devices[place_of_node(where, first)];
+        size_t limit = MIN(node_limit, leg_end - first);
+        step_offer offer = {.node_count = 1, .overwritable = NO_VALUE};
+        if (node->op != OP_COPY)
+            offer = dev->info.backend->query_step(dev, g, weights->layouts, &plan->bounds, first,
+                                                  limit);
         if (!offer.node_count) {
             const graph_value *operand = &g->values[node->operands[0]];
             return FAIL(err, KEEL_ERROR_UNSUPPORTED, "run this model on another device",
@@ -60,5 +72,5 @@ keel_status fuse_steps(schedule *plan, const weight_set *weights, size_t node_li
         plan->steps[plan->step_count++] = (schedule_step){.first_node = first, .offer = offer};
         first += offer.node_count;
     }
-    return place_barriers(plan, err);
+    return place_barriers(plan, where, err);
 }

@@ -1,19 +1,20 @@
-/* A graph's states on a device, shared by all the graph's plans. */
+/* A graph's states on their devices, shared by all the graph's plans. */
 #pragma once
 
-#include "backend/backend.h"
+#include "plan/placement.h"
 
-/* Read-only to its users. It borrows the device and the graph. */
+/* Read-only to its users. It borrows what the placement does. */
 typedef struct {
-    device *dev;
-    const graph *graph;
-    device_buffer *buffer;
+    placement where;
+    buffer_set buffers;
     device_memory *memory; /* one for each value, set for states */
 } state_set;
 
-/* The device memory that states_create takes. */
-size_t states_bytes(const graph *g);
+/* The memory that a value takes as a state, and that all of them take on one device. */
+size_t state_bytes(const graph_value *value);
+size_t states_bytes(const placement *where, size_t place);
 
-/* The states start as zero. */
+/* The states start as zero. The first is for a graph that is wholly on one device. */
 keel_status states_create(device *dev, const graph *g, state_set **states, keel_error *err);
+keel_status states_create_placed(const placement *where, state_set **states, keel_error *err);
 void states_free(state_set *states);

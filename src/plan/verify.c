@@ -6,6 +6,7 @@
 
 #include "backend/seal.h"
 #include "base/alloc.h"
+#include "plan/verify_placement.h"
 
 #define REJECT(c, ...) FAIL((c)->err, KEEL_ERROR_INTERNAL, REMEDY_REPORT, __VA_ARGS__)
 
@@ -27,6 +28,8 @@ typedef struct {
 typedef struct {
     const schedule *plan;
     const graph *graph;
+    const placement *where;
+    const buffer_set *own;
     const weight_set *weights;
     const state_set *states;
     keel_error *err;
@@ -49,11 +52,27 @@ static bool overlap(device_memory a, device_memory b) {
 }
 
 static keel_status check_frame(const checker *c) {
-    if (c->weights->graph != c->graph || c->states->graph != c->graph)
+    if (c->where->graph != c->graph || c->states->where.graph != c->graph)
         return REJECT(c, "its weights or states are another graph's");
     for (size_t i = 0; i < c->graph->symbol_count; i++)
         if (c->plan->bounds.of[i] > c->graph->bounds.of[i])
             return REJECT(c, "the bound of symbol %zu is above the graph's", i);
+    return verify_placement(c->where, c->err);
+}
+
+/* A back end sees only its own steps, so its work and a copy or another device's never overlap. */
+static keel_status check_step_device(const checker *c, size_t s) {
+    const schedule_step *step = &c->plan->steps[s];
+    const graph_node *nodes = c->graph->nodes;
+    size_t first = step->first_node, place = place_of_node(c->where, first);
+    bool is_copy = nodes[first].op == OP_COPY;
+    for (size_t i = first + 1; i < first + step->offer.node_count; i++)
+        if (is_copy || nodes[i].op == OP_COPY || place_of_node(c->where, i) != place)
+            return REJECT(c, "step %zu is not the work of one device", s);
+    if (is_copy && step->offer.hidden_results) return REJECT(c, "step %zu hides a copy", s);
+    if (s && !step->barrier &&
+        (is_copy || nodes[first - 1].op == OP_COPY || place_of_node(c->where, first - 1) != place))
+        return REJECT(c, "step %zu changes device with no barrier", s);
     return KEEL_OK;
 }
 
@@ -66,6 +85,7 @@ static keel_status check_steps(const checker *c) {
             return REJECT(c, "step %zu does not cover the next nodes", s);
         if ((uint64_t)offer->hidden_results >> offer->node_count)
             return REJECT(c, "step %zu hides a result that it does not make", s);
+        TRY(check_step_device(c, s));
         for (size_t i = 0; i < offer->node_count; i++, next++) {
             value_id result = c->graph->nodes[next].result;
             if (!(offer->hidden_results >> i & 1)) continue;
@@ -91,20 +111,22 @@ static keel_status check_range(const checker *c, value_id value, device_memory m
 }
 
 /* Other plans use the buffers of the weights and states too, so nothing else may lie in them. */
-static keel_status check_private_range(const checker *c, value_id value, device_memory memory,
-                                       size_t needed) {
+static keel_status check_private_range(const checker *c, value_id value, size_t place,
+                                       device_memory memory, size_t needed) {
     TRY(check_range(c, value, memory, needed));
-    if (memory.buffer == c->weights->buffer || memory.buffer == c->states->buffer)
+    if (memory.buffer == c->weights->buffers.on[place] ||
+        memory.buffer == c->states->buffers.on[place])
         return REJECT(c, "%s lies in a buffer that plans share", name_of(c, value));
-    return KEEL_OK;
+    for (int i = 0; i < PLAN_BUFFERS; i++)
+        if (memory.buffer == c->own[i].on[place]) return KEEL_OK;
+    return REJECT(c, "%s lies in a buffer that is not its device's", name_of(c, value));
 }
 
 static keel_status check_weight(const checker *c, value_id id) {
     const value_home *home = &c->plan->homes[id];
     weight_layout layout = c->weights->layouts[id];
-    device_memory loaded = {c->weights->buffer, c->weights->offsets[id], layout.bytes};
-    if (!same_start(home->memory, loaded) || home->layout.kind != layout.kind ||
-        home->layout.bytes != layout.bytes)
+    if (!same_start(home->memory, weight_memory(c->weights, id)) ||
+        home->layout.kind != layout.kind || home->layout.bytes != layout.bytes)
         return REJECT(c, "weight %s is not where or as it was loaded", name_of(c, id));
     return check_range(c, id, home->memory, layout.bytes);
 }
@@ -126,7 +148,8 @@ static keel_status check_home(const checker *c, value_id id) {
         return memory.buffer ? REJECT(c, "%s should have no memory of its own", value->name)
                              : KEEL_OK;
     if (value->role == ROLE_WEIGHT) return check_weight(c, id);
-    if (value->role != ROLE_STATE) return check_private_range(c, id, memory, reach(c, value));
+    if (value->role != ROLE_STATE)
+        return check_private_range(c, id, place_of(c->where, id), memory, reach(c, value));
     if (!same_start(memory, c->states->memory[id]))
         return REJECT(c, "state %s is not where it was allocated", value->name);
     return check_range(c, id, memory, reach(c, value));
@@ -172,7 +195,8 @@ static keel_status check_memory(checker *c) {
     for (size_t s = 0; s < c->plan->step_count; s++) {
         const schedule_step *step = &c->plan->steps[s];
         if (!step->scratch.buffer && !step->offer.scratch_bytes) continue;
-        TRY(check_private_range(c, NO_VALUE, step->scratch, step->offer.scratch_bytes));
+        TRY(check_private_range(c, NO_VALUE, place_of_node(c->where, step->first_node),
+                                step->scratch, step->offer.scratch_bytes));
         if (step->scratch.size) add_claim(c, (claim){.memory = step->scratch, .value = NO_VALUE});
     }
     return check_lasting_apart(c);
@@ -275,14 +299,16 @@ static keel_status check_all(checker *c) {
     return end_phase(c);
 }
 
-keel_status verify_schedule(const schedule *plan, const weight_set *weights,
-                            const state_set *states, verified_schedule **verified,
-                            keel_error *err) {
+keel_status verify_schedule(const schedule *plan, const buffer_set own[PLAN_BUFFERS],
+                            const weight_set *weights, const state_set *states,
+                            verified_schedule **verified, keel_error *err) {
     const graph *g = plan->graph;
     size_t uses = 0; /* operands, results and scratch areas */
     for (size_t i = 0; i < g->node_count; i++) uses += (size_t)g->nodes[i].operand_count + 2;
     checker c = {.plan = plan,
                  .graph = g,
+                 .where = &weights->where,
+                 .own = own,
                  .weights = weights,
                  .states = states,
                  .err = err,

@@ -7,31 +7,38 @@ static bool is_read_weight(const graph_value *value) {
 }
 
 static void choose_layouts(weight_set *weights, weight_usage *usage, bool prefer_file) {
-    const graph *g = weights->graph;
+    const graph *g = weights->where.graph;
     for (size_t i = 0; i < g->node_count; i++) {
         const graph_node *node = &g->nodes[i];
         usage[node->operands[0]].ops |= 1u << node->op;
         for (int j = 1; j < node->operand_count; j++) usage[node->operands[j]].other_uses = true;
     }
-    device *dev = weights->dev;
-    for (size_t i = 0; i < g->value_count; i++) {
-        if (!is_read_weight(&g->values[i])) continue;
-        usage[i].prefer_file = prefer_file;
-        weights->layouts[i] = dev->info.backend->query_weight(dev, &g->values[i], usage[i]);
-        weights->offsets[i] = weights->bytes;
-        weights->bytes += round_up(weights->layouts[i].bytes, MEMORY_ALIGNMENT);
+    for (value_id id = 0; (size_t)id < g->value_count; id++) {
+        if (!is_read_weight(&g->values[id])) continue;
+        size_t place = place_of(&weights->where, id);
+        device *dev = weights->where.devices[place];
+        usage[id].prefer_file = prefer_file && place == HOST;
+        weights->layouts[id] = dev->info.backend->query_weight(dev, &g->values[id], usage[id]);
+        weights->offsets[id] = weights->bytes[place];
+        weights->bytes[place] += round_up(weights->layouts[id].bytes, MEMORY_ALIGNMENT);
     }
 }
 
 keel_status weights_create(device *dev, const graph *g, bool prefer_file, weight_set **weights,
                            keel_error *err) {
+    placement where = placement_on(dev, g);
+    return weights_create_placed(&where, prefer_file, weights, err);
+}
+
+keel_status weights_create_placed(const placement *where, bool prefer_file, weight_set **weights,
+                                  keel_error *err) {
+    size_t count = where->graph->value_count;
     weight_set *made = NEW(weight_set);
-    weight_usage *usage = NEW_ARRAY(weight_usage, g->value_count);
+    weight_usage *usage = NEW_ARRAY(weight_usage, count);
     if (made)
-        *made = (weight_set){.dev = dev,
-                             .graph = g,
-                             .layouts = NEW_ARRAY(weight_layout, g->value_count),
-                             .offsets = NEW_ARRAY(size_t, g->value_count)};
+        *made = (weight_set){.where = *where,
+                             .layouts = NEW_ARRAY(weight_layout, count),
+                             .offsets = NEW_ARRAY(size_t, count)};
     if (made && usage && made->layouts && made->offsets) {
         choose_layouts(made, usage, prefer_file);
     } else {
@@ -47,16 +54,23 @@ static size_t file_bytes(const graph_value *value) {
     return is_read_weight(value) ? value->matrices * value->rows.fixed * value->stride : 0;
 }
 
-static keel_status load_one(const weight_set *weights, size_t id, const weight_source *source,
+device_memory weight_memory(const weight_set *weights, value_id id) {
+    return (device_memory){weights->buffers.on[place_of(&weights->where, id)], weights->offsets[id],
+                           weights->layouts[id].bytes};
+}
+
+static keel_status load_one(const weight_set *weights, value_id id, const weight_source *source,
                             keel_error *err) {
-    const graph_value *value = &weights->graph->values[id];
+    const graph_value *value = &weights->where.graph->values[id];
     if (source->type != value->type || source->matrices != value->matrices ||
         source->rows != value->rows.fixed || source->cols != value->cols)
         return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT,
                     "the source of weight %s has another type or shape", value->name);
-    device_memory to = {weights->buffer, weights->offsets[id], weights->layouts[id].bytes};
-    return weights->dev->info.backend->load_weight(weights->dev, source, weights->layouts[id], to,
-                                                   err);
+    size_t place = place_of(&weights->where, id);
+    device *dev = weights->where.devices[place];
+    keel_status status = dev->info.backend->load_weight(dev, source, weights->layouts[id],
+                                                        weight_memory(weights, id), err);
+    return placement_blame(&weights->where, place, status);
 }
 
 static keel_status report(progress_handler progress, uint64_t done, uint64_t total,
@@ -68,28 +82,37 @@ static keel_status report(progress_handler progress, uint64_t done, uint64_t tot
 
 static keel_status load_all(const weight_set *weights, const weight_source *sources,
                             progress_handler progress, keel_error *err) {
-    const graph *g = weights->graph;
+    const graph *g = weights->where.graph;
     uint64_t done = 0, total = 0;
     for (size_t i = 0; i < g->value_count; i++) total += file_bytes(&g->values[i]);
     for (size_t i = 0; i < g->value_count; i++) {
         if (!is_read_weight(&g->values[i])) continue;
         TRY(report(progress, done, total, err));
-        TRY(load_one(weights, i, &sources[g->values[i].source], err));
+        TRY(load_one(weights, (value_id)i, &sources[g->values[i].source], err));
         done += file_bytes(&g->values[i]);
     }
     return report(progress, done, total, err);
 }
 
 static void unload(weight_set *weights) {
-    if (weights->buffer) weights->dev->info.backend->release(weights->dev, weights->buffer);
-    weights->buffer = NULL;
+    buffers_release(&weights->where, &weights->buffers);
+    weights->stage = WEIGHTS_COUNTED;
+}
+
+keel_status weights_reserve(weight_set *weights, keel_error *err) {
+    if (weights->stage != WEIGHTS_COUNTED) return KEEL_OK;
+    weights->stage = WEIGHTS_RESERVED;
+    keel_status status = buffers_allocate(&weights->where, weights->bytes, &weights->buffers, err);
+    if (status != KEEL_OK) unload(weights);
+    return status;
 }
 
 keel_status weights_load(weight_set *weights, const weight_source *sources,
                          progress_handler progress, keel_error *err) {
-    if (weights->buffer)
+    if (weights->stage == WEIGHTS_LOADED)
         return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT, "the weights are already loaded");
-    TRY(weights->dev->info.backend->allocate(weights->dev, weights->bytes, &weights->buffer, err));
+    TRY(weights_reserve(weights, err));
+    weights->stage = WEIGHTS_LOADED;
     keel_status status = load_all(weights, sources, progress, err);
     if (status != KEEL_OK) unload(weights);
     return status;

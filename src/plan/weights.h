@@ -1,27 +1,38 @@
-/* A graph's weights on a device, shared by all the graph's plans. */
+/* A graph's weights on their devices, shared by all the graph's plans. */
 #pragma once
 
-#include "backend/backend.h"
 #include "base/log.h"
+#include "plan/placement.h"
 
-/* Read-only to its users. It borrows the device and the graph. */
+typedef enum { WEIGHTS_COUNTED, WEIGHTS_RESERVED, WEIGHTS_LOADED } weights_stage;
+
+/* Read-only to its users. It borrows what the placement does. */
 typedef struct {
-    device *dev;
-    const graph *graph;
-    weight_layout *layouts; /* one for each value, set for the weights that some node reads */
-    size_t *offsets;        /* likewise: where each lies in the buffer */
-    size_t bytes;           /* the device memory that loading takes */
-    device_buffer *buffer;  /* NULL until loaded */
+    placement where;
+    weight_layout *layouts;   /* one for each value, set for the weights that some node reads */
+    size_t *offsets;          /* likewise: where each lies in its device's buffer */
+    size_t bytes[MAX_PLACES]; /* the memory that loading takes on each device */
+    buffer_set buffers;
+    weights_stage stage;
 } weight_set;
 
-/* Chooses the layouts and counts the bytes. It takes no device memory. See weight_usage for
- * `prefer_file`. */
+/* Chooses the layouts and counts the bytes. It takes no device memory. `prefer_file` is for device
+ * 0; see weight_usage. The first is for a graph that is wholly on one device. */
 keel_status weights_create(device *dev, const graph *g, bool prefer_file, weight_set **weights,
                            keel_error *err);
+keel_status weights_create_placed(const placement *where, bool prefer_file, weight_set **weights,
+                                  keel_error *err);
 
-/* Call it once. `sources` is indexed by each weight's `source`; the array need not outlive the
- * call, but the bytes outlive the set. A failure or a cancel leaves the set unloaded. */
+/* Takes the device memory, if the set does not have it yet. */
+keel_status weights_reserve(weight_set *weights, keel_error *err);
+
+/* Call it once; it reserves too. `sources` is indexed by each weight's `source`; the array need not
+ * outlive the call, but the bytes outlive the set. A failure or a cancel leaves the set unloaded.
+ */
 keel_status weights_load(weight_set *weights, const weight_source *sources,
                          progress_handler progress, keel_error *err);
+
+/* Where a weight that some node reads lies, once the set is reserved. */
+device_memory weight_memory(const weight_set *weights, value_id id);
 
 void weights_free(weight_set *weights);

@@ -26,8 +26,8 @@ typedef struct {
  */
 static uint64_t bytes_in_place(const weight_set *weights) {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < weights->graph->value_count; i++) {
-        const graph_value *value = &weights->graph->values[i];
+    for (size_t i = 0; i < weights->where.graph->value_count; i++) {
+        const graph_value *value = &weights->where.graph->values[i];
         if (value->role != ROLE_WEIGHT) continue;
         size_t stored = value->matrices * value->rows.fixed * value->stride;
         if (weights->layouts[i].bytes < stored) bytes += stored;
@@ -41,15 +41,15 @@ static keel_status count(const budget *b, size_t context, tally *t, keel_error *
     t->in_place = bytes_in_place(print.weights);
     t->needs = (memory_needs){
         .context = context,
-        .weights = print.weights->bytes + t->in_place,
-        .kv_cache = states_bytes(print.pass.graph),
+        .weights = print.weights->bytes[HOST] + t->in_place,
+        .kv_cache = states_bytes(&print.weights->where, HOST),
         .buffers = print.shape.outputs * model_describe(b->m)->vocab_size * sizeof(float),
     };
     keel_status status = KEEL_OK;
     for (size_t i = 0; i < print.bucket_count && status == KEEL_OK; i++) {
-        size_t bytes = 0;
-        status = executable_bytes(print.weights, &print.buckets[i], &bytes, err);
-        t->needs.buffers += bytes;
+        size_t bytes[MAX_PLACES] = {0};
+        status = executable_add_bytes(print.weights, &print.buckets[i], bytes, err);
+        t->needs.buffers += bytes[HOST];
     }
     blueprint_free(&print);
     return status;

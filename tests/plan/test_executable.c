@@ -22,7 +22,7 @@ static size_t arena_bytes(const sample *s, device *dev, bool no_reuse) {
     CHECK_OK(weights_create(dev, s->graph, false, &weights, &err));
     CHECK_OK(draft_plan(&d, weights,
                         &(plan_options){.bounds = s->graph->bounds, .no_reuse = no_reuse}, &err));
-    size_t bytes = d.wanted[BUFFER_ARENA].size;
+    size_t bytes = d.wanted[BUFFER_ARENA][0].size;
     draft_free(&d);
     weights_free(weights);
     return bytes;
@@ -87,13 +87,13 @@ TEST(counting_takes_no_device_memory_and_is_exact) {
     sample *s = small_decoder(2, &made);
     device dev = spy_device(OP_COUNT);
     weight_set *weights;
-    size_t bytes;
+    size_t bytes[MAX_PLACES] = {0};
     plan_options options = {.bounds = {{3}}};
     CHECK_OK(weights_create(&dev, s->graph, false, &weights, &err));
-    CHECK_OK(executable_bytes(weights, &options, &bytes, &err));
+    CHECK_OK(executable_add_bytes(weights, &options, bytes, &err));
     CHECK(allocated == 0);
     rig r = rig_open(s, &dev, &options);
-    CHECK(allocated == bytes + weights->bytes + states_bytes(s->graph));
+    CHECK(allocated == bytes[0] + weights->bytes[0] + states_bytes(&weights->where, 0));
     rig_close(&r);
     weights_free(weights);
     sample_free(s);
@@ -216,9 +216,9 @@ TEST(loading_reports_progress_and_can_be_cancelled) {
 static keel_status do_everything(rig *r, device *dev, keel_error *err) {
     const graph *g = r->sample->graph;
     plan_options options = {.bounds = g->bounds};
-    size_t bytes;
+    size_t bytes[MAX_PLACES] = {0};
     TRY(weights_create(dev, g, false, &r->weights, err));
-    TRY(executable_bytes(r->weights, &options, &bytes, err));
+    TRY(executable_add_bytes(r->weights, &options, bytes, err));
     TRY(weights_load(r->weights, r->sample->sources, (progress_handler){0}, err));
     TRY(states_create(dev, g, &r->states, err));
     return executable_create(r->weights, r->states, &options, &r->exe, err);

@@ -57,8 +57,9 @@ TEST(failure_e_plan_is_reused_for_a_graph_with_other_edges) {
         CHECK_OK(draft_plan(&d, first.weights, &(plan_options){.no_fusion = true}, &err));
         CHECK_OK(draft_allocate(&d, first.weights, first.states, &err));
         d.plan.graph = keeps->graph;
-        CHECK_FAILS(verify_schedule(&d.plan, second.weights, second.states, &verified, &err),
-                    KEEL_ERROR_INTERNAL, "overwritten");
+        CHECK_FAILS(
+            verify_schedule(&d.plan, d.buffers, second.weights, second.states, &verified, &err),
+            KEEL_ERROR_INTERNAL, "overwritten");
         draft_free(&d);
         rig_close(&first);
         rig_close(&second);

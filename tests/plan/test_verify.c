@@ -108,8 +108,8 @@ static void join(int node) {
 static void check_verdict(int line, const char *words) {
     keel_error err;
     verified_schedule *verified;
-    keel_status status =
-        verify_schedule(&fixture.d.plan, fixture.r.weights, fixture.r.states, &verified, &err);
+    keel_status status = verify_schedule(&fixture.d.plan, fixture.d.buffers, fixture.r.weights,
+                                         fixture.r.states, &verified, &err);
     if (words) check_failure(__FILE__, line, status, &err, KEEL_ERROR_INTERNAL, words);
     CHECK_THAT(!verified == !!words, "line %d: %s", line, words ? "a plan was sealed" : err.cause);
     verified_free(verified);
@@ -213,8 +213,8 @@ TEST(a_hidden_result_stays_in_its_step) {
 TEST(a_sealed_plan_is_out_of_its_maker_s_reach) {
     keel_error err;
     verified_schedule *verified;
-    CHECK_OK(
-        verify_schedule(&fixture.d.plan, fixture.r.weights, fixture.r.states, &verified, &err));
+    CHECK_OK(verify_schedule(&fixture.d.plan, fixture.d.buffers, fixture.r.weights,
+                             fixture.r.states, &verified, &err));
     REJECTS("not aligned", result(SUM)->offset++, step(SUM)->barrier = false);
     const schedule *sealed = verified_contents(verified);
     CHECK(sealed->homes[made_by(SUM)].memory.offset == result(SUM)->offset &&
@@ -254,7 +254,7 @@ static void mutate(sample *s, schedule *plan) {
 /* Two runs, to see harm to inputs and states. */
 static results run_sealed(const rig *r, const verified_schedule *verified) {
     keel_error err;
-    device *dev = r->weights->dev;
+    device *dev = r->weights->where.devices[0];
     const backend *owner = dev->info.backend;
     const schedule *plan = verified_contents(verified);
     const graph *g = plan->graph;
@@ -283,10 +283,11 @@ static bool try_mutant(sample *s, rig *r, const results *wanted) {
     draft d;
     verified_schedule *verified;
     states_free(r->states);
-    CHECK_OK(states_create(r->weights->dev, s->graph, &r->states, &err));
+    CHECK_OK(states_create(r->weights->where.devices[0], s->graph, &r->states, &err));
     start_draft(&d, r, sample_pick(s, 2));
     for (size_t count = 1 + sample_pick(s, 2); count--;) mutate(s, &d.plan);
-    bool accepted = verify_schedule(&d.plan, r->weights, r->states, &verified, &err) == KEEL_OK;
+    bool accepted =
+        verify_schedule(&d.plan, d.buffers, r->weights, r->states, &verified, &err) == KEEL_OK;
     if (accepted)
         check_same_bits(run_sealed(r, verified), wanted, "a mutant that the verifier accepts");
     verified_free(verified);

@@ -129,6 +129,13 @@ static keel_status run_step(hostile_program *p, const schedule_step *step,
     return KEEL_OK;
 }
 
+/* A part of a schedule may start with temporaries that are live. */
+static bool is_whole(const schedule *plan) {
+    const schedule_step *last = &plan->steps[plan->step_count - 1];
+    return plan->steps[0].first_node == 0 &&
+           last->first_node + last->offer.node_count == plan->graph->node_count;
+}
+
 static keel_status submit(device *dev, device_program *program, const symbol_sizes *sizes,
                           keel_error *err) {
     (void)dev;
@@ -136,7 +143,8 @@ static keel_status submit(device *dev, device_program *program, const symbol_siz
     const schedule *plan = &p->plan;
     for (size_t i = 0; i < plan->graph->value_count; i++) {
         p->reads_left[i] = plan->graph->values[i].readers;
-        if (plan->graph->values[i].role == ROLE_TEMPORARY) poison(plan->homes[i].memory);
+        if (plan->graph->values[i].role == ROLE_TEMPORARY && is_whole(plan))
+            poison(plan->homes[i].memory);
     }
     for (size_t next = 0, count; next < plan->step_count;) {
         for (count = 0; next < plan->step_count && (!count || !plan->steps[next].barrier); next++) {

@@ -8,13 +8,18 @@
 #include "support/devices.h"
 #include "support/unit.h"
 
-rig rig_load(const sample *s, device *dev, bool prefer_file) {
+rig rig_load_placed(const sample *s, const placement *where, bool prefer_file) {
     keel_error err;
-    rig r = {.sample = s};
-    CHECK_OK(weights_create(dev, s->graph, prefer_file, &r.weights, &err));
+    rig r = {.sample = s, .dev = where->devices[place_of(where, 0)]};
+    CHECK_OK(weights_create_placed(where, prefer_file, &r.weights, &err));
     CHECK_OK(weights_load(r.weights, s->sources, (progress_handler){0}, &err));
-    CHECK_OK(states_create(dev, s->graph, &r.states, &err));
+    CHECK_OK(states_create_placed(where, &r.states, &err));
     return r;
+}
+
+rig rig_load(const sample *s, device *dev, bool prefer_file) {
+    placement where = placement_on(dev, s->graph);
+    return rig_load_placed(s, &where, prefer_file);
 }
 
 static bool is_whole(const graph *g, value_id id, value_role role) {
@@ -27,7 +32,7 @@ void rig_plan(rig *r, const plan_options *options) {
     plan_options chosen = options ? *options : (plan_options){.bounds = g->bounds};
     executable_free(r->exe);
     CHECK_THAT(executable_create(r->weights, r->states, &chosen, &r->exe, &err) == KEEL_OK,
-               "%s on %s: %s", r->sample->label, r->weights->dev->info.description, err.cause);
+               "%s on %s: %s", r->sample->label, r->dev->info.description, err.cause);
     for (value_id id = 0; (size_t)id < g->value_count; id++)
         if (is_whole(g, id, ROLE_INPUT))
             CHECK_OK(executable_write(r->exe, id, r->sample->contents[id],
@@ -78,7 +83,7 @@ void results_free(results *made) {
 results rig_run(rig *r, symbol_sizes sizes) {
     keel_error err;
     const graph *g = r->sample->graph;
-    results made = results_new(r->sample, r->weights->dev, sizes);
+    results made = results_new(r->sample, r->dev, sizes);
     CHECK_THAT(executable_run(r->exe, &sizes, &err) == KEEL_OK, "%s on %s: %s", r->sample->label,
                made.dev->info.description, err.cause);
     for (value_id id = 0; (size_t)id < g->value_count; id++)

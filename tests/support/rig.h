@@ -6,6 +6,7 @@
 
 typedef struct {
     const sample *sample;
+    const device *dev; /* for messages */
     weight_set *weights;
     state_set *states;
     executable *exe;
@@ -13,6 +14,9 @@ typedef struct {
 
 /* Loads the weights and makes the states, but no plan. */
 rig rig_load(const sample *s, device *dev, bool prefer_file);
+
+/* The same, for a placement of the sample's graph. */
+rig rig_load_placed(const sample *s, const placement *where, bool prefer_file);
 
 /* Replaces the plan, and writes the inputs. NULL means the usual options at the graph's bounds. */
 void rig_plan(rig *r, const plan_options *options);

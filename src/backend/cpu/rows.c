@@ -212,6 +212,7 @@ static void run_node(const cpu_run *run, const graph_node *node, size_t row, int
     case OP_MATMUL:
     case OP_EXPERT_MATMUL:
     case OP_ATTENTION:
+    case OP_COPY:
     case OP_COUNT:
         break;
     }
