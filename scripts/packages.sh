@@ -15,9 +15,13 @@ build libpcre2-dev         pkg-config libpcre2-8
 build libutf8proc-dev      pkg-config libutf8proc
 build libcurl4-openssl-dev pkg-config libcurl
 build libedit-dev          pkg-config libedit
+build libvulkan-dev        pkg-config vulkan
+build glslc                glslc --version
 build ca-certificates      ! command -v dpkg || test -s /etc/ssl/certs/ca-certificates.crt
 test  libcmocka-dev        pkg-config cmocka
 test  ninja-build          ninja --version
+test  mesa-vulkan-drivers  ls /usr/share/vulkan/icd.d/lvp_icd*.json
+test  vulkan-validationlayers ls /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json
 test  python3-venv         python3 -c 'import ensurepip, venv'
 lint  clang-format         clang-format --version
 lint  clang-tidy           clang-tidy --version

@@ -145,8 +145,14 @@ static void check_chunks(const family *kind, size_t tokens, const size_t *chunks
     device *dev;
     for (size_t i = first_device; (dev = listed_device(i)); i++) {
         results whole = run_once(s, dev);
-        for (const size_t *chunk = chunks; *chunk; chunk++)
-            check_same_bits(run_in_chunks(s, &made, dev, *chunk), &whole, "a smaller batch");
+        for (const size_t *chunk = chunks; *chunk; chunk++) {
+            results in_chunks = run_in_chunks(s, &made, dev, *chunk);
+            /* A GPU, which has no threads to count, sums in another order for another batch. */
+            if (dev->threads)
+                check_same_bits(in_chunks, &whole, "a smaller batch");
+            else
+                check_close(in_chunks, &whole, (kind == &sparse_q5 ? 30 : 3) * INT8_TOLERANCE);
+        }
         results_free(&whole);
     }
     sample_free(s);
@@ -166,7 +172,7 @@ static void check_threads(const family *kind, size_t tokens, size_t chunk) {
     decoder made;
     sample *s = decoder_of(kind, tokens, &made);
     sample_finish(s);
-    for (size_t i = 1; listed_device(i); i++) {
+    for (size_t i = 1; listed_device(i) && listed_device(i)->threads; i++) {
         results on_two = run_in_chunks(s, &made, listed_device(i), chunk);
         for (size_t j = 0; j < COUNT_OF(counts); j++) {
             device *dev = open_listed_device(i, counts[j]);

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/reference/reference.h"
+#include "support/lavapipe.h"
 #include "support/unit.h"
 
 static const char *one_tier(size_t index) {
@@ -35,6 +36,9 @@ void close_device(device *dev) {
 }
 
 device *open_listed_device(size_t index, int threads) {
+    const char *variant = getenv("KEEL_TEST_VULKAN");
+    if (variant && index)
+        return index > 1 ? NULL : open_lavapipe((device_options){.variant = variant});
     for (size_t i = 0; i < COUNT_OF(backends); i++) {
         const char *name;
         for (size_t tier = 0; (name = backends[i].tier_name(tier)); tier++)

@@ -1,4 +1,5 @@
-/* Every back end, at every tier that this machine runs. */
+/* The reference, and the CPU at every tier that this machine runs. Where $KEEL_TEST_VULKAN names a
+ * kernel variant, lavapipe with that variant takes the CPU's place. */
 #pragma once
 
 #include "backend/backend.h"

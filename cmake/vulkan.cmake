@@ -1,0 +1,53 @@
+# The Vulkan back end: its sources, and its shaders compiled to SPIR-V and embedded as a C table.
+find_path(VULKAN_HEADERS vulkan/vulkan_core.h)
+find_program(KEEL_GLSLC glslc DOC "The shader compiler")
+if(NOT VULKAN_HEADERS OR NOT KEEL_GLSLC)
+  message(FATAL_ERROR "keel needs the Vulkan headers and glslc: `make deps` installs them.")
+endif()
+
+set(shader_folder ${PROJECT_SOURCE_DIR}/src/backend/vulkan/shaders)
+set(spirv_folder ${PROJECT_BINARY_DIR}/shaders)
+file(MAKE_DIRECTORY ${spirv_folder})
+file(GLOB shaders CONFIGURE_DEPENDS ${shader_folder}/*.comp)
+file(GLOB shader_headers CONFIGURE_DEPENDS ${shader_folder}/*.glsl ${shader_folder}/*.h)
+
+# A shader that needs an extension which this glslc lacks is left out, and with it its variant.
+set(extension_of_matmul_dot GL_EXT_spirv_intrinsics)
+set(extension_of_matmul_matrix GL_KHR_cooperative_matrix)
+
+function(glslc_lacks extension result)
+  file(WRITE ${spirv_folder}/trial.comp
+       "#version 450\n#extension ${extension} : require\nvoid main() {}\n")
+  execute_process(COMMAND ${KEEL_GLSLC} --target-env=vulkan1.1 -o trial.spv trial.comp
+                  WORKING_DIRECTORY ${spirv_folder} RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
+  set(${result} ${failed} PARENT_SCOPE)
+endfunction()
+
+set(arrays "")
+set(table "")
+set(spirv_files "")
+foreach(source ${shaders})
+  get_filename_component(name ${source} NAME_WE)
+  string(TOUPPER SHADER_${name} id)
+  if(extension_of_${name})
+    glslc_lacks(${extension_of_${name}} lacks)
+    if(lacks)
+      message(STATUS "${KEEL_GLSLC} lacks ${extension_of_${name}}, so ${name}.comp is left out")
+      continue()
+    endif()
+  endif()
+  set(spirv ${spirv_folder}/${name}.inc)
+  add_custom_command(OUTPUT ${spirv} DEPENDS ${source} ${shader_headers} VERBATIM
+                     COMMAND ${KEEL_GLSLC} --target-env=vulkan1.1 -O -mfmt=c -o ${spirv} ${source})
+  list(APPEND spirv_files ${spirv})
+  string(APPEND arrays "static const uint32_t ${name}_words[] =\n#include \"${name}.inc\"\n;\n")
+  string(APPEND table "    [${id}] = {\"${name}\", ${name}_words, sizeof ${name}_words},\n")
+endforeach()
+
+file(GENERATE OUTPUT ${spirv_folder}/table.c CONTENT "#include \"backend/vulkan/shaders.h\"
+${arrays}const shader_code vulkan_shaders[SHADER_COUNT] = {\n${table}};\n")
+set_source_files_properties(${spirv_folder}/table.c PROPERTIES OBJECT_DEPENDS "${spirv_files}")
+
+sources_in(vulkan_sources backend/vulkan)
+target_sources(keel_engine PRIVATE ${vulkan_sources} ${spirv_folder}/table.c)
+target_include_directories(keel_engine SYSTEM PUBLIC ${VULKAN_HEADERS})

@@ -1,0 +1,109 @@
+/* The operations whose cost is that of passing over their rows once. */
+#include "backend/vulkan/step.h"
+
+/* Of moving one number, in arithmetic operations. */
+#define NUMBER_WORK 200.0
+
+static bool is_store(op_kind op) {
+    return op == OP_STORE_KEYS || op == OP_STORE_VALUES;
+}
+
+static bool rope_feeds_store(const step_query *query) {
+    return query->nodes->op == OP_ROPE && feeds_only(query, 0, 1, OP_STORE_KEYS, 0) &&
+           query->nodes[1].head_size == query->nodes->head_size;
+}
+
+static double row_work(const step_query *query) {
+    const graph_node *node = query->nodes;
+    return NUMBER_WORK * (double)MAX(query_value(query, node->operands[0])->cols,
+                                     query_value(query, node->result)->cols);
+}
+
+static void describe_rows(const step_query *query, step_shape *shape) {
+    const graph_node *node = query->nodes;
+    op_kind op = node->op;
+    bool fused = op == OP_RMS_NORM ? addend_after(query, 0) != NO_VALUE : rope_feeds_store(query);
+    shape->offer.node_count = fused ? 2 : 1;
+    if (is_store(op)) shape->rows_of = node->operands[0];
+    if (op == OP_ADD || op == OP_MUL || op == OP_SCALE || op == OP_SOFT_CAP || op == OP_GLU)
+        shape->offer.overwritable = node->operands[0];
+    choose_slices(query, 0, row_work(query), 1, shape);
+}
+
+static uint32_t map_mode(const graph_node *node) {
+    static const uint32_t modes[OP_COUNT] = {[OP_GATHER] = MAP_GATHER,
+                                             [OP_ADD] = MAP_ADD,
+                                             [OP_MUL] = MAP_MUL,
+                                             [OP_SCALE] = MAP_SCALE,
+                                             [OP_SOFT_CAP] = MAP_SOFT_CAP,
+                                             [OP_ROPE_TABLE] = MAP_ROPE_TABLE,
+                                             [OP_TOP_K] = MAP_TOP_K,
+                                             [OP_SOFTMAX_AT] = MAP_SOFTMAX_AT,
+                                             [OP_WEIGHTED_SUM] = MAP_WEIGHTED_SUM};
+    return node->op == OP_GLU ? glu_mode(node) : modes[node->op];
+}
+
+static dispatch map_dispatch(dispatch_list *list, const graph_node *node) {
+    const graph_value *first = query_value(&list->query, node->operands[0]),
+                      *last = query_value(&list->query, node->operands[node->operand_count - 1]);
+    size_t cols = query_value(&list->query, node->result)->cols;
+    dispatch made = new_dispatch(list, SHADER_MAP);
+    made.kernel.constants[CONSTANT_MODE] = map_mode(node);
+    made.push.map =
+        (struct map_arguments){(uint32_t)cols, (uint32_t)first->cols, (uint32_t)last->cols,
+                               count_of_rows(first), node->factor};
+    made.groups[0] = (uint32_t)ceil_div(node->op == OP_TOP_K ? first->cols : cols, THREADS);
+    bind_rows(list, &made, SLOT_RESULT, node->result);
+    (node->op == OP_GATHER ? bind_whole : bind_rows)(list, &made, 1, node->operands[0]);
+    if (node->operand_count > 1) bind_rows(list, &made, 2, node->operands[1]);
+    return made;
+}
+
+static dispatch norm_dispatch(dispatch_list *list, const graph_node *node, const graph_node *last) {
+    size_t group = query_value(&list->query, node->operands[1])->cols;
+    dispatch made = new_dispatch(list, SHADER_NORM);
+    made.push.norm = (struct norm_arguments){(uint32_t)group, last != node, node->epsilon};
+    made.groups[0] = (uint32_t)(query_value(&list->query, node->result)->cols / group);
+    bind_rows(list, &made, SLOT_RESULT, last->result);
+    bind_rows(list, &made, 1, node->operands[0]);
+    bind_rows(list, &made, 2, node->operands[1]);
+    if (last != node) bind_rows(list, &made, 3, addend_after(&list->query, 0));
+    return made;
+}
+
+static dispatch heads_dispatch(dispatch_list *list, const graph_node *node,
+                               const graph_node *last) {
+    const graph_value *result = query_value(&list->query, last->result);
+    dispatch made = new_dispatch(list, SHADER_HEADS);
+    made.push.heads.head_size = (uint32_t)node->head_size;
+    made.groups[0] = (uint32_t)(result->cols / node->head_size);
+    bind_rows(list, &made, 1, node->operands[0]);
+    if (node->op == OP_ROPE) {
+        made.push.heads.pairs = (uint32_t)query_value(&list->query, node->operands[1])->cols / 2;
+        made.push.heads.halves = node->pairing == ROPE_HALVES;
+        bind_rows(list, &made, 2, node->operands[1]);
+    }
+    if (!is_store(last->op)) {
+        bind_rows(list, &made, SLOT_RESULT, last->result);
+        return made;
+    }
+    made.kernel.constants[CONSTANT_MODE] =
+        last->op == OP_STORE_KEYS ? HEADS_TO_KEYS : HEADS_TO_VALUES;
+    made.kernel.constants[CONSTANT_KEY_TYPE] = state_type(result);
+    made.push.heads.slots = (uint32_t)result->rows.fixed;
+    made.op = last->op;
+    bind_whole(list, &made, SLOT_RESULT, last->result);
+    bind_rows(list, &made, 3, last->operands[1]);
+    return made;
+}
+
+static void list_rows(dispatch_list *list) {
+    const graph_node *node = list->query.nodes, *last = node + list->shape.offer.node_count - 1;
+    dispatch made = node->op == OP_RMS_NORM                     ? norm_dispatch(list, node, last)
+                    : node->op == OP_ROPE || is_store(node->op) ? heads_dispatch(list, node, last)
+                                                                : map_dispatch(list, node);
+    made.work = row_work(&list->query) * (double)list->rows;
+    add_dispatch(list, &made);
+}
+
+const kernel_family row_kernels = {describe_rows, list_rows};

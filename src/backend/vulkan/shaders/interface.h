@@ -1,0 +1,123 @@
+/* What the host and the shaders agree on. This file is both C and GLSL. */
+#ifndef KEEL_SHADER_INTERFACE_H
+#define KEEL_SHADER_INTERFACE_H
+
+#ifdef VULKAN
+#define WORD uint
+#else
+#include <stdint.h>
+#define WORD uint32_t
+#endif
+
+/* Bindings. A dispatch writes slot 0, and reads the operands in the slots after it. */
+#define SLOT_RESULT 0
+#define OPERAND_SLOTS 8
+#define SLOT_SIZES 8 /* this run's size of each symbol */
+#define SLOT_FAULT 9 /* set to 1 by a dispatch that meets an index out of range */
+#define SLOT_COUNT 10
+
+/* A count is a number, or this plus a symbol. */
+#define COUNT_OF_SYMBOL 0xfffffff0u
+
+/* Specialization constants */
+#define CONSTANT_THREADS 0
+#define CONSTANT_MODE 1
+#define CONSTANT_ALIGNED 2 /* rows can be read four numbers at a time, with no tail */
+#define CONSTANT_BATCH 3
+#define CONSTANT_KEY_TYPE 4
+#define CONSTANT_VALUE_TYPE 5
+#define CONSTANT_LOW_BITS 6 /* from here, the layout of a weight: see weights.glsl */
+#define CONSTANT_HIGH_BITS 7
+#define CONSTANT_CODE_OFFSET 8
+#define CONSTANT_UNIT_GROUPS 9
+#define CONSTANT_BLOCK_UNITS 10
+#define CONSTANT_SCALE_BITS 11
+#define CONSTANT_SCALE_OFFSET 12
+#define CONSTANT_HAS_MIN 13
+#define CONSTANT_BF16 14
+#define CONSTANT_CODEBOOK 15 /* four words */
+#define CONSTANT_MATRIX_M 19 /* the shape of a cooperative matrix product */
+#define CONSTANT_MATRIX_N 20
+#define CONSTANT_MATRIX_K 21
+#define CONSTANT_COUNT 22
+
+#define THREADS 128       /* in a workgroup, unless CONSTANT_THREADS gives it */
+#define UNIT_WEIGHTS 32   /* what one invocation decodes at a time */
+#define VECTOR_ROWS 8     /* of a weight, for one workgroup of matvec.comp */
+#define TILE_SIZE 64      /* rows of a weight, and tokens, for one workgroup of a tiled product */
+#define ROUNDED_WORDS 12  /* a unit of activations in int8: see round.comp */
+#define QUERY_FLOATS 2048 /* that a workgroup of attention.comp can hold */
+
+/* Push constants start with this, and go on with one of the structures below. */
+struct dispatch_frame {
+    WORD at[OPERAND_SLOTS];     /* the word where the first row starts */
+    WORD stride[OPERAND_SLOTS]; /* words from one row to the next */
+    WORD rows;                  /* a count */
+    WORD first_row, most_rows;  /* the part of them that this dispatch takes */
+};
+
+/* Modes of map.comp */
+#define MAP_COPY 0
+#define MAP_ADD 1
+#define MAP_MUL 2
+#define MAP_SCALE 3
+#define MAP_SOFT_CAP 4
+#define MAP_SILU 5
+#define MAP_GELU 6
+#define MAP_GATHER 7
+#define MAP_ROPE_TABLE 8
+#define MAP_TOP_K 9
+#define MAP_SOFTMAX_AT 10
+#define MAP_WEIGHTED_SUM 11
+
+struct map_arguments {
+    WORD cols; /* of the result */
+    WORD first_cols, second_cols;
+    WORD first_rows; /* a count */
+    float factor;
+};
+
+struct norm_arguments {
+    WORD group, adds;
+    float epsilon;
+};
+
+/* Types of a KV state */
+#define STATE_F32 0
+#define STATE_F16 1
+#define STATE_Q8 2
+
+/* Modes of heads.comp */
+#define HEADS_TO_ROWS 0
+#define HEADS_TO_KEYS 1
+#define HEADS_TO_VALUES 2
+
+struct heads_arguments {
+    WORD head_size, pairs, halves, slots;
+};
+
+/* Slots of the shaders that read weights */
+#define SLOT_WEIGHTS 1
+#define SLOT_X 2
+#define SLOT_IDS 3
+#define SLOT_OTHER 4 /* the other operand of the operation that follows the product */
+#define SLOT_GATES 5 /* a second weight, in a paired product */
+
+struct weight_arguments {
+    WORD rows, cols, matrices;
+    WORD first, end; /* the rows that are bound, counted through all the matrices */
+    WORD high_at, scales_at, factors_at; /* words from the start of a row */
+    WORD choices;                        /* experts for each token; zero for a dense product */
+    WORD parts;                          /* of a row of x: 1, or `choices` */
+    WORD follower;                       /* MAP_COPY, MAP_ADD, MAP_SILU or MAP_GELU */
+};
+
+struct attention_arguments {
+    WORD heads, kv_heads, key_size, value_size;
+    WORD sequences; /* a count */
+    WORD table_pages, state_pages;
+    WORD causal, window, splits;
+    float scale, soft_cap;
+};
+
+#endif

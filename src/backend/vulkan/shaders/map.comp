@@ -1,0 +1,113 @@
+// The operations in which each invocation makes one number on its own.
+#version 450
+#define ARGUMENTS map_arguments
+#include "common.glsl"
+
+layout(local_size_x = THREADS) in;
+
+RESULT(uint, result);
+INPUT(1, uint, first_words);
+INPUT(2, uint, second_words);
+
+float first(uint row, uint col) {
+    return uintBitsToFloat(first_words[row_at(1, row) + col]);
+}
+
+float second(uint row, uint col) {
+    return uintBitsToFloat(second_words[row_at(2, row) + col]);
+}
+
+// The fraction of a turn, in 32 bits, for an angle from 1/2 to 2^55. Vulkan's own sine is good to
+// only 11 bits, and only within half a turn.
+uint turns_of(float angle) {
+    uint bits = magnitude_bits(angle), mantissa = bits & 0x7fffffu | 0x800000u;
+    uint top, middle, carried, low, carry;
+    umulExtended(mantissa, 0x28be60dbu, top, middle); // 2^64 / (2 pi)
+    umulExtended(mantissa, 0x9391054au, carried, low);
+    middle = uaddCarry(middle, carried, carry);
+    uint shift = 182 - (bits >> 23);
+    uvec2 words = shift < 32 ? uvec2(low, middle) : uvec2(middle, top + carry);
+    uint turns = words.x >> (shift & 31) | words.y << 1 << (~shift & 31);
+    return angle < 0 ? -turns : turns;
+}
+
+float cosine_or_sine(float angle, bool sine) {
+    if (magnitude_bits(angle) >= INFINITY_BITS) return uintBitsToFloat(0x7fc00000u);
+    uint quarters = 0;
+    if (abs(angle) >= 0.5) {
+        uint turns = turns_of(angle);
+        quarters = (turns + 0x20000000u) >> 30;
+        angle = float(int(turns - (quarters << 30))) * 1.4629180793e-9;
+    }
+    if (!sine) quarters++;
+    float s = angle * angle;
+    float value = (quarters & 1) == 0
+        ? angle * (1 + s * (-1.0 / 6 + s * (1.0 / 120 + s * (-1.0 / 5040 + s / 362880))))
+        : 1 + s * (-0.5 + s * (1.0 / 24 + s * (-1.0 / 720 + s / 40320)));
+    return (quarters & 2) == 0 ? value : -value;
+}
+
+float rope_table(uint row, uint col) {
+    uint pairs = args.second_cols;
+    precise float angle = float(int(first_words[row_at(1, row)])) * second(0, col % pairs);
+    return cosine_or_sine(angle, col >= pairs) * args.factor;
+}
+
+int order_of(uint word) {
+    int magnitude = int(min(word & 0x7fffffffu, INFINITY_BITS + 1));
+    return int(word) < 0 && magnitude <= INFINITY_BITS ? -magnitude : magnitude;
+}
+
+// Each column counts those that rank before it.
+void top_k(uint row, uint col) {
+    uint at = row_at(1, row), rank = 0;
+    int own = order_of(first_words[at + col]);
+    for (uint i = 0; i < args.first_cols && rank < args.cols; i++) {
+        int other = order_of(first_words[at + i]);
+        if (other > own || (other == own && i < col)) rank++;
+    }
+    if (rank < args.cols) result[row_at(0, row) + rank] = col;
+}
+
+float softmax_at(uint row, uint col) {
+    uint ids = row_at(2, row);
+    if (!check_index(second_words[ids + col], args.first_cols)) return 0;
+    float own = first(row, second_words[ids + col]), total = 0;
+    for (uint j = 0; j < args.cols; j++)
+        total += exp(first(row, min(second_words[ids + j], args.first_cols - 1)) - own);
+    return 1 / total;
+}
+
+float weighted_sum(uint row, uint col) {
+    float sum = 0;
+    for (uint j = 0; j < args.second_cols; j++)
+        sum += second(row, j) * first(row, j * args.cols + col);
+    return sum;
+}
+
+float compute(uint row, uint col) {
+    if (MODE == MAP_ROPE_TABLE) return rope_table(row, col);
+    if (MODE == MAP_SOFTMAX_AT) return softmax_at(row, col);
+    if (MODE == MAP_WEIGHTED_SUM) return weighted_sum(row, col);
+    float x = first(row, col);
+    if (MODE == MAP_SCALE) return x * args.factor;
+    if (MODE == MAP_SOFT_CAP) return soft_cap(x, args.factor);
+    if (MODE == MAP_ADD) return x + second(row, col);
+    return (MODE == MAP_MUL ? x : activate(MODE, x)) * second(row, col);
+}
+
+void main() {
+    uint row = gl_WorkGroupID.y, col = gl_GlobalInvocationID.x, to = row_at(0, row) + col;
+    if (row >= rows_now() || col >= (MODE == MAP_TOP_K ? args.first_cols : args.cols)) return;
+    if (MODE == MAP_TOP_K) {
+        top_k(row, col);
+    } else if (MODE == MAP_COPY) {
+        result[to] = first_words[row_at(1, row) + col];
+    } else if (MODE == MAP_GATHER) {
+        uint id = second_words[row_at(2, row)];
+        if (check_index(id, count_now(args.first_rows)))
+            result[to] = first_words[row_at(1, id) + col];
+    } else {
+        result[to] = floatBitsToUint(compute(row, col));
+    }
+}

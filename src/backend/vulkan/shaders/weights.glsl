@@ -1,0 +1,118 @@
+// The one decoder of weights, for the rows that weights.c lays out. Specialization constants give it
+// a type's block_scheme, and it follows the formula in quant/types.h.
+//
+// A row is cut into units of 32 weights, and holds up to four planes, each with all the row's units:
+// low bits, high bits, the groups' scales and minimums, and the blocks' d and dmin. A plane of b
+// bits has b words for a unit, and byte i of (word[j % b] >> b * (j / b)) starts with the bits of
+// weight 4j + i. A row of floats is one plane of 16 or 32 bits, in order, padded with zeros.
+
+layout(constant_id = CONSTANT_LOW_BITS) const uint LOW_BITS = 4;
+layout(constant_id = CONSTANT_HIGH_BITS) const uint HIGH_BITS = 0;
+layout(constant_id = CONSTANT_CODE_OFFSET) const uint CODE_OFFSET = 0;
+layout(constant_id = CONSTANT_UNIT_GROUPS) const uint UNIT_GROUPS = 1;
+layout(constant_id = CONSTANT_BLOCK_UNITS) const uint BLOCK_UNITS = 1;
+layout(constant_id = CONSTANT_SCALE_BITS) const uint SCALE_BITS = 0;
+layout(constant_id = CONSTANT_SCALE_OFFSET) const uint SCALE_OFFSET = 0;
+layout(constant_id = CONSTANT_HAS_MIN) const bool HAS_MIN = false;
+layout(constant_id = CONSTANT_BF16) const bool BF16 = false;
+layout(constant_id = CONSTANT_CODEBOOK) const uint CODEBOOK_0 = 0;
+layout(constant_id = CONSTANT_CODEBOOK + 1) const uint CODEBOOK_1 = 0;
+layout(constant_id = CONSTANT_CODEBOOK + 2) const uint CODEBOOK_2 = 0;
+layout(constant_id = CONSTANT_CODEBOOK + 3) const uint CODEBOOK_3 = 0;
+
+const bool QUANTIZED = LOW_BITS <= 8;
+const bool HAS_CODEBOOK = (CODEBOOK_0 | CODEBOOK_1 | CODEBOOK_2 | CODEBOOK_3) != 0;
+
+INPUT(SLOT_WEIGHTS, uint, weight_1);
+INPUT(SLOT_WEIGHTS, uvec2, weight_2);
+INPUT(SLOT_WEIGHTS, uvec4, weight_4);
+INPUT(SLOT_GATES, uint, gate_1);
+INPUT(SLOT_GATES, uvec2, gate_2);
+INPUT(SLOT_GATES, uvec4, gate_4);
+
+#define LOAD(width, slot, at) \
+    ((slot) == SLOT_GATES ? gate_##width[(at) / width] : weight_##width[(at) / width])
+
+shared uint codebook[16];
+
+// Every invocation of the workgroup calls this before it decodes.
+void prepare_decoder() {
+    if (!HAS_CODEBOOK) return;
+    uvec4 words = uvec4(CODEBOOK_0, CODEBOOK_1, CODEBOOK_2, CODEBOOK_3);
+    for (uint i = gl_LocalInvocationID.x; i < 16; i += gl_WorkGroupSize.x)
+        codebook[i] = words[i / 4] >> i % 4 * 8 & 0xffu;
+    barrier();
+}
+
+struct weight_unit {
+    uvec4 low[8];
+    uvec2 high;
+    vec2 scales, mins; // d * scale and dmin * min, for each half
+};
+
+vec2 widen_pair(uint word) {
+    return BF16 ? uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u)) : unpackHalf2x16(word);
+}
+
+uint load_field(uint slot, uint at, uint index, uint bits) {
+    return LOAD(1, slot, at + index * bits / 32) >> index * bits % 32;
+}
+
+void load_factors(uint slot, uint at, uint index, inout weight_unit unit) {
+    const uint fields = HAS_MIN ? 2 : 1;
+    vec2 d = widen_pair(load_field(slot, at + args.factors_at, index / BLOCK_UNITS, 16 * fields));
+    unit.scales = d.xx;
+    unit.mins = HAS_MIN ? d.yy : vec2(0);
+    if (SCALE_BITS == 0) return;
+    uint word = load_field(slot, at + args.scales_at, index, UNIT_GROUPS * fields * SCALE_BITS);
+    uvec2 groups = uvec2(word, word >> (UNIT_GROUPS - 1) * fields * SCALE_BITS);
+    const uint mask = (1u << SCALE_BITS) - 1;
+    unit.scales *= vec2(ivec2(groups & mask) - int(SCALE_OFFSET));
+    if (HAS_MIN) unit.mins *= vec2(groups >> SCALE_BITS & mask);
+}
+
+// `row` is counted through all the matrices, and is one of those that are bound.
+weight_unit load_unit(uint slot, uint row, uint index) {
+    weight_unit unit;
+    uint at = row_at(slot, row - args.first), low = at + index * LOW_BITS;
+    if (LOW_BITS == 2) unit.low[0].xy = LOAD(2, slot, low);
+    [[unroll]] for (uint i = 0; i < LOW_BITS / 4; i++) unit.low[i] = LOAD(4, slot, low + 4 * i);
+    if (HIGH_BITS == 1) unit.high.x = LOAD(1, slot, at + args.high_at + index);
+    if (HIGH_BITS == 2) unit.high = LOAD(2, slot, at + args.high_at + 2 * index);
+    if (QUANTIZED) load_factors(slot, at, index, unit);
+    return unit;
+}
+
+uint plane_bytes(uint word, uint bits, uint j) {
+    return word >> bits * (j / bits) & ((1u << bits) - 1) * 0x01010101u;
+}
+
+// The levels of weights 4j to 4j + 3, as signed bytes.
+uint unit_levels(weight_unit unit, uint j) {
+    uint codes = plane_bytes(unit.low[j % LOW_BITS / 4][j % LOW_BITS % 4], LOW_BITS, j);
+    if (HIGH_BITS != 0)
+        codes |= plane_bytes(unit.high[j & HIGH_BITS - 1 & 1], max(HIGH_BITS, 1), j) << LOW_BITS;
+    if (HAS_CODEBOOK)
+        return codebook[codes & 0xff] | codebook[codes >> 8 & 0xff] << 8 |
+               codebook[codes >> 16 & 0xff] << 16 | codebook[codes >> 24] << 24;
+    return CODE_OFFSET == 0 ? codes : codes + (128 - CODE_OFFSET) * 0x01010101u ^ 0x80808080u;
+}
+
+// Weights 4j to 4j + 3.
+vec4 unit_weights(weight_unit unit, uint j) {
+    if (LOW_BITS == 32) return uintBitsToFloat(unit.low[j]);
+    if (LOW_BITS == 16) {
+        uvec2 words = j % 2 == 0 ? unit.low[j / 2].xy : unit.low[j / 2].zw;
+        return vec4(widen_pair(words.x), widen_pair(words.y));
+    }
+    vec4 scaled = unit.scales[j / 4] * unpack_bytes(unit_levels(unit, j));
+    return HAS_MIN ? scaled - unit.mins[j / 4] : scaled;
+}
+
+uint row_units() {
+    return (args.cols + UNIT_WEIGHTS - 1) / UNIT_WEIGHTS;
+}
+
+bool is_bound(uint row) {
+    return row >= args.first && row < args.end;
+}

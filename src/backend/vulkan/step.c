@@ -1,0 +1,197 @@
+#include "backend/vulkan/step.h"
+
+#include "backend/vulkan/weights.h"
+#include "base/alloc.h"
+#include "base/strings.h"
+
+/* Times MAX_TOP_K, this stays within the 65535 workgroups that every device allows. */
+enum { MAX_SLICE_ROWS = 15 * TILE_SIZE, MAX_GROUPS = 65535 };
+
+static const kernel_family *const families[] = {&product_kernels, &attention_kernels, &row_kernels};
+
+/* Describing */
+
+bool feeds_only(const step_query *query, size_t index, size_t reader, op_kind op, int operand) {
+    if (reader >= query->node_limit) return false;
+    value_id result = query->nodes[index].result;
+    const graph_value *value = query_value(query, result);
+    return query->nodes[reader].op == op && query->nodes[reader].operands[operand] == result &&
+           value->role == ROLE_TEMPORARY && value->readers == 1;
+}
+
+value_id addend_after(const step_query *query, size_t index) {
+    for (int side = 0; side < 2; side++) {
+        if (!feeds_only(query, index, index + 1, OP_ADD, side)) continue;
+        const graph_node *add = &query->nodes[index + 1];
+        /* One row that is added to many must be made first. */
+        bool repeats = side == 1 && value_is_one_row(query_value(query, add->operands[1])) &&
+                       !value_is_one_row(query_value(query, add->result));
+        if (!repeats) return add->operands[1 - side];
+    }
+    return NO_VALUE;
+}
+
+static size_t stride_of(const graph_value *value) {
+    return value->role == ROLE_WEIGHT ? row_layout_of(value->type, value->cols).bytes
+                                      : value->stride;
+}
+
+void choose_slices(const step_query *query, size_t row_scratch, double row_work, size_t least,
+                   step_shape *shape) {
+    const device_policy *policy = &query->vk->policy;
+    size_t widest = MAX(row_scratch, 1);
+    for (const graph_node *node = query->nodes; node < query->nodes + shape->offer.node_count;
+         node++)
+        for (int i = -1; i < node->operand_count; i++)
+            widest = MAX(widest,
+                         stride_of(query_value(query, i < 0 ? node->result : node->operands[i])));
+    double affordable = MIN(policy->submit_work / MAX(row_work, 1), MAX_SLICE_ROWS);
+    size_t rows = MAX((size_t)affordable / least, 1) * least;
+    rows = MIN(rows, policy->binding_bytes / widest);
+    rows = MIN(rows, value_rows(query_value(query, shape->rows_of), query->bounds));
+    shape->slice_rows = MAX(rows, 1);
+}
+
+static step_shape describe(const step_query *query) {
+    step_shape shape;
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        shape = (step_shape){{.kernel = (int)i, .overwritable = NO_VALUE}, query->nodes->result, 0};
+        families[i]->describe(query, &shape);
+        if (shape.offer.node_count) break;
+    }
+    /* Only a step's last result reaches memory. */
+    if (shape.offer.node_count)
+        shape.offer.hidden_results = (1u << (shape.offer.node_count - 1)) - 1;
+    return shape;
+}
+
+step_offer vulkan_query_step(device *dev, const graph *g, const weight_layout *layouts,
+                             const symbol_sizes *bounds, size_t first_node, size_t node_limit) {
+    (void)layouts;
+    step_query query = {(vulkan_device *)dev, g, bounds, &g->nodes[first_node],
+                        MIN(node_limit, g->node_count - first_node)};
+    return describe(&query).offer;
+}
+
+/* Listing */
+
+uint32_t count_of_rows(const graph_value *value) {
+    return value->rows.symbol == NO_SYMBOL ? (uint32_t)value->rows.fixed
+                                           : COUNT_OF_SYMBOL + (uint32_t)value->rows.symbol;
+}
+
+dispatch new_dispatch(const dispatch_list *list, shader_id shader) {
+    return (dispatch){
+        .kernel.shader = shader,
+        .push.frame = {.rows = count_of_rows(query_value(&list->query, list->shape.rows_of)),
+                       .first_row = (uint32_t)list->first_row,
+                       .most_rows = (uint32_t)list->rows},
+        .groups = {1, (uint32_t)list->rows, 1},
+        .op = list->query.nodes->op};
+}
+
+void add_dispatch(dispatch_list *list, const dispatch *made) {
+    if (list->status != KEEL_OK) return;
+    if (MAX(made->groups[0], MAX(made->groups[1], made->groups[2])) > MAX_GROUPS) {
+        list->status = FAIL(list->err, KEEL_ERROR_LIMIT, "run this model on another device",
+                            "a %s is too wide for Vulkan", op_name(made->op));
+    } else if (!RESERVE(list->items, list->capacity, list->count + 1)) {
+        list->status = FAIL_MEMORY(list->err, "the list of dispatches");
+    } else {
+        list->items[list->count] = *made;
+        list->items[list->count++].barrier = list->barrier;
+        list->barrier = true;
+    }
+}
+
+void bind_region(dispatch_list *list, dispatch *made, int slot, region bytes, size_t stride) {
+    const vulkan_device *vk = list->vk;
+    if (list->status == KEEL_OK && bytes.size > vk->policy.binding_bytes)
+        list->status = FAIL(list->err, KEEL_ERROR_LIMIT,
+                            "use a smaller context (-c), KV type (-ctk, -ctv) or batch (-ub)",
+                            "%s needs an operand of %s, and %s can bind only %s", op_name(made->op),
+                            format_size(bytes.size).text, vk->base.info.name,
+                            format_size(vk->policy.binding_bytes).text);
+    /* Shaders index by 16 bytes as well as by words. */
+    size_t alignment = MAX(vk->physical.properties.limits.minStorageBufferOffsetAlignment, 16);
+    size_t lead = bytes.offset % alignment;
+    made->slots[slot] = (region){bytes.buffer, NULL, bytes.offset - lead, bytes.size + lead};
+    made->push.frame.at[slot] = (uint32_t)(lead / 4);
+    made->push.frame.stride[slot] = (uint32_t)(stride / 4);
+}
+
+static void bind_part(dispatch_list *list, dispatch *made, int slot, value_id id, size_t first,
+                      size_t rows) {
+    const graph_value *value = query_value(&list->query, id);
+    region root;
+    if (list->status != KEEL_OK || !rows) return;
+    list->status = memory_locate(list->vk, list->plan->homes[value->root].memory, &root, list->err);
+    size_t stride = stride_of(value);
+    region part = region_part(root, value->offset + first * stride,
+                              (rows - 1) * stride + type_row_bytes(value->type, value->cols));
+    bind_region(list, made, slot, part, value_is_one_row(value) ? 0 : stride);
+}
+
+void bind_rows(dispatch_list *list, dispatch *made, int slot, value_id id) {
+    bool one = value_is_one_row(query_value(&list->query, id));
+    bind_part(list, made, slot, id, one ? 0 : list->first_row, one ? 1 : list->rows);
+}
+
+void bind_whole(dispatch_list *list, dispatch *made, int slot, value_id id) {
+    bind_part(list, made, slot, id, 0,
+              value_rows(query_value(&list->query, id), list->query.bounds));
+}
+
+/* Moves to the next slice, from one of no rows at row zero. False after the last. */
+static bool next_slice(dispatch_list *list) {
+    size_t total = value_rows(query_value(&list->query, list->shape.rows_of), list->query.bounds);
+    list->first_row += list->rows;
+    list->rows = MIN(list->shape.slice_rows, total - list->first_row);
+    if (!list->rows) list->first_row = 0;
+    return list->rows && list->status == KEEL_OK;
+}
+
+static step_query query_at(const dispatch_list *list, size_t first_node, size_t node_count) {
+    const graph *g = list->plan->graph;
+    return (step_query){list->vk, g, &list->plan->bounds, &g->nodes[first_node], node_count};
+}
+
+void list_step(dispatch_list *list, const schedule_step *step) {
+    if (list->status != KEEL_OK) return;
+    list->query = query_at(list, step->first_node, step->offer.node_count);
+    list->shape = describe(&list->query);
+    const step_offer *offer = &list->shape.offer;
+    if (offer->node_count != step->offer.node_count ||
+        offer->hidden_results != step->offer.hidden_results ||
+        offer->scratch_bytes > step->scratch.size) {
+        list->status =
+            FAIL(list->err, KEEL_ERROR_INTERNAL, REMEDY_REPORT,
+                 "the step at node %zu is not one that Vulkan offered", step->first_node);
+        return;
+    }
+    list->status = memory_locate(list->vk, step->scratch, &list->scratch, list->err);
+    /* A step with no rows passes its barrier on. */
+    size_t before = list->count;
+    list->barrier |= step->barrier;
+    while (next_slice(list)) families[offer->kernel]->list(list);
+    if (list->count > before) list->barrier = false;
+}
+
+void list_copy(dispatch_list *list, value_id value, region to) {
+    const graph_value *copied = &list->plan->graph->values[value];
+    list->query = query_at(list, (size_t)copied->producer, 1);
+    list->shape = (step_shape){.offer.node_count = 1, .rows_of = value};
+    choose_slices(&list->query, 0, 0, 1, &list->shape);
+    while (next_slice(list)) {
+        dispatch made = new_dispatch(list, SHADER_MAP);
+        made.kernel.constants[CONSTANT_MODE] = MAP_COPY;
+        made.push.map.cols = (uint32_t)copied->cols;
+        made.groups[0] = (uint32_t)ceil_div(copied->cols, THREADS);
+        size_t stride = copied->stride;
+        bind_region(list, &made, SLOT_RESULT,
+                    region_part(to, list->first_row * stride, list->rows * stride), stride);
+        bind_rows(list, &made, 1, value);
+        add_dispatch(list, &made);
+        list->barrier = false;
+    }
+}

@@ -1,0 +1,113 @@
+/* Steps become dispatches. Each family of kernels says which nodes it takes as one step, and lists
+ * the dispatches for a slice of that step's rows. Slices keep every binding within the device's
+ * limit, and every dispatch short. */
+#pragma once
+
+#include "backend/vulkan/memory.h"
+
+typedef struct {
+    kernel_key kernel;
+    region slots[OPERAND_SLOTS]; /* each starts at a multiple of the device's alignment */
+    struct {
+        struct dispatch_frame frame;
+        union {
+            struct map_arguments map;
+            struct norm_arguments norm;
+            struct heads_arguments heads;
+            struct weight_arguments weight;
+            struct attention_arguments attention;
+        };
+    } push;
+    uint32_t groups[3];
+    double work;  /* as device_policy counts it */
+    bool barrier; /* before it */
+    op_kind op;
+} dispatch;
+
+typedef struct {
+    const vulkan_device *vk;
+    const graph *graph;
+    const symbol_sizes *bounds;
+    const graph_node *nodes; /* from the step's first */
+    size_t node_limit;
+} step_query;
+
+typedef struct {
+    step_offer offer;
+    value_id rows_of; /* a value with the rows that are sliced */
+    size_t slice_rows;
+} step_shape;
+
+/* Its error is sticky: once `status` is not KEEL_OK, nothing more is listed. */
+typedef struct {
+    vulkan_device *vk;
+    const schedule *plan;
+    dispatch *items;
+    size_t count, capacity;
+    keel_status status;
+    keel_error *err;
+
+    step_query query;
+    step_shape shape;
+    region scratch;
+    size_t first_row, rows; /* the slice */
+    bool barrier;           /* before the next dispatch */
+} dispatch_list;
+
+typedef struct {
+    /* Leaves the offer without nodes if the first node is not of this family. */
+    void (*describe)(const step_query *query, step_shape *shape);
+    void (*list)(dispatch_list *list);
+} kernel_family;
+
+extern const kernel_family product_kernels, attention_kernels, row_kernels;
+
+step_offer vulkan_query_step(device *dev, const graph *g, const weight_layout *layouts,
+                             const symbol_sizes *bounds, size_t first_node, size_t node_limit);
+
+/* Appends the dispatches of one step of the list's plan. */
+void list_step(dispatch_list *list, const schedule_step *step);
+
+/* Appends those that copy this run's rows of a value. */
+void list_copy(dispatch_list *list, value_id value, region to);
+
+/* For describing */
+
+static inline const graph_value *query_value(const step_query *query, value_id id) {
+    return &query->graph->values[id];
+}
+
+/* Whether the step may have a node `reader` that is an `op`, and is the only one to read the result
+ * of node `index`, as its operand `operand`. */
+bool feeds_only(const step_query *query, size_t index, size_t reader, op_kind op, int operand);
+
+/* If the node after `index` only adds something to its result: that operand. Else NO_VALUE. */
+value_id addend_after(const step_query *query, size_t index);
+
+/* Sets slice_rows from the step's values, and from what one row costs in scratch and in work. Work
+ * does not bring it below `least`. */
+void choose_slices(const step_query *query, size_t row_scratch, double row_work, size_t least,
+                   step_shape *shape);
+
+/* For listing */
+
+dispatch new_dispatch(const dispatch_list *list, shader_id shader);
+void add_dispatch(dispatch_list *list, const dispatch *made);
+
+/* As a shader takes a count of rows. */
+uint32_t count_of_rows(const graph_value *value);
+
+/* `stride` is in bytes. */
+void bind_region(dispatch_list *list, dispatch *made, int slot, region bytes, size_t stride);
+
+/* The slice's rows of a value; or its one row, for every row. */
+void bind_rows(dispatch_list *list, dispatch *made, int slot, value_id id);
+void bind_whole(dispatch_list *list, dispatch *made, int slot, value_id id);
+
+static inline uint32_t glu_mode(const graph_node *node) {
+    return node->activation == ACTIVATION_SILU ? MAP_SILU : MAP_GELU;
+}
+
+static inline uint32_t state_type(const graph_value *state) {
+    return state->type == TYPE_F32 ? STATE_F32 : state->type == TYPE_F16 ? STATE_F16 : STATE_Q8;
+}

@@ -1,0 +1,31 @@
+/* Weights on the device. Each row is repacked, without loss, for shaders/weights.glsl. */
+#pragma once
+
+#include "backend/vulkan/memory.h"
+
+enum {
+    LAYOUT_PIECES = 1, /* only products and gathers read it, so it may be cut between rows */
+    LAYOUT_WHOLE,
+};
+
+/* Offsets are in bytes from the start of a row. */
+typedef struct {
+    const type_info *type;
+    size_t units;
+    uint32_t low_bits, high_bits, scale_bits;
+    size_t high_at, scales_at, factors_at, bytes;
+} row_layout;
+
+row_layout row_layout_of(tensor_type type, size_t cols);
+
+/* Sets the constants that make the decoder read such rows. */
+void set_decoder_constants(const row_layout *layout, kernel_key *key);
+
+weight_layout vulkan_query_weight(device *dev, const graph_value *weight, weight_usage usage);
+keel_status vulkan_load_weight(device *dev, const weight_source *source, weight_layout layout,
+                               device_memory to, keel_error *err);
+
+/* The longest run of rows from `first_row`, counted through all the matrices, that one binding can
+ * hold. */
+keel_status weight_piece(vulkan_device *vk, value_home home, size_t row_bytes, size_t first_row,
+                         region *piece, keel_error *err);
