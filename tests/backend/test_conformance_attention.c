@@ -120,7 +120,11 @@ static scene scene_new(attention_case k) {
     c.keys = (k.rounded ? sample_floats : sample_exact_floats)(s, slots, key_cols);
     c.values = (k.rounded ? sample_floats : sample_exact_floats)(s, slots, value_cols);
     c.slots = sample_ids(s, slots, 1, 1);
-    c.queries = sample_floats(s, tokens, settings->heads * k.key_size + 3);
+    /* A back end may round queries to bytes for Q8_0 keys, so those are made to lose nothing. */
+    bool exact = k.key_type == TYPE_Q8_0;
+    size_t margin = exact ? 32 : 1;
+    c.queries = (exact ? sample_exact_floats
+                       : sample_floats)(s, tokens, settings->heads * k.key_size + 3 * margin);
     c.context.keys = build_kv_state(b, "keys", k.key_type, c.pages, key_cols);
     c.context.values = build_kv_state(b, "values", k.value_type, c.pages, value_cols);
     c.context.positions = sample_ids(s, tokens, 1, 1);
@@ -129,7 +133,7 @@ static scene scene_new(attention_case k) {
     c.context.pages = sample_ids(s, sequences, c.table_width, 1);
     build_store_keys(b, c.context.keys, c.keys, c.slots, k.key_size);
     build_store_values(b, c.context.values, c.values, c.slots, k.value_size);
-    value_id queries = build_view_cols(b, c.queries, 1, settings->heads * k.key_size);
+    value_id queries = build_view_cols(b, c.queries, margin, settings->heads * k.key_size);
     sample_output(s, build_attention(b, queries, &c.context, settings));
     lay_out_pages(&c, &k);
     place_tokens(&c, &k);
@@ -142,8 +146,13 @@ static void check_scene(scene c, double tolerance) {
     CONFORMS(c.s, tolerance, 0, 1, MIN(5, tokens), tokens);
 }
 
+/* For Q8_0 values, a back end may round the softmax's weights to 15 bits. */
+static double tolerance_of(attention_case k) {
+    return k.value_type == TYPE_Q8_0 ? 5e-4 : FLOAT_TOLERANCE;
+}
+
 static void check_case(attention_case k) {
-    check_scene(scene_new(k), FLOAT_TOLERANCE);
+    check_scene(scene_new(k), tolerance_of(k));
 }
 
 static attention_case usual(tensor_type type) {
@@ -252,10 +261,10 @@ TEST(a_nan_in_a_query_key_or_value_reaches_the_result) {
         /* A key of head 0, a query of head 1, and all of a value of head 2, since Q8_0 cannot
          * spoil less than a block. */
         stored(&c, c.keys, 96, slot_of(&c, 0, 200 * i))[7] = NAN;
-        floats_of(c.s, c.queries)[40] = NAN;
+        floats_of(c.s, c.queries)[k.key_type == TYPE_Q8_0 ? 72 : 40] = NAN;
         for (size_t j = 64; j < 96; j++)
             stored(&c, c.values, 96, slot_of(&c, 0, 1099 - 200 * i))[j] = NAN;
-        check_scene(c, FLOAT_TOLERANCE);
+        check_scene(c, tolerance_of(k));
     }
 }
 

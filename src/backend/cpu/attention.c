@@ -144,22 +144,20 @@ static void start_segments(const attention_job *job, const query_tile *q, int th
                            attention_segment *segment) {
     const attention_task *a = &job->task->attention;
     attention_workspace *space = (attention_workspace *)thread_scratch(job->task, thread);
-    float *queries = (float *)(space + 1), scale = job->settings->scale;
-    size_t rows = q->tile.count * job->tile_heads;
-    for (size_t r = 0; r < rows; r++) {
-        const float *from = row_of(job->run, operand(job, ATTENTION_QUERIES),
-                                   q->tile.first + r / job->tile_heads, thread);
-        from += (q->first_head + r % job->tile_heads) * a->key_size;
-        for (size_t d = 0; d < a->key_size; d++) queries[d * rows + r] = from[d] * scale;
-    }
     segment->key_type = run_value(job->run, operand(job, ATTENTION_KEYS))->type;
     segment->value_type = run_value(job->run, operand(job, ATTENTION_VALUES))->type;
     segment->key_size = a->key_size;
     segment->value_size = a->value_size;
     segment->soft_cap = job->settings->soft_cap;
-    segment->rows = rows;
-    segment->queries = queries;
+    segment->rows = q->tile.count * job->tile_heads;
+    segment->queries = (uint8_t *)(space + 1);
     segment->scores = space->scores;
+    for (size_t r = 0; r < segment->rows; r++) {
+        const float *from = row_of(job->run, operand(job, ATTENTION_QUERIES),
+                                   q->tile.first + r / job->tile_heads, thread);
+        from += (q->first_head + r % job->tile_heads) * a->key_size;
+        job->run->cpu->kernels->set_query(segment, r, from, job->settings->scale);
+    }
 }
 
 /* NULL if the page is out of range. */

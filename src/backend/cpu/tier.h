@@ -52,8 +52,9 @@ typedef struct {
 /* Attention takes the context one segment at a time, at fixed positions, and merges the segments in
  * order. One head's share of a page is one run of bytes:
  *
- *     keys     [head size][PAGE_TOKENS], then for Q8_0 scales [head size / 32][PAGE_TOKENS]
- *     values   [PAGE_TOKENS][head size], then for Q8_0 scales [PAGE_TOKENS][head size / 32] */
+ *     F32, F16   keys [head size][PAGE_TOKENS]; values [PAGE_TOKENS][head size]
+ *     Q8_0       keys as packed panels; values [PAGE_TOKENS / 2][head size][2], pairing each token
+ *                with the one half a page on, then scales [head size / 32][PAGE_TOKENS] */
 enum { SEGMENT_PAGES = 8, SEGMENT_TOKENS = SEGMENT_PAGES * PAGE_TOKENS };
 enum { MAX_QUERY_ROWS = 48, KV_BLOCK = 32 };
 /* The padding keeps the rows out of each other's cache sets. */
@@ -79,8 +80,8 @@ typedef struct {
     tensor_type key_type, value_type;
     size_t key_size, value_size;
     float soft_cap;
-    size_t rows;          /* query rows, which share one KV head */
-    const float *queries; /* [key_size][rows], already scaled */
+    size_t rows;      /* query rows, which share one KV head */
+    uint8_t *queries; /* room for key_size * rows floats, which set_query fills */
     /* What each row sees, and their union, which has no gap; from the segment's start. */
     token_span spans[MAX_QUERY_ROWS], whole;
     /* Only the pages in `whole` are read; `following` is only fetched into the cache. */
@@ -95,6 +96,7 @@ typedef struct {
     const matmul_kernels *matmuls;
     size_t matmul_count;
 
+    void (*set_query)(const attention_segment *segment, size_t row, const float *x, float factor);
     void (*attend)(const attention_segment *segment);
     void (*merge)(attention_partial *into, const attention_partial *next, size_t value_size);
     /* Stores one head of one token in that head's share of a page. */

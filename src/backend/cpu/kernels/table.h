@@ -96,6 +96,7 @@ const cpu_kernels TIER_KERNELS = {
     .streams = STREAMS,
     .matmuls = matmuls,
     .matmul_count = COUNT_OF(matmuls),
+    .set_query = set_query,
     .attend = attend,
     .merge = merge,
     .store_kv = store_kv,

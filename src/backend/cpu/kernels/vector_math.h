@@ -35,6 +35,12 @@ ALWAYS_INLINE float sum_of_lanes(vf x) {
     return x[0];
 }
 
+ALWAYS_INLINE int32_t largest_lane(vi x) {
+    UNROLL
+    for (int distance = LANES / 2; distance; distance /= 2) x = max_i(x, swap_lanes(x, distance));
+    return x[0];
+}
+
 /* Relative error under 3e-7; exactly zero below -87, so that no subnormal follows from it. */
 ALWAYS_INLINE vf exp_f(vf x) {
     vi tiny = x < -87.0f;
@@ -62,10 +68,8 @@ ALWAYS_INLINE vf tanh_f(vf x) {
 ALWAYS_INLINE float round_to_bytes(const float *x, int count, int8_t *codes) {
     vi largest = {0};
     for (int i = 0; i < count; i += LANES) largest = max_i(largest, load_i(x + i) & INT32_MAX);
-    UNROLL
-    for (int distance = LANES / 2; distance; distance /= 2)
-        largest = max_i(largest, swap_lanes(largest, distance));
-    float top = float_from_bits((uint32_t)largest[0]), inverse = top > 1e-35f ? 127 / top : 0;
+    float top = float_from_bits((uint32_t)largest_lane(largest));
+    float inverse = top > 1e-35f ? 127 / top : 0;
     for (int i = 0; i < count; i += 32) {
         vi rounded[32 / LANES];
         UNROLL

@@ -39,8 +39,8 @@ ALWAYS_INLINE void store_f16(uint16_t *to, vf x) {
     vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x)));
 }
 
-ALWAYS_INLINE vi load_i8(const void *from) {
-    return vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8((int8x16_t)splat_at(from)))));
+ALWAYS_INLINE vi load_byte_pairs(const void *from) {
+    return (vi)vmovl_s8(vld1_s8(from));
 }
 
 ALWAYS_INLINE void store_32_bytes(int8_t *to, const vi *values) {

@@ -48,10 +48,11 @@ ALWAYS_INLINE void store_f16(uint16_t *to, vf x) {
     for (int i = 0; i < LANES; i++) to[i] = f32_to_f16(x[i]);
 }
 
-ALWAYS_INLINE vi load_i8(const void *from) {
-    lanes_i8 narrow;
+/* Widens signed bytes to 16 bits: two for each lane. */
+ALWAYS_INLINE vi load_byte_pairs(const void *from) {
+    int8_t narrow __attribute__((vector_size(2 * LANES)));
     memcpy(&narrow, from, sizeof narrow);
-    return __builtin_convertvector(narrow, vi);
+    return (vi) __builtin_convertvector(narrow, vi16);
 }
 
 /* What a lane outside -128..127 gives is up to the tier. */

@@ -42,8 +42,8 @@ ALWAYS_INLINE void store_f16(uint16_t *to, vf x) {
     _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-ALWAYS_INLINE vi load_i8(const void *from) {
-    return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+ALWAYS_INLINE vi load_byte_pairs(const void *from) {
+    return (vi)_mm512_cvtepi8_epi16(_mm256_loadu_si256(from));
 }
 
 ALWAYS_INLINE void store_32_bytes(int8_t *to, const vi *values) {

@@ -11,7 +11,7 @@ static const tensor_type kv_types[] = {TYPE_F32, TYPE_F16, TYPE_Q8_0};
 typedef struct {
     const cpu_kernels *kernels;
     attention_segment segment;
-    float *keys, *values, *queries;
+    float *keys, *values, *queries, query_factor;
     uint8_t *key_pages, *value_pages;
 } stored_segment;
 
@@ -44,8 +44,14 @@ static void segment_fill(harness *h, stored_segment *s) {
     s->keys = store_tokens(h, a->key_type, true, a->key_size, a->whole, &s->key_pages, a->keys);
     s->values =
         store_tokens(h, a->value_type, false, a->value_size, a->whole, &s->value_pages, a->values);
-    a->queries = s->queries =
-        random_floats(h, a->rows * a->key_size, 4 / sqrtf((float)a->key_size));
+    a->queries = must_allocate(a->rows * a->key_size * sizeof(float));
+    /* Whole numbers with 127 in every block lose nothing when they are rounded to bytes. */
+    s->queries = random_floats(h, a->rows * a->key_size, 127);
+    s->query_factor = 1 / (32 * sqrtf((float)a->key_size));
+    for (size_t i = 0; i < a->rows * a->key_size; i++)
+        s->queries[i] = i % 32 == 5 ? 127 : roundf(s->queries[i]);
+    for (size_t r = 0; r < a->rows; r++)
+        h->kernels->set_query(a, r, s->queries + r * a->key_size, s->query_factor);
     a->scores = must_allocate(a->rows * SCORES_STRIDE * sizeof(float));
     a->partials = must_allocate(a->rows * partial_bytes(a->value_size));
     a->following = s->key_pages;
@@ -53,8 +59,8 @@ static void segment_fill(harness *h, stored_segment *s) {
 }
 
 static void segment_free(stored_segment *s) {
-    void *parts[] = {s->keys,        s->values,         s->queries,         s->key_pages,
-                     s->value_pages, s->segment.scores, s->segment.partials};
+    void *parts[] = {s->keys,        s->values,          s->queries,        s->key_pages,
+                     s->value_pages, s->segment.queries, s->segment.scores, s->segment.partials};
     for (size_t i = 0; i < COUNT_OF(parts); i++) free(parts[i]);
 }
 
@@ -69,16 +75,20 @@ static void compare_row(harness *h, const stored_segment *s, size_t row, token_s
     for (int t = span.first; t < span.end; t++) {
         double score = 0;
         for (size_t d = 0; d < a->key_size; d++)
-            score += (double)a->queries[d * a->rows + row] * s->keys[t * a->key_size + d];
+            score += (double)s->queries[row * a->key_size + d] * s->query_factor *
+                     s->keys[t * a->key_size + d];
         if (a->soft_cap != 0) score = a->soft_cap * tanh(score / a->soft_cap);
         total += weights[t] = exp(score);
     }
+    /* For Q8_0 values, the weights are rounded to 15 bits. */
+    double tolerance = a->value_type == TYPE_Q8_0 ? 1e-3 : 2e-5;
     expect(h, (got->total == 0) == (span.first == span.end), "only an empty span has no total");
     for (size_t d = 0; d < a->value_size && span.first < span.end; d++) {
         double sum = 0;
         for (int t = span.first; t < span.end; t++)
             sum += weights[t] * s->values[t * a->value_size + d];
-        expect_near(h, got->values[d] / got->total, sum / total, 2e-5, row * a->value_size + d);
+        expect_near(h, got->values[d] / got->total, sum / total, tolerance,
+                    row * a->value_size + d);
     }
 }
 

@@ -1,0 +1,161 @@
+/* Attention's two products, for Q8_0 pages, in integers. Keys are packed Q8_0 panels, and queries
+ * are rounded to bytes like any activations. For the values, each softmax weight times its value's
+ * scale is rounded to 15 bits, which over a segment still sums within 32. */
+#pragma once
+
+#include "backend/cpu/kernels/attention_tile.h"
+#include "backend/cpu/kernels/int_matmul.h"
+
+#define KEY_SCHEME   \
+    ((block_scheme){ \
+        .block_weights = KV_BLOCK, .group_weights = KV_BLOCK, .code_bits = 8, .code_offset = 128})
+
+enum { MAX_KV_BLOCKS = MAX_HEAD_SIZE / KV_BLOCK, PAGE_PAIRS = PAGE_TOKENS / 2 };
+
+typedef struct value_steps {
+    float scales[MAX_KV_BLOCKS][SEGMENT_TOKENS]; /* zero where no row sees */
+    float largest[MAX_QUERY_ROWS];               /* of a row's weights times scales */
+} value_steps;
+
+static void store_bytes(bool is_key, const float *x, size_t size, size_t place, uint8_t *head) {
+    size_t blocks = size / KV_BLOCK, block_bytes = packed_block_size(KEY_SCHEME) * PANEL_ROWS;
+    for (size_t b = 0; b < blocks; b++) {
+        int8_t codes[KV_BLOCK];
+        uint16_t scale = f32_to_f16(round_to_bytes(x + b * KV_BLOCK, KV_BLOCK, codes));
+        if (is_key) {
+            uint8_t *block = head + (place / PANEL_ROWS * blocks + b) * block_bytes;
+            size_t row = place % PANEL_ROWS;
+            for (int i = 0; i < KV_BLOCK; i++) codes[i] ^= INT8_MIN;
+            memcpy(block + 2 * row, &scale, 2);
+            scatter(codes, BUNDLE_QUADS, 4, LINE_BYTES, block + 2 * PANEL_ROWS + 4 * row);
+        } else {
+            size_t word = place % PAGE_PAIRS * size + b * KV_BLOCK;
+            scatter(codes, KV_BLOCK, 1, 2, head + 2 * word + place / PAGE_PAIRS);
+            memcpy(head + PAGE_TOKENS * size + 2 * (b * PAGE_TOKENS + place), &scale, 2);
+        }
+    }
+}
+
+ALWAYS_INLINE size_t byte_query_size(size_t key_size) {
+    return key_size / KV_BLOCK * prepared_size(KEY_SCHEME);
+}
+
+ALWAYS_INLINE void score_bytes(int rows, const page_tile *tile) {
+    block_scheme s = KEY_SCHEME;
+    const attention_segment *segment = tile->segment;
+    size_t query_size = byte_query_size(segment->key_size),
+           block_bytes = packed_block_size(s) * PANEL_ROWS;
+    const uint8_t *queries[INT_TILE], *keys = segment->keys[tile->page], *ahead = tile->ahead;
+    UNROLL
+    for (int r = 0; r < rows; r++)
+        queries[r] = segment->queries + (tile->first_row + r) * query_size;
+    line header[1], sums[INT_TILE];
+    block_operands in = {.tokens = rows, .is_packed = true, .header = header, .prepared = queries};
+    for (int place = 0; place < PAGE_TOKENS; place += PANEL_ROWS) {
+        float *scores = tile_scores(tile) + place;
+        UNROLL
+        for (int r = 0; r < rows; r++) memset(scores + r * SCORES_STRIDE, 0, sizeof(line));
+        for (in.offset = 0; in.offset < query_size; in.offset += prepared_size(s)) {
+            prefetch_bytes(ahead, block_bytes);
+            expand_header(s, keys, header);
+            in.codes = keys + packed_codes_at(s) * PANEL_ROWS;
+            UNROLL
+            for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (vi){0};
+            add_bundle(s, in, 0, sums);
+            UNROLL
+            for (int r = 0; r < rows; r++)
+                add_to_totals(s, in, r, sums[r], scores + r * SCORES_STRIDE);
+            keys += block_bytes;
+            ahead += block_bytes;
+        }
+    }
+}
+
+/* Scales and weights are not negative, so their bits compare as they do, with NaN the largest. */
+static void find_value_steps(const attention_segment *segment, value_steps *steps) {
+    int first = first_page(segment) * PAGE_TOKENS, end = end_page(segment) * PAGE_TOKENS;
+    float widest[SEGMENT_TOKENS];
+    for (int at = first; at < end; at += LANES) {
+        const uint8_t *halves =
+            segment->values[at / PAGE_TOKENS] + PAGE_TOKENS * segment->value_size;
+        vi seen = within(segment->whole, at) & INT32_MAX, top = {0};
+        for (size_t b = 0; b < segment->value_size / KV_BLOCK; b++) {
+            vi scale = (vi)load_f16(halves + 2 * (b * PAGE_TOKENS + at % PAGE_TOKENS)) & seen;
+            store_f(&steps->scales[b][at], (vf)scale);
+            top = max_i(top, scale);
+        }
+        store_f(widest + at, (vf)top);
+    }
+    for (size_t row = 0; row < segment->rows; row++) {
+        const float *weights = segment->scores + row * SCORES_STRIDE;
+        vi top = {0};
+        for (int at = first; at < end; at += LANES)
+            top = max_i(top, (vi)(load_f(weights + at) * load_f(widest + at)) & INT32_MAX);
+        steps->largest[row] = float_from_bits((uint32_t)largest_lane(top));
+    }
+}
+
+/* A word holds the rounded weights of tokens t and t + PAGE_PAIRS, as the page holds their values.
+ */
+ALWAYS_INLINE void round_weights(const page_tile *tile, int row, size_t block, int32_t *words) {
+    const float *weights = tile_scores(tile) + row * SCORES_STRIDE;
+    const float *scales = tile->steps->scales[block] + tile->page * PAGE_TOKENS;
+    float largest = tile->steps->largest[tile->first_row + row];
+    vf inverse = splat_f(largest > 1e-30f ? INT16_MAX / largest : 0), rounder = splat_f(ROUNDER);
+    UNROLL
+    for (int t = 0; t < PAGE_PAIRS; t += LANES) {
+        vu low = (vu)fma_f(load_f(weights + t) * inverse, load_f(scales + t), rounder);
+        vu high = (vu)fma_f(load_f(weights + PAGE_PAIRS + t) * inverse,
+                            load_f(scales + PAGE_PAIRS + t), rounder);
+        store_f(words + t, (vf)((low & 0xffff) | high << 16));
+    }
+}
+
+/* Until finish_bytes, a partial's values are integers. */
+ALWAYS_INLINE void weigh_bytes(int rows, const page_tile *tile) {
+    const attention_segment *segment = tile->segment;
+    size_t size = segment->value_size, sums_stride = partial_bytes(size) / sizeof(float);
+    int32_t words[MAX_KV_BLOCKS][INT_TILE][PAGE_PAIRS];
+    for (int r = 0; r < rows; r++)
+        for (size_t b = 0; b < size / KV_BLOCK; b++) round_weights(tile, r, b, words[b][r]);
+    for (size_t column = 0; column < size; column += PANEL_ROWS) {
+        const uint8_t *from = segment->values[tile->page] + 2 * column;
+        float *out = partial_of(segment, tile->first_row)->values + column;
+        line sums[INT_TILE];
+        UNROLL
+        for (int r = 0; r < rows; r++) {
+            sums[r][0] = load_i(out + r * sums_stride);
+            sums[r][1] = load_i(out + r * sums_stride + LANES);
+        }
+        prefetch_bytes(tile->ahead + column * PAGE_TOKENS, PANEL_ROWS * PAGE_TOKENS);
+        UNROLL
+        for (int pair = 0; pair < PAGE_PAIRS; pair++, from = fresh(from + 2 * size)) {
+            line values = {load_byte_pairs(from), load_byte_pairs(from + 2 * LANES)};
+            UNROLL
+            for (int r = 0; r < rows; r++) {
+                vi weights = splat_at(&words[column / KV_BLOCK][r][pair]);
+                UNROLL
+                for (int half = 0; half < 2; half++) {
+                    sums[r][half] = dot_halves(sums[r][half], values[half], weights);
+                    IN_REGISTER(sums[r][half]);
+                }
+            }
+        }
+        UNROLL
+        for (int r = 0; r < rows; r++) {
+            store_f(out + r * sums_stride, (vf)sums[r][0]);
+            store_f(out + r * sums_stride + LANES, (vf)sums[r][1]);
+        }
+    }
+}
+
+static void finish_bytes(const attention_segment *segment, const value_steps *steps) {
+    for (size_t row = 0; row < segment->rows; row++) {
+        float *values = partial_of(segment, row)->values, step = steps->largest[row] / INT16_MAX;
+        for (size_t at = 0; at < segment->value_size; at += LANES)
+            store_f(values + at, to_float(load_i(values + at)) * step);
+    }
+}
+
+TILE_KERNELS(score_q8_0, INT_TILE, score_bytes(rows, tile));
+TILE_KERNELS(weigh_q8_0, INT_TILE, weigh_bytes(rows, tile));
