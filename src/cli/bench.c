@@ -144,6 +144,8 @@ static keel_status run_all(benchmark *b, keel_error *err) {
         settings.key_type = pick(&flags->key_types, &number);
         settings.micro_batch = pick(&flags->micro_batches, &number);
         settings.batch = pick(&flags->batches, &number);
+        settings.gpu_layers = pick(&flags->gpu_layers, &number);
+        settings.cpu_expert_layers = pick(&flags->cpu_expert_layers, &number);
         if (number) return report_finish(&b->report, err);
         TRY(run_tests(b, &settings, err));
     }

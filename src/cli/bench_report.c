@@ -4,6 +4,7 @@
 #include <math.h>
 #include <time.h>
 
+#include "base/strbuf.h"
 #include "cli/console.h"
 
 test_name name_test(const bench_test *test) {
@@ -47,14 +48,30 @@ static json_t *describe_setup(const bench_result *result) {
     tensor_totals totals = total_tensors(loaded->file);
     return json_pack(
         "{ss ss so so so sI sI sI sI si so so sb}", "build_commit", keel_version(), "backends",
-        loaded->device->info.name, "cpu_info",
-        json_text(slice_of(loaded->device->info.description)), "model_filename",
+        name_devices(loaded).text, "cpu_info",
+        json_text(slice_of(loaded->devices.cpu->info.description)), "model_filename",
         json_text(slice_of(gguf_path(loaded->file))), "model_type",
         json_sprintf("%s %s", model_describe(loaded->model)->architecture, totals.main_type),
         "model_size", (json_int_t)totals.bytes, "model_n_params", (json_int_t)totals.weights,
         "n_batch", (json_int_t)settings->batch, "n_ubatch", (json_int_t)settings->micro_batch,
-        "n_threads", loaded->device->threads, "type_k", cache_type_json(settings->key_type),
+        "n_threads", loaded->devices.cpu->threads, "type_k", cache_type_json(settings->key_type),
         "type_v", cache_type_json(settings->value_type), "flash_attn", true);
+}
+
+/* What the engine did, which need not be what the flags asked for. */
+static json_t *describe_offload(const loaded_model *loaded) {
+    const offload *share = engine_offload(loaded->engine);
+    strbuf gpus = {0}, split = {0};
+    for (size_t g = 0; g < loaded->devices.gpu_count; g++) {
+        strbuf_printf(&split, "%s%zu", g ? "/" : "", share->layers[g]);
+        strbuf_printf(&gpus, "%s%s", g ? "; " : "", loaded->devices.gpus[g]->info.description);
+    }
+    json_t *made = json_pack("{so sI sI ss}", "gpu_info", json_text(strbuf_slice(&gpus)),
+                             "n_gpu_layers", (json_int_t)offload_layers(share), "n_cpu_moe",
+                             (json_int_t)share->cpu_experts, "tensor_split", strbuf_string(&split));
+    strbuf_free(&gpus);
+    strbuf_free(&split);
+    return made;
 }
 
 static json_t *describe_timing(const bench_result *result, size_t repetitions) {
@@ -115,15 +132,18 @@ static void print_setting(table_line line, const json_t *row, const char *key,
 static void print_markdown(table_line line, const bench_flags *flags, const bench_result *result,
                            const json_t *row) {
     tensor_totals totals = total_tensors(result->loaded->file);
-    char threads[16], speed[64];
-    snprintf(threads, sizeof threads, "%d", result->loaded->device->threads);
+    char threads[16], layers[24], speed[64];
+    snprintf(threads, sizeof threads, "%d", result->loaded->devices.cpu->threads);
     snprintf(speed, sizeof speed, "%10.2f ± %-7.2f",
              json_real_value(json_object_get(row, "avg_ts")),
              json_real_value(json_object_get(row, "stddev_ts")));
     print_cell(line, "model", -16, json_string_value(json_object_get(row, "model_type")));
     print_cell(line, "size", 10, format_size(totals.bytes).text);
     print_cell(line, "params", 8, format_count(totals.weights).text);
-    print_cell(line, "backend", -7, result->loaded->device->info.name);
+    print_cell(line, "backend", -7, name_devices(result->loaded).text);
+    snprintf(layers, sizeof layers, "%zu", offload_layers(engine_offload(result->loaded->engine)));
+    if (result->loaded->devices.gpu_count) print_cell(line, "ngl", 3, layers);
+    print_setting(line, row, "n_cpu_moe", &flags->cpu_expert_layers);
     print_cell(line, "threads", 7, threads);
     print_setting(line, row, "n_batch", &flags->batches);
     print_setting(line, row, "n_ubatch", &flags->micro_batches);
@@ -158,7 +178,8 @@ keel_status report_add(bench_report *report, const bench_result *result, keel_er
     bool first = !report->rows;
     if (first) report->rows = json_array();
     json_t *row = describe_setup(result);
-    int failed = json_object_update_new(row, describe_timing(result, (size_t)flags->repetitions));
+    int failed = json_object_update_new(row, describe_offload(result->loaded));
+    failed |= json_object_update_new(row, describe_timing(result, (size_t)flags->repetitions));
     if (json_array_append_new(report->rows, row) || failed) return FAIL_MEMORY(err, "the results");
     if (flags->format == REPORT_JSON_LINES) return out_json(row, true, err);
     if (flags->format == REPORT_MARKDOWN)

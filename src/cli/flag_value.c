@@ -23,8 +23,12 @@ static keel_status refuse(const reading *at, slice text) {
     if (row->choices) {
         strbuf names = {0};
         list_choices(row->choices, &names);
-        error_remedy(at->err, "give %s", strbuf_string(&names));
+        error_remedy(at->err, "give %s%s", flag_takes_integers(row) ? "a whole number, " : "",
+                     strbuf_string(&names));
         strbuf_free(&names);
+    } else if (row->kind == FLAG_SPLIT) {
+        error_remedy(at->err, "give a number of 0 or more for each of up to %d GPUs, as in 3%c1",
+                     MAX_GPUS, row->value[1]);
     } else if (row->kind == FLAG_REAL) {
         error_remedy(at->err, "give a number from %.10g to %.10g, such as %s", row->min, row->max,
                      row->initial);
@@ -46,7 +50,18 @@ static bool scan_integer(const flag *row, const char **cursor, int64_t *value) {
     return sound;
 }
 
+static bool find_choice(const flag *row, slice text, int64_t *value) {
+    for (const flag_choice *each = row->choices; each && each->name; each++) {
+        if (strlen(each->name) == text.size && strncasecmp(each->name, text.data, text.size) == 0) {
+            *value = each->value;
+            return true;
+        }
+    }
+    return false;
+}
+
 static keel_status read_integer(const reading *at, slice text, int64_t *value) {
+    if (find_choice(at->row, text, value)) return KEEL_OK;
     const char *cursor = text.data;
     bool sound = scan_integer(at->row, &cursor, value) && cursor == text.data + text.size;
     return sound ? KEEL_OK : refuse(at, text);
@@ -60,13 +75,23 @@ static keel_status read_real(const reading *at, const char *text, double *value)
 }
 
 static keel_status read_choice(const reading *at, slice text, int64_t *value) {
-    for (const flag_choice *each = at->row->choices; each->name; each++) {
-        if (strlen(each->name) == text.size && strncasecmp(each->name, text.data, text.size) == 0) {
-            *value = each->value;
-            return KEEL_OK;
-        }
+    return find_choice(at->row, text, value) ? KEEL_OK : refuse(at, text);
+}
+
+/* Slashes always part the numbers. Commas do where the help shows them: in llama-bench they part
+ * whole splits. */
+static keel_status read_split(const reading *at, const char *text, double *parts) {
+    memset(parts, 0, MAX_GPUS * sizeof *parts);
+    const char *cursor = text;
+    for (size_t i = 0; i < MAX_GPUS; i++) {
+        char *end;
+        parts[i] = strtod(cursor, &end);
+        if (end == cursor || !(parts[i] >= at->row->min && parts[i] <= at->row->max)) break;
+        if (!*end) return KEEL_OK;
+        if (*end != '/' && *end != at->row->value[1]) break;
+        cursor = end + 1;
     }
-    return refuse(at, text);
+    return refuse(at, slice_of(text));
 }
 
 static keel_status add_item(const reading *at, number_list *list, int64_t value) {
@@ -81,6 +106,7 @@ static keel_status add_item(const reading *at, number_list *list, int64_t value)
 static keel_status add_range(const reading *at, slice text, number_list *list) {
     const char *cursor = text.data;
     int64_t first, step = 1;
+    if (find_choice(at->row, text, &first)) return add_item(at, list, first);
     bool sound = scan_integer(at->row, &cursor, &first), multiply = false;
     int64_t last = first;
     if (sound && *cursor == '-') {
@@ -133,6 +159,8 @@ keel_status flag_store(const flag *row, slice name, const char *text, cli_option
         return read_integer(&at, slice_of(text), field);
     case FLAG_REAL:
         return read_real(&at, text, field);
+    case FLAG_SPLIT:
+        return read_split(&at, text, field);
     case FLAG_CHOICE:
         return read_choice(&at, slice_of(text), field);
     default:

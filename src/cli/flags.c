@@ -1,7 +1,7 @@
 #include "cli/flags.h"
 
 #include "os/pool.h"
-#include "quant/types.h"
+#include "runtime/options.h"
 
 enum {
     COMPUTE = RUN | PERPLEXITY | BENCH,
@@ -13,6 +13,7 @@ enum {
 
 static const flag_choice cache_types[] = {
     {"f16", TYPE_F16}, {"q8_0", TYPE_Q8_0}, {"f32", TYPE_F32}, {0}};
+static const flag_choice layer_words[] = {{"auto", GPU_LAYERS_AUTO}, {"all", GPU_LAYERS_ALL}, {0}};
 static const flag_choice reasoning_choices[] = {
     {"on", REASONING_ON}, {"off", REASONING_OFF}, {"auto", REASONING_AUTO}, {0}};
 static const flag_choice report_formats[] = {{"md", REPORT_MARKDOWN},
@@ -35,7 +36,7 @@ static const flag_choice report_formats[] = {{"md", REPORT_MARKDOWN},
 #define NO_EFFECT(why) .kind = FLAG_NO_EFFECT, .help = (why)
 #define NOT_BUILT(remedy) .kind = FLAG_NOT_BUILT, .help = (remedy)
 
-#define NO_GPU "this version of keel computes on the CPU only"
+#define SPLIT(field) FILLS(FLAG_SPLIT, field), RANGE(NULL, 0, MAX_SPLIT_PART)
 #define SAMPLERS "shape the sampling with --temp, --top-k, --top-p, --min-p and the penalties"
 
 const flag flags[] = {
@@ -51,6 +52,15 @@ const flag flags[] = {
      .help = "compute on these devices or fail: cpu, vulkan0 and so on"},
     {"--require-gpu", NULL, COMPUTE | INSPECT, ON(model.require_gpu),
      .help = "fail rather than compute on the CPU alone"},
+    {"-ngl --gpu-layers --n-gpu-layers", "N", ONE_CONTEXT,
+     INTEGER(model.gpu_layers, "auto", GPU_LAYERS_ALL, INT32_MAX), .choices = layer_words,
+     .help = "put the last N layers on GPUs, the output counting as one"},
+    {"-ts --tensor-split", "N,...", ONE_CONTEXT, SPLIT(model.tensor_split),
+     .help = "each GPU's part of those layers, such as 3,1"},
+    {"-cmoe --cpu-moe", NULL, COMPUTE | INSPECT, ON(model.cpu_experts),
+     .help = "keep all experts on the CPU"},
+    {"-ncmoe --n-cpu-moe", "N", ONE_CONTEXT, INTEGER(model.cpu_expert_layers, "0", 0, INT32_MAX),
+     .help = "keep the experts of the first N layers on the CPU"},
     {"-c --ctx-size", "N", RUN | INSPECT, INTEGER(model.context, "0", 0, MAX_TOKENS),
      .help = "context in tokens; 0 is the largest that fits, up to the model's own"},
     {"-c --ctx-size", "N", PERPLEXITY, INTEGER(model.context, "512", 4, MAX_TOKENS),
@@ -153,6 +163,13 @@ const flag flags[] = {
      .help = "type of the cached keys"},
     {"-ctv --cache-type-v", "TYPE,...", BENCH, CHOICES(bench.value_types, "f16", cache_types),
      .help = "type of the cached values"},
+    {"-ngl --gpu-layers --n-gpu-layers", "N,...", BENCH,
+     INTEGERS(bench.gpu_layers, "auto", GPU_LAYERS_ALL, INT32_MAX), .choices = layer_words,
+     .help = "put the last N layers on GPUs, the output counting as one"},
+    {"-ts --tensor-split", "N/...", BENCH, SPLIT(model.tensor_split),
+     .help = "each GPU's part of those layers, such as 3/1"},
+    {"-ncmoe --n-cpu-moe", "N,...", BENCH, INTEGERS(bench.cpu_expert_layers, "0", 0, INT32_MAX),
+     .help = "keep the experts of the first N layers on the CPU"},
     {"-r --repetitions", "N", BENCH, INTEGER(bench.repetitions, "5", 1, 10000),
      .help = "timed runs of each test"},
     {"--no-warmup", NULL, BENCH, ON(bench.no_warmup), .help = "skip the untimed first run"},
@@ -171,12 +188,18 @@ const flag flags[] = {
     /* llama.cpp's flags that ask for what keel does anyway, or that cannot change a result */
     {"-fa --flash-attn", "[on off auto 1 0 true false enabled disabled]", COMPUTE | INSPECT,
      NO_EFFECT("flash attention is keel's only attention"), .initial = "on auto 1 true enabled"},
-    {"-ngl --gpu-layers --n-gpu-layers", "N", COMPUTE | INSPECT, NO_EFFECT(NO_GPU),
-     .initial = "0 auto"},
-    {"-sm --split-mode -ts --tensor-split -mg --main-gpu -ot --override-tensor -ncmoe --n-cpu-moe",
-     "VALUE", COMPUTE, NO_EFFECT(NO_GPU)},
-    {"-kvo --kv-offload --op-offload", NULL, COMPUTE, NO_EFFECT(NO_GPU)},
-    {"-nkvo --no-kv-offload -nopo --no-op-offload -cmoe --cpu-moe --no-host", "[0 1]", COMPUTE,
+    {"-sm --split-mode", "MODE", COMPUTE, NO_EFFECT("keel splits by layer; --device picks GPUs"),
+     .initial = "layer"},
+    {"-mg --main-gpu", "N", COMPUTE, NO_EFFECT("--device picks GPUs, and their order"),
+     .initial = "0"},
+    {"-ot --override-tensor", "VALUE", COMPUTE,
+     NO_EFFECT("--cpu-moe and --n-cpu-moe keep experts on the CPU")},
+    {"-fit --fit", "[on off]", COMPUTE, NO_EFFECT("keel fits what -ngl and -c leave open"),
+     .initial = "on"},
+    {"-fitt --fit-target -fitc --fit-ctx", "VALUE", COMPUTE, NO_EFFECT("give -ngl or -c instead")},
+    {"-nkvo --no-kv-offload", "[0 1]", COMPUTE,
+     NO_EFFECT("a layer's KV cache lies with the layer")},
+    {"-kvo --kv-offload --op-offload -nopo --no-op-offload --no-host", "[0 1]", COMPUTE,
      NO_EFFECT(NULL)},
     {"-mmp --mmap", "[0 1]", COMPUTE, NO_EFFECT("keel always maps the file"), .initial = "1"},
     {"--no-mmap -dio --direct-io", "[0 1]", COMPUTE, NO_EFFECT("keel always maps the file")},

@@ -11,6 +11,7 @@ typedef enum {
     FLAG_INTEGER, /* int64_t */
     FLAG_REAL,    /* double */
     FLAG_CHOICE,  /* int64_t */
+    FLAG_SPLIT,   /* double[MAX_GPUS] */
     /* These add to a number_list, from values with commas between them. */
     FLAG_INTEGERS,
     FLAG_CHOICES,
@@ -36,7 +37,7 @@ typedef struct {
      * with spaces between them. */
     const char *initial;
     double min, max;
-    const flag_choice *choices;
+    const flag_choice *choices; /* for a flag of integers: words that may stand for some */
 } flag;
 
 extern const flag flags[];
@@ -44,6 +45,10 @@ extern const size_t flag_count;
 
 static inline bool flag_fills_nothing(const flag *row) {
     return row->kind == FLAG_NO_EFFECT || row->kind == FLAG_NOT_BUILT;
+}
+
+static inline bool flag_takes_integers(const flag *row) {
+    return row->kind == FLAG_INTEGER || row->kind == FLAG_INTEGERS;
 }
 
 /* Takes what comes before the next `separator` off `rest`. False once the last part is taken. */

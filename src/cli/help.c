@@ -34,7 +34,7 @@ static void print_flag(const flag *row) {
     if (row->value) strbuf_printf(&names, " %s", row->value);
     strbuf_puts(&text, row->help);
     if (row->choices) {
-        strbuf_puts(&text, ": ");
+        strbuf_puts(&text, flag_takes_integers(row) ? "; or " : ": ");
         list_choices(row->choices, &text);
     }
     if (row->initial) strbuf_printf(&text, " (default: %s)", row->initial);
@@ -55,7 +55,8 @@ void print_command_help(const command *chosen) {
         accepts_more |= row->kind == FLAG_NO_EFFECT;
     }
     if (accepts_more)
-        out_printf("\nllama.cpp's flags that cannot change the result, such as -fa and -ngl, are "
-                   "accepted too.\n");
+        out_printf(
+            "\nllama.cpp's flags that cannot change the result, such as -fa and --mlock, are "
+            "accepted too.\n");
     out_printf("\nExample: keel %s %s\n", chosen->name, chosen->example);
 }

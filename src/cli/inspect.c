@@ -9,7 +9,7 @@ enum { MOST_ITEMS_SHOWN = 64 };
 
 typedef struct {
     loaded_model loaded;
-    memory_needs needs; /* its context is zero if they could not be counted */
+    memory_needs needs; /* on the CPU alone; its context is zero if they could not be counted */
     memory_choice choice;
     keel_error obstacle; /* why the model cannot run; its status is KEEL_OK if it can */
 } findings;
@@ -18,10 +18,10 @@ static keel_status find_obstacle(const cli_options *options, findings *f, keel_e
     loaded_model *loaded = &f->loaded;
     engine_options wanted = engine_options_from(&options->model);
     TRY(model_open(loaded->file, &loaded->model, err));
-    TRY(memory_count(loaded->model, loaded->device, &wanted, &f->needs, err));
+    TRY(memory_count(loaded->model, loaded->devices.cpu, &wanted, &f->needs, err));
     TRY(tokenizer_load(loaded->file, &loaded->vocab, err));
     if (options->check_tensors) TRY(model_check_weights(loaded->model, err));
-    return memory_choose(loaded->model, loaded->device, &wanted, &f->choice, err);
+    return memory_choose(loaded->model, &loaded->devices, &wanted, NULL, &f->choice, err);
 }
 
 typedef struct {
@@ -67,16 +67,43 @@ static void print_model(const model_info *info) {
     out_printf("  trained    for a context of %u tokens\n", info->trained_context);
 }
 
-static void print_memory(const cli_options *options, const findings *f) {
-    out_printf("\nMemory on %s, for a context of %zu tokens\n", f->loaded.device->info.name,
-               f->needs.context);
-    out_printf("  weights    %10s\n", format_size(f->needs.weights).text);
-    out_printf("  KV cache   %10s  (%s keys, %s values)\n", format_size(f->needs.kv_cache).text,
+static void print_needs(const cli_options *options, const device *dev, const char *share,
+                        const memory_needs *needs) {
+    out_printf("\nMemory on %s, for %sa context of %zu tokens\n", dev->info.name, share,
+               needs->context);
+    out_printf("  weights    %10s\n", format_size(needs->weights).text);
+    out_printf("  KV cache   %10s  (%s keys, %s values)\n", format_size(needs->kv_cache).text,
                type_name((uint32_t)options->model.key_type),
                type_name((uint32_t)options->model.value_type));
-    out_printf("  buffers    %10s\n", format_size(f->needs.buffers).text);
-    out_printf("  total      %10s  (%s is free)\n", format_size(memory_total(&f->needs)).text,
-               format_size(f->loaded.device->info.free_bytes).text);
+    out_printf("  buffers    %10s\n", format_size(needs->buffers).text);
+    out_printf("  total      %10s  (%s is free)\n", format_size(memory_total(needs)).text,
+               format_size(dev->info.free_bytes).text);
+}
+
+static size_t layers_at(const findings *f, size_t place) {
+    const offload *share = &f->choice.layout.share;
+    return place != HOST
+               ? share->layers[place - 1]
+               : offloadable_layers(model_describe(f->loaded.model)) - offload_layers(share);
+}
+
+static void print_memory(const cli_options *options, const findings *f) {
+    const device_set *devices = &f->loaded.devices;
+    if (!devices->gpu_count || f->obstacle.status != KEEL_OK) {
+        print_needs(options, devices->cpu, devices->gpu_count ? "the whole model and " : "",
+                    &f->needs);
+        return;
+    }
+    size_t experts = f->choice.layout.share.cpu_experts;
+    for (size_t place = 0; place <= devices->gpu_count; place++) {
+        char share[96], besides[48] = "";
+        size_t layers = layers_at(f, place);
+        if (place == HOST && experts > layers)
+            snprintf(besides, sizeof besides, ", the experts of %zu more", experts - layers);
+        snprintf(share, sizeof share, "%zu layer%s%s and ", layers, layers == 1 ? "" : "s",
+                 besides);
+        print_needs(options, device_at(devices, place), share, &f->choice.on[place]);
+    }
 }
 
 /* The summary comes last, where a terminal leaves it in view. */
@@ -99,7 +126,7 @@ static void print_text(const cli_options *options, const findings *f) {
         out_printf("\nIt cannot run: %s\n  %s\n", f->obstacle.cause, f->obstacle.remedy);
     else
         out_printf("\nIt can run, with a context of %zu tokens%s.\n", f->choice.needs.context,
-                   f->choice.from_file ? ", reading its weights from disk as it goes" : "");
+                   f->choice.layout.from_file ? ", reading its weights from disk as it goes" : "");
 }
 
 /* Each takes over `item`, and gives NULL once anything has failed. */
@@ -147,13 +174,24 @@ static json_t *tensor_json(const gguf_tensor *tensor) {
                      tensor_type_label(tensor), "shape", shape, "bytes", (json_int_t)tensor->bytes);
 }
 
-static json_t *memory_json(const findings *f) {
-    const memory_needs *needs = &f->needs;
+static json_t *needs_json(const device *dev, const memory_needs *needs) {
     if (!needs->context) return json_null();
-    return json_pack("{sI sI sI sI sI sI}", "context", (json_int_t)needs->context, "weights",
-                     (json_int_t)needs->weights, "kv_cache", (json_int_t)needs->kv_cache, "buffers",
-                     (json_int_t)needs->buffers, "total", (json_int_t)memory_total(needs), "free",
-                     (json_int_t)f->loaded.device->info.free_bytes);
+    return json_pack("{ss sI sI sI sI sI sI}", "device", dev->info.name, "context",
+                     (json_int_t)needs->context, "weights", (json_int_t)needs->weights, "kv_cache",
+                     (json_int_t)needs->kv_cache, "buffers", (json_int_t)needs->buffers, "total",
+                     (json_int_t)memory_total(needs), "free", (json_int_t)dev->info.free_bytes);
+}
+
+static json_t *placement_json(const findings *f) {
+    if (f->obstacle.status != KEEL_OK) return json_null();
+    json_t *places = json_array();
+    for (size_t place = 0; place <= f->loaded.devices.gpu_count; place++)
+        places = with_item(
+            places,
+            with_member(needs_json(device_at(&f->loaded.devices, place), &f->choice.on[place]),
+                        slice_of("layers"), json_integer((json_int_t)layers_at(f, place))));
+    return json_pack("{sI so}", "n_cpu_moe", (json_int_t)f->choice.layout.share.cpu_experts,
+                     "devices", places);
 }
 
 static json_t *verdict_json(const findings *f) {
@@ -175,11 +213,12 @@ static keel_status print_json(const findings *f, keel_error *err) {
     for (size_t i = 0; i < gguf_tensor_count(file); i++)
         tensors = with_item(tensors, tensor_json(gguf_tensor_at(file, i)));
     json_t *all =
-        json_pack("{so si sI sI sI so so so so}", "path", json_text(slice_of(gguf_path(file))),
+        json_pack("{so si sI sI sI so so so so so}", "path", json_text(slice_of(gguf_path(file))),
                   "version", (int)gguf_version(file), "bytes", (json_int_t)gguf_total_bytes(file),
                   "shards", (json_int_t)gguf_shard_count(file), "parameters",
                   (json_int_t)total_tensors(file).weights, "metadata", metadata, "tensors", tensors,
-                  "memory", memory_json(f), "verdict", verdict_json(f));
+                  "memory", needs_json(f->loaded.devices.cpu, &f->needs), "placement",
+                  placement_json(f), "verdict", verdict_json(f));
     keel_status status = out_json(all, false, err);
     json_decref(all);
     return status;

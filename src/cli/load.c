@@ -16,6 +16,13 @@ engine_options engine_options_from(const model_flags *named) {
     wanted.batch = (size_t)MIN(named->batch, named->micro_batch);
     wanted.key_type = (tensor_type)named->key_type;
     wanted.value_type = (tensor_type)named->value_type;
+    wanted.offload = (offload_options){
+        .layers = named->gpu_layers == GPU_LAYERS_AUTO  ? LAYERS_AUTO
+                  : named->gpu_layers == GPU_LAYERS_ALL ? LAYERS_ALL
+                                                        : (size_t)named->gpu_layers,
+        .cpu_experts = named->cpu_experts ? LAYERS_ALL : (size_t)named->cpu_expert_layers,
+        .require_gpu = named->require_gpu};
+    memcpy(wanted.offload.split, named->tensor_split, sizeof wanted.offload.split);
     return wanted;
 }
 
@@ -23,7 +30,6 @@ static void unload_engine(loaded_model *loaded) {
     engine_free(loaded->engine);
     devices_close(&loaded->devices);
     loaded->engine = NULL;
-    loaded->device = NULL;
 }
 
 keel_status load_device(const model_flags *named, loaded_model *loaded, keel_error *err) {
@@ -34,7 +40,6 @@ keel_status load_device(const model_flags *named, loaded_model *loaded, keel_err
                              .progress = progress_of_bytes()};
     keel_status status = devices_open(&wanted, &loaded->devices, err);
     progress_end();
-    loaded->device = loaded->devices.gpu_count ? loaded->devices.gpus[0] : loaded->devices.cpu;
     return status;
 }
 
@@ -42,13 +47,15 @@ keel_status load_engine(const model_flags *named, engine_options wanted, loaded_
                         keel_error *err) {
     unload_engine(loaded);
     TRY(load_device(named, loaded, err));
-    log_line(LOG_INFO, "device %s: %s", loaded->device->info.name,
-             loaded->device->info.description);
+    const device_set *devices = &loaded->devices;
+    for (size_t i = 0; i <= devices->gpu_count; i++) {
+        const device *dev = i < devices->gpu_count ? devices->gpus[i] : devices->cpu;
+        log_line(LOG_INFO, "device %s: %s", dev->info.name, dev->info.description);
+    }
     if (wanted.context) log_line(LOG_INFO, "context: %zu tokens", wanted.context);
     double start = clock_seconds();
     wanted.progress = progress_of_bytes();
-    keel_status status =
-        engine_create(loaded->model, loaded->device, &wanted, &loaded->engine, err);
+    keel_status status = engine_create(loaded->model, devices, &wanted, &loaded->engine, err);
     progress_end();
     TRY(status);
     tensor_totals totals = total_tensors(loaded->file);
@@ -56,6 +63,18 @@ keel_status load_engine(const model_flags *named, engine_options wanted, loaded_
              model_describe(loaded->model)->architecture, format_count(totals.weights).text,
              format_size(totals.bytes).text, clock_seconds() - start);
     return KEEL_OK;
+}
+
+device_names name_devices(const loaded_model *loaded) {
+    device_names names = {""};
+    for (size_t g = 0; g < loaded->devices.gpu_count; g++) {
+        size_t used = strlen(names.text);
+        if (engine_offload(loaded->engine)->layers[g])
+            snprintf(names.text + used, sizeof names.text - used, "%s%s", used ? "," : "",
+                     loaded->devices.gpus[g]->info.name);
+    }
+    if (!*names.text) snprintf(names.text, sizeof names.text, "%s", loaded->devices.cpu->info.name);
+    return names;
 }
 
 void unload(loaded_model *loaded) {

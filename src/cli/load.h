@@ -13,7 +13,6 @@ typedef struct {
     model *model;
     tokenizer *vocab;
     device_set devices;
-    device *device; /* the first of them */
     engine *engine;
 } loaded_model;
 
@@ -23,8 +22,15 @@ keel_status load_model(const cli_options *options, loaded_model *loaded, keel_er
 engine_options engine_options_from(const model_flags *named);
 keel_status load_device(const model_flags *named, loaded_model *loaded, keel_error *err);
 
-/* The device and the engine, in place of any that `loaded` had. */
+/* The devices and the engine, in place of any that `loaded` had. */
 keel_status load_engine(const model_flags *named, engine_options wanted, loaded_model *loaded,
                         keel_error *err);
+
+typedef struct {
+    char text[MAX_GPUS * sizeof((device_info){0}).name];
+} device_names;
+
+/* The GPUs that the engine gave layers, as --device takes them; or else the CPU. */
+device_names name_devices(const loaded_model *loaded);
 
 void unload(loaded_model *loaded);

@@ -1,7 +1,7 @@
 /* What a command line asks for. flags.c says which flag fills each field, and with what default. */
 #pragma once
 
-#include "base/common.h"
+#include "runtime/devices.h"
 
 enum { MAX_LIST_ITEMS = 128, MAX_COMMAND_OPERANDS = 3 };
 
@@ -10,11 +10,17 @@ typedef struct {
     size_t count;
 } number_list;
 
+/* As in llama.cpp. */
+enum { GPU_LAYERS_AUTO = -1, GPU_LAYERS_ALL = -2 };
+
 typedef struct {
     const char *path, *repository, *file, *token, *device;
     bool offline, require_gpu;
     int64_t context, threads, batch, micro_batch;
     int64_t key_type, value_type; /* a tensor_type */
+    int64_t gpu_layers, cpu_expert_layers;
+    bool cpu_experts;
+    double tensor_split[MAX_GPUS];
 } model_flags;
 
 typedef struct {
@@ -47,6 +53,7 @@ typedef enum { REPORT_MARKDOWN, REPORT_JSON, REPORT_JSON_LINES, REPORT_CSV } rep
 typedef struct {
     number_list prompts, generations, pairs, depths, sequences;
     number_list threads, batches, micro_batches, key_types, value_types;
+    number_list gpu_layers, cpu_expert_layers;
     int64_t repetitions;
     int64_t format; /* a report_format */
     bool no_warmup;

@@ -12,7 +12,7 @@ typedef struct {
     size_t refused_by;        /* the place that could not run that one */
     graph made;
     value_site *sites;
-    size_t culprit;
+    size_t culprit; /* HOST until a device fails */
 } placed_graph;
 
 /* `wanted` gives each node a place in `devices`, which has MAX_PLACES entries. Nodes that share a

@@ -1,6 +1,9 @@
 #include "runtime/blueprint.h"
 
+#include "base/alloc.h"
 #include "runtime/kv_cache.h"
+
+_Static_assert(MAX_GPUS + 1 <= MAX_PLACES, "every GPU has a place beside the host");
 
 /* A row of logits can take 1 MiB, so even with many_logits a step gives only so many. */
 enum { MANY_OUTPUTS = 128, SMALL_BATCH = 16 };
@@ -28,18 +31,56 @@ static void choose_buckets(blueprint *print) {
     }
 }
 
-keel_status blueprint_create(const model *m, device *dev, const engine_options *options,
-                             size_t context, bool from_file, blueprint *made, keel_error *err) {
-    *made = (blueprint){.shape = shape_for(model_describe(m), options, context)};
+/* `layer` is a node's, and `last` the output's. */
+static uint8_t place_of_layer(const offload *share, size_t layer, size_t last) {
+    if (layer == 0 && share->embedding) layer = 1;
+    size_t end = last - offload_layers(share), place = HOST;
+    while (layer > end) end += share->layers[place++];
+    return (uint8_t)place;
+}
+
+/* Experts that stay on the CPU keep the nodes up to their sum, so that only a row goes each way. */
+static void choose_places(const graph *g, const offload *share, uint8_t *places) {
+    size_t last = g->nodes[g->node_count - 1].layer;
+    bool among_experts = false;
+    for (size_t i = 0; i < g->node_count; i++) {
+        const graph_node *node = &g->nodes[i];
+        among_experts |= node->op == OP_EXPERT_MATMUL && node->layer <= share->cpu_experts;
+        places[i] = among_experts ? HOST : place_of_layer(share, node->layer, last);
+        among_experts &= node->op != OP_WEIGHTED_SUM;
+    }
+}
+
+static keel_status place(blueprint *print, const device_set *devices, const engine_layout *layout,
+                         keel_error *err) {
+    const graph *g = print->pass.graph;
+    if (!offload_layers(&layout->share))
+        return weights_create(devices->cpu, g, layout->from_file, &print->weights, err);
+    device *listed[MAX_PLACES] = {0};
+    for (size_t i = 0; i <= devices->gpu_count; i++) listed[i] = device_at(devices, i);
+    uint8_t *places = NEW_ARRAY(uint8_t, g->node_count);
+    if (!places) return FAIL_MEMORY(err, "placing the layers");
+    choose_places(g, &layout->share, places);
+    keel_status status = place_graph(g, listed, places, &print->placed, err);
+    mem_free(places);
+    TRY(status);
+    return weights_create_placed(&print->placed->where, layout->from_file, &print->weights, err);
+}
+
+keel_status blueprint_create(const model *m, const device_set *devices,
+                             const engine_options *options, const engine_layout *layout,
+                             blueprint *made, keel_error *err) {
+    *made = (blueprint){.shape = shape_for(model_describe(m), options, layout->context)};
     TRY(forward_build(m, &made->shape, &made->pass, err));
     choose_buckets(made);
-    keel_status status = weights_create(dev, made->pass.graph, from_file, &made->weights, err);
+    keel_status status = place(made, devices, layout, err);
     if (status != KEEL_OK) blueprint_free(made);
     return status;
 }
 
 void blueprint_free(blueprint *print) {
     weights_free(print->weights);
+    placed_graph_free(print->placed);
     forward_free(&print->pass);
     *print = (blueprint){0};
 }

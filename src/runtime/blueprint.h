@@ -1,20 +1,36 @@
-/* The sizes of an engine, and its graph: all that is needed to count its memory, or to make it. */
+/* The sizes of an engine, and its graph on its devices: all that is needed to count its memory, or
+ * to make it. */
 #pragma once
 
 #include "plan/executable.h"
-#include "runtime/options.h"
+#include "plan/place.h"
+#include "runtime/fit.h"
 
 enum { MAX_BUCKETS = 3 };
+
+/* The CPU is place HOST, and the GPUs follow it. */
+static inline device *device_at(const device_set *devices, size_t place) {
+    return place == HOST ? devices->cpu : devices->gpus[place - 1];
+}
+
+/* What is settled against the free memory. */
+typedef struct {
+    size_t context;
+    offload share;
+    bool from_file; /* the CPU's weights do not fit beside the rest, and are read from disk */
+} engine_layout;
 
 typedef struct {
     forward_shape shape;
     forward_pass pass;
+    placed_graph *placed;              /* NULL for the CPU alone */
     weight_set *weights;               /* not loaded */
     plan_options buckets[MAX_BUCKETS]; /* by rising number of tokens, up to the shape's */
     size_t bucket_count;
 } blueprint;
 
-/* `context` stands in for the one in `options`. A failure leaves nothing to free. */
-keel_status blueprint_create(const model *m, device *dev, const engine_options *options,
-                             size_t context, bool from_file, blueprint *made, keel_error *err);
+/* The layout's context stands in for the one in `options`. A failure leaves nothing to free. */
+keel_status blueprint_create(const model *m, const device_set *devices,
+                             const engine_options *options, const engine_layout *layout,
+                             blueprint *made, keel_error *err);
 void blueprint_free(blueprint *print);

@@ -1,10 +1,11 @@
 #include "runtime/engine.h"
 
+#include <stdatomic.h>
+
 #include "base/alloc.h"
 #include "quant/half.h"
-#include "runtime/blueprint.h"
+#include "runtime/choice_report.h"
 #include "runtime/kv_cache.h"
-#include "runtime/memory.h"
 
 /* A step's inputs are staged as columns of integers. */
 typedef enum {
@@ -23,41 +24,18 @@ typedef enum {
 struct engine {
     const model *m;
     engine_limits limits;
+    memory_choice choice;
     blueprint print;
     state_set *states;
     executable *buckets[MAX_BUCKETS];
     kv_cache kv;
     int32_t *columns[COLUMN_COUNT];
     float *logits;
+    keel_error device_failure; /* written once, before the flag is set */
+    atomic_bool device_failed;
 };
 
 /* Loading */
-
-static void report_choice(const model *m, const device *dev, const engine_options *options,
-                          const memory_choice *choice) {
-    const memory_needs *needs = &choice->needs;
-    size_t own = model_describe(m)->trained_context;
-    if (!options->context && needs->context == own)
-        log_line(LOG_INFO, "context: %zu tokens, the model's own (KV cache %s)", own,
-                 format_size(needs->kv_cache).text);
-    else if (!options->context)
-        log_line(LOG_INFO,
-                 "context: %zu tokens of the model's %zu, to fit in %s of memory (KV cache %s)",
-                 needs->context, own, format_size(dev->info.free_bytes).text,
-                 format_size(needs->kv_cache).text);
-    if (needs->context > own)
-        log_line(LOG_WARNING,
-                 "a context of %zu tokens is more than the %zu that the model was trained for; "
-                 "past that, its text may be poor",
-                 needs->context, own);
-    if (choice->from_file)
-        log_line(LOG_WARNING,
-                 "the weights (%s), KV cache (%s) and buffers (%s) do not fit in %s of memory, so "
-                 "weights will be read from disk as needed, which is slow; a smaller model or "
-                 "context (-c) would be faster",
-                 format_size(needs->weights).text, format_size(needs->kv_cache).text,
-                 format_size(needs->buffers).text, format_size(dev->info.free_bytes).text);
-}
 
 static keel_status allocate_on_host(engine *e, keel_error *err) {
     const engine_limits *limits = &e->limits;
@@ -83,37 +61,76 @@ static keel_status load_weights(blueprint *print, progress_handler progress, kee
     return status;
 }
 
-static keel_status load(engine *e, device *dev, const engine_options *options, keel_error *err) {
-    memory_choice choice;
-    TRY(memory_choose(e->m, dev, options, &choice, err));
-    report_choice(e->m, dev, options, &choice);
+static keel_status check_gpu_has_work(const workload *work, const placed_graph *placed,
+                                      keel_error *err) {
+    if (placed) report_unsupported(work->devices, placed);
+    for (size_t place = 1; placed && place < MAX_PLACES; place++)
+        if (placed->where.devices[place]) return KEEL_OK;
+    if (!gpu_is_required(work->devices, work->options)) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use --device cpu, or another file of the model",
+                "a GPU was asked for, but none can run any part of this model");
+}
+
+/* All device memory is taken before the slow part, which is loading the weights. */
+static keel_status load(engine *e, const workload *work, keel_error *err) {
     blueprint *print = &e->print;
-    TRY(blueprint_create(e->m, dev, options, choice.needs.context, choice.from_file, print, err));
-    e->limits = (engine_limits){.context = choice.needs.context,
+    TRY(blueprint_create(e->m, work->devices, work->options, &e->choice.layout, print, err));
+    TRY(check_gpu_has_work(work, print->placed, err));
+    e->limits = (engine_limits){.context = e->choice.layout.context,
                                 .batch = print->shape.tokens,
                                 .sequences = print->shape.sequences,
                                 .outputs = print->shape.outputs,
                                 .vocab_size = model_describe(e->m)->vocab_size};
     TRY(allocate_on_host(e, err));
-    TRY(states_create(dev, print->pass.graph, &e->states, err));
-    TRY(load_weights(print, options->progress, err));
+    TRY(weights_reserve(print->weights, err));
+    TRY(states_create_placed(&print->weights->where, &e->states, err));
     for (size_t i = 0; i < print->bucket_count; i++)
-        TRY(executable_create(print->weights, e->states, &print->buckets[i], &e->buckets[i], err));
+        TRY(executable_reserve(print->weights, e->states, &print->buckets[i], &e->buckets[i], err));
+    TRY(load_weights(print, work->options->progress, err));
+    for (size_t i = 0; i < print->bucket_count; i++) TRY(executable_compile(e->buckets[i], err));
     return KEEL_OK;
 }
 
-keel_status engine_create(const model *m, device *dev, const engine_options *options,
-                          engine **created, keel_error *err) {
-    *created = NULL;
+/* If a GPU runs out of memory, `full` is its place, and its cap is lowered; otherwise it is HOST.
+ */
+static keel_status try_layout(const workload *work, uint64_t *caps, size_t *full, engine **created,
+                              keel_error *err) {
+    *full = HOST;
+    memory_choice choice;
+    TRY(memory_choose(work->m, work->devices, work->options, caps, &choice, err));
+    report_choice(work, &choice);
     engine *e = NEW(engine);
     if (!e) return FAIL_MEMORY(err, "the engine");
-    e->m = m;
-    keel_status status = load(e, dev, options, err);
+    e->m = work->m;
+    e->choice = choice;
+    keel_status status = load(e, work, err);
+    if (status == KEEL_ERROR_MEMORY && e->print.placed) *full = e->print.placed->culprit;
+    if (*full != HOST) {
+        const device_info *info = &device_at(work->devices, *full)->info;
+        error_prefix(err, "%s said that %s was free, but could not hold %s", info->name,
+                     format_size(info->free_bytes).text, format_needs(&choice.on[*full]).text);
+        error_remedy(err, "lower -ngl or -c, or leave -ngl out, and keel will place what fits");
+        caps[*full] = memory_total(&choice.on[*full]) / 4 * 3;
+    }
     if (status == KEEL_OK)
         *created = e;
     else
         engine_free(e);
     return status;
+}
+
+keel_status engine_create(const model *m, const device_set *devices, const engine_options *options,
+                          engine **created, keel_error *err) {
+    *created = NULL;
+    uint64_t caps[MAX_PLACES];
+    for (size_t place = 0; place < MAX_PLACES; place++) caps[place] = UINT64_MAX;
+    for (;;) {
+        size_t full;
+        keel_status status =
+            try_layout(&(workload){m, devices, options}, caps, &full, created, err);
+        if (full == HOST || options->offload.layers != LAYERS_AUTO) return status;
+        log_line(LOG_WARNING, "%s; trying again with less there", err->cause);
+    }
 }
 
 void engine_free(engine *e) {
@@ -129,6 +146,14 @@ void engine_free(engine *e) {
 
 const engine_limits *engine_describe(const engine *e) {
     return &e->limits;
+}
+
+const offload *engine_offload(const engine *e) {
+    return &e->choice.layout.share;
+}
+
+const keel_error *engine_device_failure(const engine *e) {
+    return e->device_failed ? &e->device_failure : NULL;
 }
 
 /* Checks */
@@ -284,9 +309,17 @@ static keel_status run_reserved(engine *e, const engine_chunk *chunks, size_t co
 
 keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
     if (count == 0) return KEEL_OK;
+    if (e->device_failed) {
+        *err = e->device_failure;
+        return KEEL_ERROR_DEVICE;
+    }
     TRY(check_step(e, chunks, count, err));
     for (size_t i = 0; i < count; i++) kv_reserve(&e->kv, chunks[i].sequence, chunks[i].count);
     keel_status status = run_reserved(e, chunks, count, err);
+    if (status == KEEL_ERROR_DEVICE) {
+        e->device_failure = *err;
+        e->device_failed = true;
+    }
     for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
         if (status == KEEL_OK)
             kv_commit(&e->kv, chunk->sequence, chunk->tokens, chunk->count);

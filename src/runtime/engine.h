@@ -1,20 +1,20 @@
-/* A model loaded on a device, with its KV cache: tokens in, logits out. One thread at a time.
+/* A model loaded on its devices, with its KV cache: tokens in, logits out. One thread at a time.
  *
- *     gguf_open, model_open, device_open, engine_create; then a batcher, or the calls below
+ *     gguf_open, model_open, devices_open, engine_create; then a batcher, or the calls below
  *
  * Sequences are numbered from zero, and start empty. Only engine_create allocates. */
 #pragma once
 
-#include "backend/backend.h"
-#include "model/model.h"
-#include "runtime/options.h"
+#include "runtime/fit.h"
 #include "text/token.h"
 
-/* It borrows the model and the device. */
+/* It borrows the model and the devices. */
 typedef struct engine engine;
 
-/* Takes all the memory that it will need, and loads the weights. It logs the context it chose. */
-keel_status engine_create(const model *m, device *dev, const engine_options *options,
+/* Takes all the memory that it will need, and loads the weights. It logs the context that it chose,
+ * and where the layers went. If it chose their number and a GPU then runs out, it warns and tries
+ * again with less. */
+keel_status engine_create(const model *m, const device_set *devices, const engine_options *options,
                           engine **created, keel_error *err);
 void engine_free(engine *e); /* NULL does nothing */
 
@@ -25,6 +25,13 @@ typedef struct {
 } engine_limits;
 
 const engine_limits *engine_describe(const engine *e);
+
+/* What each GPU of the set was given. */
+const offload *engine_offload(const engine *e);
+
+/* The error of the step in which a device failed (KEEL_ERROR_DEVICE), or NULL. Every later step
+ * gives it again, since the KV cache went with the device. Any thread may ask, at any time. */
+const keel_error *engine_device_failure(const engine *e);
 
 /* The next tokens of one sequence. */
 typedef struct {

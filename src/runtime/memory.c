@@ -1,64 +1,86 @@
 #include "runtime/memory.h"
 
-#include "runtime/blueprint.h"
+#include <stdio.h>
+
+#include "runtime/tally.h"
 
 enum {
-    CONTEXT_STEP = 256,       /* a context that keel chooses is a multiple of this */
-    LEAST_CONTEXT = 512,      /* and at least this, unless the model's own is less */
-    FROM_FILE_CONTEXT = 4096, /* and at most this, where the weights compete for the memory */
-    FROM_FILE_RATIO = 2,      /* weights above this many times the memory are too slow to use */
+    CONTEXT_STEP = 256,  /* a context that keel chooses is a multiple of this */
+    LEAST_CONTEXT = 512, /* and at least this, unless the model's own is less */
+    /* and at most this, where more would push weights off a GPU or out of memory */
+    MODEST_CONTEXT = 4096,
+    FROM_FILE_RATIO = 2, /* weights above this many times the memory are too slow to use */
+    MOST_REFITS = 8,
 };
 
 typedef struct {
-    const model *m;
-    device *dev;
-    const engine_options *options;
+    workload work;
+    uint64_t available[MAX_PLACES];
+    offload_options asked;
+    bool whole; /* nothing more may stay on the CPU than is asked */
     bool from_file;
-    uint64_t available;
 } budget;
 
-typedef struct {
-    memory_needs needs;
-    uint64_t in_place; /* of the weights: bytes that are read in the file's mapping */
-} tally;
-
-/* Weights are never requantized, so a layout that is smaller than the file's is a reference to it.
- */
-static uint64_t bytes_in_place(const weight_set *weights) {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < weights->where.graph->value_count; i++) {
-        const graph_value *value = &weights->where.graph->values[i];
-        if (value->role != ROLE_WEIGHT) continue;
-        size_t stored = value->matrices * value->rows.fixed * value->stride;
-        if (weights->layouts[i].bytes < stored) bytes += stored;
-    }
-    return bytes;
+needs_text format_needs(const memory_needs *needs) {
+    needs_text made;
+    snprintf(made.text, sizeof made.text, "%s (weights %s, KV cache %s, buffers %s)",
+             format_size(memory_total(needs)).text, format_size(needs->weights).text,
+             format_size(needs->kv_cache).text, format_size(needs->buffers).text);
+    return made;
 }
 
-static keel_status count(const budget *b, size_t context, tally *t, keel_error *err) {
-    blueprint print;
-    TRY(blueprint_create(b->m, b->dev, b->options, context, b->from_file, &print, err));
-    t->in_place = bytes_in_place(print.weights);
-    t->needs = (memory_needs){
-        .context = context,
-        .weights = print.weights->bytes[HOST] + t->in_place,
-        .kv_cache = states_bytes(&print.weights->where, HOST),
-        .buffers = print.shape.outputs * model_describe(b->m)->vocab_size * sizeof(float),
-    };
-    keel_status status = KEEL_OK;
-    for (size_t i = 0; i < print.bucket_count && status == KEEL_OK; i++) {
-        size_t bytes[MAX_PLACES] = {0};
-        status = executable_add_bytes(print.weights, &print.buckets[i], bytes, err);
-        t->needs.buffers += bytes[HOST];
-    }
-    blueprint_free(&print);
-    return status;
+static bool is_in_host(const budget *b, size_t place) {
+    return device_at(b->work.devices, place)->info.kind != DEVICE_DISCRETE;
+}
+
+static uint64_t excess(const budget *b, const tally *t, size_t place) {
+    uint64_t total = memory_total(&t->choice.on[place]);
+    return total - MIN(total, b->available[place]);
+}
+
+/* The first GPU that is given too much, or else HOST. */
+static size_t overfull_gpu(const budget *b, const tally *t) {
+    for (size_t place = 1; place <= b->work.devices->gpu_count; place++)
+        if (excess(b, t, place)) return place;
+    return HOST;
+}
+
+/* What is left to the CPU by the GPUs whose memory is the host's. */
+static uint64_t left_to_cpu(const budget *b, const tally *t) {
+    uint64_t left = b->available[HOST];
+    for (size_t place = 1; place <= b->work.devices->gpu_count; place++)
+        if (is_in_host(b, place)) left -= MIN(left, memory_total(&t->choice.on[place]));
+    return left;
 }
 
 static bool fits(const budget *b, const tally *t) {
-    if (!b->from_file) return memory_total(&t->needs) <= b->available;
-    return memory_total(&t->needs) - t->in_place <= b->available &&
-           t->needs.weights / FROM_FILE_RATIO <= b->available;
+    const memory_needs *host = &t->choice.on[HOST];
+    uint64_t left = left_to_cpu(b, t);
+    if (overfull_gpu(b, t) != HOST || (b->whole && !t->choice.layout.share.embedding)) return false;
+    if (!b->from_file) return memory_total(host) <= left;
+    return memory_total(host) - t->in_place <= left && host->weights / FROM_FILE_RATIO <= left;
+}
+
+static keel_status count(const budget *b, size_t context, tally *t, keel_error *err) {
+    const device_set *devices = b->work.devices;
+    engine_layout layout = {.context = context, .from_file = b->from_file};
+    if (!devices->gpu_count || !b->asked.layers) return tally_layout(&b->work, layout, t, err);
+
+    fit_problem problem = {.gpu_count = devices->gpu_count,
+                           .host_room = b->available[HOST],
+                           .spread = devices->is_explicit};
+    for (size_t g = 0; g < devices->gpu_count; g++)
+        problem.gpus[g] = (gpu_room){.room = b->available[g + 1], .in_host = is_in_host(b, g + 1)};
+    TRY(tally_layers(&b->work, context, &problem, err));
+    /* Copies, and another GPU's layouts, can make the real plans larger than those sizes say. */
+    for (int i = 0; i < MOST_REFITS; i++) {
+        bool should_fit = fit_layers(&problem, &b->asked, &layout.share);
+        TRY(tally_layout(&b->work, layout, t, err));
+        size_t over = overfull_gpu(b, t);
+        if (!should_fit || over == HOST) break;
+        problem.gpus[over - 1].buffers += excess(b, t, over) << i;
+    }
+    return KEEL_OK;
 }
 
 /* The largest context from `least` to `most` that fits. If none does, the tally at `least`. */
@@ -83,61 +105,104 @@ static keel_status find_largest(const budget *b, size_t least, size_t most, tall
     return KEEL_OK;
 }
 
-static keel_status refuse(const budget *b, const memory_needs *needs, keel_error *err) {
+static keel_status refuse(const budget *b, const tally *t, keel_error *err) {
+    size_t place = overfull_gpu(b, t), context = t->choice.layout.context;
+    uint64_t available = place == HOST ? left_to_cpu(b, t) : b->available[place];
     tally smaller;
-    TRY(find_largest(b, MIN(CONTEXT_STEP, needs->context), needs->context, &smaller, err));
+    TRY(find_largest(b, MIN(CONTEXT_STEP, context), context, &smaller, err));
     error_set(err, KEEL_ERROR_MEMORY, "free some memory, or lower the batch size with -ub",
-              "not enough memory on %s: with a context of %zu tokens the model needs %s (weights "
-              "%s, KV cache %s, buffers %s), and %s is available",
-              b->dev->info.name, needs->context, format_size(memory_total(needs)).text,
-              format_size(needs->weights).text, format_size(needs->kv_cache).text,
-              format_size(needs->buffers).text, format_size(b->available).text);
-    uint64_t rest = smaller.needs.kv_cache + smaller.needs.buffers;
-    bool smallest_cache = b->options->key_type == TYPE_Q8_0 && b->options->value_type == TYPE_Q8_0;
+              "not enough memory on %s: with a context of %zu tokens %s needs %s, and %s is "
+              "available",
+              device_at(b->work.devices, place)->info.name, context,
+              offload_layers(&t->choice.layout.share) ? "its share of the model" : "the model",
+              format_needs(&t->choice.on[place]).text, format_size(available).text);
+    const engine_options *options = b->work.options;
+    const memory_needs *least = &smaller.choice.on[place];
+    uint64_t rest = least->kv_cache + least->buffers;
+    bool smallest_cache = options->key_type == TYPE_Q8_0 && options->value_type == TYPE_Q8_0;
     if (fits(b, &smaller))
-        error_remedy(err, "a context of %zu tokens would fit: use -c %zu%s", smaller.needs.context,
-                     smaller.needs.context,
+        error_remedy(err, "a context of %zu tokens would fit: use -c %zu%s", least->context,
+                     least->context,
                      smallest_cache ? "" : ", or shrink the KV cache with -ctk q8_0 -ctv q8_0");
-    else if (rest < b->available)
+    else if (place != HOST && b->asked.layers != LAYERS_AUTO)
+        error_remedy(err, "lower -ngl, or leave it out, and keel will place what fits");
+    else if (rest < available)
         error_remedy(err,
                      "weights of up to %s would fit: use a smaller model or quantization, or free "
                      "some memory",
-                     format_size(b->available - rest).text);
+                     format_size(available - rest).text);
     return KEEL_ERROR_MEMORY;
 }
 
-static size_t own_context(const model *m) {
-    return MIN(model_describe(m)->trained_context, MAX_CONTEXT);
+static size_t largest_context(const model *m, const engine_options *options) {
+    return options->context ? options->context
+                            : MIN(model_describe(m)->trained_context, MAX_CONTEXT);
 }
 
-keel_status memory_count(const model *m, device *dev, const engine_options *options,
+keel_status memory_count(const model *m, device *cpu, const engine_options *options,
                          memory_needs *needs, keel_error *err) {
     TRY(engine_options_check(options, model_describe(m), err));
-    budget b = {.m = m, .dev = dev, .options = options};
     tally t;
-    TRY(count(&b, options->context ? options->context : own_context(m), &t, err));
-    *needs = t.needs;
+    TRY(tally_layout(&(workload){m, &(device_set){.cpu = cpu}, options},
+                     (engine_layout){.context = largest_context(m, options)}, &t, err));
+    *needs = t.choice.needs;
     return KEEL_OK;
 }
 
-keel_status memory_choose(const model *m, device *dev, const engine_options *options,
-                          memory_choice *choice, keel_error *err) {
-    TRY(engine_options_check(options, model_describe(m), err));
-    /* The margin is for what is not counted: page tables, stacks, a tokenizer, a front end. */
-    uint64_t margin = MIN(dev->info.free_bytes / 16, 256 * MIB);
-    budget resident = {m, dev, options, false, dev->info.free_bytes - margin};
-    size_t most = options->context ? options->context : own_context(m);
+/* The host's margin is for what is not counted: page tables, stacks, a tokenizer, a front end. A
+ * GPU's is for its driver and the desktop, and a user who leaves keel no choice gets all of it. */
+static void find_available(budget *b, const uint64_t *caps) {
+    bool no_choice = b->work.options->context && b->asked.layers != LAYERS_AUTO;
+    for (size_t place = 0; place <= b->work.devices->gpu_count; place++) {
+        uint64_t free_bytes = device_at(b->work.devices, place)->info.free_bytes;
+        uint64_t margin = place == HOST ? MIN(free_bytes / 16, 256 * MIB)
+                          : no_choice   ? 0
+                                        : MIN(free_bytes / 8, 512 * MIB);
+        b->available[place] = MIN(free_bytes - margin, caps ? caps[place] : UINT64_MAX);
+    }
+}
+
+/* Tries the layouts from fastest to slowest. If none fits, `t` is the tally to explain that by. */
+static keel_status search(const budget *b, tally *t, bool *found, keel_error *err) {
+    const engine_options *options = b->work.options;
+    size_t most = largest_context(b->work.m, options);
     size_t least = options->context ? most : MIN(most, LEAST_CONTEXT);
+    size_t modest = options->context ? most : MIN(most, MODEST_CONTEXT);
+    *found = true;
+    if (b->work.devices->gpu_count &&
+        b->asked.layers >= offloadable_layers(model_describe(b->work.m))) {
+        budget whole = *b;
+        whole.whole = true;
+        whole.asked.layers = LAYERS_ALL;
+        TRY(find_largest(&whole, modest, most, t, err));
+        if (fits(&whole, t)) return KEEL_OK;
+        most = modest;
+    }
+    TRY(find_largest(b, least, most, t, err));
+    if (fits(b, t)) return KEEL_OK;
 
-    tally t;
-    TRY(find_largest(&resident, least, most, &t, err));
-    *choice = (memory_choice){t.needs, false};
-    if (fits(&resident, &t)) return KEEL_OK;
-
-    budget from_file = resident;
+    budget from_file = *b;
     from_file.from_file = true;
-    TRY(find_largest(&from_file, least, MAX(least, MIN(most, FROM_FILE_CONTEXT)), &t, err));
-    if (!fits(&from_file, &t)) return refuse(&resident, &choice->needs, err);
-    *choice = (memory_choice){t.needs, true};
+    tally slow;
+    TRY(find_largest(&from_file, least, modest, &slow, err));
+    *found = fits(&from_file, &slow);
+    if (*found) *t = slow;
     return KEEL_OK;
+}
+
+keel_status memory_choose(const model *m, const device_set *devices, const engine_options *options,
+                          const uint64_t *caps, memory_choice *choice, keel_error *err) {
+    TRY(engine_options_check(options, model_describe(m), err));
+    budget b = {.work = {m, devices, options}, .asked = options->offload};
+    find_available(&b, caps);
+    tally t;
+    bool found;
+    TRY(search(&b, &t, &found, err));
+    if (!found && devices->gpu_count && b.asked.layers == LAYERS_AUTO &&
+        !gpu_is_required(devices, options)) {
+        b.asked.layers = 0;
+        TRY(search(&b, &t, &found, err));
+    }
+    *choice = t.choice;
+    return found ? KEEL_OK : refuse(&b, &t, err);
 }

@@ -1,9 +1,8 @@
-/* Counts the memory that a model needs on a device, without loading it. */
+/* Counts the memory that a model needs on its devices, without loading it, and settles the context
+ * and the layers' places against what is free. */
 #pragma once
 
-#include "backend/backend.h"
-#include "model/model.h"
-#include "runtime/options.h"
+#include "runtime/blueprint.h"
 
 typedef struct {
     size_t context;
@@ -14,16 +13,25 @@ static inline uint64_t memory_total(const memory_needs *needs) {
     return needs->weights + needs->kv_cache + needs->buffers;
 }
 
-/* The needs at options->context, or at the model's own if that is zero, whether or not they fit. */
-keel_status memory_count(const model *m, device *dev, const engine_options *options,
+typedef struct {
+    char text[160];
+} needs_text;
+
+/* "5.0 GiB (weights 4.0 GiB, KV cache 768.0 MiB, buffers 256.0 MiB)" */
+needs_text format_needs(const memory_needs *needs);
+
+/* The needs on the CPU alone at options->context, or at the model's own if that is zero, whether or
+ * not they fit. */
+keel_status memory_count(const model *m, device *cpu, const engine_options *options,
                          memory_needs *needs, keel_error *err);
 
 typedef struct {
-    memory_needs needs;
-    bool from_file; /* the weights do not fit beside the rest, and are read from disk as needed */
+    engine_layout layout;
+    memory_needs needs;          /* of all devices together */
+    memory_needs on[MAX_PLACES]; /* see device_at */
 } memory_choice;
 
-/* Settles the context against the device's free_bytes. A model that cannot usefully run is
- * KEEL_ERROR_MEMORY, with the figures and what would fit. */
-keel_status memory_choose(const model *m, device *dev, const engine_options *options,
-                          memory_choice *choice, keel_error *err);
+/* `caps` is NULL, or gives for each place the most that it may hold, whatever it says is free. A
+ * model that cannot usefully run is KEEL_ERROR_MEMORY, with the figures and what would fit. */
+keel_status memory_choose(const model *m, const device_set *devices, const engine_options *options,
+                          const uint64_t *caps, memory_choice *choice, keel_error *err);

@@ -1,8 +1,16 @@
 #include "runtime/options.h"
 
 engine_options engine_defaults(void) {
-    return (engine_options){
-        .batch = 512, .sequences = 1, .key_type = TYPE_F16, .value_type = TYPE_F16};
+    return (engine_options){.batch = 512,
+                            .sequences = 1,
+                            .key_type = TYPE_F16,
+                            .value_type = TYPE_F16,
+                            .offload = {.layers = LAYERS_AUTO}};
+}
+
+bool gpu_is_required(const device_set *devices, const engine_options *options) {
+    return options->offload.require_gpu ||
+           (devices->is_explicit && devices->gpu_count && options->offload.layers);
 }
 
 #define REMEDY_KV_TYPE "use f16, q8_0 or f32"
@@ -38,11 +46,23 @@ static keel_status check_kv_type(tensor_type type, const model_info *info, keel_
                 type_name(type), block, info->head_size);
 }
 
+static keel_status check_offload(const offload_options *offload, keel_error *err) {
+    for (size_t g = 0; g < MAX_GPUS; g++)
+        if (!(offload->split[g] >= 0 && offload->split[g] <= MAX_SPLIT_PART))
+            return FAIL(err, KEEL_ERROR_ARGUMENT, "give proportions such as 3,1",
+                        "a part of the tensor split cannot be %g", offload->split[g]);
+    if (offload->require_gpu && !offload->layers)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "leave out one of them",
+                    "--require-gpu asks for a GPU, and -ngl 0 gives it nothing to do");
+    return KEEL_OK;
+}
+
 keel_status engine_options_check(const engine_options *options, const model_info *info,
                                  keel_error *err) {
     TRY(check_range("the context", options->context, 0, MAX_CONTEXT, err));
     TRY(check_range("the batch size", options->batch, 1, MAX_BATCH, err));
     TRY(check_range("the number of sequences", options->sequences, 1, MAX_SEQUENCES, err));
+    TRY(check_offload(&options->offload, err));
     TRY(check_kv_type(options->key_type, info, err));
     return check_kv_type(options->value_type, info, err);
 }

@@ -4,20 +4,42 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "model/model.h"
+#include "runtime/devices.h"
 
 enum { MAX_BATCH = 65536, MAX_SEQUENCES = 256 };
+
+#define MAX_SPLIT_PART 1e12
+#define LAYERS_AUTO SIZE_MAX /* as many as fit */
+#define LAYERS_ALL (SIZE_MAX - 1)
+
+/* The output counts as a layer. */
+static inline size_t offloadable_layers(const model_info *info) {
+    return (size_t)info->layers + 1;
+}
+
+typedef struct {
+    size_t layers;          /* the last so many go to the GPUs */
+    double split[MAX_GPUS]; /* each GPU's part of those; all zero leaves that to keel */
+    size_t cpu_experts;     /* the experts of so many of the first layers stay on the CPU */
+    bool require_gpu;       /* the CPU alone will not do */
+} offload_options;
 
 typedef struct {
     size_t context;   /* tokens, in all sequences together; zero for the largest that fits */
     size_t batch;     /* the most tokens in one step */
     size_t sequences; /* how many may be under way at once */
     tensor_type key_type, value_type; /* of the KV cache */
-    bool many_logits;          /* logits are wanted for more than each sequence's last token */
+    bool many_logits; /* logits are wanted for more than each sequence's last token */
+    offload_options offload;
     progress_handler progress; /* of loading the weights */
 } engine_options;
 
-/* The largest context, a batch of 512, one sequence, and an F16 cache. */
+/* The largest context, a batch of 512, one sequence, an F16 cache, and as many layers on GPUs as
+ * fit. */
 engine_options engine_defaults(void);
+
+/* Whether it is an error for the CPU to do all the work. */
+bool gpu_is_required(const device_set *devices, const engine_options *options);
 
 /* Reads "f16", "q8_0" or "f32", in any case. */
 keel_status kv_type_named(const char *name, tensor_type *type, keel_error *err);

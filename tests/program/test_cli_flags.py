@@ -110,7 +110,7 @@ def test_flags_without_effect_say_so_only_where_they_could_mislead(toy_model):
     assert "warning" not in done.stderr
     noisy = keel(*base, *["--n-gpu-layers", "1", "-fa", "off", "-ctkd", "q8_0", "--no-mmap"])
     said = re.findall(r"warning: (.*) has no effect: ", noisy.stderr)
-    assert said == ["--n-gpu-layers 1", "-fa off", "-ctkd q8_0", "--no-mmap"]
+    assert said == ["-fa off", "-ctkd q8_0", "--no-mmap", "-ngl"]
     assert done.stdout == noisy.stdout == keel(*base).stdout
 
 

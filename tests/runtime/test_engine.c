@@ -77,7 +77,7 @@ static const backend *sound_backend;
 
 static keel_status wait_and_fail(device *dev, keel_error *err) {
     TRY(sound_backend->wait(dev, err));
-    return FAIL(err, KEEL_ERROR_DEVICE, "try again", "the device was lost");
+    return FAIL(err, KEEL_ERROR_ARGUMENT, "try again", "the run failed");
 }
 
 static size_t damaged_logit;
@@ -92,16 +92,16 @@ static keel_status read_and_damage(device *dev, device_memory from, void *to, ke
 TEST(a_failed_step_leaves_the_sequences_as_they_were) {
     keel_error err;
     tiny_model tiny = open_with_answers(TINY_WINDOWED);
-    sound_backend = tiny.dev->info.backend;
+    sound_backend = tiny.devices.cpu->info.backend;
     backend faulty = *sound_backend;
-    tiny.dev->info.backend = &faulty;
+    tiny.devices.cpu->info.backend = &faulty;
     tiny_start(&tiny, tiny_options(2 * LENGTH, 100, 2));
     check_ending(tiny.e, 1, prompt, 90, &wanted);
     size_t free_pages = engine_free_pages(tiny.e);
     const engine_chunk others[] = {{1, prompt, 60, 1}, {0, prompt + 3, 40, 1}};
 
     faulty.wait = wait_and_fail;
-    CHECK_FAILS(engine_step(tiny.e, others, 2, &err), KEEL_ERROR_DEVICE, "lost");
+    CHECK_FAILS(engine_step(tiny.e, others, 2, &err), KEEL_ERROR_ARGUMENT, "run failed");
     faulty = *sound_backend;
     faulty.read = read_and_damage;
     const float damages[] = {NAN, INFINITY, -INFINITY};
@@ -123,7 +123,7 @@ TEST(a_nan_weight_is_named) {
     keel_error err;
     tiny_model tiny = tiny_open(TINY_DENSE, "blk.0.ffn_up.weight");
     engine_options options = tiny_options(8, 8, 1);
-    keel_status status = engine_create(tiny.m, tiny.dev, &options, &tiny.e, &err);
+    keel_status status = tiny_try(&tiny, options, &err);
     if (status == KEEL_OK) status = engine_step(tiny.e, &(engine_chunk){0, prompt, 3, 1}, 1, &err);
     CHECK_FAILS(status, KEEL_ERROR_NUMERIC, "blk.0.ffn_up.weight");
     tiny_close(&tiny);
@@ -166,18 +166,14 @@ TEST(bad_options_are_refused) {
     keel_error err;
     tiny_model tiny = tiny_open(TINY_DENSE, NULL);
     engine_options options = tiny_options(MAX_CONTEXT + 1, 1, 1);
-    CHECK_FAILS(engine_create(tiny.m, tiny.dev, &options, &tiny.e, &err), KEEL_ERROR_LIMIT,
-                "context");
+    CHECK_FAILS(tiny_try(&tiny, options, &err), KEEL_ERROR_LIMIT, "context");
     options = tiny_options(8, 0, 1);
-    CHECK_FAILS(engine_create(tiny.m, tiny.dev, &options, &tiny.e, &err), KEEL_ERROR_LIMIT,
-                "batch");
+    CHECK_FAILS(tiny_try(&tiny, options, &err), KEEL_ERROR_LIMIT, "batch");
     options = tiny_options(8, 8, MAX_SEQUENCES + 1);
-    CHECK_FAILS(engine_create(tiny.m, tiny.dev, &options, &tiny.e, &err), KEEL_ERROR_LIMIT,
-                "sequences");
+    CHECK_FAILS(tiny_try(&tiny, options, &err), KEEL_ERROR_LIMIT, "sequences");
     options = engine_defaults();
     CHECK_OK(kv_type_named("q8_0", &options.value_type, &err));
-    CHECK_FAILS(engine_create(tiny.m, tiny.dev, &options, &tiny.e, &err), KEEL_ERROR_UNSUPPORTED,
-                "head size");
+    CHECK_FAILS(tiny_try(&tiny, options, &err), KEEL_ERROR_UNSUPPORTED, "head size");
     CHECK_FAILS(kv_type_named("q4_0", &options.key_type, &err), KEEL_ERROR_ARGUMENT, "q4_0");
     device *dev;
     CHECK_FAILS(device_open("abacus", &(device_options){0}, &dev, &err), KEEL_ERROR_ARGUMENT,
@@ -192,7 +188,7 @@ TEST(each_allocation_may_fail) {
     for (long nth = 1; !tiny.e; nth++) {
         keel_error err;
         mem_fail_nth(nth);
-        keel_status status = engine_create(tiny.m, tiny.dev, &options, &tiny.e, &err);
+        keel_status status = tiny_try(&tiny, options, &err);
         if (mem_fail_nth(0))
             CHECK(status == KEEL_OK && nth > 50);
         else

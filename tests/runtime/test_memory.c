@@ -23,7 +23,7 @@ static memory_needs needs_at(const tiny_model *tiny, size_t context) {
     keel_error err;
     memory_needs needs;
     engine_options options = tiny_options(context, 1, 1);
-    CHECK_OK(memory_count(tiny->m, tiny->dev, &options, &needs, &err));
+    CHECK_OK(memory_count(tiny->m, tiny->devices.cpu, &options, &needs, &err));
     return needs;
 }
 
@@ -31,16 +31,16 @@ static memory_needs needs_at(const tiny_model *tiny, size_t context) {
 static keel_status choose(const tiny_model *tiny, size_t context, uint64_t usable,
                           memory_choice *choice, keel_error *err) {
     engine_options options = tiny_options(context, 1, 1);
-    tiny->dev->info.free_bytes = usable + usable / 15;
-    return memory_choose(tiny->m, tiny->dev, &options, choice, err);
+    tiny->devices.cpu->info.free_bytes = usable + usable / 15;
+    return memory_choose(tiny->m, &tiny->devices, &options, NULL, choice, err);
 }
 
 TEST(the_count_is_what_an_engine_takes) {
     tiny_model tiny = tiny_open(TINY_WINDOWED, NULL);
-    plain_backend = tiny.dev->info.backend;
+    plain_backend = tiny.devices.cpu->info.backend;
     backend counting = *plain_backend;
     counting.allocate = allocate_and_count;
-    tiny.dev->info.backend = &counting;
+    tiny.devices.cpu->info.backend = &counting;
     memory_needs needs = needs_at(&tiny, 0);
     CHECK(allocated == 0 && needs.context == TINY_CONTEXT);
     /* Keys and values of 8 halves, for the whole context in one layer and 5 pages in the other. */
@@ -55,13 +55,13 @@ TEST(the_context_is_the_largest_that_fits) {
     memory_choice choice;
     tiny_model tiny = tiny_open(TINY_DENSE, NULL);
     CHECK_OK(choose(&tiny, 0, GIB, &choice, &err));
-    CHECK(choice.needs.context == TINY_CONTEXT && !choice.from_file);
+    CHECK(choice.needs.context == TINY_CONTEXT && !choice.layout.from_file);
     for (size_t context = 768; context <= TINY_CONTEXT; context += TINY_CONTEXT - 768) {
         memory_needs needs = needs_at(&tiny, context);
         CHECK_OK(choose(&tiny, 0, memory_total(&needs), &choice, &err));
-        CHECK(choice.needs.context == context && !choice.from_file);
+        CHECK(choice.needs.context == context && !choice.layout.from_file);
         CHECK_OK(choose(&tiny, 0, memory_total(&needs) - 1, &choice, &err));
-        CHECK(choice.needs.context == context - 256 && !choice.from_file);
+        CHECK(choice.needs.context == context - 256 && !choice.layout.from_file);
     }
     tiny_close(&tiny);
 }
@@ -82,13 +82,13 @@ TEST(weights_that_do_not_fit_stay_in_the_file_unless_they_are_far_too_large) {
     keel_error err;
     memory_choice choice;
     tiny_model tiny = tiny_open(TINY_EXPERTS, NULL);
-    backend in_place = *tiny.dev->info.backend;
+    backend in_place = *tiny.devices.cpu->info.backend;
     in_place.query_weight = lay_out;
-    tiny.dev->info.backend = &in_place;
+    tiny.devices.cpu->info.backend = &in_place;
     memory_needs needs = needs_at(&tiny, 32);
     CHECK(needs.kv_cache + needs.buffers < needs.weights / 3);
     CHECK_OK(choose(&tiny, 32, needs.weights, &choice, &err));
-    CHECK(choice.from_file && choice.needs.context == 32);
+    CHECK(choice.layout.from_file && choice.needs.context == 32);
     CHECK_FAILS(choose(&tiny, 32, needs.weights / 3, &choice, &err), KEEL_ERROR_MEMORY,
                 format_size(needs.weights).text);
     CHECK(strstr(err.remedy, "weights of up to"));

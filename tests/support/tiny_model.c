@@ -82,7 +82,7 @@ static void write_model(const char *path, tiny_kind kind, const char *damaged) {
     tensor_list list = {0};
     list_tensor(&list, "", "token_embd", "", TINY_VOCAB, WIDTH);
     list_tensor(&list, "", "output_norm", "", 1, WIDTH);
-    list_tensor(&list, "", "output", "", TINY_VOCAB, WIDTH);
+    if (kind != TINY_WINDOWED) list_tensor(&list, "", "output", "", TINY_VOCAB, WIDTH);
     list_layer(&list, kind, "blk.0.");
     list_layer(&list, kind, "blk.1.");
 
@@ -110,13 +110,13 @@ tiny_model tiny_open(tiny_kind kind, const char *damaged) {
     tiny_model tiny = {0};
     CHECK_OK(gguf_open(path.text, &tiny.file, &err));
     CHECK_OK(model_open(tiny.file, &tiny.m, &err));
-    CHECK_OK(device_open("reference", &(device_options){0}, &tiny.dev, &err));
+    CHECK_OK(device_open("reference", &(device_options){0}, &tiny.devices.cpu, &err));
     return tiny;
 }
 
 void tiny_close(tiny_model *tiny) {
     engine_free(tiny->e);
-    device_close(tiny->dev);
+    devices_close(&tiny->devices);
     model_close(tiny->m);
     gguf_close(tiny->file);
 }
@@ -129,10 +129,14 @@ engine_options tiny_options(size_t context, size_t batch, size_t sequences) {
     return options;
 }
 
+keel_status tiny_try(tiny_model *tiny, engine_options options, keel_error *err) {
+    engine_free(tiny->e);
+    return engine_create(tiny->m, &tiny->devices, &options, &tiny->e, err);
+}
+
 void tiny_start(tiny_model *tiny, engine_options options) {
     keel_error err;
-    engine_free(tiny->e);
-    CHECK_OK(engine_create(tiny->m, tiny->dev, &options, &tiny->e, &err));
+    CHECK_OK(tiny_try(tiny, options, &err));
 }
 
 void tiny_prompt(uint64_t seed, token_id *tokens, size_t count) {

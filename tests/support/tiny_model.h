@@ -6,7 +6,7 @@
 typedef enum {
     TINY_DENSE,    /* llama */
     TINY_EXPERTS,  /* llama, with a tensor for each expert */
-    TINY_WINDOWED, /* gemma3, with one windowed layer and one that is not */
+    TINY_WINDOWED, /* gemma3, with one windowed layer and one that is not, and a tied output */
 } tiny_kind;
 
 enum { TINY_VOCAB = 53, TINY_WINDOW = 40, TINY_CONTEXT = 8192 };
@@ -14,17 +14,19 @@ enum { TINY_VOCAB = 53, TINY_WINDOW = 40, TINY_CONTEXT = 8192 };
 typedef struct {
     gguf_file *file;
     model *m;
-    device *dev;
+    device_set devices;
     engine *e; /* NULL until tiny_start */
 } tiny_model;
 
-/* On the reference device. The last weight of the tensor named `damaged`, if any, is NaN. */
+/* On the reference device, and any GPUs that a test adds, which it closes too. The last weight of
+ * the tensor named `damaged`, if any, is NaN. */
 tiny_model tiny_open(tiny_kind kind, const char *damaged);
 void tiny_close(tiny_model *tiny);
 
 engine_options tiny_options(size_t context, size_t batch, size_t sequences);
 
-/* Makes the engine, in place of any before it. */
+/* Each makes the engine, in place of any before it. */
+keel_status tiny_try(tiny_model *tiny, engine_options options, keel_error *err);
 void tiny_start(tiny_model *tiny, engine_options options);
 
 void tiny_prompt(uint64_t seed, token_id *tokens, size_t count);

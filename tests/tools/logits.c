@@ -59,7 +59,7 @@ static keel_status load(job *j, const char *path, keel_error *err) {
     options.batch = number(j, "batch", options.batch);
     TRY(kv_type_named(setting(j, "keys", "f16"), &options.key_type, err));
     TRY(kv_type_named(setting(j, "values", "f16"), &options.value_type, err));
-    return engine_create(j->m, j->dev, &options, &j->e, err);
+    return engine_create(j->m, &(device_set){.cpu = j->dev}, &options, &j->e, err);
 }
 
 static keel_status run_sequence(job *j, const token_id *ids, size_t count, keel_error *err) {

@@ -1,0 +1,92 @@
+#include "runtime/choice_report.h"
+
+#include "base/strbuf.h"
+
+static void report_ignored(const workload *work) {
+    const offload_options *asked = &work->options->offload;
+    size_t gpus = work->devices->gpu_count;
+    if (!gpus && asked->layers && asked->layers != LAYERS_AUTO)
+        log_line(LOG_WARNING, "-ngl has no effect: no GPU is in use (see `keel devices`)");
+    for (size_t g = gpus; g < MAX_GPUS; g++) {
+        if (asked->split[g] == 0) continue;
+        log_line(LOG_WARNING, "part %zu of --tensor-split has no effect: %zu GPU%s in use", g + 1,
+                 gpus, gpus == 1 ? " is" : "s are");
+        break;
+    }
+}
+
+static void report_layers(const workload *work, const memory_choice *choice) {
+    const device_set *devices = work->devices;
+    const offload *share = &choice->layout.share;
+    size_t on_cpu = offloadable_layers(model_describe(work->m)) - offload_layers(share);
+    strbuf line = {0};
+    for (size_t g = 0; g < devices->gpu_count; g++)
+        strbuf_printf(&line, "%zu on %s (%s of %s free), ", share->layers[g],
+                      devices->gpus[g]->info.name,
+                      format_size(memory_total(&choice->on[g + 1])).text,
+                      format_size(devices->gpus[g]->info.free_bytes).text);
+    strbuf_printf(&line, "%zu", on_cpu);
+    if (share->cpu_experts > on_cpu)
+        strbuf_printf(&line, " and the experts of %zu%s", share->cpu_experts - on_cpu,
+                      on_cpu ? " more" : "");
+    log_line(LOG_INFO, "layers: %s on %s (%s)", strbuf_string(&line), devices->cpu->info.name,
+             format_size(memory_total(&choice->on[HOST])).text);
+    strbuf_free(&line);
+
+    const offload_options *asked = &work->options->offload;
+    if (asked->layers == LAYERS_AUTO && (on_cpu || share->cpu_experts > asked->cpu_experts))
+        log_line(LOG_WARNING,
+                 "the model does not fit in GPU memory, so %s of it runs on the CPU, which is "
+                 "slower; a smaller model or context (-c), or -ctk q8_0 -ctv q8_0, needs less",
+                 offload_layers(share) ? "part" : "all");
+}
+
+static void report_context(const workload *work, const memory_choice *choice) {
+    const memory_needs *needs = &choice->needs;
+    size_t own = model_describe(work->m)->trained_context;
+    bool chosen = !work->options->context;
+    if (chosen && needs->context == own)
+        log_line(LOG_INFO, "context: %zu tokens, the model's own (KV cache %s)", own,
+                 format_size(needs->kv_cache).text);
+    else if (chosen && offload_layers(&choice->layout.share))
+        log_line(LOG_INFO,
+                 "context: %zu tokens of the model's %zu, to leave room for layers (KV cache %s)",
+                 needs->context, own, format_size(needs->kv_cache).text);
+    else if (chosen)
+        log_line(LOG_INFO,
+                 "context: %zu tokens of the model's %zu, to fit in %s of memory (KV cache %s)",
+                 needs->context, own, format_size(work->devices->cpu->info.free_bytes).text,
+                 format_size(needs->kv_cache).text);
+    if (needs->context > own)
+        log_line(LOG_WARNING,
+                 "a context of %zu tokens is more than the %zu that the model was trained for; "
+                 "past that, its text may be poor",
+                 needs->context, own);
+}
+
+void report_choice(const workload *work, const memory_choice *choice) {
+    report_ignored(work);
+    if (work->devices->gpu_count) report_layers(work, choice);
+    report_context(work, choice);
+    const memory_needs *host = &choice->on[HOST];
+    if (choice->layout.from_file)
+        log_line(LOG_WARNING,
+                 "the weights (%s), KV cache (%s) and buffers (%s) do not fit in %s of memory, so "
+                 "weights will be read from disk as needed, which is slow; a smaller model or "
+                 "context (-c) would be faster",
+                 format_size(host->weights).text, format_size(host->kv_cache).text,
+                 format_size(host->buffers).text,
+                 format_size(work->devices->cpu->info.free_bytes).text);
+}
+
+void report_unsupported(const device_set *devices, const placed_graph *placed) {
+    if (!placed->unsupported) return;
+    const graph *g = placed->where.source;
+    const graph_node *node = &g->nodes[placed->first_unsupported];
+    const graph_value *operand = &g->values[node->operands[0]];
+    log_line(LOG_WARNING,
+             "%s cannot run %s on %s (%s), so the CPU runs such operations, %zu in all, which is "
+             "slower",
+             device_at(devices, placed->refused_by)->info.name, op_name(node->op), operand->name,
+             type_name(operand->type), placed->unsupported);
+}

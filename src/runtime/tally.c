@@ -1,0 +1,86 @@
+#include "runtime/tally.h"
+
+#include "base/alloc.h"
+
+/* Weights are never requantized, so a layout that is smaller than the file's is a reference to it.
+ */
+static uint64_t bytes_in_place(const weight_set *weights) {
+    const graph *g = weights->where.graph;
+    uint64_t bytes = 0;
+    for (value_id id = 0; (size_t)id < g->value_count; id++) {
+        const graph_value *value = &g->values[id];
+        if (value->role != ROLE_WEIGHT || place_of(&weights->where, id) != HOST) continue;
+        size_t stored = value->matrices * value->rows.fixed * value->stride;
+        if (weights->layouts[id].bytes < stored) bytes += stored;
+    }
+    return bytes;
+}
+
+static keel_status add_buffers(const blueprint *print, size_t *bytes, keel_error *err) {
+    for (size_t i = 0; i < print->bucket_count; i++)
+        TRY(executable_add_bytes(print->weights, &print->buckets[i], bytes, err));
+    return KEEL_OK;
+}
+
+keel_status tally_layout(const workload *work, engine_layout layout, tally *counted,
+                         keel_error *err) {
+    blueprint print;
+    TRY(blueprint_create(work->m, work->devices, work->options, &layout, &print, err));
+    *counted = (tally){{.layout = layout}, bytes_in_place(print.weights)};
+    size_t buffers[MAX_PLACES] = {[HOST] = print.shape.outputs *
+                                           model_describe(work->m)->vocab_size * sizeof(float)};
+    keel_status status = add_buffers(&print, buffers, err);
+    memory_needs *all = &counted->choice.needs;
+    all->context = layout.context;
+    for (size_t place = 0; place <= work->devices->gpu_count; place++) {
+        memory_needs *own = &counted->choice.on[place];
+        *own = (memory_needs){.context = layout.context,
+                              .weights = print.weights->bytes[place] +
+                                         (place == HOST ? counted->in_place : 0),
+                              .kv_cache = states_bytes(&print.weights->where, place),
+                              .buffers = buffers[place]};
+        all->weights += own->weights;
+        all->kv_cache += own->kv_cache;
+        all->buffers += own->buffers;
+    }
+    blueprint_free(&print);
+    return status;
+}
+
+/* `counted_for` has, for each value, one more than the last layer that it was counted for. */
+static void add_operands(const weight_set *weights, const graph_node *node, uint32_t *counted_for,
+                         fit_problem *problem) {
+    for (int j = 0; j < node->operand_count; j++) {
+        value_id id = node->operands[j];
+        if (place_of(&weights->where, id) == HOST || counted_for[id] == node->layer + 1) continue;
+        uint64_t bytes = round_up(weights->layouts[id].bytes, MEMORY_ALIGNMENT) +
+                         state_bytes(&weights->where.graph->values[id]);
+        problem->tied |= bytes && counted_for[id] == 1;
+        counted_for[id] = node->layer + 1;
+        if (node->layer == 0) {
+            problem->embedding += bytes;
+            continue;
+        }
+        problem->layers[node->layer - 1].bytes += bytes;
+        if (node->op == OP_EXPERT_MATMUL) problem->layers[node->layer - 1].experts += bytes;
+    }
+}
+
+keel_status tally_layers(const workload *work, size_t context, fit_problem *problem,
+                         keel_error *err) {
+    problem->layer_count = offloadable_layers(model_describe(work->m));
+    engine_layout whole = {context, {.layers = {problem->layer_count}, .embedding = true}, false};
+    blueprint print;
+    TRY(blueprint_create(work->m, work->devices, work->options, &whole, &print, err));
+    const graph *g = print.weights->where.graph;
+    size_t buffers[MAX_PLACES] = {0};
+    uint32_t *counted_for = NEW_ARRAY(uint32_t, g->value_count);
+    keel_status status =
+        counted_for ? add_buffers(&print, buffers, err) : FAIL_MEMORY(err, "counting the layers");
+    for (size_t i = 0; counted_for && i < g->node_count; i++)
+        add_operands(print.weights, &g->nodes[i], counted_for, problem);
+    for (size_t gpu = 0; gpu < problem->gpu_count; gpu++) problem->gpus[gpu].buffers = buffers[1];
+    mem_free(counted_for);
+    blueprint_free(&print);
+    return status;
+}
