@@ -1,9 +1,9 @@
-/* Requests start in order, each once the prompts before it are all in the batch, and only the
- * latest are ever put back to wait. So the queue is always those generating, then at most one that
- * is in its prompt, then those waiting, and one pass over it fills a step. */
+/* The queue is in order of arrival. A request starts only if all the tokens of all that run will
+ * fit, and only the latest are ever put back to wait, so the oldest that runs always moves on. */
 #include "runtime/batcher.h"
 
 #include "base/alloc.h"
+#include "os/clock.h"
 
 typedef struct {
     request_id id;
@@ -11,7 +11,10 @@ typedef struct {
     token_id *tokens;         /* with room for the whole reply */
     size_t count;
     size_t cached_tokens;
+    double start_time;
+    bool has_started, is_running;
     size_t sequence; /* while it runs */
+    size_t share;    /* of the step that is being filled */
 } queued_request;
 
 struct batcher {
@@ -20,9 +23,11 @@ struct batcher {
     request_id last_id;
     queued_request *queue;
     size_t count, capacity;
-    size_t running; /* so many at the front of the queue have a sequence */
+    size_t running, pace;
+    step_sizes last_step;
     bool sequence_used[MAX_SEQUENCES];
-    engine_chunk chunks[MAX_SEQUENCES]; /* chunk i is of request i */
+    engine_chunk chunks[MAX_SEQUENCES];
+    queued_request *picking[MAX_SEQUENCES]; /* for each row of logits, in the queue's order */
     token_event events[MAX_SEQUENCES];
 };
 
@@ -31,6 +36,7 @@ keel_status batcher_create(engine *e, batcher **created, keel_error *err) {
     if (!b) return FAIL_MEMORY(err, "the batcher");
     b->e = e;
     b->limits = *engine_describe(e);
+    b->pace = b->limits.batch;
     for (size_t i = 0; i < b->limits.sequences; i++) engine_clear(e, i);
     return KEEL_OK;
 }
@@ -67,7 +73,9 @@ keel_status batcher_submit(batcher *b, const generation_request *request, reques
     return KEEL_OK;
 }
 
-static void give_up_sequence(batcher *b, const queued_request *r) {
+static void give_up_sequence(batcher *b, queued_request *r) {
+    if (!r->is_running) return;
+    r->is_running = false;
     engine_clear(b->e, r->sequence);
     b->sequence_used[r->sequence] = false;
     b->running--;
@@ -77,7 +85,7 @@ void batcher_cancel(batcher *b, request_id id) {
     for (size_t i = 0; i < b->count; i++) {
         queued_request *r = &b->queue[i];
         if (r->id != id) continue;
-        if (i < b->running) give_up_sequence(b, r);
+        give_up_sequence(b, r);
         mem_free(r->tokens);
         memmove(r, r + 1, (--b->count - i) * sizeof *r);
         return;
@@ -88,45 +96,133 @@ size_t batcher_pending(const batcher *b) {
     return b->count;
 }
 
-/* Starts the first waiting request, if all its tokens fit beside `promised` pages. */
-static bool start_next(batcher *b, size_t promised) {
-    if (b->running == b->limits.sequences) return false;
-    queued_request *r = &b->queue[b->running++];
+size_t batcher_running(const batcher *b) {
+    return b->running;
+}
+
+bool batcher_is_running(const batcher *b, request_id id) {
+    for (size_t i = 0; i < b->count; i++)
+        if (b->queue[i].id == id) return b->queue[i].is_running;
+    return false;
+}
+
+void batcher_pace_prompts(batcher *b, size_t tokens) {
+    b->pace = tokens;
+}
+
+step_sizes batcher_last_step(const batcher *b) {
+    return b->last_step;
+}
+
+/* Who runs */
+
+/* Zero for a request that waits. */
+static size_t tokens_left(const batcher *b, const queued_request *r) {
+    return r->is_running ? r->count - engine_length(b->e, r->sequence) : 0;
+}
+
+static bool pages_suffice(const batcher *b) {
+    size_t needed = 0;
+    for (const queued_request *r = b->queue; r < b->queue + b->count; r++)
+        if (r->is_running) needed += engine_pages_needed(b->e, r->sequence, tokens_left(b, r));
+    return needed <= engine_free_pages(b->e);
+}
+
+/* Whether an earlier request has yet to compute the page that follows `reused` tokens of `r`. */
+static bool next_page_is_coming(const batcher *b, const queued_request *r, size_t reused) {
+    size_t end = reused + PAGE_TOKENS;
+    if (r->asked.no_reuse || end >= r->count) return false;
+    for (const queued_request *other = b->queue; other < r; other++)
+        if (other->is_running && other->count >= end &&
+            engine_length(b->e, other->sequence) < end &&
+            memcmp(other->tokens, r->tokens, end * sizeof *r->tokens) == 0)
+            return true;
+    return false;
+}
+
+/* Returns the number of tokens that the cache supplied. */
+static size_t take_sequence(batcher *b, queued_request *r) {
     r->sequence = 0;
     while (b->sequence_used[r->sequence]) r->sequence++;
-    b->sequence_used[r->sequence] = true;
+    b->sequence_used[r->sequence] = r->is_running = true;
+    b->running++;
+    if (r->asked.no_reuse && !r->has_started) return 0;
     /* The last token is always run, for its logits. */
-    size_t reused = engine_reuse(b->e, r->sequence, r->tokens, r->count - 1);
-    size_t needed = engine_pages_needed(b->e, r->sequence, r->count - reused);
-    if (promised + needed > engine_free_pages(b->e)) {
-        give_up_sequence(b, r);
-        return false;
+    return engine_reuse(b->e, r->sequence, r->tokens, r->count - 1);
+}
+
+static void start_waiting(batcher *b) {
+    for (size_t i = 0; i < b->count && b->running < b->limits.sequences; i++) {
+        queued_request *r = &b->queue[i];
+        if (r->is_running) continue;
+        size_t reused = take_sequence(b, r);
+        bool fits = pages_suffice(b), follows = next_page_is_coming(b, r, reused);
+        if (follows || !fits) give_up_sequence(b, r);
+        if (follows) continue;
+        if (!fits) return;
+        if (!r->has_started) r->start_time = clock_seconds();
+        r->has_started = true;
+        r->cached_tokens = MIN(r->cached_tokens, reused);
     }
-    r->cached_tokens = MIN(r->cached_tokens, reused);
-    return true;
 }
 
-/* Puts the latest requests back to wait until `pages` are free. False if request `index` went. */
-static bool make_room(batcher *b, size_t index, size_t pages) {
-    while (pages > engine_free_pages(b->e) && index < b->running)
-        give_up_sequence(b, &b->queue[b->running - 1]);
-    return index < b->running;
+static void choose_running(batcher *b) {
+    for (size_t i = b->count; i-- > 0;)
+        if (b->queue[i].is_running && !pages_suffice(b)) give_up_sequence(b, &b->queue[i]);
+    start_waiting(b);
 }
 
+/* The batch */
+
+static bool is_generating(const batcher *b, const queued_request *r) {
+    return r->count > r->asked.prompt_count && tokens_left(b, r) == 1;
+}
+
+/* Shares `room` out, in order, among the prompts with fewer than `below` tokens left. Returns how
+ * much of it was taken. */
+static size_t share_among_prompts(batcher *b, size_t room, size_t below) {
+    size_t taken = 0;
+    for (queued_request *r = b->queue; r < b->queue + b->count; r++) {
+        size_t left = tokens_left(b, r);
+        if (left >= below || is_generating(b, r)) continue;
+        size_t more = MIN(left - r->share, room - taken);
+        r->share += more;
+        taken += more;
+    }
+    return taken;
+}
+
+static step_sizes share_batch(batcher *b) {
+    step_sizes sizes = {0};
+    size_t oldest_prompt = 0;
+    for (queued_request *r = b->queue; r < b->queue + b->count; r++) {
+        bool generating = is_generating(b, r);
+        r->share = generating && sizes.generated < b->limits.batch;
+        sizes.generated += r->share;
+        if (!generating && !oldest_prompt) oldest_prompt = tokens_left(b, r);
+    }
+    size_t room = b->limits.batch - sizes.generated;
+    if (sizes.generated) room = MIN(room, b->pace);
+    sizes.prompt = share_among_prompts(b, room / 2, oldest_prompt);
+    sizes.prompt += share_among_prompts(b, room - sizes.prompt, SIZE_MAX);
+    return sizes;
+}
+
+/* Returns the number of requests that will be given logits. */
 static size_t fill_chunks(batcher *b) {
-    size_t room = b->limits.batch, promised = 0, i = 0;
-    for (; i < b->count && room > 0; i++) {
-        if (i == b->running && !start_next(b, promised)) break;
-        const queued_request *r = &b->queue[i];
-        size_t done = engine_length(b->e, r->sequence), count = MIN(r->count - done, room);
-        promised += engine_pages_needed(b->e, r->sequence, count);
-        if (!make_room(b, i, promised)) break;
-        b->chunks[i] =
-            (engine_chunk){r->sequence, r->tokens + done, count, done + count == r->count};
-        room -= count;
+    b->last_step = share_batch(b);
+    size_t outputs = 0;
+    for (queued_request *r = b->queue; r < b->queue + b->count; r++) {
+        if (!r->share) continue;
+        size_t left = tokens_left(b, r);
+        b->chunks[b->last_step.requests++] =
+            (engine_chunk){r->sequence, r->tokens + r->count - left, r->share, r->share == left};
+        if (r->share == left) b->picking[outputs++] = r;
     }
-    return i;
+    return outputs;
 }
+
+/* Tokens */
 
 static finish_reason finish_of(const batcher *b, const queued_request *r) {
     for (size_t i = 0; i < r->asked.end_token_count; i++)
@@ -137,14 +233,16 @@ static finish_reason finish_of(const batcher *b, const queued_request *r) {
 
 static keel_status pick_tokens(batcher *b, size_t count, keel_error *err) {
     for (size_t i = 0; i < count; i++) {
-        const queued_request *r = &b->queue[i];
+        const queued_request *r = b->picking[i];
         token_event *event = &b->events[i];
-        *event = (token_event){
-            .request = r->id, .logits = engine_logits(b->e, i), .cached_tokens = r->cached_tokens};
+        *event = (token_event){.request = r->id,
+                               .logits = engine_logits(b->e, i),
+                               .cached_tokens = r->cached_tokens,
+                               .start_time = r->start_time};
         keel_status status = sampler_sample(r->asked.chooser, event->logits, &event->token, err);
         if (status == KEEL_OK) continue;
         /* The engine has run these tokens, and the next step must run them again for logits. */
-        while (b->running) give_up_sequence(b, &b->queue[b->running - 1]);
+        for (size_t k = b->count; k-- > 0;) give_up_sequence(b, &b->queue[k]);
         return status;
     }
     return KEEL_OK;
@@ -153,13 +251,12 @@ static keel_status pick_tokens(batcher *b, size_t count, keel_error *err) {
 keel_status batcher_step(batcher *b, const token_event **events, size_t *count, keel_error *err) {
     *events = b->events;
     *count = 0;
-    size_t chunks = fill_chunks(b);
-    if (chunks == 0) return KEEL_OK;
-    TRY(engine_step(b->e, b->chunks, chunks, err));
-    size_t picked = chunks - 1 + b->chunks[chunks - 1].outputs; /* only the last can be cut short */
+    choose_running(b);
+    size_t picked = fill_chunks(b);
+    TRY(engine_step(b->e, b->chunks, b->last_step.requests, err));
     TRY(pick_tokens(b, picked, err));
     for (size_t i = picked; i-- > 0;) {
-        queued_request *r = &b->queue[i];
+        queued_request *r = b->picking[i];
         token_event *event = &b->events[i];
         r->tokens[r->count++] = event->token;
         sampler_accept(r->asked.chooser, event->token);

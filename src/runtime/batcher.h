@@ -1,9 +1,10 @@
 /* Generation, for any number of requests at once: submit, then step until each has finished.
  *
- * Requests are served in order of arrival. In each step those that are generating go first, and
- * prompts fill the rest of the batch. A start of the prompt that is in the cache is reused, so a
- * chat submits the whole conversation on each turn. When KV pages run short the latest requests
- * wait, and are recomputed later. One thread at a time. */
+ * Requests start in order of arrival. In each step those that are generating go first, and prompts
+ * fill the rest of the batch: the oldest has at least half, and shorter ones may pass it with the
+ * other half. A start of the prompt that is in the cache is reused, so a chat submits the whole
+ * conversation on each turn, and a request waits for a start that another is computing. When KV
+ * pages run short the latest requests wait, and are recomputed later. One thread at a time. */
 #pragma once
 
 #include "runtime/engine.h"
@@ -29,6 +30,7 @@ typedef struct {
     size_t end_token_count;
     /* NULL, or borrowed likewise. The batcher resets it, then makes it accept each new token. */
     grammar_matcher *matcher;
+    bool no_reuse; /* compute the whole prompt, even if it is in the cache */
 } generation_request;
 
 /* Refuses what engine_check_prompt does. */
@@ -40,6 +42,14 @@ void batcher_cancel(batcher *b, request_id id);
 
 /* Requests that have not ended. */
 size_t batcher_pending(const batcher *b);
+
+/* Those of them that hold a sequence, and whether one does. */
+size_t batcher_running(const batcher *b);
+bool batcher_is_running(const batcher *b, request_id id);
+
+/* While any request is generating, a step takes at most `tokens` of prompts, which is at least 1.
+ * That bounds the pause between a stream's tokens. At first only the batch is the limit. */
+void batcher_pace_prompts(batcher *b, size_t tokens);
 
 typedef enum {
     FINISH_NOT_YET,
@@ -56,9 +66,17 @@ typedef struct {
     finish_reason finish;
     const float *logits;  /* that the token was picked from */
     size_t cached_tokens; /* of the prompt, which were not computed again */
+    double start_time;    /* by clock_seconds, when the request first stopped waiting */
 } token_event;
 
 /* Runs one batch, and only matchers allocate. It gives at most one event for each request, and none
  * for one that is still in its prompt; they last until the next step. After a failure no request
  * has gained a token. */
 keel_status batcher_step(batcher *b, const token_event **events, size_t *count, keel_error *err);
+
+/* The tokens that the last step ran: one for each request that was generating, and the rest. */
+typedef struct {
+    size_t requests, generated, prompt;
+} step_sizes;
+
+step_sizes batcher_last_step(const batcher *b);

@@ -12,6 +12,7 @@ typedef struct {
     sampler *chooser;
     request_id id;
     finish_reason finish;
+    bool no_reuse;
     token_id text[CONTEXT + 1]; /* the prompt, then the reply */
 } client;
 
@@ -27,7 +28,11 @@ static generation_request request_of(client *c) {
     options.temperature = 0;
     options.repeat_penalty = 1.5f;
     CHECK_OK(sampler_create(&options, TINY_VOCAB, &c->chooser, &err));
-    return (generation_request){c->text, c->prompt_count, c->chooser, c->max_tokens, NULL, 0};
+    return (generation_request){.prompt = c->text,
+                                .prompt_count = c->prompt_count,
+                                .chooser = c->chooser,
+                                .max_tokens = c->max_tokens,
+                                .no_reuse = c->no_reuse};
 }
 
 static void submit(batcher *b, client *c) {
@@ -167,6 +172,46 @@ TEST(a_long_prompt_does_not_stop_a_stream) {
     tiny_close(&tiny);
 }
 
+TEST(the_pace_holds_only_beside_a_stream) {
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    batcher *b = start(&tiny, 40, 2);
+    batcher_pace_prompts(b, 7);
+    client clients[] = {new_client(1, 20, 3), new_client(2, 100, 1)};
+    submit(b, &clients[0]);
+    CHECK(step(b, clients, 2) == 1);
+    submit(b, &clients[1]);
+    for (int i = 0; i < 2; i++) CHECK(step(b, clients, 2) == 1 && batcher_last_step(b).prompt == 7);
+    CHECK(step(b, clients, 2) == 0 && batcher_last_step(b).prompt == 40);
+    drain(b, clients, 2);
+    batcher_free(b);
+    tiny_close(&tiny);
+}
+
+TEST(a_short_prompt_passes_a_long_one) {
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    batcher *b = start(&tiny, 16, 2);
+    client clients[] = {new_client(1, 120, 1), new_client(2, 16, 1)};
+    for (size_t i = 0; i < 2; i++) submit(b, &clients[i]);
+    CHECK(step(b, clients, 2) == 0 && step(b, clients, 2) == 1 && clients[1].count == 17);
+    CHECK(engine_length(tiny.e, 0) == 16);
+    drain(b, clients, 2);
+    batcher_free(b);
+    tiny_close(&tiny);
+}
+
+TEST(requests_that_arrive_together_compute_a_shared_start_once) {
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    batcher *b = start(&tiny, CONTEXT, 3);
+    client clients[] = {new_client(1, 70, 2), new_client(1, 75, 2), new_client(1, 70, 2)};
+    clients[2].no_reuse = true;
+    for (size_t i = 0; i < 3; i++) submit(b, &clients[i]);
+    drain(b, clients, 3);
+    CHECK(clients[1].cached_tokens == 64 && clients[2].cached_tokens == 0);
+    check_same(&clients[0], &clients[2]);
+    batcher_free(b);
+    tiny_close(&tiny);
+}
+
 TEST(each_way_to_finish_has_its_reason) {
     keel_error err;
     tiny_model tiny = tiny_open(TINY_DENSE, NULL);
@@ -215,6 +260,9 @@ int main(void) {
         cmocka_unit_test(answers_are_the_same_alone_and_in_a_crowd),
         cmocka_unit_test(a_second_turn_reuses_the_first),
         cmocka_unit_test(a_long_prompt_does_not_stop_a_stream),
+        cmocka_unit_test(the_pace_holds_only_beside_a_stream),
+        cmocka_unit_test(a_short_prompt_passes_a_long_one),
+        cmocka_unit_test(requests_that_arrive_together_compute_a_shared_start_once),
         cmocka_unit_test(each_way_to_finish_has_its_reason),
         cmocka_unit_test(a_refused_request_leaves_nothing_behind),
     };

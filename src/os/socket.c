@@ -1,0 +1,101 @@
+#include "os/socket.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netdb.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+keel_status address_resolve(const char *host, ip_address *address, keel_error *err) {
+    struct addrinfo *found;
+    int code = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (code == 0) {
+        const struct addrinfo *chosen = found;
+        while (chosen->ai_family != AF_INET && chosen->ai_next) chosen = chosen->ai_next;
+        code = getnameinfo(chosen->ai_addr, chosen->ai_addrlen, address->text, sizeof address->text,
+                           NULL, 0, NI_NUMERICHOST);
+        freeaddrinfo(found);
+    }
+    if (code == 0) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_NETWORK, "give --host an address of this machine, as in 127.0.0.1",
+                "cannot find the host '%s': %s", host, gai_strerror(code));
+}
+
+bool address_is_loopback(const char *figures) {
+    struct in_addr four;
+    struct in6_addr six;
+    if (inet_pton(AF_INET, figures, &four) == 1) return ntohl(four.s_addr) >> 24 == 127;
+    return inet_pton(AF_INET6, figures, &six) == 1 &&
+           (IN6_IS_ADDR_LOOPBACK(&six) || (IN6_IS_ADDR_V4MAPPED(&six) && six.s6_addr[12] == 127));
+}
+
+typedef union {
+    struct sockaddr any;
+    struct sockaddr_in four;
+    struct sockaddr_in6 six;
+} endpoint;
+
+/* False, with errno set, on failure. */
+static bool listen_at(const ip_address *address, uint16_t *port, int *listener) {
+    endpoint at = {.six = {0}};
+    bool is_six = strchr(address->text, ':');
+    at.any.sa_family = is_six ? AF_INET6 : AF_INET;
+    in_port_t *at_port = is_six ? &at.six.sin6_port : &at.four.sin_port;
+    void *at_address = is_six ? (void *)&at.six.sin6_addr : (void *)&at.four.sin_addr;
+    socklen_t size = is_six ? sizeof at.six : sizeof at.four;
+    *at_port = htons(*port);
+    errno = EADDRNOTAVAIL;
+    if (inet_pton(at.any.sa_family, address->text, at_address) != 1) return false;
+    *listener = socket(at.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (*listener < 0 ||
+        setsockopt(*listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
+        bind(*listener, &at.any, size) != 0 || listen(*listener, SOMAXCONN) != 0 ||
+        getsockname(*listener, &at.any, &size) != 0)
+        return false;
+    *port = ntohs(*at_port);
+    return true;
+}
+
+keel_status socket_listen(const ip_address *address, uint16_t *port, int *listener,
+                          keel_error *err) {
+    *listener = NO_SOCKET;
+    if (listen_at(address, port, listener)) return KEEL_OK;
+    int code = errno;
+    socket_close(*listener);
+    *listener = NO_SOCKET;
+    const char *remedy = code == EADDRINUSE ? "stop the program that has it, or give another --port"
+                         : code == EACCES   ? "give a --port above 1023"
+                                            : "give --host an address of this machine";
+    return FAIL(err, KEEL_ERROR_NETWORK, remedy, "cannot listen on %s, port %u: %s", address->text,
+                *port, strerror(code));
+}
+
+void socket_close(int socket) {
+    if (socket != NO_SOCKET) close(socket);
+}
+
+keel_status bell_open(bell *b, keel_error *err) {
+    b->descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (b->descriptor >= 0) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_MEMORY, "raise the limit on open files (ulimit -n)",
+                "cannot make an event descriptor: %s", strerror(errno));
+}
+
+void bell_close(bell b) {
+    close(b.descriptor);
+}
+
+void bell_ring(bell b) {
+    eventfd_write(b.descriptor, 1);
+}
+
+bool bell_wait(bell b, int peer) {
+    struct pollfd watched[] = {{b.descriptor, POLLIN, 0}, {peer, POLLRDHUP, 0}};
+    while (poll(watched, COUNT_OF(watched), -1) < 0)
+        if (errno != EINTR) return false;
+    eventfd_t rings;
+    eventfd_read(b.descriptor, &rings);
+    return !watched[1].revents;
+}
