@@ -29,11 +29,27 @@ ALWAYS_INLINE int run_quads(block_scheme s) {
     return PARTIALS_16 && !is_wide(s) && 2 * quads * largest * 127 > INT16_MAX ? quads / 2 : quads;
 }
 
-/* A prepared block: its bytes; its scale; with a bias, each group's starting sum; with a minimum,
- * each group's sum in 16 bits (ordered 0, 2, 1, 3, ...), or for a single group as a scaled float.
- */
-ALWAYS_INLINE int prepared_starts_at(block_scheme s) {
+/* One large activation would coarsen a whole block of 256, so each span of it has its own step: a
+ * whole multiple of the block's. The largest multiple keeps every sum within its integer. */
+enum { SPAN_COLS = 128, MAX_SPANS = MAX_BLOCK_WEIGHTS / SPAN_COLS, MAX_MULTIPLE = 8 };
+
+ALWAYS_INLINE int spans_of(block_scheme s) {
+    return MAX(s.block_weights / SPAN_COLS, 1);
+}
+
+ALWAYS_INLINE int span_bundles(block_scheme s) {
+    return s.block_weights / spans_of(s) / BUNDLE_CODES;
+}
+
+/* A prepared block: its bytes; its step; with several spans, their multiples; with a bias, each
+ * group's starting sum; with a minimum, each group's sum in 16 bits (ordered 0, 2, 1, 3, ...), or
+ * for a single group as a scaled float. */
+ALWAYS_INLINE int prepared_multiples_at(block_scheme s) {
     return s.block_weights + 4;
+}
+
+ALWAYS_INLINE int prepared_starts_at(block_scheme s) {
+    return prepared_multiples_at(s) + (spans_of(s) > 1 ? 4 * spans_of(s) : 0);
 }
 
 ALWAYS_INLINE int prepared_sums_at(block_scheme s) {
@@ -81,16 +97,39 @@ ALWAYS_INLINE void sum_group(block_scheme s, const int8_t *codes, int *low, int 
     *high = sums[1];
 }
 
+/* Returns the block's step. */
+ALWAYS_INLINE float round_spans(block_scheme s, const float *x, uint8_t *block,
+                                int32_t *multiples) {
+    multiples[0] = 1;
+    if (spans_of(s) == 1) return round_to_bytes(x, s.block_weights, (int8_t *)block);
+    int32_t tops[MAX_SPANS], top = 0;
+    for (int i = 0; i < spans_of(s); i++) {
+        tops[i] = largest_magnitude_bits(x + i * SPAN_COLS, SPAN_COLS);
+        top = MAX(top, tops[i]);
+    }
+    float unit = float_from_bits((uint32_t)top) / MAX_MULTIPLE;
+    for (int i = 0; i < spans_of(s); i++) {
+        multiples[i] = 1;
+        for (int m = 1; m < MAX_MULTIPLE; m++)
+            multiples[i] += unit * (float)m < float_from_bits((uint32_t)tops[i]);
+        round_below(unit * (float)multiples[i], x + i * SPAN_COLS, SPAN_COLS,
+                    (int8_t *)block + i * SPAN_COLS);
+    }
+    memcpy(block + prepared_multiples_at(s), multiples, spans_of(s) * sizeof *multiples);
+    return unit * (1.0f / 127);
+}
+
 ALWAYS_INLINE void prepare_bytes(block_scheme s, const float *x, size_t cols, uint8_t *block) {
     for (const float *end = x + cols; x < end; x += s.block_weights, block += prepared_size(s)) {
-        float step = round_to_bytes(x, s.block_weights, (int8_t *)block);
+        int32_t multiples[MAX_SPANS];
+        float step = round_spans(s, x, block, multiples);
         memcpy(block + s.block_weights, &step, sizeof step);
         for (int g = 0; g < scheme_groups(s) && (weight_bias(s) || s.has_min); g++) {
             int low, high, bias = weight_bias(s);
             sum_group(s, (const int8_t *)block + g * s.group_weights, &low, &high);
             uint32_t start = PARTIALS_16 ? (uint16_t)(-bias * low) | (uint32_t)(-bias * high) << 16
                                          : (uint32_t)(-bias * (low + high));
-            int16_t sum = (int16_t)(low + high);
+            int16_t sum = (int16_t)((low + high) * multiples[g * s.group_weights / SPAN_COLS]);
             float scaled_sum = step * (float)sum;
             int place = (g & ~3) | (g & 1) << 1 | (g >> 1 & 1);
             if (bias) memcpy(block + prepared_starts_at(s) + 4 * g, &start, 4);
@@ -280,6 +319,21 @@ ALWAYS_INLINE void add_bundle(block_scheme s, block_operands in, int bundle, lin
     }
 }
 
+/* Moves a span's sums into the block's. */
+ALWAYS_INLINE void end_span(block_scheme s, block_operands in, int span, line *span_sums,
+                            line *sums) {
+    UNROLL
+    for (int t = 0; t < in.tokens; t++) {
+        const uint8_t *multiples = in.prepared[t] + in.offset + prepared_multiples_at(s);
+        vi multiple = spans_of(s) > 1 ? splat_at(multiples + 4 * span) : splat_i(1);
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            sums[t][half] += span_sums[t][half] * multiple;
+            span_sums[t][half] = (vi){0};
+        }
+    }
+}
+
 ALWAYS_INLINE void add_to_totals(block_scheme s, block_operands in, int token, const line sums,
                                  float *totals) {
     UNROLL
@@ -293,7 +347,7 @@ ALWAYS_INLINE void add_to_totals(block_scheme s, block_operands in, int token, c
 ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, size_t blocks,
                                          const int8_t *levels, const uint8_t *prepared,
                                          float *totals) {
-    line headers[STREAMS][MAX_HEADER_LINES], sums[STREAMS] = {0};
+    line headers[STREAMS][MAX_HEADER_LINES], sums[STREAMS] = {0}, span_sums[STREAMS] = {0};
     const uint8_t *own;
     block_operands in = {1, true, NULL, NULL, load_codebook(s, levels), &own, 0};
     size_t header_bytes = packed_codes_at(s) * PANEL_ROWS, bundle_bytes = s.code_bits * LINE_BYTES;
@@ -311,10 +365,12 @@ ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, s
                     const uint8_t *block = in.codes - header_bytes;
                     prefetch_bytes(block + STREAM_AHEAD, header_bytes);
                     expand_header(s, block, headers[i]);
-                    sums[i][0] = sums[i][1] = (vi){0};
+                    sums[i][0] = sums[i][1] = span_sums[i][0] = span_sums[i][1] = (vi){0};
                 }
                 prefetch_bytes(in.codes + STREAM_AHEAD, bundle_bytes);
-                add_bundle(s, in, bundle, &sums[i]);
+                add_bundle(s, in, bundle, &span_sums[i]);
+                if ((bundle + 1) % span_bundles(s) == 0)
+                    end_span(s, in, bundle / span_bundles(s), &span_sums[i], &sums[i]);
                 if (bundle == bundles - 1)
                     add_to_totals(s, in, 0, sums[i], totals + i * PANEL_ROWS);
             }
@@ -331,13 +387,19 @@ ALWAYS_INLINE void multiply_expanded_bytes(block_scheme s, const line *expanded,
     for (size_t b = 0; b < blocks; b++) {
         in.header = expanded;
         in.codes = (const uint8_t *)(expanded + expanded_codes_at(s));
-        line sums[INT_TILE];
+        line sums[INT_TILE], span_sums[INT_TILE];
         UNROLL
-        for (int t = 0; t < INT_TILE; t++) sums[t][0] = sums[t][1] = (vi){0};
-        for (int bundle = 0; bundle < s.block_weights / BUNDLE_CODES; bundle++) {
-            advance(&ahead, s.code_bits * LINE_BYTES);
-            add_bundle(s, in, bundle, sums);
-            in.codes += BUNDLE_QUADS * LINE_BYTES;
+        for (int t = 0; t < INT_TILE; t++)
+            sums[t][0] = sums[t][1] = span_sums[t][0] = span_sums[t][1] = (vi){0};
+        UNROLL
+        for (int span = 0; span < spans_of(s); span++) {
+            for (int bundle = span * span_bundles(s); bundle < (span + 1) * span_bundles(s);
+                 bundle++) {
+                advance(&ahead, s.code_bits * LINE_BYTES);
+                add_bundle(s, in, bundle, span_sums);
+                in.codes += BUNDLE_QUADS * LINE_BYTES;
+            }
+            end_span(s, in, span, span_sums, sums);
         }
         UNROLL
         for (int t = 0; t < INT_TILE; t++)

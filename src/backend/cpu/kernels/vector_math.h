@@ -63,12 +63,15 @@ ALWAYS_INLINE vf tanh_f(vf x) {
     return select_f(square < 0.04f, series, 1.0f - 2.0f / (exp_f(x + x) + 1.0f));
 }
 
-/* Rounds `count` values, a multiple of 32, to -127..127, and returns the size of one step.
- * Comparing magnitudes as integers makes a NaN the largest, so that it reaches the step. */
-ALWAYS_INLINE float round_to_bytes(const float *x, int count, int8_t *codes) {
+/* Comparing magnitudes as integers makes a NaN the largest. `count` is a multiple of 32. */
+ALWAYS_INLINE int32_t largest_magnitude_bits(const float *x, int count) {
     vi largest = {0};
     for (int i = 0; i < count; i += LANES) largest = max_i(largest, load_i(x + i) & INT32_MAX);
-    float top = float_from_bits((uint32_t)largest_lane(largest));
+    return largest_lane(largest);
+}
+
+/* Rounds values of magnitude up to `top` to -127..127, and returns the size of one step. */
+ALWAYS_INLINE float round_below(float top, const float *x, int count, int8_t *codes) {
     float inverse = top > 1e-35f ? 127 / top : 0;
     for (int i = 0; i < count; i += 32) {
         vi rounded[32 / LANES];
@@ -78,4 +81,9 @@ ALWAYS_INLINE float round_to_bytes(const float *x, int count, int8_t *codes) {
         store_32_bytes(codes + i, rounded);
     }
     return top * (1.0f / 127);
+}
+
+ALWAYS_INLINE float round_to_bytes(const float *x, int count, int8_t *codes) {
+    return round_below(float_from_bits((uint32_t)largest_magnitude_bits(x, count)), x, count,
+                       codes);
 }

@@ -111,7 +111,8 @@ static void make_exact(harness *h, const product *p) {
     for (size_t t = 0; t < p->tokens; t++)
         for (size_t k = 0; k < p->shape.cols; k++) {
             float whole = k % 32 == t ? 127 : (float)rng_below(&h->random, 255) - 127;
-            p->x[t * p->shape.cols + k] = ldexpf(whole, (int)(k / 256 + t) - 7);
+            p->x[t * p->shape.cols + k] =
+                ldexpf(whole, (int)(k / 256 + t + (k / 128 % 2 == t % 2 ? t % 4 : 0)) - 7);
         }
 }
 
