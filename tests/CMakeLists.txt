@@ -14,7 +14,8 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
-target_compile_definitions(test_support PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(test_support PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                           KEEL_TEST_CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
 target_link_libraries(test_support PUBLIC keel_engine PkgConfig::CMOCKA)
 
 # Each FOLDER/test_NAME.c is the unit test FOLDER_NAME. Each tools/NAME.c is a small program through

@@ -11,6 +11,7 @@ enum {
     BENCH = 1 << 3,
     INSPECT = 1 << 4,
     CONVERT = 1 << 5,
+    DEVICES = 1 << 6,
 };
 
 /* KEEL_ERROR_ARGUMENT is a usage error. */
@@ -28,4 +29,5 @@ typedef struct {
 extern const command commands[];
 extern const size_t command_count;
 
-command_main run_main, tokenize_main, perplexity_main, bench_main, inspect_main, convert_main;
+command_main run_main, tokenize_main, perplexity_main, bench_main, inspect_main, convert_main,
+    devices_main;

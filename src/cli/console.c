@@ -123,6 +123,12 @@ json_t *json_text(slice text) {
     return string;
 }
 
+json_t *with_item(json_t *array, json_t *item) {
+    if (json_array_append_new(array, item) == 0) return array;
+    json_decref(array);
+    return NULL;
+}
+
 static bool progress_is_due(void) {
     if (most_level < LOG_INFO) return false;
     double now = clock_seconds();

@@ -25,6 +25,9 @@ keel_status out_json(const json_t *value, bool one_line, keel_error *err);
 /* A JSON string, with U+FFFD for each byte that is not UTF-8. NULL if out of memory. */
 json_t *json_text(slice text);
 
+/* Appends `item`. If that fails, or either is NULL, it frees both and returns NULL. */
+json_t *with_item(json_t *array, json_t *item);
+
 void print_error(const keel_error *err);
 
 /* A bar on a terminal, and otherwise a line now and then. A quick job shows nothing. */

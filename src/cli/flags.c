@@ -7,7 +7,7 @@ enum {
     COMPUTE = RUN | PERPLEXITY | BENCH,
     ONE_CONTEXT = RUN | PERPLEXITY | INSPECT,
     MODEL = COMPUTE | TOKENIZE | INSPECT,
-    ALL = MODEL | CONVERT,
+    ALL = MODEL | CONVERT | DEVICES,
     MAX_TOKENS = 1 << 24,
 };
 
@@ -177,7 +177,7 @@ const flag flags[] = {
      .help = "format of the results"},
 
     /* keel inspect */
-    {"--json", NULL, INSPECT, ON(json), .help = "print one JSON object"},
+    {"--json", NULL, INSPECT | DEVICES, ON(json), .help = "print one JSON object"},
     {"--check-tensors", NULL, INSPECT, ON(check_tensors),
      .help = "read every weight, and look for NaNs"},
 

@@ -129,13 +129,7 @@ static void print_text(const cli_options *options, const findings *f) {
                    f->choice.layout.from_file ? ", reading its weights from disk as it goes" : "");
 }
 
-/* Each takes over `item`, and gives NULL once anything has failed. */
-static json_t *with_item(json_t *array, json_t *item) {
-    if (json_array_append_new(array, item) == 0) return array;
-    json_decref(array);
-    return NULL;
-}
-
+/* It takes over `item`, and gives NULL once anything has failed. */
 static json_t *with_member(json_t *object, slice name, json_t *item) {
     json_t *key = json_text(name);
     int failed = json_object_set_new(object, json_string_value(key), item);

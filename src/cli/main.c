@@ -2,6 +2,7 @@
 #include "cli/help.h"
 #include "cli/parse.h"
 #include "os/terminal.h"
+#include "runtime/devices.h"
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
@@ -24,6 +25,8 @@ const command commands[] = {
     {"convert", CONVERT, convert_main, 3, "INPUT OUTPUT [TYPE] [FLAGS]",
      "write a safetensors folder or a GGUF file as a GGUF file of some type",
      "SmolLM2-135M-Instruct/ smollm2.gguf Q4_K_M", "quantize quantise"},
+    {"devices", DEVICES, devices_main, 0, "[--json]", "test the GPUs, and say which will be used",
+     "--json", "gpus list-devices probe"},
 };
 
 const size_t command_count = COUNT_OF(commands);
@@ -56,7 +59,16 @@ static keel_status dispatch(char *const *words, keel_error *err) {
     return chosen->main(&options, err);
 }
 
+/* Signals keep their usual effects, so that the parent sees how a driver ended it. */
+static int serve_probe(void) {
+    keel_error err;
+    if (devices_serve_probe(&err) == KEEL_OK) return 0;
+    print_error(&err);
+    return EXIT_USAGE;
+}
+
 int main(int argc, char **argv) {
+    if (argc == 2 && strcmp(argv[1], PROBE_ARGUMENT) == 0) return serve_probe();
     signals_prepare("\nkeel: error: a model file shrank, or its disk failed, while it was in use\n"
                     "  let whatever is writing the file finish, then try again\n");
     console_set_level(LOG_INFO);

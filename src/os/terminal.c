@@ -6,6 +6,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "os/marker.h"
+
 static const int interrupts[] = {SIGINT, SIGTERM, SIGHUP};
 static atomic_int recorded;
 static int holds;
@@ -33,13 +35,6 @@ static void on_fault(int number) {
     _exit(1);
 }
 
-void signals_prepare(const char *fault_message) {
-    fault_text = fault_message;
-    handle(SIGBUS, on_fault);
-    handle(SIGPIPE, SIG_IGN);
-    handle(SIGXFSZ, SIG_IGN);
-}
-
 static void on_interrupt(int number) {
     if (recorded == 0 || recorded == SIGINT) recorded = number;
 }
@@ -53,12 +48,32 @@ static void handle_interrupts(void (*handler)(int)) {
     }
 }
 
+/* The signal is blocked while its handler runs. */
+static _Noreturn void end_by(int number) {
+    markers_withdraw();
+    handle(number, SIG_DFL);
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+    raise(number);
+    _exit(128 + number);
+}
+
+void signals_prepare(const char *fault_message) {
+    fault_text = fault_message;
+    handle(SIGBUS, on_fault);
+    handle(SIGPIPE, SIG_IGN);
+    handle(SIGXFSZ, SIG_IGN);
+    handle_interrupts(end_by);
+}
+
 void interrupts_hold(void) {
     if (holds++ == 0) handle_interrupts(on_interrupt);
 }
 
 void interrupts_release(void) {
-    if (--holds == 0) handle_interrupts(SIG_DFL);
+    if (--holds == 0) handle_interrupts(end_by);
 }
 
 bool interrupt_pending(void) {
@@ -68,12 +83,6 @@ bool interrupt_pending(void) {
 bool interrupt_dismiss(void) {
     int expected = SIGINT;
     return atomic_compare_exchange_strong(&recorded, &expected, 0) || expected == 0;
-}
-
-static _Noreturn void end_by(int number) {
-    handle(number, SIG_DFL);
-    raise(number);
-    _exit(128 + number);
 }
 
 void end_as_interrupted(void) {

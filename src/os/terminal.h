@@ -14,7 +14,8 @@ bool stdin_has_data(void);
 int terminal_columns(FILE *stream);
 
 /* Makes a closed pipe and a file size limit fail the write, not end the process, and makes a fault
- * in a mapped file print `fault_message` and exit with status 1. */
+ * in a mapped file print `fault_message` and exit with status 1. Ctrl-C and requests to
+ * terminate withdraw the process's markers before they end it. */
 void signals_prepare(const char *fault_message);
 
 /* Between these calls, Ctrl-C and requests to terminate are only recorded, and cut short a read or

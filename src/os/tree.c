@@ -74,6 +74,10 @@ keel_status link_create(const char *target, const char *path, keel_error *err) {
                 "cannot create %s: its file system has no symbolic links", path);
 }
 
+void file_discard(const char *path) {
+    unlink(path);
+}
+
 bool link_read(const char *path, char *target, size_t capacity) {
     ssize_t size = readlink(path, target, capacity);
     if (size < 0 || (size_t)size == capacity) return false;

@@ -29,6 +29,9 @@ bool file_examine(const char *path, file_facts *facts);
 keel_status file_move(const char *from, const char *path, keel_error *err);
 keel_status link_create(const char *target, const char *path, keel_error *err);
 
+/* A file that is absent, or cannot be removed, is left as it is. */
+void file_discard(const char *path);
+
 /* False if `path` is no symbolic link, or its target does not fit. */
 bool link_read(const char *path, char *target, size_t capacity);
 

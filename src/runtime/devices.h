@@ -35,6 +35,26 @@ keel_status devices_open(const device_request *request, device_set *set, keel_er
 /* Leaves the set empty. An empty set is left alone. */
 void devices_close(device_set *set);
 
+typedef struct {
+    device_info info;    /* for a driver that listed nothing, only the name and the driver */
+    const char *kind;    /* "cpu", "discrete", "integrated", "software" or "unknown" */
+    const char *verdict; /* of the automatic choice; docs/devices.md lists them */
+    bool is_usable;
+    int variant;              /* if usable, the one that it runs */
+    const char *failed_stage; /* where it, or a faster variant, last failed; else NULL */
+    keel_error why;           /* the verdict's reason, with a remedy if something failed */
+} device_report;
+
+/* Probes every device, whatever the request names. The CPU comes last. Free `reports` with
+ * mem_free.
+ */
+keel_status devices_report(const device_request *request, device_report **reports, size_t *count,
+                           keel_error *err);
+
+/* A helper is started with this as its only argument, and must then call devices_serve_probe. */
+#define PROBE_ARGUMENT "--probe-child"
+keel_status devices_serve_probe(keel_error *err);
+
 /* Opens one device that needs no driver; NULL names the CPU. */
 keel_status device_open(const char *name, const device_options *options, device **opened,
                         keel_error *err);

@@ -19,7 +19,7 @@ enum { SPIRV_HEADER_WORDS = 5, OP_CAPABILITY = 17, OP_FADD = 129, OP_FSUB = 131 
 
 static struct {
     char kind[WORD_SIZE], fault[WORD_SIZE], at[WORD_SIZE];
-    uint64_t devices, card, memory, usable, after, capability, idle_above;
+    uint64_t devices, card, memory, usable, after, capability, idle_above, fast_dot;
 } settings;
 
 static void *lavapipe;
@@ -88,6 +88,7 @@ static void take_setting(const char *key, const char *value) {
     NUMBER(after);
     NUMBER(capability);
     NUMBER(idle_above);
+    NUMBER(fast_dot);
 }
 
 __attribute__((constructor)) static void load(void) {
@@ -202,8 +203,9 @@ static void GetPhysicalDeviceProperties2(VkPhysicalDevice physical,
     for (VkBaseOutStructure *part = properties->pNext; part; part = part->pNext) {
         if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES)
             memcpy(((VkPhysicalDeviceIDProperties *)part)->deviceUUID, uuid, VK_UUID_SIZE);
-        if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES)
-            memcpy(((VkPhysicalDeviceVulkan11Properties *)part)->deviceUUID, uuid, VK_UUID_SIZE);
+        if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES)
+            ((VkPhysicalDeviceShaderIntegerDotProductProperties *)part)
+                ->integerDotProduct4x8BitPackedSignedAccelerated = settings.fast_dot;
     }
 }
 

@@ -12,6 +12,12 @@ BUILD = Path(os.environ.get("KEEL_BUILD", ROOT / "build"))
 KEEL = BUILD / "keel"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+# Every program that a test starts keeps out of the user's own caches.
+os.environ["KEEL_CACHE"] = str(BUILD / "tests" / "cache" / "keel")
+os.environ["MESA_SHADER_CACHE_DIR"] = str(BUILD / "tests" / "cache")
+# A busy machine must not pass for a driver that hangs.
+os.environ["KEEL_PROBE_TIMEOUT"] = "300"
+
 
 def run(program, *arguments, status=0, stdin=b"", env=None, timeout=600):
     """Run a program and check its exit status. Outputs come back as text, newlines unchanged."""

@@ -33,6 +33,7 @@ def configure(manifest, kind="discrete", devices=1, memory=2**30, **settings):
     card        the first one's number, which is in its name and its UUID
     memory      the bytes that each card claims to have
     usable      the bytes that can really be allocated on each
+    fast_dot    1 if it claims fast integer dot products
     fault       "miscompute"; or, with `at`: "segfault", "exit", "spin", "out_of_memory" or
                 "lose_device"
     at          "load", or a function such as "vkCreateDevice" or "vkQueueSubmit"

@@ -7,6 +7,12 @@
 
 #include "os/file.h"
 
+/* Tests keep out of the user's own caches. */
+__attribute__((constructor)) static void redirect_caches(void) {
+    setenv("KEEL_CACHE", KEEL_TEST_CACHE "/keel", 1);
+    setenv("MESA_SHADER_CACHE_DIR", KEEL_TEST_CACHE, 1);
+}
+
 void test_fail(const char *file, int line, const char *format, ...) {
     char message[2048];
     va_list values;

@@ -1,0 +1,88 @@
+/* The file is one byte of state, then the note. Its lock shows that its owner is alive. */
+#include "os/marker.h"
+
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "os/file.h"
+#include "os/tree.h"
+
+enum { MAX_MARKERS = 32, MAX_NOTE_SIZE = 1024, NAME_TRIES = 16, RAISED = '!', LOWERED = '.' };
+
+/* Static, so that a signal handler never reads freed memory. */
+static struct marker {
+    atomic_bool claimed, on_disk;
+    file_lock lock;
+    char path[PATH_MAX];
+} markers[MAX_MARKERS];
+
+/* Processes in containers that share the folder may have the same number. */
+static bool take_new_file(marker *m, const char *folder) {
+    static atomic_uint made;
+    keel_error ignored;
+    bool taken = false;
+    for (int i = 0; i < NAME_TRIES && !taken; i++)
+        if (snprintf(m->path, PATH_MAX, "%s/%ld-%u", folder, (long)getpid(), made++) >= PATH_MAX ||
+            make_parent_folders(m->path, &ignored) != KEEL_OK ||
+            file_lock_try(m->path, &m->lock, &taken, &ignored) != KEEL_OK)
+            return false;
+    return taken;
+}
+
+marker *marker_create(const char *folder, const char *note) {
+    for (marker *m = markers; m < markers + MAX_MARKERS; m++) {
+        if (atomic_exchange(&m->claimed, true)) continue;
+        if (!take_new_file(m, folder)) {
+            m->claimed = false;
+            return NULL;
+        }
+        m->on_disk = true;
+        dprintf(m->lock.descriptor, "%c%.*s", LOWERED, MAX_NOTE_SIZE, note);
+        return m;
+    }
+    return NULL;
+}
+
+void marker_set(const marker *m, bool raised) {
+    if (m) (void)!pwrite(m->lock.descriptor, &(char){raised ? RAISED : LOWERED}, 1, 0);
+}
+
+static void withdraw(marker *m) {
+    if (atomic_exchange(&m->on_disk, false)) unlink(m->path);
+}
+
+void marker_remove(marker *m) {
+    if (!m) return;
+    withdraw(m);
+    file_lock_release(m->lock);
+    m->claimed = false;
+}
+
+void markers_withdraw(void) {
+    for (size_t i = 0; i < MAX_MARKERS; i++) withdraw(&markers[i]);
+}
+
+static void collect(const char *path, strbuf *notes) {
+    keel_error ignored;
+    file_lock lock;
+    bool taken;
+    if (file_lock_try(path, &lock, &taken, &ignored) != KEEL_OK || !taken) return;
+    char text[MAX_NOTE_SIZE + 2] = "";
+    if (pread(lock.descriptor, text, sizeof text - 1, 0) > 0 && text[0] == RAISED)
+        strbuf_append(notes, text + 1, strlen(text));
+    unlink(path);
+    file_lock_release(lock);
+}
+
+void markers_collect(const char *folder, strbuf *notes) {
+    keel_error ignored;
+    strbuf names = {0};
+    char path[PATH_MAX];
+    if (folder_names(folder, &names, &ignored) == KEEL_OK)
+        for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1)
+            if (snprintf(path, PATH_MAX, "%s/%s", folder, names.data + at) < PATH_MAX)
+                collect(path, notes);
+    strbuf_free(&names);
+}

@@ -1,0 +1,42 @@
+/* A small graph with made-up weights, planned for a prompt and for a single token. */
+#pragma once
+
+#include "base/random.h"
+#include "graph/builder.h"
+#include "plan/executable.h"
+
+enum { MAX_WORKLOAD_WEIGHTS = 16 };
+
+/* Start from {0}, build a graph whose only symbol counts tokens, and free it in any case. */
+typedef struct {
+    builder b;
+    graph *graph;
+    rng random;
+    weight_source sources[MAX_WORKLOAD_WEIGHTS];
+    void *contents[MAX_WORKLOAD_WEIGHTS];
+    size_t weight_count;
+    bool out_of_memory;
+} workload;
+
+/* A matrix that keeps the size of what it multiplies, and a row of numbers within 0.5 of 1. */
+value_id workload_matrix(workload *work, tensor_type type, size_t rows, size_t cols);
+value_id workload_gains(workload *work, size_t cols);
+
+keel_status workload_finish(workload *work, keel_error *err);
+void workload_free(workload *work);
+
+/* Start from {0}, and unload in any case. */
+typedef struct {
+    symbol_sizes bounds;
+    weight_set *weights;
+    state_set *states;
+    executable *for_prompt, *for_token;
+} loaded_workload;
+
+keel_status workload_load(const workload *work, device *dev, loaded_workload *loaded,
+                          keel_error *err);
+
+/* The plan that runs this many tokens. It is compiled the first time. */
+keel_status workload_plan(loaded_workload *loaded, size_t tokens, executable **plan,
+                          keel_error *err);
+void workload_unload(loaded_workload *loaded);
