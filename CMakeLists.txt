@@ -55,6 +55,7 @@ if(NOT KEEL_COMPUTE_ONLY)
   sources_in(cli_sources cli)
   add_executable(keel ${cli_sources})
   target_link_libraries(keel PRIVATE keel_engine PkgConfig::CLI_DEPS)
+  include(cmake/page.cmake)
 endif()
 
 add_executable(bandwidth bench/bandwidth.c)

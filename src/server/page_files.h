@@ -1,0 +1,11 @@
+/* The files under src/server/page. cmake/page.cmake writes the table. */
+#pragma once
+
+#include "base/strings.h"
+
+typedef struct {
+    const char *path; /* NULL in the last row */
+    slice body;
+} embedded_file;
+
+extern const embedded_file page_files[];
