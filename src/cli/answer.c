@@ -64,12 +64,14 @@ static keel_status take_token(answerer *a, answer_stream *s, const token_event *
     if (s->picked++ == 0) s->first_time = s->last_time;
     s->cached = event->cached_tokens;
     s->finish = event->finish;
+    if (s->finish == FINISH_GRAMMAR_FAILED) return grammar_matcher_status(a->matcher, err);
     bool special = a->options->sampling.show_special;
     if (s->finish == FINISH_END_TOKEN && !special) return KEEL_OK;
 
     slice piece = tokenizer_piece(a->loaded->vocab, event->token, special);
-    /* A message, unlike continued text, does not start with SentencePiece's added space. */
-    if (s->picked == 1 && !a->options->chat.raw) {
+    /* A message, unlike continued text, does not start with SentencePiece's added space. Under
+     * a grammar the space is part of the match. */
+    if (s->picked == 1 && !a->options->chat.raw && !a->matcher) {
         tokenizer_decode(a->loaded->vocab, &event->token, 1, special, &s->piece);
         piece = strbuf_slice(&s->piece);
     }
@@ -115,6 +117,7 @@ keel_status stream_answer(answerer *a, const token_list *prompt, keel_error *err
     generation_request request = {.prompt = prompt->ids,
                                   .prompt_count = prompt->count,
                                   .chooser = a->chooser,
+                                  .matcher = a->matcher,
                                   .max_tokens = limit < 0 ? SIZE_MAX : (size_t)limit,
                                   .end_tokens = vocab->end_tokens,
                                   .end_token_count = vocab->end_token_count};
@@ -135,6 +138,8 @@ keel_status stream_answer(answerer *a, const token_list *prompt, keel_error *err
     if (s.finish == FINISH_CONTEXT_FULL)
         log_line(LOG_WARNING, "the answer is cut short: the context of %zu tokens is full (see -c)",
                  engine_describe(e)->context);
+    if (s.finish == FINISH_MAX_TOKENS && a->matcher && !grammar_matcher_is_complete(a->matcher))
+        log_line(LOG_WARNING, "the answer is cut short by -n, before its grammar is complete");
     if (s.picked) report_speed(&s, prompt->count);
     return KEEL_OK;
 }

@@ -9,6 +9,7 @@ typedef struct {
     const cli_options *options;
     const loaded_model *loaded;
     sampler *chooser;
+    grammar_matcher *matcher; /* NULL, or lent by the caller */
     batcher *batcher;
     token_list answer; /* the last one, less any end token */
 } answerer;

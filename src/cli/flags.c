@@ -126,6 +126,14 @@ const flag flags[] = {
     {"--ignore-eos", NULL, RUN, ON(sampling.ignore_eos),
      .help = "never pick a token that ends the answer"},
     {"-sp --special", NULL, RUN, ON(sampling.show_special), .help = "print control tokens too"},
+    {"--grammar", "GBNF", RUN, TEXT(structure.grammar),
+     .help = "a grammar that the answer matches"},
+    {"--grammar-file", "FILE", RUN, TEXT(structure.grammar_file),
+     .help = "read the grammar from a file"},
+    {"-j --json-schema", "JSON", RUN, TEXT(structure.schema),
+     .help = "a JSON Schema that the answer satisfies; {} is any JSON"},
+    {"-jf --json-schema-file", "FILE", RUN, TEXT(structure.schema_file),
+     .help = "read the schema from a file"},
 
     /* keel tokenize */
     {"--ids", NULL, TOKENIZE, ON(ids), .help = "print only the ids, as [1, 2, 3]"},
@@ -228,8 +236,6 @@ const flag flags[] = {
      NOT_BUILT(SAMPLERS), .initial = "0"},
     {"--top-nsigma --top-n-sigma", "X", RUN, NOT_BUILT(SAMPLERS), .initial = "-1"},
     {"--samplers --sampler-seq --sampling-seq -l --logit-bias", "VALUE", RUN, NOT_BUILT(SAMPLERS)},
-    {"--grammar --grammar-file -j --json-schema -jf --json-schema-file", "VALUE", RUN,
-     NOT_BUILT("ask for the format in the prompt")},
     {"-r --reverse-prompt", "TEXT", RUN, NOT_BUILT("limit the answer with -n")},
     {"--in-prefix --in-suffix --chat-template", "TEXT", RUN,
      NOT_BUILT("put a Jinja template in a file, and give it with --chat-template-file")},

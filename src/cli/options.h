@@ -43,6 +43,10 @@ typedef struct {
 } sampling_flags;
 
 typedef struct {
+    const char *grammar, *grammar_file, *schema, *schema_file;
+} structure_flags;
+
+typedef struct {
     int64_t chunks;
     const char *base_file;
     bool divergence;
@@ -68,6 +72,7 @@ typedef struct {
     prompt_flags prompt;
     chat_flags chat;
     sampling_flags sampling;
+    structure_flags structure;
     perplexity_flags perplexity;
     bench_flags bench;
 } cli_options;

@@ -2,6 +2,7 @@
 #include "cli/console.h"
 #include "cli/input.h"
 #include "cli/parse.h"
+#include "cli/structure.h"
 #include "os/terminal.h"
 
 typedef struct {
@@ -10,6 +11,7 @@ typedef struct {
     token_list prompt;
     conversation talk;
     loaded_model loaded;
+    answer_structure structure;
     answerer speaker;
 } run_state;
 
@@ -37,7 +39,8 @@ static keel_status check_raw_flags(const cli_options *options, keel_error *err) 
 
 static bool reads_stdin(const cli_options *options) {
     const char *paths[] = {options->prompt.file, options->chat.system_file,
-                           options->chat.template_file};
+                           options->chat.template_file, options->structure.grammar_file,
+                           options->structure.schema_file};
     for (size_t i = 0; i < COUNT_OF(paths); i++)
         if (paths[i] && (strcmp(paths[i], "-") == 0 || strcmp(paths[i], "/dev/stdin") == 0))
             return true;
@@ -81,9 +84,12 @@ static keel_status run(run_state *r, keel_error *err) {
     const cli_options *options = r->options;
     TRY(options->chat.raw ? check_raw_flags(options, err)
                           : conversation_open(&r->talk, options, err));
+    TRY(structure_read(&r->structure, &options->structure, err));
     TRY(read_prompt(options, &r->text, err));
     TRY(load_model(options, &r->loaded, err));
     TRY(encode_prompt(r, err));
+    TRY(structure_prepare(&r->structure, &options->structure, r->loaded.vocab, err));
+    r->speaker.matcher = r->structure.matcher;
     TRY(load_engine(&options->model, engine_options_from(&options->model), &r->loaded, err));
     TRY(answerer_open(&r->speaker, options, &r->loaded, err));
     if (wants_chat(options)) return chat(&r->speaker, &r->talk, strbuf_slice(&r->text), err);
@@ -97,6 +103,7 @@ keel_status run_main(const cli_options *options, keel_error *err) {
     run_state r = {.options = options};
     keel_status status = run(&r, err);
     answerer_close(&r.speaker);
+    structure_close(&r.structure);
     conversation_close(&r.talk);
     unload(&r.loaded);
     token_list_free(&r.prompt);

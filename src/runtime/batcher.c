@@ -64,6 +64,7 @@ keel_status batcher_submit(batcher *b, const generation_request *request, reques
     }
     memcpy(tokens, request->prompt, count * sizeof *tokens);
     sampler_forget(request->chooser);
+    if (request->matcher) grammar_matcher_reset(request->matcher);
     for (size_t i = 0; i < count; i++) sampler_accept(request->chooser, tokens[i]);
     *id = ++b->last_id;
     queued_request *r = &b->queue[b->count++];
@@ -225,6 +226,7 @@ static size_t fill_chunks(batcher *b) {
 /* Tokens */
 
 static finish_reason finish_of(const batcher *b, const queued_request *r) {
+    if (r->tokens[r->count - 1] == NO_TOKEN) return FINISH_GRAMMAR_FAILED;
     for (size_t i = 0; i < r->asked.end_token_count; i++)
         if (r->tokens[r->count - 1] == r->asked.end_tokens[i]) return FINISH_END_TOKEN;
     if (r->count - r->asked.prompt_count == r->asked.max_tokens) return FINISH_MAX_TOKENS;
@@ -239,8 +241,14 @@ static keel_status pick_tokens(batcher *b, size_t count, keel_error *err) {
                                .logits = engine_logits(b->e, i),
                                .cached_tokens = r->cached_tokens,
                                .start_time = r->start_time};
-        keel_status status = sampler_sample(r->asked.chooser, event->logits, &event->token, err);
+        keel_status status = sampler_sample_matching(r->asked.chooser, r->asked.matcher,
+                                                     event->logits, &event->token, err);
         if (status == KEEL_OK) continue;
+        /* One request's grammar must not fail the others. */
+        if (status != KEEL_ERROR_NUMERIC) {
+            event->token = NO_TOKEN;
+            continue;
+        }
         /* The engine has run these tokens, and the next step must run them again for logits. */
         for (size_t k = b->count; k-- > 0;) give_up_sequence(b, &b->queue[k]);
         return status;
@@ -260,6 +268,7 @@ keel_status batcher_step(batcher *b, const token_event **events, size_t *count, 
         token_event *event = &b->events[i];
         r->tokens[r->count++] = event->token;
         sampler_accept(r->asked.chooser, event->token);
+        if (r->asked.matcher) grammar_matcher_accept(r->asked.matcher, event->token);
         event->finish = finish_of(b, r);
         if (event->finish != FINISH_NOT_YET) batcher_cancel(b, r->id);
     }

@@ -171,7 +171,8 @@ void sampler_forget(sampler *chooser) {
 
 static float adjusted_logit(const sampler *chooser, adjustment item, const float *logits) {
     const sampler_options *options = &chooser->options;
-    if (item.bias == -INFINITY) return -INFINITY;
+    if (item.bias == -INFINITY || !mask_has(chooser->list.allowed, (size_t)item.token))
+        return -INFINITY;
     double logit = (double)logits[item.token] + item.bias;
     if (item.count) {
         logit = logit > 0 ? logit / options->repeat_penalty : logit * options->repeat_penalty;
@@ -240,7 +241,8 @@ static keel_status list_without_top_k(sampler *chooser, const float *logits, kee
     float best = best_logit(&chooser->list);
     if (top_p == 1) return gather(chooser, logits, size, floor_for(best, min_p), err);
 
-    double total = sum_of_weights(logits, chooser->adjustment_of, size, best);
+    double total =
+        sum_of_weights(logits, chooser->list.allowed, chooser->adjustment_of, size, best);
     for (size_t i = 0; i < chooser->adjustment_count; i++)
         total += expf(adjusted_logit(chooser, chooser->adjustments[i], logits) - best);
     /* All the tokens that are lighter than this weigh less together than top-p discards. */
@@ -274,9 +276,31 @@ static token_id draw(sampler *chooser) {
     return winner;
 }
 
+static bool can_pick(const sampler *chooser) {
+    for (size_t start = 0; start < chooser->vocab_size; start += MASK_WORD_BITS) {
+        uint32_t bits = mask_word(chooser->list.allowed, start);
+        for (size_t id = start; bits && id < chooser->vocab_size; id++, bits >>= 1) {
+            uint32_t place = chooser->adjustment_of[id];
+            if (bits & 1 && (!place || chooser->adjustments[place - 1].bias > -INFINITY))
+                return true;
+        }
+    }
+    return false;
+}
+
 keel_status sampler_sample(sampler *chooser, const float *logits, token_id *token,
                            keel_error *err) {
+    return sampler_sample_matching(chooser, NULL, logits, token, err);
+}
+
+keel_status sampler_sample_matching(sampler *chooser, grammar_matcher *matcher, const float *logits,
+                                    token_id *token, keel_error *err) {
     const sampler_options *options = &chooser->options;
+    chooser->list.allowed = (token_mask){0};
+    if (matcher) {
+        TRY(grammar_matcher_mask(matcher, &chooser->list.allowed, err));
+        if (!can_pick(chooser)) return grammar_matcher_give_up(matcher, err);
+    }
     if (options->temperature <= 0) {
         TRY(gather(chooser, logits, 1, -FLT_MAX, err));
         *token = chooser->list.items[0].token;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "text/token.h"
+#include "text/grammar.h"
 
 typedef struct {
     token_id token;
@@ -50,3 +50,9 @@ void sampler_forget(sampler *chooser);
 /* Picks from `vocab_size` logits, without accepting the token. Allocates nothing. A NaN or an
  * infinity among the logits is KEEL_ERROR_NUMERIC. */
 keel_status sampler_sample(sampler *chooser, const float *logits, token_id *token, keel_error *err);
+
+/* The same, as if the tokens that `matcher` rules out were banned. With NULL it rules out none. The
+ * matcher may allocate, and does not accept the token. Any failure but KEEL_ERROR_NUMERIC is kept
+ * as the matcher's. */
+keel_status sampler_sample_matching(sampler *chooser, grammar_matcher *matcher, const float *logits,
+                                    token_id *token, keel_error *err);

@@ -10,7 +10,7 @@
 typedef float floats __attribute__((vector_size(16)));
 typedef int32_t ints __attribute__((vector_size(16)));
 
-enum { LANES = 4, BLOCK = 32 };
+enum { LANES = 4, BLOCK = MASK_WORD_BITS };
 
 static bool is_better(choice a, choice b) {
     return (a.logit > b.logit) | ((a.logit == b.logit) & (a.token < b.token));
@@ -56,6 +56,11 @@ void shortlist_keep(shortlist *list, double weight) {
     list->count = low;
 }
 
+/* All ones in the lanes whose bits are set among the lowest of `bits`. */
+static ints lanes_of(uint32_t bits) {
+    return (ints)(((ints){1, 2, 4, 8} & (int32_t)(bits & 15)) != 0);
+}
+
 /* Whether a block's logits are all finite and below `floor`, as those of nearly every block are. */
 static bool block_is_dull(const float *logits, float floor) {
     ints dull = ~(ints){0};
@@ -73,10 +78,12 @@ token_id shortlist_gather(shortlist *list, const float *logits, const uint32_t *
     list->count = 0;
     for (size_t start = 0; start < size; start += BLOCK) {
         size_t end = MIN(start + BLOCK, size);
-        if (end - start == BLOCK && block_is_dull(logits + start, floor)) continue;
-        for (size_t id = start; id < end; id++) {
+        uint32_t allowed = mask_word(list->allowed, start);
+        if (end - start == BLOCK && block_is_dull(logits + start, allowed ? floor : INFINITY))
+            continue;
+        for (size_t id = start; id < end; id++, allowed >>= 1) {
             if (!isfinite(logits[id])) return (token_id)id;
-            if (logits[id] >= floor && !skipped[id])
+            if (allowed & (logits[id] >= floor) && !skipped[id])
                 list->items[list->count++] = (choice){logits[id], (token_id)id, 1};
         }
         if (list->count >= 2 * wanted) {
@@ -97,22 +104,25 @@ static floats exp_of(floats x) {
     return series * (floats)((((ints)shifted + 127) & 0xff) << 23);
 }
 
-double sum_of_weights(const float *logits, const uint32_t *skipped, size_t size, float best) {
+double sum_of_weights(const float *logits, token_mask allowed, const uint32_t *skipped, size_t size,
+                      float best) {
     double total = 0;
     size_t id = 0;
     for (; id + BLOCK <= size; id += BLOCK) {
         floats sum = {0};
-        for (size_t i = id; i < id + BLOCK; i += LANES) {
+        uint32_t bits = mask_word(allowed, id);
+        for (size_t i = id; bits; i += LANES, bits >>= LANES) {
             floats values;
             ints skip;
             memcpy(&values, logits + i, sizeof values);
             memcpy(&skip, skipped + i, sizeof skip);
             values -= best;
-            ints counted = (ints)(skip == 0) & (ints)(values > -80.0f);
+            ints counted = lanes_of(bits) & (ints)(skip == 0) & (ints)(values > -80.0f);
             sum += (floats)((ints)exp_of((floats)((ints)values & counted)) & counted);
         }
         total += (sum[0] + sum[1]) + (sum[2] + sum[3]);
     }
-    for (; id < size; id++) total += skipped[id] ? 0 : expf(logits[id] - best);
+    for (; id < size; id++)
+        total += skipped[id] || !mask_has(allowed, id) ? 0 : expf(logits[id] - best);
     return total;
 }

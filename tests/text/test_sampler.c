@@ -141,7 +141,7 @@ TEST(a_shortlist_is_the_start_of_the_sorted_list) {
         }
         qsort(sorted, SIZE, sizeof *sorted, falling);
         size_t wanted = 1 + rng_below(&random, round % 2 ? 10 : SIZE);
-        shortlist list = {items, 0};
+        shortlist list = {.items = items};
         CHECK(shortlist_gather(&list, logits, none_skipped, SIZE, wanted, -FLT_MAX) == NO_TOKEN);
         shortlist_keep(&list, (double)wanted);
         CHECK(list.count == wanted);
@@ -159,7 +159,7 @@ TEST(the_sum_of_weights_matches_libm) {
             logits[i] = skipped[i] ? 500 : -0.05f * (float)step - (float)(i * i) / 100;
             if (!skipped[i]) wanted += exp((double)logits[i]);
         }
-        CHECK(fabs(sum_of_weights(logits, skipped, SIZE, 0) / wanted - 1) < 1e-6);
+        CHECK(fabs(sum_of_weights(logits, (token_mask){0}, skipped, SIZE, 0) / wanted - 1) < 1e-6);
     }
 }
 

@@ -1,0 +1,51 @@
+#include "cli/structure.h"
+
+#include "cli/input.h"
+#include "cli/parse.h"
+
+static keel_status name_file(const char *path, keel_status status, keel_error *err) {
+    if (path && status != KEEL_OK) error_prefix(err, "%s", path);
+    return status;
+}
+
+static keel_status compile_schema(answer_structure *s, keel_error *err) {
+    json_error_t fault;
+    json_t *schema = json_loadb(strbuf_string(&s->source), s->source.size,
+                                JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+    if (!schema)
+        return FAIL(err, KEEL_ERROR_FORMAT,
+                    "give JSON such as '{\"type\": \"object\"}' to -j, or a file's name to -jf",
+                    "line %d of the schema is not JSON: %s", fault.line, fault.text);
+    keel_status status = grammar_from_schema(schema, &s->rules, err);
+    json_decref(schema);
+    return status;
+}
+
+keel_status structure_read(answer_structure *s, const structure_flags *flags, keel_error *err) {
+    if (!!flags->grammar + !!flags->grammar_file + !!flags->schema + !!flags->schema_file > 1)
+        return FAIL_USAGE(err, "give only one",
+                          "more than one of --grammar, --grammar-file, -j and -jf is given");
+    const char *text = flags->grammar ? flags->grammar : flags->schema;
+    const char *path = flags->grammar_file ? flags->grammar_file : flags->schema_file;
+    if (text) TRY(read_text_argument(text, TEXT_FOR_READING, &s->source, err));
+    if (path) TRY(read_text_file(path, TEXT_FOR_READING, &s->source, err));
+    if (!flags->schema && !flags->schema_file) return KEEL_OK;
+    return name_file(path, compile_schema(s, err), err);
+}
+
+keel_status structure_prepare(answer_structure *s, const structure_flags *flags,
+                              const tokenizer *vocab, keel_error *err) {
+    if (flags->grammar || flags->grammar_file)
+        TRY(name_file(flags->grammar_file,
+                      grammar_compile(strbuf_slice(&s->source), vocab, &s->rules, err), err));
+    if (!s->rules) return KEEL_OK;
+    TRY(piece_index_create(vocab, &s->pieces, err));
+    return grammar_matcher_create(s->rules, s->pieces, (matcher_options){0}, &s->matcher, err);
+}
+
+void structure_close(answer_structure *s) {
+    grammar_matcher_free(s->matcher);
+    piece_index_free(s->pieces);
+    grammar_free(s->rules);
+    strbuf_free(&s->source);
+}

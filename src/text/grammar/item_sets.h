@@ -1,0 +1,58 @@
+/* Numbered sets of items, each stored once.
+ *
+ * An item is a place in a rule, with the frame that the rule returns to. A frame is itself a set:
+ * the items that follow each call that could be the one under way. Sharing frames in this way keeps
+ * an ambiguous grammar from needing a stack for each reading of the text. */
+#pragma once
+
+#include "base/common.h"
+
+typedef uint16_t set_id;
+typedef uint64_t item;
+
+/* As a state it is dead, and as a frame it is the root's. */
+enum { EMPTY_SET = 0 };
+enum { MAX_SETS = UINT16_MAX, MAX_STORED_ITEMS = 1 << 22 };
+
+static inline item item_of(uint32_t node, set_id frame) {
+    return (item)node << 16 | frame;
+}
+
+static inline uint32_t item_node(item i) {
+    return (uint32_t)(i >> 16);
+}
+
+static inline set_id item_frame(item i) {
+    return (set_id)i;
+}
+
+typedef struct {
+    item *items;
+    size_t count, capacity;
+} item_list;
+
+/* False if out of memory. */
+bool item_list_add(item_list *list, item added);
+
+/* Start from {0}, and intern the empty set first. A set is numbered after its items' frames. */
+typedef struct {
+    item_list pool;
+    uint32_t *starts; /* in the pool, with one more at the end */
+    size_t count, capacity;
+    set_id *table; /* by hash; MAX_SETS marks a free slot */
+    size_t table_size;
+} item_sets;
+
+static inline const item *set_items(const item_sets *sets, set_id id, size_t *count) {
+    *count = sets->starts[id + 1] - sets->starts[id];
+    return sets->pool.items + sets->starts[id];
+}
+
+/* Sorts the list, and drops its repeats. False if out of memory. */
+bool sets_intern(item_sets *sets, item_list *list, set_id *id);
+
+/* Keeps the first `pinned` sets, and `live` with its frames, which it numbers anew. False if out of
+ * memory. */
+bool sets_collect(item_sets *sets, size_t pinned, set_id *live);
+
+void sets_free(item_sets *sets);

@@ -1,0 +1,13 @@
+/* Writes GBNF for the characters of a JSON string. Each has one spelling: the shortest. */
+#pragma once
+
+#include "text/grammar/characters.h"
+
+/* One item that matches any character of a finished set. */
+void spell_json_set(strbuf *gbnf, const char_set *set);
+
+/* One literal for UTF-8 text, with no JSON quotes around it. */
+void spell_json_text(strbuf *gbnf, slice text);
+
+/* {least,most} */
+void spell_counts(strbuf *gbnf, uint32_t least, uint32_t most);
