@@ -1,0 +1,259 @@
+#include "text/reply/parser.h"
+
+#include "base/alloc.h"
+
+static void release(reply_parser *p, strbuf *sink) {
+    strbuf_append(sink, p->held.data, p->held.size);
+    strbuf_truncate(&p->held, 0);
+    p->matched = 0;
+}
+
+bool parser_seek(reply_parser *p, char byte, const char *mark, strbuf *sink) {
+    if (p->matched && byte != mark[p->matched]) release(p, sink);
+    strbuf_putc(&p->held, byte);
+    if (byte != mark[p->matched]) {
+        if (!is_blank(byte)) release(p, sink);
+        return false;
+    }
+    if (mark[++p->matched]) return false;
+    p->matched = 0;
+    return true;
+}
+
+json_t *parser_load_json(reply_parser *p, slice text) {
+    json_error_t fault;
+    json_t *value = json_loadb(text.data, text.size,
+                               JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+    if (!value && (!fault.text[0] || json_error_code(&fault) == json_error_out_of_memory))
+        p->failed = true;
+    return value;
+}
+
+/* Mistral's templates refuse an id that is not nine letters and digits. */
+static void make_id(reply_parser *p, char *id) {
+    static const char digits[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    static const char prefix[] = "call_";
+    bool is_short = p->plan->format->opener == MARK_TOOL_CALLS;
+    size_t start = is_short ? 0 : strlen(prefix), end = is_short ? MISTRAL_ID_SIZE : start + 24;
+    memcpy(id, prefix, start);
+    for (size_t i = start; i < end; i++) id[i] = digits[rng_below(&p->ids, sizeof digits - 1)];
+}
+
+void parser_open_call(reply_parser *p) {
+    p->failed |= p->name.failed || !RESERVE(p->calls, p->call_capacity, p->call_count + 1);
+    if (p->failed) return;
+    reply_call *call = &p->calls[p->call_count++];
+    *call = (reply_call){.name = p->name};
+    make_id(p, call->id);
+    p->name = (strbuf){0};
+    p->open = true;
+    strbuf_truncate(&p->held, 0);
+}
+
+void parser_add_arguments(reply_parser *p, slice text) {
+    if (!p->open) return;
+    strbuf *arguments = &p->calls[p->call_count - 1].arguments.text;
+    strbuf_append(arguments, text.data, text.size);
+    p->failed |= arguments->failed;
+}
+
+static void forget_call(reply_parser *p, parser_state *next) {
+    strbuf_truncate(&p->name, 0);
+    strbuf_truncate(&p->word, 0);
+    strbuf_truncate(&p->value, 0);
+    p->extent = (json_extent){0};
+    p->open = false;
+    p->matched = 0;
+    p->state = next;
+}
+
+void parser_leave_call(reply_parser *p, parser_state *next) {
+    strbuf_truncate(&p->held, 0);
+    p->trims = true;
+    forget_call(p, next);
+}
+
+void parser_abandon_call(reply_parser *p, char byte) {
+    bool is_tagged = p->plan->format->opener == MARK_CALL;
+    if (p->open && without_blanks(strbuf_slice(&p->held)).size == 0) {
+        parser_leave_call(p, is_tagged ? read_call_end : read_content);
+    } else {
+        release(p, &p->content.text);
+        p->spoke = true;
+        p->trims = false;
+        forget_call(p, read_content);
+    }
+    p->state(p, byte);
+}
+
+/* The closing tag, which a model may leave out. */
+void read_call_end(reply_parser *p, char byte) {
+    const char *mark = reply_marks[MARK_CALL_END];
+    if (byte == mark[p->matched] || (!p->matched && is_blank(byte))) {
+        if (parser_seek(p, byte, mark, &p->content.text)) parser_leave_call(p, read_content);
+        return;
+    }
+    /* Both tags start with '<', so that much may be the next call. */
+    if (p->matched > 1) release(p, &p->content.text);
+    p->state = read_content;
+    read_content(p, byte);
+}
+
+void read_content(reply_parser *p, char byte) {
+    static parser_state *const call_readers[] = {
+        [CALLS_HERMES] = read_call_object,     [CALLS_XML] = read_function_tag,
+        [CALLS_LLAMA3] = read_call_object,     [CALLS_MISTRAL_ARRAY] = read_call_array,
+        [CALLS_MISTRAL_ARGS] = read_call_name,
+    };
+    const reply_format *format = p->plan->format;
+    strbuf *content = &p->content.text;
+    if (p->trims && !p->spoke && !p->matched && is_blank(byte)) return;
+    bool is_bare = format->syntax == CALLS_LLAMA3;
+    /* Where a call looks like JSON, or JSON could quote one, it has to come first. */
+    if (p->plan->choice == CHOICE_NONE || (p->spoke && (is_bare || p->plan->json))) {
+        strbuf_putc(&p->held, byte);
+        release(p, content);
+        p->spoke = true;
+    } else if (is_bare && byte == '{' && !p->matched) {
+        read_call_object(p, byte);
+    } else {
+        size_t size_before = content->size;
+        if (parser_seek(p, byte, reply_marks[format->opener], content))
+            p->state = call_readers[format->syntax];
+        if (content->size > size_before) p->spoke = true;
+    }
+}
+
+static void read_reasoning(reply_parser *p, char byte) {
+    bool is_inline = p->plan->inline_reasoning;
+    strbuf *sink = is_inline ? &p->content.text : &p->reasoning.text;
+    if (!is_inline && !sink->size && !p->matched && is_blank(byte)) return;
+    if (!parser_seek(p, byte, reply_marks[MARK_THINK_END], sink)) return;
+    if (is_inline) release(p, sink);
+    strbuf_truncate(&p->held, 0);
+    p->trims = !is_inline;
+    p->state = read_content;
+}
+
+/* The reply does not start with <think>: what was held for it is read again. */
+static void leave_start(reply_parser *p) {
+    strbuf held = p->held;
+    p->failed |= held.failed;
+    p->held = (strbuf){0};
+    p->matched = 0;
+    p->state = p->plan->think == THINK_OPEN ? read_reasoning : read_content;
+    for (size_t i = 0; i < held.size; i++) p->state(p, held.data[i]);
+    strbuf_free(&held);
+}
+
+static void read_start(reply_parser *p, char byte) {
+    const char *mark = reply_marks[MARK_THINK];
+    if (byte != mark[p->matched] && (p->matched || !is_blank(byte))) {
+        leave_start(p);
+        p->state(p, byte);
+    } else if (parser_seek(p, byte, mark, &p->content.text)) {
+        if (p->plan->inline_reasoning) release(p, &p->content.text);
+        strbuf_truncate(&p->held, 0);
+        p->state = read_reasoning;
+    }
+}
+
+keel_status reply_parser_create(const reply_plan *plan, uint64_t id_seed, reply_parser **parser,
+                                keel_error *err) {
+    reply_parser *p = *parser = NEW(reply_parser);
+    if (!p) return FAIL_MEMORY(err, "the reply");
+    p->plan = plan;
+    p->ids.state = mix_bits(id_seed);
+    p->trims = plan->think == THINK_CLOSED;
+    p->state = plan->think == THINK_CLOSED ? read_content : read_start;
+    return KEEL_OK;
+}
+
+void reply_parser_free(reply_parser *parser) {
+    if (!parser) return;
+    for (size_t i = 0; i < parser->call_count; i++) {
+        strbuf_free(&parser->calls[i].name);
+        strbuf_free(&parser->calls[i].arguments.text);
+    }
+    strbuf *buffers[] = {&parser->reasoning.text, &parser->content.text, &parser->held,
+                         &parser->name,           &parser->word,         &parser->value};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++) strbuf_free(buffers[i]);
+    mem_free(parser->calls);
+    mem_free(parser);
+}
+
+static bool has_failed(reply_parser *p) {
+    return p->failed |= p->reasoning.text.failed || p->content.text.failed || p->held.failed ||
+                        p->name.failed || p->word.failed || p->value.failed;
+}
+
+/* Reads `text`, which splits no character, and frees it. */
+static keel_status read_characters(reply_parser *p, strbuf *text, keel_error *err) {
+    p->failed |= text->failed;
+    for (size_t at = 0; at < text->size;) {
+        size_t size = utf8_decode((slice){text->data + at, text->size - at}, NULL);
+        slice character = size ? (slice){text->data + at, size} : slice_of("\xEF\xBF\xBD");
+        for (size_t i = 0; i < character.size && !has_failed(p); i++)
+            p->state(p, character.data[i]);
+        at += MAX(size, 1);
+    }
+    strbuf_free(text);
+    return has_failed(p) ? FAIL_MEMORY(err, "the reply") : KEEL_OK;
+}
+
+keel_status reply_parser_push(reply_parser *parser, slice text, keel_error *err) {
+    strbuf whole = {0};
+    utf8_stream_push(&parser->input, text, &whole);
+    return read_characters(parser, &whole, err);
+}
+
+static void release_at_end(reply_parser *p) {
+    if (p->state == read_start) leave_start(p);
+    bool only_blanks = without_blanks(strbuf_slice(&p->held)).size == 0;
+    if (p->open) {
+        xml_cut_off(p);
+    } else if (p->state == read_reasoning && !p->plan->inline_reasoning) {
+        if (!only_blanks) release(p, &p->reasoning.text);
+    } else if (p->state != read_call_end && !(only_blanks && p->call_count)) {
+        release(p, &p->content.text);
+    }
+    parser_leave_call(p, read_content);
+}
+
+keel_status reply_parser_finish(reply_parser *parser, keel_error *err) {
+    strbuf rest = {0};
+    utf8_stream_flush(&parser->input, &rest);
+    TRY(read_characters(parser, &rest, err));
+    release_at_end(parser);
+    return has_failed(parser) ? FAIL_MEMORY(err, "the reply") : KEEL_OK;
+}
+
+static bool take(reply_text *from, reply_part part, reply_delta *delta) {
+    slice text = {strbuf_string(&from->text) + from->taken, from->text.size - from->taken};
+    from->taken = from->text.size;
+    *delta = (reply_delta){.part = part, .text = text};
+    return text.size > 0;
+}
+
+bool reply_parser_next(reply_parser *parser, reply_delta *delta) {
+    if (parser->failed) return false;
+    if (take(&parser->reasoning, REPLY_REASONING, delta)) return true;
+    if (take(&parser->content, REPLY_CONTENT, delta)) return true;
+    for (size_t i = parser->calls_taken; i < parser->call_count; i++) {
+        reply_call *call = &parser->calls[i];
+        parser->calls_taken = i;
+        if (!take(&call->arguments, REPLY_CALL, delta) && call->announced) continue;
+        delta->index = i;
+        delta->id = call->announced ? NULL : call->id;
+        delta->name = call->announced ? NULL : strbuf_string(&call->name);
+        call->announced = true;
+        return true;
+    }
+    return false;
+}
+
+bool reply_parser_called(const reply_parser *parser) {
+    for (size_t i = 0; i < parser->call_count; i++)
+        if (!parser->calls[i].whole) return false;
+    return parser->call_count > 0;
+}

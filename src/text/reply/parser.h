@@ -1,0 +1,77 @@
+/* The parser reads one byte at a time, so how the text is cut cannot matter. Each state is a
+ * function that takes the next byte. */
+#pragma once
+
+#include "base/random.h"
+#include "text/reply/plan.h"
+#include "text/utf8.h"
+
+typedef void parser_state(reply_parser *p, char byte);
+
+typedef struct {
+    strbuf text;
+    size_t taken; /* by reply_parser_next */
+} reply_text;
+
+typedef struct {
+    char id[32];
+    strbuf name;
+    reply_text arguments;
+    bool announced, whole;
+} reply_call;
+
+/* Finds where a JSON value ends. */
+typedef struct {
+    size_t depth;
+    bool in_string, escaped;
+} json_extent;
+
+struct reply_parser {
+    const reply_plan *plan;
+    parser_state *state;
+    rng ids;
+    bool failed;
+    utf8_stream input;
+
+    reply_text reasoning, content;
+    reply_call *calls;
+    size_t call_count, call_capacity, calls_taken;
+
+    strbuf held;    /* read, but it is not yet known what it is */
+    size_t matched; /* how much of a mark `held` ends with */
+    bool spoke;     /* the answer has content */
+    bool trims;     /* white space here only follows a think block or a call */
+
+    /* The call being read. Until it is open all of its text is held, and may yet be content. */
+    bool open;
+    strbuf name, word, value;
+    json_extent extent;
+    enum { FIELD_OTHER, FIELD_NAME, FIELD_ARGUMENTS } field;
+    unsigned value_types;
+};
+
+/* Holds `byte`, and gives true if that completes `mark`. Otherwise all that is held goes to `sink`,
+ * but for white space and a start of the mark at its end. */
+bool parser_seek(reply_parser *p, char byte, const char *mark, strbuf *sink);
+
+/* Makes a call of `name`. There is no way back from this: the caller may have sent it on. */
+void parser_open_call(reply_parser *p);
+
+/* Adds to the open call. */
+void parser_add_arguments(reply_parser *p, slice text);
+
+/* Leaves a call that `byte` has shown to be malformed. What is held becomes content. */
+void parser_abandon_call(reply_parser *p, char byte);
+
+/* Leaves a call at its end. `next` reads on. */
+void parser_leave_call(reply_parser *p, parser_state *next);
+
+/* NULL if `text` is not JSON, or with `failed` set if memory ran out. */
+json_t *parser_load_json(reply_parser *p, slice text);
+
+parser_state read_content, read_call_end;                       /* parser.c */
+parser_state read_call_object, read_call_array, read_call_name; /* json_calls.c */
+parser_state read_function_tag;                                 /* xml_calls.c */
+
+/* At the end of a reply, gives an open XML call the part of a value that was held back. */
+void xml_cut_off(reply_parser *p);

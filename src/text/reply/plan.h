@@ -1,0 +1,40 @@
+/* What the files of this folder know about a plan. */
+#pragma once
+
+#include "base/name_map.h"
+#include "text/reply/format.h"
+
+enum { MAX_TOOLS = 1024, MAX_TOOL_NAME_SIZE = 256 };
+
+typedef struct {
+    const char *name;
+    json_t *parameters; /* a schema whose type is "object" */
+    bool strict;
+} reply_tool;
+
+typedef enum { CHOICE_NONE, CHOICE_AUTO, CHOICE_REQUIRED } call_choice;
+
+/* Where the prompt leaves off. */
+typedef enum { THINK_MAY_OPEN, THINK_OPEN, THINK_CLOSED } think_state;
+
+struct reply_plan {
+    const reply_format *format;
+    json_t *definitions; /* a copy of the request's tools, which `tools` points into */
+    reply_tool *tools;
+    size_t tool_count;
+    name_map tool_numbers;
+    call_choice choice;
+    const reply_tool *named; /* the only one that may be called, or NULL */
+    think_state think;
+    bool single_call, json, inline_reasoning;
+
+    grammar *rules;
+    grammar_trigger triggers[2];
+    matcher_options options;
+};
+
+/* NULL if there is no such tool. */
+const reply_tool *plan_find_tool(const reply_plan *plan, slice name);
+
+/* Sets `rules`, `triggers` and `options` from the rest of the plan. */
+keel_status plan_compile_rules(reply_plan *plan, const reply_request *request, keel_error *err);

@@ -1,0 +1,63 @@
+#include "text/reply/value_types.h"
+
+#include "base/strings.h"
+
+unsigned value_type_of(const json_t *value) {
+    if (json_is_string(value)) return VALUE_STRING;
+    if (json_is_number(value)) return VALUE_NUMBER;
+    if (json_is_boolean(value)) return VALUE_BOOLEAN;
+    if (json_is_array(value)) return VALUE_ARRAY;
+    return json_is_object(value) ? VALUE_OBJECT : VALUE_NULL;
+}
+
+const json_t *value_referred_schema(const json_t *schema, const json_t *document) {
+    const char *path = json_string_value(json_object_get(schema, "$ref"));
+    if (!path || *path++ != '#') return NULL;
+    while (*path == '/') {
+        size_t size = strcspn(++path, "/");
+        document = json_object_getn(document, path, size);
+        path += size;
+    }
+    return *path ? NULL : document;
+}
+
+static unsigned type_named(const json_t *name) {
+    static const struct {
+        const char *name;
+        unsigned type;
+    } types[] = {{"string", VALUE_STRING},   {"number", VALUE_NUMBER}, {"integer", VALUE_NUMBER},
+                 {"boolean", VALUE_BOOLEAN}, {"null", VALUE_NULL},     {"array", VALUE_ARRAY},
+                 {"object", VALUE_OBJECT}};
+    for (size_t i = 0; json_is_string(name) && i < COUNT_OF(types); i++)
+        if (strcmp(json_string_value(name), types[i].name) == 0) return types[i].type;
+    return VALUE_ANY;
+}
+
+static unsigned types_listed(const json_t *list, unsigned (*type_of)(const json_t *)) {
+    unsigned types = 0;
+    for (size_t i = 0; i < json_array_size(list); i++) types |= type_of(json_array_get(list, i));
+    return types ? types : VALUE_ANY;
+}
+
+static unsigned allowed(const json_t *schema, const json_t *document, int *budget) {
+    if (!json_is_object(schema) || --*budget < 0) return VALUE_ANY;
+    const json_t *type = json_object_get(schema, "type"), *only = json_object_get(schema, "const");
+    unsigned types = json_is_array(type) ? types_listed(type, type_named) : type_named(type);
+    types &= types_listed(json_object_get(schema, "enum"), value_type_of);
+    if (only) types &= value_type_of(only);
+    types &= allowed(value_referred_schema(schema, document), document, budget);
+    const json_t *all = json_object_get(schema, "allOf"), *any = json_object_get(schema, "anyOf");
+    for (size_t i = 0; i < json_array_size(all); i++)
+        types &= allowed(json_array_get(all, i), document, budget);
+    if (!any) any = json_object_get(schema, "oneOf");
+    unsigned either = 0;
+    for (size_t i = 0; i < json_array_size(any); i++)
+        either |= allowed(json_array_get(any, i), document, budget);
+    if (either) types &= either;
+    return types | (json_is_true(json_object_get(schema, "nullable")) ? VALUE_NULL : 0);
+}
+
+unsigned value_types_allowed(const json_t *schema, const json_t *document) {
+    int budget = VALUE_MAX_SCHEMAS;
+    return allowed(schema, document, &budget);
+}

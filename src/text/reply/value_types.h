@@ -1,0 +1,25 @@
+/* An XML parameter is bare text: only its schema says whether 12 is a number or a string. */
+#pragma once
+
+#include <jansson.h>
+
+enum {
+    VALUE_STRING = 1,
+    VALUE_NUMBER = 2,
+    VALUE_BOOLEAN = 4,
+    VALUE_NULL = 8,
+    VALUE_ARRAY = 16,
+    VALUE_OBJECT = 32,
+    VALUE_ANY = 63
+};
+
+/* The most schemas that are read to find one parameter's types: $ref can form a cycle. */
+enum { VALUE_MAX_SCHEMAS = 256 };
+
+unsigned value_type_of(const json_t *value);
+
+/* The types that `schema` may allow. NULL allows any. */
+unsigned value_types_allowed(const json_t *schema, const json_t *document);
+
+/* What a schema's $ref names in `document`, or NULL. */
+const json_t *value_referred_schema(const json_t *schema, const json_t *document);

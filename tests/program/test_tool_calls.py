@@ -1,0 +1,302 @@
+"""What a published template writes for some calls parses back to them, and fits the grammar."""
+
+import json
+import os
+import re
+
+import pytest
+
+from harness import shared, tool
+from jinja_reference import ARGUMENT, LIMIT, UNSUPPORTED, jinja2_answers
+from toy_gguf import usual_keys, write_model
+
+QWEN3, QWQ, CODER = "Qwen-Qwen3-0.6B", "Qwen-QwQ-32B", "Qwen3-Coder"
+LLAMA, NEMO = "meta-llama-Llama-3.1-8B-Instruct", "mistralai-Mistral-Nemo-Instruct-2407"
+SMALL, R1 = "Mistral-Small-3.2-24B-Instruct-2506", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"
+QWEN2, GEMMA = "Qwen-Qwen2.5-7B-Instruct", "google-gemma-2-2b-it"
+FORMATS = {
+    QWEN2: "Hermes",
+    QWEN3: "Hermes",
+    QWQ: "Hermes",
+    "NousResearch-Hermes-3-Llama-3.1-8B-tool_use": "Hermes",
+    CODER: "Qwen3-Coder",
+    LLAMA: "Llama 3",
+    "meta-llama-Llama-3.2-3B-Instruct": "Llama 3",
+    NEMO: "Mistral Nemo",
+    SMALL: "Mistral Small",
+}
+ONE_OF_EACH = [QWEN3, CODER, LLAMA, NEMO, SMALL]
+CONTROL, USER_DEFINED = 3, 4
+MARKS = {
+    **dict.fromkeys(["[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "<|python_tag|>"], CONTROL),
+    **dict.fromkeys(["<tool_call>", "</tool_call>", "<think>", "</think>"], USER_DEFINED),
+}
+USER = {"role": "user", "content": "Go."}
+THINKING = {"enable_thinking": True}
+
+
+def function(name, properties, required=(), **more):
+    schema = {"type": "object", "properties": properties, "required": list(required), **more}
+    described = {"name": name, "description": "Does.", "parameters": schema}
+    return {"type": "function", "function": described}
+
+
+def typed(kind, **more):
+    return {"type": kind, "description": "It.", **more}
+
+
+PROPERTIES = {
+    "path": typed("string"),
+    "text": typed("string"),
+    "mode": typed("string", enum=["add", "12"]),
+    "line": typed("integer"),
+    "scale": typed("number"),
+    "force": typed("boolean"),
+    "tags": typed("array", items=typed("string")),
+    "where": typed("object"),
+    "note": {"description": "It.", "anyOf": [{"type": "string"}, {"type": "null"}]},
+}
+TOOLS = [function("write", PROPERTIES, ["path"]), function("write_all", {})]
+TRICKY = '  "é" \\ 東京 👩‍🚀 }]\t\x01 </param <tool_call> </tool_call> <\n\n'
+FULL = (
+    "write",
+    {
+        "path": "007",
+        "text": TRICKY,
+        "mode": "12",
+        "line": -3,
+        "scale": 0.5,
+        "force": True,
+        "tags": ["<", "]"],
+        "where": {"name": "x", "arguments": [None]},
+        "note": None,
+    },
+)
+SHORT, BARE = ("write", {"path": "true", "text": "", "note": "7"}), ("write_all", {})
+
+
+def source_of(template):
+    return shared(f"templates/{template}.jinja").read_text("utf-8")
+
+
+@pytest.fixture(scope="module")
+def parse(tmp_path_factory):
+    """parse(template, reply, ...) is parse_reply's answer."""
+    keys = usual_keys()
+    keys["tokenizer.ggml.tokens"] += list(MARKS)
+    keys["tokenizer.ggml.token_type"] += list(MARKS.values())
+    keys["tokenizer.ggml.scores"] += [0.0] * len(MARKS)
+    vocabulary = write_model(tmp_path_factory.mktemp("marks") / "vocab.gguf", {}, keys)
+
+    def answer(template, reply, status=None, **more):
+        case = {"source": source_of(template), "messages": [USER], "reply": reply}
+        case |= {"tools": TOOLS, "prompt_tools": TOOLS}
+        got = json.loads(tool("parse_reply", vocabulary, stdin=json.dumps(case | more)).stdout)
+        assert got.get("status") == status, got
+        return got
+
+    return answer
+
+
+def render(template, messages, prompt=False):
+    variables = {"messages": messages, "tools": TOOLS, "bos_token": "<s>", "eos_token": "</s>"}
+    variables |= {"add_generation_prompt": prompt, **THINKING}
+    (text,) = jinja2_answers([{"source": source_of(template), "variables": variables}])
+    assert isinstance(text, str), text
+    return text
+
+
+def turn(calls, ids=None, content="", **more):
+    entries = [
+        {"id": each, "type": "function", "function": {"name": name, "arguments": arguments}}
+        for each, (name, arguments) in zip(ids or ["abc123XYZ"] * len(calls), calls, strict=True)
+    ]
+    return {"role": "assistant", "content": content, "tool_calls": entries, **more}
+
+
+def written(template, *calls, **more):
+    """The reply that the template would have a model write."""
+    prompt, whole = render(template, [USER], True), render(template, [USER, turn(calls, **more)])
+    if template == QWQ:
+        prompt = prompt.removesuffix("<think>\n")
+    assert os.path.commonprefix([prompt, whole]) == prompt
+    return re.sub(r"(<\|im_end\|>\n?|<\|eot_id\|>|</s>)$", "", whole[len(prompt) :])
+
+
+def calls_in(answer):
+    return [(each["name"], json.loads(each["arguments"])) for each in answer["calls"]]
+
+
+def test_formats_are_detected(parse):
+    names = [path.stem for path in shared("templates").glob("*.jinja")]
+    found = {name: parse(name, "", tools=[])["format"] for name in names}
+    assert found == dict.fromkeys(names) | FORMATS
+
+
+@pytest.mark.parametrize("template", FORMATS)
+def test_round_trip(parse, template):
+    several = [] if "Llama 3" in FORMATS[template] else [[SHORT, BARE, FULL]]
+    for calls in [[FULL], [BARE], *several]:
+        reply = written(template, *calls)
+        for choice in ["auto", "required"]:
+            got = parse(template, reply, tool_choice=choice)
+            assert json.dumps(calls_in(got)) == json.dumps(calls)
+            assert (got["content"], got["reasoning"], got["warnings"]) == ("", "", [])
+            assert got["accepted"]
+            assert got["called"]
+        ids = [each["id"] for each in got["calls"]]
+        assert len(set(ids)) == len(calls)
+        result = {"role": "tool", "content": "1", "tool_call_id": ids[0]}
+        render(template, [USER, turn(calls, ids), result])
+
+
+@pytest.mark.parametrize("template", ONE_OF_EACH)
+def test_tool_choice(parse, template):
+    def accepted(reply, **more):
+        return parse(template, reply, **more)["accepted"]
+
+    call, named = written(template, SHORT), {"type": "function", "function": {"name": "write"}}
+    prose = 'A <b> [list] {"name": "Bob"} <tool_ [TOOL '
+    assert parse(template, prose)["content"] == prose
+    assert accepted(prose)
+    assert accepted(prose, tool_choice="none")
+    assert not accepted(prose, tool_choice="required")
+    assert not accepted("", tool_choice="required")
+    assert not accepted(call, tool_choice="none")
+    assert parse(template, call, tool_choice="none")["calls"] == []
+    assert accepted(call, tool_choice=named)
+    assert accepted(call, spelled=True)
+    assert not accepted(written(template, BARE), tool_choice=named)
+    assert not accepted(call[:-1])
+    for wrong in [{}, {"path": "a", "line": "x"}, {"path": "a", "mode": "cut"}]:
+        assert not accepted(written(template, ("write", wrong)))
+    assert not accepted(written(template, ("read", {})))
+    assert accepted(call, single_call=True)
+    if template != LLAMA:
+        assert not accepted(written(template, SHORT, SHORT), single_call=True)
+
+
+@pytest.mark.parametrize("template", ONE_OF_EACH)
+def test_json_output_beside_tools(parse, template):
+    answer = '{"a": "<tool_call>{} [TOOL_CALLS]f[ARGS]{}"}'
+    got = parse(template, answer, json=True, spelled=True)
+    assert (got["content"], got["calls"], got["accepted"]) == (answer, [], True)
+    got = parse(template, written(template, SHORT), json=True)
+    assert (calls_in(got), got["accepted"]) == ([SHORT], True)
+    assert not parse(template, "Hi", json=True)["accepted"]
+
+
+@pytest.mark.parametrize("template", [QWEN3, CODER])
+def test_content_before_calls(parse, template):
+    got = parse(template, written(template, SHORT, BARE, content="I will.\n\nNow:"))
+    assert (got["content"], calls_in(got)) == ("I will.\n\nNow:", [SHORT, BARE])
+    assert got["accepted"]
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_call_in_the_reasoning_is_only_a_thought(parse, choice):
+    thought = 'Use <tool_call> tags: <tool_call>{"name": "write", "arguments": {}}</tool_call> </th'
+    opened_by_model = written(QWEN3, SHORT, reasoning_content=thought)
+    opened_by_prompt = opened_by_model.removeprefix("<think>\n")
+    for template, reply in [(QWEN3, opened_by_model), (QWQ, opened_by_prompt)]:
+        more = {"tool_choice": choice, "variables": THINKING}
+        got = parse(template, reply, **more)
+        assert (got["reasoning"], got["content"], calls_in(got)) == (thought, "", [SHORT])
+        assert got["accepted"]
+        assert not parse(template, reply.replace("path", "pith"), **more)["accepted"]
+
+
+@pytest.mark.parametrize(("template", "start"), [(QWEN3, "<think>\n"), (QWQ, ""), (R1, "")])
+def test_structured_output_comes_after_reasoning(parse, template, start):
+    def answer(text, thinking=True, **more):
+        variables = {"enable_thinking": thinking}
+        return parse(template, text, tools=None, variables=variables, **more)
+
+    number, thought = {"json": True, "schema": {"type": "integer"}}, start + "Hm, {x}.\n"
+    got = answer(thought + "</think>\n\n12", **number)
+    assert (got["reasoning"], got["content"], got["accepted"]) == ("Hm, {x}.", "12", True)
+    assert not answer(thought + "</think>\n\nTwelve", **number)["accepted"]
+    cut = answer(thought, **number)
+    assert (cut["reasoning"], cut["content"], cut["accepted"]) == ("Hm, {x}.", "", False)
+    whole = thought + "</think>\n\nYes "
+    assert answer(whole, inline_reasoning=True)["content"] == whole
+    assert answer("\n\n12", thinking=False, **number)["content"] == "12"
+    assert not answer("<think></think>12", thinking=False, **number)["accepted"]
+
+
+def test_a_users_grammar_waits_for_an_open_think_block(parse):
+    more = {"tools": None, "variables": THINKING, "gbnf": 'root ::= "yes"'}
+    assert parse(QWQ, "Hm</think>yes", **more)["accepted"]
+    assert not parse(QWQ, "yes", **more)["accepted"]
+    assert parse(QWEN2, "yes", **more)["accepted"]
+
+
+@pytest.mark.parametrize("template", ONE_OF_EACH)
+def test_a_schema_that_cannot_be_enforced(parse, template):
+    odd = function("odd", {"tags": typed("array", uniqueItems=True)})
+    tools, call = [odd, *TOOLS], ("odd", {"tags": [1, 1], "more": 2})
+    got = parse(template, written(template, call), tools=tools)
+    assert (calls_in(got), got["accepted"]) == ([call], True)
+    (warning,) = got["warnings"]
+    assert re.search("'odd'.*uniqueItems", warning)
+    assert not parse(template, written(template, ("write", {})), tools=tools)["accepted"]
+    odd["function"]["strict"] = True
+    assert re.search("'odd'.*uniqueItems", parse(template, "", UNSUPPORTED, tools=tools)["cause"])
+
+
+def test_xml_values_follow_references_and_name_what_is_not_enforced(parse):
+    properties = {
+        "level": {"anyOf": [{"$ref": "#/$defs/level"}, {"type": "null"}]},
+        "count": {"$ref": "#/$defs/count"},
+        "either": {"type": ["integer", "string"]},
+        "word": {"type": "string", "minLength": 1},
+    }
+    definitions = {"level": {"enum": ["1", "2"]}, "count": {"type": "integer", "minimum": 0}}
+    tools = [function("f", properties, **{"$defs": definitions})]
+    for arguments, fits in [
+        ({"level": "1", "count": 1, "either": 1, "word": "1"}, True),
+        ({"level": None, "either": "[1]"}, True),
+        ({"level": "3"}, False),
+        ({"count": -1}, False),
+    ]:
+        got = parse(CODER, written(CODER, ("f", arguments)), tools=tools)
+        assert (calls_in(got), got["accepted"]) == ([("f", arguments)], fits)
+    assert ["minLength" in each for each in got["warnings"]] == [True]
+    tools[0]["function"]["strict"] = True
+    assert "minLength" in parse(CODER, "", UNSUPPORTED, tools=tools)["cause"]
+
+
+@pytest.mark.parametrize("template", [QWEN3, CODER])
+def test_a_schema_with_no_end_does_not_fail_the_request(parse, template):
+    loop = {"$ref": "#/$defs/a"}
+    tools = [function("f", {"a": loop}, ["a"], **{"$defs": {"a": {"anyOf": [loop, loop]}}})]
+    got = parse(template, written(template, ("f", {"a": 1})), tools=tools)
+    assert (calls_in(got), got["accepted"]) == ([("f", {"a": 1})], True)
+    assert got["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("more", "status", "words"),
+    [
+        ({"tools": {}}, ARGUMENT, "not an array"),
+        ({"tools": [*TOOLS, {"type": "custom"}]}, ARGUMENT, "tools[2]: it is not a function"),
+        ({"tools": [function("", {})]}, ARGUMENT, "no name"),
+        ({"tools": [function('a"b', {})]}, ARGUMENT, "a quote"),
+        ({"tools": [function("a" * 257, {})]}, LIMIT, "257 bytes"),
+        ({"tools": [function(f"f{i}", {}) for i in range(1025)]}, LIMIT, "1025 tools"),
+        ({"tools": TOOLS * 2}, ARGUMENT, "also named 'write'"),
+        ({"tools": [function("f", {}, type="array")]}, ARGUMENT, "schema of an object"),
+        ({"tool_choice": "any"}, ARGUMENT, "no known form"),
+        ({"tool_choice": {"function": {"name": "read"}}}, ARGUMENT, "names 'read'"),
+        ({"tool_choice": "required", "tools": []}, ARGUMENT, "no tools"),
+        ({"gbnf": 'root ::= "a"'}, ARGUMENT, "combined with tools"),
+    ],
+)
+def test_bad_requests(parse, more, status, words):
+    assert words in parse(QWEN3, "", status, **more)["cause"]
+
+
+def test_tools_need_a_known_format(parse):
+    assert "no format that keel knows" in parse(GEMMA, "", UNSUPPORTED)["cause"]
+    assert parse(GEMMA, "Hi", tool_choice="none")["content"] == "Hi"
+    assert parse(GEMMA, "{}", tools=None, json=True)["accepted"]
