@@ -52,9 +52,11 @@ if(NOT KEEL_COMPUTE_ONLY)
   target_link_libraries(keel_engine PUBLIC keel_compute PkgConfig::ENGINE_DEPS)
   include(cmake/vulkan.cmake)
 
+  include(cmake/server.cmake)
+
   sources_in(cli_sources cli)
   add_executable(keel ${cli_sources})
-  target_link_libraries(keel PRIVATE keel_engine PkgConfig::CLI_DEPS)
+  target_link_libraries(keel PRIVATE keel_server PkgConfig::CLI_DEPS)
   include(cmake/page.cmake)
 endif()
 

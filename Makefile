@@ -12,7 +12,7 @@ CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch]')
 
-.PHONY: all deps demo test sanitize emulate lint format references bench clean
+.PHONY: all deps demo test sanitize races emulate lint format references bench clean
 .NOTPARALLEL:
 
 all:
@@ -38,6 +38,13 @@ sanitize:
 	$(CONFIGURE) -B build/asan -DKEEL_TESTS=ON -DKEEL_SANITIZE=address,undefined
 	cmake --build build/asan -j $(JOBS)
 	cd build/asan && $(CTEST)
+
+# Older ThreadSanitizers cannot start where addresses are very random, which setarch turns off.
+races:
+	@scripts/packages.sh install build test
+	$(CONFIGURE) -B build -DKEEL_TESTS=ON
+	cmake --build build -j $(JOBS) --target races
+	$(shell setarch -R true 2>/dev/null && echo setarch -R) build/tests/races
 
 emulate: all
 	@scripts/packages.sh install emulate

@@ -14,4 +14,4 @@ endforeach()
 
 file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/page_files.c CONTENT "#include \"server/page_files.h\"
 const embedded_file page_files[] = {\n${page_table}    {0},\n};\n")
-target_sources(keel PRIVATE ${PROJECT_BINARY_DIR}/page_files.c)
+target_sources(keel_server PRIVATE ${PROJECT_BINARY_DIR}/page_files.c)

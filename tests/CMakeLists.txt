@@ -16,7 +16,7 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            KEEL_TEST_CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
-target_link_libraries(test_support PUBLIC keel_engine PkgConfig::CMOCKA)
+target_link_libraries(test_support PUBLIC keel_server PkgConfig::CMOCKA)
 
 # Each FOLDER/test_NAME.c is the unit test FOLDER_NAME. Each tools/NAME.c is a small program through
 # which the Python tests compare one part with an outside reference.
@@ -28,6 +28,15 @@ foreach(source ${unit_tests})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+# The worker's test again, with all that its threads share compiled for ThreadSanitizer. The rest
+# comes from the ordinary libraries.
+set(shared_between_threads server/worker server/odds runtime/batcher runtime/engine
+    runtime/kv_cache runtime/page_pool text/sampler text/shortlist os/thread os/socket base/alloc)
+list(TRANSFORM shared_between_threads REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
+add_executable(races EXCLUDE_FROM_ALL server/test_worker.c ${shared_between_threads})
+target_compile_options(races PRIVATE -fsanitize=thread -O1)
+target_link_libraries(races PRIVATE test_support -fsanitize=thread)
 
 file(GLOB tools CONFIGURE_DEPENDS tools/*.c)
 foreach(source ${tools})

@@ -12,6 +12,7 @@ enum {
     INSPECT = 1 << 4,
     CONVERT = 1 << 5,
     DEVICES = 1 << 6,
+    SERVE = 1 << 7,
 };
 
 /* KEEL_ERROR_ARGUMENT is a usage error. */
@@ -30,4 +31,4 @@ extern const command commands[];
 extern const size_t command_count;
 
 command_main run_main, tokenize_main, perplexity_main, bench_main, inspect_main, convert_main,
-    devices_main;
+    devices_main, serve_main;

@@ -110,25 +110,6 @@ keel_status out_json(const json_t *value, bool one_line, keel_error *err) {
     return out_flush(err);
 }
 
-json_t *json_text(slice text) {
-    strbuf valid = {0};
-    for (size_t at = 0; at < text.size; at++) {
-        size_t size = utf8_valid_size((slice){text.data + at, text.size - at});
-        strbuf_append(&valid, text.data + at, size);
-        at += size;
-        if (at < text.size) strbuf_puts(&valid, "\xef\xbf\xbd");
-    }
-    json_t *string = valid.failed ? NULL : json_stringn(strbuf_string(&valid), valid.size);
-    strbuf_free(&valid);
-    return string;
-}
-
-json_t *with_item(json_t *array, json_t *item) {
-    if (json_array_append_new(array, item) == 0) return array;
-    json_decref(array);
-    return NULL;
-}
-
 static bool progress_is_due(void) {
     if (most_level < LOG_INFO) return false;
     double now = clock_seconds();

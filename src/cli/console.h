@@ -1,11 +1,9 @@
 /* Results go to standard output, and all else to standard error. */
 #pragma once
 
-#include <jansson.h>
-
 #include "base/error.h"
 #include "base/log.h"
-#include "base/strings.h"
+#include "text/json_values.h"
 
 /* Prints log lines up to `most`. Below LOG_INFO it shows no progress either. */
 void console_set_level(log_level most);
@@ -21,12 +19,6 @@ bool out_is_closed(void);
 
 /* Prints `value` and a newline. NULL, as left by a failed allocation, is an error. */
 keel_status out_json(const json_t *value, bool one_line, keel_error *err);
-
-/* A JSON string, with U+FFFD for each byte that is not UTF-8. NULL if out of memory. */
-json_t *json_text(slice text);
-
-/* Appends `item`. If that fails, or either is NULL, it frees both and returns NULL. */
-json_t *with_item(json_t *array, json_t *item);
 
 void print_error(const keel_error *err);
 

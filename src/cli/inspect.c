@@ -129,14 +129,11 @@ static void print_text(const cli_options *options, const findings *f) {
                    f->choice.layout.from_file ? ", reading its weights from disk as it goes" : "");
 }
 
-/* It takes over `item`, and gives NULL once anything has failed. */
 static json_t *with_member(json_t *object, slice name, json_t *item) {
     json_t *key = json_text(name);
-    int failed = json_object_set_new(object, json_string_value(key), item);
+    object = with_field(object, json_string_value(key), item);
     json_decref(key);
-    if (!failed) return object;
-    json_decref(object);
-    return NULL;
+    return object;
 }
 
 static json_t *item_json(const gguf_value *value, size_t index, size_t *position) {

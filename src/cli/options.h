@@ -64,6 +64,12 @@ typedef struct {
 } bench_flags;
 
 typedef struct {
+    const char *host, *alias, *keys, *key_file, *origins, *hosts;
+    int64_t port, sequences, queue, timeout, inline_reasoning;
+    bool page, cache_prompt, prefill, suffix_first;
+} serve_flags;
+
+typedef struct {
     const char *operands[MAX_COMMAND_OPERANDS];
     size_t operand_count;
     bool help, verbose, quiet;
@@ -75,4 +81,5 @@ typedef struct {
     structure_flags structure;
     perplexity_flags perplexity;
     bench_flags bench;
+    serve_flags serve;
 } cli_options;

@@ -10,15 +10,13 @@ static keel_status name_file(const char *path, keel_status status, keel_error *e
 
 static keel_status compile_schema(answer_structure *s, keel_error *err) {
     json_error_t fault;
-    json_t *schema = json_loadb(strbuf_string(&s->source), s->source.size,
-                                JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
-    if (!schema)
+    s->schema = json_loadb(strbuf_string(&s->source), s->source.size,
+                           JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+    if (!s->schema)
         return FAIL(err, KEEL_ERROR_FORMAT,
                     "give JSON such as '{\"type\": \"object\"}' to -j, or a file's name to -jf",
                     "line %d of the schema is not JSON: %s", fault.line, fault.text);
-    keel_status status = grammar_from_schema(schema, &s->rules, err);
-    json_decref(schema);
-    return status;
+    return grammar_from_schema(s->schema, &s->rules, err);
 }
 
 keel_status structure_read(answer_structure *s, const structure_flags *flags, keel_error *err) {
@@ -47,5 +45,6 @@ void structure_close(answer_structure *s) {
     grammar_matcher_free(s->matcher);
     piece_index_free(s->pieces);
     grammar_free(s->rules);
+    json_decref(s->schema);
     strbuf_free(&s->source);
 }

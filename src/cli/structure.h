@@ -7,6 +7,7 @@
 /* Start from {0}, and close it even after a failure. All is NULL if no flag asks for a form. */
 typedef struct {
     strbuf source;
+    json_t *schema;
     grammar *rules;
     piece_index *pieces;
     grammar_matcher *matcher;

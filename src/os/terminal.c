@@ -85,6 +85,10 @@ bool interrupt_dismiss(void) {
     return atomic_compare_exchange_strong(&recorded, &expected, 0) || expected == 0;
 }
 
+void interrupts_forget(void) {
+    recorded = 0;
+}
+
 void end_as_interrupted(void) {
     end_by(recorded ? recorded : SIGINT);
 }

@@ -28,6 +28,9 @@ bool interrupt_pending(void);
 /* Forgets a recorded Ctrl-C, but not a request to terminate. True if nothing is left pending. */
 bool interrupt_dismiss(void);
 
+/* Forgets either kind, once it has been acted on. */
+void interrupts_forget(void);
+
 /* Each ends the process by the signal, so that a shell's loop or pipeline sees why. */
 _Noreturn void end_as_interrupted(void);
 _Noreturn void end_as_broken_pipe(void);

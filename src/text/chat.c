@@ -193,6 +193,15 @@ void chat_template_free(chat_template *chat) {
     mem_free(chat);
 }
 
+static bool append_typed(jinja_output *output, slice text) {
+    if (!text.size) return true;
+    if (!RESERVE(output->typed, output->typed_capacity, output->typed_count + 1)) return false;
+    size_t start = output->text.size;
+    output->typed[output->typed_count++] = (byte_range){start, start + text.size};
+    strbuf_append(&output->text, text.data, text.size);
+    return !output->text.failed;
+}
+
 static keel_status render(const chat_template *chat, const chat_request *request,
                           jinja_output *output, keel_error *err) {
     bool has_tools = json_array_size(request->tools) > 0;
@@ -202,7 +211,10 @@ static keel_status render(const chat_template *chat, const chat_request *request
         return chat->tools_fault.status;
     }
     const variant *chosen = has_tools && chat->for_tools.compiled ? &chat->for_tools : &chat->plain;
-    return render_variant(chat->tok, chosen, request, output, err);
+    TRY(render_variant(chat->tok, chosen, request, output, err));
+    if (append_typed(output, request->answer_start)) return KEEL_OK;
+    jinja_output_free(output);
+    return FAIL_MEMORY(err, "the prompt");
 }
 
 keel_status chat_render_text(const chat_template *chat, const chat_request *request, strbuf *text,

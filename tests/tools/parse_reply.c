@@ -36,7 +36,9 @@ static keel_status make_plan(job *j, keel_error *err) {
     json_object_set_new(j->answer, "format", json_pack("s?", reply_format_name(j->format)));
     chat_request conversation = {json_object_get(j->request, "messages"),
                                  json_object_get(j->request, "prompt_tools"),
-                                 json_object_get(j->request, "variables"), true};
+                                 json_object_get(j->request, "variables"),
+                                 true,
+                                 {0}};
     TRY(chat_render_tokens(j->chat, &conversation, &j->prompt, err));
     reply_request wanted = {
         .prompt = j->prompt.ids,

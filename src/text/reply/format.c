@@ -48,10 +48,11 @@ static keel_status render_probes(const chat_template *chat, strbuf *text, keel_e
                                  "assistant", "content", "a", "reasoning_content", "r");
     json_t *on = json_pack("{sb}", "enable_thinking", true);
     json_t *off = json_pack("{sb}", "enable_thinking", false);
-    const chat_request probes[] = {{called, tools, NULL, false},
-                                   {reasoned, NULL, on, true},
-                                   {reasoned, NULL, off, true},
-                                   {reasoned, NULL, on, false}};
+    const chat_request probes[] = {
+        {.messages = called, .tools = tools},
+        {.messages = reasoned, .variables = on, .add_generation_prompt = true},
+        {.messages = reasoned, .variables = off, .add_generation_prompt = true},
+        {.messages = reasoned, .variables = on}};
     keel_status status =
         tools && called && reasoned && on && off ? KEEL_OK : FAIL_MEMORY(err, "the reply format");
     for (size_t i = 0; status == KEEL_OK && i < COUNT_OF(probes); i++)

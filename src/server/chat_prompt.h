@@ -1,0 +1,8 @@
+/* The messages, tools and template variables of a chat request. */
+#pragma once
+
+#include "server/service.h"
+
+/* Each appends the prompt. One that `is_continued` ends with the start of the answer. */
+keel_status chat_prompt_tokens(call *c, token_list *prompt, bool *is_continued, keel_error *err);
+keel_status chat_prompt_text(call *c, strbuf *prompt, keel_error *err);

@@ -1,0 +1,234 @@
+#include "server/http.h"
+
+#include <microhttpd.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "os/socket.h"
+
+enum {
+    MAX_HEADERS = 12,
+    STACK_SIZE = 4 << 20, /* templates and grammars recurse */
+    /* Many clients read no response until they have sent the whole body, so a refused body is read
+     * to its end if it is no larger than this. */
+    MAX_DISCARDED = 4 * HTTP_MAX_BODY,
+};
+
+struct http_server {
+    struct MHD_Daemon *daemon;
+    http_handlers handlers;
+    unsigned idle_seconds;
+    atomic_size_t open_exchanges;
+};
+
+struct exchange {
+    http_server *server;
+    struct MHD_Connection *connection;
+    const char *method, *path;
+    strbuf body;
+    size_t received;
+
+    struct {
+        const char *name, *value;
+    } headers[MAX_HEADERS];
+    size_t header_count;
+    unsigned status;               /* zero until there is a response */
+    struct MHD_Response *response; /* until it is queued */
+
+    stream_source *source;
+    void *source_user;
+    stream_state state;
+    strbuf part;
+    size_t part_sent;
+
+    void (*release)(void *user);
+    void *release_user;
+};
+
+const char *http_method(const exchange *x) {
+    return x->method;
+}
+
+const char *http_path(const exchange *x) {
+    return x->path;
+}
+
+const char *http_header(const exchange *x, const char *name) {
+    return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
+}
+
+slice http_body(const exchange *x) {
+    return strbuf_slice(&x->body);
+}
+
+int http_socket(const exchange *x) {
+    return MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+void http_add_header(exchange *x, const char *name, const char *value) {
+    if (x->header_count == MAX_HEADERS) return;
+    x->headers[x->header_count].name = name;
+    x->headers[x->header_count++].value = value;
+}
+
+void http_on_close(exchange *x, void (*release)(void *user), void *user) {
+    x->release = release;
+    x->release_user = user;
+}
+
+static void set_response(exchange *x, unsigned status, const char *type,
+                         struct MHD_Response *response) {
+    x->status = status;
+    x->response = response;
+    if (!response) return;
+    MHD_add_response_header(response, "Content-Type", type);
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    for (size_t i = 0; i < x->header_count; i++)
+        MHD_add_response_header(response, x->headers[i].name, x->headers[i].value);
+}
+
+void http_respond(exchange *x, unsigned status, const char *type, slice body) {
+    set_response(
+        x, status, type,
+        MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_MUST_COPY));
+}
+
+/* The time that a client spends waiting for the server is not idle time. Setting a timeout where
+ * there was none starts the clock afresh. */
+static void restart_idle_clock(const exchange *x) {
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0u);
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                              x->server->idle_seconds);
+}
+
+static ssize_t read_stream(void *user, uint64_t position, char *buffer, size_t room) {
+    (void)position;
+    exchange *x = user;
+    while (x->part_sent == x->part.size) {
+        if (x->state == STREAM_END) return MHD_CONTENT_READER_END_OF_STREAM;
+        strbuf_truncate(&x->part, x->part_sent = 0);
+        x->state = x->source(x->source_user, &x->part);
+        if (x->state == STREAM_BROKEN || x->part.failed) return MHD_CONTENT_READER_END_WITH_ERROR;
+        restart_idle_clock(x);
+    }
+    size_t size = MIN(room, x->part.size - x->part_sent);
+    memcpy(buffer, x->part.data + x->part_sent, size);
+    x->part_sent += size;
+    return (ssize_t)size;
+}
+
+void http_respond_with_events(exchange *x, stream_source *source, void *user) {
+    x->source = source;
+    x->source_user = user;
+    http_add_header(x, "Cache-Control", "no-cache");
+    http_add_header(x, "X-Accel-Buffering", "no"); /* for nginx in front */
+    set_response(
+        x, MHD_HTTP_OK, "text/event-stream",
+        MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 16 * KIB, read_stream, x, NULL));
+}
+
+static enum MHD_Result send_response(exchange *x) {
+    if (!x->response) return MHD_NO;
+    restart_idle_clock(x);
+    enum MHD_Result result = MHD_queue_response(x->connection, x->status, x->response);
+    MHD_destroy_response(x->response);
+    x->response = NULL;
+    return result;
+}
+
+static enum MHD_Result take_headers(exchange *x) {
+    const http_handlers *handlers = &x->server->handlers;
+    const char *length = http_header(x, "Content-Length");
+    unsigned long long size = length ? strtoull(length, NULL, 10) : 0;
+    handlers->screen(handlers->user, x);
+    if (!x->status && size > HTTP_MAX_BODY) handlers->too_large(handlers->user, x);
+    bool refused_early = x->status && (size > MAX_DISCARDED || http_header(x, "Expect"));
+    return refused_early ? send_response(x) : MHD_YES;
+}
+
+static enum MHD_Result take_body(exchange *x, const char *data, size_t size) {
+    const http_handlers *handlers = &x->server->handlers;
+    x->received += size;
+    if (!x->status && x->received > HTTP_MAX_BODY) handlers->too_large(handlers->user, x);
+    if (!x->status) strbuf_append(&x->body, data, size);
+    return x->body.failed || x->received > MAX_DISCARDED ? MHD_NO : MHD_YES;
+}
+
+/* Called with the headers, then with each piece of the body, then with nothing. */
+static enum MHD_Result on_request(void *user, struct MHD_Connection *connection, const char *path,
+                                  const char *method, const char *version, const char *data,
+                                  size_t *size, void **state) {
+    (void)version;
+    http_server *server = user;
+    exchange *x = *state;
+    if (!x) {
+        if (!(x = *state = NEW(exchange))) return MHD_NO;
+        *x = (exchange){.server = server, .connection = connection, .method = method, .path = path};
+        server->open_exchanges++;
+        return take_headers(x);
+    }
+    if (*size) {
+        size_t taken = *size;
+        *size = 0;
+        return take_body(x, data, taken);
+    }
+    if (!x->status) server->handlers.answer(server->handlers.user, x);
+    strbuf_free(&x->body);
+    log_line(LOG_DEBUG, "%.16s %.200s: %u", method, path, x->status);
+    return send_response(x);
+}
+
+static void on_completed(void *user, struct MHD_Connection *connection, void **state,
+                         enum MHD_RequestTerminationCode why) {
+    (void)connection, (void)why;
+    http_server *server = user;
+    exchange *x = *state;
+    if (!x) return;
+    if (x->release) x->release(x->release_user);
+    if (x->response) MHD_destroy_response(x->response);
+    strbuf_free(&x->body);
+    strbuf_free(&x->part);
+    mem_free(x);
+    *state = NULL;
+    server->open_exchanges--;
+}
+
+keel_status http_start(int listener, unsigned idle_seconds, http_handlers handlers,
+                       http_server **started, keel_error *err) {
+    http_server *server = NEW(http_server);
+    if (!server) {
+        socket_close(listener);
+        return FAIL_MEMORY(err, "the server");
+    }
+    server->handlers = handlers;
+    server->idle_seconds = idle_seconds;
+    struct MHD_OptionItem options[] = {
+        {MHD_OPTION_LISTEN_SOCKET, listener, NULL},
+        {MHD_OPTION_THREAD_STACK_SIZE, STACK_SIZE, NULL},
+        {MHD_OPTION_CONNECTION_LIMIT, HTTP_MAX_CONNECTIONS, NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, idle_seconds, NULL},
+        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_completed, server},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    unsigned mode = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC;
+    server->daemon = MHD_start_daemon(mode, 0, NULL, NULL, on_request, server, MHD_OPTION_ARRAY,
+                                      options, MHD_OPTION_END);
+    if (server->daemon) {
+        *started = server;
+        return KEEL_OK;
+    }
+    mem_free(server);
+    return FAIL(err, KEEL_ERROR_NETWORK, "raise the limits on open files and processes (ulimit)",
+                "libmicrohttpd cannot start");
+}
+
+size_t http_open_exchanges(const http_server *server) {
+    return server->open_exchanges;
+}
+
+void http_stop(http_server *server) {
+    if (server) MHD_stop_daemon(server->daemon);
+    mem_free(server);
+}

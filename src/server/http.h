@@ -1,0 +1,53 @@
+/* HTTP over libmicrohttpd. Each connection has a thread, in which its handlers may block. */
+#pragma once
+
+#include "base/error.h"
+#include "base/strbuf.h"
+
+enum { HTTP_MAX_BODY = 16 << 20, HTTP_MAX_CONNECTIONS = 480 };
+
+/* One request, and its response. */
+typedef struct exchange exchange;
+
+const char *http_method(const exchange *x);
+const char *http_path(const exchange *x);
+const char *http_header(const exchange *x, const char *name); /* NULL if absent */
+slice http_body(const exchange *x);
+int http_socket(const exchange *x);
+
+/* Adds a header to the response that follows. The strings are borrowed until then. */
+void http_add_header(exchange *x, const char *name, const char *value);
+
+/* Copies the body. An exchange that is given no response is closed. */
+void http_respond(exchange *x, unsigned status, const char *type, slice body);
+
+typedef enum { STREAM_MORE, STREAM_END, STREAM_BROKEN } stream_state;
+
+/* Appends the next part of a body, and may wait for it. */
+typedef stream_state stream_source(void *user, strbuf *part);
+
+void http_respond_with_events(exchange *x, stream_source *source, void *user);
+
+/* Has `release` called once the response is sent or given up. */
+void http_on_close(exchange *x, void (*release)(void *user), void *user);
+
+typedef void http_handler(void *user, exchange *x);
+
+typedef struct {
+    http_handler *screen;    /* before the body is read; if it responds, the body is discarded */
+    http_handler *too_large; /* in place of `answer`, for a body past HTTP_MAX_BODY */
+    http_handler *answer;
+    void *user;
+} http_handlers;
+
+typedef struct http_server http_server;
+
+/* It takes over the listener, even if it fails. A connection on which the client neither sends nor
+ * reads for `idle_seconds` is closed. */
+keel_status http_start(int listener, unsigned idle_seconds, http_handlers handlers,
+                       http_server **started, keel_error *err);
+
+size_t http_open_exchanges(const http_server *server);
+
+/* Closes every connection, and waits for their threads. NULL does nothing. */
+void http_stop(http_server *server);

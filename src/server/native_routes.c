@@ -1,0 +1,104 @@
+/* llama-server's own /completion and /infill */
+#include "server/mixed_text.h"
+#include "server/report.h"
+#include "server/respond.h"
+
+static json_t *news_json(const generation *g, const candidate *c, completion_news news,
+                         bool is_last) {
+    const completion *answer = &c->answer;
+    json_t *tokens = json_array();
+    for (size_t i = news.first_token; g->returns_tokens && i < news.end_token; i++)
+        tokens = with_item(tokens, json_integer(answer->tokens[i].id));
+    json_t *result =
+        json_pack("{sisososbsisIsI}", "index", (int)c->index, "content", json_text(news.text),
+                  "tokens", tokens, "stop", is_last, "id_slot", -1, "tokens_predicted",
+                  (json_int_t)answer->count, "tokens_evaluated", (json_int_t)answer->prompt->count);
+    if (g->settings.odds_count && news.first_token < news.end_token)
+        result = with_field(result, "completion_probabilities",
+                            probabilities_json(g, answer, news.first_token, news.end_token));
+    if (is_last || g->settings.timings_per_token)
+        result = with_field(result, "timings", timings_json(answer));
+    return result;
+}
+
+/* `path` has slashes between its keys. */
+static json_t *value_at(json_t *value, const char *path) {
+    for (size_t size;; path += size + 1) {
+        size = strcspn(path, "/");
+        value = json_object_getn(value, path, size);
+        if (!path[size]) return value;
+    }
+}
+
+static json_t *select_fields(json_t *result, const json_t *paths) {
+    if (!result || !json_array_size(paths)) return result;
+    json_t *selected = json_object();
+    for (size_t i = 0; i < json_array_size(paths); i++) {
+        const char *path = json_string_value(json_array_get(paths, i));
+        json_t *value = path ? value_at(result, path) : NULL;
+        if (value) selected = with_field(selected, path, json_incref(value));
+    }
+    json_decref(result);
+    return selected;
+}
+
+static json_t *final_json(const generation *g, const candidate *c, completion_news news) {
+    const served_model *served = &g->service->served;
+    const completion *answer = &c->answer;
+    const char *stop_type = answer->end == END_TOKEN         ? "eos"
+                            : answer->end == END_STOP_STRING ? "word"
+                                                             : "limit";
+    json_t *result = news_json(g, c, news, true);
+    json_t *more = json_pack("{sososo sbsb ssso sI}", "model", json_text(slice_of(served->name)),
+                             "generation_settings", settings_json(&g->settings), "prompt",
+                             decode_to_json(served->vocab, answer->prompt), "has_new_line",
+                             memchr(strbuf_string(&answer->text), '\n', answer->text.size) != NULL,
+                             "truncated", answer->end == END_CONTEXT_FULL, "stop_type", stop_type,
+                             "stopping_word", json_text(answer->stop), "tokens_cached",
+                             (json_int_t)(answer->prompt->count + MAX(answer->count, 1) - 1));
+    return select_fields(with_fields(result, more), g->selection);
+}
+
+static json_t *whole_result(generation *g, candidate *c) {
+    return final_json(g, c, completion_take(&c->answer));
+}
+
+static json_t *whole(generation *g) {
+    if (g->count == 1) return whole_result(g, g->candidates);
+    json_t *results = json_array();
+    for (size_t i = 0; i < g->count; i++)
+        results = with_item(results, whole_result(g, &g->candidates[i]));
+    return results;
+}
+
+static void advance(generation *g, candidate *c, strbuf *out) {
+    completion_news news = completion_take(&c->answer);
+    if (news.text.size || news.first_token < news.end_token)
+        append_event(out, news_json(g, c, news, false));
+    if (c->answer.end != END_NOT_YET) append_event(out, whole_result(g, c));
+}
+
+static keel_status create(call *c, generation **created, keel_error *err) {
+    static const dialect native = {"", whole, NULL, advance, NULL};
+    TRY(generation_create(c, &native, created, err));
+    generation *g = *created;
+    g->selection = field_of_type(&c->fields, "response_fields", JSON_ARRAY);
+    g->returns_tokens = field_flag(&c->fields, "return_tokens", false) || g->settings.stream;
+    return KEEL_OK;
+}
+
+keel_status route_completion(call *c, keel_error *err) {
+    generation *g;
+    TRY(create(c, &g, err));
+    TRY(generation_read_prompts(g, &c->fields, err));
+    return generation_run(g, c, err);
+}
+
+keel_status route_infill(call *c, keel_error *err) {
+    const served_model *served = &c->service->served;
+    generation *g;
+    TRY(create(c, &g, err));
+    TRY(infill_prompt(&c->service->infill, served->vocab, served->suffix_first, &c->fields,
+                      g->prompts, err));
+    return generation_run(g, c, err);
+}

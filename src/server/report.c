@@ -1,0 +1,106 @@
+#include "server/report.h"
+
+#include "server/mixed_text.h"
+#include "server/respond.h"
+
+static double per(double amount, double unit) {
+    return unit > 0 ? amount / unit : 0;
+}
+
+/* The first token comes with the prompt, so the speed is that of the rest. */
+json_t *timings_json(const completion *c) {
+    size_t computed = c->prompt->count - c->cached_tokens;
+    double prompt_time = c->first_time - c->start_time, time = c->last_time - c->first_time;
+    double steps = (double)MAX(c->count, 1) - 1;
+    return json_pack("{sIsIsfsfsfsIsfsfsf}", "cache_n", (json_int_t)c->cached_tokens, "prompt_n",
+                     (json_int_t)computed, "prompt_ms", prompt_time * 1e3, "prompt_per_token_ms",
+                     per(prompt_time * 1e3, (double)computed), "prompt_per_second",
+                     per((double)computed, prompt_time), "predicted_n", (json_int_t)c->count,
+                     "predicted_ms", time * 1e3, "predicted_per_token_ms", per(time * 1e3, steps),
+                     "predicted_per_second", per(steps, time));
+}
+
+static json_t *odds_json(const tokenizer *vocab, token_odds odds) {
+    slice piece = tokenizer_piece(vocab, odds.token, true);
+    return json_pack("{sisososf}", "id", odds.token, "token", json_text(piece), "bytes",
+                     bytes_to_json(piece), "logprob", odds.logprob);
+}
+
+json_t *probabilities_json(const generation *g, const completion *c, size_t first, size_t end) {
+    const tokenizer *vocab = g->service->served.vocab;
+    size_t stride = g->settings.odds_count;
+    json_t *items = json_array();
+    for (size_t i = first; i < end; i++) {
+        const token_odds *odds = c->odds + i * stride;
+        json_t *top = json_array();
+        for (size_t k = 1; k < stride; k++) top = with_item(top, odds_json(vocab, odds[k]));
+        items = with_item(items, with_field(odds_json(vocab, odds[0]), "top_logprobs", top));
+    }
+    return items;
+}
+
+json_t *openai_envelope(const generation *g, const char *object, json_t *choices) {
+    return json_pack("{sssssIsososo}", "id", g->id, "object", object, "created",
+                     (json_int_t)g->created, "model", json_text(slice_of(g->service->served.name)),
+                     "system_fingerprint", json_sprintf("keel-%s", keel_version()), "choices",
+                     choices);
+}
+
+static const char *finish_name(const candidate *c) {
+    if (c->answer.end == END_MAX_TOKENS || c->answer.end == END_CONTEXT_FULL) return "length";
+    return c->parser && reply_parser_called(c->parser) ? "tool_calls" : "stop";
+}
+
+json_t *openai_choice(const generation *g, const candidate *c, completion_news news, bool is_last) {
+    /* OpenAI does not list the token that ends the answer. */
+    size_t end = MIN(news.end_token, c->answer.count - (c->answer.end == END_TOKEN));
+    json_t *logprobs =
+        g->settings.odds_count && (news.first_token < end || !g->settings.stream)
+            ? json_pack("{so}", "content", probabilities_json(g, &c->answer, news.first_token, end))
+            : json_null();
+    return json_pack("{sisoss?}", "index", (int)c->index, "logprobs", logprobs, "finish_reason",
+                     is_last ? finish_name(c) : NULL);
+}
+
+/* A prompt counts once, however many answers it has. */
+static json_t *with_usage(const generation *g, json_t *response) {
+    json_int_t prompt = 0, cached = 0, generated = 0;
+    for (size_t i = 0; i < g->count; i++) {
+        const completion *c = &g->candidates[i].answer;
+        generated += (json_int_t)c->count;
+        if (i % g->settings.choices) continue;
+        prompt += (json_int_t)c->prompt->count;
+        cached += (json_int_t)c->cached_tokens;
+    }
+    json_t *usage = json_pack("{sIsIsIs{sI}}", "prompt_tokens", prompt, "completion_tokens",
+                              generated, "total_tokens", prompt + generated,
+                              "prompt_tokens_details", "cached_tokens", cached);
+    return with_field(with_field(response, "usage", usage), "timings",
+                      timings_json(&g->candidates[0].answer));
+}
+
+json_t *openai_whole(generation *g, const char *object,
+                     json_t *(*choice_for)(generation *g, candidate *c)) {
+    json_t *choices = json_array();
+    for (size_t i = 0; i < g->count; i++)
+        choices = with_item(choices, choice_for(g, &g->candidates[i]));
+    return with_usage(g, openai_envelope(g, object, choices));
+}
+
+void openai_append_chunk(const generation *g, const char *object, const candidate *c, json_t *item,
+                         strbuf *out) {
+    bool is_last = json_is_string(json_object_get(item, "finish_reason"));
+    json_t *chunk = openai_envelope(g, object, with_item(json_array(), item));
+    if (is_last || (g->settings.timings_per_token && c->answer.count))
+        chunk = with_field(chunk, "timings", timings_json(&c->answer));
+    /* llama-server's text streams end with the usage, unasked. */
+    if (is_last && !g->unended && !g->plan && !g->settings.include_usage)
+        chunk = with_usage(g, chunk);
+    append_event(out, chunk);
+}
+
+void openai_close_stream(const generation *g, const char *object, strbuf *out) {
+    if (g->settings.include_usage)
+        append_event(out, with_usage(g, openai_envelope(g, object, json_array())));
+    strbuf_puts(out, "data: [DONE]\n\n");
+}

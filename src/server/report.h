@@ -1,0 +1,27 @@
+/* The parts of a response that the dialects share. Each is NULL if out of memory. */
+#pragma once
+
+#include "server/generation.h"
+
+json_t *timings_json(const completion *c);
+
+/* An array, with an item for each token from `first` up to `end`. */
+json_t *probabilities_json(const generation *g, const completion *c, size_t first, size_t end);
+
+/* OpenAI's forms */
+
+/* The fields round an array of choices, which it takes over. */
+json_t *openai_envelope(const generation *g, const char *object, json_t *choices);
+
+/* A choice with its index, finish_reason and logprobs. The reason is null unless `is_last`. */
+json_t *openai_choice(const generation *g, const candidate *c, completion_news news, bool is_last);
+
+/* The whole response, with a choice for each candidate. */
+json_t *openai_whole(generation *g, const char *object,
+                     json_t *(*choice_for)(generation *g, candidate *c));
+
+/* Appends an event for one choice, which it takes over. */
+void openai_append_chunk(const generation *g, const char *object, const candidate *c, json_t *item,
+                         strbuf *out);
+
+void openai_close_stream(const generation *g, const char *object, strbuf *out);

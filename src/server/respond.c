@@ -1,0 +1,85 @@
+#include "server/respond.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static int append_dumped(const char *data, size_t size, void *out) {
+    strbuf_append(out, data, size);
+    return 0;
+}
+
+static void append_json(strbuf *out, json_t *value) {
+    size_t style = JSON_COMPACT | JSON_REAL_PRECISION(9);
+    if (!value || json_dump_callback(value, append_dumped, out, style) != 0) out->failed = true;
+    json_decref(value);
+}
+
+void respond_json(exchange *x, unsigned status, json_t *value) {
+    const char *type = "application/json; charset=utf-8";
+    strbuf body = {0};
+    append_json(&body, value);
+    if (body.failed)
+        http_respond(x, 500, type,
+                     slice_of("{\"error\":{\"code\":500,\"message\":\"out of memory for the "
+                              "response\",\"type\":\"server_error\"}}"));
+    else
+        http_respond(x, status, type, strbuf_slice(&body));
+    strbuf_free(&body);
+}
+
+void append_event(strbuf *out, json_t *value) {
+    strbuf_puts(out, "data: ");
+    append_json(out, value);
+    strbuf_puts(out, "\n\n");
+}
+
+unsigned status_for(const keel_error *err) {
+    switch (err->status) {
+    case KEEL_ERROR_ARGUMENT:
+    case KEEL_ERROR_FORMAT:
+    case KEEL_ERROR_UNSUPPORTED:
+    case KEEL_ERROR_LIMIT:
+        return 400;
+    case KEEL_ERROR_DEVICE:
+    case KEEL_ERROR_CANCELLED:
+        return 503;
+    default:
+        return 500;
+    }
+}
+
+static const char *error_type(unsigned status) {
+    static const struct {
+        unsigned status;
+        const char *type;
+    } types[] = {{401, "authentication_error"}, {403, "permission_error"},
+                 {404, "not_found_error"},      {429, "rate_limit_error"},
+                 {500, "server_error"},         {501, "not_supported_error"},
+                 {503, "unavailable_error"}};
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (types[i].status == status) return types[i].type;
+    return "invalid_request_error";
+}
+
+json_t *error_json(unsigned status, const keel_error *err) {
+    char message[sizeof err->cause + sizeof err->remedy + 2];
+    snprintf(message, sizeof message, "%s; %s", err->cause, err->remedy);
+    return json_pack("{s{sisoss}}", "error", "code", (int)status, "message",
+                     json_text(slice_of(message)), "type", error_type(status));
+}
+
+void respond_error(exchange *x, unsigned status, const keel_error *err) {
+    if (status == 429 || status == 503) http_add_header(x, "Retry-After", "1");
+    respond_json(x, status, error_json(status, err));
+}
+
+void refuse(exchange *x, unsigned status, const char *remedy, const char *format, ...) {
+    keel_error err;
+    char cause[sizeof err.cause];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(cause, sizeof cause, format, values);
+    va_end(values);
+    error_set(&err, KEEL_ERROR_ARGUMENT, remedy, "%s", cause);
+    respond_error(x, status, &err);
+}

@@ -1,0 +1,21 @@
+/* JSON responses, events, and errors in OpenAI's form. Each function takes over its json_t, which
+ * is NULL if it could not be made. */
+#pragma once
+
+#include "server/http.h"
+#include "text/json_values.h"
+
+void respond_json(exchange *x, unsigned status, json_t *value);
+
+/* Appends one server-sent event. */
+void append_event(strbuf *out, json_t *value);
+
+/* The HTTP status for a failure to serve a request. */
+unsigned status_for(const keel_error *err);
+
+json_t *error_json(unsigned status, const keel_error *err);
+void respond_error(exchange *x, unsigned status, const keel_error *err);
+
+/* Responds with an error whose cause is `format`. */
+void refuse(exchange *x, unsigned status, const char *remedy, const char *format, ...)
+    PRINTF_LIKE(4, 5);

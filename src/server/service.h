@@ -1,0 +1,32 @@
+/* What the routes work with, and the routes. */
+#pragma once
+
+#include "server/fields.h"
+#include "server/infill.h"
+#include "server/server.h"
+#include "server/worker.h"
+#include "text/reply.h"
+
+/* It does not change while the server runs. */
+typedef struct {
+    served_model served;
+    worker *worker;
+    reply_format *format; /* NULL without a chat template */
+    piece_index *pieces;
+    infill_tokens infill;
+    int64_t start_time; /* in seconds since 1970 */
+    bool has_page;
+} service;
+
+typedef struct {
+    const service *service;
+    exchange *x;
+    fields fields; /* of a POST request */
+} call;
+
+/* A route either responds, or fails. */
+typedef keel_status route(call *c, keel_error *err);
+
+route route_chat, route_text_completion, route_completion, route_infill;
+route route_tokenize, route_detokenize, route_apply_template;
+route route_health, route_models, route_props, route_metrics;

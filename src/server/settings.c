@@ -1,0 +1,193 @@
+#include "server/settings.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/random.h"
+#include "os/clock.h"
+#include "server/mixed_text.h"
+#include "text/json_values.h"
+
+uint64_t fresh_bits(void) {
+    static _Atomic uint64_t calls;
+    return mix_bits(mix_bits((uint64_t)(clock_seconds() * 1e9)) + ++calls);
+}
+
+/* llama-server's list may reorder the steps, which keel cannot, or leave some out, which it can. */
+static void read_sampler_list(sampler_options *o, fields *f) {
+    enum { PENALTIES, DRY, SIGMA, TOP_K, TYPICAL, TOP_P, MIN_P, XTC, TEMPERATURE, STEP_COUNT };
+    static const char *const names[STEP_COUNT] = {"penalties", "dry",   "top_n_sigma",
+                                                  "top_k",     "typ_p", "top_p",
+                                                  "min_p",     "xtc",   "temperature"};
+    const json_t *list = field_of_type(f, "samplers", JSON_ARRAY);
+    if (!list) return;
+    bool has[STEP_COUNT];
+    size_t matched = 0;
+    for (size_t step = 0; step < STEP_COUNT; step++)
+        matched += has[step] = json_string_is(json_array_get(list, matched), names[step]);
+    if (matched < json_array_size(list))
+        field_refuse(f, "samplers",
+                     "some of penalties, top_k, top_p, min_p and temperature, in that order");
+    if (!has[PENALTIES]) o->repeat_last_n = 0;
+    if (!has[TOP_K]) o->top_k = 0;
+    if (!has[TOP_P]) o->top_p = 1;
+    if (!has[MIN_P]) o->min_p = 0;
+    if (!has[TEMPERATURE]) o->temperature = 1;
+}
+
+static void read_sampling(sampler_options *o, fields *f, const tokenizer_info *vocab) {
+    *o = sampler_defaults();
+    o->temperature = (float)field_number(f, "temperature", -1e6, 1e6, o->temperature);
+    o->top_k = (int32_t)field_integer(f, "top_k", -1, INT32_MAX, o->top_k);
+    o->top_p = (float)field_number(f, "top_p", 0, 1, o->top_p);
+    o->min_p = (float)field_number(f, "min_p", 0, 1, o->min_p);
+    o->repeat_last_n = (int32_t)field_integer(f, "repeat_last_n", -1, 1 << 24, o->repeat_last_n);
+    o->repeat_penalty = (float)field_number(f, "repeat_penalty", 0.01, 100, 1);
+    o->presence_penalty = (float)field_number(f, "presence_penalty", -100, 100, 0);
+    o->frequency_penalty = (float)field_number(f, "frequency_penalty", -100, 100, 0);
+    /* llama.cpp keeps its seed in 32 bits, where -1 is UINT32_MAX. */
+    int64_t seed = field_integer(f, "seed", INT64_MIN, INT64_MAX, -1);
+    o->seed = seed == -1 || seed == UINT32_MAX ? fresh_bits() % UINT32_MAX : (uint64_t)seed;
+    o->banned = vocab->end_tokens;
+    o->banned_count = field_flag(f, "ignore_eos", false) ? vocab->end_token_count : 0;
+    read_sampler_list(o, f);
+}
+
+/* `target` is a token id, or text whose tokens all get the bias. It takes that value over. */
+static keel_status add_bias(generation_settings *s, const tokenizer *vocab, json_t *target,
+                            const json_t *amount, keel_error *err) {
+    json_t *mixed = with_item(json_array(), target);
+    token_list tokens = {0};
+    keel_status status =
+        encode_mixed(vocab, "logit_bias", mixed, (encode_options){0}, &tokens, err);
+    size_t *count = &s->sampling.bias_count;
+    if (status == KEEL_OK && !RESERVE(s->biases, s->bias_capacity, *count + tokens.count))
+        status = FAIL_MEMORY(err, "logit_bias");
+    float bias = json_is_false(amount) ? -INFINITY
+                                       : (float)fmax(fmin(json_number_value(amount), 1e30), -1e30);
+    for (size_t i = 0; status == KEEL_OK && i < tokens.count; i++)
+        s->biases[(*count)++] = (logit_bias){tokens.ids[i], bias};
+    s->sampling.biases = s->biases;
+    token_list_free(&tokens);
+    json_decref(mixed);
+    return status;
+}
+
+static bool is_bias(const json_t *amount) {
+    return json_is_number(amount) || json_is_false(amount);
+}
+
+static keel_status read_biases(generation_settings *s, fields *f, const tokenizer *vocab,
+                               keel_error *err) {
+    json_t *biases = (json_t *)field_value(f, "logit_bias"), *item;
+    bool is_sound = !biases || json_is_object(biases) || json_is_array(biases);
+    const char *key;
+    json_object_foreach(biases, key, item) {
+        char *end;
+        long long id = strtoll(key, &end, 10);
+        is_sound &= is_bias(item);
+        TRY(add_bias(s, vocab, end > key && !*end ? json_integer(id) : json_string(key), item,
+                     err));
+    }
+    for (size_t i = 0; is_sound && (item = json_array_get(biases, i)); i++) {
+        const json_t *amount = json_array_get(item, 1);
+        is_sound = json_array_size(item) == 2 && is_bias(amount);
+        if (is_sound) TRY(add_bias(s, vocab, json_incref(json_array_get(item, 0)), amount, err));
+    }
+    if (!is_sound) field_refuse(f, "logit_bias", "{\"ID\": BIAS, ...} or [[ID, BIAS], ...]");
+    return KEEL_OK;
+}
+
+static void read_stops(generation_settings *s, fields *f) {
+    const json_t *stops = field_value(f, "stop");
+    size_t count = json_is_array(stops) ? json_array_size(stops) : stops != NULL;
+    for (size_t i = 0; i < count; i++) {
+        slice stop = slice_of_json(json_is_array(stops) ? json_array_get(stops, i) : stops);
+        if (!stop.data || stop.size > MAX_STOP_SIZE || count > MAX_STOPS) {
+            field_refuse(f, "stop", "a string, or up to 64 of them, each of up to 1024 bytes");
+            return;
+        }
+        if (stop.size) s->stops[s->stop_count++] = stop;
+    }
+}
+
+static void read_lengths(generation_settings *s, fields *f) {
+    static const char *const names[] = {"n_predict", "max_tokens", "max_completion_tokens"};
+    s->max_tokens = json_integer_value(json_object_get(f->defaults, "n_predict"));
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        int64_t given = field_integer(f, names[i], -2, INT64_MAX, -1);
+        if (given >= 0) s->max_tokens = given;
+    }
+    s->choices = (size_t)field_integer(f, "n_cmpl", 1, MAX_CHOICES, 1);
+    s->choices = (size_t)field_integer(f, "n", 1, MAX_CHOICES, (int64_t)s->choices);
+}
+
+static void read_response_format(generation_settings *s, fields *f, const json_t *format) {
+    const json_t *type = json_object_get(format, "type");
+    const json_t *wrapper = json_object_get(format, "json_schema");
+    const json_t *schema = json_object_get(wrapper ? wrapper : format, "schema");
+    bool needs_schema = json_string_is(type, "json_schema");
+    s->json = needs_schema || json_string_is(type, "json_object");
+    s->schema = json_is_null(schema) ? NULL : schema;
+    if (!s->json || (needs_schema && !s->schema))
+        field_refuse(f, "response_format",
+                     "{\"type\": \"json_object\"}, or {\"type\": \"json_schema\", \"json_schema\": "
+                     "{\"schema\": ...}}");
+}
+
+static keel_status read_structure(generation_settings *s, fields *f, keel_error *err) {
+    const json_t *format = field_of_type(f, "response_format", JSON_OBJECT);
+    if (!json_object_size(format) || json_string_is(json_object_get(format, "type"), "text"))
+        format = NULL;
+    /* The request's own structure stands in for any from the command line. */
+    const json_t *defaults = f->defaults;
+    if (format || json_object_get(f->body, "grammar") || json_object_get(f->body, "json_schema"))
+        f->defaults = NULL;
+    s->gbnf = field_text(f, "grammar");
+    s->schema = field_value(f, "json_schema");
+    f->defaults = defaults;
+    s->json = s->schema != NULL;
+    if (!s->gbnf.size) s->gbnf = (slice){0};
+    if ((format != NULL) + (s->gbnf.size > 0) + s->json > 1)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "give only one",
+                    "more than one of 'response_format', 'json_schema' and 'grammar' is given");
+    if (format) read_response_format(s, f, format);
+    return KEEL_OK;
+}
+
+keel_status settings_read(generation_settings *s, fields *f, const tokenizer *vocab,
+                          keel_error *err) {
+    read_sampling(&s->sampling, f, tokenizer_describe(vocab));
+    TRY(read_biases(s, f, vocab, err));
+    read_stops(s, f);
+    read_lengths(s, f);
+    int64_t top_count = field_integer(f, "n_probs", 0, MAX_TOP_TOKENS, 0);
+    s->odds_count = top_count ? (size_t)top_count + 1 : 0;
+    s->stream = field_flag(f, "stream", false);
+    s->cache_prompt = field_flag(f, "cache_prompt", true);
+    s->timings_per_token = field_flag(f, "timings_per_token", false);
+    s->include_usage = json_is_true(
+        json_object_get(field_of_type(f, "stream_options", JSON_OBJECT), "include_usage"));
+    return read_structure(s, f, err);
+}
+
+void settings_free(generation_settings *s) {
+    mem_free(s->biases);
+}
+
+json_t *settings_json(const generation_settings *s) {
+    const sampler_options *o = &s->sampling;
+    json_t *stops = json_array();
+    for (size_t i = 0; i < s->stop_count; i++)
+        stops = with_item(stops, json_stringn(s->stops[i].data, s->stops[i].size));
+    return json_pack("{sIsfsisfsfsisfsfsfsosIsIsbsbsisb}", "seed", (json_int_t)o->seed,
+                     "temperature", o->temperature, "top_k", o->top_k, "top_p", o->top_p, "min_p",
+                     o->min_p, "repeat_last_n", o->repeat_last_n, "repeat_penalty",
+                     o->repeat_penalty, "presence_penalty", o->presence_penalty,
+                     "frequency_penalty", o->frequency_penalty, "stop", stops, "max_tokens",
+                     (json_int_t)s->max_tokens, "n_predict", (json_int_t)s->max_tokens,
+                     "ignore_eos", o->banned_count > 0, "stream", s->stream, "n_probs",
+                     (int)MAX(s->odds_count, 1) - 1, "timings_per_token", s->timings_per_token);
+}

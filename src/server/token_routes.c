@@ -1,0 +1,56 @@
+/* The routes between text and tokens, which need no engine. */
+#include "server/chat_prompt.h"
+#include "server/mixed_text.h"
+#include "server/respond.h"
+#include "text/utf8.h"
+
+static json_t *token_with_piece(const tokenizer *vocab, token_id id) {
+    slice piece = tokenizer_piece(vocab, id, true);
+    bool is_text = utf8_valid_size(piece) == piece.size;
+    return json_pack("{siso}", "id", id, "piece",
+                     is_text ? json_text(piece) : bytes_to_json(piece));
+}
+
+keel_status route_tokenize(call *c, keel_error *err) {
+    const tokenizer *vocab = c->service->served.vocab;
+    fields *f = &c->fields;
+    const json_t *content = field_value(f, "content");
+    encode_options options = {.add_special = field_flag(f, "add_special", false),
+                              .parse_control = field_flag(f, "parse_special", true)};
+    bool with_pieces = field_flag(f, "with_pieces", false);
+    TRY(fields_finish(f, err));
+    token_list tokens = {0};
+    keel_status status = encode_mixed(vocab, "content", content, options, &tokens, err);
+    if (status == KEEL_OK) {
+        json_t *list = json_array();
+        for (size_t i = 0; i < tokens.count; i++)
+            list = with_item(list, with_pieces ? token_with_piece(vocab, tokens.ids[i])
+                                               : json_integer(tokens.ids[i]));
+        respond_json(c->x, 200, json_pack("{so}", "tokens", list));
+    }
+    token_list_free(&tokens);
+    return status;
+}
+
+keel_status route_detokenize(call *c, keel_error *err) {
+    const tokenizer *vocab = c->service->served.vocab;
+    const json_t *ids = field_of_type(&c->fields, "tokens", JSON_ARRAY);
+    if (!ids) field_refuse(&c->fields, "tokens", "an array of token ids");
+    TRY(fields_finish(&c->fields, err));
+    token_list tokens = {0};
+    keel_status status = encode_mixed(vocab, "tokens", ids, (encode_options){0}, &tokens, err);
+    if (status == KEEL_OK)
+        respond_json(c->x, 200, json_pack("{so}", "content", decode_to_json(vocab, &tokens)));
+    token_list_free(&tokens);
+    return status;
+}
+
+/* It takes a whole chat request, whose other fields have no bearing on the prompt. */
+keel_status route_apply_template(call *c, keel_error *err) {
+    strbuf text = {0};
+    keel_status status = chat_prompt_text(c, &text, err);
+    if (status == KEEL_OK)
+        respond_json(c->x, 200, json_pack("{so}", "prompt", json_text(strbuf_slice(&text))));
+    strbuf_free(&text);
+    return status;
+}

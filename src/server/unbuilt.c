@@ -1,0 +1,94 @@
+#include "server/unbuilt.h"
+
+#include "base/log.h"
+#include "base/strings.h"
+
+#define SAMPLERS "shape the sampling with temperature, top_k, top_p, min_p and the penalties"
+#define LEAVE_OUT "leave it out"
+
+/* Names have a space on each side. Null, false and empty values are always neutral. */
+static const struct {
+    const char *names;
+    const char *neutral; /* a JSON array of more values that ask for nothing */
+    const char *remedy;
+} unbuilt[] = {
+    {" typical_p typ_p typical tfs_z tfs length_penalty ", "[1]", SAMPLERS},
+    {" mirostat mirostat_mode dry_multiplier xtc_probability dynatemp_range top_a smoothing_factor "
+     "no_repeat_ngram_size ",
+     "[0]", SAMPLERS},
+    {" top_n_sigma adaptive_target ", "[-1, 0]", SAMPLERS},
+    {" min_keep best_of num_beams ", "[0, 1]", SAMPLERS},
+    {" repetition_penalty ", "[1]", "give repeat_penalty"},
+    {" post_sampling_probs ", "[]", "leave it out, for the probabilities before sampling"},
+    {" n_indent min_tokens ", "[0]", LEAVE_OUT},
+    {" t_max_predict_ms ", "[-1, 0]", "limit the answer with max_tokens"},
+    {" reasoning_budget thinking_budget_tokens ", "[-1]",
+     "turn thinking off with \"reasoning_effort\": \"none\""},
+    {" grammar_lazy grammar_triggers preserved_tokens ", "[]",
+     "give a grammar for the whole answer"},
+    {" guided_json guided_regex guided_choice guided_grammar structured_outputs ", "[]",
+     "give response_format or grammar"},
+    {" functions function_call ", "[\"none\"]", "give tools and tool_choice"},
+    {" suffix ", "[]", "use /infill"},
+    {" messages tools chat_template_kwargs ", "[]", "use /v1/chat/completions"},
+    {" tool_choice ", "[\"none\", \"auto\"]", "use /v1/chat/completions"},
+    {" lora ", "[]", "use a model that has it merged in"},
+    {" image_data audio modalities ", "[[\"text\"]]", "leave it out: keel handles text only"},
+    {" verbosity ", "[\"medium\"]", LEAVE_OUT},
+    {" echo prompt_logprobs system_prompt chat_template stop_token_ids bad_words documents "
+     "truncate_prompt_tokens include_stop_str_in_output web_search_options response_fields "
+     "return_progress continue_final_message top_logprobs ",
+     "[0]", LEAVE_OUT},
+};
+
+/* These cannot change a result, or matter only beside a field above. */
+static const char harmless[] =
+    " model user metadata store service_tier safety_identifier prompt_cache_key prediction "
+    "prompt_cache_retention id_slot n_keep n_discard n_cache_reuse t_max_prompt_ms verbose "
+    "backend_sampling mirostat_tau mirostat_eta dry_base dry_allowed_length dry_penalty_last_n "
+    "dry_sequence_breakers xtc_threshold dynatemp_exponent adaptive_decay speculative.n_max "
+    "speculative.n_min speculative.p_min parallel_tool_calls ";
+
+static bool is_among(const char *names, const char *name) {
+    size_t size = strlen(name);
+    for (const char *at = names; size && (at = strstr(at + 1, name));)
+        if (at[-1] == ' ' && at[size] == ' ') return true;
+    return false;
+}
+
+static bool is_empty(const json_t *value) {
+    return !json_is_number(value) && !json_is_true(value) && !json_array_size(value) &&
+           !json_object_size(value) && !json_string_length(value);
+}
+
+static bool is_neutral(const json_t *value, const char *neutral) {
+    json_t *values = json_loads(neutral, 0, NULL);
+    bool found = is_empty(value);
+    for (size_t i = 0; i < json_array_size(values); i++) {
+        const json_t *each = json_array_get(values, i);
+        found |= json_is_number(each) && json_is_number(value)
+                     ? json_number_value(each) == json_number_value(value)
+                     : json_equal(each, value);
+    }
+    json_decref(values);
+    return found;
+}
+
+keel_status check_unread_fields(json_t *unread, keel_error *err) {
+    const char *name, *stranger = NULL;
+    json_t *value;
+    json_object_foreach(unread, name, value) {
+        size_t row = 0;
+        while (row < COUNT_OF(unbuilt) && !is_among(unbuilt[row].names, name)) row++;
+        if (row == COUNT_OF(unbuilt)) {
+            if (!is_among(harmless, name) && !is_empty(value)) stranger = name;
+        } else if (!is_neutral(value, unbuilt[row].neutral)) {
+            return FAIL(err, KEEL_ERROR_UNSUPPORTED, unbuilt[row].remedy,
+                        "keel does not have the field '%s' on this route, and would give another "
+                        "result without it",
+                        name);
+        }
+    }
+    if (stranger) log_line(LOG_WARNING, "a request's unknown field '%.100s' is ignored", stranger);
+    return KEEL_OK;
+}
