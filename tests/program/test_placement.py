@@ -1,0 +1,178 @@
+"""Models shared between the CPU and lavapipe, as itself and posing as several GPUs."""
+
+import json
+import re
+
+import pytest
+
+import vulkan_drivers
+from harness import keel, refusal
+from model_files import ModelFile, printed_perplexity
+from tiny_models import sample_text
+
+BLOCKS = 2
+LAYERS = BLOCKS + 1
+# One set of sizes, so that the models share most of their shaders.
+SIZES = {
+    "block_count": BLOCKS,
+    "context_length": 8192,
+    "embedding_length": 64,
+    "feed_forward_length": 96,
+    "attention.head_count": 2,
+    "attention.head_count_kv": 1,
+}
+EXPERTS = {"expert_count": 4, "expert_used_count": 2}
+WINDOW = {"attention.sliding_window": 20, "attention.sliding_window_pattern": 2}
+MODELS = {
+    "llama": ("llama", {}, ["output"]),
+    "mixtral": ("llama", EXPERTS, ["output"]),
+    "qwen2": ("qwen2", {}, ["biases"]),
+    "qwen3": ("qwen3", {}, ["head_norms"]),
+    "qwen3moe": (
+        "qwen3moe",
+        EXPERTS | {"expert_feed_forward_length": 96},
+        ["output", "head_norms"],
+    ),
+    "gemma3": ("gemma3", WINDOW, ["head_norms", "post_norms"]),
+}
+VALIDATION = {
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+    "NODEVICE_SELECT": "1",
+}
+# A chunk takes steps of 24, 24 and 1 tokens, and passes a page and the window.
+SCORING = ["-p", sample_text(40), "-c", 50, "-ub", 24, "--chunks", 1, "-ctk", "f32", "-ctv", "f32"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("placement")
+
+
+@pytest.fixture(scope="module")
+def models(folder):
+    return {
+        name: ModelFile(architecture, SIZES | keys, extras).write(folder / f"{name}.gguf")
+        for name, (architecture, keys, extras) in MODELS.items()
+    }
+
+
+def seeing(manifest, folder):
+    """One driver, with caches that every case shares, and time enough on a busy machine."""
+    caches = {"KEEL_CACHE": str(folder / "keel"), "MESA_SHADER_CACHE_DIR": str(folder / "mesa")}
+    return vulkan_drivers.only(manifest) | caches | {"KEEL_PROBE_TIMEOUT": "300"}
+
+
+@pytest.fixture(scope="module")
+def lavapipe(folder):
+    return seeing(vulkan_drivers.lavapipe(), folder) | VALIDATION
+
+
+@pytest.fixture(scope="module")
+def two_gpus(folder):
+    """Call it with the settings of vulkan_drivers.configure for the variables that show them."""
+    manifest = vulkan_drivers.install(folder)
+
+    def configured(**settings):
+        vulkan_drivers.configure(manifest, devices=2, **settings)
+        return seeing(manifest, folder)
+
+    return configured
+
+
+def layers_said(done):
+    line = re.findall(r"layers: (.*)", done.stderr)[-1]
+    return {name: int(count) for count, name in re.findall(r"(\d+)[a-z \d]* on (\w+) \(", line)}
+
+
+def check_perplexity(model, *flags, env):
+    wanted = printed_perplexity(keel("perplexity", model, *SCORING, "--device", "cpu").stdout)
+    done = keel("perplexity", model, *SCORING, *flags, env=env)
+    assert printed_perplexity(done.stdout) == pytest.approx(wanted, rel=2e-5), flags
+    return done
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_offload_gives_the_cpu_s_perplexity(models, lavapipe, name):
+    cases = [(["-ngl", count], count) for count in range(LAYERS + 1)]
+    if "expert_count" in MODELS[name][1]:
+        cases += [(["--cpu-moe"], LAYERS)]
+    for flags, count in cases:
+        done = check_perplexity(models[name], "--device", "vulkan0", *flags, env=lavapipe)
+        assert layers_said(done) == {"vulkan0": count, "cpu": LAYERS - count}
+        assert "warning" not in done.stderr
+
+
+def test_two_gpus_and_the_cpu_share_a_model(models, two_gpus):
+    done = check_perplexity(models["gemma3"], "-ngl", 2, "-ts", "1,1", env=two_gpus())
+    assert layers_said(done) == {"vulkan0": 1, "vulkan1": 1, "cpu": 1}
+    flags = ["--device", "vulkan1,vulkan0", "-ts", "2,1", "--n-cpu-moe", 1]
+    done = check_perplexity(models["mixtral"], *flags, env=two_gpus())
+    assert layers_said(done) == {"vulkan1": 2, "vulkan0": 1, "cpu": 0}
+    assert "the experts of 1 on cpu" in done.stderr
+
+
+def test_inspect_and_bench_say_where_the_layers_go(models, two_gpus):
+    env, model = two_gpus(), models["mixtral"]
+    flags = ["-ngl", 2, "-ts", "1/1", "-cmoe"]
+    placement = json.loads(keel("inspect", model, "--json", *flags, env=env).stdout)["placement"]
+    cpu, first, second = placement["devices"]
+    assert [each["layers"] for each in (cpu, first, second)] == [1, 1, 1]
+    assert cpu["kv_cache"] == first["kv_cache"] == 2 * 8192 * 32 * 2
+    assert (second["kv_cache"], placement["n_cpu_moe"]) == (0, BLOCKS)
+    assert "Memory on vulkan1, for 1 layer and" in keel("inspect", model, *flags, env=env).stdout
+
+    flags = ["-p", 0, "-n", 1, "-r", 1, "-o", "json", "-ngl", "0,1,all", "-ts", "1/1"]
+    rows = json.loads(keel("bench", "-m", model, *flags, env=env).stdout)
+    assert [(row["backends"], row["n_gpu_layers"], row["tensor_split"]) for row in rows] == [
+        ("cpu", 0, "0/0"),
+        ("vulkan0", 1, "1/0"),
+        ("vulkan0,vulkan1", 3, "2/1"),
+    ]
+
+
+def test_a_gpu_that_runs_out_costs_a_warning_or_an_error_with_figures(models, two_gpus):
+    # Each block's KV cache is 64 MiB, and one fits.
+    command = ["run", models["llama"], "--raw", "-p", "hi", "-n", 4, "--temp", 0, "-c", 2**19]
+    wanted = keel(*command, "--device", "cpu").stdout
+    command += ["-ub", 24, "--device", "vulkan0"]
+
+    done = keel(*command, env=two_gpus(memory=2**27))
+    assert (done.stdout, layers_said(done)) == (wanted, {"vulkan0": 2, "cpu": 1})
+    assert "does not fit in GPU memory" in done.stderr
+    cause, remedy = refusal(*command, "-ngl", "all", env=two_gpus(memory=2**27))
+    assert re.match("not enough memory on vulkan0: .* KV cache 128", cause)
+    assert "would fit: use -c " in remedy
+
+    done = keel(*command, env=two_gpus(usable=2**27))
+    assert (done.stdout, layers_said(done)) == (wanted, {"vulkan0": 2, "cpu": 1})
+    assert "trying again with less" in done.stderr
+    cause, _ = refusal(*command, "-ngl", "all", env=two_gpus(usable=2**27))
+    assert re.match("vulkan0 said that .* could not hold .* KV cache 128", cause)
+
+
+def test_without_a_gpu_the_flags_are_accepted_and_bench_says_cpu(models):
+    flags = ["-m", models["mixtral"], "--device", "cpu", "-p", 0, "-n", 1, "-r", 1, "-o", "json"]
+    done = keel("bench", *flags, "-ngl", 99, "-cmoe")
+    (row,) = json.loads(done.stdout)
+    assert (row["backends"], row["n_gpu_layers"], row["n_cpu_moe"]) == ("cpu", 0, 0)
+    assert re.findall("warning: (.*): no GPU", done.stderr) == ["-ngl has no effect"]
+
+
+@pytest.mark.parametrize(
+    ("command", "flag", "value", "hint"),
+    [
+        ("run", "-ngl", "most", "auto or all"),
+        ("run", "-ngl", "-3", "auto or all"),
+        ("run", "-ts", "3,", "3,1"),
+        ("run", "-ts", "3,-1", "3,1"),
+        ("run", "-ts", "nan", "3,1"),
+        ("run", "-ts", ",".join("1" * 17), "up to 16"),
+        ("bench", "-ts", "3,1", "3/1"),
+        ("run", "-ncmoe", "-1", "whole number"),
+    ],
+)
+def test_bad_values_are_usage_errors(command, flag, value, hint):
+    cause, remedy = refusal(command, flag, value, status=2)
+    assert cause == f"{flag} cannot be '{value}'"
+    assert hint in remedy
