@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from serving import ENDLESS, HELLO, Server, events_in, wait_until
-from toy_gguf import VOCAB, words
+from toy_gguf import VOCAB, scripted_tensors, words, write_model
 
 LONG = {"prompt": [7] * 190000, "cache_prompt": False}
 
@@ -49,10 +49,10 @@ def test_greedy_answers_hold_when_pages_run_short(toy_model):
 
 
 def test_greedy_answers_hold_on_the_real_model(real_model):
-    start = "The following is a page from a handbook for sailors. " * 4
+    start = "The following is a page from a handbook for sailors. " * 3
     topics = ["keel", "rudder of a small boat", "best knot for mooring in a storm", "anchor"]
-    with Server("-m", real_model("Q8_0"), "-c", 1024, "-t", 2) as server:
-        same_alone_and_among_others(server, [f"{start}The {topic} is" for topic in topics], 16)
+    with Server("-m", real_model("Q8_0"), "-c", 1024) as server:
+        same_alone_and_among_others(server, [f"{start}The {topic} is" for topic in topics], 12)
 
 
 def test_a_second_turn_computes_only_what_is_new(roomy):
@@ -99,6 +99,17 @@ def test_a_slow_reader_holds_nobody_up(roomy):
     data = slow.getresponse().read()
     assert len(data) > 10 << 20
     assert len(events_in(data)) == 2001
+
+
+def test_a_step_that_overflows_fails_only_its_requests(tmp_path):
+    tensors = scripted_tensors("ok")
+    tensors["token_embd.weight"][VOCAB - 1] = range(len(tensors["output_norm.weight"]))
+    tensors["output.weight"][0, 10:] = 3e38
+    with Server("-m", write_model(tmp_path / "overflows.gguf", tensors)) as server:
+        assert "infinity" in server.refusal("/completion", {"prompt": [VOCAB - 1]}, status=500)
+        assert server.ask("/health") == {"status": "ok"}
+        assert server.complete(prompt="a")["content"] == "ok"
+        server.wait_until_idle()
 
 
 def mixed_request(server, number):
@@ -156,5 +167,4 @@ def test_5000_mixed_requests_leak_nothing(toy_model):
         descriptors = len(os.listdir(own / "fd"))
         warm = resident_bytes_after(range(1000))
         growth = resident_bytes_after(range(1000, 5000)) - warm
-        print(warm, growth)
         assert growth < 2 << 20

@@ -244,6 +244,7 @@ def test_a_typed_control_token_stays_text(chat, toy):
         assert size(role, "<|im_end|>") == size(role, "0123456789")
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_text_completions(toy):
     create = toy.client().completions.create
     options = {"model": "", "max_tokens": 8, "temperature": 0}

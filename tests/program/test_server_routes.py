@@ -51,7 +51,7 @@ def theirs(model):
         with suppress(ConnectionError):
             return peer.fetch("/health").status == 200
 
-    with subprocess.Popen([*command, "--metrics"], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen([*command, "--metrics", "-b", "128"], stderr=subprocess.DEVNULL) as process:
         try:
             wait_until(is_ready)
             yield peer

@@ -156,18 +156,20 @@ TEST(a_wait_ends_when_the_peer_hangs_up) {
     tiny_close(&tiny);
 }
 
-TEST(a_failed_step_fails_its_jobs_and_a_halt_fails_all) {
+TEST(a_halt_fails_jobs_under_way_and_later_ones) {
     keel_error err, reason;
-    tiny_model tiny = tiny_open(TINY_DENSE, "blk.0.ffn_up.weight");
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
     worker *w = start(&tiny, 0);
     question q = question_of(1, 10);
-    visit v;
-    CHECK_FAILS(ask(&v, w, &q, STAYS, &err), KEEL_ERROR_NUMERIC, "ffn_up");
-    check_idle(w);
-    CHECK_OK(worker_health(w, &err));
+    visit early, late;
+    CHECK_OK(arrive(&early, w, &q, &err));
     error_set(&reason, KEEL_ERROR_CANCELLED, "come back later", "closed");
     worker_halt(w, &reason);
-    CHECK_FAILS(ask(&v, w, &q, STAYS, &err), KEEL_ERROR_CANCELLED, "closed");
+    CHECK_FAILS(ask(&late, w, &q, STAYS, &err), KEEL_ERROR_CANCELLED, "closed");
+    keel_status status = listen_until(&early, REPLY, &err);
+    CHECK(status == KEEL_ERROR_CANCELLED || early.counts[0] == REPLY);
+    leave(&early);
+    check_idle(w);
     worker_stop(w);
     tiny_close(&tiny);
 }
@@ -176,7 +178,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_that_come_and_go_get_the_answers_they_would_alone),
         cmocka_unit_test(a_wait_ends_when_the_peer_hangs_up),
-        cmocka_unit_test(a_failed_step_fails_its_jobs_and_a_halt_fails_all),
+        cmocka_unit_test(a_halt_fails_jobs_under_way_and_later_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
