@@ -52,3 +52,5 @@ if(VULKAN_HEADERS)
   target_link_libraries(vulkan_gpu PRIVATE ${CMAKE_DL_LIBS})
 endif()
 target_link_libraries(parse_reply PRIVATE test_support)
+
+include(vulkan.cmake)

@@ -1,6 +1,7 @@
 /* The conformance suite: the chains that back ends fuse, and the promises about equal bits. */
 #include "base/alloc.h"
 #include "support/devices.h"
+#include "support/lavapipe.h"
 #include "support/layers.h"
 #include "support/rig.h"
 #include "support/unit.h"
@@ -64,6 +65,7 @@ TEST(fused_matches_unfused) {
     decoder made;
     for (size_t i = 0; i < COUNT_OF(families); i++)
         for (size_t tokens = 1; tokens < 50; tokens += 36) {
+            if (!in_test_share()) continue;
             sample *s = decoder_of(&families[i], tokens, &made);
             sample_finish(s);
             device *dev;
@@ -96,6 +98,7 @@ TEST(replay_gives_the_same_bits_and_allocates_nothing) {
     keel_error err;
     decoder made;
     for (size_t i = 0; family_at(i); i++) {
+        if (!in_test_share()) continue;
         sample *s = decoder_of(family_at(i), 13, &made);
         sample_finish(s);
         device *dev;
@@ -139,6 +142,7 @@ static results run_in_chunks(const sample *s, const decoder *made, device *dev, 
 
 static void check_chunks(const family *kind, size_t tokens, const size_t *chunks,
                          size_t first_device) {
+    if (!in_test_share()) return;
     decoder made;
     sample *s = decoder_of(kind, tokens, &made);
     sample_finish(s);

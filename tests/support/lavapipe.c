@@ -6,7 +6,8 @@
 
 #include "backend/vulkan/vulkan.h"
 #include "base/log.h"
-#include "base/strbuf.h"
+#include "base/random.h"
+#include "base/strings.h"
 #include "support/unit.h"
 
 enum { STATUS_SKIPPED = 77, MAX_DRIVERS = 32 };
@@ -65,8 +66,7 @@ device *open_lavapipe(device_options options) {
     static device_info info;
     if (!info.backend) {
         info = find_vulkan_device("lvp");
-        const char *layers = getenv("KEEL_TEST_LAYERS");
-        if (!layers || strcmp(layers, "0") != 0) turn_on_layers(&info);
+        turn_on_layers(&info);
     }
     keel_error err;
     device *dev;
@@ -74,4 +74,19 @@ device *open_lavapipe(device_options options) {
     if (status == KEEL_ERROR_ARGUMENT) skip_program("such kernel variant");
     CHECK_OK(status);
     return dev;
+}
+
+bool in_test_share(void) {
+    static uint64_t cases;
+    const char *share = getenv("KEEL_TEST_SHARE");
+    if (!share) return true;
+    char *slash;
+    uint64_t index = strtoul(share, &slash, 10);
+    CHECK(*slash == '/');
+    uint64_t count = strtoul(slash + 1, NULL, 10);
+    CHECK(index < count);
+    /* Any N cases from a multiple of N go one to each share, in an order that varies, so that no
+     * share follows a loop's period. */
+    uint64_t number = cases++;
+    return (number + mix_bits(number / count) % count) % count == index;
 }

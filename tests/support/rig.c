@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "quant/half.h"
 #include "support/devices.h"
+#include "support/lavapipe.h"
 #include "support/unit.h"
 
 rig rig_load_placed(const sample *s, const placement *where, bool prefer_file) {
@@ -167,6 +168,10 @@ void check_conformance(sample *s, const size_t *counts, size_t count_count, doub
     results wanted[16];
     CHECK(count_count <= COUNT_OF(wanted));
     sample_finish(s);
+    if (!in_test_share()) {
+        sample_free(s);
+        return;
+    }
     rig r = rig_open(s, listed_device(0),
                      &(plan_options){.bounds = s->graph->bounds, .no_reuse = true});
     for (size_t i = 0; i < count_count; i++) {

@@ -110,8 +110,6 @@ static keel_status create_device(vulkan_device *vk, keel_error *err) {
         return FAIL(err, KEEL_ERROR_DEVICE, REMEDY_DRIVER, "the driver has no %s", missing);
     vk->handle = handle;
     vk->GetDeviceQueue(handle, vk->physical.queue_family, 0, &vk->queue);
-    VkFenceCreateInfo fence = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
-    TRY(vulkan_check(vk, vk->CreateFence(handle, &fence, NULL, &vk->fence), "create a fence", err));
     TRY(commands_create_pool(vk, &vk->transfer_pool, err));
     return commands_allocate(vk, vk->transfer_pool, &vk->transfer, err);
 }

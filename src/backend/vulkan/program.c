@@ -2,11 +2,10 @@
  * fault flags back, so the host only writes memory, submits, waits once and reads memory. */
 #include "backend/vulkan/program.h"
 
-#include <string.h>
-
 #include "backend/vulkan/pipelines.h"
 #include "backend/vulkan/step.h"
 #include "base/alloc.h"
+#include "base/strings.h"
 
 _Static_assert(sizeof(((dispatch *)0)->push) <= PUSH_BYTES, "every device has this much to push");
 
@@ -29,16 +28,39 @@ static bool is_port(const schedule *plan, value_id id, value_role role) {
     return value->role == role && value->root == id && plan->homes[id].memory.size;
 }
 
+/* The host reaches the temporaries that cross between devices by their offsets, which do not say
+ * whether an annex is meant. So a plan that is split must need none. */
+static keel_status check_part(const vulkan_device *vk, const schedule *plan, keel_error *err) {
+    size_t nodes = 0;
+    for (size_t i = 0; i < plan->step_count; i++) nodes += plan->steps[i].offer.node_count;
+    for (size_t id = 0; nodes < plan->graph->node_count && id < plan->graph->value_count; id++) {
+        const device_buffer *arena = plan->homes[id].memory.buffer;
+        if (plan->graph->values[id].role == ROLE_TEMPORARY && arena &&
+            arena->size > vk->policy.block_bytes)
+            return FAIL(err, KEEL_ERROR_LIMIT, "use a smaller batch (-ub)",
+                        "a batch needs %s of scratch on %s, and only %s is allowed there when "
+                        "devices share a model",
+                        format_size(arena->size).text, vk->base.info.name,
+                        format_size(vk->policy.block_bytes).text);
+    }
+    return KEEL_OK;
+}
+
+static void list_outputs(dispatch_list *list, const schedule_step *step) {
+    const schedule *plan = list->plan;
+    value_id id = plan->graph->nodes[step->first_node + step->offer.node_count - 1].result;
+    if (list->status != KEEL_OK || !is_port(plan, id, ROLE_OUTPUT)) return;
+    region mirror;
+    list->status = memory_mirror(list->vk, plan->homes[id].memory, false, &mirror, list->err);
+    if (list->status == KEEL_OK) list_copy(list, id, mirror);
+}
+
 static void list_schedule(dispatch_list *list) {
     const schedule *plan = list->plan;
+    list->status = check_part(list->vk, plan, list->err);
     for (size_t i = 0; i < plan->step_count; i++) list_step(list, &plan->steps[i]);
     list->barrier = true;
-    for (value_id id = 0; (size_t)id < plan->graph->value_count && list->status == KEEL_OK; id++) {
-        if (!is_port(plan, id, ROLE_OUTPUT)) continue;
-        region mirror;
-        list->status = memory_mirror(list->vk, plan->homes[id].memory, false, &mirror, list->err);
-        if (list->status == KEEL_OK) list_copy(list, id, mirror);
-    }
+    for (size_t i = 0; i < plan->step_count; i++) list_outputs(list, &plan->steps[i]);
 }
 
 static keel_status create_pools(vulkan_device *vk, device_program *program, keel_error *err) {

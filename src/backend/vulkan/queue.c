@@ -44,6 +44,11 @@ keel_status commands_allocate(vulkan_device *vk, VkCommandPool pool, VkCommandBu
 }
 
 keel_status commands_begin(vulkan_device *vk, VkCommandBuffer commands, keel_error *err) {
+    /* Made no sooner, since a device that only compiles, as RADV's null device does, has none. */
+    VkFenceCreateInfo fence = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
+    if (!vk->fence)
+        TRY(vulkan_check(vk, vk->CreateFence(vk->handle, &fence, NULL, &vk->fence),
+                         "create a fence", err));
     VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
     return vulkan_check(vk, vk->BeginCommandBuffer(commands, &info), "record commands", err);
 }

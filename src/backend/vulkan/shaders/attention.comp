@@ -24,17 +24,19 @@ INPUT(6, int, lengths);
 INPUT(7, uint, pages);
 
 const uint FOURS = QUERIES / 4; // a vec4 of scores holds four queries
+const uint FOLDERS = 16;        // invocations that reduce each four's scores
 const uint NONE = 0xffffffffu;
 const float LOWEST = -3e38;
-const uint UNSEEN_SHARE = 0x80000000u; // minus zero
 
 shared vec4 tile_queries[QUERY_FLOATS / 4];
 shared vec4 exchange[4 * THREADS];
-shared vec4 reduced[4 * 16];
-shared uint tile_blocks[THREADS];  // for each key: its block, or NONE if no query sees it
-shared uvec3 spans[QUERIES];       // first, end, and the sequence or NONE
+shared vec4 folded[4 * FOLDERS], highest[4];
+shared uvec2 tile_keys[THREADS]; // its block or NONE, and a bit for each query that sees it
+shared uvec3 spans[QUERIES];     // first, end, and the sequence or NONE
 
-vec4 highest[FOURS], totals[FOURS], sums[QUERIES];
+vec4 sums[QUERIES];
+vec4 own_highest = vec4(LOWEST), own_total = vec4(0); // a folder's, for its four queries
+uvec4 spoiled = uvec4(0); // for each column of the sums, a bit for each query
 
 #define LOAD(width, at) (is_key ? key_##width[(at) / width] : value_##width[(at) / width])
 
@@ -99,28 +101,22 @@ void load_queries() {
     }
 }
 
-// Leaves in `values` the sum, or the largest, of all the invocations' values.
-void reduce(inout vec4 values[FOURS], bool add) {
-    uint id = gl_LocalInvocationID.x;
-    [[unroll]] for (uint f = 0; f < FOURS; f++) exchange[f * THREADS + id] = values[f];
-    barrier();
-    if (id < 16 * FOURS) {
-        uint at = id / 16 * THREADS + id % 16;
-        vec4 value = exchange[at];
-        [[dont_unroll]] for (uint i = 16; i < THREADS; i += 16)
-            value = add ? value + exchange[at + i] : max(value, exchange[at + i]);
-        reduced[id] = value;
-    }
-    barrier();
-    [[unroll]] for (uint f = 0; f < FOURS; f++) values[f] = reduced[16 * f];
-    [[dont_unroll]] for (uint i = 1; i < 16; i++)
-        [[unroll]] for (uint f = 0; f < FOURS; f++)
-            values[f] = add ? values[f] + reduced[16 * f + i] : max(values[f], reduced[16 * f + i]);
+bool is_folder() {
+    return gl_LocalInvocationID.x < FOURS * FOLDERS;
+}
+
+// The sum, or the largest, of a folder's part of `exchange`.
+vec4 fold(bool add) {
+    uint at = gl_LocalInvocationID.x / FOLDERS * THREADS + gl_LocalInvocationID.x % FOLDERS;
+    vec4 value = exchange[at];
+    [[dont_unroll]] for (uint i = FOLDERS; i < THREADS; i += FOLDERS)
+        value = add ? value + exchange[at + i] : max(value, exchange[at + i]);
+    return value;
 }
 
 // Leaves each query's share of this invocation's key in `exchange`, and rescales the sums.
 void score_key(uint sequence, uint position) {
-    uint seen = 0, block = NONE;
+    uint id = gl_LocalInvocationID.x, seen = 0, block = NONE;
     [[dont_unroll]] for (uint q = 0; q < QUERIES; q++) {
         uvec3 span = spans[q];
         if (span.z == sequence && position >= span.x && position < span.y) seen |= 1u << q;
@@ -130,7 +126,7 @@ void score_key(uint sequence, uint position) {
         if (check_index(page, args.state_pages)) block = page * args.kv_heads + gl_WorkGroupID.y;
     }
 
-    vec4 scores[FOURS], peaks[FOURS];
+    vec4 scores[FOURS];
     bvec4 sees[FOURS];
     [[unroll]] for (uint f = 0; f < FOURS; f++) scores[f] = vec4(0);
     for (uint col = 0; col < args.key_size && block != NONE; col += 4) {
@@ -144,41 +140,49 @@ void score_key(uint sequence, uint position) {
             [[unroll]] for (uint i = 0; i < 4; i++)
                 scores[f][i] = soft_cap(scores[f][i], args.soft_cap);
         sees[f] = notEqual(uvec4(seen >> 4 * f) & uvec4(1, 2, 4, 8), uvec4(0));
-        peaks[f] = max(highest[f], mix(vec4(LOWEST), scores[f], sees[f]));
+        exchange[f * THREADS + id] = mix(vec4(LOWEST), scores[f], sees[f]);
     }
-
-    reduce(peaks, false);
-    tile_blocks[gl_LocalInvocationID.x] = block;
+    tile_keys[id] = uvec2(block, seen);
+    barrier();
+    if (is_folder()) folded[id] = fold(false);
+    barrier();
     [[unroll]] for (uint f = 0; f < FOURS; f++) {
-        vec4 shrink = exp(highest[f] - peaks[f]);
-        vec4 shares = uintBitsToFloat(
-            mix(uvec4(UNSEEN_SHARE), floatBitsToUint(exp(scores[f] - peaks[f])), sees[f]));
-        exchange[f * THREADS + gl_LocalInvocationID.x] = shares;
-        highest[f] = peaks[f];
-        totals[f] = totals[f] * shrink + shares;
+        vec4 peak = highest[f];
+        [[dont_unroll]] for (uint i = 0; i < FOLDERS; i++) peak = max(peak, folded[f * FOLDERS + i]);
+        vec4 shrink = exp(highest[f] - peak);
+        exchange[f * THREADS + id] = mix(vec4(0), exp(scores[f] - peak), sees[f]);
         [[unroll]] for (uint i = 0; i < 4; i++) sums[4 * f + i] *= shrink[i];
+        if (id / FOLDERS != f) continue;
+        own_highest = peak;
+        own_total *= shrink;
     }
+}
+
+void note_highest() {
+    if (is_folder() && gl_LocalInvocationID.x % FOLDERS == 0)
+        highest[gl_LocalInvocationID.x / FOLDERS] = own_highest;
 }
 
 uint value_fours() {
     return (args.value_size + 3) / 4;
 }
 
+// Times a share of zero, a NaN or an infinity would spoil a query that does not see it. So it is
+// summed as zero, and noted for those that do.
+vec4 set_aside(vec4 value, uint key) {
+    bvec4 wrong = greaterThanEqual(floatBitsToUint(value) & 0x7fffffffu, uvec4(INFINITY_BITS));
+    spoiled |= uvec4(wrong) * tile_keys[key].y;
+    return mix(value, vec4(0), wrong);
+}
+
 void add_values(uint keys) {
     uint lanes = THREADS / value_fours(), lane = gl_LocalInvocationID.x / value_fours();
     uint col = gl_LocalInvocationID.x % value_fours() * 4;
     for (uint key = lane; key < keys && lane < lanes; key += lanes) {
-        uint block = tile_blocks[key];
+        uint block = tile_keys[key].x;
         if (block == NONE) continue;
         vec4 value = load_four(false, block, key % PAGE_TOKENS, col);
-        // Times a share of zero, such a value would spoil a query that does not see it.
-        if (largest_magnitude_bits(value) >= INFINITY_BITS) {
-            [[unroll]] for (uint q = 0; q < QUERIES; q++) {
-                bool sees = floatBitsToUint(exchange[q / 4 * THREADS + key][q % 4]) != UNSEEN_SHARE;
-                sums[q] = sees ? sums[q] + value : sums[q];
-            }
-            continue;
-        }
+        if (largest_magnitude_bits(value) >= INFINITY_BITS) value = set_aside(value, key);
         [[unroll]] for (uint f = 0; f < FOURS; f++) {
             vec4 shares = exchange[f * THREADS + key];
             [[unroll]] for (uint i = 0; i < 4; i++) sums[4 * f + i] += shares[i] * value;
@@ -201,6 +205,8 @@ void attend_with(uint leader) {
     for (; tile * THREADS < end; tile += args.splits) {
         score_key(sequence, tile * THREADS + gl_LocalInvocationID.x);
         barrier();
+        note_highest();
+        if (is_folder()) own_total += fold(true);
         add_values(min(THREADS, end - tile * THREADS));
         barrier();
     }
@@ -208,7 +214,9 @@ void attend_with(uint leader) {
 
 // Writes the four queries whose sums are in `exchange`. A split's part of a head is its sums, its
 // highest score and its total.
-void write_four(uint first_query, vec4 peak, vec4 total) {
+void write_four(uint first_query) {
+    vec4 peak = highest[first_query / 4], total = vec4(0);
+    [[dont_unroll]] for (uint i = 0; i < FOLDERS; i++) total += folded[first_query / 4 * FOLDERS + i];
     uint fours = value_fours(), size = args.value_size;
     for (uint i = gl_LocalInvocationID.x; i < 4 * size; i += THREADS) {
         uint q = i / size, col = i % size, token = token_of(first_query + q);
@@ -234,25 +242,21 @@ void main() {
     if (token_of(0) >= rows_now()) return;
     if (id < QUERIES) spans[id] = span_of(token_of(id));
     load_queries();
-    [[unroll]] for (uint q = 0; q < QUERIES; q++) {
-        highest[q / 4] = vec4(LOWEST);
-        totals[q / 4] = sums[q] = vec4(0);
-    }
+    note_highest();
+    [[unroll]] for (uint q = 0; q < QUERIES; q++) sums[q] = vec4(0);
     barrier();
     [[dont_unroll]] for (uint q = 0; q < QUERIES; q++)
         if (spans[q].z != NONE) attend_with(q);
 
-    reduce(totals, true);
+    if (is_folder()) folded[id] = own_total;
     [[dont_unroll]] for (uint first = 0; first < QUERIES; first += 4) {
-        [[unroll]] for (uint i = 0; i < 4; i++) exchange[i * THREADS + id] = sums[i];
+        [[unroll]] for (uint i = 0; i < 4; i++)
+            exchange[i * THREADS + id] =
+                uintBitsToFloat(floatBitsToUint(sums[i]) | (spoiled >> first + i & 1) * NAN_BITS);
         barrier();
-        write_four(first, highest[0], totals[0]);
+        write_four(first);
         barrier();
-        // Shifting keeps every index constant, and so the arrays in registers.
+        // Shifting keeps every index constant, and so the sums in registers.
         [[unroll]] for (uint q = 4; q < QUERIES; q++) sums[q - 4] = sums[q];
-        [[unroll]] for (uint f = 1; f < FOURS; f++) {
-            highest[f - 1] = highest[f];
-            totals[f - 1] = totals[f];
-        }
     }
 }

@@ -48,7 +48,7 @@ uint largest_magnitude_bits(vec4 x) {
     return max(max(bits.x, bits.y), max(bits.z, bits.w));
 }
 
-const uint INFINITY_BITS = 0x7f800000u;
+const uint INFINITY_BITS = 0x7f800000u, NAN_BITS = 0x7fc00000u;
 
 vec4 unpack_bytes(uint word) {
     int bytes = int(word);

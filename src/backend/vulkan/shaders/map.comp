@@ -32,7 +32,7 @@ uint turns_of(float angle) {
 }
 
 float cosine_or_sine(float angle, bool sine) {
-    if (magnitude_bits(angle) >= INFINITY_BITS) return uintBitsToFloat(0x7fc00000u);
+    if (magnitude_bits(angle) >= INFINITY_BITS) return uintBitsToFloat(NAN_BITS);
     uint quarters = 0;
     if (abs(angle) >= 0.5) {
         uint turns = turns_of(angle);

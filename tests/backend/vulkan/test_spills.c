@@ -1,0 +1,120 @@
+/* RADV's null device runs AMD's real shader compiler with no GPU. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/vulkan/pipelines.h"
+#include "backend/vulkan/vulkan.h"
+#include "backend/vulkan/weights.h"
+#include "support/lavapipe.h"
+#include "support/unit.h"
+
+typedef struct {
+    vulkan_device *vk;
+    const char *type;
+    uint64_t most_registers[SHADER_COUNT]; /* zero for a shader not yet compiled */
+} survey;
+
+static void check_kernel(survey *s, kernel_key key) {
+    keel_error err;
+    VkPipelineExecutableInfoKHR info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR};
+    CHECK_OK(pipeline_for(s->vk, &key, &info.pipeline, &err));
+    VkPipelineExecutableStatisticKHR figures[64];
+    uint32_t count = COUNT_OF(figures), checked = 0;
+    for (uint32_t i = 0; i < count; i++)
+        figures[i] = (VkPipelineExecutableStatisticKHR){
+            .sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR};
+    PFN_vkGetPipelineExecutableStatisticsKHR ask =
+        (PFN_vkGetPipelineExecutableStatisticsKHR)s->vk->driver.GetDeviceProcAddr(
+            s->vk->handle, "vkGetPipelineExecutableStatisticsKHR");
+    CHECK(ask && ask(s->vk->handle, &info, &count, figures) == VK_SUCCESS);
+    for (const VkPipelineExecutableStatisticKHR *f = figures; f < figures + count; f++) {
+        uint64_t *most = &s->most_registers[key.shader];
+        if (strcmp(f->name, "VGPRs") == 0) *most = MAX(*most, f->value.u64);
+        if (!strstr(f->name, "Spilled") && strcmp(f->name, "Scratch size") != 0) continue;
+        checked++;
+        CHECK_THAT(f->value.u64 == 0, "%s (%s, mode %u, aligned %u, batch %u): %s is %zu",
+                   vulkan_shaders[key.shader].name, s->type, key.constants[CONSTANT_MODE],
+                   key.constants[CONSTANT_ALIGNED], key.constants[CONSTANT_BATCH], f->name,
+                   (size_t)f->value.u64);
+    }
+    CHECK(checked == 3);
+}
+
+static kernel_key key_of(shader_id shader, uint32_t mode, bool aligned, uint32_t batch) {
+    return (kernel_key){
+        shader, {[CONSTANT_MODE] = mode, [CONSTANT_ALIGNED] = aligned, [CONSTANT_BATCH] = batch}};
+}
+
+static void check_with_decoder(survey *s, const type_info *type, kernel_key key) {
+    row_layout layout = row_layout_of(type->type, MAX_BLOCK_WEIGHTS);
+    set_decoder_constants(&layout, &key);
+    key.constants[CONSTANT_THREADS] = THREADS;
+    s->type = type->name;
+    check_kernel(s, key);
+}
+
+static void check_products(survey *s, const type_info *type) {
+    check_with_decoder(s, type, key_of(SHADER_GATHER, 0, false, 0));
+    if (type->decode) check_with_decoder(s, type, key_of(SHADER_MATMUL_DOT, 0, false, 0));
+    for (uint32_t i = 0; i < 2; i++)
+        if (in_test_share()) check_with_decoder(s, type, key_of(SHADER_MATMUL, 0, i, 0));
+    for (uint32_t i = 0; i < 8; i++)
+        if (i == 2 || in_test_share())
+            check_with_decoder(s, type, key_of(SHADER_MATVEC, i & 1, i & 2, i & 4 ? 4 : 1));
+}
+
+static void check_states(survey *s, uint32_t type) {
+    s->type = type == STATE_F32 ? "F32" : type == STATE_F16 ? "F16" : "Q8_0";
+    for (uint32_t i = 0; i < 3 + 12; i++) {
+        kernel_key key = i < 3 ? key_of(SHADER_HEADS, i, false, 0)
+                               : key_of(SHADER_ATTENTION, i & 1, i & 2, 4u << i % 3);
+        key.constants[CONSTANT_KEY_TYPE] = key.constants[CONSTANT_VALUE_TYPE] = type;
+        bool usual = i < 3 || i % 4 == 2;
+        if (usual || in_test_share()) check_kernel(s, key);
+    }
+}
+
+static void check_family(const char *family) {
+    keel_error err;
+    setenv("RADV_FORCE_FAMILY", family, 1);
+    device_info info = find_vulkan_device("radeon");
+    device *dev;
+    CHECK_OK(vulkan_backend.open(&info, &(device_options){.variant = "integer-dot"}, &dev, &err));
+    survey s = {.vk = (vulkan_device *)dev, .type = "F32"};
+    s.vk->policy.keeps_statistics = true;
+    for (uint32_t mode = MAP_COPY; mode <= MAP_WEIGHTED_SUM; mode++)
+        check_kernel(&s, key_of(SHADER_MAP, mode, false, 0));
+    static const shader_id plain[] = {SHADER_NORM, SHADER_COMBINE, SHADER_ROUTE, SHADER_ROUND};
+    for (size_t i = 0; i < 2 * COUNT_OF(plain); i++)
+        check_kernel(&s, key_of(plain[i / 2], 0, i % 2, 0));
+    for (uint32_t type = STATE_F32; type <= STATE_Q8; type++) check_states(&s, type);
+    for (size_t i = 0; type_info_at(i); i++)
+        if (type_info_at(i)->type != TYPE_I32) check_products(&s, type_info_at(i));
+
+    /* Debian 12's RADV has no cooperative matrices. */
+    for (shader_id id = 0; id < SHADER_COUNT; id++) {
+        if (id == SHADER_MATMUL_MATRIX) continue;
+        CHECK_THAT(s.most_registers[id], "%s was not compiled", vulkan_shaders[id].name);
+        printf("%s: %s takes up to %zu registers\n", family, vulkan_shaders[id].name,
+               (size_t)s.most_registers[id]);
+    }
+    vulkan_backend.close(dev);
+}
+
+TEST(no_shader_spills_on_navi23) {
+    check_family("navi23");
+}
+
+TEST(no_shader_spills_on_gfx1100) {
+    check_family("gfx1100");
+}
+
+int main(void) {
+    setenv("MESA_SHADER_CACHE_DISABLE", "true", 1);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(no_shader_spills_on_navi23),
+        cmocka_unit_test(no_shader_spills_on_gfx1100),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

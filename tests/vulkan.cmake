@@ -1,0 +1,47 @@
+# The conformance suite on lavapipe, for each subgroup size and kernel variant. Compiling shaders
+# for lavapipe is slow, so each of those takes its own share of the cases. `ctest -C Full` adds
+# every case for every one of them.
+
+# vulkan_test(PROGRAM SUBGROUP VARIANT SHARE): SHARE is as in support/lavapipe.h, or "full".
+function(vulkan_test program subgroup variant share)
+  set(name vulkan_${program}_${subgroup}_${variant})
+  math(EXPR width "32 * ${subgroup}")
+  set(environment KEEL_TEST_VULKAN=${variant} LP_NATIVE_VECTOR_WIDTH=${width})
+  if(share STREQUAL full)
+    set(name full_${name})
+    add_test(NAME ${name} COMMAND ${program} CONFIGURATIONS Full)
+  else()
+    add_test(NAME ${name} COMMAND ${program})
+    list(APPEND environment KEEL_TEST_SHARE=${share})
+  endif()
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77)
+endfunction()
+
+set_tests_properties(backend_vulkan_device backend_vulkan_limits backend_vulkan_spills
+                     PROPERTIES SKIP_RETURN_CODE 77)
+if(KEEL_SANITIZE)
+  set_tests_properties(backend_vulkan_spills PROPERTIES DISABLED ON)
+  return()
+endif()
+
+set_tests_properties(backend_vulkan_spills PROPERTIES ENVIRONMENT KEEL_TEST_SHARE=0/6)
+add_test(NAME full_vulkan_spills COMMAND backend_vulkan_spills CONFIGURATIONS Full)
+set_tests_properties(full_vulkan_spills PROPERTIES SKIP_RETURN_CODE 77)
+
+set(share 0)
+set(attention_share 0)
+foreach(subgroup 4 8 16)
+  foreach(variant float integer-dot cooperative-matrix)
+    foreach(program backend_conformance backend_conformance_layers plan_failure_e)
+      vulkan_test(${program} ${subgroup} ${variant} full)
+    endforeach()
+    vulkan_test(backend_conformance ${subgroup} ${variant} ${share}/9)
+    vulkan_test(backend_conformance_layers ${subgroup} ${variant} ${share}/27)
+    math(EXPR share "${share} + 1")
+  endforeach()
+  # Every variant has the same kernels for these.
+  vulkan_test(plan_failure_e ${subgroup} float 0/1)
+  vulkan_test(backend_conformance_attention ${subgroup} float full)
+  vulkan_test(backend_conformance_attention ${subgroup} float ${attention_share}/12)
+  math(EXPR attention_share "${attention_share} + 1")
+endforeach()
