@@ -323,10 +323,12 @@ static bool is_idle(void) {
 }
 
 static void CmdDispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
+    reach("vkCmdDispatch");
     if (!is_idle()) real.CmdDispatch(commands, x, y, z);
 }
 
 static void CmdDispatchIndirect(VkCommandBuffer commands, VkBuffer buffer, VkDeviceSize offset) {
+    reach("vkCmdDispatch");
     if (!is_idle()) real.CmdDispatchIndirect(commands, buffer, offset);
 }
 
