@@ -9,6 +9,8 @@
 #include "os/file.h"
 #include "os/tree.h"
 
+#define SUFFIX ".marker"
+
 enum { MAX_MARKERS = 32, MAX_NOTE_SIZE = 1024, NAME_TRIES = 16, RAISED = '!', LOWERED = '.' };
 
 /* Static, so that a signal handler never reads freed memory. */
@@ -24,7 +26,8 @@ static bool take_new_file(marker *m, const char *folder) {
     keel_error ignored;
     bool taken = false;
     for (int i = 0; i < NAME_TRIES && !taken; i++)
-        if (snprintf(m->path, PATH_MAX, "%s/%ld-%u", folder, (long)getpid(), made++) >= PATH_MAX ||
+        if (snprintf(m->path, PATH_MAX, "%s/%ld-%u" SUFFIX, folder, (long)getpid(), made++) >=
+                PATH_MAX ||
             make_parent_folders(m->path, &ignored) != KEEL_OK ||
             file_lock_try(m->path, &m->lock, &taken, &ignored) != KEEL_OK)
             return false;
@@ -82,7 +85,8 @@ void markers_collect(const char *folder, strbuf *notes) {
     char path[PATH_MAX];
     if (folder_names(folder, &names, &ignored) == KEEL_OK)
         for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1)
-            if (snprintf(path, PATH_MAX, "%s/%s", folder, names.data + at) < PATH_MAX)
+            if (snprintf(path, PATH_MAX, "%s/%s", folder, names.data + at) < PATH_MAX &&
+                slice_ends_with(slice_of(path), slice_of(SUFFIX)))
                 collect(path, notes);
     strbuf_free(&names);
 }

@@ -22,6 +22,7 @@ static keel_error err;
 static gpu_hardware hardware;
 static device_request request;
 static device_set set;
+static int cache_number;
 static char said[4096]; /* by the last choice: a line for each warning or note */
 
 static void keep_line(void *user, log_level level, const char *line) {
@@ -34,9 +35,8 @@ static void keep_line(void *user, log_level level, const char *line) {
 
 static int start_afresh(void **state) {
     (void)state;
-    static int caches;
     char name[32];
-    snprintf(name, sizeof name, "cache %d", caches++);
+    snprintf(name, sizeof name, "cache %d", ++cache_number);
     setenv("KEEL_CACHE", scratch_path(name).text, 1);
     setenv("KEEL_PROBE_TIMEOUT", "300", 1);
     devices_close(&set);
@@ -311,9 +311,12 @@ TEST(dying_or_failing_inside_a_driver_brings_a_new_probe) {
     install_fake_driver("a", "");
     check_start(1, true);
     set_fake_conduct("a", "die");
+    char name[64];
+    snprintf(name, sizeof name, "cache %d/running/notes.txt", cache_number);
+    test_path not_ours = scratch_file(name, "!", 1);
     die_in_a_child(false);
     check_start(0, false);
-    CHECK(!said[0]);
+    CHECK(!said[0] && file_exists(not_ours.text));
     die_in_a_child(true);
     set_fake_conduct("a", "");
     check_start(1, true);
