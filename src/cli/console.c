@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/strbuf.h"
@@ -16,8 +17,8 @@ enum { BAR_CELLS = 20 };
 static log_level most_level = LOG_INFO;
 static int out_errno;
 static struct {
-    double next_time; /* zero between jobs */
-    bool on_screen;
+    double next_time;      /* zero between jobs */
+    atomic_bool on_screen; /* the server logs from many threads */
 } bar;
 
 static void erase_bar(void) {

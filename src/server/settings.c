@@ -45,6 +45,7 @@ static void read_sampling(sampler_options *o, fields *f, const tokenizer_info *v
     o->min_p = (float)field_number(f, "min_p", 0, 1, o->min_p);
     o->repeat_last_n = (int32_t)field_integer(f, "repeat_last_n", -1, 1 << 24, o->repeat_last_n);
     o->repeat_penalty = (float)field_number(f, "repeat_penalty", 0.01, 100, 1);
+    o->repeat_penalty = (float)field_number(f, "repetition_penalty", 0.01, 100, o->repeat_penalty);
     o->presence_penalty = (float)field_number(f, "presence_penalty", -100, 100, 0);
     o->frequency_penalty = (float)field_number(f, "frequency_penalty", -100, 100, 0);
     /* llama.cpp keeps its seed in 32 bits, where -1 is UINT32_MAX. */
@@ -143,8 +144,9 @@ static keel_status read_structure(generation_settings *s, fields *f, keel_error 
         format = NULL;
     /* The request's own structure stands in for any from the command line. */
     const json_t *defaults = f->defaults;
-    if (format || json_object_get(f->body, "grammar") || json_object_get(f->body, "json_schema"))
-        f->defaults = NULL;
+    f->defaults = NULL;
+    if (!format && !field_text(f, "grammar").size && !field_value(f, "json_schema"))
+        f->defaults = defaults;
     s->gbnf = field_text(f, "grammar");
     s->schema = field_value(f, "json_schema");
     f->defaults = defaults;

@@ -18,7 +18,6 @@ static const struct {
      "[0]", SAMPLERS},
     {" top_n_sigma adaptive_target ", "[-1, 0]", SAMPLERS},
     {" min_keep best_of num_beams ", "[0, 1]", SAMPLERS},
-    {" repetition_penalty ", "[1]", "give repeat_penalty"},
     {" post_sampling_probs ", "[]", "leave it out, for the probabilities before sampling"},
     {" n_indent min_tokens ", "[0]", LEAVE_OUT},
     {" t_max_predict_ms ", "[-1, 0]", "limit the answer with max_tokens"},
@@ -37,7 +36,7 @@ static const struct {
     {" verbosity ", "[\"medium\"]", LEAVE_OUT},
     {" echo prompt_logprobs system_prompt chat_template stop_token_ids bad_words documents "
      "truncate_prompt_tokens include_stop_str_in_output web_search_options response_fields "
-     "return_progress continue_final_message top_logprobs ",
+     "continue_final_message top_logprobs ",
      "[0]", LEAVE_OUT},
 };
 
@@ -47,7 +46,7 @@ static const char harmless[] =
     "prompt_cache_retention id_slot n_keep n_discard n_cache_reuse t_max_prompt_ms verbose "
     "backend_sampling mirostat_tau mirostat_eta dry_base dry_allowed_length dry_penalty_last_n "
     "dry_sequence_breakers xtc_threshold dynatemp_exponent adaptive_decay speculative.n_max "
-    "speculative.n_min speculative.p_min parallel_tool_calls ";
+    "speculative.n_min speculative.p_min parallel_tool_calls return_progress ";
 
 static bool is_among(const char *names, const char *name) {
     size_t size = strlen(name);
@@ -81,7 +80,7 @@ keel_status check_unread_fields(json_t *unread, keel_error *err) {
         size_t row = 0;
         while (row < COUNT_OF(unbuilt) && !is_among(unbuilt[row].names, name)) row++;
         if (row == COUNT_OF(unbuilt)) {
-            if (!is_among(harmless, name) && !is_empty(value)) stranger = name;
+            if (!is_among(harmless, name) && !json_is_null(value)) stranger = name;
         } else if (!is_neutral(value, unbuilt[row].neutral)) {
             return FAIL(err, KEEL_ERROR_UNSUPPORTED, unbuilt[row].remedy,
                         "keel does not have the field '%s' on this route, and would give another "

@@ -6,7 +6,7 @@ import pytest
 
 from harness import ROOT, keel, llama_cpp, refusal
 
-COMMANDS = ["run", "tokenize", "perplexity", "bench", "inspect", "convert"]
+COMMANDS = ["run", "serve", "tokenize", "perplexity", "bench", "inspect", "convert"]
 
 
 def documented_flags(command):
@@ -27,6 +27,8 @@ def test_help_fits_and_the_manual_has_every_flag(command):
     assert text == keel("help", command).stdout
     assert max(map(len, text.splitlines())) <= 100
     manual = (ROOT / "docs" / "commands.md").read_text()
+    if command == "serve":
+        manual += (ROOT / "docs" / "server.md").read_text()
     for spellings in documented_flags(command):
         assert re.search(f"`{spellings[0]}[` ]", manual), spellings
 
@@ -35,6 +37,11 @@ def test_help_fits_and_the_manual_has_every_flag(command):
     ("command", "program", "own"),
     [
         ("run", "llama-cli", {"--require-gpu", "--raw", "-i", "--interactive"}),
+        (
+            "serve",
+            "llama-server",
+            {"--require-gpu", "--max-queue", "--allow-origin", "--allow-host"},
+        ),
         ("perplexity", "llama-perplexity", {"--require-gpu"}),
     ],
 )

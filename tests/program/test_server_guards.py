@@ -77,7 +77,6 @@ def test_bad_bodies(server, body, words):
         {"mirostat": 2},
         {"typical_p": 0.5},
         {"dry_multiplier": 0.8},
-        {"repetition_penalty": 1.1},
         {"post_sampling_probs": True},
         {"lora": [{"id": 0}]},
         {"functions": [{"name": "f"}]},

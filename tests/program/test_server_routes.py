@@ -51,7 +51,9 @@ def theirs(model):
         with suppress(ConnectionError):
             return peer.fetch("/health").status == 200
 
-    with subprocess.Popen([*command, "--metrics", "-b", "128"], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*command, "--metrics", "-b", "128"], stderr=subprocess.DEVNULL
+    ) as process:
         try:
             wait_until(is_ready)
             yield peer
@@ -200,7 +202,7 @@ def test_flags_are_the_defaults_of_requests(ours, model, tmp_path):
 
 def test_a_grammar_flag_holds_unless_the_request_has_its_own(model):
     with Server("-m", model, "--grammar", 'root ::= "yes"') as server:
-        assert server.complete(prompt="a")["content"] == "yes"
+        assert server.complete(prompt="a", grammar=None)["content"] == "yes"
         assert server.complete(prompt="a", json_schema={"const": 1})["content"].strip() == "1"
     with Server("-m", model, "--json-schema", '{"const": 2}') as server:
         assert server.complete(prompt="a")["content"].strip() == "2"
