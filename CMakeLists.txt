@@ -56,8 +56,10 @@ if(NOT KEEL_COMPUTE_ONLY)
 
   sources_in(cli_sources cli)
   add_executable(keel ${cli_sources})
-  target_link_libraries(keel PRIVATE keel_server PkgConfig::CLI_DEPS)
   include(cmake/page.cmake)
+  # Taking the libraries whole makes a name that two files define an error, not a silent choice.
+  target_link_libraries(keel PRIVATE -Wl,--whole-archive keel_server keel_engine keel_compute
+                                     -Wl,--no-whole-archive PkgConfig::CLI_DEPS)
 endif()
 
 add_executable(bandwidth bench/bandwidth.c)
