@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "os/pages.h"
 
 static const char *remedy_for(int code) {
     switch (code) {
@@ -45,9 +46,16 @@ static keel_status map_descriptor(int descriptor, const char *path, file_map *ma
         return FAIL(err, KEEL_ERROR_IO, "give the path of an ordinary file", "%s is %s", path,
                     S_ISDIR(info.st_mode) ? "a folder" : "a pipe or a device");
     if (info.st_size == 0) return KEEL_OK;
-    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
-    if (data == MAP_FAILED) return FAIL_FILE(err, "map", path);
-    *map = (file_map){data, (size_t)info.st_size};
+    size_t size = (size_t)info.st_size;
+    /* A map owns whole huge pages, so that file_map_done_with can round outward. */
+    void *data = pages_reserve(size);
+    if (!data) return FAIL_FILE(err, "map", path);
+    if (mmap(data, size, PROT_READ, MAP_SHARED | MAP_FIXED, descriptor, 0) == MAP_FAILED) {
+        file_error(err, "map", path);
+        pages_unreserve(data, size);
+        return KEEL_ERROR_IO;
+    }
+    *map = (file_map){data, size};
     return KEEL_OK;
 }
 
@@ -62,25 +70,23 @@ keel_status file_map_open(const char *path, file_map *map, keel_error *err) {
 }
 
 void file_map_close(file_map *map) {
-    if (map->data) munmap((void *)map->data, map->size);
+    if (map->data) pages_unreserve((void *)map->data, map->size);
     *map = (file_map){0};
 }
 
-static void advise(const void *data, size_t size, int advice) {
-    size_t lead = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
-    madvise((char *)data - lead, size + lead, advice);
-}
-
 void file_map_will_read(const void *data, size_t size) {
+    size_t lead = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
 #ifdef MADV_POPULATE_READ
-    advise(data, size, MADV_POPULATE_READ);
+    madvise((char *)data - lead, size + lead, MADV_POPULATE_READ);
 #else
-    advise(data, size, MADV_WILLNEED);
+    madvise((char *)data - lead, size + lead, MADV_WILLNEED);
 #endif
 }
 
+/* Reading one byte can bring in its whole huge page, neighbours that were done with included. */
 void file_map_done_with(const void *data, size_t size) {
-    advise(data, size, MADV_DONTNEED);
+    size_t lead = (uintptr_t)data % HUGE_PAGE;
+    madvise((char *)data - lead, round_up(lead + size, HUGE_PAGE), MADV_DONTNEED);
 }
 
 static keel_status read_descriptor(int descriptor, const char *path, size_t limit, strbuf *contents,
