@@ -38,7 +38,10 @@ ALWAYS_INLINE void add_outer_product(int rows, int vectors, const float *left, s
     for (int r = 0; r < rows; r++) {
         vf factor = splat_f(left[r * stride]);
         UNROLL
-        for (int v = 0; v < vectors; v++) sums[r][v] = fma_f(factor, right[v], sums[r][v]);
+        for (int v = 0; v < vectors; v++) {
+            sums[r][v] = fma_f(factor, right[v], sums[r][v]);
+            IN_REGISTER(sums[r][v]);
+        }
     }
 }
 
@@ -47,11 +50,16 @@ ALWAYS_INLINE void score_floats(tensor_type type, int rows, const page_tile *til
     size_t size = segment->key_size, query_stride = segment->rows;
     int vectors = tile_vectors(rows);
     for (size_t place = 0; place < PAGE_TOKENS; place += vectors * LANES) {
-        vf sums[FLOAT_TILE][MAX_TILE_VECTORS] = {0}, key[MAX_TILE_VECTORS];
+        vf sums[FLOAT_TILE][MAX_TILE_VECTORS], key[MAX_TILE_VECTORS];
+        UNROLL
+        for (int r = 0; r < rows; r++) {
+            UNROLL
+            for (int v = 0; v < vectors; v++) sums[r][v] = (vf){0};
+        }
         const float *queries = (const float *)segment->queries + tile->first_row;
         const uint8_t *keys = segment->keys[tile->page] + place * float_bytes(type);
         const uint8_t *ahead = tile->ahead + place * size * float_bytes(type);
-        _Pragma("GCC unroll 2") for (size_t d = 0; d < size; d++, queries += query_stride) {
+        for (size_t d = 0; d < size; d++, queries += query_stride) {
             __builtin_prefetch(ahead + d * vectors * LANES * float_bytes(type));
             UNROLL
             for (int v = 0; v < vectors; v++)

@@ -77,6 +77,8 @@ ALWAYS_INLINE void add_steps(tensor_type type, tensor_type stored, int tokens,
             vf x = splat_f(((const float *)(prepared[t] + offset))[step]);
             partial[t][0] = add_float_product(type, partial[t][0], left, x);
             partial[t][1] = add_float_product(type, partial[t][1], right, x);
+            IN_REGISTER(partial[t][0]);
+            IN_REGISTER(partial[t][1]);
         }
     }
 }
@@ -121,6 +123,7 @@ ALWAYS_INLINE void multiply_expanded_floats(tensor_type type, const uint8_t *wei
             weights += STEPS_AT_ONCE * LINE_BYTES;
             offset += STEPS_AT_ONCE * sizeof(float);
         }
+        totals = fresh(totals);
         UNROLL
         for (int t = 0; t < FLOAT_TILE; t++) add_partial(totals + t * GROUP_ROWS, partial[t]);
     }

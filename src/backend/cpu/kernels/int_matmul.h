@@ -391,16 +391,15 @@ ALWAYS_INLINE void multiply_expanded_bytes(block_scheme s, const line *expanded,
         UNROLL
         for (int t = 0; t < INT_TILE; t++)
             sums[t][0] = sums[t][1] = span_sums[t][0] = span_sums[t][1] = (vi){0};
-        UNROLL
         for (int span = 0; span < spans_of(s); span++) {
-            for (int bundle = span * span_bundles(s); bundle < (span + 1) * span_bundles(s);
-                 bundle++) {
+            for (int i = 0; i < span_bundles(s); i++) {
                 advance(&ahead, s.code_bits * LINE_BYTES);
-                add_bundle(s, in, bundle, span_sums);
+                add_bundle(s, in, span * span_bundles(s) + i, span_sums);
                 in.codes += BUNDLE_QUADS * LINE_BYTES;
             }
             end_span(s, in, span, span_sums, sums);
         }
+        totals = fresh(totals);
         UNROLL
         for (int t = 0; t < INT_TILE; t++)
             add_to_totals(s, in, t, sums[t], totals + t * GROUP_ROWS);

@@ -23,10 +23,10 @@ typedef int8_t lanes_i8 __attribute__((vector_size(LANES)));
 enum { PANEL_ROWS = 2 * LANES, LINE_BYTES = 4 * PANEL_ROWS };
 
 /* Hides where an address came from. Otherwise the compiler shares addresses and loads between
- * unrolled streams, and spills more than it saves. */
-ALWAYS_INLINE const uint8_t *fresh(const uint8_t *address) {
+ * unrolled streams, or keeps copies of sums across a loop, and spills more than it saves. */
+ALWAYS_INLINE void *fresh(const void *address) {
     __asm__ volatile("" : "+r"(address));
-    return address;
+    return (void *)address;
 }
 
 ALWAYS_INLINE vf load_f(const void *from) {

@@ -8,7 +8,7 @@
 /* The tiles are in tokens. tier.h, int_matmul.h and float_matmul.h explain the other settings. */
 enum { INT_TILE = 2, FLOAT_TILE = 6, STREAMS = 1, UNSIGNED_WEIGHTS = false };
 
-/* Keeps the compiler from moving work across this point, or from reloading the value. */
+/* Makes the compiler have the value in a register here, and so not regroup the work around it. */
 #define IN_REGISTER(value) (void)0
 
 /* With one rounding or two. */

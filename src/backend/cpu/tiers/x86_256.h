@@ -7,7 +7,7 @@
 #define BF16_DOT 0
 #include "backend/cpu/kernels/vector_types.h"
 
-#define IN_REGISTER(value) __asm__ volatile("" : "+x"(value))
+#define IN_REGISTER(value) __asm__ volatile("" : : "x"(value))
 
 ALWAYS_INLINE vf fma_f(vf a, vf b, vf addend) {
     return _mm256_fmadd_ps(a, b, addend);
