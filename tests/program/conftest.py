@@ -2,6 +2,7 @@
 
 import pytest
 
+from grammars import run_jobs, write_vocabulary
 from harness import REAL_MODEL, keel
 from toy_gguf import write_model
 
@@ -34,3 +35,10 @@ def real_model(real_model_folder, tmp_path_factory):
 def toy_model(tmp_path_factory):
     """The path of toy_gguf's random model."""
     return write_model(tmp_path_factory.mktemp("toy") / "toy.gguf")
+
+
+@pytest.fixture(scope="session")
+def match(tmp_path_factory):
+    """match(jobs) is the list of results from the match_texts tool."""
+    vocabulary = write_vocabulary(tmp_path_factory.mktemp("grammars") / "vocabulary.gguf")
+    return lambda jobs: run_jobs(vocabulary, jobs)

@@ -15,6 +15,7 @@ static const char *const schemas[] = {
     "{\"type\": \"string\"}",
     "{\"type\": \"string\", \"maxLength\": 5000}",
     "{\"pattern\": \"^[A-Za-z0-9 ,.]{1,2000}$\"}",
+    "{\"pattern\": \"^\\\\S{1,2000}$\"}",
     "{\"pattern\": \"^[a-z0-9_]+@[a-z]+\\\\.com$\"}",
     "{\"type\": \"object\"}",
     "{\"minItems\": 50, \"items\": {\"required\": [\"id\", \"name\", \"kind\", \"at\"], "

@@ -277,11 +277,12 @@ static keel_status require(schema_reader *r, const json_t *name, json_t *names) 
                : KEEL_OK;
 }
 
-keel_status conjunction_required(schema_reader *r, const conjunction *c, json_t *names) {
+keel_status conjunction_required(schema_reader *r, const conjunction *c, int tagged,
+                                 json_t *names) {
     for (int i = 0; i < c->count; i++) {
-        /* A union's tag often has a default, but without it a value may fit two branches. */
         const json_t *tag = json_object_get(term_get(c, i, "discriminator"), "propertyName");
-        if (json_is_string(tag) && c->terms[i].one_of_chosen) TRY(require(r, tag, names));
+        if (i < tagged && json_is_string(tag) && c->terms[i].one_of_chosen)
+            TRY(require(r, tag, names));
         size_t index;
         json_t *name;
         json_array_foreach(term_get(c, i, "required"), index, name) {

@@ -77,8 +77,10 @@ keel_status conjunction_choose(schema_reader *r, const conjunction *c, choice_po
 keel_status conjunction_of_property(schema_reader *r, const conjunction *c, const char *name,
                                     conjunction *property);
 
-/* Adds the names of the required properties to `names` as keys, with the value true. */
-keel_status conjunction_required(schema_reader *r, const conjunction *c, json_t *names);
+/* Adds the names of the required properties to `names` as keys, with the value true. Those of the
+ * first `tagged` terms include a discriminator's tag: it often has a default, but without it a
+ * value may fit two branches. */
+keel_status conjunction_required(schema_reader *r, const conjunction *c, int tagged, json_t *names);
 
 /* How many items have schemas of their own, and what an item must satisfy. */
 size_t conjunction_prefix_size(const conjunction *c);

@@ -318,8 +318,7 @@ static keel_status check_rules(const gbnf_parser *p) {
                                 "use repetition: write a ::= a b | c as a ::= c b*",
                                 "rule %.*s is left-recursive", SLICE_SHOWN(r->name)));
     if (g->nodes[g->rules[ROOT_RULE].start].viable) return KEEL_OK;
-    return FAIL(p->err, KEEL_ERROR_ARGUMENT, "give each recursion a way to end",
-                "no text matches the grammar");
+    return FAIL(p->err, KEEL_ERROR_FORMAT, "give each recursion a way to end", NO_TEXT_MATCHES);
 }
 
 keel_status grammar_compile(slice gbnf, const tokenizer *tok, grammar **compiled, keel_error *err) {

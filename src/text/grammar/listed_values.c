@@ -109,10 +109,14 @@ static keel_status property_apart(schema_reader *r, const conjunction *a, const 
 
 static keel_status objects_apart(schema_reader *r, const conjunction *a, const conjunction *b,
                                  int depth, bool *apart) {
+    /* A tag is sure to be written only if its union holds for both. */
+    int shared = 0;
+    while (shared < MIN(a->count, b->count) && a->terms[shared].schema == b->terms[shared].schema)
+        shared++;
     json_t *required = json_object(), *value;
     keel_status status =
-        required ? conjunction_required(r, a, required) : FAIL_MEMORY(r->err, "the schema");
-    if (status == KEEL_OK) status = conjunction_required(r, b, required);
+        required ? conjunction_required(r, a, shared, required) : FAIL_MEMORY(r->err, "the schema");
+    if (status == KEEL_OK) status = conjunction_required(r, b, 0, required);
     const char *name;
     json_object_foreach(required, name, value) {
         if (status == KEEL_OK && !*apart) status = property_apart(r, a, b, name, depth, apart);

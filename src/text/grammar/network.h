@@ -6,6 +6,8 @@
 #define GRAMMAR_MAX_SIZE (4 * MIB)
 enum { GRAMMAR_MAX_NODES = 1 << 20, GRAMMAR_MAX_NESTING = 256, GRAMMAR_MAX_REPEATS = 1000000000 };
 
+#define NO_TEXT_MATCHES "no text matches the grammar"
+
 /* The upper bound of a repetition that has none. */
 #define UNBOUNDED UINT32_MAX
 

@@ -7,17 +7,15 @@
 enum { MAX_GROUPED_LENGTH = 16, MAX_FRONT = 32, MAX_PIECE_SIZE = (1 << 24) - 1 };
 
 /* An alphabet is a list of forms, and a form has the lowest and highest value of each byte. */
-#define JSON_ASCII " !", "#[", "]~"
+#define JSON_ASCII "!!", "#[", "]~"
 #define TAIL "\x80\xbf"
-static const char *const alphabets[ALPHABET_COUNT][9] = {
-    {"az"},
-    {"az", "  "},
-    {"az", "AZ"},
-    {"az", "AZ", "  "},
-    {JSON_ASCII},
-    /* Not the blocks of symbols, which hold the line breaks that a pattern's dot leaves out. */
-    {JSON_ASCII, "\xc3\xdf" TAIL, "\xe0\xe0\xa0\xbf" TAIL, "\xe1\xe1" TAIL TAIL,
-     "\xe3\xec" TAIL TAIL, "\xed\xed\x80\x9f" TAIL},
+/* Not the blocks that hold spaces and line breaks, which a pattern's \S and dot leave out. */
+#define SCRIPTS                                                                                 \
+    "\xc3\xdf" TAIL, "\xe0\xe0\xa0\xbf" TAIL, "\xe1\xe1\x9b\xbf" TAIL, "\xe3\xe3\x81\xbf" TAIL, \
+        "\xe4\xec" TAIL TAIL, "\xed\xed\x80\x9f" TAIL
+static const char *const alphabets[ALPHABET_COUNT][11] = {
+    {"az"},       {"az", "  "},       {"az", "AZ"},          {"az", "AZ", "  "},
+    {JSON_ASCII}, {JSON_ASCII, "  "}, {JSON_ASCII, SCRIPTS}, {JSON_ASCII, SCRIPTS, "  "},
 };
 
 /* The size of the character of that form with which `text` starts, or 0. */

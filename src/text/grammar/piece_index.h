@@ -7,7 +7,7 @@
 
 #include "text/grammar/automaton.h"
 
-enum { ALPHABET_COUNT = 6 };
+enum { ALPHABET_COUNT = 8 };
 
 /* In depth-first order. */
 typedef struct {

@@ -296,7 +296,7 @@ static keel_status list_members(schema_writer *w, const conjunction *c, json_t *
             w->gbnf->failed |= json_object_set_new(names, name, json_false()) != 0;
         }
     }
-    TRY(conjunction_required(&w->reader, c, names));
+    TRY(conjunction_required(&w->reader, c, c->count, names));
     int limits_names = conjunction_find(c, "propertyNames", 0);
     if (limits_names == NO_TERM || !json_object_size(names)) return KEEL_OK;
     return schema_refuse(&w->reader, c->terms[limits_names].schema, "propertyNames",
@@ -402,7 +402,7 @@ keel_status grammar_from_schema(const json_t *schema, grammar **compiled, keel_e
     keel_status status = gbnf_append_schema(&gbnf, "json", schema, NULL, err);
     if (status == KEEL_OK) {
         status = grammar_compile(strbuf_slice(&gbnf), NULL, compiled, err);
-        if (status == KEEL_ERROR_ARGUMENT)
+        if (status == KEEL_ERROR_FORMAT && strcmp(err->cause, NO_TEXT_MATCHES) == 0)
             error_set(err, status, "look for limits that contradict each other, or endless nesting",
                       "no value satisfies the schema");
         if (status == KEEL_ERROR_LIMIT) error_prefix(err, "the schema is too large");
