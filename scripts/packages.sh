@@ -24,6 +24,7 @@ test  ninja-build          ninja --version
 test  mesa-vulkan-drivers  ls /usr/share/vulkan/icd.d/lvp_icd*.json
 test  vulkan-validationlayers ls /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json
 test  python3-venv         python3 -c 'import ensurepip, venv'
+test  chromium             command -v chromium || grep -qi ubuntu /etc/os-release # only a snap there
 lint  clang-format         clang-format --version
 lint  clang-tidy           clang-tidy --version
 END

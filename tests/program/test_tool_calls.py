@@ -1,13 +1,13 @@
 """What a published template writes for some calls parses back to them, and fits the grammar."""
 
 import json
-import os
 import re
 
 import pytest
 
 from harness import shared, tool
 from jinja_reference import ARGUMENT, LIMIT, UNSUPPORTED, jinja2_answers
+from serving import Server
 from toy_gguf import usual_keys, write_model
 
 QWEN3, QWQ, CODER = "Qwen-Qwen3-0.6B", "Qwen-QwQ-32B", "Qwen3-Coder"
@@ -119,7 +119,7 @@ def written(template, *calls, **more):
     prompt, whole = render(template, [USER], True), render(template, [USER, turn(calls, **more)])
     if template == QWQ:
         prompt = prompt.removesuffix("<think>\n")
-    assert os.path.commonprefix([prompt, whole]) == prompt
+    assert whole.startswith(prompt)
     return re.sub(r"(<\|im_end\|>\n?|<\|eot_id\|>|</s>)$", "", whole[len(prompt) :])
 
 
@@ -184,6 +184,25 @@ def test_json_output_beside_tools(parse, template):
     got = parse(template, written(template, SHORT), json=True)
     assert (calls_in(got), got["accepted"]) == ([SHORT], True)
     assert not parse(template, "Hi", json=True)["accepted"]
+
+
+@pytest.mark.parametrize("template", [QWEN2, CODER, LLAMA, NEMO, SMALL])
+def test_whatever_the_grammar_lets_a_model_write_is_a_call(toy_model, template):
+    values = {"mode": ["add", "12"], "force": [True, False], "line": [1, 2]}
+    properties = {key: {"enum": each} for key, each in values.items()}
+    tools = [function("f", properties, values), function("g", {}, additionalProperties=False)]
+    body = {"messages": [{"role": "system", "content": "S"}, USER], "tools": tools, "seed": 1}
+    body |= {"tool_choice": "required", "parallel_tool_calls": False, "n": 8, "temperature": 99}
+    path, names = shared(f"templates/{template}.jinja"), set()
+    with Server("-m", toy_model, "-c", 4096, "--chat-template-file", path) as server:
+        for choice in server.ask("/v1/chat/completions", body | {"min_p": 0})["choices"]:
+            assert (choice["finish_reason"], choice["message"]["content"]) == ("tool_calls", None)
+            (call,) = [each["function"] for each in choice["message"]["tool_calls"]]
+            arguments = json.loads(call["arguments"])
+            assert list(arguments) == (list(values) if call["name"] == "f" else [])
+            assert all(value in values[key] for key, value in arguments.items())
+            names.add(call["name"])
+    assert "f" in names
 
 
 @pytest.mark.parametrize("template", [QWEN3, CODER])

@@ -155,7 +155,7 @@ async function showServer() {
     byId("device").textContent = props.device;
     document.title = `${model} · keel`;
     for (const name of SAMPLING) {
-      const value = props.default_generation_settings.params[name];
+      const value = props.default_generation_settings.params[name] ?? -1;
       fields[name].placeholder = value >= 0 ? +value.toPrecision(6) : "";
     }
   } catch (failure) {

@@ -35,7 +35,7 @@ static void make_id(reply_parser *p, char *id) {
     static const char prefix[] = "call_";
     bool is_short = p->plan->format->opener == MARK_TOOL_CALLS;
     size_t start = is_short ? 0 : strlen(prefix), end = is_short ? MISTRAL_ID_SIZE : start + 24;
-    memcpy(id, prefix, start);
+    memcpy(id, prefix, sizeof prefix);
     for (size_t i = start; i < end; i++) id[i] = digits[rng_below(&p->ids, sizeof digits - 1)];
 }
 
