@@ -10,6 +10,12 @@
 
 enum { TOKENS = 600, LONGEST_REPLY = 200 };
 
+static const char records[] =
+    "{\"minItems\": 50, \"items\": {\"required\": [\"id\", \"name\", \"kind\", \"at\"], "
+    "\"properties\": {\"id\": {\"type\": \"integer\", \"minimum\": 1}, \"name\": {\"maxLength\": "
+    "40}, "
+    "\"kind\": {\"enum\": [\"cat\", \"dog\"]}, \"at\": {\"format\": \"date-time\"}}}}";
+
 static const char *const schemas[] = {
     NULL,
     "{\"type\": \"string\"}",
@@ -18,10 +24,7 @@ static const char *const schemas[] = {
     "{\"pattern\": \"^\\\\S{1,2000}$\"}",
     "{\"pattern\": \"^[a-z0-9_]+@[a-z]+\\\\.com$\"}",
     "{\"type\": \"object\"}",
-    "{\"minItems\": 50, \"items\": {\"required\": [\"id\", \"name\", \"kind\", \"at\"], "
-    "\"properties\": {\"id\": {\"type\": \"integer\", \"minimum\": 1}, \"name\": {\"maxLength\": "
-    "40}, "
-    "\"kind\": {\"enum\": [\"cat\", \"dog\"]}, \"at\": {\"format\": \"date-time\"}}}}",
+    records,
 };
 
 typedef struct {

@@ -325,7 +325,7 @@ keel_status grammar_compile(slice gbnf, const tokenizer *tok, grammar **compiled
     if (gbnf.size > GRAMMAR_MAX_SIZE)
         return FAIL(err, KEEL_ERROR_LIMIT, REMEDY_SIZE, "the grammar is larger than %s",
                     format_size(GRAMMAR_MAX_SIZE).text);
-    gbnf_parser p = {.source = gbnf, .rest = gbnf, .tok = tok, .b = {NEW(grammar)}, .err = err};
+    gbnf_parser p = {.source = gbnf, .rest = gbnf, .tok = tok, .b.g = NEW(grammar), .err = err};
     if (!p.b.g) return FAIL_MEMORY(err, "the grammar");
     keel_status status = parse_rules(&p);
     status = status == KEEL_OK ? check_rules(&p) : located(&p, p.rest.data, status);
