@@ -120,12 +120,13 @@ static void print_cell(table_line line, const char *name, int width, const char 
 static void print_setting(table_line line, const json_t *row, const char *key,
                           const number_list *values) {
     if (values->count == 1) return;
+    int width = (int)MAX(strlen(key), 8);
     if (line != LINE_VALUES) {
-        print_cell(line, key, 8, NULL);
+        print_cell(line, key, width, NULL);
         return;
     }
     out_printf("| ");
-    print_value(json_object_get(row, key), 8);
+    print_value(json_object_get(row, key), width);
     out_printf(" ");
 }
 

@@ -99,7 +99,8 @@ static void print_memory(const cli_options *options, const findings *f) {
         char share[96], besides[48] = "";
         size_t layers = layers_at(f, place);
         if (place == HOST && experts > layers)
-            snprintf(besides, sizeof besides, ", the experts of %zu more", experts - layers);
+            snprintf(besides, sizeof besides, ", the experts of %zu%s", experts - layers,
+                     layers ? " more" : "");
         snprintf(share, sizeof share, "%zu layer%s%s and ", layers, layers == 1 ? "" : "s",
                  besides);
         print_needs(options, device_at(devices, place), share, &f->choice.on[place]);

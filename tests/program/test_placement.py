@@ -38,6 +38,7 @@ MODELS = {
 VALIDATION = {
     "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
     "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+    "VK_LOADER_DEBUG": "layer",
     "NODEVICE_SELECT": "1",
 }
 # A chunk takes steps of 24, 24 and 1 tokens, and passes a page and the window.
@@ -65,6 +66,8 @@ def seeing(manifest, folder):
 
 @pytest.fixture(scope="module")
 def lavapipe(folder):
+    if not list(vulkan_drivers.MANIFESTS.parent.glob("explicit_layer.d/*khronos_validation*")):
+        pytest.skip("the Vulkan validation layers are not installed")
     return seeing(vulkan_drivers.lavapipe(), folder) | VALIDATION
 
 
@@ -100,7 +103,8 @@ def test_every_offload_gives_the_cpu_s_perplexity(models, lavapipe, name):
     for flags, count in cases:
         done = check_perplexity(models[name], "--device", "vulkan0", *flags, env=lavapipe)
         assert layers_said(done) == {"vulkan0": count, "cpu": LAYERS - count}
-        assert "warning" not in done.stderr
+        assert re.search("Insert instance layer .?VK_LAYER_KHRONOS_validation", done.stderr)
+        assert "keel: warning" not in done.stderr
 
 
 def test_two_gpus_and_the_cpu_share_a_model(models, two_gpus):
