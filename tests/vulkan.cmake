@@ -21,6 +21,8 @@ set_tests_properties(backend_vulkan_device backend_vulkan_limits backend_vulkan_
                      PROPERTIES SKIP_RETURN_CODE 77)
 if(KEEL_SANITIZE)
   set_tests_properties(backend_vulkan_spills PROPERTIES DISABLED ON)
+  set(leaks LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_LIST_DIR}/vulkan_leaks.txt)
+  set_tests_properties(backend_vulkan_device backend_vulkan_limits PROPERTIES ENVIRONMENT ${leaks})
   return()
 endif()
 

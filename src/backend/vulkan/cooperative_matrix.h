@@ -18,6 +18,7 @@ typedef struct {
     VkBool32 cooperativeMatrix, cooperativeMatrixRobustBufferAccess;
 } VkPhysicalDeviceCooperativeMatrixFeaturesKHR;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the layout is Vulkan's. */
 typedef struct {
     VkStructureType sType;
     void *pNext;

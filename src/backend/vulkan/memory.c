@@ -150,8 +150,11 @@ static keel_status allocate_zeros(vulkan_device *vk, size_t size, block_use use,
 }
 
 static keel_status reserve_staging(vulkan_device *vk, keel_error *err) {
-    if (vk->staging.buffer) return KEEL_OK;
-    return block_allocate(vk, vk->policy.staging_bytes, FOR_HOST, &vk->staging, err);
+    if (!vk->staging.buffer)
+        TRY(block_allocate(vk, vk->policy.staging_bytes, FOR_HOST, &vk->staging, err));
+    return vk->staging.mapped ? KEEL_OK
+                              : FAIL(err, KEEL_ERROR_DEVICE, REMEDY_DRIVER,
+                                     "%s gave no address for mapped memory", vk->base.info.name);
 }
 
 keel_status upload_begin(vulkan_device *vk, region to, uint8_t **address, size_t *window,
@@ -294,8 +297,8 @@ keel_status vulkan_read(device *dev, device_memory from, void *to, keel_error *e
         region part = for_host(vk, from);
         if (!part.mapped) {
             TRY(reserve_staging(vk, err));
-            region staged =
-                region_part(region_of(&vk->staging), 0, MIN(part.size, vk->staging.size));
+            region staged = region_of(&vk->staging);
+            staged.size = MIN(part.size, staged.size);
             TRY(transfer(vk, part, staged, err));
             part = staged;
         }

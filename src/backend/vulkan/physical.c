@@ -199,6 +199,7 @@ static void examine_features(const vulkan_driver *driver, const extension_list *
         f.dot.shaderIntegerDotProduct && (dot_is_fast || p->info.kind == DEVICE_SOFTWARE);
     p->offers[VARIANT_MATRIX] = p->offers[VARIANT_DOT] && f.matrix.cooperativeMatrix &&
                                 f.small.shaderInt8 && f.model.vulkanMemoryModel &&
+                                f.model.vulkanMemoryModelDeviceScope &&
                                 f.subgroups.computeFullSubgroups && choose_matrix_shape(driver, p);
     list_variants(p);
 }
@@ -290,6 +291,7 @@ VkResult physical_create_device(const vulkan_driver *driver, const physical_devi
                      .matrix.cooperativeMatrix = true,
                      .small.shaderInt8 = true,
                      .model.vulkanMemoryModel = true,
+                     .model.vulkanMemoryModelDeviceScope = true,
                      .subgroups.computeFullSubgroups = true};
     chain_features(&f, variant <= VARIANT_DOT, variant == VARIANT_MATRIX);
     VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR executables = {.pipelineExecutableInfo =
