@@ -122,7 +122,8 @@ static void multiply_chunk(const matrix_product *p, matmul_workspace *space, con
         return;
     }
     kernels->expand(packed, blocks, codebook, space->expanded);
-    size_t share = blocks * p->shape.block_bytes / ceil_div(tokens, kernels->tile_tokens);
+    size_t tiles = ceil_div(tokens, kernels->tile_tokens);
+    size_t share = blocks * p->shape.block_bytes / MAX(tiles, 1);
     read_ahead ahead = {next, share * 32 / (blocks * p->shape.block_cols)};
     for (size_t t = 0; t < tokens; t += kernels->tile_tokens, ahead.at += share)
         kernels->multiply_expanded(space->expanded, blocks, space->prepared + t, offset, ahead,
