@@ -16,6 +16,11 @@ uint64_t stamp_bytes(uint64_t stamp, const void *data, size_t size) {
     return stamp;
 }
 
+static uint64_t stamp_numbers(uint64_t stamp, const int64_t *numbers, size_t count) {
+    for (size_t i = 0; i < count; i++) stamp = mix_bits(stamp + 1 + (uint64_t)numbers[i]);
+    return stamp;
+}
+
 uint64_t stamp_text(uint64_t stamp, const char *text) {
     return stamp_bytes(stamp, text, strlen(text) + 1);
 }
@@ -26,7 +31,7 @@ uint64_t stamp_file(uint64_t stamp, const char *path) {
     if (stat(path, &info) != 0) info = (struct stat){0};
     int64_t facts[] = {(int64_t)info.st_ino, info.st_size, info.st_mtim.tv_sec,
                        info.st_mtim.tv_nsec};
-    return stamp_bytes(stamp, facts, sizeof facts);
+    return stamp_numbers(stamp, facts, COUNT_OF(facts));
 }
 
 static bool starts_with_any(const char *text, const char *const *prefixes) {
@@ -40,7 +45,7 @@ uint64_t stamp_variables(uint64_t stamp, const char *const *prefixes) {
     uint64_t sum = 0;
     for (char **variable = environ; variable && *variable; variable++)
         if (starts_with_any(*variable, prefixes)) sum += stamp_text(0, *variable);
-    return stamp_bytes(stamp, &sum, sizeof sum);
+    return mix_bits(stamp + 1 + sum);
 }
 
 uint64_t stamp_system(uint64_t stamp) {
@@ -77,7 +82,7 @@ static void note_nodes(const char *root, const char *folder, gpu_hardware *found
         if (fstatat(dirfd(reader), name, &info, 0) != 0) continue;
         bool allowed = faccessat(dirfd(reader), name, R_OK | W_OK, AT_EACCESS) == 0;
         int64_t facts[] = {(int64_t)info.st_rdev, (int64_t)info.st_ino, info.st_mode, allowed};
-        found->stamp += stamp_bytes(stamp_text(0, name), facts, sizeof facts);
+        found->stamp += stamp_numbers(stamp_text(0, name), facts, COUNT_OF(facts));
         if (!is_compute_node(name)) continue;
         snprintf(found->node, sizeof found->node, "%s/%.40s", folder, name);
         if (!allowed) memcpy(found->denied, found->node, sizeof found->denied);

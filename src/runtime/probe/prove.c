@@ -13,7 +13,7 @@ static const size_t step_tokens[] = {45, 1, 1, 17};
 static const int32_t page_table[PAGES] = {2, 0, 1};
 
 /* For each token, the RMS of the error over that of the result. Sound kernels that round their
- * inputs to 8 bits stay below half of this. */
+ * inputs to 8 bits reach about half of this. */
 static const double TOLERANCE = 0.06;
 
 typedef struct {
