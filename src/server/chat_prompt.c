@@ -55,6 +55,16 @@ static json_t *copy_messages(const served_model *served, const json_t *messages,
     return copy;
 }
 
+/* A misspelled "content" would otherwise pass as an empty message. */
+static void check_messages(fields *f, const json_t *messages) {
+    if (!json_array_size(messages)) field_refuse(f, "messages", "an array of one message or more");
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *message = json_array_get(messages, i);
+        if (!json_object_get(message, "content") && !has_role(message, "assistant"))
+            field_refuse(f, "messages", "each message a \"role\" and a \"content\"");
+    }
+}
+
 static keel_status read_input(call *c, chat_input *input, keel_error *err) {
     const served_model *served = &c->service->served;
     fields *f = &c->fields;
@@ -64,7 +74,7 @@ static keel_status read_input(call *c, chat_input *input, keel_error *err) {
                     "the model has no chat template");
     const json_t *messages = field_of_type(f, "messages", JSON_ARRAY);
     size_t count = json_array_size(messages);
-    if (!count) field_refuse(f, "messages", "an array of one message or more");
+    check_messages(f, messages);
     bool asks = field_flag(f, "add_generation_prompt", true);
     bool continues = asks && served->prefill && count > 1 &&
                      read_answer_start(json_array_get(messages, count - 1), &input->answer_start);

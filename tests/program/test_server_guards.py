@@ -51,6 +51,8 @@ def test_bad_bodies(server, body, words):
     [
         {"messages": []},
         {"messages": "hello"},
+        {"messages": [{"role": "user", "text": "a"}]},
+        {"messages": [5]},
         {"temperature": "hot"},
         {"top_p": 1.5},
         {"top_k": 0.5},
@@ -91,7 +93,7 @@ def test_a_bad_field_is_named(server, field):
 def test_other_bad_requests(server):
     image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
     assert "image_url" in server.refusal(CHAT, {"messages": image})
-    assert "no role" in server.refusal(CHAT, {"messages": [{}, 5]})
+    assert "no role" in server.refusal(CHAT, {"messages": [{"content": "a"}]})
     assert "word" in server.refusal("/completion", SHORT | {"grammar": "root ::= word"})
     assert "'tools'" in server.refusal("/v1/completions", SHORT | {"tools": [{}]})
     assert "token id" in server.refusal("/detokenize", {"tokens": [VOCAB]})
