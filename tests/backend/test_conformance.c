@@ -65,7 +65,8 @@ TEST(matmul_rounds_any_activations_no_worse_than_int8) {
         size_t cols = width_for(type, 737);
         value_id x = strided_floats(s, build_symbol(&s->b, 13), cols);
         sample_output(s, build_matmul(&s->b, sample_weight(s, type->type, 45, cols), x));
-        CONFORMS(s, is_quantized(type) ? INT8_TOLERANCE : FLOAT_TOLERANCE, 1, 5, 13);
+        double for_floats = type->type == TYPE_BF16 ? BF16_TOLERANCE : FLOAT_TOLERANCE;
+        CONFORMS(s, is_quantized(type) ? INT8_TOLERANCE : for_floats, 1, 5, 13);
     }
 }
 

@@ -12,16 +12,17 @@ typedef struct {
     layer_shape shape;
 } family;
 
-/* The first few round nothing: no quantized weights, and F32 states. */
+/* The first few round nothing: F32 or F16 weights, and F32 states. */
 enum { FLOAT_FAMILIES = 4 };
 static const family families[] = {
     {"plain", 50, {TYPE_F32, TYPE_F32, 3, 3, 20, 77, .pairing = ROPE_NEIGHBOURS}},
     {"biased", 72, {TYPE_F16, TYPE_F32, 7, 1, 8, 100, .biases = true, .pairing = ROPE_HALVES}},
     {"windowed",
      40,
-     {TYPE_BF16, TYPE_F32, 2, 1, 80, 64, .window = 9, .head_norms = true, .post_norms = true,
+     {TYPE_F16, TYPE_F32, 2, 1, 80, 64, .window = 9, .head_norms = true, .post_norms = true,
       .activation = ACTIVATION_GELU_TANH, .pairing = ROPE_HALVES}},
     {"sparse", 48, {TYPE_F32, TYPE_F32, 4, 2, 16, 33, .experts = 5, .head_norms = true}},
+    {"plain BF16", 40, {TYPE_BF16, TYPE_F32, 2, 1, 20, 64, .pairing = ROPE_HALVES}},
     {"biased Q4_0",
      96,
      {TYPE_Q4_0, TYPE_F16, 4, 2, 24, 160, .biases = true, .pairing = ROPE_HALVES}},

@@ -48,9 +48,11 @@ static value_id pick_shaped(generator *gen, row_count rows, size_t cols) {
 }
 
 static tensor_type pick_type(generator *gen, size_t cols) {
-    static const tensor_type floats[] = {TYPE_F32, TYPE_F16, TYPE_BF16},
+    static const tensor_type unrounded[] = {TYPE_F32, TYPE_F16},
+                             floats[] = {TYPE_F32, TYPE_F16, TYPE_BF16},
                              blocks[] = {TYPE_Q8_0, TYPE_Q4_0, TYPE_Q5_1};
-    return gen->floats_only || cols % 32 ? PICK_FROM(gen->s, floats) : PICK_FROM(gen->s, blocks);
+    if (gen->floats_only) return PICK_FROM(gen->s, unrounded);
+    return cols % 32 ? PICK_FROM(gen->s, floats) : PICK_FROM(gen->s, blocks);
 }
 
 static layer_shape pick_layer(generator *gen, size_t cols) {

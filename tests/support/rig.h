@@ -67,3 +67,6 @@ void check_conformance(sample *s, const size_t *counts, size_t count_count, doub
 /* On every device, a run fails if number `index` of an input of ids is outside [0, end), and the
  * next sound run gives what it gave before. */
 void check_range_is_enforced(const sample *s, value_id input, size_t index, int32_t end);
+
+/* A back end may round x to BF16 for BF16 weights, which adds an error of about 0.17% RMS. */
+#define BF16_TOLERANCE 3e-3
