@@ -18,8 +18,13 @@
 
 enum { FLOAT_BLOCK_COLS = 32, BUNDLE_CODES = 32, BUNDLE_QUADS = 8 };
 
+#ifdef QUICK_TO_COMPILE /* for builds that only check the kernels */
+#define ALWAYS_INLINE static inline
+#define UNROLL
+#else
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 ALWAYS_INLINE int bundle_lines(int quads, int bits) {
     return (quads * bits + 7) / 8;

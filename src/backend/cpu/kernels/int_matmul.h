@@ -6,7 +6,9 @@
  *     UNSIGNED_WEIGHTS   its weight bytes are unsigned. They then carry a bias, which is cancelled
  *                        by starting each group's sum at -bias * (the sum of its activations).
  *     PARTIALS_16        a lane is two 16-bit sums. They may wrap on the way, but a run of them
- * must end in range. Weights of 8 bits take dot_signed_bytes instead. */
+ *                        must end in range. Weights of 8 bits take dot_signed_bytes instead.
+ *     DOT_BY_LANE        if defined, it gives dot_bytes_by_lane instead, which picks one quad of x
+ *                        for all lanes. */
 #pragma once
 
 #include "backend/cpu/kernels/vector_math.h"
@@ -242,12 +244,16 @@ typedef struct {
     size_t offset;
 } block_operands;
 
-ALWAYS_INLINE vi add_quad(block_scheme s, vi partial, vi weights, vi x) {
+ALWAYS_INLINE vi add_quad(block_scheme s, vi partial, vi weights, vi x, int quad) {
+    (void)s, (void)quad;
 #if PARTIALS_16
     if (is_wide(s)) return dot_signed_bytes(partial, weights, x);
 #endif
-    (void)s;
+#ifdef DOT_BY_LANE
+    return dot_bytes_by_lane(partial, weights, x, quad % LANES);
+#else
     return dot_bytes(partial, weights, x);
+#endif
 }
 
 /* The partial sums of the run that starts at quad `first` of a bundle. */
@@ -269,10 +275,15 @@ ALWAYS_INLINE void sum_run(block_scheme s, block_operands in, int bundle, int fi
         }
         UNROLL
         for (int t = 0; t < in.tokens; t++) {
-            vi x = splat_at(in.prepared[t] + in.offset + bundle * BUNDLE_CODES + 4 * q);
+            const uint8_t *quads = in.prepared[t] + in.offset + bundle * BUNDLE_CODES;
+#ifdef DOT_BY_LANE
+            vi x = load_i(quads + q / LANES * sizeof x);
+#else
+            vi x = splat_at(quads + 4 * q);
+#endif
             UNROLL
             for (int half = 0; half < 2; half++) {
-                partial[t][half] = add_quad(s, partial[t][half], weights[half], x);
+                partial[t][half] = add_quad(s, partial[t][half], weights[half], x, q);
                 /* Or the compiler regroups the sums, and spills the products. */
                 IN_REGISTER(partial[t][half]);
             }

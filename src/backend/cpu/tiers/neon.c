@@ -5,9 +5,10 @@
 #define LANES 4
 #define PARTIALS_16 0
 #define BF16_DOT 0
+#define DOT_BY_LANE
 #include "backend/cpu/kernels/vector_types.h"
 
-enum { INT_TILE = 6, FLOAT_TILE = 8, STREAMS = 1, UNSIGNED_WEIGHTS = false };
+enum { INT_TILE = 4, FLOAT_TILE = 8, STREAMS = 1, UNSIGNED_WEIGHTS = false };
 
 #define IN_REGISTER(value) (void)0
 
@@ -59,8 +60,13 @@ ALWAYS_INLINE vi dot_halves(vi sum, vi a, vi b) {
                             vmull_high_s16(left, right));
 }
 
-ALWAYS_INLINE vi dot_bytes(vi partial, vi weights, vi x) {
-    return vdotq_s32(partial, (int8x16_t)weights, (int8x16_t)x);
+/* The intrinsic takes only a literal lane. */
+ALWAYS_INLINE vi dot_bytes_by_lane(vi partial, vi weights, vi x, int lane) {
+    int8x16_t left = (int8x16_t)weights, right = (int8x16_t)x;
+    return lane == 0   ? vdotq_laneq_s32(partial, left, right, 0)
+           : lane == 1 ? vdotq_laneq_s32(partial, left, right, 1)
+           : lane == 2 ? vdotq_laneq_s32(partial, left, right, 2)
+                       : vdotq_laneq_s32(partial, left, right, 3);
 }
 
 #include "backend/cpu/kernels/table.h"
