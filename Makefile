@@ -11,8 +11,11 @@ MAKEFLAGS += --no-print-directory
 CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch]')
+# The build gives the vector tiers flags that only GCC knows, or skips them.
+TIERS = src/backend/cpu/tiers
+TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
-.PHONY: all deps demo test sanitize races emulate lint format references bench clean
+.PHONY: all deps demo test sanitize races emulate simulate lint format references bench clean
 .NOTPARALLEL:
 
 all:
@@ -46,21 +49,31 @@ races:
 	cmake --build build -j $(JOBS) --target races
 	$(shell setarch -R true 2>/dev/null && echo setarch -R) build/tests/races
 
-emulate: all
-	@scripts/packages.sh install emulate
-	scripts/emulate.sh
+emulate:
+	@scripts/packages.sh install build test emulate
+	$(CONFIGURE) -B build -DKEEL_TESTS=ON
+	JOBS=$(JOBS) scripts/emulate.sh
+
+simulate:
+	@scripts/packages.sh install build test emulate
+	$(CONFIGURE) -B build -DKEEL_TESTS=ON
+	cmake --build build -j $(JOBS) --target simulate
 
 # clang-tidy is last because it is slowest, and takes the largest files first to end evenly.
 lint:
-	@scripts/packages.sh install build test lint
+	@scripts/packages.sh install build test emulate lint
 	@clang-format --dry-run --Werror $(C_FILES)
 	scripts/python.sh -m ruff check
 	scripts/python.sh -m ruff format --check
 	scripts/python.sh -m mypy --exclude '^(build|tests)/' .
 	scripts/python.sh scripts/check_includes.py src
 	$(CONFIGURE) -B build -DKEEL_TESTS=ON
-	@ls -S $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 1 \
-	    clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
+	@clang-tidy --quiet $(TIERS)/neon.c -- $(TIER_FLAGS) \
+	    --target=aarch64-linux-gnu -march=armv8.2-a+dotprod
+	@clang-tidy --quiet $(TIERS)/avx*.c -- $(TIER_FLAGS) \
+	    --target=x86_64-linux-gnu -march=sapphirerapids
+	@ls -S $(filter-out $(TIERS)/neon.c $(TIERS)/avx%,$(filter %.c,$(C_FILES))) | \
+	    xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
 
 format:
 	@scripts/packages.sh install test lint

@@ -25,6 +25,10 @@ test  mesa-vulkan-drivers  ls /usr/share/vulkan/icd.d/lvp_icd*.json
 test  vulkan-validationlayers ls /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json
 test  python3-venv         python3 -c 'import ensurepip, venv'
 test  chromium             command -v chromium || grep -qi ubuntu /etc/os-release # only a snap there
+emulate qemu-user          qemu-aarch64 --version && qemu-x86_64 --version
+emulate gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc --version
+emulate libc6-dev-arm64-cross echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -
+emulate libsimde-dev       echo '#include <simde/x86/avx512/dpbf16.h>' | ${CC:-cc} -E -
 lint  clang-format         clang-format --version
 lint  clang-tidy           clang-tidy --version
 END

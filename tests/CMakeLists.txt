@@ -38,6 +38,8 @@ add_executable(races EXCLUDE_FROM_ALL server/test_worker.c ${shared_between_thre
 target_compile_options(races PRIVATE -fsanitize=thread -O1)
 target_link_libraries(races PRIVATE test_support -fsanitize=thread)
 
+include(${PROJECT_SOURCE_DIR}/cmake/simulated_tiers.cmake)
+
 file(GLOB tools CONFIGURE_DEPENDS tools/*.c)
 foreach(source ${tools})
   get_filename_component(name ${source} NAME_WE)

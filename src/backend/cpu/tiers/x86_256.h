@@ -7,7 +7,9 @@
 #define BF16_DOT 0
 #include "backend/cpu/kernels/vector_types.h"
 
+#ifndef IN_REGISTER
 #define IN_REGISTER(value) __asm__ volatile("" : : "x"(value))
+#endif
 
 ALWAYS_INLINE vf fma_f(vf a, vf b, vf addend) {
     return _mm256_fmadd_ps(a, b, addend);

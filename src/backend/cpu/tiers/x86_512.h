@@ -9,7 +9,9 @@
 
 enum { INT_TILE = 6, FLOAT_TILE = 8, STREAMS = 1, UNSIGNED_WEIGHTS = true };
 
+#ifndef IN_REGISTER
 #define IN_REGISTER(value) __asm__ volatile("" : : "v"(value))
+#endif
 
 ALWAYS_INLINE vf fma_f(vf a, vf b, vf addend) {
     return _mm512_fmadd_ps(a, b, addend);
