@@ -21,14 +21,18 @@ void multiply_tile() {
                 tile_x[j][line] = load_x(from, index * UNIT_WEIGHTS + 4 * j);
         }
         barrier();
+        // One long chain of additions would lose several bits more.
+        vec4 unit_sums[8];
+        [[unroll]] for (uint t = 0; t < 8; t++) unit_sums[t] = vec4(0);
         [[dont_unroll]] for (uint j = 0; j < 8 && first_item + own_place(0) < items; j++) {
             mat4 columns = transpose(mat4(tile_weights[j][own_row(0)], tile_weights[j][own_row(1)],
                                           tile_weights[j][own_row(2)], tile_weights[j][own_row(3)]));
             [[unroll]] for (uint t = 0; t < 8; t++) {
                 vec4 x = tile_x[j][own_place(t)];
-                [[unroll]] for (uint i = 0; i < 4; i++) sums[t] += columns[i] * x[i];
+                [[unroll]] for (uint i = 0; i < 4; i++) unit_sums[t] += columns[i] * x[i];
             }
         }
+        [[unroll]] for (uint t = 0; t < 8; t++) sums[t] += unit_sums[t];
         barrier();
     }
     write_sums();
