@@ -26,9 +26,10 @@ static float *store_tokens(harness *h, tensor_type type, bool is_key, size_t siz
     for (size_t t = (size_t)span.first; t < (size_t)span.end; t++) {
         float *x = tokens + t * size;
         /* Away from ties, which may round either way. */
-        for (size_t i = 0; type == TYPE_Q8_0 && i < size; i++)
-            x[i] =
-                (i % 32 == t % 32 ? 127 : roundf(x[i] * 63) + 0.25f) / (float)(50 + t % 7 + i / 32);
+        for (size_t i = 0; type == TYPE_Q8_0 && i < size; i++) {
+            size_t steps = 50 + t % 7 + i / 32;
+            x[i] = (i % 32 == t % 32 ? 127 : roundf(x[i] * 63) + 0.25f) / (float)steps;
+        }
         h->kernels->store_kv(type, is_key, x, size, t % PAGE_TOKENS,
                              *pages + t / PAGE_TOKENS * page_bytes);
         uint8_t rounded[MAX_HEAD_SIZE * sizeof(float)];
