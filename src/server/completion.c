@@ -19,7 +19,7 @@ static void cut_at_stop(completion *c) {
 }
 
 static bool may_start_a_stop(const completion *c, size_t at) {
-    slice tail = {c->text.data + at, c->text.size - at};
+    slice tail = {strbuf_string(&c->text) + at, c->text.size - at};
     for (size_t i = 0; i < c->settings->stop_count; i++)
         if (slice_starts_with(c->settings->stops[i], tail)) return true;
     return false;

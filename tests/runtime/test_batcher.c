@@ -192,7 +192,8 @@ TEST(a_short_prompt_passes_a_long_one) {
     batcher *b = start(&tiny, 16, 2);
     client clients[] = {new_client(1, 120, 1), new_client(2, 16, 1)};
     for (size_t i = 0; i < 2; i++) submit(b, &clients[i]);
-    CHECK(step(b, clients, 2) == 0 && step(b, clients, 2) == 1 && clients[1].count == 17);
+    CHECK(step(b, clients, 2) == 0);
+    CHECK(step(b, clients, 2) == 1 && clients[1].count == 17);
     CHECK(engine_length(tiny.e, 0) == 16);
     drain(b, clients, 2);
     batcher_free(b);
