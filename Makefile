@@ -15,7 +15,7 @@ C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch
 TIERS = src/backend/cpu/tiers
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
-.PHONY: all deps demo test sanitize races emulate simulate lint format references bench clean
+.PHONY: all deps demo test sanitize races emulate simulate lint style tidy format references bench clean
 .NOTPARALLEL:
 
 all:
@@ -59,21 +59,26 @@ simulate:
 	$(CONFIGURE) -B build -DKEEL_TESTS=ON
 	cmake --build build -j $(JOBS) --target simulate
 
-# clang-tidy is last because it is slowest, and takes the largest files first to end evenly.
-lint:
-	@scripts/packages.sh install build test emulate lint
+lint: style tidy
+
+style:
+	@scripts/packages.sh install test lint
 	@clang-format --dry-run --Werror $(C_FILES)
 	scripts/python.sh -m ruff check
 	scripts/python.sh -m ruff format --check
 	scripts/python.sh -m mypy --exclude '^(build|tests)/' .
 	scripts/python.sh scripts/check_includes.py src
-	$(CONFIGURE) -B build -DKEEL_TESTS=ON
+
+# clang-tidy takes the largest files first to end evenly.
+tidy:
+	@scripts/packages.sh install build test emulate lint
+	$(CONFIGURE) -B build/tidy -DKEEL_TESTS=ON
 	@clang-tidy --quiet $(TIERS)/neon.c -- $(TIER_FLAGS) \
 	    --target=aarch64-linux-gnu -march=armv8.2-a+dotprod
 	@clang-tidy --quiet $(TIERS)/avx*.c -- $(TIER_FLAGS) \
 	    --target=x86_64-linux-gnu -march=sapphirerapids
 	@ls -S $(filter-out $(TIERS)/neon.c $(TIERS)/avx%,$(filter %.c,$(C_FILES))) | \
-	    xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet --extra-arg=-fno-caret-diagnostics
+	    xargs -P $(JOBS) -n 1 clang-tidy -p build/tidy --quiet --extra-arg=-fno-caret-diagnostics
 
 format:
 	@scripts/packages.sh install test lint

@@ -1,10 +1,15 @@
 """Fixtures for the whole-program tests. harness.py has the plain functions."""
 
+import signal
+
 import pytest
 
 from grammars import run_jobs, write_vocabulary
 from harness import REAL_MODEL, keel
 from toy_gguf import write_model
+
+# A shell starts a background job with Ctrl-C ignored, and keel would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -170,12 +170,17 @@ def test_bench_runs_every_combination(toy_model):
         assert row["avg_ns"] == pytest.approx(statistics.mean(row["samples_ns"]), abs=1)
 
 
+def test_bench_times_the_depth_only_where_it_fills_it_whole(toy_model):
+    rows = json.loads(bench(toy_model, "-p 8 -n 2 -d 0,70 -r 1 -o json").stdout)
+    assert [row["depth_ts"] > 0 for row in rows] == [False, False, True, False]
+
+
 def test_bench_has_llama_bench_s_keys(toy_model):
     line = "-p 8 -n 2 -d 3 -r 1 -t 1 -ctk q8_0 -fa 1 -o json"
     theirs = json.loads(llama_cpp("llama-bench", "-m", toy_model, *line.split()).stdout)
     same = "model_filename model_size model_n_params n_batch n_ubatch n_threads type_k type_v"
     for our, their in zip(json.loads(bench(toy_model, line).stdout), theirs, strict=True):
-        assert our.keys() - their.keys() == {"n_parallel"}
+        assert our.keys() - their.keys() == {"n_parallel", "depth_ts"}
         for key in [*same.split(), "flash_attn", "n_prompt", "n_gen", "n_depth"]:
             assert our[key] == their[key]
 

@@ -60,6 +60,7 @@ def packages(folder, action, *, user, absent, status=0):
     programs = {
         "cc": "",
         "cmake": "",
+        "glslc": "",
         "id": f"echo {user}",
         "pkg-config": f'test "$1" != {absent}',
         "apt-get": f'echo "apt-get $*" >>"{log}"',

@@ -31,4 +31,4 @@ typedef struct {
 } jlexer;
 
 jlexer jlexer_start(jrun *run, slice source);
-jtoken jlexer_next(jlexer *lexer);
+jtoken jlexer_next(jlexer *lx);
