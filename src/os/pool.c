@@ -3,18 +3,16 @@
 #include "os/pool.h"
 
 #include <linux/futex.h>
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "os/clock.h"
 #include "os/resources.h"
+#include "os/thread.h"
 
 enum { SPINS_BEFORE_YIELD = 256 };
 /* Long enough to stay awake while the caller samples a token. */
@@ -23,11 +21,11 @@ static const double SECONDS_BEFORE_SLEEP = 1e-3;
 typedef struct {
     alignas(64) _Atomic uint64_t unclaimed; /* the first item, and above bit 32 the end */
     thread_pool *pool;
-    pthread_t handle;
+    thread *handle; /* NULL for the caller, and until it starts */
 } worker;
 
 struct thread_pool {
-    int size, started;
+    int size;
     alignas(64) atomic_uint generation;
     atomic_bool stopping;
     pool_job *job;
@@ -66,13 +64,13 @@ static size_t claim(worker *from, bool is_owner, size_t *first) {
 }
 
 /* The job is read only after a claim, which keeps it from ending and being replaced. */
-static void work(thread_pool *pool, int thread) {
+static void work(thread_pool *pool, int index) {
     for (int i = 0; i < pool->size; i++) {
-        worker *from = &pool->workers[(thread + i) % pool->size];
+        worker *from = &pool->workers[(index + i) % pool->size];
         size_t first, count, done = 0;
         for (; (count = claim(from, i == 0, &first)); done += count)
             for (size_t item = first; item < first + count; item++)
-                pool->job(pool->argument, item, thread);
+                pool->job(pool->argument, item, index);
         if (done && atomic_fetch_sub(&pool->unfinished, done) == done) return;
     }
 }
@@ -99,32 +97,14 @@ static void announce(thread_pool *pool) {
         syscall(SYS_futex, &pool->generation, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
 }
 
-static void *worker_main(void *argument) {
+static void worker_main(void *argument) {
     worker *self = argument;
     thread_pool *pool = self->pool;
     for (unsigned seen = 0;;) {
         seen = await_job(pool, seen);
-        if (pool->stopping) return NULL;
+        if (pool->stopping) return;
         work(pool, (int)(self - pool->workers));
     }
-}
-
-/* Workers block signals, so that Ctrl-C reaches a thread of the host program. */
-static int start_workers(thread_pool *pool) {
-    sigset_t all, previous;
-    sigfillset(&all);
-    sigdelset(&all, SIGBUS);
-    sigdelset(&all, SIGSEGV);
-    pthread_sigmask(SIG_BLOCK, &all, &previous);
-    int code = 0;
-    while (code == 0 && pool->started < pool->size) {
-        worker *next = &pool->workers[pool->started];
-        next->pool = pool;
-        code = pthread_create(&next->handle, NULL, worker_main, next);
-        pool->started += code == 0;
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return code;
 }
 
 keel_status pool_create(int threads, thread_pool **pool, keel_error *err) {
@@ -136,12 +116,13 @@ keel_status pool_create(int threads, thread_pool **pool, keel_error *err) {
     thread_pool *made = mem_alloc_aligned(sizeof *made + (size_t)threads * sizeof(worker));
     if (!made) return FAIL_MEMORY(err, "the thread pool");
     made->size = threads;
-    made->started = 1;
-    int code = start_workers(made);
-    if (code != 0) {
+    for (worker *next = made->workers + 1; next < made->workers + threads; next++) {
+        next->pool = made;
+        keel_status status = thread_start(worker_main, next, &next->handle, err);
+        if (status == KEEL_OK) continue;
         pool_free(made);
-        return FAIL(err, KEEL_ERROR_MEMORY, "ask for fewer threads with -t",
-                    "cannot start %d threads: %s", threads, strerror(code));
+        error_remedy(err, "ask for fewer than %d threads with -t", threads);
+        return status;
     }
     *pool = made;
     return KEEL_OK;
@@ -151,7 +132,7 @@ void pool_free(thread_pool *pool) {
     if (!pool) return;
     pool->stopping = true;
     announce(pool);
-    for (int i = 1; i < pool->started; i++) pthread_join(pool->workers[i].handle, NULL);
+    for (int i = 1; i < pool->size; i++) thread_join(pool->workers[i].handle);
     mem_free(pool);
 }
 
