@@ -15,7 +15,7 @@ C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch
 TIERS = src/backend/cpu/tiers
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
-.PHONY: all deps demo test sanitize races emulate simulate lint style tidy format references bench clean
+.PHONY: all deps demo test sanitize races emulate simulate lint style tidy format references music-fixtures bench clean
 .NOTPARALLEL:
 
 all:
@@ -87,6 +87,10 @@ format:
 
 references:
 	@scripts/references.sh install
+
+music-fixtures:
+	@scripts/packages.sh install test
+	scripts/python.sh scripts/music_fixtures.py
 
 bench: all
 	cmake --build build -j $(JOBS) --target bandwidth
