@@ -1,0 +1,78 @@
+/* A music system's Qwen3, on keel's own engine: a GGUF file with the checkpoint's tensor names,
+ * with or without "model." before them, and a config in transformers' JSON.
+ *
+ *     language_open, language_plan, language_load; feed each sequence; logits and step, in turn
+ *
+ * The embedding table stays in the file, and only the rows of the head that are named are loaded.
+ */
+#pragma once
+
+#include "music/system.h"
+#include "text/token.h"
+
+enum { MAX_LANGUAGE_HEADS = 2, MAX_LANGUAGE_SEQUENCES = 2 };
+
+/* It borrows the file. */
+typedef struct language_model language_model;
+
+/* Checks the config, and every tensor's name, type and shape. */
+keel_status language_open(const gguf_file *file, json_t *config, language_model **opened,
+                          keel_error *err);
+void language_close(language_model *lm); /* NULL does nothing */
+
+typedef struct {
+    size_t width, vocab_size, trained_context;
+} language_info;
+
+const language_info *language_describe(const language_model *lm);
+
+/* Rows of the embedding table, which needs no loading. An id out of range is an error. */
+keel_status language_embed(const language_model *lm, const token_id *tokens, size_t count,
+                           float *rows, keel_error *err);
+
+/* The tokens whose logits a head gives. */
+typedef struct {
+    token_id first;
+    size_t count;
+} token_range;
+
+typedef struct {
+    size_t sequences; /* 1, or 2 for guidance */
+    size_t context;   /* the most tokens that the sequences ever hold together */
+    token_range heads[MAX_LANGUAGE_HEADS]; /* a count of zero is no head */
+    bool all_states;                       /* language_feed will be given `states` */
+    bool exact_cache; /* keys and values stay in F32, as they always do for F32 weights */
+    /* The stage's name and host bytes. `count` is NULL, or counts the networks that are loaded
+     * beside the model, on language_device. */
+    music_stage stage;
+} language_options;
+
+/* Checks the stage's memory, and logs the figures. Layers that no GPU holds go to the CPU. */
+keel_status language_plan(language_model *lm, const music_job *job, const language_options *options,
+                          keel_error *err);
+device *language_device(const language_model *lm);
+
+/* Loads it as planned, with empty sequences. Unloading keeps the plan, and language_embed. */
+keel_status language_load(language_model *lm, keel_error *err);
+void language_unload(language_model *lm);
+
+/* Adds any number of tokens to one sequence. `states` is NULL, or takes each token's hidden state,
+ * after the last norm. Long prompts report progress. */
+keel_status language_feed(language_model *lm, size_t sequence, const token_id *tokens, size_t count,
+                          float *states, keel_error *err);
+
+/* Adds one token, or one embedding, to each of the first `sequences`, in one batch. */
+keel_status language_step(language_model *lm, size_t sequences, token_id token, keel_error *err);
+keel_status language_step_embedding(language_model *lm, size_t sequences, const float *embedding,
+                                    keel_error *err);
+
+/* The hidden state of each sequence's last token, one row after another. */
+const float *language_states(const language_model *lm);
+
+/* A row of heads[head].count logits for each of the first `sequences`, from those states. The
+ * caller may change them, and they last until the next call. A NaN or an infinity is an error. */
+keel_status language_logits(language_model *lm, size_t head, size_t sequences, float **logits,
+                            keel_error *err);
+
+size_t language_length(const language_model *lm, size_t sequence);
+void language_clear(language_model *lm, size_t sequence);

@@ -1,0 +1,101 @@
+/* What a music system implements, and what it may call. */
+#pragma once
+
+#include "gguf/gguf.h"
+#include "music/music.h"
+#include "text/fields.h"
+
+enum { MAX_PARTS = 5 };
+
+/* One GGUF file of a system. */
+typedef struct {
+    const char *name;         /* "language model" */
+    const char *field;        /* the request's field that may name its file; or NULL */
+    const char *architecture; /* its general.architecture */
+    const char *stem; /* how its file's name starts in audio.cpp's layout, if it has one; or NULL */
+    const char *usual; /* its file in the default set, which is taken first among several */
+} music_part;
+
+typedef struct {
+    const char *name; /* "MiniMax Music 3" */
+    const music_part *parts;
+    size_t part_count;
+
+    /* Reads the request's own fields, calls music_open_parts, and finds every fault that needs no
+     * device. It may set job->song before it fails. Afterwards a field that nothing read draws a
+     * warning. */
+    keel_status (*open)(music_job *job, keel_error *err);
+    /* Checks the memory of each stage, with music_place_stage and language_plan. It loads nothing.
+     */
+    keel_status (*plan)(music_job *job, keel_error *err);
+    /* Loads, runs and frees one stage at a time. It puts what its language model makes into the
+     * request with music_set_field; then, unless order->codes_only, the song into job->audio. */
+    keel_status (*compose)(music_job *job, keel_error *err);
+    void (*close)(void *song); /* not called with NULL */
+} music_system;
+
+struct music_job {
+    const music_order *order;
+    const music_system *system;
+    struct music_folder *folder;
+    /* Already read: seed, lm_seed, output_format, mp3_bitrate, peak_clip, lm_batch_size and
+     * synth_batch_size. The flags have become caption, lyrics, duration and seed. */
+    fields request;
+    uint64_t seed, lm_seed;      /* of the noise, and of the language model's draws */
+    gguf_file *files[MAX_PARTS]; /* by part; NULL until opened */
+    const device_set *devices;   /* from `plan` on */
+    audio_file *audio;           /* NULL with codes_only */
+    void *song;                  /* the system's own */
+};
+
+/* The files */
+
+/* Opens part i if bit i of `wanted` is set, and reads every part's field. It first reports any
+ * fault in the fields read so far. The error for missing parts names them all. */
+keel_status music_open_parts(music_job *job, unsigned wanted, keel_error *err);
+
+/* A JSON object, from a file beside the parts ("config/vocoder.json") or from a string key. */
+keel_status music_read_json(const music_job *job, const char *name, json_t **object,
+                            keel_error *err);
+keel_status music_read_json_key(const gguf_file *file, const char *key, json_t **object,
+                                keel_error *err);
+
+/* The request. text/fields.h reads its values, and says what range a bad one must lie in. */
+
+/* Refuses the field by name unless it is absent, or is `usual`, which is JSON: "\"euler\"", "0".
+ * `what` follows "keel does not have": "other solvers". */
+void field_not_built(fields *f, const char *name, const char *usual, const char *what);
+
+/* The caption, which must hold more than spaces. */
+slice field_caption(fields *f);
+
+/* A string of whole numbers from 0 to `max`, with commas between them. An absent or empty one gives
+ * no codes. Free `*codes` with mem_free. */
+size_t field_codes(fields *f, const char *name, int32_t max, size_t most, int32_t **codes);
+
+/* Takes over `value`; NULL is a lack of memory. Text that was read from the field ends with it. */
+keel_status music_set_field(music_job *job, const char *name, json_t *value, keel_error *err);
+keel_status music_set_codes(music_job *job, const char *name, const int32_t *codes, size_t count,
+                            keel_error *err);
+
+/* The stages */
+
+/* Sets `bytes` to what a stage's networks would take if they were on `dev`. */
+typedef keel_status stage_counter(void *user, device *dev, uint64_t *bytes, keel_error *err);
+
+typedef struct {
+    const char *name; /* "flow transformer" */
+    stage_counter *count;
+    void *user;
+    uint64_t host_bytes; /* the large arrays that the system holds meanwhile */
+} music_stage;
+
+/* Picks the first GPU that holds the stage, or else with a warning the CPU, and logs the figures.
+ * If it fits nowhere, or a GPU was asked for and none holds it, that is KEEL_ERROR_MEMORY. */
+keel_status music_place_stage(const music_job *job, const music_stage *stage, device **dev,
+                              keel_error *err);
+
+/* Call it with `done` at zero once the stage is loaded, and then after each step, so that the time
+ * left comes out right. `total` may be an upper bound. It may give KEEL_ERROR_CANCELLED. */
+keel_status music_progress(const music_job *job, const char *stage, size_t done, size_t total,
+                           keel_error *err);
