@@ -152,6 +152,31 @@ row_count build_symbol(builder *b, size_t bound) {
     return (row_count){(symbol_id)g->symbol_count++, 0};
 }
 
+/* A product that overflows is refused with the first value that has so many rows. */
+static size_t times(size_t a, size_t b) {
+    size_t product;
+    return checked_mul(a, b, &product) ? product : SIZE_MAX;
+}
+
+row_count build_multiple(builder *b, row_count rows, size_t factor) {
+    graph *g = &b->made;
+    if (!failed(b) &&
+        (!factor || (rows.symbol != NO_SYMBOL && (size_t)rows.symbol >= g->symbol_count)))
+        builder_refuse(b, "a multiple", "a symbol of this graph, and a factor above zero", NULL, 0);
+    if (failed(b)) return fixed_rows(0);
+    if (rows.symbol == NO_SYMBOL) return fixed_rows(times(rows.fixed, factor));
+    if (factor == 1) return rows;
+    symbol_multiple rule = g->multiples[rows.symbol];
+    rule = rule.factor ? (symbol_multiple){rule.base, times(rule.factor, factor)}
+                       : (symbol_multiple){rows.symbol, factor};
+    for (size_t i = 0; i < g->symbol_count; i++)
+        if (g->multiples[i].factor == rule.factor && g->multiples[i].base == rule.base)
+            return (row_count){(symbol_id)i, 0};
+    row_count made = build_symbol(b, times(g->bounds.of[rule.base], rule.factor));
+    if (!failed(b)) g->multiples[made.symbol] = rule;
+    return made;
+}
+
 value_id build_weight(builder *b, const char *name, int32_t source, tensor_type type,
                       size_t matrices, size_t rows, size_t cols) {
     if (!failed(b) && (source < 0 || type == TYPE_I32))
@@ -171,9 +196,7 @@ value_id build_input(builder *b, const char *name, tensor_type type, row_count r
 value_id build_kv_state(builder *b, const char *name, tensor_type type, size_t pages, size_t cols) {
     if (!failed(b) && type != TYPE_F32 && type != TYPE_F16 && type != TYPE_Q8_0)
         return builder_refuse(b, name, "to be F32, F16 or Q8_0", NULL, 0);
-    size_t tokens;
-    if (!checked_mul(pages, PAGE_TOKENS, &tokens)) tokens = SIZE_MAX;
-    return add_root(b, name, matrix(ROLE_STATE, type, fixed_rows(tokens), cols));
+    return add_root(b, name, matrix(ROLE_STATE, type, fixed_rows(times(pages, PAGE_TOKENS)), cols));
 }
 
 void build_output(builder *b, const char *name, value_id value) {

@@ -25,6 +25,9 @@ static inline row_count fixed_rows(size_t count) {
 /* A row count that varies from zero to `bound`. */
 row_count build_symbol(builder *b, size_t bound);
 
+/* `factor` times as many rows. Equal multiples of one symbol are the same row count. */
+row_count build_multiple(builder *b, row_count rows, size_t factor);
+
 value_id build_weight(builder *b, const char *name, int32_t source, tensor_type type,
                       size_t matrices, size_t rows, size_t cols);
 value_id build_input(builder *b, const char *name, tensor_type type, row_count rows, size_t cols);
@@ -54,6 +57,11 @@ value_id build_top_k(builder *b, value_id x, size_t k);
 value_id build_softmax_at(builder *b, value_id x, value_id ids);
 value_id build_expert_matmul(builder *b, value_id weight, value_id x, value_id ids);
 value_id build_weighted_sum(builder *b, value_id x, value_id weights);
+value_id build_layer_norm(builder *b, value_id x, value_id gain, value_id bias, float epsilon);
+value_id build_activate(builder *b, value_id x, activation_kind activation);
+value_id build_snake(builder *b, value_id x, value_id frequency, value_id gain);
+value_id build_conv(builder *b, value_id weight, value_id x, value_id bias,
+                    const conv_settings *settings);
 
 typedef struct {
     value_id keys, values, positions, sequences, lengths, pages;

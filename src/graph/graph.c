@@ -28,7 +28,20 @@ const char *op_name(op_kind op) {
         [OP_SOFTMAX_AT] = "softmax_at",
         [OP_EXPERT_MATMUL] = "expert_matmul",
         [OP_WEIGHTED_SUM] = "weighted_sum",
+        [OP_LAYER_NORM] = "layer_norm",
+        [OP_ACTIVATE] = "activate",
+        [OP_SNAKE] = "snake",
+        [OP_CONV] = "conv",
         [OP_COPY] = "copy",
     };
     return names[op];
+}
+
+symbol_sizes graph_with_multiples(const graph *g, symbol_sizes sizes) {
+    for (size_t i = 0; i < g->symbol_count; i++) {
+        symbol_multiple rule = g->multiples[i];
+        if (rule.factor && !checked_mul(sizes.of[rule.base], rule.factor, &sizes.of[i]))
+            sizes.of[i] = SIZE_MAX;
+    }
+    return sizes;
 }

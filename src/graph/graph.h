@@ -11,7 +11,10 @@ typedef int32_t value_id;
 typedef int32_t symbol_id;
 
 enum { NO_VALUE = -1, NO_SYMBOL = -1 };
-enum { MAX_SYMBOLS = 4, MAX_OPERANDS = 7, MAX_HEAD_SIZE = 512, MAX_TOP_K = 64 };
+enum { MAX_SYMBOLS = 8, MAX_OPERANDS = 7, MAX_HEAD_SIZE = 512, MAX_TOP_K = 64 };
+
+/* The most rows from a convolution's first tap to its last. */
+enum { MAX_CONV_REACH = 64 };
 
 /* Tokens in one page of a KV state. */
 enum { PAGE_TOKENS = 32 };
@@ -25,6 +28,12 @@ typedef struct {
     symbol_id symbol; /* NO_SYMBOL for a fixed count */
     size_t fixed;
 } row_count;
+
+/* A symbol whose size is `factor` times an earlier one's. Callers set only the other symbols. */
+typedef struct {
+    symbol_id base;
+    size_t factor; /* zero for a symbol that is no multiple */
+} symbol_multiple;
 
 typedef enum {
     ROLE_WEIGHT, /* loaded once; never written */
@@ -97,6 +106,16 @@ typedef enum {
     OP_EXPERT_MATMUL,
     /* x [T, k * C], weights [T, k] -> [T, C]: the sum over j of weights[j] * part j of x */
     OP_WEIGHTED_SUM,
+    /* x [T, C], gain [1, C], bias [1, C] -> (x - mean) / sqrt(variance + epsilon) * gain + bias */
+    OP_LAYER_NORM,
+    /* x -> activation(x). For tanh, use OP_SOFT_CAP with a factor of 1. */
+    OP_ACTIVATE,
+    /* x [T, C], frequency [1, C], gain [1, C] -> x + gain * sin(frequency * x)^2, where the angle
+     * is an F32 product */
+    OP_SNAKE,
+    /* weight F32 [phases * N, taps * K], x [T, K], bias [1, N] -> [T * phases, N]; see
+     * conv_settings */
+    OP_CONV,
     /* x, a root on another device -> x. Only placement adds it, and no back end is given it. */
     OP_COPY,
     OP_COUNT
@@ -128,6 +147,21 @@ typedef struct {
     size_t window; /* zero for none */
 } attention_settings;
 
+/* A convolution along the rows, which are time. With g and p the quotient and remainder of
+ * (r + skip) / phases,
+ *
+ *     y[r][n] = bias[n] + sum over j < taps and k < K of
+ *               w[p * N + n][j * K + k] * x[g + j * dilation - padding][k]
+ *
+ * where x is zero outside the rows of this run. With several phases that is a transposed
+ * convolution of stride `phases`: one of kernel 2 * stride has two taps and a padding of 1, and its
+ * own padding becomes `skip`. */
+typedef struct {
+    size_t taps, dilation;
+    size_t padding;      /* at most (taps - 1) * dilation, which is at most MAX_CONV_REACH */
+    size_t phases, skip; /* skip < phases */
+} conv_settings;
+
 typedef struct {
     op_kind op;
     uint32_t layer; /* placement keeps a layer's nodes together; see builder.layer */
@@ -135,14 +169,15 @@ typedef struct {
     int operand_count;
     value_id operands[MAX_OPERANDS];
     union {
-        float epsilon;              /* OP_RMS_NORM */
+        float epsilon;              /* OP_RMS_NORM, OP_LAYER_NORM */
         float factor;               /* OP_SCALE, OP_SOFT_CAP, OP_ROPE_TABLE */
-        activation_kind activation; /* OP_GLU */
+        activation_kind activation; /* OP_GLU, OP_ACTIVATE */
         struct {
             size_t head_size; /* OP_ROPE, OP_STORE_KEYS, OP_STORE_VALUES */
             rope_pairing pairing;
         };
         attention_settings attention;
+        conv_settings conv;
     };
 } graph_node;
 
@@ -151,10 +186,14 @@ typedef struct {
     graph_node *nodes; /* in the order that defines their meaning */
     size_t value_count, node_count, symbol_count;
     symbol_sizes bounds;
+    symbol_multiple multiples[MAX_SYMBOLS];
 } graph;
 
 void graph_free(graph *g);
 const char *op_name(op_kind op);
+
+/* `sizes`, with each multiple worked out from its base. */
+symbol_sizes graph_with_multiples(const graph *g, symbol_sizes sizes);
 
 static inline size_t value_rows(const graph_value *value, const symbol_sizes *sizes) {
     return value->rows.symbol == NO_SYMBOL ? value->rows.fixed : sizes->of[value->rows.symbol];
@@ -172,4 +211,13 @@ static inline void attention_span(const attention_settings *settings, int64_t po
     *first = window ? MAX(position - window + 1, 0) : 0;
     *end = settings->causal ? position + 1 : window ? position + window : length;
     *end = MIN(*end, length);
+}
+
+static inline size_t conv_reach(const conv_settings *settings) {
+    return (settings->taps - 1) * settings->dilation;
+}
+
+/* How many values g takes, for an x of `rows` rows. */
+static inline size_t conv_groups(const conv_settings *settings, size_t rows) {
+    return rows + (rows && settings->skip);
 }

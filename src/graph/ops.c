@@ -260,3 +260,55 @@ value_id build_weighted_sum(builder *b, value_id x, value_id weights) {
         return refuse(b, &node, "F32 [T, k * C] and F32 [T, k]");
     return add_floats(b, &node, in[0]->rows, in[0]->cols / in[1]->cols);
 }
+
+static bool is_vector_of(const graph_value *value, size_t cols) {
+    return is_floats(value) && value_is_one_row(value) && value->cols == cols;
+}
+
+static value_id add_with_two_vectors(builder *b, graph_node node) {
+    const graph_value *in[MAX_OPERANDS];
+    if (!look_up(b, &node, in)) return NO_VALUE;
+    if (!is_floats(in[0]) || !is_vector_of(in[1], in[0]->cols) || !is_vector_of(in[2], in[0]->cols))
+        return refuse(b, &node, "F32 [T, C] and two of F32 [1, C]");
+    if (!isfinite(node.epsilon) || node.epsilon < 0)
+        return refuse(b, &node, "a finite epsilon, not negative");
+    return add_floats(b, &node, in[0]->rows, in[0]->cols);
+}
+
+value_id build_layer_norm(builder *b, value_id x, value_id gain, value_id bias, float epsilon) {
+    return add_with_two_vectors(
+        b, (graph_node){.op = OP_LAYER_NORM, OPERANDS(x, gain, bias), .epsilon = epsilon});
+}
+
+value_id build_snake(builder *b, value_id x, value_id frequency, value_id gain) {
+    return add_with_two_vectors(b, (graph_node){.op = OP_SNAKE, OPERANDS(x, frequency, gain)});
+}
+
+value_id build_activate(builder *b, value_id x, activation_kind activation) {
+    graph_node node = {.op = OP_ACTIVATE, OPERANDS(x), .activation = activation};
+    const graph_value *in[MAX_OPERANDS];
+    if (!look_up(b, &node, in)) return NO_VALUE;
+    if (!is_floats(in[0])) return refuse(b, &node, "an F32 value");
+    return add_floats(b, &node, in[0]->rows, in[0]->cols);
+}
+
+static bool is_within_limits(const conv_settings *conv) {
+    return conv->taps && conv->taps <= MAX_CONV_REACH + 1 && conv->dilation &&
+           conv->dilation <= MAX_CONV_REACH && conv_reach(conv) <= MAX_CONV_REACH &&
+           conv->padding <= conv_reach(conv) && conv->skip < conv->phases;
+}
+
+value_id build_conv(builder *b, value_id weight, value_id x, value_id bias,
+                    const conv_settings *settings) {
+    graph_node node = {.op = OP_CONV, OPERANDS(weight, x, bias), .conv = *settings};
+    const graph_value *in[MAX_OPERANDS];
+    if (!look_up(b, &node, in)) return NO_VALUE;
+    if (!is_within_limits(settings))
+        return refuse(b, &node,
+                      "a reach that keel supports, padding within it, and a skip below the phases");
+    if (!is_matrix_weight(in[0]) || !is_floats(in[0]) || !is_floats(in[1]) ||
+        in[0]->cols != settings->taps * in[1]->cols || in[0]->rows.fixed % settings->phases ||
+        !is_vector_of(in[2], in[0]->rows.fixed / settings->phases))
+        return refuse(b, &node, "an F32 weight [phases * N, taps * K], F32 [T, K] and F32 [1, N]");
+    return add_floats(b, &node, build_multiple(b, in[1]->rows, settings->phases), in[2]->cols);
+}

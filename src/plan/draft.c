@@ -32,8 +32,9 @@ static void place_ports(draft *d) {
 keel_status draft_plan(draft *d, const weight_set *weights, const plan_options *options,
                        keel_error *err) {
     const graph *g = weights->where.graph;
-    *d = (draft){.where = &weights->where, .plan = {.graph = g, .bounds = options->bounds}};
-    TRY(check_symbol_sizes(g, &options->bounds, &g->bounds, err));
+    *d = (draft){.where = &weights->where,
+                 .plan = {.graph = g, .bounds = graph_with_multiples(g, options->bounds)}};
+    TRY(check_symbol_sizes(g, &d->plan.bounds, &g->bounds, err));
     d->plan.steps = NEW_ARRAY(schedule_step, g->node_count);
     d->plan.homes = NEW_ARRAY(value_home, g->value_count);
     if (!d->plan.steps || !d->plan.homes) return FAIL_MEMORY(err, "planning");

@@ -188,10 +188,11 @@ static keel_status run_leg(executable *exe, const leg *each, const symbol_sizes 
 keel_status executable_run(executable *exe, const symbol_sizes *sizes, keel_error *err) {
     const schedule *plan = verified_contents(exe->verified);
     exe->has_results = false;
-    TRY(check_symbol_sizes(plan->graph, sizes, &plan->bounds, err));
-    for (size_t i = 0; i < exe->leg_count; i++) TRY(run_leg(exe, &exe->legs[i], sizes, err));
+    symbol_sizes all = graph_with_multiples(plan->graph, *sizes);
+    TRY(check_symbol_sizes(plan->graph, &all, &plan->bounds, err));
+    for (size_t i = 0; i < exe->leg_count; i++) TRY(run_leg(exe, &exe->legs[i], &all, err));
     exe->has_results = true;
-    exe->last_sizes = *sizes;
+    exe->last_sizes = all;
     return KEEL_OK;
 }
 

@@ -54,9 +54,14 @@ static bool overlap(device_memory a, device_memory b) {
 static keel_status check_frame(const checker *c) {
     if (c->where->graph != c->graph || c->states->where.graph != c->graph)
         return REJECT(c, "its weights or states are another graph's");
-    for (size_t i = 0; i < c->graph->symbol_count; i++)
-        if (c->plan->bounds.of[i] > c->graph->bounds.of[i])
+    for (size_t i = 0; i < c->graph->symbol_count; i++) {
+        const size_t *bounds = c->plan->bounds.of;
+        symbol_multiple rule = c->graph->multiples[i];
+        if (bounds[i] > c->graph->bounds.of[i])
             return REJECT(c, "the bound of symbol %zu is above the graph's", i);
+        if (rule.factor && bounds[i] != bounds[rule.base] * rule.factor)
+            return REJECT(c, "the bound of symbol %zu is not its multiple of another's", i);
+    }
     return verify_placement(c->where, c->err);
 }
 

@@ -79,7 +79,7 @@ TEST(values_are_checked) {
     REFUSES("F32 or I32", build_input(b, "x", TYPE_F16, T, 1));
     REFUSES("F32, F16 or Q8_0", kv(TYPE_Q4_0, 1, 32));
     REFUSES("symbol of this graph", floats((row_count){2, 0}, 1));
-    REFUSES("fewer symbols", start(), start());
+    REFUSES("fewer symbols", start(), start(), start(), start());
     REFUSES("values of this graph", build_scale(b, NO_VALUE, 1));
     REFUSES("values of this graph", build_store_keys(b, 99, floats(T, 8), ids(T, 1), 8));
     REFUSES("whole result", build_output(b, "y", floats(T, 1)));

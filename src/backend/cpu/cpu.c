@@ -26,6 +26,7 @@ static const struct {
 } task_kinds[] = {
     [TASK_MATMUL] = {describe_matmul, run_matmul},
     [TASK_ATTENTION] = {describe_attention, run_attention},
+    [TASK_CONV] = {describe_conv, run_conv},
     [TASK_ROWS] = {describe_rows, run_rows},
 };
 

@@ -13,7 +13,8 @@ static bool is_store(const graph_node *node) {
 }
 
 static bool is_row_wise(const graph_node *node) {
-    return node->op != OP_MATMUL && node->op != OP_EXPERT_MATMUL && node->op != OP_ATTENTION;
+    return node->op != OP_MATMUL && node->op != OP_EXPERT_MATMUL && node->op != OP_ATTENTION &&
+           node->op != OP_CONV;
 }
 
 static const graph_value *rows_value(const graph *g, const graph_node *node) {
@@ -56,7 +57,8 @@ static int32_t reads_of(const graph *g, const graph_node *nodes, size_t count, v
 
 static bool works_in_place(op_kind op) {
     return op == OP_RMS_NORM || op == OP_ADD || op == OP_MUL || op == OP_SCALE ||
-           op == OP_SOFT_CAP || op == OP_GLU || op == OP_ROPE;
+           op == OP_SOFT_CAP || op == OP_GLU || op == OP_ROPE || op == OP_LAYER_NORM ||
+           op == OP_ACTIVATE || op == OP_SNAKE;
 }
 
 static value_id overwritable_in(const graph *g, const cpu_task *task) {
@@ -209,6 +211,17 @@ static void run_node(const cpu_run *run, const graph_node *node, size_t row, int
         kernels->scale(x, y[0], cols, out);
         for (size_t j = 1; j < y_cols; j++) kernels->add_scaled(out, x + j * cols, y[j], cols, out);
         break;
+    case OP_LAYER_NORM:
+        kernels->signal->layer_norm(x, y, row_of(run, node->operands[2], row, thread), cols,
+                                    node->epsilon, out);
+        break;
+    case OP_ACTIVATE:
+        kernels->signal->activate(x, node->activation, cols, out);
+        break;
+    case OP_SNAKE:
+        kernels->signal->snake(x, y, row_of(run, node->operands[2], row, thread), cols, out);
+        break;
+    case OP_CONV:
     case OP_MATMUL:
     case OP_EXPERT_MATMUL:
     case OP_ATTENTION:

@@ -55,7 +55,13 @@ typedef struct {
     size_t tiles_at, split_at; /* in scratch */
 } attention_task;
 
-typedef enum { TASK_MATMUL, TASK_ATTENTION, TASK_ROWS } task_kind;
+typedef struct {
+    const graph_node *snake; /* applied to x on the way in, or NULL */
+    const graph_node *node;
+    value_id x, addend, result; /* the addend may be NO_VALUE */
+} conv_task;
+
+typedef enum { TASK_MATMUL, TASK_ATTENTION, TASK_CONV, TASK_ROWS } task_kind;
 
 typedef struct {
     step_offer offer; /* its kernel is a task_kind */
@@ -65,6 +71,7 @@ typedef struct {
     union {
         matmul_task matmul;
         attention_task attention;
+        conv_task conv;
         size_t hidden_at[MAX_STEP_NODES]; /* TASK_ROWS: in each thread's scratch */
     };
 } cpu_task;
@@ -86,10 +93,12 @@ typedef struct {
 /* Each leaves offer.node_count at zero if it has nothing to offer. */
 void describe_matmul(const task_query *query, cpu_task *task);
 void describe_attention(const task_query *query, cpu_task *task);
+void describe_conv(const task_query *query, cpu_task *task);
 void describe_rows(const task_query *query, cpu_task *task);
 
 void run_matmul(const cpu_task *task, const cpu_run *run);
 void run_attention(const cpu_task *task, const cpu_run *run);
+void run_conv(const cpu_task *task, const cpu_run *run);
 void run_rows(const cpu_task *task, const cpu_run *run);
 
 /* Takes `bytes` of scratch at *total, aligned, and returns where. */

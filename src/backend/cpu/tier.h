@@ -6,6 +6,7 @@
 #pragma once
 
 #include "backend/cpu/packed.h"
+#include "backend/cpu/signal.h"
 #include "graph/graph.h"
 
 enum { MAX_TILE_TOKENS = 8, GROUP_ROWS = 64 };
@@ -114,6 +115,8 @@ typedef struct {
                 float *out);
     void (*rope)(const float *x, const float *table, size_t pairs, rope_pairing pairing,
                  float *out);
+
+    const signal_kernels *signal;
 } cpu_kernels;
 
 typedef struct {

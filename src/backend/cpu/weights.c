@@ -9,7 +9,7 @@
 
 weight_layout cpu_query_weight(device *dev, const graph_value *weight, weight_usage usage) {
     const cpu_kernels *kernels = ((cpu_device *)dev)->kernels;
-    uint32_t products = 1u << OP_MATMUL | 1u << OP_EXPERT_MATMUL;
+    uint32_t products = 1u << OP_MATMUL | 1u << OP_EXPERT_MATMUL | 1u << OP_CONV;
     size_t rows = weight->rows.fixed;
     if (usage.other_uses || usage.ops & ~(products | 1u << OP_GATHER))
         return (weight_layout){LAYOUT_PLAIN, weight->matrices * rows * weight->stride};

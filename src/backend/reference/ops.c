@@ -244,6 +244,55 @@ static bool weighted_sum(const reference_call *call, size_t t) {
     return true;
 }
 
+static bool layer_norm(const reference_call *call, size_t t) {
+    const float *x = floats(&call->in[0], t);
+    const float *gain = floats(&call->in[1], 0), *bias = floats(&call->in[2], 0);
+    size_t cols = call->out.cols;
+    double mean = 0, variance = 0;
+    for (size_t i = 0; i < cols; i++) mean += x[i];
+    mean /= (double)cols;
+    for (size_t i = 0; i < cols; i++) variance += (x[i] - mean) * (x[i] - mean) / (double)cols;
+    double root = sqrt(variance + call->node->epsilon);
+    for (size_t i = 0; i < cols; i++)
+        floats(&call->out, t)[i] = (float)((x[i] - mean) / root * gain[i] + bias[i]);
+    return true;
+}
+
+static bool activation(const reference_call *call, size_t t) {
+    for (size_t i = 0; i < call->out.cols; i++)
+        floats(&call->out, t)[i] =
+            (float)activate(call->node->activation, floats(&call->in[0], t)[i]);
+    return true;
+}
+
+static bool snake(const reference_call *call, size_t t) {
+    const float *x = floats(&call->in[0], t);
+    const float *frequency = floats(&call->in[1], 0), *gain = floats(&call->in[2], 0);
+    for (size_t i = 0; i < call->out.cols; i++) {
+        double angle = frequency[i] * x[i], sine = sin(angle);
+        floats(&call->out, t)[i] = (float)(x[i] + gain[i] * sine * sine);
+    }
+    return true;
+}
+
+static bool conv(const reference_call *call, size_t row) {
+    const conv_settings *settings = &call->node->conv;
+    const reference_matrix *weight = &call->in[0], *x = &call->in[1];
+    size_t group = (row + settings->skip) / settings->phases;
+    size_t phase = (row + settings->skip) % settings->phases;
+    for (size_t n = 0; n < call->out.cols; n++) {
+        const float *taps = floats(weight, phase * call->out.cols + n);
+        double sum = floats(&call->in[2], 0)[n];
+        for (size_t j = 0; j < settings->taps; j++) {
+            int64_t from = (int64_t)(group + j * settings->dilation) - (int64_t)settings->padding;
+            if (is_below(from, x->rows))
+                sum += dot(taps + j * x->cols, floats(x, (size_t)from), x->cols);
+        }
+        floats(&call->out, row)[n] = (float)sum;
+    }
+    return true;
+}
+
 /* False if an id, slot, sequence or page is out of range. */
 static bool compute(const reference_call *call) {
     static bool (*const for_token[OP_COUNT])(const reference_call *, size_t) = {
@@ -263,6 +312,10 @@ static bool compute(const reference_call *call) {
         [OP_SOFTMAX_AT] = softmax_at,
         [OP_EXPERT_MATMUL] = expert_matmul,
         [OP_WEIGHTED_SUM] = weighted_sum,
+        [OP_LAYER_NORM] = layer_norm,
+        [OP_ACTIVATE] = activation,
+        [OP_SNAKE] = snake,
+        [OP_CONV] = conv,
     };
     op_kind op = call->node->op;
     if (op == OP_MATMUL) {

@@ -57,6 +57,9 @@ static step_offer query_step(device *dev, const graph *g, const weight_layout *l
     case OP_SOFT_CAP:
     case OP_GLU:
     case OP_ROPE:
+    case OP_LAYER_NORM:
+    case OP_ACTIVATE:
+    case OP_SNAKE:
         offer.overwritable = node->operands[0];
         break;
     default:

@@ -22,6 +22,7 @@ static double row_work(const step_query *query) {
 static void describe_rows(const step_query *query, step_shape *shape) {
     const graph_node *node = query->nodes;
     op_kind op = node->op;
+    if (op > OP_WEIGHTED_SUM) return;
     bool fused = op == OP_RMS_NORM ? addend_after(query, 0) != NO_VALUE : rope_feeds_store(query);
     shape->offer.node_count = fused ? 2 : 1;
     if (is_store(op)) shape->rows_of = node->operands[0];

@@ -5,6 +5,7 @@
 #include "backend/cpu/kernels/float_matmul.h"
 #include "backend/cpu/kernels/int_matmul.h"
 #include "backend/cpu/kernels/rows.h"
+#include "backend/cpu/kernels/signal.h"
 
 static const int8_t some_codebook[1];
 
@@ -108,4 +109,5 @@ const cpu_kernels TIER_KERNELS = {
     .soft_cap = soft_cap,
     .glu = glu,
     .rope = rope,
+    .signal = &signal_table,
 };

@@ -1,0 +1,178 @@
+/* The pattern  [snake]  conv  [add]. An item is a block of rows times a group of panels. It copies
+ * the rows that it needs, a few channels at a time, through the Snake and with their zero padding,
+ * into a buffer that stays in the L2 cache while the panels pass. */
+#include <string.h>
+
+#include "backend/cpu/task.h"
+
+enum { BLOCK_ROWS = 192, ITEMS_PER_THREAD = 4 };
+
+typedef struct {
+    float staged[(BLOCK_ROWS + MAX_CONV_REACH) * STAGED_STRIDE];
+    float sums[BLOCK_ROWS * CONV_SUMS_STRIDE];
+    /* For a weight that was not packed at load. Each tap's channels may straddle a block more. */
+    float packed[(CONV_CHANNELS + FLOAT_BLOCK_COLS) * GROUP_ROWS];
+} conv_workspace;
+
+static bool feeds_only(const graph *g, const graph_node *node, value_id operand) {
+    const graph_value *value = &g->values[node->result];
+    return operand == node->result && value->role == ROLE_TEMPORARY && value->readers == 1;
+}
+
+/* What `next` adds to the result of `node`, row for row; or NO_VALUE. */
+static value_id addend_of(const graph *g, const graph_node *node, const graph_node *next) {
+    if (next->op != OP_ADD || value_is_one_row(&g->values[next->operands[1]])) return NO_VALUE;
+    for (int side = 0; side < 2; side++)
+        if (feeds_only(g, node, next->operands[side])) return next->operands[1 - side];
+    return NO_VALUE;
+}
+
+void describe_conv(const task_query *query, cpu_task *task) {
+    const graph *g = query->graph;
+    conv_task *c = &task->conv;
+    const graph_node *node = task->nodes, *end = node + query->node_limit;
+    if (node->op == OP_SNAKE) c->snake = node++;
+    if (node == end || node->op != OP_CONV) return;
+    if (c->snake && !feeds_only(g, c->snake, node->operands[1])) return;
+    c->node = node;
+    c->x = c->snake ? c->snake->operands[0] : node->operands[1];
+    c->addend = node + 1 < end ? addend_of(g, node, node + 1) : NO_VALUE;
+    if (c->addend != NO_VALUE) {
+        bool read_earlier = false;
+        for (const graph_node *earlier = task->nodes; earlier <= node; earlier++)
+            for (int i = 0; i < earlier->operand_count; i++)
+                read_earlier |= g->values[earlier->operands[i]].root == g->values[c->addend].root;
+        if (!read_earlier) task->offer.overwritable = c->addend;
+        node++;
+    }
+    c->result = node->result;
+    task->offer.node_count = (size_t)(node + 1 - task->nodes);
+    task->offer.hidden_results = (1u << (task->offer.node_count - 1)) - 1;
+    take_scratch(&task->thread_bytes, sizeof(conv_workspace));
+    task->offer.scratch_bytes = task->thread_bytes * (size_t)query->cpu->base.threads;
+}
+
+typedef struct {
+    const cpu_task *task;
+    const cpu_run *run;
+    const conv_settings *settings;
+    packed_shape shape;
+    size_t x_rows, groups; /* see conv_groups */
+    size_t block_rows, item_panels, items_across;
+} conv_job;
+
+typedef struct {
+    size_t first, count;
+} span;
+
+static void stage(const conv_job *job, span rows, span channels, float *staged) {
+    const conv_task *c = &job->task->conv;
+    const cpu_run *run = job->run;
+    for (size_t i = 0; i < rows.count + conv_reach(job->settings); i++, staged += STAGED_STRIDE) {
+        size_t row = rows.first + i - job->settings->padding; /* wraps round before the start */
+        if (row >= job->x_rows) {
+            memset(staged, 0, channels.count * sizeof *staged);
+            continue;
+        }
+        const float *x = row_of(run, c->x, row, 0);
+        if (!c->snake) {
+            memcpy(staged, x + channels.first, channels.count * sizeof *staged);
+            continue;
+        }
+        const float *frequency = row_of(run, c->snake->operands[1], 0, 0);
+        const float *gain = row_of(run, c->snake->operands[2], 0, 0);
+        run->cpu->kernels->signal->snake(x + channels.first, frequency + channels.first,
+                                         gain + channels.first, channels.count, staged);
+    }
+}
+
+/* One tap at a time, so that its weights stay in the L1 cache while the rows pass. */
+static void convolve_panel(const conv_job *job, size_t panel, span channels, size_t rows,
+                           conv_workspace *space, float *sums) {
+    const packed_shape *shape = &job->shape;
+    value_id weight = job->task->conv.node->operands[0];
+    const uint8_t *matrix = weight_matrix(job->run, weight, 0);
+    bool is_packed = job->run->plan->homes[weight].layout.kind == LAYOUT_PACKED;
+    size_t taps = job->settings->taps;
+    for (size_t tap = 0; tap < taps; tap++) {
+        size_t col = tap * (shape->cols / taps) + channels.first;
+        const float *weights = space->packed;
+        if (is_packed) {
+            weights = (const float *)(matrix + panel * shape->panel_bytes);
+        } else {
+            size_t block = col / shape->block_cols;
+            col %= shape->block_cols;
+            pack_blocks(shape, matrix, panel, block,
+                        ceil_div(col + channels.count, shape->block_cols),
+                        (uint8_t *)space->packed);
+        }
+        job->run->cpu->kernels->signal->convolve(weights + col * shape->panel_rows,
+                                                 space->staged +
+                                                     tap * job->settings->dilation * STAGED_STRIDE,
+                                                 rows, channels.count, tap || channels.first, sums);
+    }
+}
+
+/* Writes some of one group's sums, which may belong to several rows of the result. */
+static void finish_group(const conv_job *job, size_t group, span outputs, float *sums) {
+    const conv_task *c = &job->task->conv;
+    const cpu_run *run = job->run;
+    const float *bias = row_of(run, c->node->operands[2], 0, 0);
+    size_t width = run_value(run, c->result)->cols, phases = job->settings->phases;
+    for (size_t done = 0, count; done < outputs.count; done += count) {
+        size_t phase = (outputs.first + done) / width, col = (outputs.first + done) % width;
+        size_t row = group * phases + phase - job->settings->skip;
+        count = MIN(outputs.count - done, width - col);
+        if (row >= job->x_rows * phases) continue;
+        float *out = (float *)row_of(run, c->result, row, 0) + col, *own = sums + done;
+        run->cpu->kernels->add(own, bias + col, count, c->addend == NO_VALUE ? out : own);
+        if (c->addend != NO_VALUE)
+            run->cpu->kernels->add(own, (float *)row_of(run, c->addend, row, 0) + col, count, out);
+    }
+}
+
+static void run_item(const void *argument, size_t item, int thread) {
+    const conv_job *job = argument;
+    conv_workspace *space = (conv_workspace *)thread_scratch(job->task, thread);
+    size_t first_group = item / job->items_across * job->block_rows;
+    size_t groups = MIN(job->block_rows, job->groups - first_group);
+    span rows = {first_group, round_up(groups, job->run->cpu->kernels->signal->conv_tile)};
+    size_t first_panel = item % job->items_across * job->item_panels;
+    size_t panels = MIN(job->item_panels, job->shape.panels - first_panel);
+    size_t panel_rows = job->shape.panel_rows, width = job->shape.cols / job->settings->taps;
+
+    for (size_t first = 0; first < width; first += CONV_CHANNELS) {
+        span channels = {first, MIN(width - first, CONV_CHANNELS)};
+        stage(job, rows, channels, space->staged);
+        for (size_t i = 0; i < panels; i++)
+            convolve_panel(job, first_panel + i, channels, rows.count, space,
+                           space->sums + i * panel_rows);
+    }
+    span outputs = {first_panel * panel_rows, panels * panel_rows};
+    outputs.count = MIN(outputs.count, job->shape.rows - outputs.first);
+    for (size_t i = 0; i < groups; i++)
+        finish_group(job, first_group + i, outputs, space->sums + i * CONV_SUMS_STRIDE);
+}
+
+void run_conv(const cpu_task *task, const cpu_run *run) {
+    const conv_task *c = &task->conv;
+    const cpu_kernels *kernels = run->cpu->kernels;
+    const graph_value *weight = run_value(run, c->node->operands[0]);
+    conv_job job = {
+        .task = task,
+        .run = run,
+        .settings = &c->node->conv,
+        .shape = packed_shape_of(TYPE_F32, weight->rows.fixed, weight->cols, kernels->panel_rows),
+        .x_rows = value_rows(run_value(run, c->x), run->sizes),
+        .item_panels = CONV_OUTPUTS / kernels->panel_rows};
+    job.groups = conv_groups(job.settings, job.x_rows);
+    if (!job.groups) return;
+    job.block_rows = round_up(ceil_div(job.groups, ceil_div(job.groups, BLOCK_ROWS)),
+                              kernels->signal->conv_tile);
+    size_t blocks = ceil_div(job.groups, job.block_rows);
+    while (job.item_panels > 1 && blocks * ceil_div(job.shape.panels, job.item_panels) <
+                                      ITEMS_PER_THREAD * (size_t)run->cpu->base.threads)
+        job.item_panels /= 2;
+    job.items_across = ceil_div(job.shape.panels, job.item_panels);
+    pool_run(run->cpu->pool, blocks * job.items_across, run_item, &job);
+}

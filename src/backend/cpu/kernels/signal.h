@@ -1,0 +1,85 @@
+/* Layer norms, Snake and convolutions. */
+#pragma once
+
+#include "backend/cpu/kernels/rows.h"
+
+static void layer_norm(const float *x, const float *gain, const float *bias, size_t count,
+                       float epsilon, float *out) {
+    vf sums = {0}, squares = {0};
+    for (size_t at = 0; at < count; at += LANES) sums += load_some(x + at, count - at);
+    float mean = sum_of_lanes(sums) / (float)count;
+    for (size_t at = 0; at < count; at += LANES) {
+        vi inside = lane_numbers() < (int32_t)(count - at);
+        vf centred = select_f(inside, load_some(x + at, count - at) - mean, (vf){0});
+        squares = fma_f(centred, centred, squares);
+    }
+    float sum = sum_of_lanes(squares);
+    /* Squares that overflow would give just the bias, and hide the fault. */
+    float factor = sum < INFINITY ? 1 / sqrtf(sum / (float)count + epsilon) : NAN;
+    MAP_ROW(out, count, fma_f((ROW_AT(x) - mean) * factor, ROW_AT(gain), ROW_AT(bias)));
+}
+
+static void activate(const float *x, activation_kind activation, size_t count, float *out) {
+    if (activation == ACTIVATION_SILU)
+        MAP_ROW(out, count, silu(ROW_AT(x)));
+    else
+        MAP_ROW(out, count, gelu_tanh(ROW_AT(x)));
+}
+
+/* The period is pi, which is taken away in three parts so that the first two are exact. An angle so
+ * large that F32 has lost its phase still gives a result from 0 to 1. */
+ALWAYS_INLINE vf sine_squared(vf angle) {
+    vf turns = fma_f(angle, splat_f(0.318309886f), splat_f(ROUNDER)) - ROUNDER;
+    vf rest = fma_f(turns, splat_f(-3.140625f), angle);
+    rest = fma_f(turns, splat_f(-9.67502594e-4f), rest);
+    rest = fma_f(turns, splat_f(-1.50995799e-7f), rest);
+    vf square = min_f(splat_f(2.6f), rest * rest);
+    vf series = fma_f(square, splat_f(-3.60943090e-06f), splat_f(1.39240098e-04f));
+    series = fma_f(series, square, splat_f(-3.17222690e-03f));
+    series = fma_f(series, square, splat_f(4.44431041e-02f));
+    series = fma_f(series, square, splat_f(-3.33333086e-01f));
+    return fma_f(series * square, square, square);
+}
+
+ALWAYS_INLINE vf snake_of(vf x, vf frequency, vf gain) {
+    return fma_f(gain, sine_squared(frequency * x), x);
+}
+
+static void snake(const float *x, const float *frequency, const float *gain, size_t count,
+                  float *out) {
+    MAP_ROW(out, count, snake_of(ROW_AT(x), ROW_AT(frequency), ROW_AT(gain)));
+}
+
+/* Two vectors of sums for each row, in all but a few of the tier's registers. */
+enum { CONV_TILE = FLOAT_TILE > 6 ? 12 : 6 };
+
+ALWAYS_INLINE void convolve_tile(const float *weights, const float *x, size_t channels, bool adds,
+                                 float *sums) {
+    vf partial[CONV_TILE][2] = {0};
+    for (const float *end = x + channels; x < end; x++, weights += PANEL_ROWS) {
+        vf left = load_f(weights), right = load_f(weights + LANES);
+        UNROLL
+        for (size_t t = 0; t < CONV_TILE; t++) {
+            vf value = splat_f(x[t * STAGED_STRIDE]);
+            partial[t][0] = fma_f(left, value, partial[t][0]);
+            partial[t][1] = fma_f(right, value, partial[t][1]);
+            IN_REGISTER(partial[t][0]);
+            IN_REGISTER(partial[t][1]);
+        }
+    }
+    UNROLL
+    for (size_t t = 0; t < CONV_TILE; t++) {
+        float *row = sums + t * CONV_SUMS_STRIDE;
+        store_f(row, adds ? load_f(row) + partial[t][0] : partial[t][0]);
+        store_f(row + LANES, adds ? load_f(row + LANES) + partial[t][1] : partial[t][1]);
+    }
+}
+
+static void convolve(const float *weights, const float *staged, size_t rows, size_t channels,
+                     bool adds, float *sums) {
+    for (size_t row = 0; row < rows; row += CONV_TILE)
+        convolve_tile(weights, staged + row * STAGED_STRIDE, channels, adds,
+                      sums + row * CONV_SUMS_STRIDE);
+}
+
+static const signal_kernels signal_table = {layer_norm, activate, snake, convolve, CONV_TILE};
