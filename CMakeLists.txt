@@ -47,7 +47,7 @@ if(NOT KEEL_COMPUTE_ONLY)
   pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl)
   pkg_check_modules(CLI_DEPS REQUIRED IMPORTED_TARGET libedit)
 
-  sources_in(engine_sources text model runtime hub)
+  sources_in(engine_sources text model runtime hub music)
   add_library(keel_engine STATIC ${engine_sources})
   target_link_libraries(keel_engine PUBLIC keel_compute PkgConfig::ENGINE_DEPS)
   include(cmake/vulkan.cmake)

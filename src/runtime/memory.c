@@ -149,17 +149,19 @@ keel_status memory_count(const model *m, device *cpu, const engine_options *opti
     return KEEL_OK;
 }
 
-/* The host's margin is for what is not counted: page tables, stacks, a tokenizer, a front end. A
- * GPU's is for its driver and the desktop, and a user who leaves keel no choice gets all of it. */
+uint64_t memory_available(const device_set *devices, size_t place, bool no_choice) {
+    uint64_t free_bytes = device_at(devices, place)->info.free_bytes;
+    uint64_t margin = place == HOST ? MIN(free_bytes / 16, 256 * MIB)
+                      : no_choice   ? 0
+                                    : MIN(free_bytes / 8, 512 * MIB);
+    return free_bytes - margin;
+}
+
 static void find_available(budget *b, const uint64_t *caps) {
     bool no_choice = b->work.options->context && b->asked.layers != LAYERS_AUTO;
-    for (size_t place = 0; place <= b->work.devices->gpu_count; place++) {
-        uint64_t free_bytes = device_at(b->work.devices, place)->info.free_bytes;
-        uint64_t margin = place == HOST ? MIN(free_bytes / 16, 256 * MIB)
-                          : no_choice   ? 0
-                                        : MIN(free_bytes / 8, 512 * MIB);
-        b->available[place] = MIN(free_bytes - margin, caps ? caps[place] : UINT64_MAX);
-    }
+    for (size_t place = 0; place <= b->work.devices->gpu_count; place++)
+        b->available[place] = MIN(memory_available(b->work.devices, place, no_choice),
+                                  caps ? caps[place] : UINT64_MAX);
 }
 
 /* Tries the layouts from fastest to slowest. If none fits, `t` is the tally to explain that by. */

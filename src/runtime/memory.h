@@ -20,6 +20,11 @@ typedef struct {
 /* "5.0 GiB (weights 4.0 GiB, KV cache 768.0 MiB, buffers 256.0 MiB)" */
 needs_text format_needs(const memory_needs *needs);
 
+/* What is free, less a margin. The host's is for what is not counted: page tables, stacks, a
+ * tokenizer, a front end. A GPU's is for its driver and the desktop, and a user who leaves keel no
+ * choice gets all of it. */
+uint64_t memory_available(const device_set *devices, size_t place, bool no_choice);
+
 /* The needs on the CPU alone at options->context, or at the model's own if that is zero, whether or
  * not they fit. */
 keel_status memory_count(const model *m, device *cpu, const engine_options *options,

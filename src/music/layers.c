@@ -1,0 +1,75 @@
+#include "music/layers.h"
+
+#include "base/alloc.h"
+#include "model/rope.h"
+
+static size_t output_count(network *net, const char *stem, value_id x) {
+    tensor_name weight = name_with(stem, ".weight");
+    size_t count = 1;
+    for (int side = 0; side < GGUF_MAX_DIMS; side++) count *= network_side(net, weight.text, side);
+    return MAX(count / network_cols(net, x), 1);
+}
+
+static value_id project(network *net, const char *stem, value_id x, size_t first, size_t count) {
+    value_id weight =
+        network_matrix_rows(net, name_with(stem, ".weight").text, output_count(net, stem, x),
+                            network_cols(net, x), first, count);
+    return build_matmul(&net->b, weight, x);
+}
+
+value_id layer_linear_part(network *net, const char *stem, value_id x, size_t first, size_t count) {
+    value_id y = project(net, stem, x, first, count);
+    tensor_name name = name_with(stem, ".bias");
+    if (network_failed(net) || !network_has(net, name.text)) return y;
+    float *all;
+    if (music_read_floats(net->file, network_name(net, name.text).text,
+                          SHAPE(output_count(net, stem, x)), &all, &net->b.error) != KEEL_OK)
+        return NO_VALUE;
+    value_id bias = network_constant(net, name.text, all + first, 1, count);
+    mem_free(all);
+    return build_add(&net->b, y, bias);
+}
+
+value_id layer_linear(network *net, const char *stem, value_id x) {
+    return layer_linear_part(net, stem, x, 0, output_count(net, stem, x));
+}
+
+value_id layer_rms_norm(network *net, const char *stem, value_id x, size_t group, float epsilon) {
+    value_id gain = network_vector(net, name_with(stem, ".weight").text, group);
+    return build_rms_norm(&net->b, x, gain, epsilon);
+}
+
+value_id layer_norm(network *net, const char *stem, value_id x, float epsilon) {
+    value_id gain = network_vector(net, name_with(stem, ".weight").text, network_cols(net, x));
+    value_id bias = network_vector(net, name_with(stem, ".bias").text, network_cols(net, x));
+    return build_layer_norm(&net->b, x, gain, bias, epsilon);
+}
+
+value_id layer_swiglu(network *net, const char *stem, value_id x) {
+    value_id gate = layer_linear(net, name_with(stem, ".gate_proj").text, x);
+    value_id up = layer_linear(net, name_with(stem, ".up_proj").text, x);
+    value_id h = build_glu(&net->b, gate, up, ACTIVATION_SILU);
+    return layer_linear(net, name_with(stem, ".down_proj").text, h);
+}
+
+value_id layer_rope_table(network *net, value_id positions, size_t rotated, float base) {
+    if (!network_failed(net) && (rotated % 2 || rotated > MAX_HEAD_SIZE))
+        error_set(&net->b.error, KEEL_ERROR_UNSUPPORTED, REMEDY_DAMAGED,
+                  "%s: %s rotates %zu columns of a head, but that must be even and at most %d",
+                  gguf_path(net->file), net->title, rotated, MAX_HEAD_SIZE);
+    if (network_failed(net)) return NO_VALUE;
+    rope_spectrum spectrum;
+    rope_compute(&(rope_config){.base = base, .stretch = 1, .magnitude = 1}, rotated, NULL,
+                 &spectrum);
+    value_id frequencies =
+        network_constant(net, "rope frequencies", spectrum.frequencies, 1, rotated / 2);
+    return build_rope_table(&net->b, positions, frequencies, spectrum.factor);
+}
+
+value_id layer_mix_rows(network *net, value_id x, value_id table, value_id ids, value_id shares) {
+    builder *b = &net->b;
+    value_id kept = build_weighted_sum(b, x, build_view_cols(b, shares, 0, 1));
+    value_id taken = build_gather(b, table, ids);
+    taken = build_weighted_sum(b, taken, build_view_cols(b, shares, 1, 1));
+    return build_add(b, kept, taken);
+}

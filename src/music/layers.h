@@ -1,0 +1,92 @@
+/* Layers that several networks share. A `stem` names a PyTorch module within the network's scope,
+ * so its tensors are "STEM.weight" and "STEM.bias". Sizes that are not given come from the tensors.
+ */
+#pragma once
+
+#include "music/network.h"
+
+/* With the bias, if the file has one. A convolution of kernel 1 is one too. */
+value_id layer_linear(network *net, const char *stem, value_id x);
+
+/* The same, for `count` of its outputs: a part of a fused projection, or of a head. */
+value_id layer_linear_part(network *net, const char *stem, value_id x, size_t first, size_t count);
+
+/* Each run of `group` columns on its own. */
+value_id layer_rms_norm(network *net, const char *stem, value_id x, size_t group, float epsilon);
+value_id layer_norm(network *net, const char *stem, value_id x, float epsilon);
+
+/* STEM.gate_proj, STEM.up_proj and STEM.down_proj. */
+value_id layer_swiglu(network *net, const char *stem, value_id x);
+
+/* The table for build_rope that rotates the first `rotated` columns of a head. */
+value_id layer_rope_table(network *net, value_id positions, size_t rotated, float base);
+
+/* x with some rows replaced, as for a prefix token. `ids` is I32 [T, 1] and picks a row of `table`;
+ * `shares` is F32 [T, 2], and holds 1, 0 to keep x's row or 0, 1 to take the table's. */
+value_id layer_mix_rows(network *net, value_id x, value_id table, value_id ids, value_id shares);
+
+/* A Conv1d that keeps the length, and a ConvTranspose1d of kernel 2 * stride, with an even stride,
+ * that multiplies it. The weight may be STEM.weight_g and STEM.weight_v, or their parametrized
+ * names. */
+value_id layer_conv(network *net, const char *stem, value_id x, size_t dilation);
+value_id layer_conv_transposed(network *net, const char *stem, value_id x);
+
+/* Attention */
+
+/* The inputs that say where each of some rows stands in which sequence. Every sequence has pages of
+ * its own, for up to `longest` tokens. */
+typedef struct {
+    value_id positions, sequences, slots; /* a row for each token */
+    value_id lengths, pages;              /* for each sequence */
+    size_t sequence_count, sequence_pages;
+} token_layout;
+
+token_layout layout_create(network *net, row_count tokens, size_t sequences, size_t longest);
+
+/* Neighbouring rows: positions `first` onward of a sequence, which then ends. */
+typedef struct {
+    size_t sequence, first, count;
+} token_run;
+
+/* Call it after network_begin, with runs that cover the rows in order. A sequence with no run gets
+ * a length of zero. For keys that an earlier run stored, give {sequence, length, 0}, or do not
+ * write the layout again. */
+keel_status layout_write(network *net, const token_layout *layout, const token_run *runs,
+                         size_t count, keel_error *err);
+
+/* Keys and values for all the sequences of a layout. Layers that keep nothing from one run to the
+ * next may share one store, and so its memory; they then all attend on one device. */
+typedef struct {
+    token_layout layout;
+    value_id keys, values;
+    size_t heads, head_size;
+} kv_store;
+
+kv_store kv_store_create(network *net, const token_layout *layout, tensor_type type, size_t heads,
+                         size_t head_size);
+void layer_store(network *net, const kv_store *store, value_id keys, value_id values);
+
+typedef struct {
+    bool causal;
+    size_t window; /* as in attention_settings: 129 sees 128 tokens to each side; zero for all */
+} attention_view;
+
+/* Scaled by the root of the head size. `askers` is the queries' layout: for cross attention,
+ * another than the store's. */
+value_id layer_attend(network *net, value_id queries, const token_layout *askers,
+                      const kv_store *store, attention_view view);
+
+/* Qwen3's blocks, under transformers' names */
+
+typedef struct {
+    kv_store store;
+    value_id rope_table; /* NO_VALUE for no rotation */
+    attention_view view;
+    float epsilon;
+} qwen_settings;
+
+/* STEM.q_proj, k_proj, v_proj and o_proj, with q_norm and k_norm if the file has them. */
+value_id qwen_attention(network *net, const char *stem, value_id x, const qwen_settings *settings);
+
+/* input_layernorm, self_attn, post_attention_layernorm and mlp, with both residuals. */
+value_id qwen_block(network *net, value_id x, const qwen_settings *settings);

@@ -1,0 +1,106 @@
+/* PyTorch's convolutions as OP_CONV. Their weights are rearranged at load, without loss. */
+#include <math.h>
+
+#include "base/alloc.h"
+#include "music/layers.h"
+
+/* The file holds [outputs, inputs, kernel], or for a transposed one [inputs, outputs, kernel]. */
+typedef struct {
+    tensor_name direction, magnitude; /* the second is empty without weight norm */
+    size_t outer, middle, kernel;
+    bool transposed;
+} conv_recipe;
+
+static void rearrange(const conv_recipe *r, const float *stored, const float *magnitudes,
+                      float *weights) {
+    size_t count = r->middle * r->kernel, stride = r->kernel / 2;
+    for (size_t o = 0; o < r->outer; o++, stored += count) {
+        double squares = 0;
+        for (size_t i = 0; magnitudes && i < count; i++) squares += (double)stored[i] * stored[i];
+        float factor = magnitudes ? (float)(magnitudes[o] / sqrt(squares)) : 1;
+        for (size_t k = 0; k < r->kernel; k++) {
+            /* The second half of a transposed kernel belongs to the row before, which is tap 0. */
+            float *to = r->transposed
+                            ? weights + (k % stride * r->middle * 2 + (k < stride)) * r->outer + o
+                            : weights + (o * r->kernel + k) * r->middle;
+            size_t step = r->transposed ? 2 * r->outer : 1;
+            for (size_t m = 0; m < r->middle; m++)
+                to[m * step] = stored[m * r->kernel + k] * factor;
+        }
+    }
+}
+
+static keel_status make_weights(const gguf_file *file, const void *recipe, float *weights,
+                                keel_error *err) {
+    const conv_recipe *r = recipe;
+    float *stored, *magnitudes = NULL;
+    keel_status status = music_read_floats(file, r->direction.text,
+                                           SHAPE(r->outer, r->middle, r->kernel), &stored, err);
+    if (status == KEEL_OK && r->magnitude.text[0])
+        status = music_read_floats(file, r->magnitude.text, SHAPE(r->outer), &magnitudes, err);
+    if (status == KEEL_OK) rearrange(r, stored, magnitudes, weights);
+    mem_free(stored);
+    mem_free(magnitudes);
+    return status;
+}
+
+static conv_recipe find_weights(network *net, const char *stem, size_t inputs, bool transposed) {
+    static const char *const normed[][2] = {
+        {".weight_v", ".weight_g"},
+        {".parametrizations.weight.original1", ".parametrizations.weight.original0"}};
+    tensor_name direction = name_with(stem, ".weight");
+    conv_recipe r = {.transposed = transposed};
+    for (size_t i = 0; i < COUNT_OF(normed); i++) {
+        if (!network_has(net, name_with(stem, normed[i][0]).text)) continue;
+        direction = name_with(stem, normed[i][0]);
+        r.magnitude = network_name(net, name_with(stem, normed[i][1]).text);
+    }
+    r.direction = network_name(net, direction.text);
+    r.kernel = network_side(net, direction.text, 0);
+    r.middle = transposed ? network_side(net, direction.text, 1) : inputs;
+    r.outer = transposed ? inputs : network_side(net, direction.text, 2);
+
+    const gguf_tensor *tensor;
+    keel_error *err = &net->b.error;
+    if (!network_failed(net))
+        (void)music_get_shaped(net->file, r.direction.text, SHAPE(r.outer, r.middle, r.kernel),
+                               &tensor, err);
+    if (!network_failed(net) && r.magnitude.text[0])
+        (void)music_get_shaped(net->file, r.magnitude.text, SHAPE(r.outer), &tensor, err);
+    if (!network_failed(net) && (transposed ? r.kernel % 4 != 0 : r.kernel % 2 == 0))
+        error_set(err, KEEL_ERROR_UNSUPPORTED, "use the model's published files",
+                  "%s: tensor %s has a kernel of %zu, but keel needs %s", gguf_path(net->file),
+                  r.direction.text, r.kernel, transposed ? "twice an even stride" : "an odd one");
+    return r;
+}
+
+static value_id convolve(network *net, const char *stem, value_id x, const conv_recipe *r,
+                         conv_settings settings) {
+    size_t outputs = r->transposed ? r->middle : r->outer;
+    value_id weight =
+        network_computed(net, name_with(stem, ".weight").text, settings.phases * outputs,
+                         settings.taps * network_cols(net, x), make_weights, r, sizeof *r);
+    tensor_name name = name_with(stem, ".bias");
+    value_id bias = network_has(net, name.text)
+                        ? network_vector(net, name.text, outputs)
+                        : network_constant(net, name.text, NULL, 1, outputs);
+    return build_conv(&net->b, weight, x, bias, &settings);
+}
+
+value_id layer_conv(network *net, const char *stem, value_id x, size_t dilation) {
+    conv_recipe r = find_weights(net, stem, network_cols(net, x), false);
+    return convolve(net, stem, x, &r,
+                    (conv_settings){.taps = r.kernel,
+                                    .dilation = dilation,
+                                    .padding = r.kernel / 2 * dilation,
+                                    .phases = 1});
+}
+
+value_id layer_conv_transposed(network *net, const char *stem, value_id x) {
+    conv_recipe r = find_weights(net, stem, network_cols(net, x), true);
+    size_t stride = r.kernel / 2;
+    return convolve(
+        net, stem, x, &r,
+        (conv_settings){
+            .taps = 2, .dilation = 1, .padding = 1, .phases = stride, .skip = stride / 2});
+}

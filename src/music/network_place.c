@@ -1,0 +1,166 @@
+/* Counts a network's memory from the plans that loading would make, and chooses its devices. */
+#include "base/alloc.h"
+#include "music/network_parts.h"
+#include "runtime/choice_report.h"
+
+memory_room memory_room_of(const device_set *devices, const offload_options *asked) {
+    memory_room room = {.devices = devices,
+                        .gpu_layers = asked->layers,
+                        .require_gpu =
+                            gpu_is_required(devices, &(engine_options){.offload = *asked})};
+    for (size_t place = 0; place <= devices->gpu_count; place++)
+        room.available[place] = memory_available(devices, place, asked->layers != LAYERS_AUTO);
+    return room;
+}
+
+keel_status network_count_weights(const network_parts *parts, weight_set **weights,
+                                  keel_error *err) {
+    return parts->placed ? weights_create_placed(&parts->placed->where, false, weights, err)
+                         : weights_create(parts->cpu, parts->graph, false, weights, err);
+}
+
+/* The last `layers` on one GPU, and what that takes. */
+typedef struct {
+    size_t gpu, layers;
+    memory_needs on[MAX_PLACES];
+} split;
+
+static size_t layer_count(const graph *g) {
+    size_t count = 1;
+    for (size_t i = 0; i < g->node_count; i++) count = MAX(count, (size_t)g->nodes[i].layer + 1);
+    return count;
+}
+
+static keel_status place_nodes(network_parts *parts, const device_set *devices, const split *s,
+                               keel_error *err) {
+    const graph *g = parts->graph;
+    placed_graph_free(parts->placed);
+    parts->placed = NULL;
+    if (!s->layers) return KEEL_OK;
+    device *listed[MAX_PLACES] = {[HOST] = devices->cpu};
+    listed[s->gpu] = device_at(devices, s->gpu);
+    uint8_t *places = NEW_ARRAY(uint8_t, g->node_count);
+    if (!places) return FAIL_MEMORY(err, "placing the layers");
+    size_t first = layer_count(g) - s->layers;
+    for (size_t i = 0; i < g->node_count; i++)
+        places[i] = (uint8_t)(g->nodes[i].layer >= first ? s->gpu : HOST);
+    keel_status status = place_graph(g, listed, places, &parts->placed, err);
+    mem_free(places);
+    return status;
+}
+
+/* Leaves the network placed that way. */
+static keel_status count(network_parts *parts, const device_set *devices, size_t gpu, size_t layers,
+                         split *s, keel_error *err) {
+    *s = (split){.gpu = gpu, .layers = layers};
+    TRY(place_nodes(parts, devices, s, err));
+    weight_set *weights;
+    TRY(network_count_weights(parts, &weights, err));
+    size_t buffers[MAX_PLACES] = {0};
+    keel_status status = KEEL_OK;
+    for (size_t i = 0; i < parts->plan_count && status == KEEL_OK; i++)
+        status = executable_add_bytes(weights, &parts->plans[i], buffers, err);
+    /* Computed weights wait on the host until all are loaded. */
+    for (size_t i = 0; i < parts->source_count; i++) {
+        const graph_value *value = &parts->graph->values[parts->sources[i].value];
+        if (parts->sources[i].make) buffers[HOST] += value->rows.fixed * value->stride;
+    }
+    for (size_t place = 0; place <= devices->gpu_count; place++)
+        s->on[place] = (memory_needs){.weights = weights->bytes[place],
+                                      .kv_cache = states_bytes(&weights->where, place),
+                                      .buffers = buffers[place]};
+    weights_free(weights);
+    return status;
+}
+
+static bool is_in_host(const memory_room *room, size_t place) {
+    return device_at(room->devices, place)->info.kind != DEVICE_DISCRETE;
+}
+
+static uint64_t left_on(const memory_room *room, size_t place) {
+    uint64_t taken = room->taken[place];
+    for (size_t gpu = 1; place == HOST && gpu <= room->devices->gpu_count; gpu++)
+        if (is_in_host(room, gpu)) taken += room->taken[gpu];
+    return room->available[place] - MIN(taken, room->available[place]);
+}
+
+static uint64_t left_to_cpu(const memory_room *room, const split *s) {
+    uint64_t left = left_on(room, HOST);
+    if (s->layers && is_in_host(room, s->gpu)) left -= MIN(left, memory_total(&s->on[s->gpu]));
+    return left;
+}
+
+static bool gpu_holds(const memory_room *room, const split *s) {
+    return !s->layers || (memory_total(&s->on[s->gpu]) <= left_on(room, s->gpu));
+}
+
+static bool fits(const memory_room *room, const split *s) {
+    return gpu_holds(room, s) && memory_total(&s->on[HOST]) <= left_to_cpu(room, s);
+}
+
+static keel_status choose(network_parts *parts, const memory_room *room, split *s,
+                          keel_error *err) {
+    const device_set *devices = room->devices;
+    size_t asked = devices->gpu_count ? MIN(room->gpu_layers, layer_count(parts->graph)) : 0;
+    if (!asked) return count(parts, devices, HOST, 0, s, err);
+    size_t roomiest = 1;
+    for (size_t gpu = 1; gpu <= devices->gpu_count; gpu++) {
+        TRY(count(parts, devices, gpu, asked, s, err));
+        if (fits(room, s)) return KEEL_OK;
+        if (left_on(room, gpu) > left_on(room, roomiest)) roomiest = gpu;
+    }
+    if (room->gpu_layers != LAYERS_AUTO) return count(parts, devices, roomiest, asked, s, err);
+    size_t fitting = room->require_gpu, too_many = asked;
+    while (fitting + 1 < too_many) {
+        size_t middle = (fitting + too_many) / 2;
+        TRY(count(parts, devices, roomiest, middle, s, err));
+        *(gpu_holds(room, s) ? &fitting : &too_many) = middle;
+    }
+    return count(parts, devices, roomiest, fitting, s, err);
+}
+
+static keel_status refuse(const network *net, const memory_room *room, const split *s,
+                          keel_error *err) {
+    size_t place = gpu_holds(room, s) ? HOST : s->gpu;
+    bool forced = place != HOST && room->gpu_layers != LAYERS_AUTO;
+    return FAIL(err, KEEL_ERROR_MEMORY,
+                forced ? "lower -ngl, or leave it out, and keel will place what fits"
+                       : "free some memory, or use smaller model files or a shorter song",
+                "not enough memory on %s: %s needs %s, and %s is available",
+                device_at(room->devices, place)->info.name, net->title,
+                format_needs(&s->on[place]).text,
+                format_size(place == HOST ? left_to_cpu(room, s) : left_on(room, place)).text);
+}
+
+static keel_status report(const network *net, const memory_room *room, const split *s,
+                          keel_error *err) {
+    const placed_graph *placed = net->parts->placed;
+    if (placed) report_unsupported(room->devices, placed);
+    if (room->require_gpu && !(placed && placed->where.devices[s->gpu]))
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use --device cpu",
+                    "a GPU was asked for, but none can run any part of %s", net->title);
+    if (room->devices->gpu_count && room->gpu_layers == LAYERS_AUTO &&
+        s->layers < layer_count(net->parts->graph))
+        log_line(LOG_WARNING,
+                 "%s does not fit in GPU memory, so %s of it runs on the CPU, which is slower",
+                 net->title, s->layers ? "part" : "all");
+    size_t place = s->layers ? s->gpu : HOST;
+    log_line(LOG_DEBUG, "%s needs %s on %s", net->title, format_needs(&s->on[place]).text,
+             device_at(room->devices, place)->info.name);
+    return KEEL_OK;
+}
+
+keel_status network_place(network *net, memory_room *room, keel_error *err) {
+    network_parts *parts = net->parts;
+    network_unload(net);
+    parts->cpu = room->devices->cpu;
+    split s;
+    keel_status status = choose(parts, room, &s, err);
+    if (status == KEEL_OK)
+        status = fits(room, &s) ? report(net, room, &s, err) : refuse(net, room, &s, err);
+    if (status != KEEL_OK) parts->cpu = NULL;
+    TRY(status);
+    for (size_t place = 0; place < MAX_PLACES; place++)
+        room->taken[place] += memory_total(&s.on[place]);
+    return KEEL_OK;
+}

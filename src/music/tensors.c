@@ -1,0 +1,82 @@
+#include "music/tensors.h"
+
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "quant/types.h"
+
+size_t shape_count(torch_shape shape) {
+    size_t count = 1;
+    for (size_t i = 0; i < GGUF_MAX_DIMS && shape.sides[i]; i++) count *= shape.sides[i];
+    return count;
+}
+
+const gguf_tensor *music_find_tensor(const gguf_file *file, const char *name) {
+    const gguf_tensor *tensor = gguf_find_tensor(file, name);
+    const gguf_value *names = gguf_find_value(file, "audiocpp.tensor_names");
+    if (tensor || !names || names->kind != GGUF_STRING) return tensor;
+    for (size_t i = 0, position = 0; i < names->count; i++) {
+        if (!slice_is(gguf_next_string(names, &position), name)) continue;
+        char stored[32];
+        snprintf(stored, sizeof stored, "_audiocpp.%zu", i);
+        return gguf_find_tensor(file, stored);
+    }
+    return NULL;
+}
+
+keel_status music_get_tensor(const gguf_file *file, const char *name, const gguf_tensor **tensor,
+                             keel_error *err) {
+    const gguf_tensor *found = music_find_tensor(file, name);
+    if (!found)
+        return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED, "%s: tensor %s is missing",
+                    gguf_path(file), name);
+    TRY(gguf_check_type(file, found, err));
+    if (found->type == TYPE_I32 || !found->weights)
+        return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED, "%s: tensor %s holds no real numbers",
+                    gguf_path(file), name);
+    *tensor = found;
+    return KEEL_OK;
+}
+
+typedef struct {
+    char text[96];
+} shape_text;
+
+/* Without the sides of 1, so equal texts are equal shapes. */
+static shape_text format_shape(torch_shape shape) {
+    shape_text shown = {"1"};
+    for (size_t i = 0, used = 0; i < GGUF_MAX_DIMS && shape.sides[i]; i++)
+        if (shape.sides[i] != 1)
+            used += (size_t)snprintf(shown.text + used, sizeof shown.text - used,
+                                     used ? ", %zu" : "%zu", shape.sides[i]);
+    return shown;
+}
+
+keel_status music_get_shaped(const gguf_file *file, const char *name, torch_shape shape,
+                             const gguf_tensor **tensor, keel_error *err) {
+    const gguf_tensor *found;
+    TRY(music_get_tensor(file, name, &found, err));
+    const size_t *dims = found->dims;
+    shape_text stored = format_shape(SHAPE(dims[3], dims[2], dims[1], dims[0]));
+    shape_text wanted = format_shape(shape);
+    if (strcmp(stored.text, wanted.text) != 0)
+        return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
+                    "%s: tensor %s has shape [%s], but the rest of the model calls for [%s]",
+                    gguf_path(file), name, stored.text, wanted.text);
+    *tensor = found;
+    return KEEL_OK;
+}
+
+keel_status music_read_floats(const gguf_file *file, const char *name, torch_shape shape,
+                              float **floats, keel_error *err) {
+    *floats = NULL;
+    const gguf_tensor *tensor;
+    TRY(music_get_shaped(file, name, shape, &tensor, err));
+    if (!type_row_is_finite(tensor->type, tensor->data, tensor->weights))
+        return FAIL(err, KEEL_ERROR_NUMERIC, REMEDY_DAMAGED,
+                    "%s: tensor %s holds a NaN or an infinity", gguf_path(file), name);
+    *floats = NEW_ARRAY(float, tensor->weights);
+    if (!*floats) return FAIL_MEMORY(err, name);
+    type_decode_row(tensor->type, tensor->data, tensor->weights, *floats);
+    return KEEL_OK;
+}

@@ -1,0 +1,28 @@
+/* The tensors of a music model's GGUF file, on the host. */
+#pragma once
+
+#include "gguf/gguf.h"
+
+/* As PyTorch writes it, outermost first. Sides of 1 count for nothing, since writers drop them. */
+typedef struct {
+    size_t sides[GGUF_MAX_DIMS]; /* zero after the last */
+} torch_shape;
+
+#define SHAPE(...) ((torch_shape){{__VA_ARGS__}})
+
+size_t shape_count(torch_shape shape);
+
+/* NULL if absent. It also finds a name that audio.cpp stored as "_audiocpp.N". */
+const gguf_tensor *music_find_tensor(const gguf_file *file, const char *name);
+
+/* Fails if the tensor is missing, or does not hold real numbers of a type that keel reads. */
+keel_status music_get_tensor(const gguf_file *file, const char *name, const gguf_tensor **tensor,
+                             keel_error *err);
+
+/* The same, and fails if it has another shape. */
+keel_status music_get_shaped(const gguf_file *file, const char *name, torch_shape shape,
+                             const gguf_tensor **tensor, keel_error *err);
+
+/* Decodes all of it. A NaN or an infinity is KEEL_ERROR_NUMERIC. Free `floats` with mem_free. */
+keel_status music_read_floats(const gguf_file *file, const char *name, torch_shape shape,
+                              float **floats, keel_error *err);
