@@ -44,18 +44,26 @@ static keel_status make_weights(const gguf_file *file, const void *recipe, float
     return status;
 }
 
-static conv_recipe find_weights(network *net, const char *stem, size_t inputs, bool transposed) {
-    static const char *const normed[][2] = {
+/* The ends of the names of a weight's direction and magnitude. */
+static const char *const *weight_suffixes(const network *net, const char *stem) {
+    static const char *const suffixes[][2] = {
+        {".weight", NULL},
         {".weight_v", ".weight_g"},
         {".parametrizations.weight.original1", ".parametrizations.weight.original0"}};
-    tensor_name direction = name_with(stem, ".weight");
-    conv_recipe r = {.transposed = transposed};
-    for (size_t i = 0; i < COUNT_OF(normed); i++) {
-        if (!network_has(net, name_with(stem, normed[i][0]).text)) continue;
-        direction = name_with(stem, normed[i][0]);
-        r.magnitude = network_name(net, name_with(stem, normed[i][1]).text);
-    }
-    r.direction = network_name(net, direction.text);
+    size_t i = COUNT_OF(suffixes) - 1;
+    while (i && !network_has(net, name_with(stem, suffixes[i][0]).text)) i--;
+    return suffixes[i];
+}
+
+size_t layer_conv_inputs(network *net, const char *stem) {
+    return network_side(net, name_with(stem, weight_suffixes(net, stem)[0]).text, 1);
+}
+
+static conv_recipe find_weights(network *net, const char *stem, size_t inputs, bool transposed) {
+    const char *const *suffixes = weight_suffixes(net, stem);
+    tensor_name direction = name_with(stem, suffixes[0]);
+    conv_recipe r = {.direction = network_name(net, direction.text), .transposed = transposed};
+    if (suffixes[1]) r.magnitude = network_name(net, name_with(stem, suffixes[1]).text);
     r.kernel = network_side(net, direction.text, 0);
     r.middle = transposed ? network_side(net, direction.text, 1) : inputs;
     r.outer = transposed ? inputs : network_side(net, direction.text, 2);

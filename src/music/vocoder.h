@@ -13,8 +13,9 @@ typedef struct {
     size_t frame_samples; /* for each side, from one frame */
 
     /* The rest is its own. */
-    size_t passes;      /* 1, or one for each side */
-    size_t tile, reach; /* frames that a run takes; and those to each side that affect a frame */
+    size_t passes;     /* 1, or one for each side */
+    size_t run_frames; /* the most that a run takes */
+    size_t reach;      /* frames to each side that affect a frame's samples */
     symbol_id frames;
     value_id latents, samples;
 } vocoder;

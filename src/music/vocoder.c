@@ -1,0 +1,189 @@
+#include "music/vocoder.h"
+
+#include <math.h>
+
+#include "base/alloc.h"
+#include "music/layers.h"
+
+/* The default tile. Longer ones repeat less work at their edges, and need more memory. */
+enum { TILE_SAMPLES = 1 << 19, TILE_FRAMES = 700 };
+
+/* Each block takes a symbol for its rows. */
+enum { MAX_BLOCKS = MAX_SYMBOLS - 1, SIDES = 2 };
+
+/* The two decoders differ in little but their names. */
+typedef struct {
+    const char *title, *scope;
+    const char *projection; /* before the first convolution, or NULL */
+    const char *first_conv, *blocks, *last_snake, *last_conv;
+    bool logarithmic; /* a Snake has the logarithms of alpha and beta; else one alpha for both */
+    bool ends_in_tanh;
+    size_t passes;
+} vocoder_design;
+
+static const vocoder_design designs[] = {
+    [VOCODER_OOBLECK] = {"the VAE", "decoder.", NULL, "conv1", "block", "snake1", "conv2",
+                         .logarithmic = true, .passes = 1},
+    [VOCODER_MINIMAX] = {"the vocoder", "", "dec_in_proj", "conv_in", "blocks", "snake_out",
+                         "conv_out", .ends_in_tanh = true, .passes = SIDES},
+};
+
+static value_id snake_vector(network *net, const vocoder_design *design, const char *name,
+                             size_t count, bool inverted) {
+    float *values;
+    if (network_failed(net) || music_read_floats(net->file, network_name(net, name).text,
+                                                 SHAPE(count), &values, &net->b.error) != KEEL_OK)
+        return NO_VALUE;
+    for (size_t i = 0; i < count; i++) {
+        if (design->logarithmic) values[i] = expf(values[i]);
+        if (inverted) values[i] = 1 / (values[i] + 1e-9f);
+    }
+    value_id vector = network_constant(net, name, values, 1, count);
+    mem_free(values);
+    return vector;
+}
+
+static value_id snake(network *net, const vocoder_design *design, const char *stem, value_id x) {
+    size_t count = network_cols(net, x);
+    tensor_name alpha = name_with(stem, ".alpha");
+    tensor_name beta = design->logarithmic ? name_with(stem, ".beta") : alpha;
+    value_id frequency = snake_vector(net, design, alpha.text, count, false);
+    value_id gain = snake_vector(net, design, beta.text, count, true);
+    return build_snake(&net->b, x, frequency, gain);
+}
+
+static value_id block(network *net, const vocoder_design *design, size_t index, value_id x) {
+    static const size_t dilations[] = {1, 3, 9};
+    x = snake(net, design, "snake1", x);
+    x = layer_conv_transposed(net, "conv_t1", x);
+    for (size_t unit = 0; unit < COUNT_OF(dilations); unit++) {
+        network_scope(net, "%s%s.%zu.res_unit%zu.", design->scope, design->blocks, index, unit + 1);
+        value_id h = snake(net, design, "snake1", x);
+        h = layer_conv(net, "conv1", h, dilations[unit]);
+        h = snake(net, design, "snake2", h);
+        h = layer_conv(net, "conv2", h, 1);
+        x = build_add(&net->b, h, x);
+    }
+    return x;
+}
+
+static value_id decoder(network *net, const vocoder_design *design, value_id x) {
+    if (design->projection) x = layer_conv(net, design->projection, x, 1);
+    x = layer_conv(net, design->first_conv, x, 1);
+    for (size_t i = 0; !network_failed(net); i++) {
+        network_scope(net, "%s%s.%zu.", design->scope, design->blocks, i);
+        if (i && !network_has(net, "snake1.alpha") && !network_has(net, "conv_t1.bias")) break;
+        if (i == MAX_BLOCKS)
+            error_set(&net->b.error, KEEL_ERROR_UNSUPPORTED, "use the model's published files",
+                      "%s: %s has more than %d blocks", gguf_path(net->file), net->title,
+                      MAX_BLOCKS);
+        net->b.layer++;
+        x = block(net, design, i, x);
+    }
+    network_scope(net, "%s", design->scope);
+    x = snake(net, design, design->last_snake, x);
+    x = layer_conv(net, design->last_conv, x, 1);
+    return design->ends_in_tanh ? build_soft_cap(&net->b, x, 1) : x;
+}
+
+/* Works back from a frame's samples, through the chain of convolutions. */
+static size_t reach_in_frames(const graph *g) {
+    size_t rows = 0;
+    for (size_t i = g->node_count; i--;)
+        if (g->nodes[i].op == OP_CONV)
+            rows = ceil_div(rows, g->nodes[i].conv.phases) + g->nodes[i].conv.padding;
+    return rows;
+}
+
+static keel_status build(const gguf_file *file, const vocoder_design *design, size_t run_frames,
+                         vocoder *v, keel_error *err) {
+    *v = (vocoder){.passes = design->passes, .run_frames = run_frames};
+    TRY(network_create(file, design->title, &v->net, err));
+    network *net = v->net;
+    network_scope(net, "%s", design->scope);
+    size_t inputs =
+        layer_conv_inputs(net, design->projection ? design->projection : design->first_conv);
+    row_count frames = build_symbol(&net->b, run_frames);
+    v->frames = frames.symbol;
+    v->latents = build_input(&net->b, "latents", TYPE_F32, frames, inputs);
+    v->samples = decoder(net, design, v->latents);
+    build_output(&net->b, "samples", v->samples);
+    v->reach = reach_in_frames(&net->b.made);
+    TRY(network_finish(net, err));
+    v->channels = inputs * v->passes;
+    v->frame_samples = network_rows(net, v->samples) / run_frames;
+    size_t sides = network_cols(net, v->samples) * v->passes;
+    if (sides == SIDES) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use the model's published files",
+                "%s: %s makes %zu audio channels, but keel needs %d", gguf_path(file), net->title,
+                sides, SIDES);
+}
+
+keel_status vocoder_create(const gguf_file *file, vocoder_kind kind, size_t tile_frames, vocoder *v,
+                           keel_error *err) {
+    /* A graph of one frame tells how large a tile's must be. */
+    keel_status status = build(file, &designs[kind], 1, v, err);
+    if (status == KEEL_OK) {
+        if (!tile_frames) tile_frames = MIN(ceil_div(TILE_SAMPLES, v->frame_samples), TILE_FRAMES);
+        size_t run_frames = tile_frames + 2 * v->reach;
+        vocoder_free(v);
+        status = build(file, &designs[kind], run_frames, v, err);
+    }
+    if (status != KEEL_OK) vocoder_free(v);
+    return status;
+}
+
+void vocoder_free(vocoder *v) {
+    network_free(v->net);
+    *v = (vocoder){0};
+}
+
+/* A run takes the frames [from, to), and finishes [first, end). */
+typedef struct {
+    size_t from, first, end, to;
+} tile;
+
+/* `staging` has room for a run's latents, and for its samples. */
+static keel_status run_tile(vocoder *v, tile t, const float *latents, float *staging,
+                            float *samples, keel_error *err) {
+    symbol_sizes sizes = {0};
+    sizes.of[v->frames] = t.to - t.from;
+    TRY(network_begin(v->net, sizes, err));
+    size_t inputs = v->channels / v->passes, outputs = SIDES / v->passes;
+    size_t count = (t.end - t.first) * v->frame_samples;
+    samples += t.first * v->frame_samples * SIDES;
+    for (size_t pass = 0; pass < v->passes; pass++) {
+        for (size_t frame = t.from; frame < t.to; frame++)
+            memcpy(staging + (frame - t.from) * inputs,
+                   latents + frame * v->channels + pass * inputs, inputs * sizeof *staging);
+        TRY(network_write(v->net, v->latents, staging, err));
+        TRY(network_run(v->net, err));
+        TRY(network_read(v->net, v->samples, (t.first - t.from) * v->frame_samples, count, staging,
+                         err));
+        for (size_t i = 0; i < count * outputs; i++) samples[i * v->passes + pass] = staging[i];
+    }
+    return KEEL_OK;
+}
+
+static keel_status run_tiles(vocoder *v, const float *latents, size_t frames, float *staging,
+                             float *samples, progress_handler progress, keel_error *err) {
+    for (tile t = {0};; t.first = t.end) {
+        if (!progress_report(progress, "decoding", t.first, frames))
+            return FAIL(err, KEEL_ERROR_CANCELLED, "run it again", "decoding was cancelled");
+        if (t.first == frames) return KEEL_OK;
+        t.from = t.first - MIN(t.first, v->reach);
+        t.to = MIN(t.from + v->run_frames, frames);
+        t.end = t.to == frames ? frames : t.to - v->reach;
+        TRY(run_tile(v, t, latents, staging, samples, err));
+    }
+}
+
+keel_status vocoder_decode(vocoder *v, const float *latents, size_t frames, float *samples,
+                           progress_handler progress, keel_error *err) {
+    size_t widest = MAX(v->channels, v->frame_samples * SIDES);
+    float *staging = NEW_ARRAY(float, MIN(frames, v->run_frames) * widest);
+    if (!staging) return FAIL_MEMORY(err, "a tile of audio");
+    keel_status status = run_tiles(v, latents, frames, staging, samples, progress, err);
+    mem_free(staging);
+    return status;
+}
