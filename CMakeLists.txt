@@ -35,7 +35,7 @@ endfunction()
 
 find_package(Threads REQUIRED)
 sources_in(compute_sources base os quant gguf graph backend plan)
-list(FILTER compute_sources EXCLUDE REGEX "/src/backend/vulkan/")
+list(FILTER compute_sources EXCLUDE REGEX "/src/backend/(vulkan|gpu|cuda|hip)/")
 add_library(keel_compute STATIC ${compute_sources})
 target_include_directories(keel_compute PUBLIC include src)
 target_compile_definitions(keel_compute PRIVATE KEEL_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,22 @@
+/* The PTX that keel gives NVIDIA's driver. */
+#pragma once
+
+#include "backend/gpu/device.h"
+
+typedef struct {
+    const char *name; /* as a device's variant: "dp4a" */
+    int tier;
+    int capability;     /* the least that runs it: 61 */
+    int driver_version; /* the least that takes it: 11000 for CUDA 11.0 */
+    bool overlaps;      /* a kernel starts while the last one ends */
+} ptx_variant;
+
+/* From fastest to plainest; NULL past the last. */
+const ptx_variant *ptx_variant_at(size_t index);
+
+gpu_traits ptx_traits(const ptx_variant *variant, size_t processors);
+
+/* Appends a kernel's text. Its first line names it, with all its constants:
+ *
+ *     // keel matvec_one dp4a 268435460 0 0 ... */
+void ptx_write(const ptx_variant *variant, const gpu_kernel_key *key, strbuf *text);

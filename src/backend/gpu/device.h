@@ -1,0 +1,112 @@
+/* A GPU behind CUDA or HIP. A vendor's back end finds devices and makes code; the rest of the
+ * contract is here, and the same for both. */
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/gpu/api.h"
+#include "backend/gpu/kernel_key.h"
+#include "base/strbuf.h"
+
+#define REMEDY_GPU_DRIVER "update or reinstall the GPU's driver, or use --device cpu"
+
+typedef struct gpu_device gpu_device;
+
+/* All that the choice of kernels and grids depends on. */
+typedef struct {
+    int tier;               /* TIER_PLAIN, TIER_DOT or TIER_MATRIX */
+    size_t processors;      /* multiprocessors, or compute units */
+    size_t tiled_head_size; /* the largest that attend_tiles.cu holds in registers; zero for none */
+} gpu_traits;
+
+typedef struct {
+    gpu_function *function;
+    uint32_t blocks[3], threads, shared_bytes;
+    gpu_arguments arguments; /* a kernel's one parameter is the member that it declares */
+    size_t argument_bytes;
+} gpu_launch;
+
+/* Calls that return an int return zero or the vendor's error code. */
+typedef struct {
+    const char *name; /* "CUDA" */
+
+    /* Makes the device the calling thread's current one. */
+    int (*enter)(gpu_device *gpu);
+
+    /* The vendor's name for a code; never NULL. */
+    const char *(*error_name)(gpu_device *gpu, int code);
+
+    /* Appends to codes[i] what load_module takes for keys[i]. */
+    keel_status (*make_code)(gpu_device *gpu, const gpu_kernel_key *keys, size_t count,
+                             strbuf *codes, keel_error *err);
+
+    /* Each of these may be NULL; otherwise it stands in for the table's call. */
+    int (*allocate)(gpu_device *gpu, size_t size, gpu_pointer *at);
+    int (*release)(gpu_device *gpu, gpu_pointer at);
+    int (*launch)(gpu_device *gpu, const gpu_launch *launch);
+} gpu_vendor;
+
+typedef struct {
+    gpu_kernel_key key;
+    gpu_module *module;
+    gpu_function *function;
+} gpu_kernel;
+
+/* A vendor's device starts with this, and fills in the first four members. */
+struct gpu_device {
+    device base;
+    const gpu_vendor *vendor;
+    gpu_api api;
+    gpu_traits traits;
+
+    gpu_stream *stream;
+    uint8_t *staging; /* pinned; every transfer passes through it */
+    size_t staging_used;
+    gpu_pointer fault; /* a word, which a kernel sets if it meets an index out of range */
+    gpu_kernel *kernels;
+    size_t kernel_count, kernel_capacity;
+    keel_error loss; /* once its status is set, every call fails with it */
+};
+
+/* Makes the stream and the staging memory, and updates free_bytes and total_bytes. gpu_stop follows
+ * whether or not this succeeds, and frees all but the device itself. */
+keel_status gpu_start(gpu_device *gpu, keel_error *err);
+void gpu_stop(gpu_device *gpu);
+
+/* KEEL_OK for a code of zero; otherwise an error that reads "CUDA cannot ACTION (NAME)". */
+keel_status gpu_check(gpu_device *gpu, int code, const char *action, keel_error *err);
+
+/* Fails if the device is lost. */
+keel_status gpu_enter(gpu_device *gpu, keel_error *err);
+
+weight_layout gpu_query_weight(device *dev, const graph_value *weight, weight_usage usage);
+step_offer gpu_query_step(device *dev, const graph *g, const weight_layout *layouts,
+                          const symbol_sizes *bounds, size_t first_node, size_t node_limit);
+keel_status gpu_allocate(device *dev, size_t size, device_buffer **buffer, keel_error *err);
+void gpu_release(device *dev, device_buffer *buffer);
+keel_status gpu_load_weight(device *dev, const weight_source *source, weight_layout layout,
+                            device_memory to, keel_error *err);
+keel_status gpu_write(device *dev, const void *from, device_memory to, keel_error *err);
+keel_status gpu_read(device *dev, device_memory from, void *to, keel_error *err);
+keel_status gpu_compile(device *dev, const verified_schedule *verified, device_program **program,
+                        keel_error *err);
+void gpu_drop(device *dev, device_program *program);
+keel_status gpu_submit(device *dev, device_program *program, const symbol_sizes *sizes,
+                       keel_error *err);
+keel_status gpu_wait(device *dev, keel_error *err);
+
+/* For a vendor's `backend` initializer. */
+#define GPU_BACKEND_CALLS                                                                         \
+    .query_weight = gpu_query_weight, .query_step = gpu_query_step, .allocate = gpu_allocate,     \
+    .release = gpu_release, .load_weight = gpu_load_weight, .write = gpu_write, .read = gpu_read, \
+    .compile = gpu_compile, .drop = gpu_drop, .submit = gpu_submit, .wait = gpu_wait
+
+/* A growing set of keys. Start from {0}, and free `keys`. */
+typedef struct {
+    gpu_kernel_key *keys;
+    size_t count, capacity;
+} gpu_key_set;
+
+/* Adds the kernels that a GPU with these traits would load to run a graph at these bounds. It needs
+ * no device. */
+keel_status gpu_kernels_for(const gpu_traits *traits, const graph *g, const symbol_sizes *bounds,
+                            gpu_key_set *set, keel_error *err);

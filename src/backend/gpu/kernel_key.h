@@ -1,0 +1,42 @@
+/* What names one piece of GPU code: a source file, and the constants that specialize it. */
+#pragma once
+
+#include "backend/gpu/kernels/interface.h"
+#include "base/common.h"
+
+/* X(id, name): kernels/NAME.cu defines the function keel_NAME. */
+#define GPU_KERNELS(X)                   \
+    X(KERNEL_MATVEC_ONE, matvec_one)     \
+    X(KERNEL_MATVEC_FEW, matvec_few)     \
+    X(KERNEL_STAGE, stage)               \
+    X(KERNEL_ROUTE, route)               \
+    X(KERNEL_TILES_BYTES, tiles_bytes)   \
+    X(KERNEL_TILES_HALVES, tiles_halves) \
+    X(KERNEL_TILES_FLOATS, tiles_floats) \
+    X(KERNEL_GATHER, gather)             \
+    X(KERNEL_ATTEND_ROWS, attend_rows)   \
+    X(KERNEL_ATTEND_TILES, attend_tiles) \
+    X(KERNEL_COMBINE, combine)           \
+    X(KERNEL_HEADS, heads)               \
+    X(KERNEL_NORM, norm)                 \
+    X(KERNEL_MAP, map)
+
+typedef enum {
+#define GPU_KERNEL_ID(id, name) id,
+    GPU_KERNELS(GPU_KERNEL_ID)
+#undef GPU_KERNEL_ID
+        KERNEL_COUNT
+} gpu_kernel_id;
+
+typedef struct {
+    gpu_kernel_id id;
+    uint32_t constants[GPU_CONSTANTS];
+} gpu_kernel_key;
+
+/* "keel_matvec_one" */
+const char *gpu_function_name(gpu_kernel_id id);
+
+/* "matvec_one" */
+static inline const char *gpu_kernel_name(gpu_kernel_id id) {
+    return gpu_function_name(id) + sizeof "keel_" - 1;
+}

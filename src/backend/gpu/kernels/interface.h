@@ -1,0 +1,192 @@
+/* What the host and the kernels agree on: arguments, constants and layouts. */
+#pragma once
+
+#include "tiers.h"
+
+#ifndef GPU_TIER
+#include <stdint.h>
+#endif
+
+enum { WARP = 32, GPU_CONSTANTS = 12, MAX_SHARED_BYTES = 48 * 1024 };
+
+/* Rows of F32 or I32. A stride of zero repeats one row; an address of zero means none. */
+typedef struct {
+    uint64_t at;
+    uint32_t stride, cols;
+} gpu_rows;
+
+/* Every kernel's arguments start with this. */
+typedef struct {
+    uint64_t count; /* the address of this run's count of rows */
+    uint64_t fault; /* the address of a word to set to `op` + 1 if an index is out of range */
+    uint32_t op;
+} gpu_frame;
+
+/* Products and gathers */
+
+/* The rows of a weight are interleaved in panels; see backend/planes.h. */
+enum { PANEL_ROWS = 8, MAX_PRODUCTS = 3 };
+
+/* A type is five constants: its scheme, then its codebook. The last product of a launch may have a
+ * type of its own; otherwise that scheme is zero. */
+enum {
+    CONSTANT_SCHEME = 0,
+    CONSTANT_LAST_SCHEME = 5,
+    CONSTANT_STAGING = 10,   /* a staging_format */
+    CONSTANT_FRAGMENTS = 11, /* a tile has 32 tokens for each */
+};
+
+/* The lowest bit of each of a scheme's fields. */
+enum {
+    SCHEME_LOW_BITS = 0, /* 2, 4 or 8 of a code; 16 or 32 of a float */
+    SCHEME_HIGH_BITS = 6,
+    SCHEME_CODE_OFFSET = 8,
+    SCHEME_SCALE_OFFSET = 16,
+    SCHEME_SCALE_NIBBLES = 24, /* 0, 1 or 2 in a scale */
+    SCHEME_TWO_GROUPS = 26,    /* in a unit of 32 */
+    SCHEME_LONG_BLOCKS = 27,   /* of 256, not 32 */
+    SCHEME_HAS_MIN = 28,
+    SCHEME_BF16 = 29,
+    SCHEME_HAS_CODEBOOK = 30,
+};
+
+/* Before a product, x is cut along its columns into stages, each with a record for every row. A
+ * record is four pieces of numbers, or eight, and a tail. */
+typedef enum {
+    STAGED_BYTES,         /* 64 columns; for each 32, the tail has a step and the bytes' sum */
+    STAGED_BYTES_BY_HALF, /* the same, but the sum is two F16, one for each 16 */
+    STAGED_FLOATS,        /* 16 columns */
+    STAGED_BF16,          /* 32 columns */
+    STAGED_F16_PAIRS,     /* 32 columns, then what their rounding lost; the tail has a factor */
+} staging_format;
+
+enum { RECORD_NUMBERS = 64, RECORD_BYTES = 80, PAIRS_RECORD_BYTES = 144 };
+
+enum { GLU_NONE, GLU_SILU, GLU_GELU };
+
+enum { FEW_TOKENS = 8, BATCH_ITEMS = 16, MAX_TASKS = 1023, RECIPROCAL_BITS = 22 };
+enum { MATVEC_ONE_THREADS = 1024, MATVEC_FEW_THREADS = 256, STAGE_THREADS = 256 };
+enum { TILE_ROWS = 128, TILE_THREADS = 256, WIDE_RECORD_BYTES = 112 };
+
+typedef struct {
+    uint64_t at, matrix_bytes;
+    uint32_t rows, row_bytes;
+    uint32_t high_at, scales_at, factors_at; /* in a row, as if it stood alone */
+    uint32_t end_block;                      /* of the blocks that take this product */
+    gpu_rows result, addend;
+} gpu_product;
+
+typedef struct {
+    gpu_frame frame;
+    gpu_rows x;    /* each row is `parts` runs of `cols` */
+    uint64_t gain; /* if not zero, x is normed first */
+    float epsilon;
+    uint32_t cols, parts;
+
+    uint64_t staged;
+    uint32_t stage_bytes, stages;
+
+    /* For experts; otherwise `choices` is zero. A list is a count, then that many items: an item is
+     * token * choices + choice. */
+    gpu_rows ids;
+    uint64_t lists;
+    uint32_t list_bytes, choices, matrices;
+
+    /* A block of a matvec takes `panels`. Each is `slices` tasks of `batches` batches. */
+    uint32_t panels, slices, slices_reciprocal, batches;
+
+    uint32_t glu; /* if not GLU_NONE, the first product gates the second, into the first's result */
+    gpu_product products[MAX_PRODUCTS];
+} product_arguments;
+
+/* KV states
+ *
+ * A page holds one head after another, in octets of eight numbers. For keys an octet is eight
+ * columns of a place, ordered [column / 8][place], and any last columns follow as [column][place].
+ * For values it is eight places of a column, ordered [place / 8][column]. So both are rows of a
+ * product along their octets. Q8_0's steps follow a head's bytes, ordered [column / 32][place]. */
+
+enum { PAGE_PLACES = 32 };
+enum { STATE_F32, STATE_F16, STATE_Q8 };
+
+typedef struct {
+    uint64_t at;
+    uint32_t page_bytes, head_bytes, pages;
+} gpu_state;
+
+enum { MAX_CHAINS = 3, HEADS_THREADS = 128 };
+
+/* Each of these may be absent: a norm, a rotation, and a store. */
+typedef struct {
+    gpu_rows x, table, slots, result;
+    uint64_t gain;
+    gpu_state state;
+    float epsilon;
+    uint32_t head_size, end_head, halves, state_type, holds_values;
+} gpu_chain;
+
+typedef struct {
+    gpu_frame frame;
+    gpu_chain chains[MAX_CHAINS];
+} heads_arguments;
+
+enum {
+    CONSTANT_KEY_TYPE,
+    CONSTANT_VALUE_TYPE,
+    CONSTANT_VALUE_RUNS, /* of 32 columns in a head */
+    CONSTANT_QUERIES,    /* heads that one warp takes together */
+};
+
+enum { ATTEND_THREADS = 128, MAX_QUERIES = 4, MAX_VALUE_RUNS = 16, TILE_QUERIES = 64 };
+enum { MAX_TILED_HEAD = 256, MAX_SPLITS = 128, COMBINE_THREADS = 256 };
+
+/* Where the context is split, each head of each token has a partial result for each split: the
+ * highest score, the sum of weights (zero if the split is unused), then the weighted values. */
+enum { PARTIAL_HEADER_BYTES = 8 };
+
+typedef struct {
+    gpu_frame frame;
+    gpu_rows queries, positions, sequences, lengths, pages, result;
+    uint64_t sequence_count; /* an address, as the frame's count is */
+    gpu_state keys, values;
+    uint64_t partials;
+    uint32_t kv_heads, group, key_size, value_size, splits;
+    uint32_t causal, window;
+    uint32_t mends; /* only results that are not finite are computed */
+    float scale, soft_cap;
+} attention_arguments;
+
+/* Operations on rows */
+
+enum { CONSTANT_MODE };
+
+enum {
+    MAP_ADD,
+    MAP_MUL,
+    MAP_SCALE,
+    MAP_SOFT_CAP,
+    MAP_GLU,
+    MAP_GATHER,
+    MAP_ROPE_TABLE,
+    MAP_TOP_K,
+    MAP_SOFTMAX_AT,
+    MAP_WEIGHTED_SUM,
+};
+
+enum { MAP_THREADS = 256, NORM_THREADS = 512 };
+
+typedef struct {
+    gpu_frame frame;
+    gpu_rows result, first, second, third;
+    uint64_t first_count; /* an address, as the frame's count is */
+    uint32_t glu;
+    float factor;
+} row_arguments;
+
+typedef union {
+    gpu_frame frame;
+    product_arguments product;
+    heads_arguments heads;
+    attention_arguments attention;
+    row_arguments row;
+} gpu_arguments;

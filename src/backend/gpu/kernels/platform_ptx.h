@@ -1,0 +1,214 @@
+/* platform.h for NVIDIA's PTX, through clang with no CUDA headers. */
+#pragma once
+
+#include "tiers.h"
+
+typedef __UINT8_TYPE__ uint8_t;
+typedef __UINT16_TYPE__ uint16_t;
+typedef __UINT32_TYPE__ uint32_t;
+typedef __UINT64_TYPE__ uint64_t;
+typedef __INT8_TYPE__ int8_t;
+typedef __INT16_TYPE__ int16_t;
+typedef __INT32_TYPE__ int32_t;
+typedef __INT64_TYPE__ int64_t;
+typedef uint32_t piece __attribute__((vector_size(16)));
+
+#define DEVICE static inline __attribute__((device, always_inline))
+#define KERNEL(name, type, threads, blocks) \
+    extern "C"                              \
+        __attribute__((global, launch_bounds(threads, blocks))) void keel_##name(const type a)
+#define UNROLL _Pragma("unroll")
+#define PRAGMA_OF(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA_OF(unroll count)
+
+/* cuda/ptx.c writes the number in, and the driver's compiler folds it. */
+template <int index> DEVICE uint32_t constant_number() {
+    uint32_t value;
+    asm("mov.u32 %0, KEEL_CONSTANT_%1;" : "=r"(value) : "n"(index));
+    return value;
+}
+#define CONSTANT(index) constant_number<(index)>()
+
+/* Threads */
+
+DEVICE uint32_t thread_index() {
+    return __nvvm_read_ptx_sreg_tid_x();
+}
+
+DEVICE uint32_t thread_count() {
+    return __nvvm_read_ptx_sreg_ntid_x();
+}
+
+DEVICE uint32_t block_x() {
+    return __nvvm_read_ptx_sreg_ctaid_x();
+}
+
+DEVICE uint32_t block_y() {
+    return __nvvm_read_ptx_sreg_ctaid_y();
+}
+
+DEVICE uint32_t block_z() {
+    return __nvvm_read_ptx_sreg_ctaid_z();
+}
+
+DEVICE uint32_t blocks_x() {
+    return __nvvm_read_ptx_sreg_nctaid_x();
+}
+
+DEVICE void block_barrier() {
+    __syncthreads();
+}
+
+DEVICE void warp_barrier() {
+    asm volatile("bar.warp.sync -1;" ::: "memory");
+}
+
+DEVICE uint32_t shuffle_xor(uint32_t value, uint32_t mask) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(mask));
+    return value;
+}
+
+/* A comment, unless cuda/ptx.c makes it live for a chip that can overlap kernels. */
+DEVICE void wait_for_earlier_kernels() {
+    asm volatile("// KEEL_OVERLAP griddepcontrol.launch_dependents; griddepcontrol.wait;" ::
+                     : "memory");
+}
+
+/* Device memory */
+
+#define DEVICE_ACCESS(size, type, stored)                                \
+    DEVICE type load_##size(uint64_t at) {                               \
+        return *(const __attribute__((address_space(1))) stored *)at;    \
+    }                                                                    \
+    DEVICE void store_##size(uint64_t at, type value) {                  \
+        *(__attribute__((address_space(1))) stored *)at = (stored)value; \
+    }
+DEVICE_ACCESS(u8, uint32_t, uint8_t)
+DEVICE_ACCESS(u16, uint32_t, uint16_t)
+DEVICE_ACCESS(u32, uint32_t, uint32_t)
+DEVICE_ACCESS(u64, uint64_t, uint64_t)
+DEVICE_ACCESS(piece, piece, piece)
+
+DEVICE piece stream_piece(uint64_t at) {
+    uint32_t x, y, z, w;
+    asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
+                 : "l"(at));
+    return piece{x, y, z, w};
+}
+
+/* The lower tiers keep to the instructions that every driver, and ZLUDA, is sure to know. */
+DEVICE void prefetch(uint64_t at) {
+    if (GPU_TIER == TIER_MATRIX) asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+}
+
+/* Shared memory */
+
+extern __attribute__((shared, aligned(16))) uint8_t keel_shared[];
+
+#define SHARED_ACCESS(size, type)                           \
+    DEVICE type shared_##size(uint32_t offset) {            \
+        return *(const type *)(keel_shared + offset);       \
+    }                                                       \
+    DEVICE void share_##size(uint32_t offset, type value) { \
+        *(type *)(keel_shared + offset) = value;            \
+    }
+SHARED_ACCESS(u32, uint32_t)
+SHARED_ACCESS(u64, uint64_t)
+SHARED_ACCESS(piece, piece)
+
+DEVICE uint32_t shared_address(uint32_t offset) {
+    uint32_t start;
+    asm("mov.u32 %0, keel_shared;" : "=r"(start));
+    return start + offset;
+}
+
+DEVICE uint32_t shared_increment(uint32_t offset) {
+    return __atomic_fetch_add((uint32_t *)(keel_shared + offset), 1, __ATOMIC_RELAXED);
+}
+
+DEVICE void copy_piece(uint32_t offset, uint64_t at) {
+#if GPU_TIER == TIER_MATRIX
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(offset)), "l"(at)
+                 : "memory");
+#else
+    share_piece(offset, load_piece(at));
+#endif
+}
+
+DEVICE void wait_for_copies() {
+#if GPU_TIER == TIER_MATRIX
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+/* Arithmetic */
+
+DEVICE float fused(float a, float b, float c) {
+    return __builtin_fmaf(a, b, c);
+}
+
+DEVICE float larger(float a, float b) {
+    return __builtin_fmaxf(a, b);
+}
+
+DEVICE float power_of_two(float x) {
+    return __nvvm_ex2_approx_ftz_f(x);
+}
+
+DEVICE float square_root(float x) {
+    return __nvvm_sqrt_rn_f(x);
+}
+
+DEVICE int32_t nearest_integer(float x) {
+    return __nvvm_f2i_rn(x);
+}
+
+DEVICE float from_half(uint32_t bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((uint16_t)bits));
+    return value;
+}
+
+DEVICE uint32_t to_half(float x) {
+    uint16_t bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+
+DEVICE uint32_t look_up_bytes(uint32_t low, uint32_t high, uint32_t indices) {
+    return __nvvm_prmt(low, high, __nvvm_prmt(indices | indices >> 4, 0, 0x20));
+}
+
+#if GPU_TIER >= TIER_DOT
+DEVICE int32_t dot_instruction(uint32_t a, uint32_t b, int32_t sum) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+#endif
+
+#if GPU_TIER == TIER_MATRIX
+#define FRAGMENTS_HEADER "fragments_mma.h"
+
+/* The instructions that fragments_mma.h builds on, with their registers in the manual's order. */
+
+/* ldmatrix.x4, given this lane's row. */
+DEVICE void load_matrices(uint32_t offset, uint32_t *to) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(offset))
+                 : "memory");
+}
+
+#define MMA(name, type, letter, shape_and_types)                                              \
+    DEVICE void name(type *d, const uint32_t *a, const uint32_t *b, const type *c) {          \
+        asm volatile("mma.sync.aligned." shape_and_types                                      \
+                     " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"   \
+                     : "=" letter(d[0]), "=" letter(d[1]), "=" letter(d[2]), "=" letter(d[3]) \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]),      \
+                       letter(c[0]), letter(c[1]), letter(c[2]), letter(c[3]));               \
+    }
+MMA(mma_s8, int32_t, "r", "m16n8k32.row.col.s32.s8.s8.s32")
+MMA(mma_f16, float, "f", "m16n8k16.row.col.f32.f16.f16.f32")
+MMA(mma_bf16, float, "f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+#endif
