@@ -15,7 +15,8 @@ C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch
 TIERS = src/backend/cpu/tiers
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
-.PHONY: all deps demo test sanitize races emulate simulate lint style tidy format references music-fixtures bench clean
+.PHONY: all deps demo test sanitize races emulate simulate lint style tidy format references \
+        music-fixtures bench gpu-check clean
 .NOTPARALLEL:
 
 all:
@@ -94,6 +95,13 @@ music-fixtures:
 
 bench: all
 	cmake --build build -j $(JOBS) --target bandwidth
+
+gpu-check:
+	@scripts/packages.sh install build gpu-check
+	$(CONFIGURE) -B build -DKEEL_TESTS=ON
+	cmake --build build -j $(JOBS) --target keel gpu_check
+	scripts/gpu_check_bundle.sh build build/keel-gpu-check
+	tar -C build -czf build/keel-gpu-check.tar.gz keel-gpu-check
 
 clean:
 	rm -rf build

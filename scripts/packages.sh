@@ -20,6 +20,7 @@ build libvulkan-dev        pkg-config vulkan
 build glslc                glslc --version
 build ca-certificates      ! command -v dpkg || test -s /etc/ssl/certs/ca-certificates.crt
 test  libcmocka-dev        pkg-config cmocka
+gpu-check libcmocka-dev    pkg-config cmocka
 test  ninja-build          ninja --version
 test  mesa-vulkan-drivers  ls /usr/share/vulkan/icd.d/lvp_icd*.json
 test  vulkan-validationlayers ls /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json

@@ -56,3 +56,4 @@ endif()
 target_link_libraries(parse_reply PRIVATE test_support)
 
 include(vulkan.cmake)
+include(gpu_check/gpu_check.cmake)

@@ -6,7 +6,7 @@
 function(vulkan_test program subgroup variant share)
   set(name vulkan_${program}_${subgroup}_${variant})
   math(EXPR width "32 * ${subgroup}")
-  set(environment KEEL_TEST_VULKAN=${variant} LP_NATIVE_VECTOR_WIDTH=${width})
+  set(environment KEEL_TEST_DEVICE=lavapipe:${variant} LP_NATIVE_VECTOR_WIDTH=${width})
   if(share STREQUAL full)
     set(name full_${name})
     add_test(NAME ${name} COMMAND ${program} CONFIGURATIONS Full)

@@ -5,8 +5,10 @@
 #include "backend/cpu/cpu.h"
 #include "backend/reference/reference.h"
 #include "backend/vulkan/vulkan.h"
+#include "base/alloc.h"
 #include "runtime/probe/child.h"
 #include "runtime/probe/choose.h"
+#include "runtime/probe/survey.h"
 
 static const backend *const with_drivers[] = {&vulkan_backend, NULL};
 static const registry backends = {&cpu_backend, &reference_backend, with_drivers};
@@ -26,6 +28,19 @@ keel_status devices_report(const device_request *request, device_report **report
                            keel_error *err) {
     gpu_hardware hardware = gpu_hardware_under("");
     return report_devices(&backends, &hardware, request, reports, count, err);
+}
+
+keel_status devices_list(const device_request *request, device_info *found, size_t capacity,
+                         size_t *count, keel_error *err) {
+    survey_settings settings = {&backends, request->helper, request->progress,
+                                gpu_hardware_under("")};
+    survey *s;
+    TRY(survey_create(&settings, false, &s, err));
+    *count = 0;
+    for (size_t i = 0; i < s->count && *count < capacity; i++)
+        if (!s->candidates[i].is_unknown) found[(*count)++] = s->candidates[i].info;
+    mem_free(s);
+    return KEEL_OK;
 }
 
 keel_status devices_serve_probe(keel_error *err) {

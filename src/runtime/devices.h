@@ -51,6 +51,11 @@ typedef struct {
 keel_status devices_report(const device_request *request, device_report **reports, size_t *count,
                            keel_error *err);
 
+/* Every driver's devices under their names, untested: opening one may crash. A driver that fails to
+ * list them is left out. */
+keel_status devices_list(const device_request *request, device_info *found, size_t capacity,
+                         size_t *count, keel_error *err);
+
 /* A helper is started with this as its only argument, and must then call devices_serve_probe. */
 #define PROBE_ARGUMENT "--probe-child"
 keel_status devices_serve_probe(keel_error *err);

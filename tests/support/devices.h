@@ -1,5 +1,6 @@
-/* The reference, and the CPU at every tier that this machine runs. Where $KEEL_TEST_VULKAN names a
- * kernel variant, lavapipe with that variant takes the CPU's place. */
+/* The reference, and the CPU at every tier that this machine runs. KEEL_TEST_DEVICE=NAME[:VARIANT]
+ * puts one GPU in the CPU's place, whether or not it passes the probe. NAME is as `keel devices`
+ * gives it, such as cuda0; or "lavapipe", which runs under the validation layers or skips. */
 #pragma once
 
 #include "backend/backend.h"

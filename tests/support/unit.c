@@ -4,13 +4,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "os/file.h"
 
-/* Tests keep out of the user's own caches. */
-__attribute__((constructor)) static void redirect_caches(void) {
-    setenv("KEEL_CACHE", KEEL_TEST_CACHE "/keel", 1);
-    setenv("MESA_SHADER_CACHE_DIR", KEEL_TEST_CACHE, 1);
+__attribute__((constructor(101))) void redirect_caches(void) {
+    const char *folder = getenv("KEEL_TEST_CACHE");
+    test_path keel;
+    snprintf(keel.text, sizeof keel.text, "%s/keel", folder ? folder : KEEL_TEST_CACHE);
+    setenv("KEEL_CACHE", keel.text, 1);
+    setenv("MESA_SHADER_CACHE_DIR", folder ? folder : KEEL_TEST_CACHE, 1);
 }
 
 void test_fail(const char *file, int line, const char *format, ...) {
@@ -39,8 +42,11 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
     return remove(path);
 }
 
+static pid_t scratch_owner;
+
+/* A forked child leaves it to its parent. */
 static void remove_scratch(void) {
-    nftw(scratch_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    if (getpid() == scratch_owner) nftw(scratch_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
 test_path scratch_path(const char *name) {
@@ -48,7 +54,8 @@ test_path scratch_path(const char *name) {
         const char *parent = getenv("TMPDIR");
         snprintf(scratch_folder, sizeof scratch_folder, "%s/keel test XXXXXX",
                  parent ? parent : "/tmp");
-        CHECK(mkdtemp(scratch_folder));
+        CHECK_THAT(mkdtemp(scratch_folder), "cannot make %s", scratch_folder);
+        scratch_owner = getpid();
         atexit(remove_scratch);
     }
     test_path path;

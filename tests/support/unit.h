@@ -28,6 +28,10 @@ _Noreturn void test_fail(const char *file, int line, const char *format, ...) PR
 void check_failure(const char *file, int line, keel_status got, const keel_error *err,
                    keel_status wanted, const char *words);
 
+/* Keeps tests out of the user's own caches, in $KEEL_TEST_CACHE or else the build folder. It runs
+ * before main. */
+void redirect_caches(void);
+
 typedef struct {
     char text[1024];
 } test_path;

@@ -1,0 +1,35 @@
+#!/bin/sh
+# gpu_check_bundle.sh BUILD FOLDER
+# Makes FOLDER the bundle of docs/gpu-check.md, from the programs in BUILD.
+set -eu
+build=$1
+bundle=$2
+
+# add PROGRAM NAME: the program, the libraries that it needs besides glibc's, and a launcher. Each
+# program has its own libraries, since a driver would take them in place of the system's.
+add() {
+    folder=$bundle/lib/$2
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    strip --strip-debug -o "$folder/$2" "$1"
+    ldd "$1" | sed -n 's/^[[:space:]]*\([^ ]*\) => \(.*\) (0x.*/\1 \2/p' | while read -r name path; do
+        case $name in
+        libc.so* | libm.so* | libdl.so* | librt.so* | libpthread.so* | libresolv.so*) ;;
+        *) cp -L "$path" "$folder/$name" ;;
+        esac
+    done
+    cat >"$bundle/$2" <<END
+#!/bin/sh
+here=\$(dirname "\$(readlink -f "\$0")")/lib/$2
+LD_LIBRARY_PATH=\$here\${LD_LIBRARY_PATH:+:\$LD_LIBRARY_PATH} exec "\$here/$2" "\$@"
+END
+    chmod +x "$bundle/$2"
+}
+
+add "$build/tests/gpu_check" gpu-check
+add "$build/keel" keel
+cp "$(dirname "$0")/../docs/gpu-check.md" "$bundle/README.md"
+
+megabytes=$(du -s --apparent-size --block-size=1000000 "$bundle" | cut -f 1)
+echo "$bundle holds $megabytes MB"
+[ "$megabytes" -lt 40 ] || { echo "That is over the bundle's limit of 40 MB." >&2 && exit 1; }
