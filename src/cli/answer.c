@@ -1,6 +1,5 @@
 #include "cli/answer.h"
 
-#include "base/random.h"
 #include "cli/console.h"
 #include "os/clock.h"
 #include "os/terminal.h"
@@ -9,7 +8,7 @@
 static uint64_t choose_seed(int64_t wanted) {
     /* llama.cpp keeps its seed in 32 bits, where -1 is this. */
     if (wanted >= 0 && wanted != UINT32_MAX) return (uint64_t)wanted;
-    uint64_t seed = mix_bits((uint64_t)(clock_seconds() * 1e9)) % UINT32_MAX;
+    uint64_t seed = fresh_bits() % UINT32_MAX;
     log_line(LOG_DEBUG, "the seed is %llu", (unsigned long long)seed);
     return seed;
 }

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/alloc.h"
+#include "os/clock.h"
 #include "server/mixed_text.h"
 #include "server/respond.h"
 

@@ -1,7 +1,7 @@
 /* Prompts for filling in the middle of a file, as Qwen2.5-Coder and its kin were trained. */
 #pragma once
 
-#include "server/fields.h"
+#include "text/fields.h"
 #include "text/tokenizer.h"
 
 typedef enum {

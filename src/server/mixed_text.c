@@ -1,6 +1,6 @@
 #include "server/mixed_text.h"
 
-#include "server/fields.h"
+#include "text/fields.h"
 #include "text/json_values.h"
 
 keel_status read_token_id(const tokenizer *vocab, const char *field, const json_t *value,

@@ -1,9 +1,9 @@
 /* What the routes work with, and the routes. */
 #pragma once
 
-#include "server/fields.h"
 #include "server/infill.h"
 #include "server/server.h"
+#include "server/unbuilt.h"
 #include "server/worker.h"
 #include "text/reply.h"
 

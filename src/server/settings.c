@@ -5,15 +5,9 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "base/random.h"
 #include "os/clock.h"
 #include "server/mixed_text.h"
 #include "text/json_values.h"
-
-uint64_t fresh_bits(void) {
-    static _Atomic uint64_t calls;
-    return mix_bits(mix_bits((uint64_t)(clock_seconds() * 1e9)) + ++calls);
-}
 
 /* llama-server's list may reorder the steps, which keel cannot, or leave some out, which it can. */
 static void read_sampler_list(sampler_options *o, fields *f) {

@@ -1,7 +1,7 @@
 /* The fields that every route for generation has. */
 #pragma once
 
-#include "server/fields.h"
+#include "text/fields.h"
 #include "text/sampler.h"
 #include "text/tokenizer.h"
 
@@ -31,6 +31,3 @@ void settings_free(generation_settings *s);
 
 /* As llama-server's generation_settings. NULL if out of memory. */
 json_t *settings_json(const generation_settings *s);
-
-/* Differs from call to call. Not for secrets. */
-uint64_t fresh_bits(void);

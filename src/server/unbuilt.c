@@ -73,10 +73,11 @@ static bool is_neutral(const json_t *value, const char *neutral) {
     return found;
 }
 
-keel_status check_unread_fields(json_t *unread, keel_error *err) {
+keel_status fields_finish(fields *f, keel_error *err) {
+    TRY(fields_check(f, err));
     const char *name, *stranger = NULL;
     json_t *value;
-    json_object_foreach(unread, name, value) {
+    json_object_foreach(f->unread, name, value) {
         size_t row = 0;
         while (row < COUNT_OF(unbuilt) && !is_among(unbuilt[row].names, name)) row++;
         if (row == COUNT_OF(unbuilt)) {

@@ -1,9 +1,8 @@
 /* The request fields of other servers that keel does not act on. */
 #pragma once
 
-#include <jansson.h>
+#include "text/fields.h"
 
-#include "base/error.h"
-
-/* Refuses a field of `unread` that would change the result, and logs one that no server has. */
-keel_status check_unread_fields(json_t *unread, keel_error *err);
+/* The first failure, if any. Otherwise it refuses an unread field that would change the result, and
+ * logs one that no server has. */
+keel_status fields_finish(fields *f, keel_error *err);

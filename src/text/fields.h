@@ -1,4 +1,4 @@
-/* Reads a request's JSON. A failure is sticky: read freely, then call fields_finish. */
+/* Reads a request's JSON. A failure is sticky: read freely, then call fields_check. */
 #pragma once
 
 #include <jansson.h>
@@ -17,13 +17,12 @@ typedef struct {
 
 /* Close it even after a failure. What is read from it lasts as long as `body`. */
 keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_error *err);
+/* The same for an object that is already parsed, which it takes over. */
+keel_status fields_take(fields *f, json_t *object, const json_t *defaults, keel_error *err);
 void fields_close(fields *f);
 
 /* The first failure, if any. */
 keel_status fields_check(const fields *f, keel_error *err);
-
-/* The same; or else a refusal of an unread field that would change the result. */
-keel_status fields_finish(fields *f, keel_error *err);
 
 /* Records that a field must be `what`. */
 void field_refuse(fields *f, const char *name, const char *what);

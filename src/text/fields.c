@@ -1,9 +1,7 @@
-#include "server/fields.h"
+#include "text/fields.h"
 
 #include <math.h>
 #include <stdio.h>
-
-#include "server/unbuilt.h"
 
 #define REMEDY_JSON "send one JSON object, in UTF-8"
 
@@ -38,7 +36,11 @@ keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_erro
                     fault.text);
     if (!json_is_object(f->body))
         return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_JSON, "the body is not a JSON object");
-    f->unread = json_copy(f->body);
+    return fields_take(f, f->body, defaults, err);
+}
+
+keel_status fields_take(fields *f, json_t *object, const json_t *defaults, keel_error *err) {
+    *f = (fields){.body = object, .unread = json_copy(object), .defaults = defaults};
     bool copied = json_object_size(f->unread) == json_object_size(f->body);
     return copied ? KEEL_OK : FAIL_MEMORY(err, "the request");
 }
@@ -50,11 +52,6 @@ void fields_close(fields *f) {
 
 keel_status fields_check(const fields *f, keel_error *err) {
     return f->fault.status == KEEL_OK ? KEEL_OK : (*err = f->fault).status;
-}
-
-keel_status fields_finish(fields *f, keel_error *err) {
-    TRY(fields_check(f, err));
-    return check_unread_fields(f->unread, err);
 }
 
 void field_refuse(fields *f, const char *name, const char *what) {
