@@ -28,6 +28,7 @@ typedef struct {
     bool head_norms; /* on each head of the queries and keys */
     bool post_norms; /* on the results of attention and of the feed-forward block */
     bool windowed[MAX_LAYERS];
+    const char *trunk_prefix;
 } model_config;
 
 keel_status model_config_read(const gguf_file *file, model_config *config, keel_error *err);

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "model/contents.h"
 #include "model/tensors.h"
+#include "model/trunk.h"
 
 typedef struct {
     const model *m;
@@ -24,6 +25,7 @@ typedef struct {
 
 static name_text name_of(const network *n, const char *stem, const char *suffix) {
     name_text name;
+    if (n->info->is_trunk) stem = trunk_stem(stem);
     snprintf(name.text, sizeof name.text, "%s%s%s", n->prefix, stem, suffix);
     return name;
 }
@@ -140,6 +142,21 @@ static value_id ffn_block(network *n, value_id x) {
     return build_add(n->b, h, x);
 }
 
+static value_id trunk(network *n, value_id x) {
+    bool alone = n->info->is_trunk;
+    const char *prefix = alone ? n->config->trunk_prefix : "";
+    for (uint32_t layer = 0; layer < n->info->layers; layer++) {
+        snprintf(n->prefix, sizeof n->prefix, "%s%s.%u.", prefix, alone ? "layers" : "blk", layer);
+        n->b->layer++;
+        pool_kind pool = n->config->windowed[layer] ? POOL_WINDOW : POOL_FULL;
+        x = attention_block(n, x, pool, layer + 1 == n->info->layers);
+        x = ffn_block(n, x);
+    }
+    snprintf(n->prefix, sizeof n->prefix, "%s", prefix);
+    n->b->layer++;
+    return norm(n, "output_norm", x, n->info->width);
+}
+
 static value_id decoder(network *n) {
     const model_config *config = n->config;
     size_t width = n->info->width, vocab_size = n->info->vocab_size;
@@ -147,18 +164,7 @@ static value_id decoder(network *n) {
     value_id embedding = bind_matrix(&n->tensors, EMBEDDING_TENSOR, vocab_size, width);
     value_id x = build_gather(n->b, embedding, n->in.tokens);
     if (config->embedding_scale != 1) x = build_scale(n->b, x, config->embedding_scale);
-
-    for (uint32_t layer = 0; layer < n->info->layers; layer++) {
-        snprintf(n->prefix, sizeof n->prefix, "blk.%u.", layer);
-        n->b->layer++;
-        pool_kind pool = config->windowed[layer] ? POOL_WINDOW : POOL_FULL;
-        x = attention_block(n, x, pool, layer + 1 == n->info->layers);
-        x = ffn_block(n, x);
-    }
-
-    n->prefix[0] = '\0';
-    n->b->layer++;
-    x = norm(n, "output_norm", x, width);
+    x = trunk(n, x);
     bool tied = !gguf_find_tensor(n->m->file, "output.weight");
     x = tied ? build_matmul(n->b, embedding, x) : project(n, "output", x, width, vocab_size);
     x = add_bias_if_any(n, "output", x, vocab_size);
@@ -188,7 +194,11 @@ static void add_pool(network *n, pool_kind pool, row_count tokens) {
 static void add_inputs(network *n, forward_pass *pass) {
     row_count tokens = build_symbol(n->b, n->shape->tokens);
     row_count outputs = build_symbol(n->b, n->shape->outputs);
-    n->in.tokens = index_input(n, "tokens", tokens);
+    n->in.tokens = n->in.embeddings = NO_VALUE;
+    if (n->info->is_trunk)
+        n->in.embeddings = build_input(n->b, "embeddings", TYPE_F32, tokens, n->info->width);
+    else
+        n->in.tokens = index_input(n, "tokens", tokens);
     n->in.positions = index_input(n, "positions", tokens);
     n->in.sequences = index_input(n, "sequences", tokens);
     n->in.output_rows = index_input(n, "output rows", outputs);
@@ -206,9 +216,10 @@ keel_status forward_build(const model *m, const forward_shape *shape, forward_pa
     *pass = (forward_pass){0};
     builder b = {0};
     network n = {.m = m, .config = &m->config, .info = &m->config.info, .shape = shape, .b = &b};
-    n.tensors = (tensor_binder){.file = m->file, .b = &b, .pass = pass};
+    n.tensors =
+        (tensor_binder){.file = m->file, .b = &b, .pass = pass, .is_trunk = n.info->is_trunk};
     add_inputs(&n, pass);
-    pass->logits = decoder(&n);
+    pass->logits = n.info->is_trunk ? trunk(&n, n.in.embeddings) : decoder(&n);
     build_output(&b, "logits", pass->logits);
     bind_finish(&n.tensors);
     keel_status status = builder_finish(&b, &pass->graph, err);

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "model/contents.h"
 #include "model/tensors.h"
+#include "model/trunk.h"
 
 static keel_status read_vocab_size(model *m, keel_error *err) {
     const char *path = gguf_path(m->file), *key = "tokenizer.ggml.tokens";
@@ -53,24 +54,38 @@ static keel_status check_tensors(const model *m, keel_error *err) {
     return KEEL_OK;
 }
 
-static keel_status read_model(model *m, keel_error *err) {
-    TRY(model_config_read(m->file, &m->config, err));
-    TRY(read_vocab_size(m, err));
+static keel_status read_model(model *m, const trunk_config *trunk, keel_error *err) {
+    if (trunk) {
+        TRY(trunk_setup(m->file, trunk, &m->config, err));
+    } else {
+        TRY(model_config_read(m->file, &m->config, err));
+        TRY(read_vocab_size(m, err));
+    }
     for (pool_kind pool = 0; pool < POOL_COUNT; pool++) TRY(prepare_rope(m, pool, err));
     return check_tensors(m, err);
 }
 
-keel_status model_open(const gguf_file *file, model **opened, keel_error *err) {
+static keel_status open_model(const gguf_file *file, const trunk_config *trunk, model **opened,
+                              keel_error *err) {
     *opened = NULL;
     model *m = NEW(model);
     if (!m) return FAIL_MEMORY(err, "the model's settings");
     m->file = file;
-    keel_status status = read_model(m, err);
+    keel_status status = read_model(m, trunk, err);
     if (status == KEEL_OK)
         *opened = m;
     else
         model_close(m);
     return status;
+}
+
+keel_status model_open(const gguf_file *file, model **opened, keel_error *err) {
+    return open_model(file, NULL, opened, err);
+}
+
+keel_status model_open_trunk(const gguf_file *file, const trunk_config *config, model **opened,
+                             keel_error *err) {
+    return open_model(file, config, opened, err);
 }
 
 void model_close(model *m) {

@@ -14,13 +14,31 @@ typedef struct {
     uint32_t experts, experts_used; /* zero for a dense model */
     uint32_t trained_context;
     uint32_t window; /* tokens that a windowed layer sees; zero if no layer is windowed */
+    bool is_trunk;   /* see model_open_trunk */
 } model_info;
+
+/* The values in one row of logits. */
+static inline size_t output_size(const model_info *info) {
+    return info->is_trunk ? info->width : info->vocab_size;
+}
 
 /* It borrows the file, and never changes once it is open. */
 typedef struct model model;
 
 /* Checks the keys, and every tensor's name, type and shape. It reads no large tensor's data. */
 keel_status model_open(const gguf_file *file, model **opened, keel_error *err);
+
+typedef struct {
+    model_info info; /* the sizes, but for the vocabulary's */
+    float norm_epsilon, rope_base;
+    const char *prefix; /* of the tensors' names, such as "model."; it outlives the model */
+} trunk_config;
+
+/* A Qwen3's layers and last norm alone, under transformers' tensor names. It has no vocabulary: it
+ * takes embeddings in place of tokens, and its logits are hidden states. */
+keel_status model_open_trunk(const gguf_file *file, const trunk_config *config, model **opened,
+                             keel_error *err);
+
 void model_close(model *m); /* NULL does nothing */
 
 const model_info *model_describe(const model *m);
@@ -39,8 +57,9 @@ typedef struct {
     tensor_type key_type, value_type;
 } forward_shape;
 
-/* All are I32. The inputs of a pool that no layer uses are NO_VALUE. */
+/* All but the first are I32. An input that the model has no use for is NO_VALUE. */
 typedef struct {
+    value_id embeddings; /* a trunk's, in place of the tokens */
     value_id tokens, positions, sequences, slots[POOL_COUNT]; /* a row for each token */
     value_id output_rows, output_positions, output_sequences; /* for each token with logits */
     value_id lengths, pages[POOL_COUNT];                      /* for each sequence */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/alloc.h"
+#include "model/trunk.h"
 
 typedef struct {
     char text[96];
@@ -91,7 +92,27 @@ value_id bind_matrix(tensor_binder *t, const char *name, size_t rows, size_t col
     return bind_stack(t, name, (tensor_shape){1, rows, cols});
 }
 
+/* The values follow the address in one allocation, so the pass frees them with it. */
+static value_id bind_widened(tensor_binder *t, const char *name, size_t cols) {
+    const gguf_tensor *tensor = take_tensor(t, name, (tensor_shape){1, 1, cols});
+    if (!tensor) return NO_VALUE;
+    value_id value;
+    model_weight *weight = add_weight(t, name, TYPE_F32, (tensor_shape){1, 1, cols}, &value);
+    if (!weight) return NO_VALUE;
+    mem_free(weight->data);
+    weight->data = mem_alloc(1, sizeof(void *) + cols * sizeof(float));
+    if (!weight->data) {
+        fail_memory(t);
+        return NO_VALUE;
+    }
+    type_decode_row(tensor->type, tensor->data, cols, (float *)(weight->data + 1));
+    weight->data[0] = weight->data + 1;
+    weight->in_file = false;
+    return value;
+}
+
 value_id bind_vector(tensor_binder *t, const char *name, size_t cols) {
+    if (t->is_trunk) return bind_widened(t, name, cols);
     value_id value = bind_matrix(t, name, 1, cols);
     if (has_failed(t)) return NO_VALUE;
     uint32_t type = gguf_find_tensor(t->file, name)->type;
@@ -142,7 +163,7 @@ value_id bind_computed(tensor_binder *t, const char *name, const float *data, si
 void bind_finish(tensor_binder *t) {
     for (size_t i = 0; i < gguf_tensor_count(t->file) && !has_failed(t); i++) {
         slice name = gguf_tensor_at(t->file, i)->name;
-        if (name_map_get(&t->used, name) >= 0) continue;
+        if (name_map_get(&t->used, name) >= 0 || (t->is_trunk && is_beside_trunk(name))) continue;
         error_set(&t->b->error, KEEL_ERROR_UNSUPPORTED,
                   "use a text-only file of a supported model; if this is one, download it again",
                   "%s: tensor %.*s is no part of the model that the file's keys describe, and the "

@@ -20,6 +20,7 @@ typedef struct {
     forward_pass *pass; /* gains the weights */
     size_t weight_capacity;
     name_map used;
+    bool is_trunk; /* so vectors may be of any type, and the embedding and the head go unbound */
 } tensor_binder;
 
 value_id bind_matrix(tensor_binder *t, const char *name, size_t rows, size_t cols);

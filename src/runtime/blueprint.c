@@ -20,8 +20,9 @@ static forward_shape shape_for(const model_info *info, const engine_options *opt
     return shape;
 }
 
-static void choose_buckets(blueprint *print) {
-    const size_t sizes[MAX_BUCKETS] = {1, SMALL_BATCH, print->shape.tokens};
+static void choose_buckets(blueprint *print, bool in_step) {
+    size_t least = in_step ? MIN(print->shape.sequences, SMALL_BATCH - 1) : 1;
+    const size_t sizes[MAX_BUCKETS] = {least, SMALL_BATCH, print->shape.tokens};
     size_t tokens = 0;
     while (tokens < print->shape.tokens) {
         tokens = MIN(sizes[print->bucket_count], print->shape.tokens);
@@ -72,7 +73,7 @@ keel_status blueprint_create(const model *m, const device_set *devices,
                              blueprint *made, keel_error *err) {
     *made = (blueprint){.shape = shape_for(model_describe(m), options, layout->context)};
     TRY(forward_build(m, &made->shape, &made->pass, err));
-    choose_buckets(made);
+    choose_buckets(made, options->in_step);
     keel_status status = place(made, devices, layout, err);
     if (status != KEEL_OK) blueprint_free(made);
     return status;

@@ -30,7 +30,9 @@ struct engine {
     executable *buckets[MAX_BUCKETS];
     kv_cache kv;
     int32_t *columns[COLUMN_COUNT];
+    const float *embeddings; /* a trunk's, during a step */
     float *logits;
+    size_t output_size;
     keel_error device_failure; /* written once, before the flag is set */
     atomic_bool device_failed;
 };
@@ -44,7 +46,8 @@ static keel_status allocate_on_host(engine *e, keel_error *err) {
         e->columns[c] = NEW_ARRAY(int32_t, c == COLUMN_LENGTHS ? limits->sequences : limits->batch);
         ok = ok && e->columns[c];
     }
-    e->logits = NEW_ARRAY(float, limits->outputs * limits->vocab_size);
+    e->output_size = output_size(model_describe(e->m));
+    e->logits = NEW_ARRAY(float, limits->outputs * e->output_size);
     return ok && e->logits ? KEEL_OK : FAIL_MEMORY(err, "the page tables and logits");
 }
 
@@ -98,7 +101,7 @@ static keel_status try_layout(const workload *work, uint64_t *caps, size_t *full
     *full = HOST;
     memory_choice choice;
     TRY(memory_choose(work->m, work->devices, work->options, caps, &choice, err));
-    report_choice(work, &choice);
+    if (!work->options->quiet) report_choice(work, &choice);
     engine *e = NEW(engine);
     if (!e) return FAIL_MEMORY(err, "the engine");
     e->m = work->m;
@@ -166,7 +169,7 @@ static keel_status check_tokens(const engine *e, size_t before, const token_id *
         return FAIL(err, KEEL_ERROR_LIMIT, "shorten it, or raise the context with -c",
                     "the prompt has %zu tokens, but the context holds %zu", before + count,
                     e->limits.context);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && !e->embeddings; i++)
         if (tokens[i] < 0 || (size_t)tokens[i] >= e->limits.vocab_size)
             return FAIL(err, KEEL_ERROR_ARGUMENT, "use ids from this model's own tokenizer",
                         "token id %d is not in the vocabulary, which runs from 0 to %zu", tokens[i],
@@ -229,7 +232,7 @@ static bool all_finite(const float *values, size_t count) {
 }
 
 static keel_status check_logits(const engine *e, size_t rows, keel_error *err) {
-    if (all_finite(e->logits, rows * e->limits.vocab_size)) return KEEL_OK;
+    if (all_finite(e->logits, rows * e->output_size)) return KEEL_OK;
     TRY(model_check_weights(e->m, err));
     return FAIL(err, KEEL_ERROR_NUMERIC,
                 "try -ctk f32 -ctv f32, in case the KV cache overflowed, or another file of the "
@@ -252,7 +255,7 @@ static step_rows stage_inputs(engine *e, const engine_chunk *chunks, size_t coun
         rows.sequences = MAX(rows.sequences, sequence + 1);
         for (size_t i = 0; i < chunk->count; i++) {
             size_t row = rows.tokens++, position = start + i;
-            columns[COLUMN_TOKENS][row] = chunk->tokens[i];
+            if (!e->embeddings) columns[COLUMN_TOKENS][row] = chunk->tokens[i];
             columns[COLUMN_POSITIONS][row] = (int32_t)position;
             columns[COLUMN_SEQUENCES][row] = (int32_t)sequence;
             columns[COLUMN_FULL_SLOTS][row] = kv_slot(&e->kv, POOL_FULL, sequence, position);
@@ -270,9 +273,10 @@ static keel_status write_inputs(const engine *e, executable *exe, step_rows rows
     const forward_inputs *in = &e->print.pass.inputs;
     const struct {
         value_id input;
-        const int32_t *data;
+        const void *data;
         size_t rows;
     } writes[] = {
+        {in->embeddings, e->embeddings, rows.tokens},
         {in->tokens, e->columns[COLUMN_TOKENS], rows.tokens},
         {in->positions, e->columns[COLUMN_POSITIONS], rows.tokens},
         {in->sequences, e->columns[COLUMN_SEQUENCES], rows.tokens},
@@ -329,8 +333,16 @@ keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, kee
     return status;
 }
 
+keel_status engine_step_trunk(engine *e, const engine_chunk *chunks, size_t count,
+                              const float *embeddings, keel_error *err) {
+    e->embeddings = embeddings;
+    keel_status status = engine_step(e, chunks, count, err);
+    e->embeddings = NULL;
+    return status;
+}
+
 const float *engine_logits(const engine *e, size_t row) {
-    return e->logits + row * e->limits.vocab_size;
+    return e->logits + row * e->output_size;
 }
 
 keel_status engine_feed(engine *e, const engine_chunk *chunk, logits_handler *handler, void *user,

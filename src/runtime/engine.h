@@ -45,6 +45,11 @@ typedef struct {
  * as it was. A NaN or an infinity among the logits is KEEL_ERROR_NUMERIC. */
 keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, keel_error *err);
 
+/* The only step that a trunk takes. `embeddings` has a row for each token, through the chunks in
+ * order, and the chunks' `tokens` are NULL. */
+keel_status engine_step_trunk(engine *e, const engine_chunk *chunks, size_t count,
+                              const float *embeddings, keel_error *err);
+
 /* Row `row` of the last step's logits, counted through its chunks in order. */
 const float *engine_logits(const engine *e, size_t row);
 

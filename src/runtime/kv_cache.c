@@ -142,7 +142,7 @@ void kv_reserve(kv_cache *kv, size_t sequence, size_t count) {
 void kv_commit(kv_cache *kv, size_t sequence, const token_id *tokens, size_t count) {
     size_t start = kv->lengths[sequence], end = start + count;
     const int32_t *table = table_of(kv, POOL_FULL, sequence);
-    for (size_t position = start; position < end; position++) {
+    for (size_t position = start; tokens && position < end; position++) {
         size_t index = position / PAGE_TOKENS, place = position % PAGE_TOKENS;
         kv->contents[table[index]].tokens[place] = tokens[position - start];
         if (place == PAGE_TOKENS - 1) list_full_page(kv, sequence, index);

@@ -42,7 +42,7 @@ void kv_free(kv_cache *kv);
 size_t kv_pages_needed(const kv_cache *kv, size_t sequence, size_t count);
 
 /* Takes the pages for `count` more tokens; the caller has seen that enough are free. Follow it with
- * one of the next two, with the same count. */
+ * one of the next two, with the same count. Pages committed with no tokens are never reused. */
 void kv_reserve(kv_cache *kv, size_t sequence, size_t count);
 void kv_commit(kv_cache *kv, size_t sequence, const token_id *tokens, size_t count);
 void kv_roll_back(kv_cache *kv, size_t sequence, size_t count);

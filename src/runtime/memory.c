@@ -159,9 +159,11 @@ uint64_t memory_available(const device_set *devices, size_t place, bool no_choic
 
 static void find_available(budget *b, const uint64_t *caps) {
     bool no_choice = b->work.options->context && b->asked.layers != LAYERS_AUTO;
-    for (size_t place = 0; place <= b->work.devices->gpu_count; place++)
-        b->available[place] = MIN(memory_available(b->work.devices, place, no_choice),
-                                  caps ? caps[place] : UINT64_MAX);
+    for (size_t place = 0; place <= b->work.devices->gpu_count; place++) {
+        uint64_t room = memory_available(b->work.devices, place, no_choice);
+        room -= MIN(room, b->work.options->set_aside[place]);
+        b->available[place] = MIN(room, caps ? caps[place] : UINT64_MAX);
+    }
 }
 
 /* Tries the layouts from fastest to slowest. If none fits, `t` is the tally to explain that by. */

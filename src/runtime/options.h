@@ -30,6 +30,9 @@ typedef struct {
     size_t sequences; /* how many may be under way at once */
     tensor_type key_type, value_type; /* of the KV cache */
     bool many_logits; /* logits are wanted for more than each sequence's last token */
+    bool in_step;     /* the commonest step has a token of every sequence, and not just one */
+    bool quiet;       /* the caller reports where the layers went */
+    uint64_t set_aside[MAX_GPUS + 1]; /* bytes that the caller needs on the CPU, then on each GPU */
     offload_options offload;
     progress_handler progress; /* of loading the weights */
 } engine_options;

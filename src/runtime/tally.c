@@ -28,7 +28,7 @@ keel_status tally_layout(const workload *work, engine_layout layout, tally *coun
     TRY(blueprint_create(work->m, work->devices, work->options, &layout, &print, err));
     *counted = (tally){{.layout = layout}, bytes_in_place(print.weights)};
     size_t buffers[MAX_PLACES] = {[HOST] = print.shape.outputs *
-                                           model_describe(work->m)->vocab_size * sizeof(float)};
+                                           output_size(model_describe(work->m)) * sizeof(float)};
     keel_status status = add_buffers(&print, buffers, err);
     memory_needs *all = &counted->choice.needs;
     all->context = layout.context;
