@@ -135,6 +135,23 @@ keel_status tokenizer_load(const gguf_file *file, tokenizer **loaded, keel_error
     return status;
 }
 
+keel_status tokenizer_load_lists(const gguf_value *tokens, const gguf_value *merges,
+                                 const char *rule, tokenizer **loaded, keel_error *err) {
+    tokenizer *tok = NEW(tokenizer);
+    if (!tok) return FAIL_MEMORY(err, "the tokenizer");
+    tok->family = VOCAB_BYTE_LEVEL;
+    tok->info = (tokenizer_info){.vocab_size = tokens->count, .bos = NO_TOKEN, .eos = NO_TOKEN};
+    keel_status status = vocab_load_list(&tok->vocab, tokens, NULL, tok->family, err);
+    if (status == KEEL_OK)
+        status = bpe_load_list(&tok->pairs, &tok->vocab, slice_of(rule), merges, err);
+    if (status == KEEL_OK) status = specials_load(&tok->specials, &tok->vocab, err);
+    if (status == KEEL_OK)
+        *loaded = tok;
+    else
+        tokenizer_free(tok);
+    return status;
+}
+
 void tokenizer_free(tokenizer *tok) {
     if (!tok) return;
     vocab_free(&tok->vocab);

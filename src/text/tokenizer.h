@@ -12,6 +12,11 @@ typedef struct tokenizer tokenizer;
 
 /* Copies what it needs: `file` may be closed afterwards. */
 keel_status tokenizer_load(const gguf_file *file, tokenizer **loaded, keel_error *err);
+
+/* A byte-level BPE with no special tokens, from arrays of strings as a GGUF file stores them.
+ * `rule` is a value of tokenizer.ggml.pre. */
+keel_status tokenizer_load_lists(const gguf_value *tokens, const gguf_value *merges,
+                                 const char *rule, tokenizer **loaded, keel_error *err);
 void tokenizer_free(tokenizer *tok);
 
 /* The values of tokenizer.ggml.token_type. */

@@ -5,18 +5,16 @@
 #define KEY_MERGES TOKENIZER_KEY("merges")
 #define KEY_PRE TOKENIZER_KEY("pre")
 
-static keel_status load_pretokenizer(byte_pairs *model, const gguf_file *file, keel_error *err) {
-    slice name;
-    TRY(gguf_get_string_or(file, KEY_PRE, "", &name, err));
-    if (name.size == 0) {
+static keel_status read_rule(const gguf_file *file, slice *name, keel_error *err) {
+    TRY(gguf_get_string_or(file, KEY_PRE, "", name, err));
+    if (name->size == 0) {
         log_line(LOG_WARNING,
                  "%s has no " KEY_PRE ", so text is split by the default rule and replies may be "
                  "worse: get a newer copy of the model",
                  gguf_path(file));
-        name = slice_of("default");
+        *name = slice_of("default");
     }
-    TRY(pretokenizer_find(name, &model->rule, err));
-    return pretokenizer_create(model->rule, true, &model->pre, err);
+    return KEEL_OK;
 }
 
 /* A merge is two tokens with a space between them. */
@@ -64,9 +62,17 @@ static keel_status add_merges(pair_map *map, const vocabulary *vocab, const gguf
 
 keel_status bpe_load(byte_pairs *model, const vocabulary *vocab, const gguf_file *file,
                      keel_error *err) {
-    TRY(load_pretokenizer(model, file, err));
+    slice rule;
     const gguf_value *merges;
+    TRY(read_rule(file, &rule, err));
     TRY(gguf_get_array(file, KEY_MERGES, GGUF_STRINGS, &merges, err));
+    return bpe_load_list(model, vocab, rule, merges, err);
+}
+
+keel_status bpe_load_list(byte_pairs *model, const vocabulary *vocab, slice rule,
+                          const gguf_value *merges, keel_error *err) {
+    TRY(pretokenizer_find(rule, &model->rule, err));
+    TRY(pretokenizer_create(model->rule, true, &model->pre, err));
     if (!pair_map_create(&model->merges, merges->count)) return FAIL_MEMORY(err, "the merges");
     strbuf joined = {0};
     keel_status status = add_merges(&model->merges, vocab, merges, &joined, err);

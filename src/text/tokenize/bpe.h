@@ -14,6 +14,8 @@ typedef struct {
 /* Start from {0}, and free it even after a failure. */
 keel_status bpe_load(byte_pairs *model, const vocabulary *vocab, const gguf_file *file,
                      keel_error *err);
+keel_status bpe_load_list(byte_pairs *model, const vocabulary *vocab, slice rule,
+                          const gguf_value *merges, keel_error *err);
 void bpe_free(byte_pairs *model);
 
 keel_status bpe_encode(const byte_pairs *model, slice text, encoder *enc, keel_error *err);

@@ -142,8 +142,8 @@ static keel_status read_texts(vocabulary *vocab, const gguf_value *tokens, keel_
 
 static keel_status read_kinds(vocabulary *vocab, const gguf_file *file, vocab_family family,
                               keel_error *err) {
-    const gguf_value *types;
-    TRY(vocab_parallel_array(vocab, file, KEY_TYPES, GGUF_INTEGERS, &types, err));
+    const gguf_value *types = NULL;
+    if (file) TRY(vocab_parallel_array(vocab, file, KEY_TYPES, GGUF_INTEGERS, &types, err));
     for (size_t id = 0; id < vocab->size; id++) {
         slice text = vocab_text(vocab, id);
         int64_t type = types ? gguf_integer_at(types, id) : TOKEN_NORMAL;
@@ -205,6 +205,11 @@ keel_status vocab_load(vocabulary *vocab, const gguf_file *file, vocab_family fa
                        keel_error *err) {
     const gguf_value *tokens;
     TRY(gguf_get_array(file, KEY_TOKENS, GGUF_STRINGS, &tokens, err));
+    return vocab_load_list(vocab, tokens, file, family, err);
+}
+
+keel_status vocab_load_list(vocabulary *vocab, const gguf_value *tokens, const gguf_file *file,
+                            vocab_family family, keel_error *err) {
     if (tokens->count == 0) return FAIL_VOCAB(err, KEY_TOKENS " is empty");
     if (tokens->bytes > GIB)
         return FAIL(err, KEEL_ERROR_LIMIT, REMEDY_DAMAGED,

@@ -32,6 +32,9 @@ typedef struct {
 /* Start from {0}, and free it even after a failure. */
 keel_status vocab_load(vocabulary *vocab, const gguf_file *file, vocab_family family,
                        keel_error *err);
+/* The same from an array of strings. With no file to give their types, they are all normal. */
+keel_status vocab_load_list(vocabulary *vocab, const gguf_value *tokens, const gguf_file *file,
+                            vocab_family family, keel_error *err);
 void vocab_free(vocabulary *vocab);
 
 /* NO_TOKEN unless a token has that spelling. */
