@@ -186,3 +186,45 @@ keel_status choose_files(hub_listing *listing, const char *quant, const char *fi
     if (quant && best_model(listing, NULL)) return fail_absent(listing, quant, false, err);
     return want_conversion(listing, quant, choice, err);
 }
+
+/* Returns how many of the set's files are there, and points `absent` at one that is not. */
+static size_t count_present(const hub_listing *listing, const hub_set *set, const char **absent) {
+    size_t present = 0;
+    *absent = NULL;
+    for (const char *const *path = set->files; *path; path++) {
+        if (listing_find(listing, *path))
+            present++;
+        else
+            *absent = *path;
+    }
+    return present;
+}
+
+keel_status choose_set(hub_listing *listing, const char *quant, const hub_set *sets,
+                       hub_choice *choice, keel_error *err) {
+    *choice = (hub_choice){0};
+    hub_path others = {""};
+    const char *lacking = NULL, *absent;
+    size_t most = 0;
+    for (const hub_set *set = sets; set->files; set++) {
+        size_t present = count_present(listing, set, &absent);
+        if (quant && strcasecmp(quant, set->quant) != 0) {
+            if (!absent) others = hub_path_of("%s, %s", others.text, set->quant);
+        } else if (!absent) {
+            for (const char *const *path = set->files; *path; path++)
+                listing_find(listing, *path)->wanted = true;
+            choice->set = set;
+            return KEEL_OK;
+        } else if (present > most) {
+            most = present;
+            lacking = absent;
+        }
+    }
+    if (*others.text)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "name one that is there, as OWNER/REPO:QUANT",
+                    "there is no whole set of type \"%.100s\"; present:%s", quant, others.text + 1);
+    return FAIL(err, KEEL_ERROR_FORMAT,
+                "name a repository that docs/music.md lists, or download the files yourself",
+                "there is no whole set of files that keel knows%s%s", lacking ? ": it lacks " : "",
+                lacking ? lacking : "");
+}

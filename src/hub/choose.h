@@ -3,15 +3,19 @@
 
 #include "hub/listing.h"
 
-/* One or the other is set. */
+/* One of these is set. */
 typedef struct {
     const hub_file *gguf; /* of a split model, the first shard */
     const char *type;     /* to convert the wanted files to */
+    const hub_set *set;
 } hub_choice;
 
 /* Marks the files in a sorted listing as wanted. `quant` and `file` may be NULL. */
 keel_status choose_files(hub_listing *listing, const char *quant, const char *file,
                          hub_choice *choice, keel_error *err);
+
+keel_status choose_set(hub_listing *listing, const char *quant, const hub_set *sets,
+                       hub_choice *choice, keel_error *err);
 
 bool is_gguf(const char *path);
 bool is_safetensors(const char *path);

@@ -16,6 +16,10 @@ typedef struct {
 } model_plan;
 
 static keel_status make_plan(const hub_settings *settings, model_plan *plan, keel_error *err) {
+    if (settings->sets) {
+        plan->result = cache_snapshot(settings, &plan->listing, "");
+        return choose_set(&plan->listing, settings->quant, settings->sets, &plan->choice, err);
+    }
     TRY(choose_files(&plan->listing, settings->quant, settings->file, &plan->choice, err));
     plan->result = plan->choice.gguf
                        ? cache_snapshot(settings, &plan->listing, plan->choice.gguf->path)
@@ -24,7 +28,7 @@ static keel_status make_plan(const hub_settings *settings, model_plan *plan, kee
 }
 
 static bool needs_no_download(const hub_settings *settings, const model_plan *plan) {
-    if (file_exists(plan->result.text)) return true;
+    if (!plan->choice.set && file_exists(plan->result.text)) return true;
     for (size_t i = 0; i < plan->listing.count; i++) {
         const hub_file *file = &plan->listing.files[i];
         if (file->wanted && !file_exists(cache_snapshot(settings, &plan->listing, file->path).text))
@@ -119,19 +123,22 @@ static keel_status obtain(const hub_settings *settings, model_plan *cached, mode
     if (!in_cache || status == KEEL_OK || status == KEEL_ERROR_CANCELLED ||
         status == KEEL_ERROR_MEMORY)
         return status;
-    log_line(LOG_WARNING, "using the cached %s: %s", strrchr(cached->result.text, '/') + 1,
-             err->cause);
+    log_line(LOG_WARNING, "using the cached %s: %s",
+             settings->sets ? "files" : strrchr(cached->result.text, '/') + 1, err->cause);
     return KEEL_OK;
 }
 
-keel_status hub_get_model(const hub_request *request, strbuf *path, keel_error *err) {
+keel_status hub_get_set(const hub_request *request, const hub_set *sets, strbuf *path,
+                        const hub_set **set, keel_error *err) {
     hub_settings settings;
     TRY(hub_settings_read(request, &settings, err));
+    settings.sets = sets;
     model_plan cached = {0}, latest = {0};
     const model_plan *chosen = NULL;
     keel_status status = obtain(&settings, &cached, &latest, &chosen, err);
     if (status == KEEL_OK) status = convert_once(&settings, chosen, err);
     if (status == KEEL_OK) {
+        *set = chosen->choice.set;
         strbuf_puts(path, chosen->result.text);
         if (path->failed) status = FAIL_MEMORY(err, "a path");
     }
@@ -140,4 +147,9 @@ keel_status hub_get_model(const hub_request *request, strbuf *path, keel_error *
     listing_free(&cached.listing);
     listing_free(&latest.listing);
     return status;
+}
+
+keel_status hub_get_model(const hub_request *request, strbuf *path, keel_error *err) {
+    const hub_set *none;
+    return hub_get_set(request, NULL, path, &none, err);
 }

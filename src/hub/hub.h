@@ -6,6 +6,12 @@
 #include "base/log.h"
 #include "base/strbuf.h"
 
+/* Files that are of use only together. */
+typedef struct {
+    const char *quant;        /* the QUANT that asks for it */
+    const char *const *files; /* ending in NULL */
+} hub_set;
+
 typedef struct {
     const char *model; /* "OWNER/REPO" or "OWNER/REPO:QUANT" */
     const char *file;  /* a GGUF's exact path in the repository, which overrides QUANT; or NULL */
@@ -20,3 +26,8 @@ typedef struct {
 /* Appends to `path` the local path of a GGUF file (of a split model, the first shard), after
  * downloading what the cache lacks. A repository that has only safetensors is converted, once. */
 keel_status hub_get_model(const hub_request *request, strbuf *path, keel_error *err);
+
+/* The same for the first of `sets` that the repository has whole, among those of QUANT if that is
+ * given. `sets` ends with one that has no files. Appends the local folder. */
+keel_status hub_get_set(const hub_request *request, const hub_set *sets, strbuf *path,
+                        const hub_set **set, keel_error *err);

@@ -16,6 +16,7 @@ typedef struct {
     char owner[HUB_NAME_LIMIT + 1], name[HUB_NAME_LIMIT + 1];
     char repo[2 * HUB_NAME_LIMIT + 2]; /* OWNER/NAME */
     const char *quant, *file;          /* each may be NULL */
+    const hub_set *sets;               /* NULL if one model is wanted */
     hub_path cache;
     hub_path endpoint; /* with no '/' at the end */
     char token[HUB_TOKEN_LIMIT + 1];
