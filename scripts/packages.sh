@@ -16,6 +16,7 @@ build libutf8proc-dev      pkg-config libutf8proc
 build libcurl4-openssl-dev pkg-config libcurl
 build libmicrohttpd-dev    pkg-config libmicrohttpd
 build libedit-dev          pkg-config libedit
+build libmp3lame-dev       pkg-config lame
 build libvulkan-dev        pkg-config vulkan
 build glslc                glslc --version
 build ca-certificates      ! command -v dpkg || test -s /etc/ssl/certs/ca-certificates.crt

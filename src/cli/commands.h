@@ -13,6 +13,7 @@ enum {
     CONVERT = 1 << 5,
     DEVICES = 1 << 6,
     SERVE = 1 << 7,
+    MUSIC = 1 << 10,
 };
 
 /* KEEL_ERROR_ARGUMENT is a usage error. */
@@ -30,5 +31,5 @@ typedef struct {
 extern const command commands[];
 extern const size_t command_count;
 
-command_main run_main, tokenize_main, perplexity_main, bench_main, inspect_main, convert_main,
-    devices_main, serve_main;
+command_main run_main, music_main, tokenize_main, perplexity_main, bench_main, inspect_main,
+    convert_main, devices_main, serve_main;

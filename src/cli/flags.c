@@ -1,5 +1,6 @@
 #include "cli/flags.h"
 
+#include "music/audio.h"
 #include "os/pool.h"
 #include "runtime/options.h"
 
@@ -8,7 +9,7 @@ enum {
     COMPUTE = GENERATE | PERPLEXITY | BENCH,
     ONE_CONTEXT = GENERATE | PERPLEXITY | INSPECT,
     MODEL = COMPUTE | TOKENIZE | INSPECT,
-    ALL = MODEL | CONVERT | DEVICES,
+    ALL = MODEL | MUSIC | CONVERT | DEVICES,
     MAX_TOKENS = 1 << 24,
 };
 
@@ -19,6 +20,11 @@ static const flag_choice reasoning_choices[] = {
     {"on", REASONING_ON}, {"off", REASONING_OFF}, {"auto", REASONING_AUTO}, {0}};
 static const flag_choice reasoning_formats[] = {
     {"auto", false}, {"deepseek", false}, {"none", true}, {0}};
+static const flag_choice audio_formats[] = {{"mp3", AUDIO_MP3},
+                                            {"wav16", AUDIO_WAV16},
+                                            {"wav24", AUDIO_WAV24},
+                                            {"wav32", AUDIO_WAV32},
+                                            {0}};
 static const flag_choice report_formats[] = {{"md", REPORT_MARKDOWN},
                                              {"json", REPORT_JSON},
                                              {"jsonl", REPORT_JSON_LINES},
@@ -45,19 +51,24 @@ static const flag_choice report_formats[] = {{"md", REPORT_MARKDOWN},
 const flag flags[] = {
     /* The model */
     {"-m --model", "FILE", MODEL, TEXT(model.path), .help = "a GGUF file, or any of its shards"},
-    {"-hf -hfr --hf-repo", "OWNER/REPO[:QUANT]", MODEL, TEXT(model.repository),
+    {"-m --models", "DIR", MUSIC, TEXT(music.folder), .help = "a folder with one system's files"},
+    {"-hf -hfr --hf-repo", "OWNER/REPO[:QUANT]", MODEL | MUSIC, TEXT(model.repository),
      .help = "a model on Hugging Face, downloaded once"},
     {"-hff --hf-file", "NAME", MODEL, TEXT(model.file), .help = "one file of that repository"},
-    {"-hft --hf-token", "TOKEN", MODEL, TEXT(model.token),
+    {"-hft --hf-token", "TOKEN", MODEL | MUSIC, TEXT(model.token),
      .help = "an access token, in place of HF_TOKEN"},
-    {"--offline", NULL, MODEL, ON(model.offline), .help = "use only what is already downloaded"},
-    {"-dev --device", "NAME,...", COMPUTE | INSPECT, TEXT(model.device),
+    {"--offline", NULL, MODEL | MUSIC, ON(model.offline),
+     .help = "use only what is already downloaded"},
+    {"-dev --device", "NAME,...", COMPUTE | INSPECT | MUSIC, TEXT(model.device),
      .help = "compute on these devices or fail: cpu, vulkan0 and so on"},
-    {"--require-gpu", NULL, COMPUTE | INSPECT, ON(model.require_gpu),
+    {"--require-gpu", NULL, COMPUTE | INSPECT | MUSIC, ON(model.require_gpu),
      .help = "fail rather than compute on the CPU alone"},
     {"-ngl --gpu-layers --n-gpu-layers", "N", ONE_CONTEXT,
      INTEGER(model.gpu_layers, "auto", GPU_LAYERS_ALL, INT32_MAX), .choices = layer_words,
      .help = "put the last N layers on GPUs, the output counting as one"},
+    {"-ngl --gpu-layers --n-gpu-layers", "N", MUSIC,
+     INTEGER(model.gpu_layers, "auto", GPU_LAYERS_ALL, INT32_MAX), .choices = layer_words,
+     .help = "put the last N layers of each network on GPUs"},
     {"-ts --tensor-split", "N,...", ONE_CONTEXT, SPLIT(model.tensor_split),
      .help = "each GPU's part of those layers, such as 3,1"},
     {"-cmoe --cpu-moe", NULL, COMPUTE | INSPECT, ON(model.cpu_experts),
@@ -68,7 +79,8 @@ const flag flags[] = {
      .help = "context in tokens; 0 is the largest that fits, up to the model's own"},
     {"-c --ctx-size", "N", PERPLEXITY, INTEGER(model.context, "512", 4, MAX_TOKENS),
      .help = "tokens in each chunk"},
-    {"-t --threads", "N", ONE_CONTEXT | CONVERT, INTEGER(model.threads, "-1", -1, POOL_MAX_THREADS),
+    {"-t --threads", "N", ONE_CONTEXT | CONVERT | MUSIC,
+     INTEGER(model.threads, "-1", -1, POOL_MAX_THREADS),
      .help = "threads; -1 is one for each usable core"},
     {"-b --batch-size", "N", ONE_CONTEXT, INTEGER(model.batch, "2048", 1, MAX_TOKENS),
      .help = "an upper bound on -ub"},
@@ -172,6 +184,21 @@ const flag flags[] = {
      .help = "put the suffix before the prefix in /infill"},
     {"--ui --webui", NULL, SERVE, ON(serve.page), .initial = "on", .help = "serve the chat page"},
     {"--no-ui --no-webui", NULL, SERVE, OFF(serve.page), .help = "serve only the API"},
+
+    /* keel music */
+    {"--request", "FILE", MUSIC, TEXT(music.request),
+     .help = "a request in JSON, which the next four override; - is standard input"},
+    {"-p --prompt --caption", "TEXT", MUSIC, TEXT(prompt.text), .help = "what the music is like"},
+    {"--lyrics", "FILE", MUSIC, TEXT(music.lyrics), .help = "the words; - is standard input"},
+    {"--duration", "SECONDS", MUSIC, REAL(music.duration, NULL, 0.04, 600),
+     .help = "the song's length; for MiniMax, its greatest"},
+    {"-s --seed", "N", MUSIC, INTEGER(sampling.seed, "-1", -1, UINT32_MAX),
+     .help = "repeats a song; -1 is the request's, or a random one"},
+    {"-o --output", "FILE", MUSIC, TEXT(music.output), .help = "a .wav or .mp3 file to write"},
+    {"--format", "FORMAT", MUSIC, CHOICE(music.format, NULL, audio_formats),
+     .help = "how the samples are stored"},
+    {"--codes-only", NULL, MUSIC, ON(music.codes_only),
+     .help = "stop after the language model, and write the completed request"},
 
     /* keel tokenize */
     {"--ids", NULL, TOKENIZE, ON(ids), .help = "print only the ids, as [1, 2, 3]"},

@@ -43,15 +43,19 @@ keel_status load_device(const model_flags *named, loaded_model *loaded, keel_err
     return status;
 }
 
+void log_devices(const device_set *devices) {
+    for (size_t i = 0; i <= devices->gpu_count; i++) {
+        const device *dev = i < devices->gpu_count ? devices->gpus[i] : devices->cpu;
+        log_line(LOG_INFO, "device %s: %s", dev->info.name, dev->info.description);
+    }
+}
+
 keel_status load_engine(const model_flags *named, engine_options wanted, loaded_model *loaded,
                         keel_error *err) {
     unload_engine(loaded);
     TRY(load_device(named, loaded, err));
     const device_set *devices = &loaded->devices;
-    for (size_t i = 0; i <= devices->gpu_count; i++) {
-        const device *dev = i < devices->gpu_count ? devices->gpus[i] : devices->cpu;
-        log_line(LOG_INFO, "device %s: %s", dev->info.name, dev->info.description);
-    }
+    log_devices(devices);
     if (wanted.context) log_line(LOG_INFO, "context: %zu tokens", wanted.context);
     double start = clock_seconds();
     wanted.progress = progress_of_bytes();

@@ -21,6 +21,7 @@ keel_status load_model(const cli_options *options, loaded_model *loaded, keel_er
 
 engine_options engine_options_from(const model_flags *named);
 keel_status load_device(const model_flags *named, loaded_model *loaded, keel_error *err);
+void log_devices(const device_set *devices);
 
 /* The devices and the engine, in place of any that `loaded` had. */
 keel_status load_engine(const model_flags *named, engine_options wanted, loaded_model *loaded,

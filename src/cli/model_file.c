@@ -2,7 +2,6 @@
 
 #include "cli/console.h"
 #include "cli/parse.h"
-#include "hub/hub.h"
 #include "os/file.h"
 #include "os/terminal.h"
 #include "quant/types.h"
@@ -22,20 +21,27 @@ keel_status check_model_flags(const cli_options *options, keel_error *err) {
     return KEEL_OK;
 }
 
-static keel_status open_from_hub(const model_flags *named, gguf_file **file, keel_error *err) {
+keel_status download_model(const model_flags *named, const hub_set *sets, strbuf *path,
+                           const hub_set **set, keel_error *err) {
     hub_request request = {.model = named->repository,
                            .file = named->file,
                            .token = named->token,
                            .offline = named->offline,
                            .threads = (int)MAX(named->threads, 0),
                            .progress = progress_of_bytes()};
-    strbuf path = {0};
     interrupts_hold();
-    keel_status status = hub_get_model(&request, &path, err);
+    keel_status status =
+        sets ? hub_get_set(&request, sets, path, set, err) : hub_get_model(&request, path, err);
     interrupts_release();
     progress_end();
     if (status == KEEL_OK && interrupt_pending())
         status = FAIL(err, KEEL_ERROR_CANCELLED, "run it again", "interrupted");
+    return status;
+}
+
+static keel_status open_from_hub(const model_flags *named, gguf_file **file, keel_error *err) {
+    strbuf path = {0};
+    keel_status status = download_model(named, NULL, &path, NULL, err);
     if (status == KEEL_OK) status = gguf_open(path.data, file, err);
     strbuf_free(&path);
     return status;

@@ -3,9 +3,14 @@
 
 #include "cli/options.h"
 #include "gguf/gguf.h"
+#include "hub/hub.h"
 
 /* Refuses flags that name no model, or two. */
 keel_status check_model_flags(const cli_options *options, keel_error *err);
+
+/* Appends the path of what -hf names: with `sets` as hub_get_set does, or else as hub_get_model. */
+keel_status download_model(const model_flags *named, const hub_set *sets, strbuf *path,
+                           const hub_set **set, keel_error *err);
 
 /* For -hf, this downloads what the cache lacks. */
 keel_status open_model_file(const cli_options *options, gguf_file **file, keel_error *err);

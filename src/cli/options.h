@@ -70,6 +70,13 @@ typedef struct {
 } serve_flags;
 
 typedef struct {
+    const char *folder, *request, *lyrics, *output;
+    double duration; /* zero if not given */
+    int64_t format;  /* an audio_format */
+    bool codes_only;
+} music_flags;
+
+typedef struct {
     const char *operands[MAX_COMMAND_OPERANDS];
     size_t operand_count;
     bool help, verbose, quiet;
@@ -82,4 +89,5 @@ typedef struct {
     perplexity_flags perplexity;
     bench_flags bench;
     serve_flags serve;
+    music_flags music;
 } cli_options;

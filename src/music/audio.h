@@ -20,7 +20,7 @@ typedef struct {
     int peak_clip;
 } audio_settings;
 
-bool is_mp3_bitrate(int64_t bitrate);
+bool is_mp3_bitrate(double bitrate);
 
 typedef struct audio_file audio_file;
 
@@ -38,5 +38,5 @@ keel_status audio_append(audio_file *file, const float *samples, size_t frames, 
 
 double audio_seconds(const audio_file *file);
 
-/* A song of nothing but silence is KEEL_ERROR_NUMERIC. */
+/* Call it once. A song of nothing but silence is KEEL_ERROR_NUMERIC. */
 keel_status audio_save(audio_file *file, progress_handler progress, keel_error *err);

@@ -41,16 +41,14 @@ typedef struct {
     size_t context;   /* the most tokens that the sequences ever hold together */
     token_range heads[MAX_LANGUAGE_HEADS]; /* a count of zero is no head */
     bool all_states;                       /* language_feed will be given `states` */
-    bool exact_cache; /* keys and values stay in F32, as they always do for F32 weights */
-    /* The stage's name and host bytes. `count` is NULL, or counts the networks that are loaded
-     * beside the model, on language_device. */
-    music_stage stage;
+    bool exact_cache;        /* keys and values stay in F32, as they always do for F32 weights */
+    const char *name;        /* of the stage: "language model" */
+    const memory_room *room; /* NULL, or what the stage's other networks leave */
 } language_options;
 
 /* Checks the stage's memory, and logs the figures. Layers that no GPU holds go to the CPU. */
 keel_status language_plan(language_model *lm, const music_job *job, const language_options *options,
                           keel_error *err);
-device *language_device(const language_model *lm);
 
 /* Loads it as planned, with empty sequences. Unloading keeps the plan, and language_embed. */
 keel_status language_load(language_model *lm, keel_error *err);

@@ -6,7 +6,7 @@
 
 #include "base/strbuf.h"
 #include "music/audio.h"
-#include "runtime/devices.h"
+#include "runtime/options.h"
 
 typedef struct {
     const char *folder;
@@ -15,9 +15,13 @@ typedef struct {
     const char *output;        /* NULL only with codes_only */
     audio_format format;       /* AUDIO_UNSET leaves it to the output's name and the request */
     bool codes_only;           /* stop after the language model, and write no audio */
+    offload_options offload;   /* for each network */
     progress_handler loading;  /* in bytes */
     progress_handler progress; /* in steps; the job's name is the stage's */
 } music_order;
+
+/* A JSON object, with or without a byte order mark. `name` is for the errors. */
+keel_status music_parse_json(const char *name, slice text, json_t **object, keel_error *err);
 
 typedef struct music_job music_job;
 
@@ -31,3 +35,7 @@ keel_status music_compose(music_job *job, const device_set *devices, keel_error 
 
 /* Writes the output atomically: the audio, or with codes_only the completed request. */
 keel_status music_save(music_job *job, keel_error *err);
+
+/* Appends the completed request, as JSON. */
+keel_status music_request_text(const music_job *job, strbuf *text, keel_error *err);
+double music_seconds(const music_job *job);

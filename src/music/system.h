@@ -1,8 +1,8 @@
 /* What a music system implements, and what it may call. */
 #pragma once
 
-#include "gguf/gguf.h"
 #include "music/music.h"
+#include "music/network.h"
 #include "text/fields.h"
 
 enum { MAX_PARTS = 5 };
@@ -25,7 +25,7 @@ typedef struct {
      * device. It may set job->song before it fails. Afterwards a field that nothing read draws a
      * warning. */
     keel_status (*open)(music_job *job, keel_error *err);
-    /* Checks the memory of each stage, with music_place_stage and language_plan. It loads nothing.
+    /* Checks the memory of each stage, with network_place and language_plan. It loads nothing.
      */
     keel_status (*plan)(music_job *job, keel_error *err);
     /* Loads, runs and frees one stage at a time. It puts what its language model makes into the
@@ -60,6 +60,11 @@ keel_status music_read_json(const music_job *job, const char *name, json_t **obj
 keel_status music_read_json_key(const gguf_file *file, const char *key, json_t **object,
                                 keel_error *err);
 
+/* For a file's config: a field that must be there, from 1 to `max`; it is 1 after a fault. The
+ * second blames such a fault on the file, and returns the status for it. */
+uint32_t field_size(fields *f, const char *name, uint32_t max);
+keel_status config_fault(const gguf_file *file, keel_status status, keel_error *err);
+
 /* The request. text/fields.h reads its values, and says what range a bad one must lie in. */
 
 /* Refuses the field by name unless it is absent, or is `usual`, which is JSON: "\"euler\"", "0".
@@ -80,20 +85,12 @@ keel_status music_set_codes(music_job *job, const char *name, const int32_t *cod
 
 /* The stages */
 
-/* Sets `bytes` to what a stage's networks would take if they were on `dev`. */
-typedef keel_status stage_counter(void *user, device *dev, uint64_t *bytes, keel_error *err);
+/* The memory for one stage, in which to place its networks. `host_bytes` is for the large arrays
+ * that the system holds meanwhile. */
+memory_room music_room(const music_job *job, uint64_t host_bytes);
 
-typedef struct {
-    const char *name; /* "flow transformer" */
-    stage_counter *count;
-    void *user;
-    uint64_t host_bytes; /* the large arrays that the system holds meanwhile */
-} music_stage;
-
-/* Picks the first GPU that holds the stage, or else with a warning the CPU, and logs the figures.
- * If it fits nowhere, or a GPU was asked for and none holds it, that is KEEL_ERROR_MEMORY. */
-keel_status music_place_stage(const music_job *job, const music_stage *stage, device **dev,
-                              keel_error *err);
+/* Logs what the stage takes. Its name has no article: "flow transformer". */
+void music_report_plan(const char *stage, const memory_room *room);
 
 /* Call it with `done` at zero once the stage is loaded, and then after each step, so that the time
  * left comes out right. `total` may be an upper bound. It may give KEEL_ERROR_CANCELLED. */

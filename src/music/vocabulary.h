@@ -10,6 +10,6 @@
 keel_status vocabulary_from_gguf(const gguf_file *file, tokenizer **loaded, keel_error *err);
 keel_status vocabulary_from_json(const json_t *root, tokenizer **loaded, keel_error *err);
 
-/* Appends the tokens of valid UTF-8, brought to Unicode's NFC as transformers does. */
+/* Appends the tokens of a text, which is first brought to Unicode's NFC as transformers does. */
 keel_status vocabulary_encode(const tokenizer *tok, slice text, token_list *tokens,
                               keel_error *err);

@@ -135,6 +135,7 @@ bool file_is_same(const char *path, const char *other) {
 
 struct atomic_file {
     int descriptor;
+    uint64_t size;
     strbuf path, draft_path;
 };
 
@@ -172,12 +173,25 @@ keel_status atomic_file_create(const char *path, atomic_file **file, keel_error 
     return status;
 }
 
-keel_status atomic_file_write(atomic_file *file, const void *data, size_t size, keel_error *err) {
+keel_status descriptor_write_at(int descriptor, const char *path, uint64_t offset, const void *data,
+                                size_t size, keel_error *err) {
     for (size_t done = 0; done < size;) {
-        ssize_t wrote = write(file->descriptor, (const char *)data + done, size - done);
-        if (wrote < 0 && errno != EINTR) return FAIL_FILE(err, "write", file->path.data);
+        ssize_t wrote =
+            pwrite(descriptor, (const char *)data + done, size - done, (off_t)(offset + done));
+        if (wrote < 0 && errno != EINTR) return FAIL_FILE(err, "write", path);
         if (wrote > 0) done += (size_t)wrote;
     }
+    return KEEL_OK;
+}
+
+keel_status atomic_file_write_at(atomic_file *file, uint64_t offset, const void *data, size_t size,
+                                 keel_error *err) {
+    return descriptor_write_at(file->descriptor, file->path.data, offset, data, size, err);
+}
+
+keel_status atomic_file_write(atomic_file *file, const void *data, size_t size, keel_error *err) {
+    TRY(atomic_file_write_at(file, file->size, data, size, err));
+    file->size += size;
     return KEEL_OK;
 }
 
@@ -195,4 +209,11 @@ void atomic_file_discard(atomic_file *file) {
     if (!file) return;
     unlink(file->draft_path.data);
     atomic_file_free(file);
+}
+
+keel_status atomic_file_check(const char *path, keel_error *err) {
+    atomic_file *trial = NULL;
+    keel_status status = atomic_file_create(path, &trial, err);
+    atomic_file_discard(trial);
+    return status;
 }

@@ -37,6 +37,17 @@ typedef struct atomic_file atomic_file;
 keel_status atomic_file_create(const char *path, atomic_file **file, keel_error *err);
 keel_status atomic_file_write(atomic_file *file, const void *data, size_t size, keel_error *err);
 
+/* Writes over bytes that are already there. */
+keel_status atomic_file_write_at(atomic_file *file, uint64_t offset, const void *data, size_t size,
+                                 keel_error *err);
+
 /* Each of these frees `file`. Discarding NULL does nothing. */
 keel_status atomic_file_commit(atomic_file *file, keel_error *err);
 void atomic_file_discard(atomic_file *file);
+
+/* Whether such a file could be made now. It leaves nothing behind. */
+keel_status atomic_file_check(const char *path, keel_error *err);
+
+/* For the files of this folder. `path` is for the error. */
+keel_status descriptor_write_at(int descriptor, const char *path, uint64_t offset, const void *data,
+                                size_t size, keel_error *err);

@@ -1,0 +1,194 @@
+#include "music/music.h"
+
+#include <math.h>
+
+#include "cli/console.h"
+#include "cli/input.h"
+#include "cli/load.h"
+#include "cli/music_sets.h"
+#include "cli/parse.h"
+#include "os/clock.h"
+#include "os/file.h"
+#include "os/terminal.h"
+
+/* The stage under way. */
+typedef struct {
+    char name[64];
+    double start, latest;
+    uint64_t done;
+} stage_clock;
+
+typedef struct {
+    const cli_options *options;
+    music_order order;
+    strbuf text, folder;
+    stage_clock stage;
+    music_job *job;
+    loaded_model loaded; /* for its devices */
+} music_command;
+
+/* Progress */
+
+static size_text format_time(double seconds) {
+    size_text made;
+    long whole = lround(seconds);
+    if (seconds < 60)
+        snprintf(made.text, sizeof made.text, "%.*f s", seconds < 10, seconds);
+    else if (whole < 3600)
+        snprintf(made.text, sizeof made.text, "%d min %d s", (int)(whole / 60), (int)(whole % 60));
+    else
+        snprintf(made.text, sizeof made.text, "%d h %d min", (int)(whole / 3600 % 100000),
+                 (int)(whole / 60 % 60));
+    return made;
+}
+
+static void end_stage(stage_clock *stage) {
+    if (!*stage->name) return;
+    progress_end();
+    log_line(LOG_INFO, "%s: %llu step%s in %s", stage->name, (unsigned long long)stage->done,
+             stage->done == 1 ? "" : "s", format_time(stage->latest - stage->start).text);
+    *stage->name = '\0';
+}
+
+static bool report_steps(void *user, const char *name, uint64_t done, uint64_t total) {
+    stage_clock *stage = user;
+    double now = clock_seconds();
+    if (strcmp(name, stage->name) != 0 || done < stage->done) {
+        end_stage(stage);
+        progress_end();
+        snprintf(stage->name, sizeof stage->name, "%s", name);
+        stage->start = now;
+    }
+    stage->latest = now;
+    stage->done = done;
+    char unit[48] = "steps";
+    if (done && done < total)
+        snprintf(unit, sizeof unit, "steps, %s left",
+                 format_time((now - stage->start) / (double)done * (double)(total - done)).text);
+    progress_count(name, done, total, unit);
+    return !interrupt_pending();
+}
+
+static bool report_loading(void *user, const char *name, uint64_t done, uint64_t total) {
+    end_stage(user);
+    return progress_report(progress_of_bytes(), name, done, total);
+}
+
+/* The request */
+
+static keel_status check_flags(const cli_options *options, keel_error *err) {
+    const music_flags *named = &options->music;
+    if (named->folder && options->model.repository)
+        return FAIL_USAGE(err, "give only one", "both --models and -hf name the models");
+    if (!named->folder && !options->model.repository)
+        return FAIL_USAGE(err, "give --models DIR, or -hf OWNER/REPO to download a set",
+                          "no models are given");
+    if (!named->request && !options->prompt.text)
+        return FAIL_USAGE(err, "describe the music with -p TEXT, or give --request FILE",
+                          "no request is given");
+    if (!named->output && !named->codes_only)
+        return FAIL_USAGE(err, "give -o song.wav or -o song.mp3", "no output file is given");
+    const char *const inputs[] = {named->request, named->lyrics};
+    if (inputs[0] && inputs[1] && strcmp(inputs[0], "-") == 0 && strcmp(inputs[1], "-") == 0)
+        return FAIL_USAGE(err, "put one of them in a file",
+                          "both --request and --lyrics read standard input");
+    for (size_t i = 0; named->output && i < COUNT_OF(inputs); i++)
+        if (inputs[i] && file_is_same(inputs[i], named->output))
+            return FAIL(err, KEEL_ERROR_IO, "give -o another path",
+                        "the output would overwrite the input %s", inputs[i]);
+    return KEEL_OK;
+}
+
+static keel_status read_text(music_command *c, const char *path, unsigned rules, keel_error *err) {
+    strbuf_truncate(&c->text, 0);
+    return read_text_file(path, TEXT_FOR_READING | rules, &c->text, err);
+}
+
+/* A flag overrides the file's field. */
+static keel_status read_request(music_command *c, keel_error *err) {
+    const music_flags *named = &c->options->music;
+    json_t **request = &c->order.request;
+    if (named->request) {
+        TRY(read_text(c, named->request, 0, err));
+        TRY(music_parse_json(named->request, strbuf_slice(&c->text), request, err));
+    } else {
+        *request = json_object();
+    }
+    const char *caption = c->options->prompt.text;
+    if (caption) *request = with_field(*request, "caption", json_text(slice_of(caption)));
+    if (named->lyrics) {
+        TRY(read_text(c, named->lyrics, TEXT_DROP_NEWLINE, err));
+        *request = with_field(*request, "lyrics", json_text(strbuf_slice(&c->text)));
+    }
+    if (named->duration != 0)
+        *request = with_field(*request, "duration", json_real(named->duration));
+    int64_t seed = c->options->sampling.seed;
+    if (seed >= 0) *request = with_field(*request, "seed", json_integer(seed));
+    return *request ? KEEL_OK : FAIL_MEMORY(err, "the request");
+}
+
+static keel_status find_models(music_command *c, keel_error *err) {
+    c->order.folder = c->options->music.folder;
+    if (c->order.folder) return KEEL_OK;
+    if (c->order.output) TRY(atomic_file_check(c->order.output, err));
+    const hub_set *set;
+    TRY(download_model(&c->options->model, music_sets, &c->folder, &set, err));
+    c->order.folder = c->folder.data;
+    c->order.chosen_files = set->files;
+    return KEEL_OK;
+}
+
+/* The work */
+
+static keel_status save(music_command *c, double start, keel_error *err) {
+    if (!c->order.output) {
+        strbuf_truncate(&c->text, 0);
+        TRY(music_request_text(c->job, &c->text, err));
+        out_write(strbuf_slice(&c->text));
+        return KEEL_OK;
+    }
+    interrupts_hold();
+    keel_status status = music_save(c->job, err);
+    interrupts_release();
+    progress_end();
+    TRY(status);
+    size_text taken = format_time(clock_seconds() - start);
+    if (c->order.codes_only)
+        log_line(LOG_INFO, "wrote %s in %s", c->order.output, taken.text);
+    else
+        log_line(LOG_INFO, "wrote %s: %.1f s of audio in %s", c->order.output,
+                 music_seconds(c->job), taken.text);
+    return KEEL_OK;
+}
+
+static keel_status make_music(music_command *c, keel_error *err) {
+    TRY(check_flags(c->options, err));
+    TRY(read_request(c, err));
+    TRY(find_models(c, err));
+    double start = clock_seconds();
+    keel_status status = music_open(&c->order, &c->job, err);
+    /* A fault in a file is no mistake in the command line. */
+    TRY(status == KEEL_ERROR_ARGUMENT && c->options->music.request ? KEEL_ERROR_FORMAT : status);
+    TRY(load_device(&c->options->model, &c->loaded, err));
+    log_devices(&c->loaded.devices);
+    TRY(music_compose(c->job, &c->loaded.devices, err));
+    end_stage(&c->stage);
+    return save(c, start, err);
+}
+
+keel_status music_main(const cli_options *options, keel_error *err) {
+    music_command c = {.options = options};
+    c.order = (music_order){.output = options->music.output,
+                            .format = (audio_format)options->music.format,
+                            .codes_only = options->music.codes_only,
+                            .offload = engine_options_from(&options->model).offload,
+                            .loading = {report_loading, &c.stage},
+                            .progress = {report_steps, &c.stage}};
+    keel_status status = make_music(&c, err);
+    music_close(c.job);
+    unload(&c.loaded);
+    json_decref(c.order.request);
+    strbuf_free(&c.text);
+    strbuf_free(&c.folder);
+    return status;
+}

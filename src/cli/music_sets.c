@@ -1,0 +1,40 @@
+#include "cli/music_sets.h"
+
+#define FILES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+#define ACESTEP_CPP(text, language, diffusion)                   \
+    FILES("vae-BF16.gguf", "Qwen3-Embedding-0.6B-" text ".gguf", \
+          "acestep-5Hz-lm-4B-" language ".gguf", "acestep-v15-turbo-" diffusion ".gguf")
+
+#define AUDIO_CPP(language, depth, flow)                                                     \
+    FILES("config/language_model.json", "config/rvq_depth_decoder.json",                     \
+          "config/condition_encoder.json", "config/transformer.json", "config/vocoder.json", \
+          "tokenizer/tokenizer.json", "condition_encoder.gguf", "vocoder.gguf",              \
+          "language_model_" language ".gguf", "rvq_depth_decoder_" depth ".gguf",            \
+          "transformer_" flow ".gguf")
+
+#define MINIMAXMUSIC_CPP(language, depth, flow)                                           \
+    FILES("MiniMax-Music3-condition_encoder-F32.gguf", "MiniMax-Music3-vocoder-F32.gguf", \
+          "MiniMax-Music3-language_model-" language ".gguf",                              \
+          "MiniMax-Music3-rvq_depth_decoder-" depth ".gguf",                              \
+          "MiniMax-Music3-transformer-" flow ".gguf")
+
+/* Each program's own default comes first. Not every part is published in every type. */
+const hub_set music_sets[] = {
+    {"Q8_0", ACESTEP_CPP("Q8_0", "Q8_0", "Q8_0")},
+    {"Q6_K", ACESTEP_CPP("Q8_0", "Q6_K", "Q6_K")},
+    {"Q5_K_M", ACESTEP_CPP("Q8_0", "Q5_K_M", "Q5_K_M")},
+    {"Q4_K_M", ACESTEP_CPP("Q8_0", "Q5_K_M", "Q4_K_M")},
+    {"BF16", ACESTEP_CPP("BF16", "BF16", "BF16")},
+
+    {"Q4_0", AUDIO_CPP("q4_0", "q8_0", "q4_0")},
+    {"Q8_0", AUDIO_CPP("q8_0", "q8_0", "q8_0")},
+    {"BF16", AUDIO_CPP("bf16", "bf16", "bf16")},
+
+    {"Q8_0", MINIMAXMUSIC_CPP("Q8_0", "Q8_0", "Q8_0")},
+    {"Q6_K", MINIMAXMUSIC_CPP("Q6_K", "Q8_0", "Q6_K")},
+    {"Q5_K_M", MINIMAXMUSIC_CPP("Q5_K_M", "Q8_0", "Q5_K_M")},
+    {"Q4_K_M", MINIMAXMUSIC_CPP("Q5_K_M", "Q8_0", "Q4_K_M")},
+    {"BF16", MINIMAXMUSIC_CPP("BF16", "BF16", "F32")},
+    {0},
+};

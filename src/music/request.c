@@ -1,0 +1,92 @@
+/* The kinds of field that both systems' requests and configs have. */
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "music/system.h"
+#include "text/json_values.h"
+
+uint32_t field_size(fields *f, const char *name, uint32_t max) {
+    if (!field_value(f, name)) field_refuse(f, name, "a whole number");
+    return (uint32_t)field_integer(f, name, 1, max, 1);
+}
+
+keel_status config_fault(const gguf_file *file, keel_status status, keel_error *err) {
+    if (status == KEEL_ERROR_MEMORY) return status;
+    error_prefix(err, "the config of %s", gguf_path(file));
+    error_remedy(err, "download the model's files again");
+    return err->status = KEEL_ERROR_FORMAT;
+}
+
+void field_not_built(fields *f, const char *name, const char *usual, const char *what) {
+    const json_t *value = field_value(f, name);
+    if (!value || f->fault.status != KEEL_OK) return;
+    json_t *plain = json_loads(usual, JSON_DECODE_ANY, NULL);
+    bool same = json_is_number(value) && json_is_number(plain)
+                    ? json_number_value(value) == json_number_value(plain)
+                    : json_equal(value, plain);
+    json_decref(plain);
+    if (same) return;
+    error_set(&f->fault, KEEL_ERROR_UNSUPPORTED, "",
+              "keel does not have %s, which the field '%s' asks for", what, name);
+    error_remedy(&f->fault, "leave it out, or give %s", usual);
+}
+
+slice field_caption(fields *f) {
+    slice caption = field_text(f, "caption");
+    if (!caption.data || !caption.data[strspn(caption.data, " \t\r\n")])
+        field_refuse(f, "caption", "a description of the music, there or with -p");
+    return caption;
+}
+
+static const char *past_spaces(const char *at) {
+    while (isspace((unsigned char)*at)) at++;
+    return at;
+}
+
+/* SIZE_MAX if the text is not such a list. */
+static size_t parse_codes(const char *at, int32_t max, size_t most, int32_t *codes) {
+    size_t count = 0;
+    while (*(at = past_spaces(at))) {
+        char *end;
+        long code = strtol(at, &end, 10);
+        if (end == at || code < 0 || code > max || count == most) return SIZE_MAX;
+        codes[count++] = (int32_t)code;
+        at = past_spaces(end);
+        if (*at && *at++ != ',') return SIZE_MAX;
+    }
+    return count;
+}
+
+size_t field_codes(fields *f, const char *name, int32_t max, size_t most, int32_t **codes) {
+    slice text = field_text(f, name);
+    *codes = NULL;
+    if (!text.size || f->fault.status != KEEL_OK) return 0;
+    *codes = NEW_ARRAY(int32_t, MIN(most, text.size));
+    if (!*codes) {
+        (void)FAIL_MEMORY(&f->fault, "the audio codes");
+        return 0;
+    }
+    size_t count = parse_codes(text.data, max, most, *codes);
+    if (count != SIZE_MAX) return count;
+    char what[120];
+    snprintf(what, sizeof what, "at most %zu whole numbers from 0 to %d, with commas between them",
+             most, max);
+    field_refuse(f, name, what);
+    return 0;
+}
+
+keel_status music_set_field(music_job *job, const char *name, json_t *value, keel_error *err) {
+    if (json_object_set_new(job->request.body, name, value) == 0) return KEEL_OK;
+    return FAIL_MEMORY(err, "the request");
+}
+
+keel_status music_set_codes(music_job *job, const char *name, const int32_t *codes, size_t count,
+                            keel_error *err) {
+    strbuf text = {0};
+    for (size_t i = 0; i < count; i++) strbuf_printf(&text, "%s%d", i ? "," : "", codes[i]);
+    json_t *value = text.failed ? NULL : json_text(strbuf_slice(&text));
+    strbuf_free(&text);
+    return music_set_field(job, name, value, err);
+}
