@@ -43,6 +43,8 @@ foreach(subgroup 4 8 16)
   endforeach()
   # Every variant has the same kernels for these.
   vulkan_test(plan_failure_e ${subgroup} float 0/1)
+  vulkan_test(backend_conformance_signal ${subgroup} float full)
+  vulkan_test(backend_conformance_signal ${subgroup} float ${attention_share}/3)
   vulkan_test(backend_conformance_attention ${subgroup} float full)
   vulkan_test(backend_conformance_attention ${subgroup} float ${attention_share}/12)
   math(EXPR attention_share "${attention_share} + 1")

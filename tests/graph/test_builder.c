@@ -136,6 +136,54 @@ TEST(each_operation_checks_its_shapes) {
     REFUSES("weighted_sum", build_weighted_sum(b, floats(T, 10), floats(T, 3)));
 }
 
+static value_id conv(size_t rows, size_t cols, size_t bias, conv_settings settings) {
+    value_id w = weight(TYPE_F32, 1, rows, cols), x = floats(T, 4);
+    return build_conv(b, w, x, floats(fixed_rows(1), bias), &settings);
+}
+
+TEST(the_operations_of_audio_networks_check_their_shapes) {
+    const row_count one = fixed_rows(1);
+    REFUSES("layer_norm", build_layer_norm(b, floats(T, 4), floats(one, 2), floats(one, 4), 0));
+    REFUSES("epsilon", build_layer_norm(b, floats(T, 4), floats(one, 4), floats(one, 4), -1));
+    REFUSES("snake", build_snake(b, floats(T, 4), floats(one, 4), floats(T, 4)));
+    REFUSES("activate", build_activate(b, ids(T, 4), ACTIVATION_SILU));
+    REFUSES("taps * K", conv(6, 8, 6, (conv_settings){3, 1, 1, 1, 0}));
+    REFUSES("taps * K", conv(7, 8, 3, (conv_settings){2, 1, 1, 2, 1}));
+    REFUSES("taps * K", conv(6, 8, 6, (conv_settings){2, 1, 1, 2, 1}));
+    REFUSES("an F32 weight", build_conv(b, weight(TYPE_F16, 1, 4, 4), floats(T, 4), floats(one, 4),
+                                        &(conv_settings){1, 1, 0, 1, 0}));
+    const conv_settings unsound[] = {{0, 1, 0, 1, 0},
+                                     {3, 0, 0, 1, 0},
+                                     {3, MAX_CONV_REACH / 2 + 1, 0, 1, 0},
+                                     {3, SIZE_MAX / 2 + 1, 0, 1, 0},
+                                     {3, 1, 3, 1, 0},
+                                     {3, 1, 1, 0, 0},
+                                     {3, 1, 1, 2, 2}};
+    for (size_t i = 0; i < COUNT_OF(unsound); i++) REFUSES("a reach", conv(6, 12, 6, unsound[i]));
+}
+
+TEST(equal_multiples_of_a_symbol_are_one_row_count) {
+    keel_error err;
+    graph *g;
+    start();
+    row_count doubled = build_multiple(b, T, 2), sixfold = build_multiple(b, doubled, 3);
+    CHECK(build_multiple(b, T, 6).symbol == sixfold.symbol);
+    CHECK(build_multiple(b, T, 1).symbol == T.symbol);
+    CHECK(build_multiple(b, fixed_rows(5), 3).fixed == 15);
+    row_count other = build_multiple(b, S, 2);
+    build_add(b, conv(6, 8, 3, (conv_settings){2, 1, 1, 2, 1}), floats(doubled, 3));
+    CHECK_OK(builder_finish(b, &g, &err));
+    CHECK(g->bounds.of[sixfold.symbol] == 60);
+    symbol_sizes sizes = graph_with_multiples(g, (symbol_sizes){{7, 2, 99}});
+    CHECK(sizes.of[doubled.symbol] == 14 && sizes.of[sixfold.symbol] == 42 &&
+          sizes.of[other.symbol] == 4);
+    graph_free(g);
+
+    REFUSES("above zero", build_multiple(b, T, 0));
+    REFUSES("symbol of this graph", build_multiple(b, (row_count){2, 0}, 2));
+    TOO_LARGE(floats(build_multiple(b, T, SIZE_MAX / 2 + 1), 1));
+}
+
 static attention_context context;
 static attention_settings settings;
 
@@ -195,6 +243,8 @@ int main(void) {
         cmocka_unit_test(values_are_checked),
         cmocka_unit_test(sizes_cannot_overflow),
         cmocka_unit_test(each_operation_checks_its_shapes),
+        cmocka_unit_test(the_operations_of_audio_networks_check_their_shapes),
+        cmocka_unit_test(equal_multiples_of_a_symbol_are_one_row_count),
         cmocka_unit_test(attention_checks_its_operands),
         cmocka_unit_test(each_allocation_can_fail),
     };

@@ -37,6 +37,7 @@ static struct {
     rig r;
     draft d;
     value_id x, weight, other_weight, keys, values, view;
+    symbol_id tripled;
 } fixture;
 
 static int set_up(void **state) {
@@ -44,6 +45,7 @@ static int set_up(void **state) {
     sample *s = fixture.s = sample_new("one of everything");
     builder *b = &s->b;
     sequence_inputs inputs = sample_sequence(s, build_symbol(b, 4));
+    fixture.tripled = build_multiple(b, (row_count){0, 0}, 3).symbol;
     attention_context *context = &inputs.context;
     fixture.x = sample_floats(s, (row_count){0, 0}, 32);
     fixture.weight = sample_weight(s, TYPE_F32, 32, 32);
@@ -127,7 +129,11 @@ TEST(sound_changes_are_accepted) {
     ACCEPTS(move(&step(LEFT)->scratch, result(SUM), 0));
     ACCEPTS(join(REPEAT), step(NARROW)->offer.hidden_results = 1,
             *result(NARROW) = (device_memory){0});
-    ACCEPTS(fixture.d.plan.bounds.of[0] = 1);
+    ACCEPTS(fixture.d.plan.bounds.of[0] = 1, fixture.d.plan.bounds.of[fixture.tripled] = 3);
+}
+
+TEST(a_multiple_keeps_in_step_with_its_symbol) {
+    REJECTS("not its multiple", fixture.d.plan.bounds.of[fixture.tripled] = 11);
 }
 
 TEST(steps_cover_every_node_once_and_in_order) {
@@ -321,6 +327,7 @@ TEST(a_mutated_plan_is_rejected_or_gives_the_right_bits) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sound_changes_are_accepted),
+        cmocka_unit_test(a_multiple_keeps_in_step_with_its_symbol),
         cmocka_unit_test(steps_cover_every_node_once_and_in_order),
         cmocka_unit_test(memory_is_whole_aligned_and_in_bounds),
         cmocka_unit_test(only_temporaries_share_memory),

@@ -11,7 +11,7 @@ typedef struct {
     row_count rows[4]; /* tokens first */
     sequence_inputs sequence;
     value_id pool[MAX_POOL]; /* F32 values that later nodes may read */
-    size_t pool_count;
+    size_t pool_count, upsamplings;
 } generator;
 
 static const size_t widths[] = {8, 20, 32, 32, 64};
@@ -119,6 +119,26 @@ static value_id add_rope(generator *gen, value_id x) {
     return build_rope(gen->b, x, table, value.cols, chance(gen, 2) ? ROPE_HALVES : ROPE_NEIGHBOURS);
 }
 
+static value_id add_channel_wise(generator *gen, value_id x) {
+    size_t cols = info(gen, x).cols;
+    if (chance(gen, 3)) return build_activate(gen->b, x, ACTIVATION_SILU);
+    if (chance(gen, 2)) return sample_snake(gen->s, x, 1);
+    value_id gain = pick_shaped(gen, fixed_rows(1), cols);
+    return build_layer_norm(gen->b, x, gain, sample_vector(gen->s, cols, 0), 0.1f);
+}
+
+/* With what back ends fuse with it. Only a few may multiply the rows, since each takes a symbol. */
+static value_id add_conv(generator *gen, value_id x) {
+    conv_settings conv = {.taps = 1 + sample_pick(gen->s, 3), .dilation = 2, .phases = 1};
+    conv.padding = sample_pick(gen->s, conv_reach(&conv) + 1);
+    if (gen->upsamplings < 2 && chance(gen, 2)) conv.phases = 2 + gen->upsamplings++;
+    conv.skip = sample_pick(gen->s, conv.phases);
+    if (chance(gen, 2)) x = sample_snake(gen->s, x, 1);
+    size_t cols = chance(gen, 2) ? info(gen, x).cols : PICK_FROM(gen->s, widths);
+    x = sample_conv(gen->s, x, cols, conv);
+    return chance(gen, 2) ? x : build_add(gen->b, x, pick_shaped(gen, info(gen, x).rows, cols));
+}
+
 static value_id add_feed_forward(generator *gen, value_id x) {
     layer_shape shape = pick_layer(gen, info(gen, x).cols);
     return sample_feed_forward_block(gen->s, x, &shape);
@@ -148,9 +168,10 @@ static value_id add_recall(generator *gen, value_id x) {
 
 sample *random_graph(unsigned seed) {
     static value_id (*const makers[])(generator *, value_id) = {
-        add_pairwise, add_pairwise, add_pairwise, add_pairwise,     add_unary,     add_unary,
-        add_unary,    add_norm,     add_norm,     add_matmul,       add_matmul,    add_matmul,
-        add_view,     add_gather,   add_rope,     add_feed_forward, add_attention, add_recall};
+        add_pairwise,     add_pairwise,  add_pairwise, add_pairwise,     add_unary,
+        add_unary,        add_unary,     add_norm,     add_norm,         add_matmul,
+        add_matmul,       add_matmul,    add_view,     add_gather,       add_rope,
+        add_feed_forward, add_attention, add_recall,   add_channel_wise, add_conv};
     sample *s = sample_new("random graph %u", seed);
     generator gen = {.s = s, .b = &s->b, .floats_only = random_graph_is_float(seed)};
     gen.rows[0] = build_symbol(gen.b, 1 + sample_pick(s, 6));
@@ -182,5 +203,5 @@ symbol_sizes random_sizes(sample *s) {
     symbol_sizes sizes = s->graph->bounds;
     for (size_t i = 0; i < s->graph->symbol_count; i++)
         if (sample_pick(s, 2)) sizes.of[i] = sample_pick(s, sizes.of[i] + 1);
-    return sizes;
+    return graph_with_multiples(s->graph, sizes);
 }

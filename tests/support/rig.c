@@ -31,6 +31,7 @@ void rig_plan(rig *r, const plan_options *options) {
     keel_error err;
     const graph *g = r->sample->graph;
     plan_options chosen = options ? *options : (plan_options){.bounds = g->bounds};
+    chosen.bounds = graph_with_multiples(g, chosen.bounds);
     executable_free(r->exe);
     CHECK_THAT(executable_create(r->weights, r->states, &chosen, &r->exe, &err) == KEEL_OK,
                "%s on %s: %s", r->sample->label, r->dev->info.description, err.cause);
@@ -66,7 +67,7 @@ static size_t numbers_before(const results *made, value_id end) {
 }
 
 results results_new(const sample *s, const device *dev, symbol_sizes sizes) {
-    results made = {.sample = s, .dev = dev, .sizes = sizes};
+    results made = {.sample = s, .dev = dev, .sizes = graph_with_multiples(s->graph, sizes)};
     made.count = numbers_before(&made, (value_id)s->graph->value_count);
     made.data = NEW_ARRAY(float, made.count);
     CHECK(made.data);
@@ -89,7 +90,7 @@ results rig_run(rig *r, symbol_sizes sizes) {
                made.dev->info.description, err.cause);
     for (value_id id = 0; (size_t)id < g->value_count; id++)
         if (is_whole(g, id, ROLE_OUTPUT))
-            CHECK_OK(executable_read(r->exe, id, 0, value_rows(&g->values[id], &sizes),
+            CHECK_OK(executable_read(r->exe, id, 0, value_rows(&g->values[id], &made.sizes),
                                      result_of(&made, id), &err));
     return made;
 }

@@ -122,6 +122,22 @@ value_id sample_ids(sample *s, row_count rows, size_t cols, size_t below) {
     return id;
 }
 
+static size_t cols_of(const sample *s, value_id x) {
+    check_built(s);
+    return s->b.made.values[x].cols;
+}
+
+value_id sample_conv(sample *s, value_id x, size_t outputs, conv_settings settings) {
+    value_id weight =
+        sample_weight(s, TYPE_F32, settings.phases * outputs, settings.taps * cols_of(s, x));
+    return build_conv(&s->b, weight, x, sample_vector(s, outputs, 0), &settings);
+}
+
+value_id sample_snake(sample *s, value_id x, float frequency) {
+    value_id frequencies = sample_vector(s, cols_of(s, x), frequency);
+    return build_snake(&s->b, x, frequencies, sample_vector(s, cols_of(s, x), 0.5f));
+}
+
 value_id sample_output(sample *s, value_id value) {
     check_built(s);
     graph_value named = s->b.made.values[value];

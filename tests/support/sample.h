@@ -39,6 +39,12 @@ value_id sample_exact_floats(sample *s, row_count rows, size_t cols);
 /* An input in [0, below). */
 value_id sample_ids(sample *s, row_count rows, size_t cols, size_t below);
 
+/* A convolution of x, with a weight and a bias of its own. */
+value_id sample_conv(sample *s, value_id x, size_t outputs, conv_settings settings);
+
+/* Snake, with frequencies near `frequency`. */
+value_id sample_snake(sample *s, value_id x, float frequency);
+
 value_id sample_output(sample *s, value_id value);
 
 static inline float *floats_of(const sample *s, value_id value) {

@@ -21,4 +21,4 @@ typedef struct {
     void (*convolve)(const float *weights, const float *staged, size_t rows, size_t channels,
                      bool adds, float *sums);
     size_t conv_tile;
-} signal_kernels;
+} audio_kernels;

@@ -116,7 +116,7 @@ typedef struct {
     void (*rope)(const float *x, const float *table, size_t pairs, rope_pairing pairing,
                  float *out);
 
-    const signal_kernels *signal;
+    const audio_kernels *signal;
 } cpu_kernels;
 
 typedef struct {

@@ -1,9 +1,6 @@
 /* The operations whose cost is that of passing over their rows once. */
 #include "backend/vulkan/step.h"
 
-/* Of moving one number, in arithmetic operations. */
-#define NUMBER_WORK 200.0
-
 static bool is_store(op_kind op) {
     return op == OP_STORE_KEYS || op == OP_STORE_VALUES;
 }
@@ -22,7 +19,6 @@ static double row_work(const step_query *query) {
 static void describe_rows(const step_query *query, step_shape *shape) {
     const graph_node *node = query->nodes;
     op_kind op = node->op;
-    if (op > OP_WEIGHTED_SUM) return;
     bool fused = op == OP_RMS_NORM ? addend_after(query, 0) != NO_VALUE : rope_feeds_store(query);
     shape->offer.node_count = fused ? 2 : 1;
     if (is_store(op)) shape->rows_of = node->operands[0];

@@ -4,10 +4,11 @@
 #include "base/alloc.h"
 #include "base/strings.h"
 
-/* Times MAX_TOP_K, this stays within the 65535 workgroups that every device allows. */
-enum { MAX_SLICE_ROWS = 15 * TILE_SIZE, MAX_GROUPS = 65535 };
+/* Times MAX_TOP_K, this stays within MAX_GROUPS. */
+enum { MAX_SLICE_ROWS = 15 * TILE_SIZE };
 
-static const kernel_family *const families[] = {&product_kernels, &attention_kernels, &row_kernels};
+static const kernel_family *const families[] = {&product_kernels, &attention_kernels,
+                                                &signal_kernels, &row_kernels};
 
 /* Describing */
 
@@ -31,7 +32,7 @@ value_id addend_after(const step_query *query, size_t index) {
     return NO_VALUE;
 }
 
-static size_t stride_of(const graph_value *value) {
+size_t stride_of(const graph_value *value) {
     return value->role == ROLE_WEIGHT ? row_layout_of(value->type, value->cols).bytes
                                       : value->stride;
 }
@@ -120,8 +121,8 @@ void bind_region(dispatch_list *list, dispatch *made, int slot, region bytes, si
     made->push.frame.stride[slot] = (uint32_t)(stride / 4);
 }
 
-static void bind_part(dispatch_list *list, dispatch *made, int slot, value_id id, size_t first,
-                      size_t rows) {
+void bind_part(dispatch_list *list, dispatch *made, int slot, value_id id, size_t first,
+               size_t rows) {
     const graph_value *value = query_value(&list->query, id);
     region root;
     if (list->status != KEEL_OK || !rows) return;

@@ -5,6 +5,11 @@
 
 #include "backend/vulkan/memory.h"
 
+enum { MAX_GROUPS = 65535 }; /* along one side of a grid, on every device */
+
+/* Of moving one number, in arithmetic operations. */
+#define NUMBER_WORK 200.0
+
 typedef struct {
     kernel_key kernel;
     region slots[OPERAND_SLOTS]; /* each starts at a multiple of the device's alignment */
@@ -16,6 +21,7 @@ typedef struct {
             struct heads_arguments heads;
             struct weight_arguments weight;
             struct attention_arguments attention;
+            struct conv_arguments conv;
         };
     } push;
     uint32_t groups[3];
@@ -60,7 +66,7 @@ typedef struct {
     void (*list)(dispatch_list *list);
 } kernel_family;
 
-extern const kernel_family product_kernels, attention_kernels, row_kernels;
+extern const kernel_family product_kernels, attention_kernels, signal_kernels, row_kernels;
 
 step_offer vulkan_query_step(device *dev, const graph *g, const weight_layout *layouts,
                              const symbol_sizes *bounds, size_t first_node, size_t node_limit);
@@ -84,6 +90,9 @@ bool feeds_only(const step_query *query, size_t index, size_t reader, op_kind op
 /* If the node after `index` only adds something to its result: that operand. Else NO_VALUE. */
 value_id addend_after(const step_query *query, size_t index);
 
+/* Bytes from one row to the next, on the device. */
+size_t stride_of(const graph_value *value);
+
 /* Sets slice_rows from the step's values, and from what one row costs in scratch and in work. Work
  * does not bring it below `least`. */
 void choose_slices(const step_query *query, size_t row_scratch, double row_work, size_t least,
@@ -103,6 +112,8 @@ void bind_region(dispatch_list *list, dispatch *made, int slot, region bytes, si
 /* The slice's rows of a value; or its one row, for every row. */
 void bind_rows(dispatch_list *list, dispatch *made, int slot, value_id id);
 void bind_whole(dispatch_list *list, dispatch *made, int slot, value_id id);
+void bind_part(dispatch_list *list, dispatch *made, int slot, value_id id, size_t first,
+               size_t rows);
 
 static inline uint32_t glu_mode(const graph_node *node) {
     return node->activation == ACTIVATION_SILU ? MAP_SILU : MAP_GELU;

@@ -66,7 +66,7 @@ void set_decoder_constants(const row_layout *layout, kernel_key *key) {
 
 weight_layout vulkan_query_weight(device *dev, const graph_value *weight, weight_usage usage) {
     (void)dev;
-    uint32_t by_rows = 1u << OP_MATMUL | 1u << OP_EXPERT_MATMUL | 1u << OP_GATHER;
+    uint32_t by_rows = 1u << OP_MATMUL | 1u << OP_EXPERT_MATMUL | 1u << OP_GATHER | 1u << OP_CONV;
     size_t row_bytes = row_layout_of(weight->type, weight->cols).bytes;
     return (weight_layout){usage.other_uses || usage.ops & ~by_rows ? LAYOUT_WHOLE : LAYOUT_PIECES,
                            weight->matrices * weight->rows.fixed * row_bytes};

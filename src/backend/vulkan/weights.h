@@ -4,7 +4,8 @@
 #include "backend/vulkan/memory.h"
 
 enum {
-    LAYOUT_PIECES = 1, /* only products and gathers read it, so it may be cut between rows */
+    LAYOUT_PIECES =
+        1, /* only products, convolutions and gathers read it, so it may be cut between rows */
     LAYOUT_WHOLE,
 };
 

@@ -116,6 +116,29 @@ TEST(a_long_prompt_is_cut_into_short_submits) {
     sample_free(s);
 }
 
+TEST(a_convolution_is_cut_between_its_rows_and_its_weights) {
+    sample *s = sample_new("convolutions in small bindings");
+    value_id x = sample_floats(s, build_symbol(&s->b, 90), 16);
+    x = sample_conv(s, sample_snake(s, x, 1), 16, (conv_settings){2, 1, 1, 6, 3});
+    x = build_add(&s->b, sample_conv(s, x, 16, (conv_settings){7, 9, 27, 1, 0}), x);
+    sample_output(s, x);
+    sample_finish(s);
+    vk->policy.binding_bytes = 5 * KIB;
+    vk->policy.block_bytes = 40 * KIB;
+    dispatches = 0;
+    rig cut = rig_open(s, &vk->base, NULL);
+    CHECK_THAT(dispatches > 50, "there were %zu dispatches", dispatches);
+    rig reference = rig_open(s, listed_device(0), NULL);
+    for (size_t rows = 12; rows <= 90; rows += 13) {
+        results wanted = rig_run(&reference, (symbol_sizes){{rows}});
+        check_close(rig_run(&cut, wanted.sizes), &wanted, FLOAT_TOLERANCE);
+        results_free(&wanted);
+    }
+    rig_close(&reference);
+    rig_close(&cut);
+    sample_free(s);
+}
+
 TEST(bytes_cross_blocks_both_ways) {
     keel_error err;
     enum { SIZE = 20000 };
@@ -181,6 +204,8 @@ int main(void) {
         cmocka_unit_test_teardown(values_and_weights_lie_across_blocks_and_go_through_staging,
                                   restore_policy),
         cmocka_unit_test_teardown(a_long_prompt_is_cut_into_short_submits, restore_policy),
+        cmocka_unit_test_teardown(a_convolution_is_cut_between_its_rows_and_its_weights,
+                                  restore_policy),
         cmocka_unit_test_teardown(bytes_cross_blocks_both_ways, restore_policy),
         cmocka_unit_test_teardown(a_state_above_the_binding_limit_is_refused_with_figures,
                                   restore_policy),

@@ -82,4 +82,4 @@ static void convolve(const float *weights, const float *staged, size_t rows, siz
                       sums + row * CONV_SUMS_STRIDE);
 }
 
-static const signal_kernels signal_table = {layer_norm, activate, snake, convolve, CONV_TILE};
+static const audio_kernels signal_table = {layer_norm, activate, snake, convolve, CONV_TILE};

@@ -69,6 +69,7 @@ struct dispatch_frame {
 #define MAP_TOP_K 9
 #define MAP_SOFTMAX_AT 10
 #define MAP_WEIGHTED_SUM 11
+#define MAP_SNAKE 12 /* of pointwise.comp, which has the activations too */
 
 struct map_arguments {
     WORD cols; /* of the result */
@@ -110,6 +111,21 @@ struct weight_arguments {
     WORD choices;                        /* experts for each token; zero for a dense product */
     WORD parts;                          /* of a row of x: 1, or `choices` */
     WORD follower;                       /* MAP_COPY, MAP_ADD, MAP_SILU or MAP_GELU */
+};
+
+/* conv.comp */
+#define SLOT_BIAS 3
+#define CONV_GROUPS 128
+#define CONV_WEIGHT_ROWS 64
+#define CONV_REACH 64
+
+struct conv_arguments {
+    WORD width, channels; /* of the result, and of x */
+    WORD taps, dilation, padding, phases, skip;
+    WORD first, end; /* the rows of the weight that are bound */
+    WORD x_first;    /* the first row of x that is bound */
+    WORD x_rows;     /* a count */
+    WORD adds;
 };
 
 struct attention_arguments {
