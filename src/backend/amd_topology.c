@@ -62,6 +62,7 @@ static void read_nodes(const char *root, const char *folder, amd_topology *topol
                 describe(root, text, gpu);
                 bool is_hidden =
                     gpu->render == DEVICE_FILE_ABSENT || gpu->render == DEVICE_FILE_WITHHELD;
+                gpu->listed_as = index;
                 gpu->node = is_hidden ? -1 : node++;
             } else {
                 node++;

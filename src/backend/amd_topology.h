@@ -13,6 +13,7 @@ typedef struct {
     /* ROCm's number for it, as in HSA_OVERRIDE_GFX_VERSION_1. It counts CPU nodes, but not GPUs
      * whose render device is absent or withheld: those have -1, and ROCm does not see them. */
     int node;
+    int listed_as;         /* the kernel's number for it, which counts all */
     unsigned render_minor; /* of /dev/dri/renderD128 */
     device_file_state render;
     unsigned device_id;   /* on the PCI bus */

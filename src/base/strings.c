@@ -21,3 +21,18 @@ size_text format_size(uint64_t bytes) {
         snprintf(out.text, sizeof out.text, "%u bytes", (unsigned)bytes);
     return out;
 }
+
+bool take_part(slice *rest, char separator, slice *part) {
+    if (!rest->data) return false;
+    const char *end = memchr(rest->data, separator, rest->size);
+    *part = (slice){rest->data, end ? (size_t)(end - rest->data) : rest->size};
+    *rest = end ? (slice){end + 1, rest->size - part->size - 1} : (slice){0};
+    return true;
+}
+
+bool has_word(const char *words, slice word) {
+    if (!words) return false;
+    for (slice rest = slice_of(words), each; take_part(&rest, ' ', &each);)
+        if (slice_equal(each, word)) return true;
+    return false;
+}

@@ -35,6 +35,12 @@ static inline bool slice_ends_with(slice whole, slice suffix) {
            slice_equal((slice){whole.data + whole.size - suffix.size, suffix.size}, suffix);
 }
 
+/* Takes what comes before the next `separator` off `rest`. False once the last part is taken. */
+bool take_part(slice *rest, char separator, slice *part);
+
+/* Whether `word` is one of `words`, which have spaces between them and may be NULL. */
+bool has_word(const char *words, slice word);
+
 /* Replaces control characters, C1 included, with '?'. */
 void make_printable(char *string);
 

@@ -50,9 +50,3 @@ static inline bool flag_fills_nothing(const flag *row) {
 static inline bool flag_takes_integers(const flag *row) {
     return row->kind == FLAG_INTEGER || row->kind == FLAG_INTEGERS;
 }
-
-/* Takes what comes before the next `separator` off `rest`. False once the last part is taken. */
-bool take_part(slice *rest, char separator, slice *part);
-
-/* Whether `word` is one of `words`, which have spaces between them and may be NULL. */
-bool has_word(const char *words, slice word);

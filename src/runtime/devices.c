@@ -6,6 +6,7 @@
 #include "backend/reference/reference.h"
 #include "backend/vulkan/vulkan.h"
 #include "base/alloc.h"
+#include "base/strings.h"
 #include "runtime/probe/child.h"
 #include "runtime/probe/choose.h"
 #include "runtime/probe/survey.h"
@@ -33,7 +34,7 @@ keel_status devices_report(const device_request *request, device_report **report
 keel_status devices_list(const device_request *request, device_info *found, size_t capacity,
                          size_t *count, keel_error *err) {
     survey_settings settings = {&backends, request->helper, request->progress,
-                                gpu_hardware_under("")};
+                                gpu_hardware_under(""), false};
     survey *s;
     TRY(survey_create(&settings, false, &s, err));
     *count = 0;
@@ -41,6 +42,17 @@ keel_status devices_list(const device_request *request, device_info *found, size
         if (!s->candidates[i].is_unknown) found[(*count)++] = s->candidates[i].info;
     mem_free(s);
     return KEEL_OK;
+}
+
+keel_status devices_examine(const device_request *request, const char *backend_names,
+                            device_report **reports, size_t *count, keel_error *err) {
+    const backend *named[COUNT_OF(with_drivers)] = {0}, **next = named;
+    for (const backend *const *each = with_drivers; *each; each++)
+        if (has_word(backend_names, slice_of((*each)->name))) *next++ = *each;
+    registry some = backends;
+    some.with_drivers = named;
+    gpu_hardware hardware = gpu_hardware_under("");
+    return examine_devices(&some, &hardware, request, reports, count, err);
 }
 
 keel_status devices_serve_probe(keel_error *err) {

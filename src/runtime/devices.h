@@ -42,6 +42,7 @@ typedef struct {
     bool is_usable;
     int variant;              /* if usable, the one that it runs */
     const char *failed_stage; /* where it, or a faster variant, last failed; else NULL */
+    char failure[64];         /* how: "failed", "hung for 10 s", "crashed (Aborted)"... */
     keel_error why;           /* the verdict's reason, with a remedy if something failed */
 } device_report;
 
@@ -55,6 +56,11 @@ keel_status devices_report(const device_request *request, device_report **report
  * list them is left out. */
 keel_status devices_list(const device_request *request, device_info *found, size_t capacity,
                          size_t *count, keel_error *err);
+
+/* The same for a diagnosis. It neither reads nor writes the cache, tests only the devices that the
+ * automatic choice would, and meets only the drivers of `backend_names`, such as "cuda vulkan". */
+keel_status devices_examine(const device_request *request, const char *backend_names,
+                            device_report **reports, size_t *count, keel_error *err);
 
 /* A helper is started with this as its only argument, and must then call devices_serve_probe. */
 #define PROBE_ARGUMENT "--probe-child"

@@ -148,7 +148,7 @@ keel_status choose_devices(const registry *backends, const gpu_hardware *hardwar
     set->is_explicit = !names.is_automatic;
     if (!wants_gpus) return KEEL_OK;
 
-    survey_settings settings = {backends, request->helper, request->progress, *hardware};
+    survey_settings settings = {backends, request->helper, request->progress, *hardware, false};
     keel_status status = open_gpus(&settings, &names, request->require_gpu, set, err);
     if (status == KEEL_ERROR_DEVICE && names.is_automatic && !request->require_gpu) {
         log_line(LOG_WARNING, "no GPU is used: %s; %s", err->cause, err->remedy);
@@ -163,6 +163,7 @@ static device_report report_of(const survey *s, const candidate *c) {
                             .is_usable = c->proof == PROOF_PASSED};
     report.variant = c->variant;
     if (c->proof == PROOF_FAILED || c->variant) report.failed_stage = stage_name(c->failure.stage);
+    if (report.failed_stage) memcpy(report.failure, c->failure.what, sizeof report.failure);
     explain_verdict(s, c, &report.why);
     return report;
 }
@@ -180,13 +181,13 @@ static keel_status report_cpu(const survey *s, int threads, device_report *repor
     device_close(cpu);
     error_set(&report->why, KEEL_OK, "", "%s",
               has_gpu ? "it takes what does not fit on a GPU" : "no GPU is chosen");
-    if (!has_gpu) mention_no_gpu(s);
+    if (!has_gpu && !s->settings.is_diagnosis) mention_no_gpu(s);
     return KEEL_OK;
 }
 
 static keel_status report_survey(survey *s, int threads, device_report **reports, size_t *count,
                                  keel_error *err) {
-    TRY(settle(s, true, err));
+    TRY(settle(s, !s->settings.is_diagnosis, err));
     device_report cpu;
     TRY(report_cpu(s, threads, &cpu, err));
     *count = s->count + 1;
@@ -197,13 +198,25 @@ static keel_status report_survey(survey *s, int threads, device_report **reports
     return KEEL_OK;
 }
 
+static keel_status survey_and_report(const survey_settings *settings, int threads,
+                                     device_report **reports, size_t *count, keel_error *err) {
+    survey *s;
+    TRY(survey_create(settings, true, &s, err));
+    keel_status status = report_survey(s, threads, reports, count, err);
+    mem_free(s);
+    return status;
+}
+
 keel_status report_devices(const registry *backends, const gpu_hardware *hardware,
                            const device_request *request, device_report **reports, size_t *count,
                            keel_error *err) {
-    survey_settings settings = {backends, request->helper, request->progress, *hardware};
-    survey *s;
-    TRY(survey_create(&settings, true, &s, err));
-    keel_status status = report_survey(s, request->threads, reports, count, err);
-    mem_free(s);
-    return status;
+    survey_settings settings = {backends, request->helper, request->progress, *hardware, false};
+    return survey_and_report(&settings, request->threads, reports, count, err);
+}
+
+keel_status examine_devices(const registry *backends, const gpu_hardware *hardware,
+                            const device_request *request, device_report **reports, size_t *count,
+                            keel_error *err) {
+    survey_settings settings = {backends, request->helper, request->progress, *hardware, true};
+    return survey_and_report(&settings, request->threads, reports, count, err);
 }

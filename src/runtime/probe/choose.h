@@ -12,3 +12,7 @@ keel_status choose_devices(const registry *backends, const gpu_hardware *hardwar
 keel_status report_devices(const registry *backends, const gpu_hardware *hardware,
                            const device_request *request, device_report **reports, size_t *count,
                            keel_error *err);
+
+keel_status examine_devices(const registry *backends, const gpu_hardware *hardware,
+                            const device_request *request, device_report **reports, size_t *count,
+                            keel_error *err);

@@ -33,7 +33,7 @@ static void find_own_files(survey *s) {
         snprintf(s->helper, sizeof s->helper, "%s", s->settings.helper);
     else
         find_helper(module, s->helper, sizeof s->helper);
-    s->cache = cache_locate();
+    if (!s->settings.is_diagnosis) s->cache = cache_locate();
     uint64_t build = stamp_file(stamp_file(stamp_text(0, own_dialect().text), module), s->helper);
     s->stamps = (cache_stamps){stamp_system(build), s->settings.hardware.stamp, stamp_cpu()};
 }

@@ -14,6 +14,7 @@ typedef struct {
     const char *helper; /* NULL looks beside the library */
     progress_handler progress;
     gpu_hardware hardware;
+    bool is_diagnosis; /* which leaves the cache alone, and gives its own advice */
 } survey_settings;
 
 typedef struct {
