@@ -29,6 +29,7 @@ value_id layer_mix_rows(network *net, value_id x, value_id table, value_id ids, 
  * that multiplies it. The weight may be STEM.weight_g and STEM.weight_v, or their parametrized
  * names. */
 value_id layer_conv(network *net, const char *stem, value_id x, size_t dilation);
+value_id layer_conv_without_bias(network *net, const char *stem, value_id x);
 value_id layer_conv_transposed(network *net, const char *stem, value_id x);
 size_t layer_conv_inputs(network *net, const char *stem); /* of a Conv1d */
 

@@ -83,32 +83,36 @@ static conv_recipe find_weights(network *net, const char *stem, size_t inputs, b
 }
 
 static value_id convolve(network *net, const char *stem, value_id x, const conv_recipe *r,
-                         conv_settings settings) {
+                         conv_settings settings, bool has_bias) {
     size_t outputs = r->transposed ? r->middle : r->outer;
     value_id weight =
         network_computed(net, name_with(stem, ".weight").text, settings.phases * outputs,
                          settings.taps * network_cols(net, x), make_weights, r, sizeof *r);
     tensor_name name = name_with(stem, ".bias");
-    value_id bias = network_has(net, name.text)
-                        ? network_vector(net, name.text, outputs)
-                        : network_constant(net, name.text, NULL, 1, outputs);
+    value_id bias = has_bias ? network_vector(net, name.text, outputs)
+                             : network_constant(net, name.text, NULL, 1, outputs);
     return build_conv(&net->b, weight, x, bias, &settings);
 }
 
-value_id layer_conv(network *net, const char *stem, value_id x, size_t dilation) {
+static value_id plain_conv(network *net, const char *stem, value_id x, size_t dilation,
+                           bool has_bias) {
     conv_recipe r = find_weights(net, stem, network_cols(net, x), false);
-    return convolve(net, stem, x, &r,
-                    (conv_settings){.taps = r.kernel,
-                                    .dilation = dilation,
-                                    .padding = r.kernel / 2 * dilation,
-                                    .phases = 1});
+    conv_settings settings = {r.kernel, dilation, .padding = r.kernel / 2 * dilation, .phases = 1};
+    return convolve(net, stem, x, &r, settings, has_bias);
+}
+
+value_id layer_conv(network *net, const char *stem, value_id x, size_t dilation) {
+    return plain_conv(net, stem, x, dilation, true);
+}
+
+value_id layer_conv_without_bias(network *net, const char *stem, value_id x) {
+    return plain_conv(net, stem, x, 1, false);
 }
 
 value_id layer_conv_transposed(network *net, const char *stem, value_id x) {
     conv_recipe r = find_weights(net, stem, network_cols(net, x), true);
     size_t stride = r.kernel / 2;
-    return convolve(
-        net, stem, x, &r,
-        (conv_settings){
-            .taps = 2, .dilation = 1, .padding = 1, .phases = stride, .skip = stride / 2});
+    conv_settings settings = {
+        .taps = 2, .dilation = 1, .padding = 1, .phases = stride, .skip = stride / 2};
+    return convolve(net, stem, x, &r, settings, true);
 }

@@ -16,8 +16,8 @@ typedef struct {
     const char *title, *scope;
     const char *projection; /* before the first convolution, or NULL */
     const char *first_conv, *blocks, *last_snake, *last_conv;
-    bool logarithmic; /* a Snake has the logarithms of alpha and beta; else one alpha for both */
-    bool ends_in_tanh;
+    bool logarithmic;  /* a Snake has the logarithms of alpha and beta; else one alpha for both */
+    bool ends_in_tanh; /* otherwise it ends in a convolution with no bias */
     size_t passes;
 } vocoder_design;
 
@@ -67,23 +67,32 @@ static value_id block(network *net, const vocoder_design *design, size_t index, 
     return x;
 }
 
+/* By the last that is there, so that one missing before it is named. */
+static size_t count_blocks(network *net, const vocoder_design *design) {
+    size_t count = MAX_BLOCKS + 1;
+    for (; count > 1; count--) {
+        network_scope(net, "%s%s.%zu.", design->scope, design->blocks, count - 1);
+        if (network_has(net, "snake1.alpha") || network_has(net, "conv_t1.bias")) break;
+    }
+    if (count > MAX_BLOCKS && !network_failed(net))
+        error_set(&net->b.error, KEEL_ERROR_UNSUPPORTED, "use the model's published files",
+                  "%s: %s has more than %d blocks", gguf_path(net->file), net->title, MAX_BLOCKS);
+    return count;
+}
+
 static value_id decoder(network *net, const vocoder_design *design, value_id x) {
     if (design->projection) x = layer_conv(net, design->projection, x, 1);
     x = layer_conv(net, design->first_conv, x, 1);
-    for (size_t i = 0; !network_failed(net); i++) {
+    for (size_t i = 0, count = count_blocks(net, design); i < count; i++) {
         network_scope(net, "%s%s.%zu.", design->scope, design->blocks, i);
-        if (i && !network_has(net, "snake1.alpha") && !network_has(net, "conv_t1.bias")) break;
-        if (i == MAX_BLOCKS)
-            error_set(&net->b.error, KEEL_ERROR_UNSUPPORTED, "use the model's published files",
-                      "%s: %s has more than %d blocks", gguf_path(net->file), net->title,
-                      MAX_BLOCKS);
         net->b.layer++;
         x = block(net, design, i, x);
     }
     network_scope(net, "%s", design->scope);
     x = snake(net, design, design->last_snake, x);
+    if (!design->ends_in_tanh) return layer_conv_without_bias(net, design->last_conv, x);
     x = layer_conv(net, design->last_conv, x, 1);
-    return design->ends_in_tanh ? build_soft_cap(&net->b, x, 1) : x;
+    return build_soft_cap(&net->b, x, 1);
 }
 
 /* Works back from a frame's samples, through the chain of convolutions. */
