@@ -56,4 +56,5 @@ endif()
 target_link_libraries(parse_reply PRIVATE test_support)
 
 include(vulkan.cmake)
+include(gpu.cmake)
 include(gpu_check/gpu_check.cmake)

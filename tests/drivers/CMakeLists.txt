@@ -1,0 +1,70 @@
+# Stand-ins for CUDA's driver and HIP's runtime, which run the kernels' source on the CPU. They are
+# for tests only: nothing installs them.
+
+# Sanitizers cannot follow the fibers, and the machine checks each access itself.
+add_compile_options(-fno-sanitize=all -O2 -fno-strict-aliasing)
+add_link_options(-fno-sanitize=all)
+include_directories(${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ..)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(CheckCSourceRuns)
+check_c_source_runs("int main(void) {
+  return !__builtin_cpu_supports(\"avx2\") || !__builtin_cpu_supports(\"fma\"); }" HOST_HAS_AVX2)
+if(HOST_HAS_AVX2)
+  add_compile_options(-mavx2 -mfma)
+endif()
+
+# Whether a file, or a header that it takes from its own folder, tells the matrix tier from others.
+function(depends_on_matrices result file)
+  file(READ ${file} text)
+  get_filename_component(folder ${file} DIRECTORY)
+  string(REGEX MATCH "TIER_MATRIX|FRAGMENTS_HEADER" found "${text}")
+  string(REGEX MATCHALL "#include \"[a-z_]+\\.h" headers "${text}")
+  list(TRANSFORM headers REPLACE ".*\"" "")
+  list(REMOVE_ITEM headers platform.h tiers.h interface.h)
+  foreach(header ${headers})
+    if(NOT found)
+      depends_on_matrices(found ${folder}/${header})
+    endif()
+  endforeach()
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+# compile_for_machine(RESULT FILE.cu...): C files that build the kernels for every machine_tier.
+function(compile_for_machine result)
+  set(made)
+  foreach(kernel ${ARGN})
+    get_filename_component(name ${kernel} NAME_WE)
+    file(RELATIVE_PATH included ${CMAKE_CURRENT_BINARY_DIR}/kernels ${kernel})
+    depends_on_matrices(has_matrices ${kernel})
+    set(tiers PLAIN DOT_AND_UP)
+    if(has_matrices)
+      set(tiers PLAIN DOT MMA WMMA11 WMMA12)
+    endif()
+    foreach(tier ${tiers})
+      set(file ${CMAKE_CURRENT_BINARY_DIR}/kernels/${name}_${tier}.c)
+      file(GENERATE OUTPUT ${file} CONTENT "#define BUILD_FOR_${tier}
+#include \"drivers/machine/build.h\"
+#include \"${included}\"
+")
+      list(APPEND made ${file})
+    endforeach()
+  endforeach()
+  set(${result} ${made} PARENT_SCOPE)
+endfunction()
+
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/gpu/kernels/*.cu)
+compile_for_machine(kernel_sources ${kernels})
+file(GLOB machine_sources CONFIGURE_DEPENDS machine/*.c runtime/*.c)
+add_library(machine OBJECT ${machine_sources} ${kernel_sources})
+set_source_files_properties(machine/instructions.c PROPERTIES COMPILE_OPTIONS -O3)
+
+# stand_in(TARGET FOLDER FILE SOURCE...): builds FOLDER/FILE.
+function(stand_in target folder file)
+  add_library(${target} MODULE ${ARGN})
+  target_link_libraries(${target} PRIVATE Threads::Threads m -Wl,--no-undefined)
+  set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file}
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+endfunction()
+
+stand_in(stand_in_cuda cuda libcuda.so.1 cuda.c $<TARGET_OBJECTS:machine>)

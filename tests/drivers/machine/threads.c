@@ -1,0 +1,195 @@
+/* The order in which threads run. A warp runs alone from one block barrier to the next, and a lane
+ * from one meeting of its warp to the next, so what lacks a barrier is as far out of step as it can
+ * be. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "drivers/machine/machine.h"
+#include "quant/half.h"
+
+/* The gap is no multiple of a cache's size, and overflowing into it is a segfault. */
+enum {
+    STACK_BYTES = 128 * 1024,
+    STACK_GAP = 4096,
+    MAX_WARPS = MACHINE_MAX_THREADS / MACHINE_LANES
+};
+
+machine_state machine_now;
+
+static machine_kernel *kernels;
+static machine_thread threads[MACHINE_MAX_THREADS];
+static char *stacks[MACHINE_MAX_THREADS];
+static machine_fiber host;
+static machine_outcome outcome_of_run;
+static uint64_t random_state;
+
+static struct {
+    uint32_t order[MAX_WARPS], count, next;
+    const char *barrier; /* at which threads wait */
+} warps;
+
+static struct {
+    machine_thread *order[MACHINE_LANES];
+    uint32_t count, next, met, at_barrier;
+    const char *site;
+    void (*instruction)(const char *site);
+} lanes;
+
+void machine_add_kernel(machine_kernel *kernel) {
+    kernel->next = kernels;
+    kernels = kernel;
+}
+
+const machine_kernel *machine_find_kernel(const char *name, machine_tier tier) {
+    for (const machine_kernel *kernel = kernels; kernel; kernel = kernel->next)
+        if (kernel->tiers >> tier & 1 && strcmp(kernel->name, name) == 0) return kernel;
+    return NULL;
+}
+
+void machine_fault(machine_outcome outcome, const char *site, const char *format, ...) {
+    const machine_launch *launch = &machine_now.launch;
+    char what[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "stand-in: %s, constants", launch->kernel->name);
+    for (int i = 0; i < MACHINE_CONSTANTS; i++)
+        if (launch->constants[i]) fprintf(stderr, " [%d]=%#x", i, launch->constants[i]);
+    fprintf(stderr, ", block %u,%u,%u of %u,%u,%u, thread %u of %u, at %s: %s\n",
+            machine_now.block[0], machine_now.block[1], machine_now.block[2], launch->blocks[0],
+            launch->blocks[1], launch->blocks[2], machine_now.thread->index, launch->threads, site,
+            what);
+    outcome_of_run = outcome;
+    machine_fiber_switch(&machine_now.thread->fiber, &host);
+    abort();
+}
+
+static uint32_t random_below(uint32_t limit) {
+    random_state = random_state * 6364136223846793005u + 1442695040888963407u;
+    return (uint32_t)((random_state >> 32) * limit >> 32);
+}
+
+static void shuffle_warps(void) {
+    for (uint32_t i = 0; i < warps.count; i++) {
+        uint32_t j = random_below(i + 1);
+        warps.order[i] = warps.order[j];
+        warps.order[j] = i;
+    }
+    warps.next = 0;
+    warps.barrier = NULL;
+}
+
+static void line_up_lanes(uint32_t warp) {
+    uint32_t flips = random_below(MACHINE_LANES);
+    lanes.count = lanes.next = lanes.met = lanes.at_barrier = 0;
+    for (uint32_t i = 0; i < MACHINE_LANES; i++) {
+        machine_thread *thread = &threads[warp * MACHINE_LANES + (i ^ flips)];
+        if (!thread->has_returned) lanes.order[lanes.count++] = thread;
+    }
+}
+
+/* Called when all lanes of the warp have stopped. False once the block has ended. */
+static __attribute__((noinline)) bool find_lanes_to_run(void) {
+    if (lanes.met) {
+        if (lanes.at_barrier || (lanes.instruction && lanes.met < MACHINE_LANES))
+            machine_fault(MACHINE_BROKEN_RULE, lanes.site,
+                          "only %u lanes of the warp come here; %u wait at a block barrier",
+                          lanes.met, lanes.at_barrier);
+        if (lanes.instruction) lanes.instruction(lanes.site);
+        if (lanes.met < lanes.count) line_up_lanes(lanes.order[0]->index / MACHINE_LANES);
+        lanes.next = lanes.met = 0;
+        return true;
+    }
+    do {
+        if (warps.next == warps.count) {
+            if (!warps.barrier) return false;
+            shuffle_warps();
+        }
+        line_up_lanes(warps.order[warps.next++]);
+    } while (!lanes.count);
+    return true;
+}
+
+static inline machine_fiber *next_fiber(void) {
+    if (lanes.next == lanes.count && !find_lanes_to_run()) return &host;
+    machine_now.thread = lanes.order[lanes.next++];
+    return &machine_now.thread->fiber;
+}
+
+machine_fiber *machine_meet_warp(const char *site, void (*instruction)(const char *site)) {
+    if (lanes.met++ && (site != lanes.site || instruction != lanes.instruction))
+        machine_fault(MACHINE_BROKEN_RULE, site, "other lanes of the warp wait at %s", lanes.site);
+    lanes.site = site;
+    lanes.instruction = instruction;
+    return next_fiber();
+}
+
+machine_fiber *machine_meet_block(const char *site) {
+    if (warps.barrier && site != warps.barrier)
+        machine_fault(MACHINE_BROKEN_RULE, site, "other threads wait at the barrier at %s",
+                      warps.barrier);
+    warps.barrier = site;
+    lanes.at_barrier++;
+    return next_fiber();
+}
+
+static void run_thread(void) {
+    machine_now.launch.kernel->run();
+    machine_thread *thread = machine_now.thread;
+    if (!thread->has_waited)
+        machine_fault(MACHINE_BROKEN_RULE, "its end", "it never called wait_for_earlier_kernels");
+    thread->has_returned = true;
+    machine_fiber_switch(&thread->fiber, next_fiber());
+}
+
+static char *stack_of(uint32_t thread) {
+    if (!stacks[thread]) {
+        char *gap = mmap(NULL, STACK_GAP + STACK_BYTES, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (gap == MAP_FAILED || mprotect(gap, STACK_GAP, PROT_NONE)) abort();
+        stacks[thread] = gap + STACK_GAP;
+    }
+    return stacks[thread];
+}
+
+static void run_block(void) {
+    const machine_launch *launch = &machine_now.launch;
+    memset(machine_now.shared, 0xff, launch->shared_bytes);
+    for (uint32_t i = 0; i < launch->threads; i++) {
+        machine_thread *thread = &threads[i];
+        thread->index = i;
+        thread->has_waited = thread->has_returned = false;
+        thread->copy_count = 0;
+        size_t stagger = i % MACHINE_LANES * 128;
+        machine_fiber_start(&thread->fiber, stack_of(i), STACK_BYTES - stagger, run_thread);
+    }
+    warps.count = launch->threads / MACHINE_LANES;
+    shuffle_warps();
+    lanes.count = lanes.next = lanes.met = 0;
+    machine_fiber_switch(&host, next_fiber());
+}
+
+machine_outcome machine_run(const machine_launch *launch) {
+    if (machine_now.halves[1] == 0)
+        for (uint32_t bits = 0; bits <= UINT16_MAX; bits++)
+            machine_now.halves[bits] = f16_to_f32((uint16_t)bits);
+    machine_now.launch = *launch;
+    random_state = launch->seed * 0x9e3779b97f4a7c15u;
+    outcome_of_run = MACHINE_OK;
+
+    uint64_t count = (uint64_t)launch->blocks[0] * launch->blocks[1] * launch->blocks[2];
+    bool backwards = random_below(2);
+    for (uint64_t i = 0; i < count && outcome_of_run == MACHINE_OK; i++) {
+        uint64_t block = backwards ? count - 1 - i : i;
+        for (int axis = 0; axis < 3; axis++) {
+            machine_now.block[axis] = (uint32_t)(block % launch->blocks[axis]);
+            block /= launch->blocks[axis];
+        }
+        run_block();
+    }
+    return outcome_of_run;
+}

@@ -1,0 +1,197 @@
+/* Devices, memory and modules. */
+#include "drivers/runtime/objects.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+runtime_object *all_objects;
+
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+int runtime_lock(void) {
+    return pthread_mutex_lock(&lock);
+}
+
+void runtime_unlock(const int *locked) {
+    (void)locked;
+    pthread_mutex_unlock(&lock);
+}
+
+int refuse(int error, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("stand-in: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    return error;
+}
+
+void *make_object(object_kind kind, runtime_device *device, size_t size) {
+    runtime_object *object = calloc(1, size);
+    if (!object) abort();
+    *object = (runtime_object){kind, device, all_objects};
+    return all_objects = object;
+}
+
+void destroy_object(runtime_object *object) {
+    if (object->kind == PINNED) free(((pinned_memory *)object)->bytes);
+    if (object->kind == STREAM || object->kind == GRAPH || object->kind == REPLAY)
+        free(((command_list *)object)->commands);
+    object->kind = DESTROYED;
+}
+
+int check_handle(const void *handle, object_kind kind, const runtime_device *device) {
+    const runtime_object *object = handle;
+    if (!object || object->kind != kind)
+        return refuse(INVALID_HANDLE, "a handle is null, destroyed or of another kind");
+    if (object->device != device) return refuse(INVALID_HANDLE, "a handle is of another device");
+    return SUCCESS;
+}
+
+void runtime_set_up(runtime_device *device, const pretended_gpu *described) {
+    device->described = described;
+    device->total_bytes = pretended_number(described, "memory", UINT64_C(8) << 30);
+}
+
+void runtime_reset(runtime_device *device) {
+    for (runtime_object *object = all_objects; object; object = object->next)
+        if (object->device == device) destroy_object(object);
+    for (size_t i = 0; i < MACHINE_REGIONS; i++)
+        if (device->memory.regions[i].size)
+            machine_release(&device->memory, &device->memory.regions[i]);
+    device->sticky_error = SUCCESS;
+}
+
+void runtime_name(const runtime_device *device, const char *usual, char *name, size_t capacity) {
+    const char *given = pretended(device->described, "name", 0);
+    snprintf(name, capacity, "%s", given ? given : usual);
+    while ((name = strchr(name, '_'))) *name = ' ';
+}
+
+int runtime_enter(const char *call, runtime_device **device) {
+    RETURN_IF_ERROR(vendor.current_device(device));
+    call_fate fate = fate_of_call((*device)->described, call);
+    if (fate == CALL_LOSES_DEVICE) (*device)->sticky_error = LAUNCH_FAILED;
+    if (fate == CALL_FAILS)
+        return strcmp(call, "allocate") == 0 || strcmp(call, "pin") == 0 ? OUT_OF_MEMORY
+                                                                         : UNKNOWN_ERROR;
+    return (*device)->sticky_error;
+}
+
+int runtime_memory_info(size_t *available, size_t *total) {
+    LOCKED;
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("memory_info", &device));
+    *total = device->total_bytes;
+    *available = device->memory.used < *total ? *total - device->memory.used : 0;
+    return SUCCESS;
+}
+
+int runtime_allocate(gpu_pointer *at, size_t size) {
+    LOCKED;
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("allocate", &device));
+    RETURN_IF_ERROR(forbid_in_capture("allocate"));
+    if (!size) return refuse(INVALID_VALUE, "an allocation is of no bytes");
+    if (size > device->total_bytes || device->memory.used > device->total_bytes - size ||
+        size > pretended_number(device->described, "largest", UINT64_MAX))
+        return OUT_OF_MEMORY;
+    const machine_region *region = machine_allocate(&device->memory, size);
+    if (!region) return OUT_OF_MEMORY;
+    *at = region->start;
+    return SUCCESS;
+}
+
+int runtime_release(gpu_pointer at) {
+    LOCKED;
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("release", &device));
+    RETURN_IF_ERROR(finish_device(device, "release"));
+    if (!at) return SUCCESS;
+    machine_region *region = machine_region_of(&device->memory, at, 1);
+    if (!region || region->start != at)
+        return refuse(INVALID_VALUE, "%#llx is freed, but is no allocation", at);
+    machine_release(&device->memory, region);
+    return SUCCESS;
+}
+
+int runtime_pin(void **at, size_t size, unsigned flags) {
+    LOCKED;
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("pin", &device));
+    RETURN_IF_ERROR(forbid_in_capture("pin"));
+    if (flags > 7) return refuse(INVALID_VALUE, "memory is pinned with the flags %#x", flags);
+    if (posix_memalign(at, 4096, size)) return OUT_OF_MEMORY;
+    pinned_memory *pinned = make_object(PINNED, device, sizeof *pinned);
+    pinned->bytes = *at;
+    pinned->size = size;
+    return SUCCESS;
+}
+
+int runtime_unpin(void *at) {
+    LOCKED;
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("unpin", &device));
+    RETURN_IF_ERROR(finish_device(device, "unpin"));
+    for (runtime_object *object = all_objects; object; object = object->next)
+        if (object->kind == PINNED && ((pinned_memory *)object)->bytes == at) {
+            destroy_object(object);
+            return SUCCESS;
+        }
+    return at ? refuse(INVALID_VALUE, "%p is unpinned, but was not pinned", at) : SUCCESS;
+}
+
+bool read_kernel_line(const char *line, module_code *code, char variant[32]) {
+    char name[32];
+    int length;
+    if (sscanf(line, "%31s %31s%n", name, variant, &length) != 2) return false;
+    snprintf(code->function, sizeof code->function, "keel_%s", name);
+    line += length;
+    for (int i = 0; i < MACHINE_CONSTANTS && *line == ' '; i++) {
+        char *end;
+        code->constants[i] = (uint32_t)strtoul(line, &end, 10);
+        line = end;
+    }
+    return *line == '\n';
+}
+
+static const char *tier_name(machine_tier tier) {
+    return tier == MACHINE_PLAIN ? "plain" : tier == MACHINE_DOT ? "dot" : "matrix";
+}
+
+int runtime_load_module(gpu_module **module, const void *code) {
+    LOCKED;
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("load_module", &device));
+    module_code read = {0};
+    RETURN_IF_ERROR(vendor.read_code(device, code, &read));
+    read.miscomputes |= pretends(device->described, "miscompute", tier_name(read.tier));
+    log_line("kernel %s %s %s", device->described->chip, tier_name(read.tier), read.function);
+    *module = make_object(MODULE, device, sizeof **module);
+    (*module)->code = read;
+    (*module)->kernel = machine_find_kernel(read.function, read.tier);
+    return SUCCESS;
+}
+
+int runtime_unload_module(gpu_module *module) {
+    LOCKED;
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("unload_module", &device));
+    RETURN_IF_ERROR(check_handle(module, MODULE, device));
+    destroy_object(&module->object);
+    return SUCCESS;
+}
+
+int runtime_find_function(gpu_function **function, gpu_module *module, const char *name) {
+    LOCKED;
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("find_function", &device));
+    RETURN_IF_ERROR(check_handle(module, MODULE, device));
+    if (!module->kernel || module->code.is_dropped || strcmp(name, module->code.function) != 0)
+        return NOT_FOUND;
+    *function = (gpu_function *)module;
+    return SUCCESS;
+}
