@@ -53,7 +53,7 @@ function(compile_for_machine result)
   set(${result} ${made} PARENT_SCOPE)
 endfunction()
 
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/gpu/kernels/*.cu)
+file(GLOB kernels CONFIGURE_DEPENDS *.cu ${PROJECT_SOURCE_DIR}/src/backend/gpu/kernels/*.cu)
 compile_for_machine(kernel_sources ${kernels})
 file(GLOB machine_sources CONFIGURE_DEPENDS machine/*.c runtime/*.c)
 add_library(machine OBJECT ${machine_sources} ${kernel_sources})
