@@ -14,7 +14,13 @@ typedef struct {
     /* Its path; or the name that was looked for, if the file is missing. */
     char library[512];
     char manifest[512]; /* the file that names it, or empty */
+    /* Variables may give a back end two ways to start its driver. Where the first fails, the probe
+     * tries the second. */
+    bool has_second_way, takes_second_way;
 } driver_info;
+
+/* A helper program is started with this as its only argument. */
+#define PROBE_ARGUMENT "--probe-child"
 
 enum { MAX_VARIANTS = 4, VARIANT_NAME_SIZE = 24 };
 
@@ -41,6 +47,8 @@ typedef struct {
     char variants[MAX_VARIANTS][VARIANT_NAME_SIZE];
     int variant_count;
     char absent_variants[64]; /* those that it could run, but this build lacks: "a, b" */
+    char note[320];           /* on a variable that steers its driver, with the remedy; or empty */
+    bool note_is_warning;
 } device_info;
 
 typedef struct {
@@ -48,6 +56,7 @@ typedef struct {
     const char *instruction_cap; /* the highest CPU tier; NULL for $KEEL_CPU, or else the best */
     const char *variant;         /* one of the device's variants; NULL for the first */
     const char *cache_folder;    /* for compiled kernels, made when needed; NULL for none */
+    const char *helper;          /* the program in which a compiler runs; NULL for this one */
 } device_options;
 
 /* Each back end's device starts with this. */

@@ -27,6 +27,7 @@ static void print_report(const device_report *report) {
     if (*kernels_of(report))
         out_printf(DETAIL "kernels: %s%s%s\n", kernels_of(report),
                    info->absent_variants[0] ? "; this build lacks " : "", info->absent_variants);
+    if (info->note[0]) out_printf(DETAIL "%s\n", info->note);
     out_printf(DETAIL "%s\n", report->why.cause);
     if (report->why.remedy[0]) out_printf(DETAIL "%s\n", report->why.remedy);
 }
@@ -42,7 +43,7 @@ static json_t *size_or_null(uint64_t bytes) {
 static json_t *report_json(const device_report *report) {
     const device_info *info = &report->info;
     return json_pack(
-        "{ss ss so ss so so ss sb so so so so so so so so so}", "name", info->name, "backend",
+        "{ss ss so ss so so ss sb so so so so so so so so so so}", "name", info->name, "backend",
         info->backend->name, "description", text_or_null(info->description), "kind", report->kind,
         "total_bytes", size_or_null(info->total_bytes), "free_bytes",
         size_or_null(info->free_bytes), "verdict", report->verdict, "usable", report->is_usable,
@@ -50,7 +51,8 @@ static json_t *report_json(const device_report *report) {
         "failed_stage", text_or_null(report->failed_stage), "kernels",
         text_or_null(kernels_of(report)), "absent_kernels", text_or_null(info->absent_variants),
         "driver", text_or_null(info->driver_version), "library", text_or_null(info->driver.library),
-        "uuid", text_or_null(info->uuid), "pci_address", text_or_null(info->pci_address));
+        "uuid", text_or_null(info->uuid), "pci_address", text_or_null(info->pci_address), "note",
+        text_or_null(info->note));
 }
 
 static keel_status print_json(const device_report *reports, size_t count, keel_error *err) {

@@ -211,6 +211,17 @@ void atomic_file_discard(atomic_file *file) {
     atomic_file_free(file);
 }
 
+keel_status file_write(const char *path, const slice *parts, size_t count, keel_error *err) {
+    atomic_file *file;
+    TRY(atomic_file_create(path, &file, err));
+    keel_status status = KEEL_OK;
+    for (size_t i = 0; i < count && status == KEEL_OK; i++)
+        status = atomic_file_write(file, parts[i].data, parts[i].size, err);
+    if (status == KEEL_OK) return atomic_file_commit(file, err);
+    atomic_file_discard(file);
+    return status;
+}
+
 keel_status atomic_file_check(const char *path, keel_error *err) {
     atomic_file *trial = NULL;
     keel_status status = atomic_file_create(path, &trial, err);

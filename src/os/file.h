@@ -45,6 +45,9 @@ keel_status atomic_file_write_at(atomic_file *file, uint64_t offset, const void 
 keel_status atomic_file_commit(atomic_file *file, keel_error *err);
 void atomic_file_discard(atomic_file *file);
 
+/* Writes a whole file atomically, from these parts in turn. */
+keel_status file_write(const char *path, const slice *parts, size_t count, keel_error *err);
+
 /* Whether such a file could be made now. It leaves nothing behind. */
 keel_status atomic_file_check(const char *path, keel_error *err);
 

@@ -5,11 +5,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
+#include <math.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -23,6 +25,11 @@ enum { CHILD_CHANNEL = 3 };
 
 /* A child that is stuck inside the kernel cannot be reaped, however long we wait. */
 static const double REAP_SECONDS = 3, REAP_INTERVAL = 0.001;
+
+/* A gap over MAX_TICK means that we were stopped or starved, and so, likely, was the child. */
+static const double TICK = 0.02, MAX_TICK = 0.25;
+
+static const double USUAL_DEADLINE = 10;
 
 const char *own_program(void) {
     return "/proc/self/exe";
@@ -136,6 +143,24 @@ void processes_wait(process *const *children, size_t count, double seconds) {
         if (watched[2 * i + 1].revents) take_output(children[i]);
 }
 
+double processes_tick(process *const *children, size_t count, double *clock) {
+    processes_wait(children, count, TICK);
+    double before = *clock;
+    *clock = clock_seconds();
+    return fmin(*clock - before, MAX_TICK);
+}
+
+keel_status process_deadline(double *seconds, keel_error *err) {
+    const char *text = getenv("KEEL_PROBE_TIMEOUT");
+    *seconds = USUAL_DEADLINE;
+    if (!text || !*text) return KEEL_OK;
+    char *end;
+    *seconds = strtod(text, &end);
+    if (!*end && *seconds > 0 && isfinite(*seconds)) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_ARGUMENT, "unset it, or give a number above zero, such as 30",
+                "KEEL_PROBE_TIMEOUT is '%.40s', which is no number of seconds", text);
+}
+
 bool process_receive(process *child, void *message, size_t size) {
     ssize_t got = recv(child->channel, message, size, MSG_DONTWAIT | MSG_TRUNC);
     if (got == 0) close_once(&child->channel);
@@ -191,7 +216,9 @@ static void *die_with_parent(void *unused) {
 }
 
 bool parent_attach(void *message, size_t size) {
-    if (recv(CHILD_CHANNEL, message, size, MSG_TRUNC) != (ssize_t)size) return false;
+    if (recv(CHILD_CHANNEL, message, size, MSG_TRUNC | MSG_PEEK) != (ssize_t)size ||
+        recv(CHILD_CHANNEL, message, size, 0) != (ssize_t)size)
+        return false;
     fcntl(CHILD_CHANNEL, F_SETFD, FD_CLOEXEC);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     pthread_t watcher;

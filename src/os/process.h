@@ -27,6 +27,14 @@ void process_send(const process *child, const void *message, size_t size);
 /* Returns when one of the children may have news, or after `seconds`. */
 void processes_wait(process *const *children, size_t count, double seconds);
 
+/* Waits so for a moment, and moves `clock` on to now. Returns the seconds since `clock` that count
+ * towards a child's deadline. */
+double processes_tick(process *const *children, size_t count, double *clock);
+
+/* The seconds that a child gets to load a driver, by KEEL_PROBE_TIMEOUT. Other deadlines are
+ * multiples of it. */
+keel_status process_deadline(double *seconds, keel_error *err);
+
 /* Neither waits. A message of another size is dropped. */
 bool process_receive(process *child, void *message, size_t size);
 bool process_has_ended(const process *child);
@@ -40,6 +48,7 @@ typedef struct {
 process_ending process_stop(process *child);
 
 /* The child's side. Attaching takes the first message, and is false if no parent sent one of that
- * size. From then on the child dumps no core, and its group dies when the parent does. */
+ * size; one of another size stays for another try. From then on the child dumps no core, and its
+ * group dies when the parent does. */
 bool parent_attach(void *message, size_t size);
 void parent_send(const void *message, size_t size);

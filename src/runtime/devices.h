@@ -62,8 +62,7 @@ keel_status devices_list(const device_request *request, device_info *found, size
 keel_status devices_examine(const device_request *request, const char *backend_names,
                             device_report **reports, size_t *count, keel_error *err);
 
-/* A helper is started with this as its only argument, and must then call devices_serve_probe. */
-#define PROBE_ARGUMENT "--probe-child"
+/* A helper that is started with PROBE_ARGUMENT must call this. */
 keel_status devices_serve_probe(keel_error *err);
 
 /* Opens one device that needs no driver; NULL names the CPU. */

@@ -32,8 +32,9 @@ static bool does(const driver_info *driver, const char *word) {
     char path[sizeof driver->library + 16], conduct[100];
     snprintf(path, sizeof path, "%s.conduct", driver->library);
     read_text(path, conduct, sizeof conduct);
+    const char *way = driver->takes_second_way ? "2:" : "1:";
     for (char *rest = conduct, *each; (each = strsep(&rest, " "));)
-        if (strcmp(each, word) == 0) return true;
+        if (strcmp(strncmp(each, way, 2) == 0 ? each + 2 : each, word) == 0) return true;
     return false;
 }
 
@@ -68,6 +69,7 @@ static keel_status list_for(bool cuda, driver_info *found, size_t *count) {
     *count = 0;
     for (size_t i = 0; i < installed_count; i++)
         if (cuda == (strncmp(installed[i].name, "cuda", 4) == 0)) found[(*count)++] = installed[i];
+    for (size_t i = 0; i < *count; i++) found[i].has_second_way = does(&found[i], "two-ways");
     return KEEL_OK;
 }
 
@@ -101,6 +103,7 @@ static keel_status enumerate(const driver_info *driver, device_info *found, size
                            .variants = {"fast", "plain"},
                            .variant_count = 2};
     snprintf(found->uuid, sizeof found->uuid, "%.32s", does(driver, "shared") ? "1" : driver->name);
+    if (driver->takes_second_way) snprintf(found->note, sizeof found->note, "second way");
     return KEEL_OK;
 }
 

@@ -18,11 +18,13 @@ void install_fake_driver(const char *name, const char *conduct);
  *
  *     empty, software     it lists no device, or a software one, and not a discrete one
  *     shared              its card is that of every other such driver
- *     crash, hang         while it lists; it hangs with a child of its own, and prints that one's
- * id meet                it lists only once two drivers are listing at the same time fast-crash
- * opening its first variant crashes busy                opening it runs out of memory nan, drift,
- * stale   a result has a NaN; one token is 10% too large; a replay does nothing die, lose
- * allocating kills the process, or fails */
+ *     crash, hang         while it lists; it hangs with a child, and prints that one's id
+ *     meet                it lists only once two drivers are listing at the same time
+ *     fast-crash          opening its first variant crashes
+ *     busy                opening it runs out of memory
+ *     nan, drift, stale   a result has a NaN; one token is 10% too large; a replay does nothing
+ *     die, lose           allocating kills the process, or fails
+ *     two-ways            it has a second way; "1:" or "2:" before a word limits that to one way */
 void set_fake_conduct(const char *name, const char *conduct);
 
 /* How many times, in any process, drivers have listed or opened since the last call. */

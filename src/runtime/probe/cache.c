@@ -105,15 +105,10 @@ void cache_write(const cache_path *folder, const cache_stamps *stamps, const dev
     record_header header = header_for(stamps, driver, record->devices, size);
     record_path path = path_of(folder, driver);
     keel_error ignored;
-    atomic_file *file;
-    if (make_parent_folders(path.text, &ignored) != KEEL_OK ||
-        atomic_file_create(path.text, &file, &ignored) != KEEL_OK)
-        return;
-    if (atomic_file_write(file, &header, sizeof header, &ignored) == KEEL_OK &&
-        atomic_file_write(file, record->devices, size, &ignored) == KEEL_OK)
-        atomic_file_commit(file, &ignored);
-    else
-        atomic_file_discard(file);
+    const slice parts[] = {{(const char *)&header, sizeof header},
+                           {(const char *)record->devices, size}};
+    if (make_parent_folders(path.text, &ignored) == KEEL_OK)
+        file_write(path.text, parts, COUNT_OF(parts), &ignored);
 }
 
 void cache_forget(const cache_path *folder) {

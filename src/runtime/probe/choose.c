@@ -26,7 +26,10 @@ static void close_gpus(device_set *set) {
 static bool open_gpu(const survey *s, candidate *c, device_set *set) {
     keel_error err;
     log_line(LOG_DEBUG, "%s passed the probe%s", c->info.name, c->from_cache ? " earlier" : "");
-    if (guard_open(c, &s->cache, &set->gpus[set->gpu_count], &err) == KEEL_OK) {
+    if (guard_open(c, &s->cache, s->helper, &set->gpus[set->gpu_count], &err) == KEEL_OK) {
+        if (c->info.note[0])
+            log_line(c->info.note_is_warning ? LOG_WARNING : LOG_INFO, "%s: %s", c->info.name,
+                     c->info.note);
         set->gpu_count++;
         return true;
     }

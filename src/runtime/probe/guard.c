@@ -103,8 +103,8 @@ static backend wrap(backend calls) {
     return calls;
 }
 
-keel_status guard_open(const candidate *proven, const cache_folders *cache, device **opened,
-                       keel_error *err) {
+keel_status guard_open(const candidate *proven, const cache_folders *cache, const char *helper,
+                       device **opened, keel_error *err) {
     const device_info *info = &proven->info;
     guard *g = NEW(guard);
     if (!g) return FAIL_MEMORY(err, info->name);
@@ -114,6 +114,7 @@ keel_status guard_open(const candidate *proven, const cache_folders *cache, devi
              label_of(proven).text);
     if (cache->markers.text[0]) g->inside = marker_create(cache->markers.text, note);
     device_options options = options_for(info, proven->variant, g->cache.kernels.text);
+    options.helper = helper;
     marker_set(g->inside, true);
     keel_status status = leave(g, g->real->open(info, &options, opened, err));
     if (status == KEEL_OK)

@@ -1,8 +1,5 @@
 #include "runtime/probe/jobs.h"
 
-#include <math.h>
-#include <stdlib.h>
-
 #include "base/alloc.h"
 #include "base/strings.h"
 #include "os/clock.h"
@@ -11,16 +8,10 @@
 
 #define REMEDY_HELPER "install the keel program from the same build as the library"
 
-static const double USUAL_DEADLINE = 10;
-
 /* In units of the deadline for loading. Some drivers put off compiling until the first run. */
 static const double allowances[STAGE_COUNT] = {
     [STAGE_LOAD] = 1, [STAGE_ENUMERATE] = 1, [STAGE_ALLOCATE] = 2, [STAGE_COMPILE] = 12,
     [STAGE_RUN] = 6,  [STAGE_COMPARE] = 4,   [STAGE_MEASURE] = 6,  [STAGE_CLOSE] = 2};
-
-/* A gap longer than MAX_TICK means that we were stopped or starved, and so, likely, was the child.
- */
-static const double TICK = 0.02, MAX_TICK = 0.25;
 
 typedef struct {
     probe_job *job;
@@ -36,17 +27,6 @@ probe_request request_for(probe_task task, const device_info *subject, int varia
     snprintf(request.backend, sizeof request.backend, "%s", subject->backend->name);
     snprintf(request.kernel_folder, sizeof request.kernel_folder, "%s", kernel_folder);
     return request;
-}
-
-static keel_status read_deadline(double *seconds, keel_error *err) {
-    const char *text = getenv("KEEL_PROBE_TIMEOUT");
-    *seconds = USUAL_DEADLINE;
-    if (!text || !*text) return KEEL_OK;
-    char *end;
-    *seconds = strtod(text, &end);
-    if (!*end && *seconds > 0 && isfinite(*seconds)) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_ARGUMENT, "unset it, or give a number above zero, such as 30",
-                "KEEL_PROBE_TIMEOUT is '%.40s', which is no number of seconds", text);
 }
 
 /* A report comes from a process in which a driver has run, so nothing in it is trusted. */
@@ -73,6 +53,8 @@ static void take_device(probe_job *job, const device_info *told) {
     COPY_TEXT(info->uuid, told->uuid);
     COPY_TEXT(info->pci_address, told->pci_address);
     COPY_TEXT(info->absent_variants, told->absent_variants);
+    COPY_TEXT(info->note, told->note);
+    info->note_is_warning = told->note_is_warning;
     info->variant_count = MAX(MIN(told->variant_count, MAX_VARIANTS), 0);
     for (int i = 0; i < info->variant_count; i++) COPY_TEXT(info->variants[i], told->variants[i]);
 }
@@ -164,10 +146,8 @@ static keel_status supervise(watch *watches, size_t count, double unit, const ch
         if (!shown) return KEEL_OK;
         if (!show_progress(shown, progress))
             return FAIL(err, KEEL_ERROR_CANCELLED, "start it again", "the probe was cancelled");
-        processes_wait(running, running_count, TICK);
-        double now = clock_seconds();
-        for (size_t i = 0; i < count; i++) watches[i].waited += fmin(now - before, MAX_TICK);
-        before = now;
+        double waited = processes_tick(running, running_count, &before);
+        for (size_t i = 0; i < count; i++) watches[i].waited += waited;
     }
 }
 
@@ -185,7 +165,7 @@ static keel_status start(watch *w, probe_job *job, const char *helper, keel_erro
 keel_status jobs_run(probe_job *jobs, size_t count, const char *helper, progress_handler progress,
                      keel_error *err) {
     double unit;
-    TRY(read_deadline(&unit, err));
+    TRY(process_deadline(&unit, err));
     watch *watches = NEW_ARRAY(watch, count);
     if (!watches) return FAIL_MEMORY(err, "the probe");
     keel_status status = KEEL_OK;

@@ -34,6 +34,11 @@ static keel_status add_name(const registry *backends, slice typed, bool is_alone
     while (typed.size && typed.data[typed.size - 1] == ' ') typed.size--;
     for (size_t i = 0; typed.size < sizeof name && i < typed.size; i++)
         name[i] = (char)tolower((unsigned char)typed.data[i]);
+    /* llama.cpp's ROCm0 is hip0. */
+    if (is_gpu_name(name) && name[0] == 'r') {
+        memmove(name, name + 1, sizeof name - 1);
+        name[0] = 'h', name[1] = 'i', name[2] = 'p';
+    }
     if (is_gpu_name(name)) return add_gpu(name, names, err);
     if (strcmp(name, backends->cpu->name) == 0) return KEEL_OK;
     if (strcmp(name, backends->reference->name) == 0) {

@@ -10,6 +10,11 @@ static bool equal_and_known(const char *a, const char *b) {
     return a[0] && strcmp(a, b) == 0;
 }
 
+bool same_driver(const device_info *a, const device_info *b) {
+    return a->backend == b->backend && strcmp(a->driver.library, b->driver.library) == 0 &&
+           strcmp(a->driver.manifest, b->driver.manifest) == 0;
+}
+
 bool same_card(const device_info *a, const device_info *b) {
     bool one_driver = a->backend == b->backend && strcmp(a->driver.library, b->driver.library) == 0;
     if (one_driver && a->index != b->index) return false;
@@ -34,12 +39,15 @@ static rank rank_of(const candidate *all, size_t index) {
     return info->kind == DEVICE_DISCRETE ? RANK_DISCRETE : RANK_INTEGRATED;
 }
 
-/* An insertion sort, which is stable, and never takes a duplicate past its twin. */
+/* An insertion sort, which is stable, and never takes a duplicate past its twin, even where two
+ * back ends disagree on a card's kind. */
 void policy_arrange(candidate *all, size_t count) {
     for (size_t next = 1; next < count; next++) {
         rank own = rank_of(all, next);
         size_t place = next;
-        while (place && rank_of(all, place - 1) > own) place--;
+        while (place && rank_of(all, place - 1) > own &&
+               !same_card(&all[place - 1].info, &all[next].info))
+            place--;
         candidate moved = all[next];
         memmove(all + place + 1, all + place, (next - place) * sizeof *all);
         all[place] = moved;

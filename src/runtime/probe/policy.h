@@ -3,6 +3,8 @@
 
 #include "runtime/probe/candidate.h"
 
+bool same_driver(const device_info *a, const device_info *b);
+
 /* Whether two drivers' devices are one card. */
 bool same_card(const device_info *a, const device_info *b);
 

@@ -7,6 +7,7 @@
 #include "runtime/probe/guard.h"
 #include "runtime/probe/jobs.h"
 #include "runtime/probe/policy.h"
+#include "runtime/probe/second_way.h"
 
 /* From the library's folder: a build tree, PREFIX/lib, and PREFIX/lib/ARCHITECTURE. If it is in
  * none of them, starting the last says so. */
@@ -49,13 +50,9 @@ static keel_status list_drivers(survey *s, keel_error *err) {
     return KEEL_OK;
 }
 
-static bool same_driver(const device_info *a, const device_info *b) {
-    return a->backend == b->backend && strcmp(a->driver.library, b->driver.library) == 0 &&
-           strcmp(a->driver.manifest, b->driver.manifest) == 0;
-}
-
 static bool same_device(const device_info *a, const device_info *b) {
     return a->index == b->index && a->kind == b->kind && strcmp(a->uuid, b->uuid) == 0 &&
+           a->driver.takes_second_way == b->driver.takes_second_way &&
            strcmp(a->description, b->description) == 0 &&
            strcmp(a->driver_version, b->driver_version) == 0 &&
            memcmp(a->variants, b->variants, sizeof a->variants) == 0;
@@ -109,6 +106,7 @@ static keel_status list_devices(survey *s, bool afresh, listing *l, keel_error *
         if (!l->is_current[d])
             l->jobs[job_count++].request = request_for(TASK_LIST, &s->drivers[d], 0, "");
     if (job_count) TRY(jobs_run(l->jobs, job_count, s->helper, s->settings.progress, err));
+    for (size_t i = 0; i < job_count; i++) TRY(second_way_list(s, &l->jobs[i], err));
     const probe_job *job = l->jobs;
     for (size_t d = 0; d < s->driver_count; d++) {
         if (!l->is_current[d]) renew(s, job++, &l->records[d], &l->renewed);
@@ -185,7 +183,11 @@ keel_status survey_advance(survey *s, bool *worked, keel_error *err) {
         jobs[i].request = request_for(task, &due[i]->info, due[i]->variant, s->cache.kernels.text);
     keel_status status = jobs_run(jobs, count, s->helper, s->settings.progress, err);
     for (size_t i = 0; i < count && status == KEEL_OK; i++) {
+        /* An earlier failure may have changed the way in which this one's driver starts. */
+        if (due[i]->info.driver.takes_second_way != jobs[i].request.subject.driver.takes_second_way)
+            continue;
         take_result(due[i], &jobs[i]);
+        if (!jobs[i].passed) status = second_way_prove(s, due[i], jobs[i].request.variant, err);
         save_driver_of(s, &due[i]->info);
     }
     mem_free(jobs);

@@ -191,6 +191,35 @@ TEST(plainer_kernels_take_over_and_are_remembered) {
     }
 }
 
+TEST(a_second_way_is_taken_only_where_it_helps) {
+    static const struct {
+        const char *conduct, *variant; /* NULL if the GPU is not used */
+        bool takes_second_way;
+    } cases[] = {
+        {"two-ways", "fast", false},
+        {"two-ways 1:empty", "fast", true},
+        {"two-ways 1:crash", "fast", true},
+        {"two-ways 1:fast-crash", "fast", true},
+        {"two-ways fast-crash", "plain", false},
+        {"two-ways fast-crash 1:nan", "plain", true},
+        {"two-ways 1:fast-crash 2:empty", "plain", false},
+        {"two-ways busy", NULL, false},
+        {"1:busy", NULL, false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        start_afresh(NULL);
+        install_fake_driver("a", cases[i].conduct);
+        check_chosen(NULL, cases[i].variant ? "vulkan0 cpu" : "cpu");
+        if (!cases[i].variant) continue;
+        take_fake_calls();
+        check_chosen("vulkan0", "vulkan0 cpu");
+        check_calls(0, 1);
+        assert_string_equal(set.gpus[0]->info.description, cases[i].variant);
+        CHECK_THAT(!strstr(said, "vulkan0: second way") != cases[i].takes_second_way, "%s",
+                   cases[i].conduct);
+    }
+}
+
 TEST(a_lack_of_memory_is_not_blamed_on_the_kernels) {
     install_fake_driver("a", "busy");
     check_chosen(NULL, "cpu");
@@ -206,6 +235,7 @@ TEST(one_card_counts_once_and_its_other_api_takes_over) {
     install_fake_driver("cuda", "shared");
     check_chosen(NULL, "cuda0 cpu");
     check_calls(2, 2);
+    CHECK_FAILS(choose("ROCm12"), KEEL_ERROR_DEVICE, "no device named hip12 here");
     CHECK_FAILS(choose("vulkan0,cuda0"), KEEL_ERROR_DEVICE, "the same card");
     set_fake_conduct("cuda", "shared busy");
     check_chosen(NULL, "vulkan0 cpu");
@@ -382,6 +412,7 @@ int main(int argc, char **argv) {
         CASE(a_damaged_or_unwritable_cache_is_an_empty_one),
         CASE(small_faults_in_results_are_caught),
         CASE(plainer_kernels_take_over_and_are_remembered),
+        CASE(a_second_way_is_taken_only_where_it_helps),
         CASE(a_lack_of_memory_is_not_blamed_on_the_kernels),
         CASE(one_card_counts_once_and_its_other_api_takes_over),
         CASE(named_devices_never_fall_back),

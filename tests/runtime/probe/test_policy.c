@@ -80,6 +80,7 @@ TEST(verdicts) {
         {"Da Da+", "unproven duplicate"},
         {"Da! Da Da", "failed unproven duplicate"},
         {"Dan+@ Dbn+", "chosen duplicate"},
+        {"In+2@ Dn+", "chosen duplicate"},
         {"Dan+ Dbo+", "chosen chosen"},
         {"Da+ Da+=", "chosen chosen"},
         {"Ia+/ Ia", "slower duplicate"},

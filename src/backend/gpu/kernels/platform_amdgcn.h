@@ -190,10 +190,10 @@ DEVICE uint32_t look_up_bytes(uint32_t low, uint32_t high, uint32_t indices) {
 
 #if GPU_TIER >= TIER_DOT
 DEVICE int32_t dot_instruction(uint32_t a, uint32_t b, int32_t sum) {
-#if defined(__GFX11__) || defined(__GFX12__)
-    return __builtin_amdgcn_sudot4(true, (int)a, true, (int)b, sum, false);
-#else
+#if defined(__GFX9__) || defined(__GFX10__)
     return __builtin_amdgcn_sdot4((int)a, (int)b, sum, false);
+#else
+    return __builtin_amdgcn_sudot4(true, (int)a, true, (int)b, sum, false);
 #endif
 }
 #endif
