@@ -11,23 +11,35 @@ typedef struct {
     bool transposed;
 } conv_recipe;
 
-static void rearrange(const conv_recipe *r, const float *stored, const float *magnitudes,
-                      float *weights) {
-    size_t count = r->middle * r->kernel, stride = r->kernel / 2;
+static void apply_magnitudes(const conv_recipe *r, const float *magnitudes, float *stored) {
+    size_t count = r->middle * r->kernel;
     for (size_t o = 0; o < r->outer; o++, stored += count) {
         double squares = 0;
-        for (size_t i = 0; magnitudes && i < count; i++) squares += (double)stored[i] * stored[i];
-        float factor = magnitudes ? (float)(magnitudes[o] / sqrt(squares)) : 1;
-        for (size_t k = 0; k < r->kernel; k++) {
-            /* The second half of a transposed kernel belongs to the row before, which is tap 0. */
-            float *to = r->transposed
-                            ? weights + (k % stride * r->middle * 2 + (k < stride)) * r->outer + o
-                            : weights + (o * r->kernel + k) * r->middle;
-            size_t step = r->transposed ? 2 * r->outer : 1;
-            for (size_t m = 0; m < r->middle; m++)
-                to[m * step] = stored[m * r->kernel + k] * factor;
-        }
+        for (size_t i = 0; i < count; i++) squares += (double)stored[i] * stored[i];
+        float factor = (float)(magnitudes[o] / sqrt(squares));
+        for (size_t i = 0; i < count; i++) stored[i] *= factor;
     }
+}
+
+static void rearrange_plain(const conv_recipe *r, const float *stored, float *weights) {
+    for (size_t o = 0; o < r->outer; o++, stored += r->middle * r->kernel)
+        for (size_t tap = 0; tap < r->kernel; tap++)
+            for (size_t i = 0; i < r->middle; i++) *weights++ = stored[i * r->kernel + tap];
+}
+
+/* The second half of the kernel belongs to the row before, which is tap 0. The inputs go a few at a
+ * time, so that each cache line is visited once. */
+static void rearrange_transposed(const conv_recipe *r, const float *stored, float *weights) {
+    enum { TOGETHER = 32 };
+    size_t inputs = r->outer, outputs = r->middle, stride = r->kernel / 2;
+    for (size_t first = 0; first < inputs; first += TOGETHER)
+        for (size_t o = 0; o < outputs; o++)
+            for (size_t k = 0; k < r->kernel; k++) {
+                size_t tap = k < stride, phase = tap ? k : k - stride;
+                float *to = weights + ((phase * outputs + o) * 2 + tap) * inputs;
+                for (size_t i = first; i < MIN(first + TOGETHER, inputs); i++)
+                    to[i] = stored[(i * outputs + o) * r->kernel + k];
+            }
 }
 
 static keel_status make_weights(const gguf_file *file, const void *recipe, float *weights,
@@ -38,7 +50,10 @@ static keel_status make_weights(const gguf_file *file, const void *recipe, float
                                            SHAPE(r->outer, r->middle, r->kernel), &stored, err);
     if (status == KEEL_OK && r->magnitude.text[0])
         status = music_read_floats(file, r->magnitude.text, SHAPE(r->outer), &magnitudes, err);
-    if (status == KEEL_OK) rearrange(r, stored, magnitudes, weights);
+    if (status == KEEL_OK) {
+        if (magnitudes) apply_magnitudes(r, magnitudes, stored);
+        (r->transposed ? rearrange_transposed : rearrange_plain)(r, stored, weights);
+    }
     mem_free(stored);
     mem_free(magnitudes);
     return status;

@@ -6,6 +6,7 @@
  * program that probes a GPU. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "base/alloc.h"
 #include "music/vocoder.h"
@@ -44,9 +45,11 @@ static keel_status run(job *j, char **given, keel_error *err) {
     j->samples = NEW_ARRAY(float, count);
     if (!j->samples) return FAIL_MEMORY(err, "the samples");
     double start = clock_seconds();
+    clock_t ticks = clock();
     TRY(vocoder_decode(&j->v, (const float *)j->latents.data, frames, j->samples,
                        (progress_handler){0}, err));
-    printf("seconds %.6f\n", clock_seconds() - start);
+    printf("seconds %.6f\nprocessor_seconds %.6f\n", clock_seconds() - start,
+           (double)(clock() - ticks) / CLOCKS_PER_SEC);
     FILE *out = fopen(given[OUT], "wb");
     bool written = out && fwrite(j->samples, sizeof(float), count, out) == count;
     return out && fclose(out) == 0 && written ? KEEL_OK : FAIL_FILE(err, "write", given[OUT]);

@@ -86,6 +86,11 @@ static void stage(const conv_job *job, span rows, span channels, float *staged) 
     }
 }
 
+static const float *packed_at(const packed_shape *shape, const uint8_t *matrix, size_t panel,
+                              size_t col) {
+    return (const float *)(matrix + panel * shape->panel_bytes) + col * shape->panel_rows;
+}
+
 /* One tap at a time, so that its weights stay in the L1 cache while the rows pass. */
 static void convolve_panel(const conv_job *job, size_t panel, span channels, size_t rows,
                            conv_workspace *space, float *sums) {
@@ -93,23 +98,25 @@ static void convolve_panel(const conv_job *job, size_t panel, span channels, siz
     value_id weight = job->task->conv.node->operands[0];
     const uint8_t *matrix = weight_matrix(job->run, weight, 0);
     bool is_packed = job->run->plan->homes[weight].layout.kind == LAYOUT_PACKED;
-    size_t taps = job->settings->taps;
+    size_t taps = job->settings->taps, width = shape->cols / taps;
     for (size_t tap = 0; tap < taps; tap++) {
-        size_t col = tap * (shape->cols / taps) + channels.first;
-        const float *weights = space->packed;
+        size_t col = tap * width + channels.first;
+        const float *weights, *next;
         if (is_packed) {
-            weights = (const float *)(matrix + panel * shape->panel_bytes);
+            weights = packed_at(shape, matrix, panel, col);
+            next = tap + 1 < taps ? packed_at(shape, matrix, panel, col + width)
+                                  : packed_at(shape, matrix, MIN(panel + 1, shape->panels - 1),
+                                              channels.first);
         } else {
-            size_t block = col / shape->block_cols;
-            col %= shape->block_cols;
-            pack_blocks(shape, matrix, panel, block,
-                        ceil_div(col + channels.count, shape->block_cols),
+            size_t lead = col % shape->block_cols;
+            pack_blocks(shape, matrix, panel, col / shape->block_cols,
+                        ceil_div(lead + channels.count, shape->block_cols),
                         (uint8_t *)space->packed);
+            weights = next = space->packed + lead * shape->panel_rows;
         }
-        job->run->cpu->kernels->signal->convolve(weights + col * shape->panel_rows,
-                                                 space->staged +
-                                                     tap * job->settings->dilation * STAGED_STRIDE,
-                                                 rows, channels.count, tap || channels.first, sums);
+        const float *staged = space->staged + tap * job->settings->dilation * STAGED_STRIDE;
+        job->run->cpu->kernels->signal->convolve(weights, staged, rows, channels.count,
+                                                 tap || channels.first, next, sums);
     }
 }
 

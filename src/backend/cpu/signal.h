@@ -17,8 +17,9 @@ typedef struct {
                   float *out);
 
     /* Multiplies staged rows, whose count is a multiple of conv_tile, by as many columns of a panel
-     * of F32 weights. The products are added to the sums, or else replace them. */
+     * of F32 weights. The products are added to the sums, or else replace them. Meanwhile as many
+     * weights at `next` are drawn into the cache. */
     void (*convolve)(const float *weights, const float *staged, size_t rows, size_t channels,
-                     bool adds, float *sums);
+                     bool adds, const float *next, float *sums);
     size_t conv_tile;
 } audio_kernels;

@@ -76,10 +76,16 @@ ALWAYS_INLINE void convolve_tile(const float *weights, const float *x, size_t ch
 }
 
 static void convolve(const float *weights, const float *staged, size_t rows, size_t channels,
-                     bool adds, float *sums) {
-    for (size_t row = 0; row < rows; row += CONV_TILE)
+                     bool adds, const float *next, float *sums) {
+    enum { LINE_FLOATS = 16 };
+    size_t lines = channels * PANEL_ROWS / LINE_FLOATS, fetched = 0;
+    size_t share = ceil_div(lines, rows / CONV_TILE);
+    for (size_t row = 0; row < rows; row += CONV_TILE) {
+        for (size_t end = MIN(fetched + share, lines); fetched < end; fetched++)
+            __builtin_prefetch(next + fetched * LINE_FLOATS, 0, 2);
         convolve_tile(weights, staged + row * STAGED_STRIDE, channels, adds,
                       sums + row * CONV_SUMS_STRIDE);
+    }
 }
 
 static const audio_kernels signal_table = {layer_norm, activate, snake, convolve, CONV_TILE};

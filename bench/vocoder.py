@@ -1,0 +1,112 @@
+"""Times a vocoder at its published size, with random weights.
+
+    make test  # or build the targets keel and vocode
+    PYTHONPATH=scripts scripts/python.sh bench/vocoder.py [--peer ACESTEP_CPP/build/neural-codec]
+
+With a peer, the runs alternate, and the two programs' samples are compared.
+"""
+
+import argparse
+import math
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from music.acestep_fixture import VAE, vae_parameters
+from music.files import write_gguf
+from music.parameters import Parameters, random_array, relative_rms
+from music.vocoders import vocoder_parameters
+
+BUILD = Path(__file__).resolve().parents[1] / "build"
+OOBLECK = VAE | {"channel_multiples": [1, 2, 4, 8, 16], "decoder_channels": 128}
+MINIMAX = {
+    "latent_channels": 128,
+    "decoder_input_dim": 1024,
+    "decoder_hidden_dim": 1536,
+    "upsampling_ratios": [8, 8, 4, 2],
+}
+
+
+def multiply_adds(parameters: Parameters) -> int:
+    """For one frame and one pass. The parameters are in the order of the layers."""
+    total, rows = 0, 1
+    for name, values in parameters.items():
+        if name.endswith(("weight", "weight_v")):
+            total += rows * values.size
+            rows *= values.shape[2] // 2 if "conv_t1" in name else 1
+    return total
+
+
+def run_keel(options: argparse.Namespace, folder: Path) -> dict[str, float]:
+    files = [folder / name for name in ("model.gguf", "latents.vae", "keel.f32")]
+    settings = ["0", options.device, str(options.threads), BUILD / "keel"]
+    command = [BUILD / "tests" / "vocode", options.kind, *files, *settings]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return {name: float(value) for name, value in map(str.split, printed.splitlines())}
+
+
+def run_peer(program: Path, folder: Path) -> float:
+    """The seconds from its line before decoding to the next, which leaves out loading."""
+    model, latents, out = (folder / name for name in ("model.gguf", "latents.vae", "peer.wav"))
+    command = [program, "--vae", model, "--decode", "--format", "wav32", "-i", latents, "-o", out]
+    start = seconds = math.nan
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as peer:
+        for line in peer.stderr or []:
+            if line.startswith("[VAE] Decoding"):
+                start = time.perf_counter()
+            elif line.startswith(("[VAE] Decoded", "[VAE] Tiled decode done")):
+                seconds = time.perf_counter() - start
+    if peer.returncode or math.isnan(seconds):
+        raise SystemExit(f"{program} did not decode the latents")
+    return seconds
+
+
+def report(name: str, times: list[float], work: float) -> None:
+    middle = statistics.median(times)
+    spread = f"{min(times):.2f} to {max(times):.2f}"
+    print(f"{name}: {middle:.2f} s ({spread}), {work / middle / 1e9:.1f} G multiply-adds/s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--kind", choices=["oobleck", "minimax"], default="oobleck")
+    parser.add_argument("--frames", type=int, default=250)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=0, help="keel's; match it to the peer's")
+    parser.add_argument("--peer", type=Path, help="acestep.cpp's neural-codec")
+    options = parser.parse_args()
+    if options.peer and options.kind != "oobleck":
+        parser.error("the peer decodes only oobleck")
+
+    passes = 1 if options.kind == "oobleck" else 2
+    parameters = vae_parameters(OOBLECK) if passes == 1 else vocoder_parameters(MINIMAX)
+    work = multiply_adds(parameters) * passes * options.frames
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_gguf(
+            folder / "model.gguf", "acestep-vae" if passes == 1 else "mm3-vae", {}, parameters
+        )
+        random_array("latents", options.frames, 64 * passes).tofile(folder / "latents.vae")
+        own, others = [], []
+        for _ in range(options.runs):
+            own.append(run_keel(options, folder))
+            if options.peer:
+                others.append(run_peer(options.peer, folder))
+        report("keel", [figures["seconds"] for figures in own], work)
+        print(f"planned memory: {(own[0]['host_bytes'] + own[0]['gpu_bytes']) / 2**20:.0f} MiB")
+        if options.peer:
+            report("peer", others, work)
+            samples = np.fromfile(folder / "keel.f32", np.float32)
+            theirs = np.frombuffer(
+                (folder / "peer.wav").read_bytes()[-samples.nbytes :], np.float32
+            )
+            print(f"the peer's samples differ by {relative_rms(theirs, samples):.1e} relative RMS")
+
+
+if __name__ == "__main__":
+    main()
