@@ -251,6 +251,7 @@ static int launch_with(const launch_config *config, gpu_function *function, void
 
 const struct runtime_vendor vendor = {
     .max_shared_bytes = 48 * 1024,
+    .pin_flags = 7,
     .fault_errors = {[MACHINE_BAD_ADDRESS] = ILLEGAL_ADDRESS,
                      [MACHINE_MISALIGNED] = MISALIGNED_ADDRESS,
                      [MACHINE_BAD_INSTRUCTION] = ILLEGAL_INSTRUCTION,

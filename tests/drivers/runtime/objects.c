@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { PIN_MAPPED = 2 };
+
 runtime_object *all_objects;
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -36,8 +38,18 @@ void *make_object(object_kind kind, runtime_device *device, size_t size) {
     return all_objects = object;
 }
 
+static void free_pinned(const pinned_memory *pinned) {
+    runtime_device *device = pinned->object.device;
+    if (pinned->mapped) {
+        device->mapped_bytes -= pinned->size;
+        machine_release(&device->memory, pinned->mapped);
+    } else {
+        free(pinned->bytes);
+    }
+}
+
 void destroy_object(runtime_object *object) {
-    if (object->kind == PINNED) free(((pinned_memory *)object)->bytes);
+    if (object->kind == PINNED) free_pinned((pinned_memory *)object);
     if (object->kind == STREAM || object->kind == GRAPH || object->kind == REPLAY)
         free(((command_list *)object)->commands);
     object->kind = DESTROYED;
@@ -81,12 +93,16 @@ int runtime_enter(const char *call, runtime_device **device) {
     return (*device)->sticky_error;
 }
 
+static uint64_t free_bytes(const runtime_device *device) {
+    return device->total_bytes - (device->memory.used - device->mapped_bytes);
+}
+
 int runtime_memory_info(size_t *available, size_t *total) {
     LOCKED;
     runtime_device *device;
     RETURN_IF_ERROR(runtime_enter("memory_info", &device));
     *total = device->total_bytes;
-    *available = device->memory.used < *total ? *total - device->memory.used : 0;
+    *available = free_bytes(device);
     return SUCCESS;
 }
 
@@ -96,13 +112,20 @@ int runtime_allocate(gpu_pointer *at, size_t size) {
     RETURN_IF_ERROR(runtime_enter("allocate", &device));
     RETURN_IF_ERROR(forbid_in_capture("allocate"));
     if (!size) return refuse(INVALID_VALUE, "an allocation is of no bytes");
-    if (size > device->total_bytes || device->memory.used > device->total_bytes - size ||
+    if (size > free_bytes(device) ||
         size > pretended_number(device->described, "largest", UINT64_MAX))
         return OUT_OF_MEMORY;
     const machine_region *region = machine_allocate(&device->memory, size);
     if (!region) return OUT_OF_MEMORY;
     *at = region->start;
     return SUCCESS;
+}
+
+static pinned_memory *find_pinned(const void *bytes) {
+    for (runtime_object *object = all_objects; object; object = object->next)
+        if (object->kind == PINNED && ((pinned_memory *)object)->bytes == bytes)
+            return (pinned_memory *)object;
+    return NULL;
 }
 
 int runtime_release(gpu_pointer at) {
@@ -112,7 +135,7 @@ int runtime_release(gpu_pointer at) {
     RETURN_IF_ERROR(finish_device(device, "release"));
     if (!at) return SUCCESS;
     machine_region *region = machine_region_of(&device->memory, at, 1);
-    if (!region || region->start != at)
+    if (!region || region->start != at || find_pinned(region->bytes))
         return refuse(INVALID_VALUE, "%#llx is freed, but is no allocation", at);
     machine_release(&device->memory, region);
     return SUCCESS;
@@ -123,11 +146,25 @@ int runtime_pin(void **at, size_t size, unsigned flags) {
     runtime_device *device;
     RETURN_IF_ERROR(runtime_enter("pin", &device));
     RETURN_IF_ERROR(forbid_in_capture("pin"));
-    if (flags > 7) return refuse(INVALID_VALUE, "memory is pinned with the flags %#x", flags);
-    if (posix_memalign(at, 4096, size)) return OUT_OF_MEMORY;
+    if (flags & ~vendor.pin_flags || !size)
+        return refuse(INVALID_VALUE, "%zu bytes are pinned with the flags %#x", size, flags);
+    machine_region *mapped = flags & PIN_MAPPED ? machine_allocate(&device->memory, size) : NULL;
+    *at = !(flags & PIN_MAPPED) ? malloc(size) : mapped ? mapped->bytes : NULL;
+    if (!*at) return OUT_OF_MEMORY;
+    if (mapped) device->mapped_bytes += size;
     pinned_memory *pinned = make_object(PINNED, device, sizeof *pinned);
-    pinned->bytes = *at;
-    pinned->size = size;
+    *pinned = (pinned_memory){pinned->object, *at, size, mapped};
+    return SUCCESS;
+}
+
+int runtime_map_host(gpu_pointer *at, void *host, unsigned flags) {
+    LOCKED;
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("map_host", &device));
+    const pinned_memory *pinned = find_pinned(host);
+    if (flags || !pinned || !pinned->mapped)
+        return refuse(INVALID_VALUE, "%p was not pinned as mapped", host);
+    *at = pinned->mapped->start;
     return SUCCESS;
 }
 
@@ -136,12 +173,11 @@ int runtime_unpin(void *at) {
     runtime_device *device;
     RETURN_IF_ERROR(runtime_enter("unpin", &device));
     RETURN_IF_ERROR(finish_device(device, "unpin"));
-    for (runtime_object *object = all_objects; object; object = object->next)
-        if (object->kind == PINNED && ((pinned_memory *)object)->bytes == at) {
-            destroy_object(object);
-            return SUCCESS;
-        }
-    return at ? refuse(INVALID_VALUE, "%p is unpinned, but was not pinned", at) : SUCCESS;
+    if (!at) return SUCCESS;
+    pinned_memory *pinned = find_pinned(at);
+    if (!pinned) return refuse(INVALID_VALUE, "%p is unpinned, but was not pinned", at);
+    destroy_object(&pinned->object);
+    return SUCCESS;
 }
 
 bool read_kernel_line(const char *line, module_code *code, char variant[32]) {

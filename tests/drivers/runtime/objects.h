@@ -24,6 +24,7 @@ typedef struct {
     runtime_object object;
     uint8_t *bytes;
     size_t size;
+    machine_region *mapped; /* which holds the bytes, if the device can reach them */
 } pinned_memory;
 
 enum { MAX_ARGUMENT_BYTES = 1024 };

@@ -7,6 +7,8 @@
  *
  * A chip (sm_90, gfx1032, gfx90a:xnack-) starts a GPU, and the words after it describe that GPU:
  *     name=TEXT  memory=SIZE  processors=N  integrated
+ *     idle_above=SIZE  while more is allocated, a kernel computes nothing
+ *     idle_for=N       and takes this many microseconds
  *
  * These describe the driver, and come first:
  *     driver=N         its version, as the vendor's call gives it
@@ -20,7 +22,7 @@
  *     crash=CALL[:N]   spin=CALL[:N]
  *     missing=SYMBOL   the library lacks it
  *     largest=SIZE     a larger allocation fails
- *     drop=TEXT        a kernel whose code holds this text loads, but has no function
+ *     drop=TEXT        a kernel whose PTX holds this text loads, but has no function
  *     miscompute=TIER  of plain, dot and matrix; that tier's kernels give wrong numbers */
 #pragma once
 

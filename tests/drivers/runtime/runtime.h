@@ -38,7 +38,7 @@ enum { VENDOR_ERRORS(ERROR_NUMBER) };
 typedef struct {
     const pretended_gpu *described;
     machine_memory memory;
-    uint64_t total_bytes;
+    uint64_t total_bytes, mapped_bytes; /* the second are the host's, and count in memory.used */
     int sticky_error;
 } runtime_device;
 
@@ -57,6 +57,7 @@ typedef struct {
 extern const struct runtime_vendor {
     uint32_t max_shared_bytes;
     bool counts_threads; /* a grid's limit is 2^32 threads on each axis, not a count of blocks */
+    unsigned pin_flags;
     int fault_errors[MACHINE_BROKEN_RULE + 1];
     int (*current_device)(runtime_device **device);
     int (*read_code)(const runtime_device *device, const void *image, module_code *code);
@@ -71,6 +72,9 @@ GPU_GRAPH_CALLS(DECLARE_CALL)
 int runtime_launch_early(gpu_function *function, const unsigned *blocks, const unsigned *threads,
                          unsigned shared_bytes, gpu_stream *stream, void **parameters,
                          void **extra);
+
+/* The device's address for memory that was pinned as mapped. */
+int runtime_map_host(gpu_pointer *at, void *host, unsigned flags);
 
 /* For the vendors' own calls */
 

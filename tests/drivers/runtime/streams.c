@@ -1,6 +1,7 @@
 /* Streams, their commands, and graphs. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "drivers/runtime/objects.h"
 
@@ -25,6 +26,10 @@ static int run_kernel(runtime_device *device, const command *next, uint32_t chai
     const gpu_module *module = next->module;
     if (module->object.kind != MODULE)
         return refuse(LAUNCH_FAILED, "%s was unloaded before it ran", module->code.function);
+    if (device->memory.used > pretended_number(device->described, "idle_above", UINT64_MAX)) {
+        usleep((useconds_t)pretended_number(device->described, "idle_for", 0));
+        return SUCCESS;
+    }
     machine_launch launch = {
         .kernel = module->kernel,
         .memory = &device->memory,
