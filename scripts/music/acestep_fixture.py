@@ -12,7 +12,7 @@ from music.parameters import Array, Parameters
 
 Config = dict[str, Any]
 
-CODE_BASE, CODES, CHANNELS = 151669, 64000, 64
+NEWLINE, CODE_BASE, CODES, CHANNELS = 198, 151669, 64000, 64
 QWEN3: Config = {"head_dim": 32, "rms_norm_eps": 1e-6, "rope_theta": 1000000}
 TEXT: Config = QWEN3 | {
     "vocab_size": CODE_BASE,
@@ -96,17 +96,20 @@ def text_parameters(config: Config = TEXT) -> Parameters:
 
 def language_parameters() -> Parameters:
     p = Parameters("language")
-    p.add("model.embed_tokens.weight", LANGUAGE["vocab_size"], LANGUAGE["hidden_size"], spread=0.5)
-    p.qwen3_layers("model.", LANGUAGE["num_hidden_layers"], LANGUAGE)
-    # Column 0 stays positive through the layers, and so acts as a bias on the logits: lines and
-    # lyrics end within a few dozen tokens, and the unused code slots are never the likeliest.
+    width, layers = LANGUAGE["hidden_size"], LANGUAGE["num_hidden_layers"]
+    # With larger embeddings, a tied head would only repeat the last token.
+    p.add("model.embed_tokens.weight", LANGUAGE["vocab_size"], width, spread=0.05)
+    p.qwen3_layers("model.", layers, LANGUAGE)
+    p.add("model.norm.weight", width, mean=10, spread=2)
+    # The last layer adds squares to column 0, which so acts as a bias on the logits: lines and
+    # lyrics end within a few dozen tokens.
+    mlp = p.under(f"model.layers.{layers - 1}.mlp.")
+    mlp["up_proj.weight"][:32] = mlp["gate_proj.weight"][:32]
+    mlp["down_proj.weight"][0, :32] = 0.125
     table = p["model.embed_tokens.weight"]
-    table[:, 0] = 1
-    table[198, 0], table[vocabulary.QWEN_SPECIAL["<|im_end|>"], 0] = 24, 22
-    table[CODE_BASE + CODES :, 1:] = 0
-    for name, values in p.items():
-        if name.endswith(("o_proj.weight", "down_proj.weight")):
-            values[0] = 0
+    table[NEWLINE, 0], table[vocabulary.QWEN_SPECIAL["<|endoftext|>"], 0] = 0.375, 0.3125
+    # acestep.cpp may write these among the codes, which the authors and keel forbid.
+    table[CODE_BASE + CODES :] = table[vocabulary.QWEN_SPECIAL["<|im_end|>"]] = 0
     return p
 
 

@@ -1,3 +1,5 @@
 #include "music/systems.h"
 
-const music_system *const music_systems[] = {NULL};
+#include "music/acestep/acestep.h"
+
+const music_system *const music_systems[] = {&acestep_system, NULL};

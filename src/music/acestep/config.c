@@ -1,0 +1,102 @@
+#include "music/acestep/config.h"
+
+#include "music/acestep/brief.h"
+#include "music/system.h"
+
+static void read_windows(fields *f, ace_config *config) {
+    config->window = (size_t)field_integer(f, "sliding_window", 1, 1 << 20, 0);
+    bool used = field_flag(f, "use_sliding_window", true) && config->window;
+    const json_t *types = field_of_type(f, "layer_types", JSON_ARRAY);
+    for (size_t i = 0; used && i < ACE_MAX_LAYERS; i++) {
+        const json_t *type = json_array_get(types, i);
+        config->windowed[i] = type ? json_string_is(type, "sliding_attention") : i % 2 == 0;
+    }
+}
+
+static void read_levels(fields *f, ace_config *config) {
+    const json_t *levels = field_of_type(f, "fsq_input_levels", JSON_ARRAY);
+    size_t codes = 1;
+    while (codes < ACE_CODEBOOK && config->level_count < ACE_MAX_LEVELS) {
+        json_int_t level = json_integer_value(json_array_get(levels, config->level_count));
+        if (level < 2 || level > ACE_CODEBOOK) break;
+        codes *= config->levels[config->level_count++] = (size_t)level;
+    }
+    if (codes != ACE_CODEBOOK || config->level_count != json_array_size(levels))
+        field_refuse(f, "fsq_input_levels", "levels that make 64000 codes");
+}
+
+static void read_fields(fields *f, ace_config *config) {
+    config->layers = field_size(f, "num_hidden_layers", ACE_MAX_LAYERS);
+    config->lyric_layers = field_size(f, "num_lyric_encoder_hidden_layers", ACE_MAX_LAYERS);
+    config->timbre_layers = field_size(f, "num_timbre_encoder_hidden_layers", ACE_MAX_LAYERS);
+    config->detokenizer_layers =
+        field_size(f, "num_attention_pooler_hidden_layers", ACE_MAX_LAYERS);
+    config->channels = field_size(f, "audio_acoustic_hidden_dim", 1024);
+    config->patch = field_size(f, "patch_size", 16);
+    config->frames_per_code = (size_t)field_integer(f, "pool_window_size", 1, PAGE_TOKENS, 5);
+    config->epsilon = (float)field_number(f, "rms_norm_eps", 0, 1, 1e-6);
+    config->rope_base = (float)field_number(f, "rope_theta", 1, 1e12, 1e6);
+    config->is_turbo = field_flag(f, "is_turbo", false) ||
+                       json_string_is(field_value(f, "model_version"), "turbo");
+    config->is_xl = field_value(f, "encoder_hidden_size") != NULL;
+    read_windows(f, config);
+    read_levels(f, config);
+}
+
+keel_status ace_config_read(const gguf_file *file, ace_config *config, keel_error *err) {
+    *config = (ace_config){.file = file};
+    json_t *object;
+    TRY(music_read_json_key(file, "acestep.config_json", &object, err));
+    fields f;
+    keel_status status = fields_take(&f, object, NULL, err);
+    if (status == KEEL_OK) {
+        read_fields(&f, config);
+        status = fields_check(&f, err);
+    }
+    fields_close(&f);
+    return status == KEEL_OK ? status : config_fault(file, status, err);
+}
+
+keel_status ace_read_silence(const ace_config *config, size_t frames, float **floats,
+                             keel_error *err) {
+    const gguf_tensor *tensor;
+    TRY(music_get_tensor(config->file, "silence_latent", &tensor, err));
+    torch_shape shape = SHAPE(MAX(tensor->dims[1], frames), config->channels);
+    return music_read_floats(config->file, "silence_latent", shape, floats, err);
+}
+
+kv_store ace_store_for(network *net, const char *stem, const token_layout *layout) {
+    tensor_name keys = name_with(stem, ".k_proj.weight");
+    size_t head_size = network_side(net, name_with(stem, ".k_norm.weight").text, 0);
+    size_t heads = network_side(net, keys.text, 1) / MAX(head_size, 1);
+    const gguf_tensor *weights = music_find_tensor(net->file, network_name(net, keys.text).text);
+    tensor_type type = weights && weights->type == TYPE_F32 ? TYPE_F32 : TYPE_F16;
+    return kv_store_create(net, layout, type, heads, head_size);
+}
+
+qwen_settings ace_stack_settings(network *net, const ace_config *config,
+                                 const token_layout *layout) {
+    qwen_settings settings = {.store = ace_store_for(net, "layers.0.self_attn", layout),
+                              .epsilon = config->epsilon};
+    settings.rope_table =
+        layer_rope_table(net, layout->positions, settings.store.head_size, config->rope_base);
+    return settings;
+}
+
+attention_view ace_layer_view(const ace_config *config, size_t layer) {
+    return (attention_view){.window = config->windowed[layer] ? config->window + 1 : 0};
+}
+
+value_id ace_encoder_stack(network *net, const ace_config *config, size_t layers,
+                           const token_layout *layout, value_id x) {
+    tensor_name scope = net->scope;
+    qwen_settings settings = ace_stack_settings(net, config, layout);
+    for (size_t i = 0; i < layers; i++) {
+        network_scope(net, "%slayers.%zu.", scope.text, i);
+        settings.view = ace_layer_view(config, i);
+        x = qwen_block(net, x, &settings);
+        net->b.layer++;
+    }
+    net->scope = scope;
+    return layer_rms_norm(net, "norm", x, network_cols(net, x), config->epsilon);
+}

@@ -1,0 +1,37 @@
+/* The settings of the networks in the diffusion transformer's file. Widths come from the tensors.
+ */
+#pragma once
+
+#include "music/layers.h"
+
+enum { ACE_MAX_LAYERS = 64, ACE_MAX_LEVELS = 16 };
+
+typedef struct {
+    const gguf_file *file;
+    size_t layers, lyric_layers, timbre_layers, detokenizer_layers;
+    size_t channels, patch, frames_per_code;
+    size_t window; /* tokens seen to each side, in the layers that are `windowed` */
+    bool windowed[ACE_MAX_LAYERS];
+    float epsilon, rope_base;
+    size_t levels[ACE_MAX_LEVELS], level_count; /* a code's digits, least significant first */
+    bool is_turbo, is_xl;
+} ace_config;
+
+/* It borrows the file. */
+keel_status ace_config_read(const gguf_file *file, ace_config *config, keel_error *err);
+
+/* The first `frames` of the latent of silence. Free `floats` with mem_free. */
+keel_status ace_read_silence(const ace_config *config, size_t frames, float **floats,
+                             keel_error *err);
+
+/* A store for the attention `stem`, in F32 only if its weights are. */
+kv_store ace_store_for(network *net, const char *stem, const token_layout *layout);
+
+/* The settings that all the layers under the scope share; the first is "layers.0.". */
+qwen_settings ace_stack_settings(network *net, const ace_config *config,
+                                 const token_layout *layout);
+attention_view ace_layer_view(const ace_config *config, size_t layer);
+
+/* Bidirectional Qwen3 blocks and the norm after them, under the scope. */
+value_id ace_encoder_stack(network *net, const ace_config *config, size_t layers,
+                           const token_layout *layout, value_id x);

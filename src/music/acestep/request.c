@@ -1,0 +1,147 @@
+#include "music/acestep/request.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "music/system.h"
+
+static const struct {
+    const char *name, *usual, *what;
+} not_built[] = {
+    {"task_type", "\"text2music\"", "covers, repainting or other tasks that take audio"},
+    {"track", "\"\"", "tasks on single tracks"},
+    {"audio_cover_strength", "1", "covers"},
+    {"cover_noise_strength", "0", "covers"},
+    {"repainting_start", "0", "repainting"},
+    {"repainting_end", "-1", "repainting"},
+    {"adapter", "\"\"", "adapters"},
+    {"solver", "\"euler\"", "other solvers"},
+    {"dcw_scaler", "0", "wavelet correction"},
+    {"dcw_high_scaler", "0", "wavelet correction"},
+    {"lm_mode", "\"generate\"", "the inspire and format modes"},
+};
+
+/* These only tune what is refused above. */
+static const char *const without_effect[] = {"adapter_scale", "stork_substeps", "dcw_mode"};
+
+const char *ace_request_name(ace_field field) {
+    return field == ACE_LANGUAGE ? "vocal_language" : ace_field_name(field);
+}
+
+/* Zero stands for a number that is not given. */
+static double number_or_zero(fields *f, const char *name, double min, double max) {
+    const json_t *value = field_value(f, name);
+    if (json_is_number(value) && json_number_value(value) == 0) return 0;
+    return field_number(f, name, min, max, 0);
+}
+
+static ace_value whole_number(ace_field field, double number) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", (int)number);
+    return ace_value_named(field, slice_of(text));
+}
+
+static ace_value read_choice(fields *f, ace_field field, slice text, const char *choices) {
+    ace_value value = ace_value_named(field, text);
+    if (text.size && !*value.text) field_refuse(f, ace_request_name(field), choices);
+    return value;
+}
+
+static ace_value read_time_signature(fields *f) {
+    const json_t *given = field_value(f, "timesignature");
+    char digits[24];
+    snprintf(digits, sizeof digits, "%lld", (long long)json_integer_value(given));
+    slice text = json_is_integer(given) ? slice_of(digits) : field_text(f, "timesignature");
+    if (slice_is(text, "6/8") || (text.size == 3 && slice_ends_with(text, slice_of("/4"))))
+        text.size = 1;
+    return read_choice(f, ACE_TIMESIGNATURE, text, "\"2\", \"3\", \"4\" or \"6\"");
+}
+
+static void read_lyrics(slice text, strbuf *lyrics) {
+    bool blank = true;
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] != '\r') strbuf_putc(lyrics, text.data[i]);
+        blank &= (uint8_t)text.data[i] <= ' ';
+    }
+    /* A file of lyrics ends in a newline. */
+    if (blank)
+        strbuf_truncate(lyrics, 0);
+    else if (slice_is(strbuf_slice(lyrics), ACE_INSTRUMENTAL "\n"))
+        strbuf_truncate(lyrics, lyrics->size - 1);
+}
+
+static void read_brief(fields *f, double seconds, ace_brief *brief) {
+    slice caption = field_caption(f);
+    strbuf_append(&brief->caption, caption.data, caption.size);
+    read_lyrics(field_text(f, "lyrics"), &brief->lyrics);
+    ace_value *values = brief->values;
+    values[ACE_BPM] = whole_number(ACE_BPM, number_or_zero(f, "bpm", ACE_MIN_BPM, ACE_MAX_BPM));
+    values[ACE_DURATION] = whole_number(ACE_DURATION, seconds);
+    values[ACE_KEYSCALE] =
+        read_choice(f, ACE_KEYSCALE, field_text(f, "keyscale"),
+                    "a note from A to G, perhaps with # or b, and then \"major\" or \"minor\"");
+    values[ACE_LANGUAGE] =
+        read_choice(f, ACE_LANGUAGE, field_text(f, "vocal_language"),
+                    "\"unknown\" or one of the 50 codes in docs/acestep.md, such as \"en\"");
+    values[ACE_TIMESIGNATURE] = read_time_signature(f);
+    ace_brief_settle_language(brief);
+}
+
+static void read_times(fields *f, ace_flow_settings *flow) {
+    slice text = field_text(f, "custom_timesteps");
+    if (!text.size) return;
+    const char *at = text.data;
+    bool valid = true;
+    do {
+        char *end;
+        float time = strtof(at, &end);
+        size_t count = flow->time_count;
+        valid = end != at && count < COUNT_OF(flow->times) && time >= 0 && time <= 1 &&
+                (!count || time < flow->times[count - 1]);
+        if (valid) flow->times[flow->time_count++] = time;
+        at = end + strspn(end, " ");
+    } while (valid && *at++ == ',');
+    if (!valid || at != text.data + text.size + 1 || flow->time_count < 2)
+        field_refuse(f, "custom_timesteps", "2 to 101 falling numbers from 1 to 0, with commas");
+}
+
+static void read_flow(fields *f, ace_flow_settings *flow) {
+    flow->steps = (size_t)field_integer(f, "inference_steps", 0, ACE_MAX_STEPS, 0);
+    flow->guidance = (float)number_or_zero(f, "guidance_scale", 1, 100);
+    flow->shift = (float)number_or_zero(f, "shift", 0.1, 100);
+    read_times(f, flow);
+    flow->latent_rescale = (float)field_number(f, "latent_rescale", 0, 10, 1);
+    flow->latent_shift = (float)field_number(f, "latent_shift", -10, 10, 0);
+}
+
+static void read_language(fields *f, ace_language_settings *language) {
+    language->temperature = (float)field_number(f, "lm_temperature", 0, 10, 0.85);
+    language->guidance = (float)field_number(f, "lm_cfg_scale", 0, 100, 2);
+    language->top_p = (float)field_number(f, "lm_top_p", 0, 1, 0.9);
+    language->top_k = (int32_t)field_integer(f, "lm_top_k", 0, INT32_MAX, 0);
+    language->negative_prompt = field_text(f, "lm_negative_prompt");
+    language->rewrites_caption = field_flag(f, "use_cot_caption", true);
+}
+
+keel_status ace_request_read(fields *f, ace_request *request, keel_error *err) {
+    for (size_t i = 0; i < COUNT_OF(not_built); i++)
+        field_not_built(f, not_built[i].name, not_built[i].usual, not_built[i].what);
+    for (size_t i = 0; i < COUNT_OF(without_effect); i++) field_value(f, without_effect[i]);
+
+    double seconds = number_or_zero(f, "duration", ACE_MIN_SECONDS, ACE_MAX_SECONDS);
+    read_brief(f, seconds, &request->brief);
+    request->code_count = field_codes(f, "audio_codes", ACE_CODEBOOK - 1,
+                                      ACE_MAX_SECONDS * ACE_CODES_PER_SECOND, &request->codes);
+    if (!request->code_count) request->code_count = (size_t)(seconds * ACE_CODES_PER_SECOND);
+    read_language(f, &request->language);
+    read_flow(f, &request->flow);
+    if (request->brief.caption.failed || request->brief.lyrics.failed)
+        return FAIL_MEMORY(err, "the request");
+    return fields_check(f, err);
+}
+
+void ace_request_free(ace_request *request) {
+    ace_brief_free(&request->brief);
+    mem_free(request->codes);
+}

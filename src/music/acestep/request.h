@@ -1,0 +1,41 @@
+/* ACE-Step's part of a request, which is acestep.cpp's JSON. */
+#pragma once
+
+#include "music/acestep/brief.h"
+#include "text/fields.h"
+
+enum { ACE_MAX_STEPS = 100 };
+
+typedef struct {
+    float temperature, top_p, guidance;
+    int32_t top_k;
+    slice negative_prompt;
+    bool rewrites_caption;
+} ace_language_settings;
+
+typedef struct {
+    size_t steps; /* zero leaves it to the model, as with the next two */
+    float guidance, shift;
+    size_t time_count; /* if not zero, then these replace `steps` and `shift` */
+    float times[ACE_MAX_STEPS + 1];
+    float latent_rescale, latent_shift;
+} ace_flow_settings;
+
+typedef struct {
+    ace_brief brief;
+    int32_t *codes;    /* NULL unless they were given */
+    size_t code_count; /* those given, or those that the duration asks for; else zero */
+    ace_language_settings language;
+    ace_flow_settings flow;
+} ace_request;
+
+/* Start from {0}, and free it even after a failure. It borrows from the fields' JSON. */
+keel_status ace_request_read(fields *f, ace_request *request, keel_error *err);
+void ace_request_free(ace_request *request);
+
+static inline size_t ace_most_codes(const ace_request *request) {
+    return request->code_count ? request->code_count : ACE_MAX_SECONDS * ACE_CODES_PER_SECOND;
+}
+
+/* What the request calls a field. */
+const char *ace_request_name(ace_field field);

@@ -1,0 +1,219 @@
+#include "music/acestep/synthesis.h"
+
+#include "base/alloc.h"
+#include "music/acestep/flow.h"
+#include "music/acestep/prompts.h"
+
+#define DECODING "decoding"
+
+enum {
+    LYRIC_FRAME_TOKENS = 48, /* for what ace_lyric_prompt puts around the lyrics */
+    LEAST_FRAMES = 128,      /* the authors fill a shorter sketch up with silence */
+};
+
+/* What the stages hand on. */
+typedef struct {
+    token_list text, lyrics;
+    float *text_rows, *lyric_rows, *condition, *sketch, *latents, *samples;
+    size_t condition_rows, frames, padded_frames;
+} handover;
+
+static size_t padded_frames(const ace_synthesis *s, size_t codes) {
+    return MAX(codes * s->config.frames_per_code, LEAST_FRAMES);
+}
+
+static size_t most_condition_rows(const ace_synthesis *s) {
+    return ace_condition_rows(s->most_lyric_rows, ACE_MAX_TEXT_TOKENS);
+}
+
+static keel_status count_lyric_rows(ace_synthesis *s, const ace_request *request, keel_error *err) {
+    token_list tokens = {0};
+    keel_status status = ace_lyric_prompt(s->text_encoder.tok, &request->brief, &tokens, err);
+    bool are_final = request->codes || request->brief.lyrics.size;
+    s->most_lyric_rows = (are_final ? tokens.count : ACE_MAX_LYRIC_TOKENS) + LYRIC_FRAME_TOKENS;
+    token_list_free(&tokens);
+    return status;
+}
+
+static keel_status read_sample_rate(const gguf_file *vae, uint32_t *rate, keel_error *err) {
+    json_t *config;
+    TRY(music_read_json_key(vae, "acestep.config_json", &config, err));
+    fields f;
+    keel_status status = fields_take(&f, config, NULL, err);
+    if (status == KEEL_OK) {
+        *rate = (uint32_t)field_integer(&f, "sampling_rate", 1, 384000, 48000);
+        status = fields_check(&f, err);
+    }
+    fields_close(&f);
+    return status == KEEL_OK ? status : config_fault(vae, status, err);
+}
+
+static keel_status check_match(const gguf_file *file, size_t width, const gguf_file *transformer,
+                               size_t wanted, keel_error *err) {
+    if (width == wanted) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_FORMAT, "use files of one set",
+                "%s has rows of %zu, but %s has %zu", gguf_path(file), width,
+                gguf_path(transformer), wanted);
+}
+
+keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
+                               const gguf_file *transformer, const gguf_file *vae,
+                               const ace_request *request, keel_error *err) {
+    TRY(ace_qwen_open(text_encoder, ACE_END_OF_TEXT + 1, &s->text_encoder, err));
+    TRY(ace_check_lengths(&s->text_encoder, request, err));
+    TRY(count_lyric_rows(s, request, err));
+    s->most_codes = ace_most_codes(request);
+
+    const ace_config *config = &s->config;
+    TRY(ace_config_read(transformer, &s->config, err));
+    TRY(ace_conditioner_create(config, s->most_lyric_rows, ACE_MAX_TEXT_TOKENS, &s->conditioner,
+                               err));
+    TRY(ace_detokenizer_create(config, &s->detokenizer, err));
+    TRY(ace_transformer_create(config, padded_frames(s, s->most_codes), most_condition_rows(s),
+                               &s->transformer, err));
+    TRY(vocoder_create(vae, VOCODER_OOBLECK, 0, &s->vae, err));
+    TRY(read_sample_rate(vae, &s->sample_rate, err));
+    TRY(check_match(text_encoder, language_describe(s->text_encoder.model)->width, transformer,
+                    s->conditioner.text_width, err));
+    return check_match(vae, s->vae.channels, transformer, config->channels, err);
+}
+
+void ace_synthesis_close(ace_synthesis *s) {
+    ace_qwen_close(&s->text_encoder);
+    network_free(s->conditioner.net);
+    network_free(s->detokenizer.net);
+    network_free(s->transformer.net);
+    vocoder_free(&s->vae);
+}
+
+static size_t tile_samples(const vocoder *vae) {
+    return vae->run_frames * vae->frame_samples * AUDIO_CHANNELS;
+}
+
+static keel_status plan_stage(const music_job *job, const char *stage, network *net,
+                              uint64_t host_floats, keel_error *err) {
+    memory_room room = music_room(job, host_floats * sizeof(float));
+    TRY(network_place(net, &room, err));
+    music_report_plan(stage, &room);
+    return KEEL_OK;
+}
+
+keel_status ace_synthesis_plan(ace_synthesis *s, const music_job *job, keel_error *err) {
+    uint64_t frames = padded_frames(s, s->most_codes), latents = frames * s->config.channels;
+    uint64_t held =
+        most_condition_rows(s) * (s->conditioner.text_width + s->conditioner.width) + 2 * latents;
+    memory_room room = music_room(job, held * sizeof(float));
+    language_options text = {.sequences = 1,
+                             .context = ACE_MAX_TEXT_TOKENS,
+                             .all_states = true,
+                             .name = "text encoder",
+                             .room = &room};
+    TRY(language_plan(s->text_encoder.model, job, &text, err));
+    TRY(plan_stage(job, "condition encoder", s->conditioner.net, held, err));
+    TRY(plan_stage(job, "detokenizer", s->detokenizer.net, held, err));
+    TRY(plan_stage(job, "diffusion transformer", s->transformer.net,
+                   held + (ACE_FLOW_ARRAYS + ACE_INPUT_PARTS) * latents, err));
+    TRY(plan_stage(job, "VAE", s->vae.net, held + 2 * tile_samples(&s->vae), err));
+    return audio_expect(job->audio, s->sample_rate, frames * s->vae.frame_samples, err);
+}
+
+static keel_status allocate(const ace_synthesis *s, handover *h, keel_error *err) {
+    h->text_rows = NEW_ARRAY(float, h->text.count * s->conditioner.text_width);
+    h->lyric_rows = NEW_ARRAY(float, h->lyrics.count * s->conditioner.text_width);
+    h->condition = NEW_ARRAY(float, h->condition_rows * s->conditioner.width);
+    h->sketch = NEW_ARRAY(float, h->padded_frames * s->config.channels);
+    h->latents = NEW_ARRAY(float, h->padded_frames * s->config.channels);
+    h->samples = NEW_ARRAY(float, tile_samples(&s->vae));
+    bool all = h->text_rows && h->lyric_rows && h->condition && h->sketch && h->latents;
+    return all && h->samples ? KEEL_OK : FAIL_MEMORY(err, "the song's latents");
+}
+
+/* The lyrics meet only the text encoder's table of embeddings. */
+static keel_status encode_text(ace_synthesis *s, handover *h, keel_error *err) {
+    language_model *lm = s->text_encoder.model;
+    TRY(language_embed(lm, h->lyrics.ids, h->lyrics.count, h->lyric_rows, err));
+    TRY(language_load(lm, err));
+    TRY(language_feed(lm, 0, h->text.ids, h->text.count, h->text_rows, err));
+    language_unload(lm);
+    return KEEL_OK;
+}
+
+static keel_status encode_condition(ace_synthesis *s, const music_job *job, handover *h,
+                                    keel_error *err) {
+    ace_texts texts = {h->lyric_rows, h->text_rows, h->lyrics.count, h->text.count};
+    TRY(network_load(s->conditioner.net, job->order->loading, err));
+    TRY(music_progress(job, "condition", 0, 1, err));
+    TRY(ace_condition(&s->conditioner, &texts, h->condition, err));
+    network_unload(s->conditioner.net);
+    return music_progress(job, "condition", 1, 1, err);
+}
+
+static keel_status draw_sketch(ace_synthesis *s, const music_job *job, const ace_request *request,
+                               handover *h, keel_error *err) {
+    TRY(network_load(s->detokenizer.net, job->order->loading, err));
+    TRY(ace_detokenize(&s->detokenizer, request->codes, request->code_count, h->sketch, job, err));
+    network_unload(s->detokenizer.net);
+    size_t missing = h->padded_frames - h->frames, channels = s->config.channels;
+    if (!missing) return KEEL_OK;
+    float *silence;
+    TRY(ace_read_silence(&s->config, missing, &silence, err));
+    memcpy(h->sketch + h->frames * channels, silence, missing * channels * sizeof *silence);
+    mem_free(silence);
+    return KEEL_OK;
+}
+
+static keel_status denoise(ace_synthesis *s, const music_job *job, const ace_flow_settings *flow,
+                           handover *h, keel_error *err) {
+    ace_transformer *t = &s->transformer;
+    TRY(network_load(t->net, job->order->loading, err));
+    ace_flow_inputs inputs = {h->condition, h->condition_rows, h->sketch, h->padded_frames};
+    TRY(ace_flow(t, flow, job, inputs, h->latents, err));
+    network_unload(t->net);
+    return KEEL_OK;
+}
+
+/* A tile at a time, so that the whole song's samples are never in memory. */
+static keel_status decode(vocoder *vae, const music_job *job, handover *h, keel_error *err) {
+    TRY(network_load(vae->net, job->order->loading, err));
+    for (size_t done = 0; done < h->frames;) {
+        TRY(music_progress(job, DECODING, done, h->frames, err));
+        size_t before = MIN(done, vae->reach), from = done - before;
+        size_t to = MIN(from + vae->run_frames, h->frames);
+        size_t count = (to == h->frames ? to : to - vae->reach) - done;
+        TRY(vocoder_decode(vae, h->latents + from * vae->channels, to - from, h->samples,
+                           (progress_handler){0}, err));
+        TRY(audio_append(job->audio, h->samples + before * vae->frame_samples * AUDIO_CHANNELS,
+                         count * vae->frame_samples, err));
+        done += count;
+    }
+    network_unload(vae->net);
+    return music_progress(job, DECODING, h->frames, h->frames, err);
+}
+
+static keel_status run_stages(ace_synthesis *s, const music_job *job, const ace_request *request,
+                              handover *h, keel_error *err) {
+    const tokenizer *tok = s->text_encoder.tok;
+    size_t seconds = request->code_count / ACE_CODES_PER_SECOND;
+    TRY(ace_text_prompt(tok, &request->brief, seconds, &h->text, err));
+    TRY(ace_lyric_prompt(tok, &request->brief, &h->lyrics, err));
+    h->condition_rows = ace_condition_rows(h->lyrics.count, h->text.count);
+    h->frames = request->code_count * s->config.frames_per_code;
+    h->padded_frames = padded_frames(s, request->code_count);
+    TRY(allocate(s, h, err));
+    TRY(encode_text(s, h, err));
+    TRY(encode_condition(s, job, h, err));
+    TRY(draw_sketch(s, job, request, h, err));
+    TRY(denoise(s, job, &request->flow, h, err));
+    return decode(&s->vae, job, h, err);
+}
+
+keel_status ace_synthesize(ace_synthesis *s, const music_job *job, const ace_request *request,
+                           keel_error *err) {
+    handover h = {0};
+    keel_status status = run_stages(s, job, request, &h, err);
+    token_list_free(&h.text);
+    token_list_free(&h.lyrics);
+    float *arrays[] = {h.text_rows, h.lyric_rows, h.condition, h.sketch, h.latents, h.samples};
+    for (size_t i = 0; i < COUNT_OF(arrays); i++) mem_free(arrays[i]);
+    return status;
+}
