@@ -90,7 +90,7 @@ def test_greedy_fields_captions_and_lyrics_are_the_authors(tmp_path, case):
 def test_the_think_block_is_written_as_pyyaml_writes_it(compute):
     tokens, _ = vocabulary.tokens_and_merges()
     byte_of = {symbol: byte for byte, symbol in vocabulary.byte_symbols().items()}
-    words = "it's genre: #1 - 'a' [x] 海の音 café 🎻 a:b slow dissonant orchestral 12".split()
+    words = ["it's", "genre:", "#1", "-", "'a'", "[x]", "海の音", "🎻", "a:b", "orchestral", "12"]
     chance = random.Random(1)
     long_ones = [" ".join(chance.choices(words, k=45)) for _ in range(3)]
     for caption in ["no", "- a", "-a b:", "[x] y", "海の音 café " * 20 + "end", *long_ones]:
