@@ -7,7 +7,7 @@ With a peer, the runs alternate, and the two programs' samples are compared.
 """
 
 import argparse
-import math
+import os
 import statistics
 import subprocess
 import tempfile
@@ -20,6 +20,8 @@ from music.acestep_fixture import VAE, vae_parameters
 from music.files import write_gguf
 from music.parameters import Parameters, random_array, relative_rms
 from music.vocoders import vocoder_parameters
+
+Figures = dict[str, float]
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 OOBLECK = VAE | {"channel_multiples": [1, 2, 4, 8, 16], "decoder_channels": 128}
@@ -41,7 +43,7 @@ def multiply_adds(parameters: Parameters) -> int:
     return total
 
 
-def run_keel(options: argparse.Namespace, folder: Path) -> dict[str, float]:
+def run_keel(options: argparse.Namespace, folder: Path) -> Figures:
     files = [folder / name for name in ("model.gguf", "latents.vae", "keel.f32")]
     settings = ["0", options.device, str(options.threads), BUILD / "keel"]
     command = [BUILD / "tests" / "vocode", options.kind, *files, *settings]
@@ -49,26 +51,32 @@ def run_keel(options: argparse.Namespace, folder: Path) -> dict[str, float]:
     return {name: float(value) for name, value in map(str.split, printed.splitlines())}
 
 
-def run_peer(program: Path, folder: Path) -> float:
-    """The seconds from its line before decoding to the next, which leaves out loading."""
+def clocks(process: int) -> Figures:
+    fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
+    ticks = int(fields[11]) + int(fields[12])
+    return {"seconds": time.perf_counter(), "processor_seconds": ticks / os.sysconf("SC_CLK_TCK")}
+
+
+def run_peer(program: Path, folder: Path) -> Figures:
+    """Timed between its lines before and after decoding, which leaves out loading."""
     model, latents, out = (folder / name for name in ("model.gguf", "latents.vae", "peer.wav"))
     command = [program, "--vae", model, "--decode", "--format", "wav32", "-i", latents, "-o", out]
-    start = seconds = math.nan
+    marks = ("[VAE] Decoding", "[VAE] Decoded", "[VAE] Tiled decode done")
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as peer:
-        for line in peer.stderr or []:
-            if line.startswith("[VAE] Decoding"):
-                start = time.perf_counter()
-            elif line.startswith(("[VAE] Decoded", "[VAE] Tiled decode done")):
-                seconds = time.perf_counter() - start
-    if peer.returncode or math.isnan(seconds):
+        readings = [clocks(peer.pid) for line in peer.stderr or [] if line.startswith(marks)]
+    if peer.returncode or len(readings) != 2:
         raise SystemExit(f"{program} did not decode the latents")
-    return seconds
+    return {name: readings[1][name] - start for name, start in readings[0].items()}
 
 
-def report(name: str, times: list[float], work: float) -> None:
-    middle = statistics.median(times)
-    spread = f"{min(times):.2f} to {max(times):.2f}"
-    print(f"{name}: {middle:.2f} s ({spread}), {work / middle / 1e9:.1f} G multiply-adds/s")
+def report(name: str, runs: list[Figures], work: float) -> None:
+    for clock in "seconds", "processor_seconds":
+        times = [figures[clock] for figures in runs]
+        middle = statistics.median(times)
+        print(
+            f"{name}: {middle:.2f} {clock.replace('_', ' ')} ({min(times):.2f} to "
+            f"{max(times):.2f}), {work / middle / 1e9:.1f} G multiply-adds in each"
+        )
 
 
 def main() -> None:
@@ -97,7 +105,7 @@ def main() -> None:
             own.append(run_keel(options, folder))
             if options.peer:
                 others.append(run_peer(options.peer, folder))
-        report("keel", [figures["seconds"] for figures in own], work)
+        report("keel", own, work)
         print(f"planned memory: {(own[0]['host_bytes'] + own[0]['gpu_bytes']) / 2**20:.0f} MiB")
         if options.peer:
             report("peer", others, work)
