@@ -25,6 +25,8 @@ gpu-check libcmocka-dev    pkg-config cmocka
 test  ninja-build          ninja --version
 test  mesa-vulkan-drivers  ls /usr/share/vulkan/icd.d/lvp_icd*.json
 test  vulkan-validationlayers ls /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json
+test  sox                  sox --version
+test  mpg123               mpg123 --version
 test  python3-venv         python3 -c 'import ensurepip, venv'
 test  chromium             command -v chromium || grep -qi ubuntu /etc/os-release # only a snap there
 emulate qemu-user          qemu-aarch64 --version && qemu-x86_64 --version

@@ -35,8 +35,13 @@ def latents(name: str) -> Array:
 
 
 def vocoder_parameters(config: Config) -> Parameters:
-    """MiniMaxMusic3Vocoder's, for its constructor's arguments."""
     p = Parameters("vocoder")
+    add_vocoder(p, config)
+    return p
+
+
+def add_vocoder(p: Parameters, config: Config) -> None:
+    """MiniMaxMusic3Vocoder's parameters, for its constructor's arguments."""
 
     def convolution(name: str, *shape: int, outputs: int, gain: float = 0.5) -> None:
         p.add(f"{name}.weight_v", *shape)
@@ -60,7 +65,6 @@ def vocoder_parameters(config: Config) -> Parameters:
                 convolution(f"{unit}.conv{step}", width, width, kernel, outputs=width)
     snake("snake_out", width)
     convolution("conv_out", 1, width, 7, outputs=1)
-    return p
 
 
 def folded(parameters: Parameters) -> dict[str, Array]:

@@ -41,6 +41,12 @@ bool take_part(slice *rest, char separator, slice *part);
 /* Whether `word` is one of `words`, which have spaces between them and may be NULL. */
 bool has_word(const char *words, slice word);
 
+static inline bool slice_is_blank(slice text) {
+    for (size_t i = 0; i < text.size; i++)
+        if (!strchr(" \t\r\n", text.data[i])) return false;
+    return true;
+}
+
 /* Replaces control characters, C1 included, with '?'. */
 void make_printable(char *string);
 

@@ -35,7 +35,7 @@ void field_not_built(fields *f, const char *name, const char *usual, const char 
 
 slice field_caption(fields *f) {
     slice caption = field_text(f, "caption");
-    if (!caption.data || !caption.data[strspn(caption.data, " \t\r\n")])
+    if (slice_is_blank(caption))
         field_refuse(f, "caption", "a description of the music, there or with -p");
     return caption;
 }

@@ -226,12 +226,6 @@ keel_status chat_render_text(const chat_template *chat, const chat_request *requ
     return text->failed ? FAIL_MEMORY(err, "the prompt") : KEEL_OK;
 }
 
-static bool is_blank(slice piece) {
-    for (size_t i = 0; i < piece.size; i++)
-        if (!strchr(" \t\r\n", piece.data[i])) return false;
-    return true;
-}
-
 /* Only the start is touched: further on, some models open every turn with this same token. */
 static bool append_with_one_bos(const tokenizer *tok, const token_list *prompt,
                                 token_list *tokens) {
@@ -239,7 +233,7 @@ static bool append_with_one_bos(const tokenizer *tok, const token_list *prompt,
     const token_id *ids = prompt->ids;
     size_t first = 0;
     while (first < prompt->count && ids[first] != info->bos &&
-           is_blank(tokenizer_piece(tok, ids[first], true)))
+           slice_is_blank(tokenizer_piece(tok, ids[first], true)))
         first++;
     size_t rest = first;
     while (rest < prompt->count && ids[rest] == info->bos) rest++;

@@ -83,7 +83,7 @@ token_id shortlist_gather(shortlist *list, const float *logits, const uint32_t *
             continue;
         for (size_t id = start; id < end; id++, allowed >>= 1) {
             if (!isfinite(logits[id])) return (token_id)id;
-            if (allowed & (logits[id] >= floor) && !skipped[id])
+            if (allowed & (logits[id] >= floor) && !(skipped && skipped[id]))
                 list->items[list->count++] = (choice){logits[id], (token_id)id, 1};
         }
         if (list->count >= 2 * wanted) {

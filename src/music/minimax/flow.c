@@ -1,0 +1,143 @@
+#include "music/minimax/flow.h"
+
+#include <math.h>
+
+#include "base/alloc.h"
+
+static const float EPSILON = 1e-5f, ROPE_BASE = 1e4f;
+
+/* A row holds a latent, as many zeros, and the condition. */
+static size_t input_width(const flow_config *config) {
+    return 2 * config->channels + config->condition_width;
+}
+
+static value_id block(network *net, value_id x, const kv_store *store, value_id rope_table) {
+    builder *b = &net->b;
+    value_id h = layer_norm(net, "norm1", x, EPSILON);
+    value_id q = layer_linear(net, "attn.to_q", h);
+    value_id k = layer_linear(net, "attn.to_k", h);
+    value_id v = layer_linear(net, "attn.to_v", h);
+    q = build_rope(b, q, rope_table, store->head_size, ROPE_HALVES);
+    k = build_rope(b, k, rope_table, store->head_size, ROPE_HALVES);
+    layer_store(net, store, k, v);
+    h = layer_attend(net, q, &store->layout, store, (attention_view){0});
+    h = layer_linear(net, "attn.to_out.0", h);
+    x = build_add(b, h, x);
+
+    /* The gate is the second half, against custom. */
+    size_t inner = network_side(net, "ff_out.weight", 0);
+    h = layer_norm(net, "norm2", x, EPSILON);
+    value_id gate = layer_linear_part(net, "ff_in", h, inner, inner);
+    value_id up = layer_linear_part(net, "ff_in", h, 0, inner);
+    h = build_glu(b, gate, up, ACTIVATION_SILU);
+    h = layer_linear(net, "ff_out", h);
+    return build_add(b, h, x);
+}
+
+static value_id residual_projection(network *net, const char *stem, value_id x) {
+    value_id h = layer_linear(net, stem, x);
+    return build_add(&net->b, h, x);
+}
+
+static void build(flow_transformer *f, size_t longest) {
+    network *net = f->net;
+    builder *b = &net->b;
+    const flow_config *config = &f->config;
+    row_count rows = build_symbol(b, f->sequences * longest);
+    f->rows = rows.symbol;
+    f->layout = layout_create(net, rows, f->sequences, longest);
+    f->inputs = build_input(b, "latents and condition", TYPE_F32, rows, input_width(config));
+    f->time = build_input(b, "time", TYPE_F32, fixed_rows(1), config->time_features);
+    f->time_picks = build_input(b, "time picks", TYPE_I32, rows, 1); /* always zero */
+    f->time_shares = build_input(b, "time shares", TYPE_F32, rows, 2);
+
+    value_id time = layer_linear(net, "time_embed.linear_1", f->time);
+    time = build_activate(b, time, ACTIVATION_SILU);
+    time = layer_linear(net, "time_embed.linear_2", time);
+    value_id x = residual_projection(net, "preprocess_conv", f->inputs);
+    x = layer_linear(net, "proj_in", x);
+    x = layer_mix_rows(net, x, time, f->time_picks, f->time_shares);
+
+    value_id rope_table = layer_rope_table(net, f->layout.positions, config->rotated, ROPE_BASE);
+    kv_store store = kv_store_create(net, &f->layout, TYPE_F32, config->heads, config->head_size);
+    for (size_t layer = 0; layer < config->layers; layer++) {
+        network_scope(net, "transformer_blocks.%zu.", layer);
+        b->layer++;
+        x = block(net, x, &store, rope_table);
+    }
+    network_scope(net, "transformer_blocks.%zu.", config->layers);
+    refuse_extra_layer(net, "norm1.weight");
+    network_scope(net, "%s", "");
+    value_id weight = network_matrix(net, "proj_out.weight", config->channels, network_cols(net, x));
+    x = build_matmul(b, weight, x);
+    f->velocity = residual_projection(net, "postprocess_conv", x);
+    build_output(b, "velocity", f->velocity);
+}
+
+keel_status flow_create(flow_transformer *f, const gguf_file *file, const flow_config *config,
+                        size_t sequences, size_t most_latents, keel_error *err) {
+    *f = (flow_transformer){.config = *config, .sequences = sequences};
+    TRY(music_read_floats(file, "time_proj.weight", SHAPE(config->time_features / 2),
+                          &f->frequencies, err));
+    TRY(network_create(file, "the flow transformer", &f->net, err));
+    build(f, most_latents + 1);
+    TRY(network_finish(f->net, err));
+    size_t rows = sequences * (most_latents + 1);
+    f->features = NEW_ARRAY(float, config->time_features);
+    f->staging = NEW_ARRAY(float, rows * input_width(config));
+    f->shares = NEW_ARRAY(float, rows * 2);
+    if (f->features && f->staging && f->shares) return KEEL_OK;
+    return FAIL_MEMORY(err, "the flow transformer");
+}
+
+void flow_free(flow_transformer *f) {
+    network_free(f->net);
+    mem_free(f->frequencies);
+    mem_free(f->features);
+    mem_free(f->staging);
+    mem_free(f->shares);
+    *f = (flow_transformer){0};
+}
+
+keel_status flow_begin(flow_transformer *f, const float *condition, size_t latents,
+                       keel_error *err) {
+    size_t length = latents + 1, rows = f->sequences * length;
+    size_t width = input_width(&f->config), own = f->config.condition_width;
+    symbol_sizes sizes = {0};
+    sizes.of[f->rows] = rows;
+    TRY(network_begin(f->net, sizes, err));
+    f->latents = latents;
+    memset(f->staging, 0, rows * width * sizeof(float));
+    for (size_t i = 0; i < latents; i++)
+        memcpy(f->staging + (i + 2) * width - own, condition + i * own, own * sizeof(float));
+    for (size_t row = 0; row < rows; row++) {
+        bool is_time = row % length == 0;
+        f->shares[2 * row] = !is_time;
+        f->shares[2 * row + 1] = is_time;
+    }
+    const token_run runs[] = {{0, 0, length}, {1, 0, length}};
+    TRY(layout_write(f->net, &f->layout, runs, f->sequences, err));
+    return network_write(f->net, f->time_shares, f->shares, err);
+}
+
+keel_status flow_velocity(flow_transformer *f, const float *x, float time, float *velocity,
+                          keel_error *err) {
+    size_t pairs = f->config.time_features / 2;
+    for (size_t i = 0; i < pairs; i++) {
+        float angle = (float)(2 * M_PI) * time * f->frequencies[i];
+        f->features[i] = cosf(angle);
+        f->features[pairs + i] = sinf(angle);
+    }
+    size_t length = f->latents + 1, channels = f->config.channels;
+    for (size_t sequence = 0; sequence < f->sequences; sequence++)
+        for (size_t i = 0; i < f->latents; i++)
+            memcpy(f->staging + (sequence * length + 1 + i) * input_width(&f->config),
+                   x + i * channels, channels * sizeof(float));
+    TRY(network_write(f->net, f->time, f->features, err));
+    TRY(network_write(f->net, f->inputs, f->staging, err));
+    TRY(network_run(f->net, err));
+    for (size_t sequence = 0; sequence < f->sequences; sequence++)
+        TRY(network_read(f->net, f->velocity, sequence * length + 1, f->latents,
+                         velocity + sequence * f->latents * channels, err));
+    return KEEL_OK;
+}

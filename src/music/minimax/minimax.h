@@ -1,0 +1,5 @@
+#pragma once
+
+#include "music/system.h"
+
+extern const music_system minimax_system;
