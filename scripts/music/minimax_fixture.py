@@ -145,13 +145,15 @@ def parameters(part: str) -> Parameters:
     return p
 
 
-def audio_cpp_type(kind: str, name: str, shape: tuple[int, ...]) -> str:
+def audio_cpp_type(part: str, kind: str, name: str, shape: tuple[int, ...]) -> str:
     """What audio.cpp's converter makes of a tensor."""
     if kind in ("F32", "BF16"):
         return kind
     if "embed" in name:
         return "F16"
-    return kind if len(shape) == 2 and shape[1] % 32 == 0 else "BF16"
+    if len(shape) == 2 and shape[1] % 32 == 0:
+        return kind
+    return "F32" if part == "transformer" else "BF16"
 
 
 def audio_cpp_name(part: str, kind: str) -> str:
@@ -174,7 +176,7 @@ def write_audio_cpp_part(folder: Path, part: str, kind: str, tensors: Mapping[st
         "audiocpp",
         {"audiocpp.tensor_name_format": "native", "audiocpp.tensor_names": list(tensors)},
         tensors,
-        lambda name, values: audio_cpp_type(kind, name, values.shape),
+        lambda name, values: audio_cpp_type(part, kind, name, values.shape),
     )
 
 

@@ -16,8 +16,8 @@ typedef struct {
 } shortlist;
 
 /* Fills the list with logits of at least `floor`, each of weight 1: the best `wanted` are among
- * them. It passes over a token whose item in `skipped`, which may be NULL, is not zero. Returns the first token whose
- * logit is NaN or infinite, or NO_TOKEN. */
+ * them. It passes over a token whose item in `skipped`, which may be NULL, is not zero. Returns the
+ * first token whose logit is NaN or infinite, or NO_TOKEN. */
 token_id shortlist_gather(shortlist *list, const float *logits, const uint32_t *skipped,
                           size_t size, size_t wanted, float floor);
 

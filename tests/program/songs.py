@@ -10,9 +10,9 @@ import pytest
 from harness import keel, run
 
 
-def make_song(models, output, request, *flags, **options):
-    """On the CPU, unless the flags name a device. Returns what keel said."""
-    arguments = "--models", models, "--request", "-", "-o", output, "--device", "cpu", *flags
+def make_song(models, output, request, *flags, device="cpu", **options):
+    """Returns what keel said."""
+    arguments = "--models", models, "--request", "-", "-o", output, "--device", device, *flags
     return keel("music", *arguments, stdin=json.dumps(request), **options).stderr
 
 

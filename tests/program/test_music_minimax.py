@@ -129,7 +129,7 @@ def test_guidance_of_one_is_the_limit_of_guidance_and_runs_on_vulkan(models, gpu
     paths = [tmp_path / f"{name}.wav" for name in ("one", "near", "vulkan")]
     make_song(models, paths[0], short | UNGUIDED)
     make_song(models, paths[1], short | dict.fromkeys(UNGUIDED, 1.000001))
-    said = make_song(models, paths[2], short | UNGUIDED, "--device", "vulkan0", env=gpu)
+    said = make_song(models, paths[2], short | UNGUIDED, device="vulkan0", env=gpu)
     assert len(re.findall("memory for .* on vulkan0", said)) == 3
     one, *others = map(samples_of, paths)
     assert all(relative_rms(other, one) < 1e-4 for other in others)
@@ -144,7 +144,7 @@ def test_the_language_model_may_end_a_song_early(models, tmp_path):
         if "language" not in path.name:
             (tmp_path / path.name).symlink_to(path)
     said = make_song(tmp_path, tmp_path / "song.wav", cases.SONG | {"duration": 360, "steps": 1})
-    frames = int(re.search(r"depth decoder: (\d+) steps", said)[1])
+    frames = int(re.search(r"language model: (\d+) steps", said)[1])
     assert 1 < frames < 200
     assert len(samples_of(tmp_path / "song.wav")) == int(frames * 44100 / 25 / 512) * 512
 
@@ -174,7 +174,7 @@ def write_hollow(path, shapes, kind):
     """A file of zeros, which takes no room on disk. Returns its size."""
     writer, size = gguf.GGUFWriter(path, "audiocpp"), 0
     for name, shape in shapes.items():
-        stored = gguf.GGMLQuantizationType[fixture.audio_cpp_type(kind, name, shape)]
+        stored = gguf.GGMLQuantizationType[fixture.audio_cpp_type(shapes.seed, kind, name, shape)]
         weights, each = gguf.GGML_QUANT_SIZES[stored]
         length = math.prod(shape) // weights * each
         writer.add_tensor_info(name, shape, np.float32, length, stored)
@@ -197,8 +197,8 @@ def full_size(tmp_path_factory, audio_cpp_models):
         fixture.BUILDERS[part](shapes, config)
         fixture.write_json(folder / "config" / f"{part}.json", config)
         size = write_hollow(folder / fixture.audio_cpp_name(part, kind), shapes, kind)
-        print(part, size, published)
-        assert size == pytest.approx(published, rel=0.001)
+        # The published files differ only by their metadata.
+        assert size == pytest.approx(published, abs=40000)
     return folder
 
 
@@ -218,7 +218,7 @@ def test_the_default_set_fits_a_12_gb_card_for_six_minutes(full_size, gpu):
     assert len(stages) == 3
     assert 7 < stages[0] < 9
     said, _ = plan(full_size, "vulkan0", 6e9, 360, env=gpu)
-    assert "depth decoder does not fit in GPU memory, so part of it runs on the CPU" in said
+    assert "language model does not fit in GPU memory, so part of it runs on the CPU" in said
 
 
 def test_memory_grows_slowly_and_is_checked_before_loading(full_size):

@@ -1,6 +1,6 @@
-/* minimax_part FOLDER REQUEST DEVICE PART [NUMBER] runs one part of MiniMax Music 3, as `keel music`
- * opens it for the request. A network reads F32 from standard input, and writes F32 to standard
- * output. It runs twice, with other inputs in between, and both results are written.
+/* minimax_part FOLDER REQUEST DEVICE PART [NUMBER] runs one part of MiniMax Music 3, as `keel
+ * music` opens it for the request. A network reads F32 from standard input, and writes F32 to
+ * standard output. It runs twice, with other inputs in between, and both results are written.
  *
  *   clean       texts that end in NUL -> each as a caption and as lyrics, likewise
  *   language    embeddings -> for each sequence the prompt's states; each step's; the last logits
@@ -133,7 +133,8 @@ static keel_status clean_all(slice texts, keel_error *err) {
     for (const char *at = texts.data; at < texts.data + texts.size; at += strlen(at) + 1) {
         for (int lyrics = 0; lyrics < 2; lyrics++) {
             strbuf cleaned = {0};
-            keel_status status = (lyrics ? clean_lyrics : clean_caption)(slice_of(at), &cleaned, err);
+            keel_status status =
+                (lyrics ? clean_lyrics : clean_caption)(slice_of(at), &cleaned, err);
             fwrite(strbuf_string(&cleaned), 1, cleaned.size + 1, stdout);
             strbuf_free(&cleaned);
             TRY(status);

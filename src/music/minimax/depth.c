@@ -75,7 +75,7 @@ keel_status depth_create(depth_decoder *d, const gguf_file *file, const depth_co
                          &d->embeddings, err));
     d->state = NEW_ARRAY(float, config->width);
     d->logits = NEW_ARRAY(float, sequences * config->codes);
-    d->staging = NEW_ARRAY(float, FIRST_STEP_TOKENS * sequences * config->width);
+    d->staging = NEW_ARRAY(float, FIRST_STEP_TOKENS *sequences * config->width);
     if (!d->state || !d->logits || !d->staging) return FAIL_MEMORY(err, "the depth decoder");
     TRY(network_create(file, "the depth decoder", &d->net, err));
     build(d);

@@ -68,7 +68,8 @@ static void build(flow_transformer *f, size_t longest) {
     network_scope(net, "transformer_blocks.%zu.", config->layers);
     refuse_extra_layer(net, "norm1.weight");
     network_scope(net, "%s", "");
-    value_id weight = network_matrix(net, "proj_out.weight", config->channels, network_cols(net, x));
+    value_id weight =
+        network_matrix(net, "proj_out.weight", config->channels, network_cols(net, x));
     x = build_matmul(b, weight, x);
     f->velocity = residual_projection(net, "postprocess_conv", x);
     build_output(b, "velocity", f->velocity);
@@ -84,7 +85,7 @@ keel_status flow_create(flow_transformer *f, const gguf_file *file, const flow_c
     TRY(network_finish(f->net, err));
     size_t rows = sequences * (most_latents + 1);
     f->features = NEW_ARRAY(float, config->time_features);
-    f->staging = NEW_ARRAY(float, rows * input_width(config));
+    f->staging = NEW_ARRAY(float, rows *input_width(config));
     f->shares = NEW_ARRAY(float, rows * 2);
     if (f->features && f->staging && f->shares) return KEEL_OK;
     return FAIL_MEMORY(err, "the flow transformer");

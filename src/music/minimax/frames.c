@@ -1,5 +1,6 @@
-/* The first stage: for each frame the language model draws a semantic code, and the depth decoder the
- * others. What goes on to the next stage is not the codes, but the hidden states behind them. */
+/* The first stage: for each frame the language model draws a semantic code, and the depth decoder
+ * the others. What goes on to the next stage is not the codes, but the hidden states behind them.
+ */
 #include <math.h>
 
 #include "base/alloc.h"
@@ -37,8 +38,8 @@ static keel_status draw_semantic(composer *c, int32_t *code, keel_error *err) {
     return KEEL_OK;
 }
 
-/* Completes the codes after the first, and leaves in c->sum the language model's next input. `mixed`
- * may be NULL. */
+/* Completes the codes after the first, and leaves in c->sum the language model's next input.
+ * `mixed` may be NULL. */
 static keel_status descend(composer *c, int32_t *codes, float *mixed, keel_error *err) {
     minimax_song *song = c->song;
     const depth_config *config = &song->config.depth;

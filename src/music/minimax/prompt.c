@@ -35,7 +35,8 @@ typedef struct {
 
 static const rewrite caption_rules[] = {
     /* <|key C minor|> becomes "key is C minor". */
-    {.pattern = "<\\|" SPACE "*+([^|" WHITE "]*+)(?:" SPACE "++([^|]*[^|" WHITE "]))?" SPACE "*\\|>",
+    {.pattern =
+         "<\\|" SPACE "*+([^|" WHITE "]*+)(?:" SPACE "++([^|]*[^|" WHITE "]))?" SPACE "*\\|>",
      .replacement = "$1${2:+ is $2:}"},
     {.pattern = "\\r\\n?|[\\x0b\\f\\x1c-\\x1e\\x85\\x{2028}\\x{2029}]", .replacement = "\n"},
     {.pattern = "\\n\\z", .replacement = ""},

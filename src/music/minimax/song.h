@@ -9,7 +9,7 @@
 
 enum { MAX_FRAMES = 9000, WINDOW_FRAMES = 200 };
 
-#define LANGUAGE_STAGE "language model and depth decoder"
+#define LANGUAGE_STAGE "language model" /* with the depth decoder */
 #define FLOW_STAGE "flow transformer"
 #define VOCODER_STAGE "vocoder"
 
@@ -29,9 +29,10 @@ typedef struct {
     flow_transformer flow;
     vocoder vocoder;
 
-    size_t frames;  /* the most; and after the first stage, as many as there are */
-    int32_t *codes; /* a frame's codebooks together. One more frame comes first, and is not heard. */
-    float *mixed;   /* a row for each frame; NULL if only the codes are wanted */
+    size_t frames; /* the most; and after the first stage, as many as there are */
+    int32_t
+        *codes;   /* a frame's codebooks together. One more frame comes first, and is not heard. */
+    float *mixed; /* a row for each frame; NULL if only the codes are wanted */
     float *latents; /* of each window, a whole window apart */
 } minimax_song;
 

@@ -104,10 +104,10 @@ static keel_status solve_window(solver *s, size_t index, keel_error *err) {
 keel_status make_latents(minimax_song *song, keel_error *err) {
     size_t width = song->condition.output_width, windows = window_count(song);
     solver s = {.song = song,
-                .condition = NEW_ARRAY(float, window_at(song, 0).latents * width),
-                .shared_condition = NEW_ARRAY(float, SHARED * width),
+                .condition = NEW_ARRAY(float, window_at(song, 0).latents *width),
+                .shared_condition = NEW_ARRAY(float, SHARED *width),
                 .shared_noise = NEW_ARRAY(float, SHARED * song->config.flow.channels),
-                .velocity = NEW_ARRAY(float, song->flow.sequences * window_floats(song))};
+                .velocity = NEW_ARRAY(float, song->flow.sequences *window_floats(song))};
     song->latents = NEW_ARRAY(float, latent_floats(song));
     keel_status status =
         s.condition && s.shared_condition && s.shared_noise && s.velocity && song->latents
@@ -123,7 +123,8 @@ keel_status make_latents(minimax_song *song, keel_error *err) {
 
 /* Decoding */
 
-/* Latents beyond the vocoder's reach cannot change what is heard, so half of a window is skipped. */
+/* Latents beyond the vocoder's reach cannot change what is heard, so half of a window is skipped.
+ */
 static keel_status decode_window(minimax_song *song, size_t index, float *samples,
                                  keel_error *err) {
     vocoder *v = &song->vocoder;
@@ -140,8 +141,8 @@ static keel_status decode_window(minimax_song *song, size_t index, float *sample
 
 keel_status make_audio(minimax_song *song, keel_error *err) {
     size_t windows = window_count(song);
-    float *samples = NEW_ARRAY(
-        float, window_at(song, 0).latents * song->vocoder.frame_samples * AUDIO_CHANNELS);
+    float *samples =
+        NEW_ARRAY(float, window_at(song, 0).latents * song->vocoder.frame_samples * AUDIO_CHANNELS);
     keel_status status = samples ? music_progress(song->job, VOCODER_STAGE, 0, windows, err)
                                  : FAIL_MEMORY(err, "a window of audio");
     for (size_t i = 0; status == KEEL_OK && i < windows; i++)
