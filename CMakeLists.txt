@@ -51,6 +51,7 @@ if(NOT KEEL_COMPUTE_ONLY)
   add_library(keel_engine STATIC ${engine_sources})
   target_link_libraries(keel_engine PUBLIC keel_compute PkgConfig::ENGINE_DEPS)
   include(cmake/vulkan.cmake)
+  include(cmake/gpu.cmake)
 
   include(cmake/server.cmake)
 

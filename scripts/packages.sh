@@ -18,6 +18,7 @@ build libmicrohttpd-dev    pkg-config libmicrohttpd
 build libedit-dev          pkg-config libedit
 build libmp3lame-dev       pkg-config lame
 build libvulkan-dev        pkg-config vulkan
+build clang                clang --version
 build glslc                glslc --version
 build ca-certificates      ! command -v dpkg || test -s /etc/ssl/certs/ca-certificates.crt
 test  libcmocka-dev        pkg-config cmocka

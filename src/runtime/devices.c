@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backend/cpu/cpu.h"
+#include "backend/cuda/cuda.h"
 #include "backend/reference/reference.h"
 #include "backend/vulkan/vulkan.h"
 #include "base/alloc.h"
@@ -11,7 +12,7 @@
 #include "runtime/probe/choose.h"
 #include "runtime/probe/survey.h"
 
-static const backend *const with_drivers[] = {&vulkan_backend, NULL};
+static const backend *const with_drivers[] = {&cuda_backend, &vulkan_backend, NULL};
 static const registry backends = {&cpu_backend, &reference_backend, with_drivers};
 
 keel_status devices_open(const device_request *request, device_set *set, keel_error *err) {

@@ -120,9 +120,10 @@ static scene scene_new(attention_case k) {
     c.keys = (k.rounded ? sample_floats : sample_exact_floats)(s, slots, key_cols);
     c.values = (k.rounded ? sample_floats : sample_exact_floats)(s, slots, value_cols);
     c.slots = sample_ids(s, slots, 1, 1);
-    /* A back end may round queries to bytes for Q8_0 keys, so those are made to lose nothing. */
-    bool exact = k.key_type == TYPE_Q8_0;
-    size_t margin = exact ? 32 : 1;
+    /* Queries that a back end may round are made to lose nothing. */
+    bool in_bytes = k.key_type == TYPE_Q8_0;
+    bool exact = in_bytes || (k.key_type == TYPE_F16 && k.tokens > 16 && !k.rounded);
+    size_t margin = in_bytes ? 32 : 1;
     c.queries = (exact ? sample_exact_floats
                        : sample_floats)(s, tokens, settings->heads * k.key_size + 3 * margin);
     c.context.keys = build_kv_state(b, "keys", k.key_type, c.pages, key_cols);
@@ -232,6 +233,42 @@ TEST(long_contexts_and_long_prompts) {
     }
 }
 
+/* Enough tokens for the kernels that take them in tiles. */
+static attention_case prompt(tensor_type type, size_t head_size) {
+    return (attention_case){type,
+                            type,
+                            head_size,
+                            head_size,
+                            {6, 2, .causal = true},
+                            .tokens = 50,
+                            .lengths = {75, 33}};
+}
+
+TEST(prompts_in_every_setting) {
+    static const size_t sizes[] = {32, 64, 96, 128, 160, 256}, windows[] = {0, 1, 33};
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        attention_case k = prompt(i % 2 ? TYPE_Q8_0 : TYPE_F16, sizes[i / 2]);
+        if (i % 5 == 4) k.value_type = i % 2 ? TYPE_F16 : TYPE_Q8_0;
+        if (i % 4 == 3) k.lengths[1] = 0;
+        k.settings.window = windows[i % 3];
+        k.settings.causal = i % 4 != 2;
+        k.settings.soft_cap = i % 5 == 1 ? 1.5f : 0;
+        check_case(k);
+    }
+    attention_case k = prompt(TYPE_F16, 64);
+    k.rounded = true;
+    check_scene(scene_new(k), INT8_TOLERANCE / 10);
+}
+
+TEST(queries_beyond_the_range_of_f16) {
+    attention_case k = prompt(TYPE_F16, 32);
+    k.settings.scale = 0x1p-21f;
+    scene c = scene_new(k);
+    for (size_t i = 0; i < k.tokens * c.s->b.made.values[c.queries].cols; i++)
+        floats_of(c.s, c.queries)[i] *= 0x1p20f;
+    check_scene(c, FLOAT_TOLERANCE);
+}
+
 /* Scores in the hundreds overflow a softmax that does not take off the largest. Their own rounding
  * error grows with them. */
 TEST(large_scores) {
@@ -242,35 +279,40 @@ TEST(large_scores) {
 }
 
 TEST(a_token_that_sees_nothing_gives_zero) {
-    attention_case k = usual(TYPE_F16);
-    k.settings.window = 4;
-    scene c = scene_new(k);
-    ids_of(c.s, c.context.positions)[0] = -1;
-    ids_of(c.s, c.context.positions)[3] = INT32_MAX;
-    ids_of(c.s, c.context.lengths)[2] = 0;
-    ids_of(c.s, c.context.sequences)[4] = 2;
-    check_scene(c, FLOAT_TOLERANCE);
+    for (size_t tokens = 13; tokens < 50; tokens += 27) {
+        attention_case k = usual(TYPE_F16);
+        k.tokens = tokens;
+        k.settings.window = 4;
+        scene c = scene_new(k);
+        ids_of(c.s, c.context.positions)[0] = -1;
+        ids_of(c.s, c.context.positions)[3] = INT32_MAX;
+        ids_of(c.s, c.context.lengths)[2] = 0;
+        ids_of(c.s, c.context.sequences)[4] = 2;
+        check_scene(c, FLOAT_TOLERANCE);
+    }
 }
 
 TEST(a_nan_in_a_query_key_or_value_reaches_the_result) {
-    for (size_t i = 0; i < 6; i++) {
+    for (size_t j = 0; j < 8; j++) {
+        size_t i = j % 6 + j / 6;
         attention_case k = {kv_types[i % 3], kv_types[i % 3],  32, 32, {.heads = 3, .kv_heads = 3},
                             .tokens = 13,    .lengths = {1100}};
         k.settings.soft_cap = i < 3 ? 0 : 5;
+        if (j >= 6) k.tokens = 40;
         scene c = scene_new(k);
         /* A key of head 0, a query of head 1, and all of a value of head 2, since Q8_0 cannot
          * spoil less than a block. */
         stored(&c, c.keys, 96, slot_of(&c, 0, 200 * i))[7] = NAN;
         floats_of(c.s, c.queries)[k.key_type == TYPE_Q8_0 ? 72 : 40] = NAN;
-        for (size_t j = 64; j < 96; j++)
-            stored(&c, c.values, 96, slot_of(&c, 0, 1099 - 200 * i))[j] = NAN;
+        size_t spoiled = slot_of(&c, 0, j < 6 ? 1099 - 200 * i : 1090);
+        for (size_t col = 64; col < 96; col++) stored(&c, c.values, 96, spoiled)[col] = NAN;
         check_scene(c, tolerance_of(k));
     }
 }
 
-TEST(a_slot_sequence_or_page_out_of_range_is_an_error) {
+static void check_ranges(attention_case k) {
     keel_error err;
-    scene c = scene_new(usual(TYPE_F16));
+    scene c = scene_new(k);
     sample *s = c.s;
     sample_finish(s);
     check_range_is_enforced(s, c.slots, 17, (int32_t)c.pages * PAGE_TOKENS);
@@ -290,6 +332,11 @@ TEST(a_slot_sequence_or_page_out_of_range_is_an_error) {
     sample_free(s);
 }
 
+TEST(a_slot_sequence_or_page_out_of_range_is_an_error) {
+    check_ranges(usual(TYPE_F16));
+    check_ranges(prompt(TYPE_F16, 32));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(head_sizes_in_every_type),
@@ -297,6 +344,8 @@ int main(void) {
         cmocka_unit_test(every_group_size),
         cmocka_unit_test(windows_and_soft_caps_causal_or_not),
         cmocka_unit_test(long_contexts_and_long_prompts),
+        cmocka_unit_test(prompts_in_every_setting),
+        cmocka_unit_test(queries_beyond_the_range_of_f16),
         cmocka_unit_test(large_scores),
         cmocka_unit_test(a_token_that_sees_nothing_gives_zero),
         cmocka_unit_test(a_nan_in_a_query_key_or_value_reaches_the_result),

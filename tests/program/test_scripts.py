@@ -59,6 +59,7 @@ def packages(folder, action, *, user, absent, status=0):
     log.touch()
     programs = {
         "cc": "",
+        "clang": "",
         "cmake": "",
         "glslc": "",
         "id": f"echo {user}",

@@ -23,6 +23,7 @@ typedef struct {
     uint32_t blocks[3], threads, shared_bytes;
     gpu_arguments arguments; /* a kernel's one parameter is the member that it declares */
     size_t argument_bytes;
+    bool is_short; /* so that the wait between kernels matters */
 } gpu_launch;
 
 /* Calls that return an int return zero or the vendor's error code. */
@@ -75,6 +76,9 @@ void gpu_stop(gpu_device *gpu);
 /* KEEL_OK for a code of zero; otherwise an error that reads "CUDA cannot ACTION (NAME)". */
 keel_status gpu_check(gpu_device *gpu, int code, const char *action, keel_error *err);
 
+/* Through the table's call. */
+int gpu_launch_plainly(gpu_device *gpu, const gpu_launch *launch);
+
 /* Fails if the device is lost. */
 keel_status gpu_enter(gpu_device *gpu, keel_error *err);
 
@@ -105,6 +109,8 @@ typedef struct {
     gpu_kernel_key *keys;
     size_t count, capacity;
 } gpu_key_set;
+
+keel_status gpu_add_key(gpu_key_set *set, const gpu_kernel_key *key, keel_error *err);
 
 /* Adds the kernels that a GPU with these traits would load to run a graph at these bounds. It needs
  * no device. */

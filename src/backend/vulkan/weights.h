@@ -1,6 +1,7 @@
 /* Weights on the device. Each row is repacked, without loss, for shaders/weights.glsl. */
 #pragma once
 
+#include "backend/planes.h"
 #include "backend/vulkan/memory.h"
 
 enum {
@@ -8,16 +9,6 @@ enum {
         1, /* only products, convolutions and gathers read it, so it may be cut between rows */
     LAYOUT_WHOLE,
 };
-
-/* Offsets are in bytes from the start of a row. */
-typedef struct {
-    const type_info *type;
-    size_t units;
-    uint32_t low_bits, high_bits, scale_bits;
-    size_t high_at, scales_at, factors_at, bytes;
-} row_layout;
-
-row_layout row_layout_of(tensor_type type, size_t cols);
 
 /* Sets the constants that make the decoder read such rows. */
 void set_decoder_constants(const row_layout *layout, kernel_key *key);

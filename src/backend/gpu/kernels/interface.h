@@ -138,7 +138,7 @@ enum {
 };
 
 enum { ATTEND_THREADS = 128, MAX_QUERIES = 4, MAX_VALUE_RUNS = 16, TILE_QUERIES = 64 };
-enum { MAX_TILED_HEAD = 256, MAX_SPLITS = 128, COMBINE_THREADS = 256 };
+enum { MAX_TILED_HEAD = 256, DOUBLE_BUFFERED_HEAD = 128, MAX_SPLITS = 128, COMBINE_THREADS = 256 };
 
 /* Where the context is split, each head of each token has a partial result for each split: the
  * highest score, the sum of weights (zero if the split is unused), then the weighted values. */
@@ -179,7 +179,7 @@ typedef struct {
     gpu_frame frame;
     gpu_rows result, first, second, third;
     uint64_t first_count; /* an address, as the frame's count is */
-    uint32_t glu;
+    uint32_t row_threads, glu;
     float factor;
 } row_arguments;
 

@@ -1,10 +1,5 @@
-// The one decoder of weights, for the rows that weights.c lays out. Specialization constants give it
-// a type's block_scheme, and it follows the formula in quant/types.h.
-//
-// A row is cut into units of 32 weights, and holds up to four planes, each with all the row's units:
-// low bits, high bits, the groups' scales and minimums, and the blocks' d and dmin. A plane of b
-// bits has b words for a unit, and byte i of (word[j % b] >> b * (j / b)) starts with the bits of
-// weight 4j + i. A row of floats is one plane of 16 or 32 bits, in order, padded with zeros.
+// The one decoder of weights, for the rows that backend/planes.h lays out. Specialization constants
+// give it a type's block_scheme, and it follows the formula in quant/types.h.
 
 layout(constant_id = CONSTANT_LOW_BITS) const uint LOW_BITS = 4;
 layout(constant_id = CONSTANT_HIGH_BITS) const uint HIGH_BITS = 0;

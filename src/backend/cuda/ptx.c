@@ -1,0 +1,54 @@
+#include "backend/cuda/ptx.h"
+
+#include <stdlib.h>
+
+#include "backend/cuda/ptx_files.h"
+
+/* Graphs keep the overlap of their kernels only from CUDA 12.3. */
+static const ptx_variant variants[] = {
+    {"mma-overlap", TIER_MATRIX, 90, 12030, true},
+    {"mma", TIER_MATRIX, 80, 11000, false},
+    {"dp4a", TIER_DOT, 61, 9000, false},
+    {"plain", TIER_PLAIN, 50, 9000, false},
+};
+
+const ptx_variant *ptx_variant_at(size_t index) {
+    return index < COUNT_OF(variants) ? &variants[index] : NULL;
+}
+
+gpu_traits ptx_traits(const ptx_variant *variant, size_t processors) {
+    return (gpu_traits){variant->tier, processors,
+                        variant->tier == TIER_MATRIX ? MAX_TILED_HEAD : 0};
+}
+
+/* Copies the text up to the next marker that kernels/platform_ptx.h left, and then what that stands
+ * for. Returns the rest, or NULL at the end. */
+static const char *write_through_marker(const ptx_variant *variant, const gpu_kernel_key *key,
+                                        const char *source, strbuf *text) {
+    static const char constant[] = "KEEL_CONSTANT_", overlap[] = "KEEL_OVERLAP";
+    const char *marker = strstr(source, "KEEL_");
+    strbuf_append(text, source, marker ? (size_t)(marker - source) : strlen(source));
+    if (!marker) return NULL;
+    if (strncmp(marker, constant, strlen(constant)) != 0) {
+        /* It starts a comment, which a new line ends. */
+        if (variant->overlaps) strbuf_putc(text, '\n');
+        return marker + strlen(overlap);
+    }
+    char *rest;
+    strbuf_printf(text, "%u", key->constants[strtoul(marker + strlen(constant), &rest, 10)]);
+    return rest;
+}
+
+void ptx_write(const ptx_variant *variant, const gpu_kernel_key *key, strbuf *text) {
+    const ptx_file *file = ptx_files;
+    while (strcmp(file->name, gpu_kernel_name(key->id)) != 0) file++;
+    strbuf_printf(text, "// keel %s %s", file->name, variant->name);
+    for (size_t i = 0; i < GPU_CONSTANTS; i++) strbuf_printf(text, " %u", key->constants[i]);
+    strbuf_putc(text, '\n');
+    const char *source = strstr(file->texts[variant->tier], ".version");
+    if (variant->overlaps) {
+        strbuf_puts(text, ".version 7.8\n.target sm_90\n");
+        source = strstr(source, ".address_size");
+    }
+    while (source) source = write_through_marker(variant, key, source, text);
+}

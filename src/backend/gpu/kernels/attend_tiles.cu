@@ -1,0 +1,258 @@
+/* Attention for prompts, on matrix instructions. A block takes 64 queries that share a KV head, and
+ * each warp 16 of them, through the context a page at a time. Queries are rounded to F16. The
+ * softmax's weights meet the values twice, as rounded and as what that lost.
+ *
+ * It takes only the usual case. A query of another sequence than the block's last, or one that
+ * meets a bad index, an overflow or a NaN (even in a place that it does not see), gets a result
+ * that is not finite, and attend_rows.cu then computes those. */
+#include "states.h"
+
+#if GPU_TIER == TIER_MATRIX
+#include FRAGMENTS_HEADER
+
+enum { MAX_RUNS = MAX_TILED_HEAD / 16, SPANS_AT = 0, PAGES_AT = 8 * TILE_QUERIES };
+
+/* The weights are raised by this power of two, clear of F16's subnormals. */
+#define WEIGHT_EXPONENT 12
+
+#define FOR_EACH_RUN(r)                         \
+    UNROLL                                      \
+    for (uint32_t r = 0; (r) < MAX_RUNS; (r)++) \
+        if ((r) < head_size() / 16)
+
+/* As a span's start, this marks a query that is left to attend_rows.cu. */
+#define LEFT_OUT (~0u)
+
+DEVICE uint32_t head_size(void) {
+    return 32 * CONSTANT(CONSTANT_VALUE_RUNS);
+}
+
+/* Of a page's keys, or values, as F16. */
+DEVICE uint32_t half_page_bytes(void) {
+    return 2 * PAGE_PLACES * head_size();
+}
+
+DEVICE uint32_t has_two_buffers(void) {
+    return head_size() <= DOUBLE_BUFFERED_HEAD;
+}
+
+typedef struct {
+    uint32_t first[LEFT_SLOTS], end[LEFT_SLOTS];
+    float highest[LEFT_SLOTS], total[LEFT_SLOTS]; /* a power of two; this lane's part */
+    left_fragment queries[MAX_RUNS];
+    float sums[MAX_RUNS][8];
+} attender;
+
+/* Queries are counted through the heads of the group, then the tokens. */
+DEVICE uint64_t query_row(const attention_arguments *a, gpu_rows rows, uint32_t query) {
+    uint32_t head = block_y() * a->group + query % a->group;
+    return row_at(rows, query / a->group) + head * head_size() * 4;
+}
+
+/* The queries lie in the first buffer, as [column / 8][query], until they are in registers. */
+DEVICE void share_queries(const attention_arguments *a, uint32_t first, uint32_t last,
+                          uint32_t sequence) {
+    uint32_t thread = thread_index(), own = thread % TILE_QUERIES, query = least(first + own, last);
+    if (thread < TILE_QUERIES) {
+        token_span span = span_of(a, query / a->group);
+        int is_taken = span.is_sound && span.sequence == sequence;
+        share_u64(SPANS_AT + 8 * own, is_taken ? two_words(span.first, span.end) : LEFT_OUT);
+    }
+    uint64_t row = query_row(a, a->queries, query);
+    FOR_EACH_RUN (r) {
+        uint32_t run = 2 * r + thread / TILE_QUERIES;
+        float values[8];
+        load_octet(row, 8 * run, head_size(), values);
+        share_piece(PAGES_AT + 16 * (run * TILE_QUERIES + own), round_to_halves(values));
+    }
+}
+
+/* The pages [*first, *end) that some of `count` queries see. */
+DEVICE void pages_of(uint32_t first_query, uint32_t count, uint32_t *first, uint32_t *end) {
+    uint32_t below = 0, above = 0;
+    for (uint32_t i = lane_index(); i < count; i += WARP) {
+        uint64_t span = shared_u64(SPANS_AT + 8 * (first_query + i));
+        if (word_of(span, 1)) below = most(below, ~word_of(span, 0));
+        above = most(above, word_of(span, 1));
+    }
+    *first = ~most_over_lanes(below, ALL_LANES) / PAGE_PLACES;
+    *end = runs_in(most_over_lanes(above, ALL_LANES), PAGE_PLACES);
+}
+
+DEVICE void share_page(const attention_arguments *a, uint32_t page, uint32_t buffer) {
+    uint32_t key_type = CONSTANT(CONSTANT_KEY_TYPE), value_type = CONSTANT(CONSTANT_VALUE_TYPE);
+    uint32_t size = head_size();
+    page = least(page, a->keys.pages - 1);
+    uint64_t keys = head_at(a->keys, page, block_y()), values = head_at(a->values, page, block_y());
+    UNROLL
+    for (uint32_t i = 0; i < MAX_TILED_HEAD / 32; i++) {
+        if (i >= CONSTANT(CONSTANT_VALUE_RUNS)) continue;
+        uint32_t octet = i * ATTEND_THREADS + thread_index(), key_at = buffer + 16 * octet;
+        uint64_t offset = 16 * (uint64_t)thread_index() + 16 * i * ATTEND_THREADS;
+        float numbers[8];
+        if (key_type == STATE_F16) {
+            copy_piece(key_at, keys + offset);
+        } else {
+            load_key_octet(STATE_Q8, keys, size, octet / PAGE_PLACES, octet % PAGE_PLACES, numbers);
+            share_piece(key_at, round_to_halves(numbers));
+        }
+        if (value_type == STATE_F16) {
+            copy_piece(key_at + half_page_bytes(), values + offset);
+        } else {
+            load_value_octet(STATE_Q8, values, size, octet / size, octet % size, numbers);
+            share_piece(key_at + half_page_bytes(), round_to_halves(numbers));
+        }
+    }
+}
+
+/* Scores as powers of two, for the two halves of a page. */
+DEVICE void score_page(const attention_arguments *a, const attender *w, uint32_t keys,
+                       uint32_t start, int is_sound, float *scores) {
+    uint32_t lane = lane_index();
+    UNROLL
+    for (int i = 0; i < 16; i++) scores[i] = 0;
+    FOR_EACH_RUN (r) UNROLL
+    for (uint32_t half = 0; half < 2; half++)
+        add_f16(
+            scores + 8 * half, w->queries[r],
+            load_right(lane, keys + 16 * (2 * r * PAGE_PLACES + 16 * half), 16, 16 * PAGE_PLACES));
+    float scale = is_sound ? a->scale : NOT_A_NUMBER;
+    if (a->soft_cap != 0) {
+        UNROLL
+        for (int i = 0; i < 16; i++) scores[i] = soft_capped(scores[i] * scale, a->soft_cap);
+        scale = 1;
+    }
+    UNROLL
+    for (int i = 0; i < 16; i++) scores[i] *= scale * LOG2_E;
+    int sees_all = 1;
+    UNROLL
+    for (int slot = 0; slot < LEFT_SLOTS; slot++)
+        sees_all &= w->first[slot] <= start && start + PAGE_PLACES <= w->end[slot];
+    if (sees_all) return;
+    UNROLL
+    for (int i = 0; i < 16; i++) {
+        uint32_t position = start + (uint32_t)i / 8 * 16 + right_row(lane, right_slot(i % 8));
+        int slot = left_slot(i % 8);
+        if (position < w->first[slot] || position >= w->end[slot]) scores[i] = -__builtin_inff();
+    }
+}
+
+DEVICE void add_page(attender *w, uint32_t values, const float *scores) {
+    uint32_t lane = lane_index(), rounded[16], lost[16];
+    float shrink[LEFT_SLOTS];
+    UNROLL
+    for (int slot = 0; slot < LEFT_SLOTS; slot++) {
+        float highest = LOWEST_SCORE;
+        UNROLL
+        for (int i = 0; i < 16; i++)
+            if (left_slot(i % 8) == slot) highest = larger(highest, scores[i]);
+        highest = largest_over_lanes(highest, ROW_LANE_BITS) - WEIGHT_EXPONENT;
+        highest = larger(highest, w->highest[slot]);
+        shrink[slot] = power_of_two(w->highest[slot] - highest);
+        w->highest[slot] = highest;
+        w->total[slot] *= shrink[slot];
+    }
+    UNROLL
+    for (int i = 0; i < 16; i++) {
+        float weight = power_of_two(scores[i] - w->highest[left_slot(i % 8)]);
+        w->total[left_slot(i % 8)] += weight;
+        rounded[i] = to_half(weight);
+        lost[i] = to_half(weight - from_half(rounded[i]));
+    }
+    left_fragment weights[4] = {left_of_tile(lane, lost), left_of_tile(lane, lost + 8),
+                                left_of_tile(lane, rounded), left_of_tile(lane, rounded + 8)};
+    /* Matrix instructions cut off their sums where F32 would round, so each page starts from zero.
+     */
+    FOR_EACH_RUN (r) {
+        right_fragment halves[2];
+        UNROLL
+        for (uint32_t half = 0; half < 2; half++)
+            halves[half] = load_right(lane, values + 16 * (2 * half * head_size() + 16 * r), 16,
+                                      16 * head_size());
+        float fresh[8] = {0, 0, 0, 0, 0, 0, 0, 0};
+        UNROLL
+        for (int i = 0; i < 4; i++) add_f16(fresh, weights[i], halves[i % 2]);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            w->sums[r][i] = fused(w->sums[r][i], shrink[left_slot(i)], fresh[i]);
+    }
+}
+
+DEVICE void attend_pages(const attention_arguments *a, attender *w, uint32_t sequence) {
+    uint32_t first, end, own_first, own_end;
+    pages_of(0, TILE_QUERIES, &first, &end);
+    pages_of(16 * warp_index(), 16, &own_first, &own_end);
+    if (first >= end) return;
+    uint32_t page = load_id(a->pages, sequence, first);
+    uint32_t next = load_id(a->pages, sequence, least(first + 1, end - 1));
+    uint32_t buffer = PAGES_AT, both = 2 * PAGES_AT + has_two_buffers() * 2 * half_page_bytes();
+    block_barrier();
+    share_page(a, page, buffer);
+    UNROLL_BY(1)
+    for (uint32_t index = first; index < end; index++) {
+        uint32_t after_next = load_id(a->pages, sequence, least(index + 2, end - 1));
+        wait_for_copies();
+        block_barrier();
+        if (has_two_buffers() && index + 1 < end) share_page(a, next, both - buffer);
+        if (index >= own_first && index < own_end) {
+            float scores[16];
+            score_page(a, w, buffer, index * PAGE_PLACES, page < a->keys.pages, scores);
+            add_page(w, buffer + half_page_bytes(), scores);
+        }
+        if (!has_two_buffers() && index + 1 < end) {
+            block_barrier();
+            share_page(a, next, buffer);
+        }
+        buffer = both - buffer;
+        page = next;
+        next = after_next;
+    }
+}
+
+DEVICE void write_queries(const attention_arguments *a, const attender *w, uint32_t first,
+                          uint32_t last) {
+    uint32_t lane = lane_index();
+    UNROLL
+    for (int slot = 0; slot < LEFT_SLOTS; slot++) {
+        float total = sum_over_lanes(w->total[slot], ROW_LANE_BITS);
+        float factor = w->first[slot] == LEFT_OUT ? NOT_A_NUMBER : w->end[slot] ? 1 / total : 0;
+        uint32_t query = first + 16 * warp_index() + left_row(lane, slot);
+        if (query > last) continue;
+        uint64_t row = query_row(a, a->result, query) + 4 * right_row(lane, 0);
+        FOR_EACH_RUN (r) UNROLL
+        for (int i = 0; i < 8; i++)
+            if (left_slot(i) == slot)
+                store_float(row, 16 * r + right_row(0, right_slot(i)), w->sums[r][i] * factor);
+    }
+}
+
+/* The last queries see the most, so they start first. */
+KERNEL(attend_tiles, attention_arguments, ATTEND_THREADS, 2) {
+    uint32_t first = (blocks_x() - 1 - block_x()) * TILE_QUERIES, lane = lane_index();
+    uint32_t count = load_u32(a.frame.count) * a.group;
+    wait_for_earlier_kernels();
+    if (first >= count) return;
+    uint32_t last = least(first + TILE_QUERIES, count) - 1;
+    uint32_t sequence = load_id(a.sequences, last / a.group, 0);
+    share_queries(&a, first, last, sequence);
+    block_barrier();
+
+    attender w;
+    UNROLL
+    for (int slot = 0; slot < LEFT_SLOTS; slot++) {
+        uint64_t span = shared_u64(SPANS_AT + 8 * (16 * warp_index() + left_row(lane, slot)));
+        w.first[slot] = word_of(span, 0);
+        w.end[slot] = word_of(span, 1);
+        w.highest[slot] = LOWEST_SCORE;
+        w.total[slot] = 0;
+    }
+    FOR_EACH_RUN (r) {
+        w.queries[r] = load_left(lane, PAGES_AT + 16 * (2 * r * TILE_QUERIES + 16 * warp_index()),
+                                 16, 16 * TILE_QUERIES);
+        UNROLL
+        for (int i = 0; i < 8; i++) w.sums[r][i] = 0;
+    }
+    attend_pages(&a, &w, sequence);
+    write_queries(&a, &w, first, last);
+}
+#endif

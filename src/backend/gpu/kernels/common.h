@@ -1,0 +1,264 @@
+/* Small things that several kernels use. */
+#pragma once
+
+#include "platform.h"
+
+#include "interface.h"
+
+#define LOG2_E 1.44269504f
+#define NOT_A_NUMBER __builtin_nanf("")
+
+DEVICE float as_float(uint32_t bits) {
+    float value;
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+DEVICE uint32_t as_bits(float value) {
+    uint32_t bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+DEVICE uint32_t least(uint32_t a, uint32_t b) {
+    return a < b ? a : b;
+}
+
+DEVICE uint32_t most(uint32_t a, uint32_t b) {
+    return a > b ? a : b;
+}
+
+DEVICE uint32_t runs_in(uint32_t count, uint32_t run) {
+    return (count + run - 1) / run;
+}
+
+/* These order as magnitudes do, with NaN above all. */
+DEVICE uint32_t magnitude_bits(float value) {
+    return as_bits(value) & 0x7fffffff;
+}
+
+DEVICE uint64_t two_words(uint32_t low, uint32_t high) {
+    return low | (uint64_t)high << 32;
+}
+
+DEVICE uint64_t two_floats(float low, float high) {
+    return two_words(as_bits(low), as_bits(high));
+}
+
+DEVICE uint32_t word_of(uint64_t pair, int which) {
+    return (uint32_t)(pair >> 32 * which);
+}
+
+DEVICE float float_of(uint64_t pair, int which) {
+    return as_float(word_of(pair, which));
+}
+
+DEVICE piece piece_of(const uint32_t *words) {
+    piece made = {words[0], words[1], words[2], words[3]};
+    return made;
+}
+
+DEVICE piece piece_of_floats(const float *values) {
+    piece made = {as_bits(values[0]), as_bits(values[1]), as_bits(values[2]), as_bits(values[3])};
+    return made;
+}
+
+DEVICE void unpack_floats(piece from, float *values) {
+    UNROLL
+    for (int i = 0; i < 4; i++) values[i] = as_float(from[i]);
+}
+
+/* Half `which` of a word of two 16-bit floats. */
+DEVICE float widen(uint32_t word, int which, uint32_t is_bf16) {
+    if (is_bf16) return as_float(which ? word & 0xffff0000u : word << 16);
+    return from_half(word >> 16 * which);
+}
+
+DEVICE void unpack_halves(piece from, uint32_t is_bf16, float *values) {
+    UNROLL
+    for (int i = 0; i < 8; i++) values[i] = widen(from[i / 2], i % 2, is_bf16);
+}
+
+DEVICE piece pack_halves(const uint32_t *halves) {
+    uint32_t words[4];
+    UNROLL
+    for (int i = 0; i < 4; i++) words[i] = halves[2 * i] | halves[2 * i + 1] << 16;
+    return piece_of(words);
+}
+
+DEVICE piece round_to_halves(const float *values) {
+    uint32_t halves[8];
+    UNROLL
+    for (int i = 0; i < 8; i++) halves[i] = to_half(values[i]);
+    return pack_halves(halves);
+}
+
+DEVICE int32_t signed_byte(uint32_t word, int which) {
+    return (int8_t)(word >> 8 * which);
+}
+
+DEVICE int32_t dot_bytes(uint32_t a, uint32_t b, int32_t sum) {
+#if GPU_TIER >= TIER_DOT
+    return dot_instruction(a, b, sum);
+#else
+    UNROLL
+    for (int i = 0; i < 4; i++) sum += signed_byte(a, i) * signed_byte(b, i);
+    return sum;
+#endif
+}
+
+/* Memory */
+
+DEVICE float load_float(uint64_t at, uint32_t index) {
+    return as_float(load_u32(at + (uint64_t)index * 4));
+}
+
+DEVICE void store_float(uint64_t at, uint32_t index, float value) {
+    store_u32(at + (uint64_t)index * 4, as_bits(value));
+}
+
+DEVICE float shared_float(uint32_t offset) {
+    return as_float(shared_u32(offset));
+}
+
+DEVICE void share_float(uint32_t offset, float value) {
+    share_u32(offset, as_bits(value));
+}
+
+DEVICE uint64_t row_at(gpu_rows rows, uint32_t row) {
+    return rows.at + (uint64_t)row * rows.stride;
+}
+
+DEVICE uint32_t load_id(gpu_rows rows, uint32_t row, uint32_t col) {
+    return load_u32(row_at(rows, row) + (uint64_t)col * 4);
+}
+
+/* Columns `first` to `first + 3` of a row of `cols` floats, with zero for those past its end. 4
+ * divides `first`. */
+DEVICE void load_quad(uint64_t row, uint32_t first, uint32_t cols, float *values) {
+    if (row % 16 == 0 && first + 4 <= cols) {
+        unpack_floats(load_piece(row + (uint64_t)first * 4), values);
+        return;
+    }
+    UNROLL
+    for (uint32_t i = 0; i < 4; i++) values[i] = first + i < cols ? load_float(row, first + i) : 0;
+}
+
+DEVICE void store_quad(uint64_t row, uint32_t first, uint32_t cols, const float *values) {
+    if (row % 16 == 0 && first + 4 <= cols) {
+        store_piece(row + (uint64_t)first * 4, piece_of_floats(values));
+        return;
+    }
+    UNROLL
+    for (uint32_t i = 0; i < 4; i++)
+        if (first + i < cols) store_float(row, first + i, values[i]);
+}
+
+/* The same for eight, with both loads in flight together. */
+DEVICE void load_octet(uint64_t row, uint32_t first, uint32_t cols, float *values) {
+    if (row % 16 == 0 && first + 8 <= cols) {
+        unpack_floats(load_piece(row + (uint64_t)first * 4), values);
+        unpack_floats(load_piece(row + (uint64_t)first * 4 + 16), values + 4);
+        return;
+    }
+    UNROLL
+    for (uint32_t i = 0; i < 8; i++) values[i] = first + i < cols ? load_float(row, first + i) : 0;
+}
+
+DEVICE void report_fault(gpu_frame frame) {
+    store_u32(frame.fault, frame.op + 1);
+}
+
+/* Warps. `bits` are those in which the lanes that take part differ. */
+
+enum { ALL_LANES = WARP - 1 };
+
+DEVICE uint32_t lane_index(void) {
+    return thread_index() % WARP;
+}
+
+DEVICE uint32_t warp_index(void) {
+    return thread_index() / WARP;
+}
+
+DEVICE float sum_over_lanes(float value, uint32_t bits) {
+    UNROLL
+    for (uint32_t bit = 1; bit < WARP; bit *= 2)
+        if (bits & bit) value += as_float(shuffle_xor(as_bits(value), bit));
+    return value;
+}
+
+DEVICE float largest_over_lanes(float value, uint32_t bits) {
+    UNROLL
+    for (uint32_t bit = 1; bit < WARP; bit *= 2)
+        if (bits & bit) value = larger(value, as_float(shuffle_xor(as_bits(value), bit)));
+    return value;
+}
+
+DEVICE uint32_t most_over_lanes(uint32_t value, uint32_t bits) {
+    UNROLL
+    for (uint32_t bit = 1; bit < WARP; bit *= 2)
+        if (bits & bit) value = most(value, shuffle_xor(value, bit));
+    return value;
+}
+
+/* A sum over the block has two halves, with a barrier between. It takes a word of shared memory for
+ * each warp. */
+
+DEVICE void share_warp_sum(uint32_t offset, float value) {
+    value = sum_over_lanes(value, ALL_LANES);
+    if (lane_index() == 0) share_float(offset + 4 * warp_index(), value);
+}
+
+DEVICE float sum_of_warps(uint32_t offset) {
+    uint32_t lane = lane_index();
+    return sum_over_lanes(lane < thread_count() / WARP ? shared_float(offset + 4 * lane) : 0,
+                          ALL_LANES);
+}
+
+/* Functions */
+
+DEVICE float norm_factor(float squares, uint32_t count, float epsilon) {
+    return 1 / square_root(squares / (float)count + epsilon);
+}
+
+DEVICE float exponential(float x) {
+    return power_of_two(x * LOG2_E);
+}
+
+/* Near zero the exponentials would cancel, so the series takes over. */
+DEVICE float hyperbolic_tangent(float x) {
+    float square = x * x;
+    if (square < 0.09f) {
+        float series = fused(square, 62.0f / 2835, -17.0f / 315);
+        series = fused(square, fused(square, series, 2.0f / 15), -1.0f / 3);
+        return fused(x * square, series, x);
+    }
+    return 1 - 2 / (exponential(2 * x) + 1);
+}
+
+DEVICE float soft_capped(float x, float cap) {
+    return cap * hyperbolic_tangent(x / cap);
+}
+
+/* GELU's (1 + tanh(u)) / 2 is the logistic function of 2u. */
+DEVICE float gated(uint32_t glu, float gate, float up) {
+    float u = glu == GLU_SILU ? gate : 1.59576912f * fused(0.044715f * gate * gate, gate, gate);
+    return gate / (1 + exponential(-u)) * up;
+}
+
+/* Taking off whole quarter turns in F64 keeps large angles accurate. */
+DEVICE void cosine_and_sine(float angle, float *cosine, float *sine) {
+    double quarters = (double)angle * 0.6366197723675814;
+    double turns = __builtin_rint(quarters * 0.25);
+    double within = quarters - 4 * turns, whole = __builtin_rint(within);
+    float x = (float)((within - whole) * 1.5707963267948966), square = x * x;
+    float odd = fused(square, fused(square, 1.0f / 362880, -1.0f / 5040), 1.0f / 120);
+    odd = fused(x * square, fused(square, odd, -1.0f / 6), x);
+    float even = fused(square, fused(square, 1.0f / 40320, -1.0f / 720), 1.0f / 24);
+    even = fused(square, fused(square, even, -0.5f), 1);
+    uint32_t quarter = (uint32_t)nearest_integer((float)whole);
+    float across = quarter & 1 ? -odd : even, up = quarter & 1 ? even : odd;
+    *cosine = quarter & 2 ? -across : across;
+    *sine = quarter & 2 ? -up : up;
+}

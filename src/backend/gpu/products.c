@@ -1,0 +1,231 @@
+#include "backend/gpu/products.h"
+
+#include "backend/gpu/weights.h"
+
+/* matvec_one.cu keeps x in shared memory, and this much beside it for sums. */
+enum { LEAST_SUM_BYTES = 4096 };
+
+/* Choosing kernels */
+
+static bool is_tiled(gpu_kernel_id kernel) {
+    return kernel != KERNEL_MATVEC_ONE && kernel != KERNEL_MATVEC_FEW;
+}
+
+static staging_format format_for(const gpu_query *query, tensor_type type, bool tiled) {
+    const type_info *info = type_info_of(type);
+    if (info->decode)
+        return info->scheme.has_min && unit_groups(&info->scheme) == 2 ? STAGED_BYTES_BY_HALF
+                                                                       : STAGED_BYTES;
+    if (!tiled || type == TYPE_F32 || query->traits->tier != TIER_MATRIX) return STAGED_FLOATS;
+    return type == TYPE_BF16 ? STAGED_BF16 : STAGED_F16_PAIRS;
+}
+
+static void choose_kernel(const gpu_query *query, product_step *step) {
+    const graph_value *weight = gpu_value(query, step->first->operands[0]);
+    step->tokens = gpu_bound(query, step->x);
+    step->cols = weight->cols;
+    step->parts = gpu_value(query, step->x)->cols / weight->cols;
+    step->matrices = weight->matrices;
+    step->choices = step->ids == NO_VALUE ? 0 : gpu_value(query, step->ids)->cols;
+    bool tiled = step->choices ? step->tokens > 1 && product_items(step) > 2 * step->matrices
+                               : step->tokens > TUNE("T_FEW", FEW_ROWS);
+    staging_format format = step->format = format_for(query, weight->type, tiled);
+    bool in_bytes = format == STAGED_BYTES || format == STAGED_BYTES_BY_HALF;
+    step->stages = ceil_div(step->cols, in_bytes ? 64 : format == STAGED_FLOATS ? 16 : 32);
+    bool fits = step->stages * RECORD_BYTES + LEAST_SUM_BYTES <= MAX_SHARED_BYTES;
+    if (tiled)
+        step->kernel = in_bytes                  ? KERNEL_TILES_BYTES
+                       : format == STAGED_FLOATS ? KERNEL_TILES_FLOATS
+                                                 : KERNEL_TILES_HALVES;
+    else
+        step->kernel =
+            fits && (step->choices || step->tokens == 1) ? KERNEL_MATVEC_ONE : KERNEL_MATVEC_FEW;
+}
+
+/* Finding the step */
+
+static const graph_node *next_node(const gpu_query *query, const product_step *step) {
+    return step->node_count < query->node_limit ? &query->nodes[step->node_count] : NULL;
+}
+
+static tensor_type type_of(const gpu_query *query, const product_step *step, size_t product) {
+    return gpu_value(query, step->products[product].weight)->type;
+}
+
+/* Only the last product may have a type of its own, and experts' rows are counted once. */
+static bool may_join(const gpu_query *query, const product_step *step, const graph_node *node) {
+    const graph_node *first = step->first;
+    if (!node || node->op != first->op || node->operands[1] != first->operands[1]) return false;
+    const graph_value *weight = gpu_value(query, node->operands[0]),
+                      *leader = gpu_value(query, first->operands[0]);
+    if (step->choices && (node->operands[2] != step->ids || weight->matrices != leader->matrices ||
+                          weight->rows.fixed != leader->rows.fixed))
+        return false;
+    return step->count < MAX_PRODUCTS && weight->cols == leader->cols &&
+           type_of(query, step, step->count - 1) == leader->type &&
+           format_for(query, weight->type, is_tiled(step->kernel)) == step->format;
+}
+
+static void take_product(product_step *step, const graph_node *node) {
+    step->products[step->count++] = (step_product){node->operands[0], node->result, NO_VALUE};
+    step->node_count++;
+}
+
+static void hide(const gpu_query *query, product_step *step, value_id result) {
+    step->hidden |=
+        1u << (gpu_value(query, result)->producer - (query->nodes - query->graph->nodes));
+}
+
+static void take_addends(const gpu_query *query, product_step *step) {
+    for (step_product *each = step->products; each < step->products + step->count; each++) {
+        const graph_node *node = &query->nodes[step->node_count];
+        each->addend = gpu_addend(query, node, each->result);
+        if (each->addend == NO_VALUE) continue;
+        hide(query, step, each->result);
+        each->result = node->result;
+        step->node_count++;
+    }
+}
+
+static void take_glu(const gpu_query *query, product_step *step) {
+    const graph_node *node = next_node(query, step);
+    if (!node || node->op != OP_GLU || step->count != 2 ||
+        type_of(query, step, 0) != type_of(query, step, 1))
+        return;
+    for (size_t i = 0; i < 2; i++)
+        if (node->operands[i] != step->products[i].result ||
+            !gpu_may_hide(query, node->operands[i]))
+            return;
+    for (size_t i = 0; i < 2; i++) hide(query, step, node->operands[i]);
+    step->glu = node;
+    step->products[0].result = node->result;
+    step->node_count++;
+}
+
+/* Its node count is zero if there is none. */
+static product_step find_step(const gpu_query *query) {
+    product_step step = {.norm = query->nodes->op == OP_RMS_NORM ? query->nodes : NULL};
+    step.node_count = step.norm != NULL;
+    const graph_node *node = step.first = next_node(query, &step);
+    if (!node || (node->op != OP_MATMUL && (node->op != OP_EXPERT_MATMUL || step.norm)))
+        return (product_step){0};
+    step.x = step.norm ? step.norm->operands[0] : node->operands[1];
+    step.ids = node->op == OP_EXPERT_MATMUL ? node->operands[2] : NO_VALUE;
+    if (step.norm &&
+        (node->operands[1] != step.norm->result ||
+         gpu_value(query, step.norm->operands[1])->cols != gpu_value(query, step.x)->cols))
+        return (product_step){0};
+    choose_kernel(query, &step);
+    do take_product(&step, node);
+    while (may_join(query, &step, node = next_node(query, &step)));
+    if (step.norm) {
+        const graph_value *normed = gpu_value(query, step.norm->result);
+        if (normed->role != ROLE_TEMPORARY || (size_t)normed->readers != step.count)
+            return (product_step){0};
+        step.hidden = 1;
+    }
+    take_glu(query, &step);
+    if (!step.glu && !step.choices) take_addends(query, &step);
+    return step;
+}
+
+/* Scratch holds staged x, then a list for each expert. */
+
+static size_t stage_bytes(const product_step *step) {
+    return step->kernel == KERNEL_MATVEC_ONE
+               ? 0
+               : step->tokens * step->parts * staged_record_bytes(step->format);
+}
+
+static size_t list_bytes(const product_step *step) {
+    return step->choices && is_tiled(step->kernel) ? (1 + product_items(step)) * sizeof(uint32_t)
+                                                   : 0;
+}
+
+static bool gathers_weight(const gpu_query *query) {
+    return query->nodes->op == OP_GATHER &&
+           gpu_value(query, query->nodes->operands[0])->role == ROLE_WEIGHT;
+}
+
+static void describe_products(const gpu_query *query, step_offer *offer) {
+    product_step step = find_step(query);
+    offer->node_count = gathers_weight(query) ? 1 : step.node_count;
+    offer->hidden_results = step.hidden;
+    offer->scratch_bytes = step.stages * stage_bytes(&step) + step.matrices * list_bytes(&step);
+}
+
+/* Listing */
+
+static void list_gather(launch_list *list) {
+    const graph_node *node = list->query.nodes;
+    const graph_value *table = gpu_value(&list->query, node->operands[0]);
+    listed_launch made =
+        gpu_new_launch(list, KERNEL_GATHER, node->result, sizeof(product_arguments));
+    product_arguments *a = &made.launch.arguments.product;
+    gpu_set_scheme(&made.key, CONSTANT_SCHEME, table->type);
+    a->cols = (uint32_t)table->cols;
+    a->ids = gpu_rows_of(list, node->operands[1]);
+    a->products[0] = gpu_product_of(list, node->operands[0]);
+    a->products[0].result = gpu_rows_of(list, node->result);
+    size_t items = ceil_div(table->cols, type_info_of(table->type)->decode ? PLANE_UNIT : 8);
+    size_t threads = MIN(round_up(items, WARP), MAP_THREADS);
+    gpu_add_launch(list, made, gpu_bound(&list->query, node->result), ceil_div(items, threads), 1,
+                   threads);
+}
+
+static listed_launch launch_of(const launch_list *list, const product_step *step,
+                               gpu_kernel_id id) {
+    listed_launch made = gpu_new_launch(list, id, step->x, sizeof(product_arguments));
+    product_arguments *a = &made.launch.arguments.product;
+    a->frame.op = step->first->op;
+    a->x = gpu_rows_of(list, step->x);
+    a->gain = step->norm ? gpu_address_of(list, step->norm->operands[1]) : 0;
+    a->epsilon = step->norm ? step->norm->epsilon : 0;
+    a->cols = (uint32_t)step->cols;
+    a->parts = (uint32_t)step->parts;
+    a->staged = list->scratch;
+    a->stage_bytes = (uint32_t)stage_bytes(step);
+    a->stages = (uint32_t)step->stages;
+    a->ids = gpu_rows_of(list, step->ids);
+    a->lists = list->scratch + step->stages * stage_bytes(step);
+    a->list_bytes = (uint32_t)list_bytes(step);
+    a->choices = (uint32_t)step->choices;
+    a->matrices = (uint32_t)step->matrices;
+    a->glu = step->glu ? gpu_glu(step->glu) : GLU_NONE;
+    for (size_t i = 0; i < step->count; i++) {
+        a->products[i] = gpu_product_of(list, step->products[i].weight);
+        if (step->glu && i) continue;
+        a->products[i].result = gpu_rows_of(list, step->products[i].result);
+        a->products[i].addend = gpu_rows_of(list, step->products[i].addend);
+    }
+    if (id != KERNEL_ROUTE) made.key.constants[CONSTANT_STAGING] = step->format;
+    return made;
+}
+
+static void list_products(launch_list *list) {
+    const gpu_query *query = &list->query;
+    if (gathers_weight(query)) {
+        list_gather(list);
+        return;
+    }
+    product_step step = find_step(query);
+    if (!step.tokens) return;
+    if (stage_bytes(&step)) {
+        listed_launch staging = launch_of(list, &step, KERNEL_STAGE);
+        staging.launch.shared_bytes = 2 * WARP * sizeof(float);
+        gpu_add_launch(list, staging, step.tokens * step.parts, 1, 1,
+                       MIN(round_up(ceil_div(step.cols, 8), WARP), STAGE_THREADS));
+    }
+    if (list_bytes(&step)) {
+        listed_launch routing = launch_of(list, &step, KERNEL_ROUTE);
+        routing.launch.shared_bytes = sizeof(uint32_t);
+        gpu_add_launch(list, routing, step.matrices, 1, 1, MAP_THREADS);
+    }
+    listed_launch made = launch_of(list, &step, step.kernel);
+    tensor_type first = type_of(query, &step, 0), last = type_of(query, &step, step.count - 1);
+    gpu_set_scheme(&made.key, CONSTANT_SCHEME, first);
+    if (last != first) gpu_set_scheme(&made.key, CONSTANT_LAST_SCHEME, last);
+    (is_tiled(step.kernel) ? gpu_add_tiles : gpu_add_matvec)(list, &step, made);
+}
+
+const gpu_family gpu_product_kernels = {describe_products, list_products};

@@ -1,0 +1,34 @@
+/* A step of products: an optional norm, up to three products of its result, an addend for each, and
+ * a GLU of two. products.c finds such steps, and product_grids.c cuts them into blocks. */
+#pragma once
+
+#include "backend/gpu/step.h"
+
+typedef struct {
+    value_id weight, result, addend;
+} step_product;
+
+typedef struct {
+    size_t node_count;
+    uint32_t hidden;
+    const graph_node *norm, *first, *glu; /* only `first`, the first product, is sure to be there */
+    value_id x, ids;
+    size_t count;
+    step_product products[MAX_PRODUCTS];
+
+    gpu_kernel_id kernel;
+    staging_format format;
+    size_t tokens, cols, parts, choices, matrices, stages;
+} product_step;
+
+static inline size_t product_items(const product_step *step) {
+    return step->tokens * MAX(step->choices, 1);
+}
+
+static inline size_t staged_record_bytes(staging_format format) {
+    return format == STAGED_F16_PAIRS ? PAIRS_RECORD_BYTES : RECORD_BYTES;
+}
+
+/* Each completes the launch that does the multiplying, and adds it. */
+void gpu_add_matvec(launch_list *list, const product_step *step, listed_launch made);
+void gpu_add_tiles(launch_list *list, const product_step *step, listed_launch made);

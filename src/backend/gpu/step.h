@@ -1,0 +1,102 @@
+/* Steps become launches. Each family of kernels says which nodes it takes as one step, and lists
+ * that step's launches. */
+#pragma once
+
+#include "backend/gpu/device.h"
+
+/* Up to here a batch is a few tokens being generated, whose kernels are short. */
+enum { FEW_ROWS = 16 };
+
+typedef struct {
+    const gpu_traits *traits;
+    const graph *graph;
+    const symbol_sizes *bounds;
+    const graph_node *nodes; /* from the step's first */
+    size_t node_limit;
+} gpu_query;
+
+typedef struct {
+    gpu_kernel_key key;
+    gpu_launch launch;
+} listed_launch;
+
+/* Its error is sticky: once `status` is not KEEL_OK, nothing more is listed. */
+typedef struct {
+    const schedule *plan; /* NULL if only the keys are wanted */
+    /* A word for each symbol's size, then one for each value's fixed count of rows. */
+    gpu_pointer counts;
+    gpu_pointer fault;
+    listed_launch *items;
+    size_t count, capacity;
+    keel_status status;
+    keel_error *err;
+
+    gpu_query query;
+    gpu_pointer scratch;
+} launch_list;
+
+typedef struct {
+    /* Leaves the offer without nodes if the first node is not of this family. */
+    void (*describe)(const gpu_query *query, step_offer *offer);
+    void (*list)(launch_list *list);
+} gpu_family;
+
+extern const gpu_family gpu_product_kernels, gpu_head_kernels, gpu_attention_kernels,
+    gpu_row_kernels;
+
+/* Appends the launches of one step of the list's plan. */
+void gpu_list_step(launch_list *list, const gpu_traits *traits, const schedule_step *step);
+
+/* For describing */
+
+static inline const graph_value *gpu_value(const gpu_query *query, value_id id) {
+    return &query->graph->values[id];
+}
+
+static inline size_t gpu_bound(const gpu_query *query, value_id id) {
+    return value_rows(gpu_value(query, id), query->bounds);
+}
+
+/* Whether a result has one reader, and so need not reach memory if that is in the step. */
+static inline bool gpu_may_hide(const gpu_query *query, value_id id) {
+    return gpu_value(query, id)->role == ROLE_TEMPORARY && gpu_value(query, id)->readers == 1;
+}
+
+static inline bool gpu_is_older(const gpu_query *query, value_id id) {
+    return gpu_value(query, id)->producer < query->nodes - query->graph->nodes;
+}
+
+/* If `node` is an addition that alone reads `value`, and adds something older than the step: that
+ * operand. Else NO_VALUE. */
+value_id gpu_addend(const gpu_query *query, const graph_node *node, value_id value);
+
+/* For listing */
+
+gpu_pointer gpu_address_of(const launch_list *list, value_id id);
+gpu_pointer gpu_count_of(const launch_list *list, value_id id);
+
+/* All zero for NO_VALUE. */
+gpu_rows gpu_rows_of(const launch_list *list, value_id id);
+
+/* One block over the rows of `rows_of`, with the frame filled in. */
+listed_launch gpu_new_launch(const launch_list *list, gpu_kernel_id id, value_id rows_of,
+                             size_t argument_bytes);
+
+/* A launch of no blocks is left out. */
+void gpu_add_launch(launch_list *list, listed_launch made, size_t blocks_x, size_t blocks_y,
+                    size_t blocks_z, size_t threads);
+
+static inline uint32_t gpu_glu(const graph_node *node) {
+    return node->activation == ACTIVATION_SILU ? GLU_SILU : GLU_GELU;
+}
+
+static inline uint32_t gpu_state_type(const graph_value *state) {
+    return state->type == TYPE_F32 ? STATE_F32 : state->type == TYPE_F16 ? STATE_F16 : STATE_Q8;
+}
+
+gpu_state gpu_state_of(const launch_list *list, value_id id, size_t head_size);
+
+#include <stdlib.h>
+static inline size_t TUNE(const char *name, size_t usual) {
+    return getenv(name) ? (size_t)atoi(getenv(name)) : usual;
+}

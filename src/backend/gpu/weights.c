@@ -1,0 +1,78 @@
+#include "backend/gpu/weights.h"
+
+#include "backend/gpu/memory.h"
+
+enum { LAYOUT_PLANES = 1 };
+
+/* F32 is not interleaved, since other operations read it too. */
+static size_t panel_rows(tensor_type type) {
+    return type == TYPE_F32 ? 1 : PANEL_ROWS;
+}
+
+static size_t matrix_bytes(const graph_value *weight) {
+    return round_up(weight->rows.fixed, panel_rows(weight->type)) *
+           row_layout_of(weight->type, weight->cols).bytes;
+}
+
+weight_layout gpu_query_weight(device *dev, const graph_value *weight, weight_usage usage) {
+    (void)dev, (void)usage;
+    return (weight_layout){LAYOUT_PLANES, weight->matrices * matrix_bytes(weight)};
+}
+
+void gpu_set_scheme(gpu_kernel_key *key, int first, tensor_type type) {
+    row_layout layout = row_layout_of(type, 0);
+    const block_scheme *scheme = &layout.type->scheme;
+    key->constants[first] = layout.low_bits << SCHEME_LOW_BITS |
+                            layout.high_bits << SCHEME_HIGH_BITS |
+                            (uint32_t)scheme->code_offset << SCHEME_CODE_OFFSET |
+                            (uint32_t)scheme->scale_offset << SCHEME_SCALE_OFFSET |
+                            layout.scale_bits / 4 << SCHEME_SCALE_NIBBLES |
+                            (uint32_t)(scheme->group_weights == 16) << SCHEME_TWO_GROUPS |
+                            (uint32_t)(scheme->block_weights == 256) << SCHEME_LONG_BLOCKS |
+                            (uint32_t)scheme->has_min << SCHEME_HAS_MIN |
+                            (uint32_t)(type == TYPE_BF16 || scheme->d_is_bf16) << SCHEME_BF16 |
+                            (uint32_t)(scheme->codebook != NULL) << SCHEME_HAS_CODEBOOK;
+    if (scheme->codebook) memcpy(&key->constants[first + 1], scheme->codebook, 16);
+}
+
+gpu_product gpu_product_of(const launch_list *list, value_id weight) {
+    const graph_value *value = gpu_value(&list->query, weight);
+    row_layout layout = row_layout_of(value->type, value->cols);
+    return (gpu_product){.at = gpu_address_of(list, weight),
+                         .matrix_bytes = matrix_bytes(value),
+                         .rows = (uint32_t)value->rows.fixed,
+                         .row_bytes = (uint32_t)layout.bytes,
+                         .high_at = (uint32_t)layout.high_at,
+                         .scales_at = (uint32_t)layout.scales_at,
+                         .factors_at = (uint32_t)layout.factors_at};
+}
+
+/* A quarter of the staging memory at a time, so that packing overlaps copying. */
+static keel_status load_panels(gpu_device *gpu, const weight_source *source, gpu_pointer to,
+                               thread_pool *pool, keel_error *err) {
+    size_t rows = panel_rows(source->type);
+    size_t bytes = rows * row_layout_of(source->type, source->cols).bytes;
+    if (bytes > STAGING_BYTES)
+        return FAIL(err, KEEL_ERROR_LIMIT, "run this model on another device",
+                    "the rows of %s are too long for %s", source->name, gpu->base.info.name);
+    size_t total = source->matrices * ceil_div(source->rows, rows);
+    for (size_t first = 0, count; first < total; first += count) {
+        uint8_t *room;
+        count = MIN(total - first, MAX(STAGING_BYTES / 4 / bytes, 1));
+        TRY(gpu_take_staging(gpu, count * bytes, &room, err));
+        TRY(pack_panels(source, rows, first, count, room, pool, err));
+        TRY(gpu_check(gpu, gpu->api.upload(to + first * bytes, room, count * bytes, gpu->stream),
+                      "copy a weight", err));
+    }
+    return KEEL_OK;
+}
+
+keel_status gpu_load_weight(device *dev, const weight_source *source, weight_layout layout,
+                            device_memory to, keel_error *err) {
+    thread_pool *pool;
+    TRY(gpu_enter((gpu_device *)dev, err));
+    TRY(packing_pool(layout.bytes, &pool, err));
+    keel_status status = load_panels((gpu_device *)dev, source, gpu_address(to), pool, err);
+    pool_free(pool);
+    return status;
+}
