@@ -49,7 +49,7 @@ static int compile(hiprtc_program *program, int count, const char *const *option
     if (strchr(target, ':') && !chip->has_features) return fail(program, "invalid target ID");
     if ((*tier - '0' >= TIER_DOT && !chip->dot) || (*tier - '0' == TIER_MATRIX && !chip->wmma))
         return fail(program, "a builtin needs a target feature");
-    log_line("compiled %s %s", target, program->kernel);
+    log_event("compiled %s %s", target, program->kernel);
     snprintf(program->code, sizeof program->code, CODE_START "%s %s %s\n%s\n", program->kernel,
              tier, constants, target);
     for (char *comma = program->code; (comma = strchr(comma, ','));) *comma = ' ';

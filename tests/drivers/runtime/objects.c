@@ -205,7 +205,7 @@ int runtime_load_module(gpu_module **module, const void *code) {
     module_code read = {0};
     RETURN_IF_ERROR(vendor.read_code(device, code, &read));
     read.miscomputes |= pretends(device->described, "miscompute", tier_name(read.tier));
-    log_line("kernel %s %s %s", device->described->chip, tier_name(read.tier), read.function);
+    log_event("kernel %s %s %s", device->described->chip, tier_name(read.tier), read.function);
     *module = make_object(MODULE, device, sizeof **module);
     (*module)->code = read;
     (*module)->kernel = machine_find_kernel(read.function, read.tier);

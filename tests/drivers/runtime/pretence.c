@@ -109,14 +109,14 @@ static bool is_due(const pretended_gpu *gpu, const char *fault, const char *call
 
 call_fate fate_of_call(const pretended_gpu *gpu, const char *call) {
     uint64_t count = count_call(call);
-    log_line("%s %s", call, gpu ? gpu->chip : "-");
+    log_event("%s %s", call, gpu ? gpu->chip : "-");
     if (is_due(gpu, "crash", call, count)) raise(SIGSEGV);
     for (volatile bool spins = is_due(gpu, "spin", call, count); spins;) continue;
     if (is_due(gpu, "lose", call, count)) return CALL_LOSES_DEVICE;
     return is_due(gpu, "fail", call, count) ? CALL_FAILS : CALL_WORKS;
 }
 
-void log_line(const char *format, ...) {
+void log_event(const char *format, ...) {
     const char *path = pretended(NULL, "log", 0);
     FILE *log = path ? fopen(path, "ae") : NULL;
     if (!log) return;

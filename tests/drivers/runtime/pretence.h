@@ -57,7 +57,7 @@ typedef enum { CALL_WORKS, CALL_FAILS, CALL_LOSES_DEVICE } call_fate;
 /* Counts and logs a call. Does not return if that is to crash or spin. */
 call_fate fate_of_call(const pretended_gpu *gpu, const char *call);
 
-__attribute__((format(printf, 1, 2))) void log_line(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void log_event(const char *format, ...);
 
 /* Each library defines this. */
 bool is_exported(const char *symbol);
