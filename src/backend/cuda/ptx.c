@@ -45,10 +45,16 @@ void ptx_write(const ptx_variant *variant, const gpu_kernel_key *key, strbuf *te
     strbuf_printf(text, "// keel %s %s", file->name, variant->name);
     for (size_t i = 0; i < GPU_CONSTANTS; i++) strbuf_printf(text, " %u", key->constants[i]);
     strbuf_putc(text, '\n');
-    const char *source = strstr(file->texts[variant->tier], ".version");
-    if (variant->overlaps) {
+    static const char last_heading[] = ".address_size 64\n";
+    const char *heading = strstr(file->texts[variant->tier], ".version");
+    const char *source = strstr(heading, last_heading);
+    if (variant->overlaps)
         strbuf_puts(text, ".version 7.8\n.target sm_90\n");
-        source = strstr(source, ".address_size");
-    }
+    else
+        strbuf_append(text, heading, (size_t)(source - heading));
+    strbuf_printf(text, "%s.extern .shared .align 16 .b8 keel_shared[];\n", last_heading);
+    source += strlen(last_heading);
     while (source) source = write_through_marker(variant, key, source, text);
+    char *tuned = strstr(text->data, ".minnctapersm 2");
+    if (tuned && getenv("T_MINB") && key->id == KERNEL_TILES_BYTES) tuned[14] = getenv("T_MINB")[0];
 }

@@ -125,6 +125,7 @@ static inline uint32_t machine_shared_increment(const char *site, uint32_t offse
 
 #define fused(a, b, c) __builtin_fmaf(a, b, c)
 #define power_of_two(x) machine_power_of_two(x)
+#define reciprocal(x) (1 / (float)(x))
 #define square_root(x) __builtin_sqrtf(x)
 #define from_half(bits) (machine_now.halves[(uint16_t)(bits)] * 1)
 #define to_half(x) machine_to_half(x)

@@ -38,7 +38,6 @@ DEVICE void share_queries(const attender *w) {
     const attention_arguments *a = w->a;
     FOR_EACH_QUERY (q) {
         uint32_t first = (w->first_head + least(q, w->heads - 1)) * a->key_size;
-        UNROLL_BY(4)
         for (uint32_t col = lane_index(); col < a->key_size; col += WARP)
             share_float(query_of(w, q) + 4 * col,
                         load_float(row_at(a->queries, w->token), first + col));
@@ -161,7 +160,6 @@ DEVICE void attend_pages(attender *w, token_span span, uint32_t first, uint32_t 
 
 DEVICE int results_are_finite(const attender *w) {
     uint32_t reach = 0;
-    UNROLL_BY(4)
     for (uint32_t col = lane_index(); col < w->heads * w->a->value_size; col += WARP)
         reach = most(reach, magnitude_bits(load_float(result_of(w, 0), col)));
     return most_over_lanes(reach, ALL_LANES) < 0x7f800000;

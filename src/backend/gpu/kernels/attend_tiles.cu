@@ -15,6 +15,9 @@ enum { MAX_RUNS = MAX_TILED_HEAD / 16, SPANS_AT = 0, PAGES_AT = 8 * TILE_QUERIES
 /* The weights are raised by this power of two, clear of F16's subnormals. */
 #define WEIGHT_EXPONENT 12
 
+/* The bits of an F32 that an F16 has room for. */
+#define F16_PRECISION 0xffffe000u
+
 #define FOR_EACH_RUN(r)                         \
     UNROLL                                      \
     for (uint32_t r = 0; (r) < MAX_RUNS; (r)++) \
@@ -137,9 +140,17 @@ DEVICE void score_page(const attention_arguments *a, const attender *w, uint32_t
     }
 }
 
+DEVICE left_fragment left_of_floats(const float *tile) {
+    piece words = round_to_halves(tile);
+    uint32_t halves[8];
+    UNROLL
+    for (int i = 0; i < 8; i++) halves[i] = words[i / 2] >> i % 2 * 16 & 0xffff;
+    return left_of_tile(lane_index(), halves);
+}
+
 DEVICE void add_page(attender *w, uint32_t values, const float *scores) {
-    uint32_t lane = lane_index(), rounded[16], lost[16];
-    float shrink[LEFT_SLOTS];
+    uint32_t lane = lane_index();
+    float shrink[LEFT_SLOTS], kept[16], lost[16];
     UNROLL
     for (int slot = 0; slot < LEFT_SLOTS; slot++) {
         float highest = LOWEST_SCORE;
@@ -156,11 +167,11 @@ DEVICE void add_page(attender *w, uint32_t values, const float *scores) {
     for (int i = 0; i < 16; i++) {
         float weight = power_of_two(scores[i] - w->highest[left_slot(i % 8)]);
         w->total[left_slot(i % 8)] += weight;
-        rounded[i] = to_half(weight);
-        lost[i] = to_half(weight - from_half(rounded[i]));
+        kept[i] = as_float(as_bits(weight) & F16_PRECISION);
+        lost[i] = weight - kept[i];
     }
-    left_fragment weights[4] = {left_of_tile(lane, lost), left_of_tile(lane, lost + 8),
-                                left_of_tile(lane, rounded), left_of_tile(lane, rounded + 8)};
+    left_fragment weights[4] = {left_of_floats(lost), left_of_floats(lost + 8),
+                                left_of_floats(kept), left_of_floats(kept + 8)};
     /* Matrix instructions cut off their sums where F32 would round, so each page starts from zero.
      */
     FOR_EACH_RUN (r) {

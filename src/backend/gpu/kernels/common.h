@@ -86,11 +86,17 @@ DEVICE piece pack_halves(const uint32_t *halves) {
     return piece_of(words);
 }
 
+#ifndef CONVERTS_PAIRS
+DEVICE uint32_t two_halves(float low, float high) {
+    return to_half(low) | to_half(high) << 16;
+}
+#endif
+
 DEVICE piece round_to_halves(const float *values) {
-    uint32_t halves[8];
+    uint32_t words[4];
     UNROLL
-    for (int i = 0; i < 8; i++) halves[i] = to_half(values[i]);
-    return pack_halves(halves);
+    for (int i = 0; i < 4; i++) words[i] = two_halves(values[2 * i], values[2 * i + 1]);
+    return piece_of(words);
 }
 
 DEVICE int32_t signed_byte(uint32_t word, int which) {
@@ -234,17 +240,17 @@ DEVICE float hyperbolic_tangent(float x) {
         series = fused(square, fused(square, series, 2.0f / 15), -1.0f / 3);
         return fused(x * square, series, x);
     }
-    return 1 - 2 / (exponential(2 * x) + 1);
+    return fused(-2, reciprocal(exponential(2 * x) + 1), 1);
 }
 
 DEVICE float soft_capped(float x, float cap) {
-    return cap * hyperbolic_tangent(x / cap);
+    return cap * hyperbolic_tangent(x * reciprocal(cap));
 }
 
 /* GELU's (1 + tanh(u)) / 2 is the logistic function of 2u. */
 DEVICE float gated(uint32_t glu, float gate, float up) {
     float u = glu == GLU_SILU ? gate : 1.59576912f * fused(0.044715f * gate * gate, gate, gate);
-    return gate / (1 + exponential(-u)) * up;
+    return gate * reciprocal(1 + exponential(-u)) * up;
 }
 
 /* Taking off whole quarter turns in F64 keeps large angles accurate. */

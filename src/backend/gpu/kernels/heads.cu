@@ -55,7 +55,6 @@ KERNEL(heads, heads_arguments, HEADS_THREADS, 1) {
     uint32_t slot = chain->slots.at ? load_id(chain->slots, token, 0) : 0;
     if (chain->gain) {
         float squares = 0;
-        UNROLL_BY(4)
         for (uint32_t col = lane; col < size; col += WARP)
             squares = fused(load_float(from.x, col), load_float(from.x, col), squares);
         from.factor = norm_factor(sum_over_lanes(squares, ALL_LANES), size, chain->epsilon);

@@ -12,7 +12,6 @@ DEVICE uint32_t rank_key(float score) {
 DEVICE void rank_column(const row_arguments *a, uint32_t row, uint32_t col) {
     uint64_t scores = row_at(a->first, row);
     uint32_t own = rank_key(load_float(scores, col)), rank = 0;
-    UNROLL_BY(8)
     for (uint32_t other = 0; other < a->first.cols; other++) {
         uint32_t key = rank_key(load_float(scores, other));
         rank += key > own || (key == own && other < col);
@@ -28,10 +27,8 @@ DEVICE float chosen_score(const row_arguments *a, uint32_t row, uint32_t choice)
 DEVICE float share_of_choice(const row_arguments *a, uint32_t row, uint32_t choice) {
     if (load_id(a->second, row, choice) >= a->first.cols) report_fault(a->frame);
     float highest = -__builtin_inff(), total = 0;
-    UNROLL_BY(4)
     for (uint32_t j = 0; j < a->result.cols; j++)
         highest = larger(highest, chosen_score(a, row, j));
-    UNROLL_BY(4)
     for (uint32_t j = 0; j < a->result.cols; j++)
         total += exponential(chosen_score(a, row, j) - highest);
     return exponential(chosen_score(a, row, choice) - highest) / total;
@@ -48,7 +45,6 @@ DEVICE float table_entry(const row_arguments *a, uint32_t row, uint32_t col) {
 DEVICE void weigh_parts(const row_arguments *a, uint32_t row, uint32_t col, float *sums) {
     UNROLL
     for (int i = 0; i < 4; i++) sums[i] = 0;
-    UNROLL_BY(4)
     for (uint32_t j = 0; j < a->second.cols; j++) {
         float weight = load_float(row_at(a->second, row), j), part[4];
         load_quad(row_at(a->first, row) + (uint64_t)j * a->result.cols * 4, col, a->result.cols,

@@ -144,7 +144,6 @@ DEVICE float sum_of_slices(const matvec *m, uint32_t row, uint32_t token) {
     uint32_t at = m->partials_at + row / PANEL_ROWS * m->a->slices * TASK_BYTES +
                   (token * PANEL_ROWS + row % PANEL_ROWS) * 4;
     float sum = 0;
-    UNROLL_BY(8)
     for (uint32_t slice = 0; slice < m->a->slices; slice++)
         sum += shared_float(at + slice * TASK_BYTES);
     return sum;

@@ -38,10 +38,13 @@
  *   float fused(a, b, c)                    a * b + c, rounded once
  *   float larger(a, b)                      the one that is not NaN, if one is
  *   float power_of_two(x)                   within 2 units of the last place; may flush subnormals
+ *   float reciprocal(x)                     likewise
  *   float square_root(x)
  *   int32_t nearest_integer(float x)        ties to even; anything for NaN or out of range
  *   float from_half(uint32_t bits)          of the low 16 bits
  *   uint32_t to_half(float x)               to nearest, ties to even
+ *   uint32_t two_halves(float low, float high)
+ *                                           only where CONVERTS_PAIRS is defined
  *   int32_t dot_instruction(uint32_t a, uint32_t b, int32_t sum)
  *                                           of signed bytes; from TIER_DOT up
  *   uint32_t look_up_bytes(uint32_t low, uint32_t high, uint32_t indices)

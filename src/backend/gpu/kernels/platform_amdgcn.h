@@ -168,6 +168,10 @@ DEVICE float power_of_two(float x) {
 #endif
 }
 
+DEVICE float reciprocal(float x) {
+    return __builtin_amdgcn_rcpf(x);
+}
+
 DEVICE float square_root(float x) {
     return __builtin_sqrtf(x);
 }

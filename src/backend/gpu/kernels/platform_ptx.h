@@ -74,57 +74,70 @@ DEVICE void wait_for_earlier_kernels() {
                      : "memory");
 }
 
-/* Device memory */
+/* Memory. Accesses are written out, or clang would split wide ones, and widen shared addresses. */
 
-#define DEVICE_ACCESS(size, type, stored)                                \
-    DEVICE type load_##size(uint64_t at) {                               \
-        return *(const __attribute__((address_space(1))) stored *)at;    \
-    }                                                                    \
-    DEVICE void store_##size(uint64_t at, type value) {                  \
-        *(__attribute__((address_space(1))) stored *)at = (stored)value; \
+#define ACCESS(load, store, where_type, address, type, instruction_suffix, letter)              \
+    DEVICE type load(where_type where) {                                                        \
+        type value;                                                                             \
+        asm volatile("ld" instruction_suffix " %0, [%1];"                                       \
+                     : "=" letter(value)                                                        \
+                     : address                                                                  \
+                     : "memory");                                                               \
+        return value;                                                                           \
+    }                                                                                           \
+    DEVICE void store(where_type where, type value) {                                           \
+        asm volatile("st" instruction_suffix " [%0], %1;" ::address, letter(value) : "memory"); \
     }
-DEVICE_ACCESS(u8, uint32_t, uint8_t)
-DEVICE_ACCESS(u16, uint32_t, uint16_t)
-DEVICE_ACCESS(u32, uint32_t, uint32_t)
-DEVICE_ACCESS(u64, uint64_t, uint64_t)
-DEVICE_ACCESS(piece, piece, piece)
 
-DEVICE piece stream_piece(uint64_t at) {
-    uint32_t x, y, z, w;
-    asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
-                 : "l"(at));
-    return piece{x, y, z, w};
-}
+#define PIECE_LOAD(load, where_type, address, space)              \
+    DEVICE piece load(where_type where) {                         \
+        uint32_t x, y, z, w;                                      \
+        asm volatile("ld" space ".v4.u32 {%0, %1, %2, %3}, [%4];" \
+                     : "=r"(x), "=r"(y), "=r"(z), "=r"(w)         \
+                     : address                                    \
+                     : "memory");                                 \
+        return piece{x, y, z, w};                                 \
+    }
+
+#define PIECE_STORE(store, where_type, address, space)                                      \
+    DEVICE void store(where_type where, piece value) {                                      \
+        asm volatile("st" space ".v4.u32 [%0], {%1, %2, %3, %4};" ::address, "r"(value[0]), \
+                     "r"(value[1]), "r"(value[2]), "r"(value[3])                            \
+                     : "memory");                                                           \
+    }
+
+ACCESS(load_u8, store_u8, uint64_t, "l"(where), uint32_t, ".global.u8", "r")
+ACCESS(load_u16, store_u16, uint64_t, "l"(where), uint32_t, ".global.u16", "r")
+ACCESS(load_u32, store_u32, uint64_t, "l"(where), uint32_t, ".global.u32", "r")
+ACCESS(load_u64, store_u64, uint64_t, "l"(where), uint64_t, ".global.u64", "l")
+PIECE_LOAD(load_piece, uint64_t, "l"(where), ".global")
+PIECE_LOAD(stream_piece, uint64_t, "l"(where), ".global.cs")
+PIECE_STORE(store_piece, uint64_t, "l"(where), ".global")
 
 /* The lower tiers keep to the instructions that every driver, and ZLUDA, is sure to know. */
 DEVICE void prefetch(uint64_t at) {
     if (GPU_TIER == TIER_MATRIX) asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
 }
 
-/* Shared memory */
-
-extern __attribute__((shared, aligned(16))) uint8_t keel_shared[];
-
-#define SHARED_ACCESS(size, type)                           \
-    DEVICE type shared_##size(uint32_t offset) {            \
-        return *(const type *)(keel_shared + offset);       \
-    }                                                       \
-    DEVICE void share_##size(uint32_t offset, type value) { \
-        *(type *)(keel_shared + offset) = value;            \
-    }
-SHARED_ACCESS(u32, uint32_t)
-SHARED_ACCESS(u64, uint64_t)
-SHARED_ACCESS(piece, piece)
-
+/* cuda/ptx.c declares keel_shared. */
 DEVICE uint32_t shared_address(uint32_t offset) {
     uint32_t start;
     asm("mov.u32 %0, keel_shared;" : "=r"(start));
     return start + offset;
 }
 
+ACCESS(shared_u32, share_u32, uint32_t, "r"(shared_address(where)), uint32_t, ".shared.u32", "r")
+ACCESS(shared_u64, share_u64, uint32_t, "r"(shared_address(where)), uint64_t, ".shared.u64", "l")
+PIECE_LOAD(shared_piece, uint32_t, "r"(shared_address(where)), ".shared")
+PIECE_STORE(share_piece, uint32_t, "r"(shared_address(where)), ".shared")
+
 DEVICE uint32_t shared_increment(uint32_t offset) {
-    return __atomic_fetch_add((uint32_t *)(keel_shared + offset), 1, __ATOMIC_RELAXED);
+    uint32_t before;
+    asm volatile("atom.shared.add.u32 %0, [%1], 1;"
+                 : "=r"(before)
+                 : "r"(shared_address(offset))
+                 : "memory");
+    return before;
 }
 
 DEVICE void copy_piece(uint32_t offset, uint64_t at) {
@@ -154,6 +167,12 @@ DEVICE float larger(float a, float b) {
 
 DEVICE float power_of_two(float x) {
     return __nvvm_ex2_approx_ftz_f(x);
+}
+
+DEVICE float reciprocal(float x) {
+    float value;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(x));
+    return value;
 }
 
 DEVICE float square_root(float x) {
@@ -189,6 +208,13 @@ DEVICE int32_t dot_instruction(uint32_t a, uint32_t b, int32_t sum) {
 
 #if GPU_TIER == TIER_MATRIX
 #define FRAGMENTS_HEADER "fragments_mma.h"
+
+#define CONVERTS_PAIRS
+DEVICE uint32_t two_halves(float low, float high) {
+    uint32_t word;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
 
 /* The instructions that fragments_mma.h builds on, with their registers in the manual's order. */
 

@@ -40,8 +40,8 @@ DEVICE rounded_octet round_octet(uint32_t format, uint32_t octet, const float *v
     uint32_t reach = 0, words[2] = {0, 0}, sum = 0;
     UNROLL
     for (int i = 0; i < 8; i++) reach = most(reach, magnitude_bits(values[i]));
-    float largest = as_float(most_over_lanes(reach, 3));
-    float inverse = largest > 0x1p-120f ? 127 / largest : 0;
+    float step = as_float(most_over_lanes(reach, 3)) * (1.0f / 127);
+    float inverse = step > 0x1p-126f ? reciprocal(step) : 0;
     UNROLL
     for (int i = 0; i < 8; i++) {
         uint32_t level = (uint32_t)nearest_integer(values[i] * inverse);
@@ -53,9 +53,8 @@ DEVICE rounded_octet round_octet(uint32_t format, uint32_t octet, const float *v
     uint32_t first = octet & 2 ? other : sum, second = octet & 2 ? sum : other;
     uint32_t sums = format == STAGED_BYTES
                         ? as_bits((float)(int32_t)(first + second))
-                        : to_half((float)(int32_t)first) | to_half((float)(int32_t)second) << 16;
-    rounded_octet made = {two_words(words[0], words[1]),
-                          two_words(as_bits(largest * (1.0f / 127)), sums), octet % 8 * 8,
-                          RECORD_NUMBERS + octet / 4 % 2 * 8};
+                        : two_halves((float)(int32_t)first, (float)(int32_t)second);
+    rounded_octet made = {two_words(words[0], words[1]), two_words(as_bits(step), sums),
+                          octet % 8 * 8, RECORD_NUMBERS + octet / 4 % 2 * 8};
     return made;
 }
