@@ -52,6 +52,7 @@ if(NOT KEEL_COMPUTE_ONLY)
   target_link_libraries(keel_engine PUBLIC keel_compute PkgConfig::ENGINE_DEPS)
   include(cmake/vulkan.cmake)
   include(cmake/gpu.cmake)
+  include(cmake/hip.cmake)
 
   include(cmake/server.cmake)
 

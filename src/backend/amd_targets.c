@@ -119,6 +119,11 @@ bool gfx_is_known(gfx_version version) {
     return row_of(version);
 }
 
+bool gfx_known_at(size_t index, gfx_version *chip) {
+    if (index < COUNT_OF(chips)) *chip = chips[index].version;
+    return index < COUNT_OF(chips);
+}
+
 const char *gfx_generic_name(gfx_version chip) {
     const chip_row *row = row_of(chip);
     return row ? row->generic : NULL;

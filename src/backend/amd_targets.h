@@ -26,6 +26,7 @@ bool gfx_parse_override(const char *value, gfx_version *version);
 
 /* Whether it is in keel's table of chips. Newer ones may exist. */
 bool gfx_is_known(gfx_version version);
+bool gfx_known_at(size_t index, gfx_version *chip); /* false past the table's end */
 
 /* The generic target that covers the chip, such as "gfx10-3-generic", or NULL. */
 const char *gfx_generic_name(gfx_version chip);

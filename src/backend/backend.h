@@ -3,6 +3,8 @@
 
 #include "backend/schedule.h"
 #include "base/error.h"
+#include "base/log.h"
+#include "base/strbuf.h"
 
 typedef struct backend backend;
 
@@ -83,6 +85,21 @@ typedef struct {
     bool prefer_file; /* memory is short: read it in place if possible, even if that is slower */
 } weight_usage;
 
+/* A request for the code that a device would load, made with no device. */
+typedef struct {
+    const char *target;  /* one that the back end lists, maybe with features: "gfx90a:xnack-" */
+    const char *variant; /* NULL for the target's fastest */
+    const graph *graph;
+    const symbol_sizes *plans; /* the bounds at which the graph is planned */
+    size_t plan_count;
+    const char *helper; /* as in device_options */
+    progress_handler progress;
+    /* These get each piece of code's file name. Only the wanted ones are made. */
+    bool (*wants)(void *user, const char *name);
+    keel_status (*take)(void *user, const char *name, slice code, keel_error *err);
+    void *user;
+} kernel_order;
+
 struct backend {
     const char *name;
 
@@ -130,4 +147,9 @@ struct backend {
     keel_status (*submit)(device *dev, device_program *program, const symbol_sizes *sizes,
                           keel_error *err);
     keel_status (*wait)(device *dev, keel_error *err);
+
+    /* Both are NULL unless it makes code for named chips. The first appends their names, with a
+     * space before each if `names` is not empty. */
+    void (*list_targets)(strbuf *names);
+    keel_status (*make_kernels)(const kernel_order *order, keel_error *err);
 };

@@ -13,6 +13,7 @@ enum {
     CONVERT = 1 << 5,
     DEVICES = 1 << 6,
     SERVE = 1 << 7,
+    KERNELS = 1 << 9,
     MUSIC = 1 << 10,
 };
 
@@ -32,4 +33,4 @@ extern const command commands[];
 extern const size_t command_count;
 
 command_main run_main, music_main, tokenize_main, perplexity_main, bench_main, inspect_main,
-    convert_main, devices_main, serve_main;
+    convert_main, devices_main, kernels_main, serve_main;

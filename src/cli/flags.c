@@ -8,7 +8,7 @@ enum {
     GENERATE = RUN | SERVE,
     COMPUTE = GENERATE | PERPLEXITY | BENCH,
     ONE_CONTEXT = GENERATE | PERPLEXITY | INSPECT,
-    MODEL = COMPUTE | TOKENIZE | INSPECT,
+    MODEL = COMPUTE | TOKENIZE | INSPECT | KERNELS,
     ALL = MODEL | MUSIC | CONVERT | DEVICES,
     MAX_TOKENS = 1 << 24,
 };
@@ -82,14 +82,15 @@ const flag flags[] = {
     {"-t --threads", "N", ONE_CONTEXT | CONVERT | MUSIC,
      INTEGER(model.threads, "-1", -1, POOL_MAX_THREADS),
      .help = "threads; -1 is one for each usable core"},
-    {"-b --batch-size", "N", ONE_CONTEXT, INTEGER(model.batch, "2048", 1, MAX_TOKENS),
+    {"-b --batch-size", "N", ONE_CONTEXT | KERNELS, INTEGER(model.batch, "2048", 1, MAX_TOKENS),
      .help = "an upper bound on -ub"},
-    {"-ub --ubatch-size", "N", ONE_CONTEXT, INTEGER(model.micro_batch, "512", 1, MAX_TOKENS),
+    {"-ub --ubatch-size", "N", ONE_CONTEXT | KERNELS,
+     INTEGER(model.micro_batch, "512", 1, MAX_TOKENS),
      .help = "prompt tokens computed in one step"},
-    {"-ctk --cache-type-k", "TYPE", ONE_CONTEXT, CHOICE(model.key_type, "f16", cache_types),
-     .help = "type of the cached keys"},
-    {"-ctv --cache-type-v", "TYPE", ONE_CONTEXT, CHOICE(model.value_type, "f16", cache_types),
-     .help = "type of the cached values"},
+    {"-ctk --cache-type-k", "TYPE", ONE_CONTEXT | KERNELS,
+     CHOICE(model.key_type, "f16", cache_types), .help = "type of the cached keys"},
+    {"-ctv --cache-type-v", "TYPE", ONE_CONTEXT | KERNELS,
+     CHOICE(model.value_type, "f16", cache_types), .help = "type of the cached values"},
 
     /* The text */
     {"-p --prompt", "TEXT", RUN | TOKENIZE | PERPLEXITY, TEXT(prompt.text), .help = "the text"},
@@ -248,6 +249,15 @@ const flag flags[] = {
     {"--no-warmup", NULL, BENCH, ON(bench.no_warmup), .help = "skip the untimed first run"},
     {"-o --output", "FORMAT", BENCH, CHOICE(bench.format, "md", report_formats),
      .help = "format of the results"},
+
+    /* keel kernels */
+    {"--target", "CHIP", KERNELS, TEXT(kernels.target),
+     .help = "an AMD or NVIDIA chip: gfx1032, gfx90a:xnack-, sm_90 and so on"},
+    {"-o --output", "DIR", KERNELS, TEXT(kernels.folder), .help = "the folder to write in"},
+    {"--tier", "NAME", KERNELS, TEXT(kernels.tier),
+     .help = "a plainer set of kernels than the chip's fastest, such as plain"},
+    {"--only", "NAME,...", KERNELS, TEXT(kernels.only),
+     .help = "write just the files whose names start with one of these"},
 
     /* keel inspect */
     {"--json", NULL, INSPECT | DEVICES, ON(json), .help = "print one JSON object"},

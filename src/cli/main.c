@@ -34,6 +34,9 @@ const command commands[] = {
      "SmolLM2-135M-Instruct/ smollm2.gguf Q4_K_M", "quantize quantise"},
     {"devices", DEVICES, devices_main, 0, "[--json]", "test the GPUs, and say which will be used",
      "--json", "gpus list-devices probe"},
+    {"kernels", KERNELS, kernels_main, 0, "--target CHIP -o DIR [-m FILE] [FLAGS]",
+     "write the GPU code that keel would load for a chip", "--target gfx1032 -o kernels/",
+     "compile ptx hsaco"},
 };
 
 const size_t command_count = COUNT_OF(commands);

@@ -77,6 +77,10 @@ typedef struct {
 } music_flags;
 
 typedef struct {
+    const char *target, *tier, *only, *folder;
+} kernel_flags;
+
+typedef struct {
     const char *operands[MAX_COMMAND_OPERANDS];
     size_t operand_count;
     bool help, verbose, quiet;
@@ -90,4 +94,5 @@ typedef struct {
     bench_flags bench;
     serve_flags serve;
     music_flags music;
+    kernel_flags kernels;
 } cli_options;

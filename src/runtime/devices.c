@@ -4,6 +4,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/cuda/cuda.h"
+#include "backend/hip/hip.h"
 #include "backend/reference/reference.h"
 #include "backend/vulkan/vulkan.h"
 #include "base/alloc.h"
@@ -12,7 +13,7 @@
 #include "runtime/probe/choose.h"
 #include "runtime/probe/survey.h"
 
-static const backend *const with_drivers[] = {&cuda_backend, &vulkan_backend, NULL};
+static const backend *const with_drivers[] = {&cuda_backend, &hip_backend, &vulkan_backend, NULL};
 static const registry backends = {&cpu_backend, &reference_backend, with_drivers};
 
 keel_status devices_open(const device_request *request, device_set *set, keel_error *err) {
@@ -57,7 +58,11 @@ keel_status devices_examine(const device_request *request, const char *backend_n
 }
 
 keel_status devices_serve_probe(keel_error *err) {
-    return probe_child_main(&backends, err);
+    return hip_serve_compiler() ? KEEL_OK : probe_child_main(&backends, err);
+}
+
+const backend *backend_with_drivers(size_t index) {
+    return index < COUNT_OF(with_drivers) ? with_drivers[index] : NULL;
 }
 
 keel_status device_open(const char *name, const device_options *options, device **opened,

@@ -65,6 +65,9 @@ keel_status devices_examine(const device_request *request, const char *backend_n
 /* A helper that is started with PROBE_ARGUMENT must call this. */
 keel_status devices_serve_probe(keel_error *err);
 
+/* Each back end that has drivers, in the order of preference; NULL after the last. */
+const backend *backend_with_drivers(size_t index);
+
 /* Opens one device that needs no driver; NULL names the CPU. */
 keel_status device_open(const char *name, const device_options *options, device **opened,
                         keel_error *err);

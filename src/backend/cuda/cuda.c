@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "backend/cuda/api.h"
+#include "backend/cuda/export.h"
 #include "backend/cuda/ptx.h"
 #include "base/alloc.h"
 
@@ -197,4 +198,6 @@ const backend cuda_backend = {
     .open = cuda_open,
     .close = cuda_close,
     GPU_BACKEND_CALLS,
+    .list_targets = cuda_list_targets,
+    .make_kernels = cuda_make_kernels,
 };

@@ -6,10 +6,10 @@
 #include "runtime/probe/workload.h"
 
 enum { WIDTH = 256, HIDDEN = 512, HEAD_SIZE = 64, KV_WIDTH = 2 * HEAD_SIZE, VOCABULARY = 59 };
-enum { TOKENS = 64, PAGES = 3 };
+enum { NARROW = 64, TOKENS = 64, PAGES = 3 };
 
 /* Each plan is replayed, with other inputs. These add up to TOKENS. */
-static const size_t step_tokens[] = {45, 1, 1, 17};
+static const size_t step_tokens[] = {37, 1, 5, 1, 3, 17};
 static const int32_t page_table[PAGES] = {2, 0, 1};
 
 /* For each token, the RMS of the error over that of the result. Sound kernels that round their
@@ -55,6 +55,14 @@ static value_id feed_forward(workload *work, value_id x) {
     return build_add(b, x, build_matmul(b, workload_matrix(work, TYPE_Q6_K, WIDTH, HIDDEN), glu));
 }
 
+/* Weights of 16 bits have matrix instructions of their own. */
+static value_id through_halves(workload *work, value_id x) {
+    builder *b = &work->b;
+    value_id narrow = build_matmul(b, workload_matrix(work, TYPE_F16, NARROW, WIDTH), x);
+    return build_add(b, x,
+                     build_matmul(b, workload_matrix(work, TYPE_BF16, WIDTH, NARROW), narrow));
+}
+
 static keel_status build_layer(layer *l, keel_error *err) {
     builder *b = &l->work.b;
     row_count tokens = build_symbol(b, TOKENS);
@@ -68,6 +76,7 @@ static keel_status build_layer(layer *l, keel_error *err) {
     l->context.values = build_kv_state(b, "values", TYPE_F16, PAGES, KV_WIDTH);
     value_id embedding = workload_matrix(&l->work, TYPE_Q8_0, VOCABULARY, WIDTH);
     value_id x = feed_forward(&l->work, attend(l, build_gather(b, embedding, l->ids)));
+    x = through_halves(&l->work, x);
     l->logits = build_matmul(b, embedding, normalize(&l->work, x));
     build_output(b, "logits", l->logits);
     return workload_finish(&l->work, err);

@@ -5,8 +5,8 @@
 
 typedef void stage_handler(probe_stage stage);
 
-/* Compiles and replays a small quantized transformer layer, for prompts and single tokens. Results
- * that differ from the reference's are KEEL_ERROR_NUMERIC. */
+/* Compiles and replays a small quantized transformer layer, for prompts, a few tokens and one.
+ * Results that differ from the reference's are KEEL_ERROR_NUMERIC. */
 keel_status trial_prove(device *dev, device *reference, stage_handler *enter, keel_error *err);
 
 /* How many times faster than the CPU the device gets through a prompt and its answer. Below 1, the

@@ -8,6 +8,9 @@
 /* Quantizing is slow, so rows repeat, at a period that no kernel's tile shares. */
 enum { DISTINCT_ROWS = 61 };
 
+/* GPUs have kernels of their own for a batch of up to this many. */
+enum { FEW_TOKENS = 8 };
+
 static bool fill(workload *work, const weight_source *shape, float centre, float reach,
                  uint8_t *data) {
     size_t row_bytes = type_row_bytes(shape->type, shape->cols);
@@ -63,16 +66,17 @@ keel_status workload_load(const workload *work, device *dev, loaded_workload *lo
 
 keel_status workload_plan(loaded_workload *loaded, size_t tokens, executable **plan,
                           keel_error *err) {
-    executable **kept = tokens == 1 ? &loaded->for_token : &loaded->for_prompt;
-    plan_options options = {.bounds = tokens == 1 ? (symbol_sizes){{1}} : loaded->bounds};
+    const size_t bounds[WORKLOAD_PLANS] = {1, FEW_TOKENS, loaded->bounds.of[0]};
+    size_t index = (tokens > 1) + (tokens > FEW_TOKENS);
+    executable **kept = &loaded->plans[index];
+    plan_options options = {.bounds = {{bounds[index]}}};
     if (!*kept) TRY(executable_create(loaded->weights, loaded->states, &options, kept, err));
     *plan = *kept;
     return KEEL_OK;
 }
 
 void workload_unload(loaded_workload *loaded) {
-    executable_free(loaded->for_prompt);
-    executable_free(loaded->for_token);
+    for (size_t i = 0; i < WORKLOAD_PLANS; i++) executable_free(loaded->plans[i]);
     states_free(loaded->states);
     weights_free(loaded->weights);
 }

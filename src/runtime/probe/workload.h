@@ -1,11 +1,11 @@
-/* A small graph with made-up weights, planned for a prompt and for a single token. */
+/* A small graph with made-up weights, planned for a prompt, a few tokens and a single one. */
 #pragma once
 
 #include "base/random.h"
 #include "graph/builder.h"
 #include "plan/executable.h"
 
-enum { MAX_WORKLOAD_WEIGHTS = 16 };
+enum { MAX_WORKLOAD_WEIGHTS = 16, WORKLOAD_PLANS = 3 };
 
 /* Start from {0}, build a graph whose only symbol counts tokens, and free it in any case. */
 typedef struct {
@@ -30,7 +30,7 @@ typedef struct {
     symbol_sizes bounds;
     weight_set *weights;
     state_set *states;
-    executable *for_prompt, *for_token;
+    executable *plans[WORKLOAD_PLANS];
 } loaded_workload;
 
 keel_status workload_load(const workload *work, device *dev, loaded_workload *loaded,
