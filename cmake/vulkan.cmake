@@ -12,8 +12,9 @@ file(GLOB shaders CONFIGURE_DEPENDS ${shader_folder}/*.comp)
 file(GLOB shader_headers CONFIGURE_DEPENDS ${shader_folder}/*.glsl ${shader_folder}/*.h)
 
 # A shader that needs an extension which this glslc lacks is left out, and with it its variant.
-set(extension_of_matmul_dot GL_EXT_spirv_intrinsics)
-set(extension_of_matmul_matrix GL_KHR_cooperative_matrix)
+foreach(name round matvec_dot matmul_dot matmul_matrix)
+  set(extension_of_${name} GL_EXT_spirv_intrinsics)
+endforeach()
 
 function(glslc_lacks extension result)
   file(WRITE ${spirv_folder}/trial.comp

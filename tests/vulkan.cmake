@@ -7,6 +7,11 @@ function(vulkan_test program subgroup variant share)
   set(name vulkan_${program}_${subgroup}_${variant})
   math(EXPR width "32 * ${subgroup}")
   set(environment KEEL_TEST_DEVICE=lavapipe:${variant} LP_NATIVE_VECTOR_WIDTH=${width})
+  # A GPU's shapes take lavapipe long to compile, above all for attention.
+  if(subgroup EQUAL 16 AND (share STREQUAL full OR
+                            (program STREQUAL backend_conformance AND NOT variant STREQUAL float)))
+    list(APPEND environment KEEL_TEST_WIDE=1)
+  endif()
   if(share STREQUAL full)
     set(name full_${name})
     add_test(NAME ${name} COMMAND ${program} CONFIGURATIONS Full)

@@ -135,6 +135,14 @@ def test_inspect_and_bench_say_where_the_layers_go(models, two_gpus):
     ]
 
 
+def test_a_profile_counts_each_layer_s_attention(models, two_gpus):
+    command = ["bench", "-m", models["llama"], "--device", "vulkan0", "-p", 0, "-n", 2, "-r", 1]
+    profile = keel(*command, env=two_gpus() | {"KEEL_VULKAN_PROFILE": "1"}).stderr
+    phases = re.findall(r"([\d.]+)% +(\d+) x +[\d.]+ us  (.*)", profile)
+    assert [int(count) for _, count, name in phases if name == "attention"] == [BLOCKS]
+    assert sum(float(share) for share, _, _ in phases) == pytest.approx(100, abs=1)
+
+
 def test_a_gpu_that_runs_out_costs_a_warning_or_an_error_with_figures(models, two_gpus):
     # Each block's KV cache is 64 MiB, and one fits.
     command = ["run", models["llama"], "--raw", "-p", "hi", "-n", 4, "--temp", 0, "-c", 2**19]

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "backend/vulkan/device.h"
 #include "backend/vulkan/vulkan.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -73,6 +74,8 @@ device *open_lavapipe(device_options options) {
     keel_status status = vulkan_backend.open(&info, &options, &dev, &err);
     if (status == KEEL_ERROR_ARGUMENT) skip_program("such kernel variant");
     CHECK_OK(status);
+    vulkan_device *vk = (vulkan_device *)dev;
+    if (getenv("KEEL_TEST_WIDE")) vk->shapes = vulkan_shapes(&vk->physical, true);
     return dev;
 }
 

@@ -9,7 +9,7 @@ device_info find_vulkan_device(const char *driver_prefix);
 
 /* Opens lavapipe under the validation layers, synchronization included. It skips in the same way if
  * lavapipe lacks the variant. A message from the layers that no test has taken makes the program
- * fail as it ends. */
+ * fail as it ends. With $KEEL_TEST_WIDE, its kernels have the shapes that a GPU gets. */
 device *open_lavapipe(device_options options);
 
 /* Takes the layers' messages so far, and says whether they held `words`. */

@@ -2,6 +2,7 @@
 #include "backend/vulkan/step.h"
 
 enum { MAX_SPLITS = 32, MAX_QUERIES = 16, FEW_TOKENS = 8 };
+_Static_assert(MAX_SPLITS <= THREADS, "combine.comp has an invocation for each split");
 
 typedef struct {
     struct attention_arguments arguments;
@@ -75,6 +76,7 @@ static void list_attention(dispatch_list *list) {
     constants[CONSTANT_ALIGNED] =
         job.arguments.key_size % 4 == 0 && job.arguments.value_size % 4 == 0;
     constants[CONSTANT_BATCH] = (uint32_t)job.queries;
+    constants[CONSTANT_AHEAD] = (uint32_t)list->vk->shapes.ahead;
     constants[CONSTANT_KEY_TYPE] = state_type(query_value(query, node->operands[ATTENTION_KEYS]));
     constants[CONSTANT_VALUE_TYPE] =
         state_type(query_value(query, node->operands[ATTENTION_VALUES]));

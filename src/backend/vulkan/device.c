@@ -96,6 +96,21 @@ static device_policy policy_for(const physical_device *physical) {
                                                                       : 8};
 }
 
+kernel_shapes vulkan_shapes(const physical_device *physical, bool wide) {
+    const VkPhysicalDeviceLimits *limits = &physical->properties.limits;
+    size_t subgroup = physical->subgroup_size;
+    size_t most = MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
+    if (!wide)
+        return (kernel_shapes){
+            .least_threads = 2 * subgroup, .vector_rows = 4, .batch_rows = 2, .ahead = 1};
+    return (kernel_shapes){.least_threads = subgroup,
+                           .vector_threads = THREADS,
+                           .norm_threads = MIN(most, 512),
+                           .vector_rows = 8,
+                           .batch_rows = 4,
+                           .ahead = 8};
+}
+
 static keel_status create_device(vulkan_device *vk, keel_error *err) {
     VkDevice handle;
     VkResult result = physical_create_device(&vk->driver, &vk->physical, vk->variant, &handle);
@@ -120,6 +135,7 @@ static keel_status start(vulkan_device *vk, const device_info *info, const devic
     TRY(open_driver(vk, info, err));
     TRY(choose_variant(vk, options->variant, err));
     vk->policy = policy_for(&vk->physical);
+    vk->shapes = vulkan_shapes(&vk->physical, vk->physical.subgroup_size >= 32);
     vk->base.info.free_bytes = vk->physical.info.free_bytes;
     snprintf(vk->base.info.description, sizeof info->description, "%.100s, %s kernels",
              vk->physical.info.description, vulkan_variant_names[vk->variant]);

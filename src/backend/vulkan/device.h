@@ -24,6 +24,19 @@ typedef struct {
     VkPipeline pipeline;
 } cached_pipeline;
 
+/* How kernels share out their work. */
+typedef struct {
+    /* In a workgroup that shares a row: the least, and the most in a product and in a norm. */
+    size_t least_threads, vector_threads, norm_threads;
+    size_t vector_rows; /* of a weight, in a workgroup of a product for one token */
+    size_t batch_rows;  /* the same for a few tokens */
+    size_t ahead;       /* keys or values that attention loads together */
+} kernel_shapes;
+
+/* Wide shapes keep many loads under way, in many registers. They suit a device whose subgroups are
+ * wide too. */
+kernel_shapes vulkan_shapes(const physical_device *physical, bool wide);
+
 /* How the device is used. Tests change these, to make lavapipe behave as other devices do. */
 typedef struct {
     size_t block_bytes;   /* the most in one allocation */
@@ -42,6 +55,7 @@ typedef struct {
     physical_device physical;
     kernel_variant variant;
     device_policy policy;
+    kernel_shapes shapes;
 
     VkDevice handle;
     VULKAN_DEVICE_FUNCTIONS(DECLARE_VULKAN_FUNCTION)

@@ -61,7 +61,12 @@
     X(CmdDispatch)                 \
     X(CmdPipelineBarrier)          \
     X(CmdCopyBuffer)               \
-    X(CmdFillBuffer)
+    X(CmdFillBuffer)               \
+    X(CreateQueryPool)             \
+    X(DestroyQueryPool)            \
+    X(GetQueryPoolResults)         \
+    X(CmdResetQueryPool)           \
+    X(CmdWriteTimestamp)
 
 #define DECLARE_VULKAN_FUNCTION(name) PFN_vk##name name;
 

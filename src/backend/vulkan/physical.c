@@ -248,6 +248,7 @@ static void examine(const vulkan_driver *driver, const extension_list *extension
     if (!(subgroup.supportedOperations & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT) ||
         !(subgroup.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT))
         p->lacks = "subgroup arithmetic";
+    if (p->subgroup_size < LEAST_SUBGROUP) p->lacks = "subgroups of 4 or more";
     measure_memory(driver, p);
     examine_features(driver, extensions, dot.integerDotProduct4x8BitPackedSignedAccelerated, p);
 }

@@ -3,7 +3,7 @@
 
 #include "backend/vulkan/cooperative_matrix.h"
 
-/* They differ in the tiled product of quantized weights. From fastest to plainest. */
+/* They differ in the products of quantized weights. From fastest to plainest. */
 typedef enum { VARIANT_MATRIX, VARIANT_DOT, VARIANT_FLOAT, VARIANT_COUNT } kernel_variant;
 
 extern const char *const vulkan_variant_names[VARIANT_COUNT];

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "backend/vulkan/matrix_spirv.h"
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -131,14 +132,24 @@ void pipelines_destroy(vulkan_device *vk) {
     vk->DestroyDescriptorSetLayout(vk->handle, vk->set_layout, NULL);
 }
 
-static VkResult create_pipeline(const vulkan_device *vk, const kernel_key *key,
-                                VkPipeline *pipeline) {
-    const shader_code *code = &vulkan_shaders[key->shader];
+static VkResult create_module(const vulkan_device *vk, shader_id shader, VkShaderModule *module) {
+    const shader_code *code = &vulkan_shaders[shader];
     VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                        .codeSize = code->bytes,
                                        .pCode = code->words};
+    uint32_t *translated = NULL;
+    if (shader == SHADER_MATMUL_MATRIX)
+        source.pCode = translated = matrix_spirv_translate(code, &source.codeSize);
+    VkResult result = source.pCode ? vk->CreateShaderModule(vk->handle, &source, NULL, module)
+                                   : VK_ERROR_OUT_OF_HOST_MEMORY;
+    mem_free(translated);
+    return result;
+}
+
+static VkResult create_pipeline(const vulkan_device *vk, const kernel_key *key,
+                                VkPipeline *pipeline) {
     VkShaderModule module;
-    VkResult result = vk->CreateShaderModule(vk->handle, &source, NULL, &module);
+    VkResult result = create_module(vk, key->shader, &module);
     if (result != VK_SUCCESS) return result;
     VkSpecializationMapEntry entries[CONSTANT_COUNT];
     for (uint32_t i = 0; i < CONSTANT_COUNT; i++)

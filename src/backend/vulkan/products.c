@@ -1,10 +1,13 @@
 /* The steps that read a weight's rows: products, products by experts, and gathers. */
+#include "backend/vulkan/products.h"
+
+#include <stdio.h>
+
 #include "backend/vulkan/step.h"
-#include "backend/vulkan/weights.h"
 
 /* Up to here, reading the weights costs more than the sums, and matvec.comp is the faster. */
 enum { FEW_TOKENS = 8, FEW_FOR_EACH_EXPERT = 4 };
-enum { VECTOR_ITEMS = 4, MAX_PIECE_ROWS = 65535 * VECTOR_ROWS };
+enum { VECTOR_ITEMS = 4 };
 
 /* Of reading and decoding one weight, in arithmetic operations. */
 #define WEIGHT_WORK 32.0
@@ -17,7 +20,12 @@ typedef struct {
     row_layout layout;
     struct weight_arguments arguments;
     shader_id shader;
+    bool rounds_first; /* x goes through round.comp */
 } product_job;
+
+static bool is_vector(const product_job *job) {
+    return job->shader == SHADER_MATVEC || job->shader == SHADER_MATVEC_DOT;
+}
 
 static bool is_product(const graph_node *node) {
     return node->op == OP_MATMUL || node->op == OP_EXPERT_MATMUL;
@@ -36,7 +44,7 @@ static bool starts_pair(const step_query *query) {
 }
 
 static void find_followers(const step_query *query, product_job *job) {
-    if (job->shader == SHADER_MATVEC && starts_pair(query)) {
+    if (is_vector(job) && starts_pair(query)) {
         job->gates = job->product++;
         job->node_count = 3;
         job->arguments.follower = glu_mode(&query->nodes[2]);
@@ -52,14 +60,13 @@ static void find_followers(const step_query *query, product_job *job) {
 static shader_id shader_for(const step_query *query, const product_job *job) {
     size_t tokens = value_rows(query_value(query, job->product->result), query->bounds);
     size_t choices = job->arguments.choices;
+    kernel_variant variant = job->layout.type->decode ? query->vk->variant : VARIANT_FLOAT;
     if (tokens <= FEW_TOKENS ||
         (choices && tokens * choices <= FEW_FOR_EACH_EXPERT * job->weight->matrices))
-        return SHADER_MATVEC;
-    const vulkan_device *vk = query->vk;
-    const type_info *type = job->layout.type;
-    if (!type->decode || vk->variant == VARIANT_FLOAT) return SHADER_MATMUL;
-    bool fits = vk->physical.matrix.k <= (uint32_t)type->scheme.group_weights;
-    return vk->variant == VARIANT_MATRIX && fits ? SHADER_MATMUL_MATRIX : SHADER_MATMUL_DOT;
+        return variant == VARIANT_FLOAT ? SHADER_MATVEC : SHADER_MATVEC_DOT;
+    return variant == VARIANT_FLOAT ? SHADER_MATMUL
+           : variant == VARIANT_DOT ? SHADER_MATMUL_DOT
+                                    : SHADER_MATMUL_MATRIX;
 }
 
 static product_job job_of(const step_query *query) {
@@ -84,18 +91,20 @@ static product_job job_of(const step_query *query) {
     if (node->op == OP_EXPERT_MATMUL)
         job.arguments.choices = (uint32_t)query_value(query, node->operands[2])->cols;
     job.shader = shader_for(query, &job);
+    size_t tokens = value_rows(query_value(query, node->result), query->bounds);
+    /* For one token, rounding in each workgroup saves a dispatch and the wait for it. */
+    job.rounds_first = job.shader != SHADER_MATVEC && job.shader != SHADER_MATMUL && tokens > 1;
     find_followers(query, &job);
     return job;
 }
 
 static bool is_tiled(const product_job *job) {
-    return job->shader != SHADER_MATVEC && job->shader != SHADER_GATHER;
+    return !is_vector(job) && job->shader != SHADER_GATHER;
 }
 
 /* Scratch holds a row of rounded x for each token, then a list for each expert. */
 static size_t rounded_row_bytes(const product_job *job) {
-    bool rounds = is_tiled(job) && job->shader != SHADER_MATMUL;
-    return rounds ? job->arguments.parts * job->layout.units * ROUNDED_WORDS * 4 : 0;
+    return job->rounds_first ? job->arguments.parts * job->layout.units * ROUNDED_WORDS * 4 : 0;
 }
 
 static size_t list_bytes(const product_job *job, size_t tokens) {
@@ -146,6 +155,10 @@ static void bind_x(dispatch_list *list, const product_job *job, dispatch *made) 
     region rounded = region_part(list->scratch, 0, list->rows * stride);
     dispatch rounding = start_dispatch(list, job, SHADER_ROUND);
     rounding.groups[0] = (uint32_t)ceil_div(job->arguments.parts * job->layout.units, THREADS);
+    /* Neighbouring invocations read neighbouring tokens of a tile, and otherwise units. */
+    size_t unit_words = is_tiled(job) ? list->rows * ROUNDED_WORDS : ROUNDED_WORDS;
+    made->push.weight.unit_stride = rounding.push.weight.unit_stride = (uint32_t)unit_words;
+    if (is_tiled(job)) stride = ROUNDED_WORDS * sizeof(uint32_t);
     bind_region(list, &rounding, SLOT_RESULT, rounded, stride);
     bind_floats(list, job, &rounding);
     add_dispatch(list, &rounding);
@@ -169,32 +182,50 @@ static void bind_choices(dispatch_list *list, const product_job *job, dispatch *
     bind_region(list, made, SLOT_IDS, lists, stride);
 }
 
+void shape_vectors(const vulkan_device *vk, const row_layout *layout, bool alone, kernel_key *key) {
+    size_t rows = alone ? vk->shapes.vector_rows : vk->shapes.batch_rows;
+    /* An invocation holds a unit of each row in registers. */
+    key->constants[CONSTANT_TILE_ROWS] = (uint32_t)MIN(rows, MAX(64 / layout->low_bits, 2));
+    key->constants[CONSTANT_TILE_ITEMS] = alone ? 1 : VECTOR_ITEMS;
+    key->constants[CONSTANT_THREADS] = threads_for(vk, layout->units, vk->shapes.vector_threads);
+}
+
+void shape_tiles(const vulkan_device *vk, kernel_key *key) {
+    uint32_t *constants = key->constants;
+    constants[CONSTANT_TILE_ROWS] = constants[CONSTANT_TILE_ITEMS] = TILE_SIZE;
+    constants[CONSTANT_THREADS] = 2 * constants[CONSTANT_TILE_ITEMS];
+    if (key->shader != SHADER_MATMUL_MATRIX) return;
+    constants[CONSTANT_BATCH] = constants[CONSTANT_THREADS] / vk->physical.subgroup_size;
+    constants[CONSTANT_MATRIX_M] = vk->physical.matrix.m;
+    constants[CONSTANT_MATRIX_N] = vk->physical.matrix.n;
+    constants[CONSTANT_MATRIX_K] = vk->physical.matrix.k;
+}
+
 /* All but the weights, and the grid over them. */
 static dispatch prepare_product(dispatch_list *list, const product_job *job) {
-    const physical_device *physical = &list->vk->physical;
     dispatch made = start_dispatch(list, job, job->shader);
-    uint32_t *constants = made.kernel.constants;
-    size_t choices = job->arguments.choices, items = list->rows * MAX(choices, 1);
+    size_t items = list->rows * MAX(job->arguments.choices, 1);
     bind_x(list, job, &made);
-    if (choices) bind_choices(list, job, &made);
+    if (job->arguments.choices) bind_choices(list, job, &made);
     if (job->other != NO_VALUE) bind_rows(list, &made, SLOT_OTHER, job->other);
-    if (job->shader == SHADER_MATVEC) {
-        constants[CONSTANT_THREADS] = MIN(2 * physical->subgroup_size, THREADS);
+    uint32_t *constants = made.kernel.constants;
+    if (is_tiled(job)) {
+        shape_tiles(list->vk, &made.kernel);
+        /* A workgroup goes on to further tiles if its expert has more than twice its share. */
+        if (job->arguments.choices) items = MIN(ceil_div(2 * items, job->weight->matrices), items);
+    } else {
+        shape_vectors(list->vk, &job->layout, job->arguments.choices || items == 1, &made.kernel);
         constants[CONSTANT_MODE] = job->gates != NULL;
-        constants[CONSTANT_BATCH] = choices || items == 1 ? 1 : VECTOR_ITEMS;
-        made.groups[1] = (uint32_t)ceil_div(items, constants[CONSTANT_BATCH]);
-        return made;
+        constants[CONSTANT_BATCH] = job->shader == SHADER_MATVEC_DOT && !job->rounds_first;
     }
-    /* A workgroup goes on to further tiles if its expert has more than twice its share. */
-    size_t expected = choices ? MIN(ceil_div(2 * items, job->weight->matrices), items) : items;
-    made.groups[1] = (uint32_t)ceil_div(expected, TILE_SIZE);
-    if (job->shader == SHADER_MATMUL_MATRIX) {
-        constants[CONSTANT_BATCH] = THREADS / physical->subgroup_size;
-        constants[CONSTANT_MATRIX_M] = physical->matrix.m;
-        constants[CONSTANT_MATRIX_N] = physical->matrix.n;
-        constants[CONSTANT_MATRIX_K] = physical->matrix.k;
-    }
+    made.groups[1] = (uint32_t)ceil_div(items, constants[CONSTANT_TILE_ITEMS]);
+    snprintf(made.subject, sizeof made.subject, "%.6s %ux%u", job->layout.type->name,
+             job->arguments.rows * (job->gates ? 2 : 1), job->arguments.cols);
     return made;
+}
+
+static size_t group_rows(const product_job *job, const dispatch *made) {
+    return made->kernel.constants[CONSTANT_TILE_ROWS] / (job->gates ? 2 : 1);
 }
 
 /* Binds at most `rows` rows from `first`, and returns how many. */
@@ -217,16 +248,17 @@ static void set_grid(const dispatch_list *list, const product_job *job, dispatch
         return;
     }
     size_t rows = a->choices ? a->rows : a->end - a->first;
-    made->groups[0] = (uint32_t)ceil_div(rows, is_tiled(job) ? TILE_SIZE : VECTOR_ROWS);
+    made->groups[0] = (uint32_t)ceil_div(rows, group_rows(job, made));
     if (is_tiled(job)) made->groups[2] = (a->end - 1) / a->rows - a->first / a->rows + 1;
     made->work = work_of_row(job) * (double)(rows * list->rows);
 }
 
 /* The most rows of the weight for one dispatch. */
-static size_t piece_limit(const dispatch_list *list, const product_job *job) {
+static size_t piece_limit(const dispatch_list *list, const product_job *job, const dispatch *made) {
     if (job->shader == SHADER_GATHER || job->arguments.choices) return SIZE_MAX;
     double affordable = list->vk->policy.submit_work / (work_of_row(job) * (double)list->rows);
-    return MAX((size_t)MIN(affordable, MAX_PIECE_ROWS) / TILE_SIZE, 1) * TILE_SIZE;
+    size_t rows = group_rows(job, made);
+    return MAX((size_t)MIN(affordable / (double)rows, MAX_GROUPS), 1) * rows;
 }
 
 static void list_product(dispatch_list *list) {
@@ -236,7 +268,8 @@ static void list_product(dispatch_list *list) {
     if (job.shader == SHADER_GATHER) bind_rows(list, &made, SLOT_IDS, job.product->operands[1]);
     set_decoder_constants(&job.layout, &made.kernel);
     bind_rows(list, &made, SLOT_RESULT, list->query.nodes[job.node_count - 1].result);
-    size_t total = job.weight->matrices * job.weight->rows.fixed, limit = piece_limit(list, &job);
+    size_t total = job.weight->matrices * job.weight->rows.fixed,
+           limit = piece_limit(list, &job, &made);
     for (size_t first = 0, rows; first < total && list->status == KEEL_OK; first += rows) {
         rows = bind_piece(list, &job, &made, SLOT_WEIGHTS, job.product, first, limit);
         if (job.gates) rows = bind_piece(list, &job, &made, SLOT_GATES, job.gates, first, rows);

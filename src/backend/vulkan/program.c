@@ -3,7 +3,7 @@
 #include "backend/vulkan/program.h"
 
 #include "backend/vulkan/pipelines.h"
-#include "backend/vulkan/step.h"
+#include "backend/vulkan/profile.h"
 #include "base/alloc.h"
 #include "base/strings.h"
 
@@ -21,6 +21,7 @@ struct device_program {
     VkCommandPool pool;
     VkCommandBuffer *commands; /* one for each submit */
     size_t command_count, command_capacity;
+    profile *times;
 };
 
 static bool is_port(const schedule *plan, value_id id, value_role role) {
@@ -52,15 +53,46 @@ static void list_outputs(dispatch_list *list, const schedule_step *step) {
     if (list->status != KEEL_OK || !is_port(plan, id, ROLE_OUTPUT)) return;
     region mirror;
     list->status = memory_mirror(list->vk, plan->homes[id].memory, false, &mirror, list->err);
-    if (list->status == KEEL_OK) list_copy(list, id, mirror);
+    if (list->status == KEEL_OK) list_copy(list, id, mirror, TO_MIRROR);
+}
+
+static bool is_made_by_plan(const schedule *plan, const graph_value *value) {
+    const schedule_step *last = &plan->steps[plan->step_count - 1];
+    return (size_t)value->producer >= plan->steps->first_node &&
+           (size_t)value->producer < last->first_node + last->offer.node_count;
+}
+
+/* Temporaries that come from another device, or go to one. They pass through a mirror of their
+ * whole buffer, where each lives as long as it does in the buffer itself. */
+static void list_crossings(dispatch_list *list, copy_direction direction) {
+    const schedule *plan = list->plan;
+    const graph *g = plan->graph;
+    for (const graph_node *node = g->nodes; node < g->nodes + g->node_count; node++) {
+        if (node->op != OP_COPY || list->status != KEEL_OK) continue;
+        value_id id = direction == TO_MIRROR ? node->operands[0] : node->result;
+        device_memory home = plan->homes[id].memory;
+        if (!is_port(plan, id, ROLE_TEMPORARY) ||
+            (direction == TO_MIRROR && !is_made_by_plan(plan, &g->values[id])))
+            continue;
+        region mirror;
+        device_memory whole = {home.buffer, 0, home.buffer->size};
+        list->status = memory_mirror(list->vk, whole, false, &mirror, list->err);
+        if (list->status == KEEL_OK)
+            list_copy(list, id, region_part(mirror, home.offset, home.size), direction);
+    }
 }
 
 static void list_schedule(dispatch_list *list) {
     const schedule *plan = list->plan;
+    bool mirrors = !list->vk->policy.shares_memory;
     list->status = check_part(list->vk, plan, list->err);
+    if (mirrors) list_crossings(list, FROM_MIRROR);
+    list_barrier(list);
     for (size_t i = 0; i < plan->step_count; i++) list_step(list, &plan->steps[i]);
-    list->barrier = true;
+    list_barrier(list);
     for (size_t i = 0; i < plan->step_count; i++) list_outputs(list, &plan->steps[i]);
+    if (mirrors) list_crossings(list, TO_MIRROR);
+    list_sort(list);
 }
 
 static keel_status create_pools(vulkan_device *vk, device_program *program, keel_error *err) {
@@ -152,7 +184,6 @@ static keel_status record_dispatch(vulkan_device *vk, device_program *program, c
     TRY(pipeline_for(vk, &item->kernel, &pipeline, err));
     TRY(make_descriptors(vk, program, item, index, &set, err));
     VkCommandBuffer commands = current(program);
-    if (item->barrier) commands_order_dispatches(vk, commands);
     vk->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
     vk->CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, vk->pipeline_layout, 0, 1,
                               &set, 0, NULL);
@@ -167,6 +198,7 @@ static keel_status record(device_program *program, const dispatch_list *list, ke
     vulkan_device *vk = list->vk;
     program->dispatch_count = list->count;
     TRY(create_pools(vk, program, err));
+    TRY(profile_create(list, &program->times, err));
     TRY(start_submit(vk, program, err));
     TRY(record_inputs(vk, program, list->plan, err));
     double work = 0;
@@ -177,8 +209,13 @@ static keel_status record(device_program *program, const dispatch_list *list, ke
             work = 0;
         }
         work += cost;
+        if (starts_phase(list, i)) {
+            profile_mark(vk, program->times, current(program));
+            if (i) commands_order_dispatches(vk, current(program));
+        }
         TRY(record_dispatch(vk, program, &list->items[i], i, err));
     }
+    profile_mark(vk, program->times, current(program));
     commands_order_all(vk, current(program));
     record_copy(vk, program, region_of(&program->cells), region_of(&program->cells_on_host));
     commands_order_all(vk, current(program));
@@ -213,6 +250,7 @@ void vulkan_drop(device *dev, device_program *program) {
         vk->DestroyCommandPool(vk->handle, program->pool, NULL);
         vk->DestroyDescriptorPool(vk->handle, program->descriptors, NULL);
     }
+    profile_finish(vk, program->times);
     block_free(vk, &program->cells);
     block_free(vk, &program->cells_on_host);
     mem_free(program->ops);
@@ -237,6 +275,7 @@ keel_status vulkan_wait(device *dev, keel_error *err) {
     const device_program *program = vk->running;
     vk->running = NULL;
     TRY(queue_wait(vk, err));
+    if (program) profile_add_run(vk, program->times);
     for (size_t i = 0; program && i < program->dispatch_count; i++)
         if (program->cells_on_host.mapped[(1 + i) * program->cell_bytes])
             return FAIL(err, KEEL_ERROR_ARGUMENT, "check the inputs of the run",

@@ -59,6 +59,8 @@ static dispatch map_dispatch(dispatch_list *list, const graph_node *node) {
 static dispatch norm_dispatch(dispatch_list *list, const graph_node *node, const graph_node *last) {
     size_t group = query_value(&list->query, node->operands[1])->cols;
     dispatch made = new_dispatch(list, SHADER_NORM);
+    made.kernel.constants[CONSTANT_THREADS] =
+        threads_for(list->vk, ceil_div(group, 4), list->vk->shapes.norm_threads);
     made.push.norm = (struct norm_arguments){(uint32_t)group, last != node, node->epsilon};
     made.groups[0] = (uint32_t)(query_value(&list->query, node->result)->cols / group);
     bind_rows(list, &made, SLOT_RESULT, last->result);

@@ -100,8 +100,30 @@ void add_dispatch(dispatch_list *list, const dispatch *made) {
         list->status = FAIL_MEMORY(list->err, "the list of dispatches");
     } else {
         list->items[list->count] = *made;
-        list->items[list->count++].barrier = list->barrier;
-        list->barrier = true;
+        list->items[list->count++].phase = list->next_phase++;
+        list->phase_count = MAX(list->phase_count, list->next_phase);
+    }
+}
+
+uint32_t threads_for(const vulkan_device *vk, size_t tasks, size_t most) {
+    size_t threads = vk->shapes.least_threads;
+    while (threads < tasks && 2 * threads <= most) threads *= 2;
+    return (uint32_t)threads;
+}
+
+void list_barrier(dispatch_list *list) {
+    list->first_phase = list->phase_count;
+}
+
+/* By insertion, which keeps the order within a phase, and moves a dispatch only past its
+ * neighbouring steps'. */
+void list_sort(dispatch_list *list) {
+    for (size_t i = 1; i < list->count; i++) {
+        dispatch moved = list->items[i];
+        size_t to = i;
+        for (; to && list->items[to - 1].phase > moved.phase; to--)
+            list->items[to] = list->items[to - 1];
+        list->items[to] = moved;
     }
 }
 
@@ -171,14 +193,12 @@ void list_step(dispatch_list *list, const schedule_step *step) {
         return;
     }
     list->status = memory_locate(list->vk, step->scratch, &list->scratch, list->err);
-    /* A step with no rows passes its barrier on. */
-    size_t before = list->count;
-    list->barrier |= step->barrier;
+    if (step->barrier) list_barrier(list);
+    list->next_phase = list->first_phase;
     while (next_slice(list)) families[offer->kernel]->list(list);
-    if (list->count > before) list->barrier = false;
 }
 
-void list_copy(dispatch_list *list, value_id value, region to) {
+void list_copy(dispatch_list *list, value_id value, region mirror, copy_direction direction) {
     const graph_value *copied = &list->plan->graph->values[value];
     list->query = query_at(list, (size_t)copied->producer, 1);
     list->shape = (step_shape){.offer.node_count = 1, .rows_of = value};
@@ -189,10 +209,10 @@ void list_copy(dispatch_list *list, value_id value, region to) {
         made.push.map.cols = (uint32_t)copied->cols;
         made.groups[0] = (uint32_t)ceil_div(copied->cols, THREADS);
         size_t stride = copied->stride;
-        bind_region(list, &made, SLOT_RESULT,
-                    region_part(to, list->first_row * stride, list->rows * stride), stride);
-        bind_rows(list, &made, 1, value);
+        bind_region(list, &made, direction == TO_MIRROR ? SLOT_RESULT : 1,
+                    region_part(mirror, list->first_row * stride, list->rows * stride), stride);
+        bind_rows(list, &made, direction == TO_MIRROR ? 1 : SLOT_RESULT, value);
+        list->next_phase = list->first_phase;
         add_dispatch(list, &made);
-        list->barrier = false;
     }
 }

@@ -26,8 +26,9 @@ typedef struct {
     } push;
     uint32_t groups[3];
     double work;  /* as device_policy counts it */
-    bool barrier; /* before it */
+    size_t phase; /* it starts once all dispatches of earlier phases have ended */
     op_kind op;
+    char subject[32]; /* for a profile: "Q4_K 512x3584" */
 } dispatch;
 
 typedef struct {
@@ -57,7 +58,9 @@ typedef struct {
     step_shape shape;
     region scratch;
     size_t first_row, rows; /* the slice */
-    bool barrier;           /* before the next dispatch */
+    /* Steps with no barrier between them share their phases: the first dispatch of each, then the
+     * second of each. */
+    size_t first_phase, next_phase, phase_count;
 } dispatch_list;
 
 typedef struct {
@@ -74,8 +77,19 @@ step_offer vulkan_query_step(device *dev, const graph *g, const weight_layout *l
 /* Appends the dispatches of one step of the list's plan. */
 void list_step(dispatch_list *list, const schedule_step *step);
 
-/* Appends those that copy this run's rows of a value. */
-void list_copy(dispatch_list *list, value_id value, region to);
+/* What is listed next starts once all before it has ended. */
+void list_barrier(dispatch_list *list);
+
+/* Appends those that copy this run's rows of a value to or from its mirror. */
+typedef enum { TO_MIRROR, FROM_MIRROR } copy_direction;
+void list_copy(dispatch_list *list, value_id value, region mirror, copy_direction direction);
+
+/* Puts the whole list in the order of its phases. */
+void list_sort(dispatch_list *list);
+
+static inline bool starts_phase(const dispatch_list *list, size_t index) {
+    return index == 0 || list->items[index].phase != list->items[index - 1].phase;
+}
 
 /* For describing */
 
@@ -102,6 +116,9 @@ void choose_slices(const step_query *query, size_t row_scratch, double row_work,
 
 dispatch new_dispatch(const dispatch_list *list, shader_id shader);
 void add_dispatch(dispatch_list *list, const dispatch *made);
+
+/* The size of a workgroup that shares out so many tasks: a power of two, up to `most`. */
+uint32_t threads_for(const vulkan_device *vk, size_t tasks, size_t most);
 
 /* As a shader takes a count of rows. */
 uint32_t count_of_rows(const graph_value *value);

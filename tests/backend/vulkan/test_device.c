@@ -6,6 +6,7 @@
 #include "backend/vulkan/vulkan.h"
 #include "base/alloc.h"
 #include "os/file.h"
+#include "plan/place.h"
 #include "support/devices.h"
 #include "support/lavapipe.h"
 #include "support/rig.h"
@@ -125,6 +126,69 @@ TEST(a_run_on_a_discrete_device_is_one_submit_and_one_wait) {
     rig_close(&r);
     sample_free(s);
     close_device(&vk->base);
+}
+
+enum { TANGLE_NODES = 24 };
+
+/* Each node reads any of the last few results, so values cross late, twice, and onto each other's
+ * memory. */
+static sample *tangle(unsigned seed) {
+    sample *s = sample_new("tangle %u", seed);
+    value_id made[1 + TANGLE_NODES] = {sample_floats(s, build_symbol(&s->b, 5), 20)};
+    for (size_t i = 1; i <= TANGLE_NODES; i++) {
+        value_id other = made[i - 1 - sample_pick(s, MIN(i, 6))];
+        made[i] = sample_pick(s, 3) ? build_add(&s->b, made[i - 1], other)
+                                    : build_scale(&s->b, other, -0.5f);
+    }
+    sample_output(s, made[TANGLE_NODES / 2]);
+    sample_output(s, made[TANGLE_NODES]);
+    sample_finish(s);
+    return s;
+}
+
+static size_t count_parts_on_gpus(const placement *where) {
+    const graph_node *nodes = where->graph->nodes;
+    size_t parts = 0;
+    for (size_t i = 0; i < where->graph->node_count; i++)
+        parts += nodes[i].op != OP_COPY && place_of_node(where, i) != HOST &&
+                 (i == 0 || nodes[i - 1].op == OP_COPY ||
+                  place_of_node(where, i - 1) != place_of_node(where, i));
+    return parts;
+}
+
+TEST(copies_between_devices_cost_no_wait_of_their_own) {
+    keel_error err;
+    device *devices[MAX_PLACES] = {listed_device(0)};
+    for (size_t i = 1; i <= 2; i++) {
+        vulkan_device *vk = open_with((device_options){0});
+        vk->policy.shares_memory = false;
+        vk->WaitForFences = watch_wait;
+        devices[i] = &vk->base;
+    }
+    for (unsigned seed = 0; seed < 12; seed++) {
+        sample *s = tangle(seed);
+        uint8_t wanted[TANGLE_NODES];
+        for (size_t i = 0; i < TANGLE_NODES; i++)
+            wanted[i] = i && sample_pick(s, 3) ? wanted[i - 1] : (uint8_t)sample_pick(s, 3);
+        placed_graph *placed;
+        CHECK_OK(place_graph(s->graph, devices, wanted, &placed, &err));
+        rig one = rig_open(s, devices[HOST], NULL),
+            several = rig_load_placed(s, &placed->where, false);
+        rig_plan(&several, NULL);
+        for (symbol_sizes sizes = {{1}}; sizes.of[0] <= 5; sizes.of[0] += 2) {
+            results right = rig_run(&one, sizes);
+            calls = 0;
+            check_same_bits(rig_run(&several, sizes), &right, "placement");
+            CHECK(calls == count_parts_on_gpus(&placed->where));
+            results_free(&right);
+        }
+        rig_close(&one);
+        rig_close(&several);
+        placed_graph_free(placed);
+        sample_free(s);
+    }
+    close_device(devices[1]);
+    close_device(devices[2]);
 }
 
 static void check_failure_lasts(VkResult result, const char *words) {
@@ -254,6 +318,7 @@ int main(void) {
         cmocka_unit_test(only_the_chosen_driver_enters_the_process), /* before any layer is on */
         cmocka_unit_test(the_layers_see_a_missing_barrier_and_a_wrong_call),
         cmocka_unit_test(a_run_on_a_discrete_device_is_one_submit_and_one_wait),
+        cmocka_unit_test(copies_between_devices_cost_no_wait_of_their_own),
         cmocka_unit_test(a_lost_or_hung_device_is_an_error_from_then_on),
         cmocka_unit_test(every_allocation_may_fail),
         cmocka_unit_test(more_than_the_heap_is_refused_before_the_driver_is_asked),

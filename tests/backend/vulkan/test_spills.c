@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "backend/vulkan/pipelines.h"
+#include "backend/vulkan/products.h"
 #include "backend/vulkan/vulkan.h"
-#include "backend/vulkan/weights.h"
 #include "support/lavapipe.h"
 #include "support/unit.h"
 
@@ -42,26 +42,47 @@ static void check_kernel(survey *s, kernel_key key) {
 }
 
 static kernel_key key_of(shader_id shader, uint32_t mode, bool aligned, uint32_t batch) {
-    return (kernel_key){
-        shader, {[CONSTANT_MODE] = mode, [CONSTANT_ALIGNED] = aligned, [CONSTANT_BATCH] = batch}};
+    return (kernel_key){shader,
+                        {[CONSTANT_THREADS] = THREADS,
+                         [CONSTANT_MODE] = mode,
+                         [CONSTANT_ALIGNED] = aligned,
+                         [CONSTANT_BATCH] = batch}};
 }
 
-static void check_with_decoder(survey *s, const type_info *type, kernel_key key) {
-    row_layout layout = row_layout_of(type->type, MAX_BLOCK_WEIGHTS);
-    set_decoder_constants(&layout, &key);
-    key.constants[CONSTANT_THREADS] = THREADS;
-    s->type = type->name;
+static void check_with_decoder(survey *s, const row_layout *layout, kernel_key key) {
+    set_decoder_constants(layout, &key);
+    s->type = layout->type->name;
     check_kernel(s, key);
 }
 
+static void check_tiles(survey *s, const row_layout *layout, shader_id shader, bool aligned) {
+    kernel_key key = key_of(shader, 0, aligned, 0);
+    shape_tiles(s->vk, &key);
+    check_with_decoder(s, layout, key);
+}
+
+/* `form` has a bit each for paired, aligned, and several items. */
+static void check_vectors(survey *s, const row_layout *layout, shader_id shader, uint32_t form) {
+    bool alone = !(form & 4);
+    kernel_key key = key_of(shader, form & 1, form & 2, alone && (form & 3));
+    shape_vectors(s->vk, layout, alone, &key);
+    check_with_decoder(s, layout, key);
+}
+
 static void check_products(survey *s, const type_info *type) {
-    check_with_decoder(s, type, key_of(SHADER_GATHER, 0, false, 0));
-    if (type->decode) check_with_decoder(s, type, key_of(SHADER_MATMUL_DOT, 0, false, 0));
+    row_layout layout = row_layout_of(type->type, 4096);
+    check_with_decoder(s, &layout, key_of(SHADER_GATHER, 0, false, 0));
+    if (type->decode) check_tiles(s, &layout, SHADER_MATMUL_DOT, false);
+    if (type->decode && s->vk->variant == VARIANT_MATRIX)
+        check_tiles(s, &layout, SHADER_MATMUL_MATRIX, false);
     for (uint32_t i = 0; i < 2; i++)
-        if (in_test_share()) check_with_decoder(s, type, key_of(SHADER_MATMUL, 0, i, 0));
-    for (uint32_t i = 0; i < 8; i++)
-        if (i == 2 || in_test_share())
-            check_with_decoder(s, type, key_of(SHADER_MATVEC, i & 1, i & 2, i & 4 ? 4 : 1));
+        if (in_test_share()) check_tiles(s, &layout, SHADER_MATMUL, i);
+    for (uint32_t form = 0; form < 8; form++) {
+        if ((form == 2 && !type->decode) || in_test_share())
+            check_vectors(s, &layout, SHADER_MATVEC, form);
+        if (type->decode && (form == 2 || in_test_share()))
+            check_vectors(s, &layout, SHADER_MATVEC_DOT, form);
+    }
 }
 
 static void check_states(survey *s, uint32_t type) {
@@ -70,6 +91,7 @@ static void check_states(survey *s, uint32_t type) {
         kernel_key key = i < 3 ? key_of(SHADER_HEADS, i, false, 0)
                                : key_of(SHADER_ATTENTION, i & 1, i & 2, 4u << i % 3);
         key.constants[CONSTANT_KEY_TYPE] = key.constants[CONSTANT_VALUE_TYPE] = type;
+        key.constants[CONSTANT_AHEAD] = (uint32_t)s->vk->shapes.ahead;
         bool usual = i < 3 || i % 4 == 2;
         if (usual || in_test_share()) check_kernel(s, key);
     }
@@ -80,7 +102,7 @@ static void check_family(const char *family) {
     setenv("RADV_FORCE_FAMILY", family, 1);
     device_info info = find_vulkan_device("radeon");
     device *dev;
-    CHECK_OK(vulkan_backend.open(&info, &(device_options){.variant = "integer-dot"}, &dev, &err));
+    CHECK_OK(vulkan_backend.open(&info, &(device_options){0}, &dev, &err));
     survey s = {.vk = (vulkan_device *)dev, .type = "F32"};
     s.vk->policy.keeps_statistics = true;
     for (uint32_t mode = MAP_COPY; mode <= MAP_WEIGHTED_SUM; mode++)
@@ -94,9 +116,9 @@ static void check_family(const char *family) {
     for (size_t i = 0; type_info_at(i); i++)
         if (type_info_at(i)->type != TYPE_I32) check_products(&s, type_info_at(i));
 
-    /* Debian 12's RADV has no cooperative matrices. */
+    /* Only a newer RADV than Debian 12's has cooperative matrices, and not for navi23. */
     for (shader_id id = 0; id < SHADER_COUNT; id++) {
-        if (id == SHADER_MATMUL_MATRIX) continue;
+        if (id == SHADER_MATMUL_MATRIX && s.vk->variant != VARIANT_MATRIX) continue;
         CHECK_THAT(s.most_registers[id], "%s was not compiled", vulkan_shaders[id].name);
         printf("%s: %s takes up to %zu registers\n", family, vulkan_shaders[id].name,
                (size_t)s.most_registers[id]);
@@ -109,7 +131,11 @@ TEST(no_shader_spills_on_navi23) {
 }
 
 TEST(no_shader_spills_on_gfx1100) {
-    check_family("gfx1100");
+    /* Mesa has renamed it since Debian 12, and ends the process on a name that it lacks. */
+    setenv("RADV_FORCE_FAMILY", "navi23", 1);
+    device_info info = find_vulkan_device("radeon");
+    const char *version = strstr(info.driver_version, "Mesa ");
+    check_family(version && strtod(version + 5, NULL) < 23.25 ? "gfx1100" : "navi31");
 }
 
 int main(void) {

@@ -9,6 +9,10 @@
 
 layout(local_size_x = THREADS) in;
 layout(constant_id = CONSTANT_BATCH) const uint QUERIES = 4;
+layout(constant_id = CONSTANT_AHEAD) const uint MOST_AHEAD = 1;
+
+// As many as the registers hold.
+const uint AHEAD = !ALIGNED ? 1 : MOST_AHEAD * QUERIES > 64 ? 64 / QUERIES : MOST_AHEAD;
 
 RESULT(float, result);
 INPUT(1, float, queries);
@@ -129,10 +133,15 @@ void score_key(uint sequence, uint position) {
     vec4 scores[FOURS];
     bvec4 sees[FOURS];
     [[unroll]] for (uint f = 0; f < FOURS; f++) scores[f] = vec4(0);
-    for (uint col = 0; col < args.key_size && block != NONE; col += 4) {
-        vec4 key = load_four(true, block, position % PAGE_TOKENS, col);
-        [[unroll]] for (uint q = 0; q < QUERIES; q++)
-            scores[q / 4][q % 4] += dot(key, tile_queries[col / 4 * QUERIES + q]);
+    uint fours = (args.key_size + 3) / 4;
+    for (uint four = 0; four < fours && block != NONE; four += AHEAD) {
+        vec4 keys[AHEAD];
+        [[unroll]] for (uint i = 0; i < AHEAD; i++)
+            keys[i] = load_four(true, block, position % PAGE_TOKENS, 4 * min(four + i, fours - 1));
+        [[unroll]] for (uint i = 0; i < AHEAD; i++)
+            if (i == 0 || four + i < fours)
+                [[unroll]] for (uint q = 0; q < QUERIES; q++)
+                    scores[q / 4][q % 4] += dot(keys[i], tile_queries[(four + i) * QUERIES + q]);
     }
     [[unroll]] for (uint f = 0; f < FOURS; f++) {
         scores[f] *= args.scale;
@@ -175,18 +184,27 @@ vec4 set_aside(vec4 value, uint key) {
     return mix(value, vec4(0), wrong);
 }
 
+void add_value(vec4 value, uint key) {
+    if (largest_magnitude_bits(value) >= INFINITY_BITS) value = set_aside(value, key);
+    [[unroll]] for (uint f = 0; f < FOURS; f++) {
+        vec4 shares = exchange[f * THREADS + key];
+        [[unroll]] for (uint i = 0; i < 4; i++) sums[4 * f + i] += shares[i] * value;
+    }
+}
+
 void add_values(uint keys) {
     uint lanes = THREADS / value_fours(), lane = gl_LocalInvocationID.x / value_fours();
     uint col = gl_LocalInvocationID.x % value_fours() * 4;
-    for (uint key = lane; key < keys && lane < lanes; key += lanes) {
-        uint block = tile_keys[key].x;
-        if (block == NONE) continue;
-        vec4 value = load_four(false, block, key % PAGE_TOKENS, col);
-        if (largest_magnitude_bits(value) >= INFINITY_BITS) value = set_aside(value, key);
-        [[unroll]] for (uint f = 0; f < FOURS; f++) {
-            vec4 shares = exchange[f * THREADS + key];
-            [[unroll]] for (uint i = 0; i < 4; i++) sums[4 * f + i] += shares[i] * value;
+    for (uint first = lane; first < keys && lane < lanes; first += lanes * AHEAD) {
+        vec4 values[AHEAD];
+        bool seen[AHEAD];
+        [[unroll]] for (uint i = 0; i < AHEAD; i++) {
+            uint key = first + i * lanes, block = tile_keys[min(key, THREADS - 1)].x;
+            seen[i] = key < keys && block != NONE;
+            values[i] = load_four(false, seen[i] ? block : 0, key % PAGE_TOKENS, col);
         }
+        [[unroll]] for (uint i = 0; i < AHEAD; i++)
+            if (seen[i]) add_value(values[i], first + i * lanes);
     }
 }
 

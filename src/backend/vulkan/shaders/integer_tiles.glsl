@@ -1,47 +1,81 @@
-// Brings two units of each row and each item of a tile into shared memory, as signed bytes. Index h
-// counts halves of a unit. The x here is what round.comp made.
+// Brings two units of each row and each item of a tile into shared memory, as signed bytes, while
+// the two before them are multiplied. Define first: PIECE, which is uvec2 or uvec4; HALF_PIECES, how
+// many hold half a unit; and SPACED, for half a unit of zeros between the halves of a row's units.
 
-INPUT(SLOT_X, uvec4, rounded);
+#include "rounding.glsl"
 
-const uint TILE_HALVES = 4;
-const uint GROUP_HALVES = 2 / UNIT_GROUPS;
+const uint GROUPS = 2 * UNIT_GROUPS;
+const uint OWN_LINES = TILE_ROWS / TILE_ITEMS;
 
-// Pairs of words, since a cooperative matrix may be only 8 bytes deep.
-shared uvec2 tile_levels[2 * TILE_HALVES * TILE_SIZE], tile_x[2 * TILE_HALVES * TILE_SIZE];
-shared float tile_scales[TILE_HALVES * TILE_SIZE], tile_mins[TILE_HALVES * TILE_SIZE];
-shared float tile_steps[TILE_HALVES * TILE_SIZE], tile_totals[TILE_HALVES * TILE_SIZE];
+// In halves. Lines of an odd length spread over the banks of shared memory.
+const uint UNIT_LENGTH = SPACED ? 3 : 2, ROW_LENGTH = 2 * UNIT_LENGTH + 1, ITEM_LENGTH = 5;
 
-// A row's or an item's two halves of a unit are neighbours.
-uint bytes_at(uint h, uint line) {
-    return (h / 2 * TILE_SIZE + line) * 4 + h % 2 * 2;
+shared PIECE tile_levels[TILE_ROWS * ROW_LENGTH * HALF_PIECES];
+shared PIECE tile_x[TILE_ITEMS * ITEM_LENGTH * HALF_PIECES];
+shared float tile_scales[GROUPS * TILE_ROWS], tile_mins[HAS_MIN ? GROUPS * TILE_ROWS : 1];
+shared float tile_steps[2 * TILE_ITEMS], tile_totals[HAS_MIN ? GROUPS * TILE_ITEMS : 1];
+
+uint levels_at(uint line, uint unit) {
+    return (line * ROW_LENGTH + unit * UNIT_LENGTH) * HALF_PIECES;
 }
 
-uint halves_from(uint first_unit) {
-    return min(TILE_HALVES, 2 * (row_units() - first_unit));
+uint item_levels_at(uint place, uint unit) {
+    return (place * ITEM_LENGTH + unit * 2) * HALF_PIECES;
 }
 
-void load_tiles(uint first_unit) {
-    uint line = gl_LocalInvocationID.x / 2, second = gl_LocalInvocationID.x % 2;
-    uint index = min(first_unit + second, row_units() - 1), item = item_at(line);
-    weight_unit unit = load_unit(SLOT_WEIGHTS, readable_row(matrix, first_row + line), index);
-    uint from = (row_at(SLOT_X, item / items_per_token()) +
-                 (item % args.parts * row_units() + index) * ROUNDED_WORDS) / 4;
-    vec3 x_factors = uintBitsToFloat(rounded[from + 2].xyz);
-    if (UNIT_GROUPS == 1) x_factors.y += x_factors.z;
-    [[unroll]] for (uint i = 0; i < 2; i++) {
-        uint h = 2 * second + i, at = h * TILE_SIZE + line;
-        uvec4 x = rounded[from + i];
-        [[unroll]] for (uint k = 0; k < 2; k++) {
-            uint j = 4 * i + 2 * k;
-            tile_levels[bytes_at(h, line) + k] =
-                uvec2(unit_levels(unit, j), unit_levels(unit, j + 1));
-            tile_x[bytes_at(h, line) + k] = k == 0 ? x.xy : x.zw;
+#if HALF_PIECES == 1
+#define PUT_HALF(tile, at, words) tile[at] = words
+#else
+#define PUT_HALF(tile, at, words) tile[at] = words.xy, tile[(at) + 1] = words.zw
+#endif
+
+weight_unit next_weights[OWN_LINES];
+rounded_unit next_x;
+
+void fetch_tiles(uint item_from, uint first_unit) {
+    uint line = gl_LocalInvocationID.x / 2;
+    uint index = min(first_unit + gl_LocalInvocationID.x % 2, row_units() - 1);
+    [[unroll]] for (uint i = 0; i < OWN_LINES; i++)
+        next_weights[i] = fetch_unit(
+            SLOT_WEIGHTS, readable_row(matrix, first_row + line + i * TILE_ITEMS), index);
+    next_x = load_rounded(item_from, index);
+}
+
+void put_tiles(uint first_unit) {
+    uint place = gl_LocalInvocationID.x / 2, unit = gl_LocalInvocationID.x % 2;
+    [[unroll]] for (uint i = 0; i < OWN_LINES; i++) {
+        uint line = place + i * TILE_ITEMS, at = levels_at(line, unit);
+        decode_factors(first_unit + unit, next_weights[i]);
+        uvec4 first = half_levels(next_weights[i], 0), second = half_levels(next_weights[i], 1);
+        PUT_HALF(tile_levels, at, first);
+        if (SPACED && first_unit == 0) PUT_HALF(tile_levels, at + HALF_PIECES, uvec4(0));
+        PUT_HALF(tile_levels, at + (UNIT_LENGTH - 1) * HALF_PIECES, second);
+        [[unroll]] for (uint g = 0; g < UNIT_GROUPS; g++) {
+            tile_scales[(unit * UNIT_GROUPS + g) * TILE_ROWS + line] = next_weights[i].scales[g];
+            if (HAS_MIN)
+                tile_mins[(unit * UNIT_GROUPS + g) * TILE_ROWS + line] = next_weights[i].mins[g];
         }
-        if (i >= UNIT_GROUPS) continue;
-        tile_scales[at] = unit.scales[i];
-        tile_steps[at] = x_factors.x;
-        if (!HAS_MIN) continue;
-        tile_mins[at] = unit.mins[i];
-        tile_totals[at] = x_factors[1 + i];
+    }
+    PUT_HALF(tile_x, item_levels_at(place, unit), next_x.levels[0]);
+    PUT_HALF(tile_x, item_levels_at(place, unit) + HALF_PIECES, next_x.levels[1]);
+    tile_steps[unit * TILE_ITEMS + place] = next_x.step;
+    if (UNIT_GROUPS == 1) next_x.totals.x += next_x.totals.y;
+    [[unroll]] for (uint g = 0; HAS_MIN && g < UNIT_GROUPS; g++)
+        tile_totals[(unit * UNIT_GROUPS + g) * TILE_ITEMS + place] = next_x.totals[g];
+}
+
+// Adds the products of one of the groups that are in shared memory.
+void add_group(uint group);
+
+void add_all_groups() {
+    uint item_from = rounded_item_at(item_at(gl_LocalInvocationID.x / 2));
+    fetch_tiles(item_from, 0);
+    for (uint index = 0; index < row_units(); index += 2) {
+        put_tiles(index);
+        barrier();
+        fetch_tiles(item_from, index + 2);
+        uint groups = min(2, row_units() - index) * UNIT_GROUPS;
+        [[dont_unroll]] for (uint group = 0; group < groups; group++) add_group(group);
+        barrier();
     }
 }

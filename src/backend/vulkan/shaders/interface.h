@@ -39,13 +39,16 @@
 #define CONSTANT_MATRIX_M 19 /* the shape of a cooperative matrix product */
 #define CONSTANT_MATRIX_N 20
 #define CONSTANT_MATRIX_K 21
-#define CONSTANT_COUNT 22
+#define CONSTANT_TILE_ROWS 22 /* of a weight, for one workgroup of a product */
+#define CONSTANT_TILE_ITEMS 23
+#define CONSTANT_AHEAD 24 /* loads that an invocation of attention.comp starts together */
+#define CONSTANT_COUNT 25
 
-#define THREADS 128       /* in a workgroup, unless CONSTANT_THREADS gives it */
-#define UNIT_WEIGHTS 32   /* what one invocation decodes at a time */
-#define VECTOR_ROWS 8     /* of a weight, for one workgroup of matvec.comp */
-#define TILE_SIZE 64      /* rows of a weight, and tokens, for one workgroup of a tiled product */
-#define ROUNDED_WORDS 12  /* a unit of activations in int8: see round.comp */
+#define THREADS 128     /* in a workgroup, unless CONSTANT_THREADS gives it */
+#define UNIT_WEIGHTS 32 /* what one invocation decodes at a time */
+#define LEAST_SUBGROUP 4
+#define TILE_SIZE 64      /* the usual rows of a weight, and tokens, of a tiled product */
+#define ROUNDED_WORDS 12  /* a unit of activations in int8: see rounding.glsl */
 #define QUERY_FLOATS 2048 /* that a workgroup of attention.comp can hold */
 
 /* Push constants start with this, and go on with one of the structures below. */
@@ -110,6 +113,7 @@ struct weight_arguments {
     WORD high_at, scales_at, factors_at; /* words from the start of a row */
     WORD choices;                        /* experts for each token; zero for a dense product */
     WORD parts;                          /* of a row of x: 1, or `choices` */
+    WORD unit_stride;                    /* words from one unit of rounded x to the next */
     WORD follower;                       /* MAP_COPY, MAP_ADD, MAP_SILU or MAP_GELU */
 };
 

@@ -22,6 +22,7 @@ uint readable_row(uint matrix, uint row) {
 }
 
 uint place_of(uint slot, uint item, uint row) {
+    if (args.choices == 0) return row_at(slot, item) + row;
     return row_at(slot, item / items_per_token()) + item % items_per_token() * args.rows + row;
 }
 

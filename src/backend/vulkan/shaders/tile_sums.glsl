@@ -1,6 +1,9 @@
-// An invocation's share of a tile: 4 rows, 16 apart so that neighbours write neighbours, by 8 items.
+// An invocation's share of a tile: 8 items, by rows that are 16 apart so that neighbours write
+// neighbours.
 
-vec4 sums[8];
+const uint FOURS = TILE_ROWS / 64;
+
+vec4 sums[8 * FOURS];
 
 uint own_row(uint r) {
     return gl_LocalInvocationID.x % 16 + 16 * r;
@@ -11,13 +14,14 @@ uint own_place(uint t) {
 }
 
 void clear_sums() {
-    [[unroll]] for (uint t = 0; t < 8; t++) sums[t] = vec4(0);
+    [[unroll]] for (uint i = 0; i < 8 * FOURS; i++) sums[i] = vec4(0);
 }
 
-// Shifting the sums keeps them in registers without 32 copies of the writing code.
+// Shifting the sums keeps them in registers without a copy of the writing code for each.
 void write_sums() {
-    [[dont_unroll]] for (uint t = 0; t < 8; t++) {
-        [[unroll]] for (uint r = 0; r < 4; r++) write_place(own_place(t), own_row(r), sums[0][r]);
-        [[unroll]] for (uint i = 0; i < 7; i++) sums[i] = sums[i + 1];
+    [[dont_unroll]] for (uint i = 0; i < 8 * FOURS; i++) {
+        [[unroll]] for (uint r = 0; r < 4; r++)
+            write_place(own_place(i % 8), own_row(i / 8 * 4 + r), sums[0][r]);
+        [[unroll]] for (uint k = 1; k < 8 * FOURS; k++) sums[k - 1] = sums[k];
     }
 }

@@ -1,7 +1,9 @@
-// The frame of a tiled product. A workgroup takes 64 rows of one matrix, and 64 items at a time.
-// The shader that includes this defines multiply_tile.
+// The frame of a tiled product. A workgroup takes some rows of one matrix, and some items at a time,
+// with two invocations for each item. The shader that includes this defines multiply_tile.
 
-layout(local_size_x = THREADS) in;
+layout(local_size_x_id = CONSTANT_THREADS) in;
+layout(constant_id = CONSTANT_TILE_ROWS) const uint TILE_ROWS = TILE_SIZE;
+layout(constant_id = CONSTANT_TILE_ITEMS) const uint TILE_ITEMS = TILE_SIZE;
 
 #include "product.glsl"
 
@@ -22,10 +24,10 @@ void multiply_tile();
 
 void main() {
     matrix = args.first / args.rows + gl_WorkGroupID.z;
-    first_row = first_row_of_grid() + gl_WorkGroupID.x * TILE_SIZE;
+    first_row = first_row_of_grid() + gl_WorkGroupID.x * TILE_ROWS;
     items = args.choices == 0 ? rows_now() : ids[row_at(SLOT_IDS, matrix)];
     prepare_decoder();
-    for (first_item = gl_WorkGroupID.y * TILE_SIZE; first_item < items;
-         first_item += gl_NumWorkGroups.y * TILE_SIZE)
+    for (first_item = gl_WorkGroupID.y * TILE_ITEMS; first_item < items;
+         first_item += gl_NumWorkGroups.y * TILE_ITEMS)
         multiply_tile();
 }

@@ -42,6 +42,7 @@ void prepare_decoder() {
 struct weight_unit {
     uvec4 low[8];
     uvec2 high;
+    uvec2 fields;      // the words that hold its factors, and its scales
     vec2 scales, mins; // d * scale and dmin * min, for each half
 };
 
@@ -49,32 +50,41 @@ vec2 widen_pair(uint word) {
     return BF16 ? uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u)) : unpackHalf2x16(word);
 }
 
-uint load_field(uint slot, uint at, uint index, uint bits) {
-    return LOAD(1, slot, at + index * bits / 32) >> index * bits % 32;
-}
+const uint FIELDS = HAS_MIN ? 2 : 1;
+const uint FACTOR_BITS = 16 * FIELDS, UNIT_SCALE_BITS = UNIT_GROUPS * FIELDS * SCALE_BITS;
 
-void load_factors(uint slot, uint at, uint index, inout weight_unit unit) {
-    const uint fields = HAS_MIN ? 2 : 1;
-    vec2 d = widen_pair(load_field(slot, at + args.factors_at, index / BLOCK_UNITS, 16 * fields));
-    unit.scales = d.xx;
-    unit.mins = HAS_MIN ? d.yy : vec2(0);
-    if (SCALE_BITS == 0) return;
-    uint word = load_field(slot, at + args.scales_at, index, UNIT_GROUPS * fields * SCALE_BITS);
-    uvec2 groups = uvec2(word, word >> (UNIT_GROUPS - 1) * fields * SCALE_BITS);
-    const uint mask = (1u << SCALE_BITS) - 1;
-    unit.scales *= vec2(ivec2(groups & mask) - int(SCALE_OFFSET));
-    if (HAS_MIN) unit.mins *= vec2(groups >> SCALE_BITS & mask);
-}
-
-// `row` is counted through all the matrices, and is one of those that are bound.
-weight_unit load_unit(uint slot, uint row, uint index) {
+// Only loads, so that other work may go on until the unit is needed. `row` is counted through all
+// the matrices, and is one of those that are bound.
+weight_unit fetch_unit(uint slot, uint row, uint index) {
     weight_unit unit;
     uint at = row_at(slot, row - args.first), low = at + index * LOW_BITS;
     if (LOW_BITS == 2) unit.low[0].xy = LOAD(2, slot, low);
     [[unroll]] for (uint i = 0; i < LOW_BITS / 4; i++) unit.low[i] = LOAD(4, slot, low + 4 * i);
     if (HIGH_BITS == 1) unit.high.x = LOAD(1, slot, at + args.high_at + index);
     if (HIGH_BITS == 2) unit.high = LOAD(2, slot, at + args.high_at + 2 * index);
-    if (QUANTIZED) load_factors(slot, at, index, unit);
+    if (QUANTIZED)
+        unit.fields.x = LOAD(1, slot, at + args.factors_at + index / BLOCK_UNITS * FACTOR_BITS / 32);
+    if (SCALE_BITS != 0)
+        unit.fields.y = LOAD(1, slot, at + args.scales_at + index * UNIT_SCALE_BITS / 32);
+    return unit;
+}
+
+void decode_factors(uint index, inout weight_unit unit) {
+    if (!QUANTIZED) return;
+    vec2 d = widen_pair(unit.fields.x >> index / BLOCK_UNITS * FACTOR_BITS % 32);
+    unit.scales = d.xx;
+    unit.mins = HAS_MIN ? d.yy : vec2(0);
+    if (SCALE_BITS == 0) return;
+    uint word = unit.fields.y >> index * UNIT_SCALE_BITS % 32;
+    uvec2 groups = uvec2(word, word >> (UNIT_GROUPS - 1) * FIELDS * SCALE_BITS);
+    const uint mask = (1u << SCALE_BITS) - 1;
+    unit.scales *= vec2(ivec2(groups & mask) - int(SCALE_OFFSET));
+    if (HAS_MIN) unit.mins *= vec2(groups >> SCALE_BITS & mask);
+}
+
+weight_unit load_unit(uint slot, uint row, uint index) {
+    weight_unit unit = fetch_unit(slot, row, index);
+    decode_factors(index, unit);
     return unit;
 }
 
@@ -91,6 +101,11 @@ uint unit_levels(weight_unit unit, uint j) {
         return codebook[codes & 0xff] | codebook[codes >> 8 & 0xff] << 8 |
                codebook[codes >> 16 & 0xff] << 16 | codebook[codes >> 24] << 24;
     return CODE_OFFSET == 0 ? codes : codes + (128 - CODE_OFFSET) * 0x01010101u ^ 0x80808080u;
+}
+
+uvec4 half_levels(weight_unit unit, uint i) {
+    return uvec4(unit_levels(unit, 4 * i), unit_levels(unit, 4 * i + 1),
+                 unit_levels(unit, 4 * i + 2), unit_levels(unit, 4 * i + 3));
 }
 
 // Weights 4j to 4j + 3.
