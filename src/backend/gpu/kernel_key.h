@@ -18,6 +18,9 @@
     X(KERNEL_ATTEND_TILES, attend_tiles) \
     X(KERNEL_COMBINE, combine)           \
     X(KERNEL_HEADS, heads)               \
+    X(KERNEL_CONV, conv)                 \
+    X(KERNEL_LAYER_NORM, layer_norm)     \
+    X(KERNEL_POINTWISE, pointwise)       \
     X(KERNEL_NORM, norm)                 \
     X(KERNEL_MAP, map)
 

@@ -34,7 +34,7 @@ static void describe_rows(const gpu_query *query, step_offer *offer) {
     if (mode >= MAP_ADD && mode <= MAP_GLU) offer->overwritable = node->operands[0];
 }
 
-static listed_launch launch_of(const launch_list *list, gpu_kernel_id id, value_id result) {
+listed_launch gpu_row_launch(const launch_list *list, gpu_kernel_id id, value_id result) {
     const graph_node *node = list->query.nodes;
     listed_launch made = gpu_new_launch(list, id, result, sizeof(row_arguments));
     row_arguments *a = &made.launch.arguments.row;
@@ -48,7 +48,7 @@ static listed_launch launch_of(const launch_list *list, gpu_kernel_id id, value_
 static void list_norm(launch_list *list) {
     const graph_node *node = list->query.nodes;
     value_id addend = norm_addend(&list->query), result = node[addend != NO_VALUE].result;
-    listed_launch made = launch_of(list, KERNEL_NORM, result);
+    listed_launch made = gpu_row_launch(list, KERNEL_NORM, result);
     row_arguments *a = &made.launch.arguments.row;
     a->third = gpu_rows_of(list, addend);
     a->factor = node->epsilon;
@@ -59,7 +59,7 @@ static void list_norm(launch_list *list) {
 
 static void list_map(launch_list *list) {
     const graph_node *node = list->query.nodes;
-    listed_launch made = launch_of(list, KERNEL_MAP, node->result);
+    listed_launch made = gpu_row_launch(list, KERNEL_MAP, node->result);
     row_arguments *a = &made.launch.arguments.row;
     made.key.constants[CONSTANT_MODE] = (uint32_t)map_mode(node->op);
     if (node->op == OP_GLU)

@@ -11,7 +11,8 @@ enum { MAX_BLOCKS = 65535 };
 
 /* In the order in which they are asked. */
 static const gpu_family *const families[] = {&gpu_product_kernels, &gpu_head_kernels,
-                                             &gpu_attention_kernels, &gpu_row_kernels};
+                                             &gpu_attention_kernels, &gpu_signal_kernels,
+                                             &gpu_row_kernels};
 
 /* Describing */
 

@@ -42,7 +42,7 @@ typedef struct {
 } gpu_family;
 
 extern const gpu_family gpu_product_kernels, gpu_head_kernels, gpu_attention_kernels,
-    gpu_row_kernels;
+    gpu_signal_kernels, gpu_row_kernels;
 
 /* Appends the launches of one step of the list's plan. */
 void gpu_list_step(launch_list *list, const gpu_traits *traits, const schedule_step *step);
@@ -81,6 +81,9 @@ gpu_rows gpu_rows_of(const launch_list *list, value_id id);
 /* One block over the rows of `rows_of`, with the frame filled in. */
 listed_launch gpu_new_launch(const launch_list *list, gpu_kernel_id id, value_id rows_of,
                              size_t argument_bytes);
+
+/* The same, with row_arguments for the first two operands of the step's first node. */
+listed_launch gpu_row_launch(const launch_list *list, gpu_kernel_id id, value_id result);
 
 /* A launch of no blocks is left out. */
 void gpu_add_launch(launch_list *list, listed_launch made, size_t blocks_x, size_t blocks_y,

@@ -183,10 +183,33 @@ typedef struct {
     float factor;
 } row_arguments;
 
+/* Convolutions */
+
+enum {
+    CONSTANT_RUNS,    /* of CONV_RUN columns in a block: 1 or 2 */
+    CONSTANT_ALIGNED, /* x and each tap's weights can be read in whole pieces */
+};
+
+enum { CONV_THREADS = 256, CONV_GROUPS = 128, CONV_RUN = 64 };
+
+/* Shared memory has two buffers of x and two of weights, each four planes of lines of one piece.
+ * Planes that are two lines past a multiple of eight keep a warp's copies in different banks. */
+enum { CONV_X_LINES = 194, CONV_WEIGHT_LINES = 138 };
+enum { CONV_SHARED_BYTES = 2 * 4 * (CONV_X_LINES + CONV_WEIGHT_LINES) * 16 };
+
+/* The frame counts the rows of x. Either the result or its Snake may be absent. */
+typedef struct {
+    gpu_frame frame;
+    gpu_rows x, weights, addend, result, snaked;
+    uint64_t bias, frequencies, gains;
+    uint32_t width, taps, dilation, reach, padding, phases, skip;
+} conv_arguments;
+
 typedef union {
     gpu_frame frame;
     product_arguments product;
     heads_arguments heads;
     attention_arguments attention;
     row_arguments row;
+    conv_arguments conv;
 } gpu_arguments;
