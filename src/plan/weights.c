@@ -6,7 +6,33 @@ static bool is_read_weight(const graph_value *value) {
     return value->role == ROLE_WEIGHT && value->readers > 0;
 }
 
-static void choose_layouts(weight_set *weights, weight_usage *usage, bool prefer_file) {
+static size_t taken_bytes(weight_layout layout) {
+    return round_up(layout.bytes, MEMORY_ALIGNMENT);
+}
+
+static weight_layout layout_for(const weight_set *weights, value_id id, weight_usage usage) {
+    device *dev = weights->where.devices[place_of(&weights->where, id)];
+    return dev->info.backend->query_weight(dev, &weights->where.graph->values[id], usage);
+}
+
+/* Takes the host's weights out of the file while `room` lasts. A token reads few of the experts, so
+ * they come last. */
+static void fill_room(weight_set *weights, weight_usage *usage, uint64_t room) {
+    const graph *g = weights->where.graph;
+    for (int experts = 0; experts < 2; experts++)
+        for (value_id id = 0; (size_t)id < g->value_count; id++) {
+            if (!usage[id].prefer_file || (g->values[id].matrices > 1) != experts) continue;
+            usage[id].prefer_file = false;
+            weight_layout loaded = layout_for(weights, id, usage[id]);
+            size_t more =
+                taken_bytes(loaded) - MIN(taken_bytes(loaded), taken_bytes(weights->layouts[id]));
+            if (more > room) continue;
+            room -= more;
+            weights->layouts[id] = loaded;
+        }
+}
+
+static void choose_layouts(weight_set *weights, weight_usage *usage, uint64_t room) {
     const graph *g = weights->where.graph;
     for (size_t i = 0; i < g->node_count; i++) {
         const graph_node *node = &g->nodes[i];
@@ -15,12 +41,15 @@ static void choose_layouts(weight_set *weights, weight_usage *usage, bool prefer
     }
     for (value_id id = 0; (size_t)id < g->value_count; id++) {
         if (!is_read_weight(&g->values[id])) continue;
-        size_t place = place_of(&weights->where, id);
-        device *dev = weights->where.devices[place];
-        usage[id].prefer_file = prefer_file && place == HOST;
-        weights->layouts[id] = dev->info.backend->query_weight(dev, &g->values[id], usage[id]);
-        weights->offsets[id] = weights->bytes[place];
-        weights->bytes[place] += round_up(weights->layouts[id].bytes, MEMORY_ALIGNMENT);
+        usage[id].prefer_file = room != AMPLE_ROOM && place_of(&weights->where, id) == HOST;
+        weights->layouts[id] = layout_for(weights, id, usage[id]);
+    }
+    if (room) fill_room(weights, usage, room);
+    for (value_id id = 0; (size_t)id < g->value_count; id++) {
+        if (!is_read_weight(&g->values[id])) continue;
+        size_t *bytes = &weights->bytes[place_of(&weights->where, id)];
+        weights->offsets[id] = *bytes;
+        *bytes += taken_bytes(weights->layouts[id]);
     }
 }
 
@@ -32,6 +61,11 @@ keel_status weights_create(device *dev, const graph *g, bool prefer_file, weight
 
 keel_status weights_create_placed(const placement *where, bool prefer_file, weight_set **weights,
                                   keel_error *err) {
+    return weights_create_within(where, prefer_file ? 0 : AMPLE_ROOM, weights, err);
+}
+
+keel_status weights_create_within(const placement *where, uint64_t room, weight_set **weights,
+                                  keel_error *err) {
     size_t count = where->graph->value_count;
     weight_set *made = NEW(weight_set);
     weight_usage *usage = NEW_ARRAY(weight_usage, count);
@@ -40,7 +74,7 @@ keel_status weights_create_placed(const placement *where, bool prefer_file, weig
                              .layouts = NEW_ARRAY(weight_layout, count),
                              .offsets = NEW_ARRAY(size_t, count)};
     if (made && usage && made->layouts && made->offsets) {
-        choose_layouts(made, usage, prefer_file);
+        choose_layouts(made, usage, room);
     } else {
         weights_free(made);
         made = NULL;

@@ -23,6 +23,11 @@ keel_status weights_create(device *dev, const graph *g, bool prefer_file, weight
 keel_status weights_create_placed(const placement *where, bool prefer_file, weight_set **weights,
                                   keel_error *err);
 
+/* Between the two: device 0 takes at most `room` bytes more than it would with `prefer_file`. */
+#define AMPLE_ROOM UINT64_MAX
+keel_status weights_create_within(const placement *where, uint64_t room, weight_set **weights,
+                                  keel_error *err);
+
 /* Takes the device memory, if the set does not have it yet. */
 keel_status weights_reserve(weight_set *weights, keel_error *err);
 

@@ -55,8 +55,11 @@ static void choose_places(const graph *g, const offload *share, uint8_t *places)
 static keel_status place(blueprint *print, const device_set *devices, const engine_layout *layout,
                          keel_error *err) {
     const graph *g = print->pass.graph;
-    if (!offload_layers(&layout->share))
-        return weights_create(devices->cpu, g, layout->from_file, &print->weights, err);
+    uint64_t room = layout->from_file ? layout->weight_room : AMPLE_ROOM;
+    if (!offload_layers(&layout->share)) {
+        placement where = placement_on(devices->cpu, g);
+        return weights_create_within(&where, room, &print->weights, err);
+    }
     device *listed[MAX_PLACES] = {0};
     for (size_t i = 0; i <= devices->gpu_count; i++) listed[i] = device_at(devices, i);
     uint8_t *places = NEW_ARRAY(uint8_t, g->node_count);
@@ -65,7 +68,7 @@ static keel_status place(blueprint *print, const device_set *devices, const engi
     keel_status status = place_graph(g, listed, places, &print->placed, err);
     mem_free(places);
     TRY(status);
-    return weights_create_placed(&print->placed->where, layout->from_file, &print->weights, err);
+    return weights_create_within(&print->placed->where, room, &print->weights, err);
 }
 
 keel_status blueprint_create(const model *m, const device_set *devices,

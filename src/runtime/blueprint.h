@@ -17,7 +17,8 @@ static inline device *device_at(const device_set *devices, size_t place) {
 typedef struct {
     size_t context;
     offload share;
-    bool from_file; /* the CPU's weights do not fit beside the rest, and are read from disk */
+    bool from_file;       /* the CPU's weights do not fit beside the rest, and are read from disk */
+    uint64_t weight_room; /* except for so many bytes of them */
 } engine_layout;
 
 typedef struct {

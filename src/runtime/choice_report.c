@@ -72,11 +72,13 @@ void report_choice(const workload *work, const memory_choice *choice) {
     if (choice->layout.from_file)
         log_line(LOG_WARNING,
                  "the weights (%s), KV cache (%s) and buffers (%s) do not fit in %s of memory, so "
-                 "weights will be read from disk as needed, which is slow; a smaller model or "
+                 "about %s of weights will be read from disk as needed, which is slow; a smaller "
+                 "model or "
                  "context (-c) would be faster",
                  format_size(host->weights).text, format_size(host->kv_cache).text,
                  format_size(host->buffers).text,
-                 format_size(work->devices->cpu->info.free_bytes).text);
+                 format_size(work->devices->cpu->info.free_bytes).text,
+                 format_size(host->weights - MIN(host->weights, choice->layout.weight_room)).text);
 }
 
 void report_unsupported(const device_set *devices, const placed_graph *placed) {

@@ -10,6 +10,9 @@ enum {
     /* and at most this, where more would push weights off a GPU or out of memory */
     MODEST_CONTEXT = 4096,
     FROM_FILE_RATIO = 2, /* weights above this many times the memory are too slow to use */
+    /* Weights that do not fit give up one part in so many of the memory to a context that keel
+     * chooses, and one to the pages of the file that are being read. */
+    FROM_FILE_PARTS = 16,
     MOST_REFITS = 8,
 };
 
@@ -58,6 +61,8 @@ static bool fits(const budget *b, const tally *t) {
     uint64_t left = left_to_cpu(b, t);
     if (overfull_gpu(b, t) != HOST || (b->whole && !t->choice.layout.share.embedding)) return false;
     if (!b->from_file) return memory_total(host) <= left;
+    bool could_shrink = !b->work.options->context && host->context > LEAST_CONTEXT;
+    if (could_shrink && host->kv_cache > left / FROM_FILE_PARTS) return false;
     return memory_total(host) - t->in_place <= left && host->weights / FROM_FILE_RATIO <= left;
 }
 
@@ -166,6 +171,15 @@ static void find_available(budget *b, const uint64_t *caps) {
     }
 }
 
+/* `t` has all the weights in the file. Those that there is room for are loaded instead. */
+static keel_status load_what_fits(const budget *b, tally *t, keel_error *err) {
+    uint64_t left = left_to_cpu(b, t);
+    uint64_t taken = memory_total(&t->choice.on[HOST]) - t->in_place + left / FROM_FILE_PARTS;
+    engine_layout layout = t->choice.layout;
+    layout.weight_room = left - MIN(left, taken);
+    return tally_layout(&b->work, layout, t, err);
+}
+
 /* Tries the layouts from fastest to slowest. If none fits, `t` is the tally to explain that by. */
 static keel_status search(const budget *b, tally *t, bool *found, keel_error *err) {
     const engine_options *options = b->work.options;
@@ -190,8 +204,9 @@ static keel_status search(const budget *b, tally *t, bool *found, keel_error *er
     tally slow;
     TRY(find_largest(&from_file, least, modest, &slow, err));
     *found = fits(&from_file, &slow);
-    if (*found) *t = slow;
-    return KEEL_OK;
+    if (!*found) return KEEL_OK;
+    *t = slow;
+    return load_what_fits(b, t, err);
 }
 
 keel_status memory_choose(const model *m, const device_set *devices, const engine_options *options,

@@ -69,7 +69,8 @@ static void add_operands(const weight_set *weights, const graph_node *node, uint
 keel_status tally_layers(const workload *work, size_t context, fit_problem *problem,
                          keel_error *err) {
     problem->layer_count = offloadable_layers(model_describe(work->m));
-    engine_layout whole = {context, {.layers = {problem->layer_count}, .embedding = true}, false};
+    engine_layout whole = {.context = context,
+                           .share = {.layers = {problem->layer_count}, .embedding = true}};
     blueprint print;
     TRY(blueprint_create(work->m, work->devices, work->options, &whole, &print, err));
     const graph *g = print.weights->where.graph;

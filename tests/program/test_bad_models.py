@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
-from model_files import ModelFile, logits, relative_error, run_logits
+from model_files import KEYS, ModelFile, logits, relative_error, run_logits
 
 SMALL = {"embedding_length": 32, "feed_forward_length": 32}
 EXPERTS = {"expert_count": 3, "expert_used_count": 2}
@@ -178,3 +178,14 @@ def test_weights_that_do_not_fit_are_read_from_the_file_with_a_warning(refusal, 
     got = logits(path, ids, tmp_path, free=size)
     assert relative_error(got, logits(path, ids, tmp_path)) < 1e-3
     assert "weights of up to" in refusal(model, free=size // 3)[1]
+
+
+def test_a_chosen_context_leaves_the_memory_to_weights_that_do_not_fit(tmp_path):
+    keys = {"feed_forward_length": 4096}
+    path = ModelFile(keys=keys).write(tmp_path / "model.gguf")
+    free = path.stat().st_size * 9 // 10
+    said = run_logits(path, [1], tmp_path, batch=1, free=free).stderr
+    assert "read from disk" in said
+    context = int(said.split("context: ")[1].split()[0])
+    token_bytes = KEYS["block_count"] * KEYS["attention.head_count_kv"] * 64 * 2 * 2
+    assert 512 < context < 4096 and context * token_bytes <= free / 16

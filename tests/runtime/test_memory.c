@@ -95,12 +95,38 @@ TEST(weights_that_do_not_fit_stay_in_the_file_unless_they_are_far_too_large) {
     tiny_close(&tiny);
 }
 
+TEST(weights_that_do_not_fit_are_loaded_as_far_as_they_do_with_experts_last) {
+    keel_error err;
+    memory_choice choice;
+    tiny_model tiny = tiny_open(TINY_EXPERTS, NULL);
+    backend in_place = *tiny.devices.cpu->info.backend;
+    in_place.query_weight = lay_out;
+    tiny.devices.cpu->info.backend = &in_place;
+    uint64_t usable = needs_at(&tiny, 32).weights;
+    CHECK_OK(choose(&tiny, 32, usable, &choice, &err));
+    blueprint print;
+    engine_options options = tiny_options(32, 1, 1);
+    CHECK_OK(blueprint_create(tiny.m, &tiny.devices, &options, &choice.layout, &print, &err));
+    uint64_t held = print.weights->bytes[HOST] + choice.needs.kv_cache + choice.needs.buffers;
+    CHECK(held > usable * 2 / 3 && held <= usable - usable / 16);
+    size_t in_file = 0;
+    for (size_t id = 0; id < print.pass.graph->value_count; id++) {
+        if (print.weights->layouts[id].kind == LAYOUT_PLAIN) continue;
+        CHECK(print.pass.graph->values[id].matrices > 1);
+        in_file++;
+    }
+    CHECK(in_file > 0);
+    blueprint_free(&print);
+    tiny_close(&tiny);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_count_is_what_an_engine_takes),
         cmocka_unit_test(the_context_is_the_largest_that_fits),
         cmocka_unit_test(a_context_that_cannot_fit_is_refused_with_one_that_would),
         cmocka_unit_test(weights_that_do_not_fit_stay_in_the_file_unless_they_are_far_too_large),
+        cmocka_unit_test(weights_that_do_not_fit_are_loaded_as_far_as_they_do_with_experts_last),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
