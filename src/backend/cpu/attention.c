@@ -21,9 +21,9 @@ typedef struct {
     size_t segments;               /* when split, how many each tile may span */
 } attention_job;
 
-/* Each thread's scratch. The queries and two sets of partials follow it. */
+/* Each thread's scratch. Two sets of partials follow it. */
 typedef struct {
-    float scores[MAX_QUERY_ROWS * SCORES_STRIDE];
+    float scores[MAX_QUERY_ROWS * SCORES_STRIDE], queries[MAX_QUERY_ROWS * QUERY_STRIDE];
 } attention_workspace;
 
 /* One tile of tokens, for some of the query heads of one KV head. */
@@ -34,13 +34,8 @@ typedef struct {
     token_span spans[MAX_QUERY_ROWS], whole; /* for each token, and for all */
 } query_tile;
 
-static size_t queries_bytes(const attention_task *a) {
-    return round_up(MAX_QUERY_ROWS * a->key_size * sizeof(float), MEMORY_ALIGNMENT);
-}
-
 static uint8_t *thread_partials(const cpu_task *task, int thread, size_t which) {
     return thread_scratch(task, thread) + sizeof(attention_workspace) +
-           queries_bytes(&task->attention) +
            which * MAX_QUERY_ROWS * partial_bytes(task->attention.value_size);
 }
 
@@ -55,8 +50,7 @@ void describe_attention(const task_query *query, cpu_task *task) {
     size_t tokens = value_rows(&values[node->result], query->bounds);
     size_t partial = partial_bytes(a->value_size);
 
-    take_scratch(&task->thread_bytes,
-                 sizeof(attention_workspace) + queries_bytes(a) + 2 * MAX_QUERY_ROWS * partial);
+    take_scratch(&task->thread_bytes, sizeof(attention_workspace) + 2 * MAX_QUERY_ROWS * partial);
     size_t *total = &task->offer.scratch_bytes;
     *total = task->thread_bytes * (size_t)query->cpu->base.threads;
     a->tiles_at = take_scratch(total, tokens * sizeof(token_tile));
@@ -150,7 +144,7 @@ static void start_segments(const attention_job *job, const query_tile *q, int th
     segment->value_size = a->value_size;
     segment->soft_cap = job->settings->soft_cap;
     segment->rows = q->tile.count * job->tile_heads;
-    segment->queries = (uint8_t *)(space + 1);
+    segment->queries = space->queries;
     segment->scores = space->scores;
     for (size_t r = 0; r < segment->rows; r++) {
         const float *from = row_of(job->run, operand(job, ATTENTION_QUERIES),
@@ -178,11 +172,14 @@ static bool attend_segment(const attention_job *job, const query_tile *q, size_t
     size_t base = index * SEGMENT_PAGES;
     for (int p = segment->whole.first / PAGE_TOKENS; p * PAGE_TOKENS < segment->whole.end; p++) {
         segment->keys[p] = page_of(job, q, ATTENTION_KEYS, base + p);
-        segment->values[p] = segment->following = page_of(job, q, ATTENTION_VALUES, base + p);
+        segment->values[p] = page_of(job, q, ATTENTION_VALUES, base + p);
         if (!segment->keys[p]) return false;
     }
-    if (index + 1 < end_segment(q->whole))
-        segment->following = page_of(job, q, ATTENTION_KEYS, base + SEGMENT_PAGES);
+    for (size_t p = 0, next = base + SEGMENT_PAGES; p < SEGMENT_PAGES; p++, next++)
+        segment->following[p] = next * PAGE_TOKENS < (size_t)q->whole.end
+                                    ? page_of(job, q, ATTENTION_KEYS, next)
+                                    : segment->keys[segment->whole.first / PAGE_TOKENS];
+    segment->is_first = index == 0;
     segment->partials = partials;
     job->run->cpu->kernels->attend(segment);
     return true;

@@ -11,7 +11,7 @@ typedef struct {
     float staged[(BLOCK_ROWS + MAX_CONV_REACH) * STAGED_STRIDE];
     float sums[BLOCK_ROWS * CONV_SUMS_STRIDE];
     /* For a weight that was not packed at load. Each tap's channels may straddle a block more. */
-    float packed[(CONV_CHANNELS + FLOAT_BLOCK_COLS) * GROUP_ROWS];
+    float packed[(CONV_CHANNELS + FLOAT_BLOCK_COLS) * MAX_PANEL_ROWS];
 } conv_workspace;
 
 static bool feeds_only(const graph *g, const graph_node *node, value_id operand) {

@@ -5,15 +5,16 @@
 
 /* An item of work is up to GROUP_ROWS rows of a matrix times up to BATCH_TOKENS tokens. It goes
  * along the rows in chunks: a chunk of one panel, expanded, stays in the L1 cache while the tokens
- * pass, and the tokens' chunks stay in L2 while the group's panels pass. */
-enum { BATCH_TOKENS = 256, CHUNK_BYTES = 20 * 1024 };
+ * pass, and the tokens' chunks stay in L2 while the group's panels pass. A batch holds 256
+ * tokens in whole tiles of any tier, and a chunk two blocks of Q6_K in the widest. */
+enum { BATCH_TOKENS = 264, CHUNK_BYTES = 21 * 1024 };
 
 /* Each thread's scratch. The task's sums, twice over for OP_GLU, and one normalized row follow it.
  */
 typedef struct {
     uint8_t expanded[CHUNK_BYTES];
     uint8_t packed[CHUNK_BYTES]; /* for a weight that was not packed at load */
-    const uint8_t *prepared[BATCH_TOKENS + MAX_TILE_TOKENS];
+    const uint8_t *prepared[BATCH_TOKENS + 2 * MAX_TILE_TOKENS];
 } matmul_workspace;
 
 /* Uses of one matrix. A use is token * choices + choice; with experts, `first` counts in the task's

@@ -83,7 +83,7 @@ static size_t use_at(const matmul_job *job, use_batch batch, size_t index) {
     return job->order ? job->order[batch.first + index] : batch.first + index;
 }
 
-/* Tokens past the end of the batch repeat the last one, to fill a tile. */
+/* Tokens past the end of the batch repeat the last one, to fill a tile and the one after it. */
 static void list_inputs(const matmul_job *job, const matrix_product *p, use_batch batch,
                         const uint8_t **prepared) {
     const matmul_task *m = &job->task->matmul;
@@ -93,7 +93,7 @@ static void list_inputs(const matmul_job *job, const matrix_product *p, use_batc
         size_t input = m->inputs_per_token == m->choices ? use : use / m->choices;
         prepared[i] = first + input * p->prepared_stride;
     }
-    for (size_t i = batch.count; batch.count > 1 && i < batch.count + MAX_TILE_TOKENS; i++)
+    for (size_t i = batch.count; batch.count > 1 && i < batch.count + 2 * MAX_TILE_TOKENS; i++)
         prepared[i] = prepared[i - 1];
 }
 

@@ -23,39 +23,59 @@ packed_shape packed_shape_of(tensor_type type, size_t rows, size_t cols, size_t 
     };
 }
 
-/* Writes one row's share of a bundle, and returns the line after it. */
-ALWAYS_INLINE uint8_t *pack_bundle(const uint8_t *values, int quads, int bits, uint8_t *line,
-                                   size_t line_bytes) {
-    uint32_t words[BUNDLE_QUADS];
-    memcpy(words, values, sizeof words);
+/* Rows are packed four at a time, one in each lane of the narrowest vector. */
+enum { ROWS_AT_ONCE = 4 };
+typedef uint32_t words __attribute__((vector_size(4 * ROWS_AT_ONCE)));
+typedef uint16_t halves __attribute__((vector_size(2 * ROWS_AT_ONCE)));
+
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (words){__VA_ARGS__})
+#endif
+
+/* Reads four words of each row, and gives word i of every row in columns[i]. */
+ALWAYS_INLINE void transpose(const uint8_t *from, size_t row_bytes, words *columns) {
+    words rows[ROWS_AT_ONCE];
     UNROLL
-    for (int l = 0; l < BUNDLE_QUADS; l++) {
-        if (l >= bundle_lines(quads, bits)) continue;
-        uint32_t word = 0;
+    for (size_t r = 0; r < ROWS_AT_ONCE; r++) memcpy(&rows[r], from + r * row_bytes, sizeof *rows);
+    words low[] = {SHUFFLE(rows[0], rows[1], 0, 4, 1, 5), SHUFFLE(rows[2], rows[3], 0, 4, 1, 5)};
+    words high[] = {SHUFFLE(rows[0], rows[1], 2, 6, 3, 7), SHUFFLE(rows[2], rows[3], 2, 6, 3, 7)};
+    columns[0] = SHUFFLE(low[0], low[1], 0, 1, 4, 5);
+    columns[1] = SHUFFLE(low[0], low[1], 2, 3, 6, 7);
+    columns[2] = SHUFFLE(high[0], high[1], 0, 1, 4, 5);
+    columns[3] = SHUFFLE(high[0], high[1], 2, 3, 6, 7);
+}
+
+/* Writes the rows' share of each bundle, and returns the line after them. */
+ALWAYS_INLINE uint8_t *pack_run(const uint8_t *values, size_t row_bytes, int bundles, int quads,
+                                int bits, uint8_t *line, size_t line_bytes) {
+    for (int b = 0; b < bundles; b++, values += BUNDLE_CODES) {
+        words columns[BUNDLE_QUADS];
+        transpose(values, row_bytes, columns);
+        transpose(values + sizeof(words), row_bytes, columns + 4);
         UNROLL
-        for (int q = 0; q < BUNDLE_QUADS; q++) {
-            quad_piece piece = piece_in_line(quads, bits, q, l);
-            if (q < quads) word |= (words[q] & piece.mask) << piece.shift;
+        for (int l = 0; l < BUNDLE_QUADS; l++) {
+            if (l >= bundle_lines(quads, bits)) continue;
+            words word = {0};
+            UNROLL
+            for (int q = 0; q < BUNDLE_QUADS; q++) {
+                quad_piece piece = piece_in_line(quads, bits, q, l);
+                if (q < quads) word |= (columns[q] & piece.mask) << piece.shift;
+            }
+            memcpy(line, &word, sizeof word);
+            line += line_bytes;
         }
-        memcpy(line, &word, sizeof word);
-        line += line_bytes;
     }
     return line;
 }
 
-ALWAYS_INLINE uint8_t *pack_run(const uint8_t *values, int bundles, int quads, int bits,
-                                uint8_t *line, size_t line_bytes) {
-    for (int b = 0; b < bundles; b++)
-        line = pack_bundle(values + b * BUNDLE_CODES, quads, bits, line, line_bytes);
-    return line;
-}
-
-/* Loading spends most of its time here, so the common shapes get their shifts as constants. */
-static uint8_t *pack_bundles(const uint8_t *values, int bundles, int quads, int bits, uint8_t *line,
-                             size_t line_bytes) {
+/* Loading spends much of its time here, so the common shapes get their shifts as constants. */
+static uint8_t *pack_bundles(const uint8_t *values, size_t row_bytes, int bundles, int quads,
+                             int bits, uint8_t *line, size_t line_bytes) {
 #define SHAPE(known_quads, known_bits)                  \
     if (quads == (known_quads) && bits == (known_bits)) \
-    return pack_run(values, bundles, known_quads, known_bits, line, line_bytes)
+    return pack_run(values, row_bytes, bundles, known_quads, known_bits, line, line_bytes)
     SHAPE(8, 4);
     SHAPE(8, 8);
     SHAPE(8, 6);
@@ -65,34 +85,65 @@ static uint8_t *pack_bundles(const uint8_t *values, int bundles, int quads, int 
     SHAPE(8, 3);
     SHAPE(8, 2);
 #undef SHAPE
-    return pack_run(values, bundles, quads, bits, line, line_bytes);
+    return pack_run(values, row_bytes, bundles, quads, bits, line, line_bytes);
 }
 
-static void pack_factor(const block_scheme *s, float factor, uint8_t *to) {
-    uint16_t half = s->d_is_bf16 ? f32_to_bf16(factor) : f32_to_f16(factor);
-    memcpy(to, &half, sizeof half);
+typedef float floats __attribute__((vector_size(sizeof(words))));
+
+/* Factors are exact in 16 bits, so nothing is rounded. False if one is not finite. */
+static bool pack_factors(const block_scheme *s, floats factors, uint8_t *to) {
+    words bits = (words)factors, magnitudes = bits & INT32_MAX, narrow = bits >> 16;
+    if (!s->d_is_bf16) {
+        words is_subnormal = (words)((floats)magnitudes < 0x1p-14f);
+        words subnormal = (words)((floats)magnitudes + 0.5f) & 0x3ff;
+        words normal = (magnitudes - 0x38000000) >> 13;
+        narrow = (narrow & 0x8000) | (is_subnormal & subnormal) | (~is_subnormal & normal);
+    }
+    halves packed = __builtin_convertvector(narrow, halves);
+    memcpy(to, &packed, sizeof packed);
+    /* A BF16 factor can be finite and still make its weights overflow. */
+    words finite = (words)((floats)magnitudes * 128 < INFINITY);
+    return finite[0] & finite[1] & finite[2] & finite[3];
 }
 
-static bool pack_quantized_row(const packed_shape *shape, const uint8_t *from, size_t row,
-                               uint8_t *block) {
+/* `fields` are those of rows `row` and the three after it. */
+static bool pack_fields(const packed_shape *shape, const block_fields *fields, size_t row,
+                        uint8_t *block) {
     const block_scheme *s = &shape->type->scheme;
     size_t rows = shape->panel_rows;
-    block_fields fields;
-    shape->type->decode(from, &fields);
-    pack_factor(s, fields.d, block + 2 * row);
-    if (s->has_min) pack_factor(s, fields.dmin, block + 2 * (rows + row));
+    floats d = {fields[0].d, fields[1].d, fields[2].d, fields[3].d};
+    bool finite = pack_factors(s, d, block + 2 * row);
+    if (s->has_min) {
+        floats dmin = {fields[0].dmin, fields[1].dmin, fields[2].dmin, fields[3].dmin};
+        finite &= pack_factors(s, dmin, block + 2 * (rows + row));
+    }
     uint8_t *line = block + packed_scales_at(*s) * rows + 4 * row;
     if (s->scale_bits) {
-        uint8_t values[2 * MAX_BLOCK_GROUPS] = {0};
-        for (int g = 0; g < MAX_BLOCK_GROUPS; g++)
-            values[g] = (uint8_t)(fields.scale[g] + s->scale_offset);
-        memcpy(values + scheme_groups(*s), fields.min, sizeof fields.min);
-        line = pack_bundles(values, 1, scale_quads(*s), s->scale_bits, line, 4 * rows);
+        uint8_t values[ROWS_AT_ONCE][2 * MAX_BLOCK_GROUPS] = {0};
+        for (size_t r = 0; r < ROWS_AT_ONCE; r++) {
+            for (int g = 0; g < MAX_BLOCK_GROUPS; g++)
+                values[r][g] = (uint8_t)(fields[r].scale[g] + s->scale_offset);
+            memcpy(values[r] + scheme_groups(*s), fields[r].min, sizeof fields->min);
+        }
+        line = pack_bundles((const uint8_t *)values, sizeof *values, 1, scale_quads(*s),
+                            s->scale_bits, line, 4 * rows);
     }
-    pack_bundles(fields.code, s->block_weights / BUNDLE_CODES, BUNDLE_QUADS, s->code_bits, line,
-                 4 * rows);
-    /* A BF16 d can be finite and still make its weights overflow. */
-    return isfinite(fields.d * 128) && isfinite(fields.dmin);
+    pack_bundles((const uint8_t *)fields + offsetof(block_fields, code), sizeof *fields,
+                 s->block_weights / BUNDLE_CODES, BUNDLE_QUADS, s->code_bits, line, 4 * rows);
+    return finite;
+}
+
+/* All rows are decoded before any is read, or the reads would wait for the decoder's stores. */
+static bool pack_quantized_block(const packed_shape *shape, const uint8_t *from, size_t rows,
+                                 uint8_t *block) {
+    block_fields fields[MAX_PANEL_ROWS];
+    for (size_t row = 0; row < rows; row++)
+        shape->type->decode(from + row * shape->file_row_bytes, &fields[row]);
+    for (size_t row = rows; row % ROWS_AT_ONCE; row++) fields[row] = (block_fields){0};
+    bool finite = true;
+    for (size_t row = 0; row < rows; row += ROWS_AT_ONCE)
+        finite &= pack_fields(shape, &fields[row], row, block);
+    return finite;
 }
 
 /* Bytes of a float row that stay together in a block. */
@@ -100,38 +151,62 @@ static size_t float_unit(const packed_shape *shape) {
     return shape->type->type == TYPE_F16 ? 2 : 4;
 }
 
-static bool pack_float_row(const packed_shape *shape, const uint8_t *from, size_t cols, size_t row,
-                           uint8_t *block) {
+static void pack_float_rows(const packed_shape *shape, const uint8_t *from, size_t row_bytes,
+                            uint8_t *line) {
     size_t rows = shape->panel_rows, size = FLOAT_BLOCK_COLS * shape->type->block_bytes;
-    uint8_t padded[FLOAT_BLOCK_COLS * sizeof(float)];
-    if (cols < FLOAT_BLOCK_COLS) {
-        memset(padded, 0, sizeof padded);
-        from = memcpy(padded, from, cols * shape->type->block_bytes);
+    bool in_halves = float_unit(shape) == 2;
+    for (size_t at = 0; at < size; at += sizeof(words)) {
+        words columns[4];
+        transpose(from + at, row_bytes, columns);
+        UNROLL
+        for (size_t i = 0; i < 4; i++, line += 4 * rows) {
+            if (!in_halves) {
+                memcpy(line, &columns[i], sizeof(words));
+                continue;
+            }
+            halves first = __builtin_convertvector(columns[i], halves);
+            halves second = __builtin_convertvector(columns[i] >> 16, halves);
+            memcpy(line, &first, sizeof first);
+            memcpy(line + 2 * rows, &second, sizeof second);
+        }
     }
-    if (float_unit(shape) == 2)
-        for (size_t at = 0; at < size; at += 2) memcpy(block + at * rows + 2 * row, from + at, 2);
-    else
-        for (size_t at = 0; at < size; at += 4) memcpy(block + at * rows + 4 * row, from + at, 4);
-    return type_row_is_finite(shape->type->type, from, FLOAT_BLOCK_COLS);
+}
+
+static bool pack_float_block(const packed_shape *shape, const uint8_t *from, size_t rows,
+                             size_t cols, uint8_t *block) {
+    size_t row_bytes = shape->file_row_bytes;
+    for (size_t row = 0; row < rows; row += ROWS_AT_ONCE, from += ROWS_AT_ONCE * row_bytes) {
+        uint8_t *line = block + float_unit(shape) * row;
+        if (cols == FLOAT_BLOCK_COLS && row + ROWS_AT_ONCE <= rows) {
+            pack_float_rows(shape, from, row_bytes, line);
+            continue;
+        }
+        uint8_t padded[ROWS_AT_ONCE][FLOAT_BLOCK_COLS * sizeof(float)] = {0};
+        for (size_t r = 0; r < MIN(rows - row, ROWS_AT_ONCE); r++)
+            memcpy(padded[r], from + r * row_bytes, cols * shape->type->block_bytes);
+        pack_float_rows(shape, (const uint8_t *)padded, sizeof *padded, line);
+    }
+    return type_row_is_finite(shape->type->type, block, FLOAT_BLOCK_COLS * shape->panel_rows);
 }
 
 bool pack_blocks(const packed_shape *shape, const uint8_t *matrix, size_t panel, size_t first_block,
                  size_t block_count, uint8_t *packed) {
-    const type_info *type = shape->type;
     size_t first_row = panel * shape->panel_rows;
     size_t rows = MIN(shape->panel_rows, shape->rows - first_row);
-    size_t file_block_bytes = type_row_bytes(type->type, shape->block_cols);
+    size_t file_block_bytes = type_row_bytes(shape->type->type, shape->block_cols);
+    const uint8_t *first = matrix + first_row * shape->file_row_bytes;
     if (rows < shape->panel_rows) memset(packed, 0, block_count * shape->block_bytes);
     bool finite = true;
     for (size_t b = first_block; b < first_block + block_count; b++) {
-        const uint8_t *from = matrix + first_row * shape->file_row_bytes + b * file_block_bytes;
-        for (size_t row = 0; row < rows; row++, from += shape->file_row_bytes) {
-            /* The hardware does not follow this many streams. */
-            __builtin_prefetch(from + 256);
-            finite &= type->decode ? pack_quantized_row(shape, from, row, packed)
-                                   : pack_float_row(shape, from, shape->cols - b * FLOAT_BLOCK_COLS,
-                                                    row, packed);
-        }
+        /* The hardware does not follow a stream for each row, so the next panel is fetched in
+         * order. */
+        const uint8_t *ahead = first + rows * (shape->file_row_bytes + b * file_block_bytes);
+        for (size_t at = 0; at < rows * file_block_bytes; at += 64)
+            __builtin_prefetch(ahead + at, 0, 2);
+        const uint8_t *from = first + b * file_block_bytes;
+        size_t cols = MIN(shape->cols - b * shape->block_cols, shape->block_cols);
+        finite &= shape->type->decode ? pack_quantized_block(shape, from, rows, packed)
+                                      : pack_float_block(shape, from, rows, cols, packed);
         packed += shape->block_bytes;
     }
     return finite;

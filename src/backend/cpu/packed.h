@@ -16,7 +16,7 @@
 
 #include "quant/types.h"
 
-enum { FLOAT_BLOCK_COLS = 32, BUNDLE_CODES = 32, BUNDLE_QUADS = 8 };
+enum { FLOAT_BLOCK_COLS = 32, BUNDLE_CODES = 32, BUNDLE_QUADS = 8, MAX_PANEL_ROWS = 32 };
 
 #ifdef QUICK_TO_COMPILE /* for builds that only check the kernels */
 #define ALWAYS_INLINE static inline

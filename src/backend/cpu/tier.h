@@ -9,7 +9,7 @@
 #include "backend/cpu/signal.h"
 #include "graph/graph.h"
 
-enum { MAX_TILE_TOKENS = 8, GROUP_ROWS = 64 };
+enum { MAX_TILE_TOKENS = 8, GROUP_ROWS = 128 };
 
 /* The same blocks of `count` panels, which are read side by side. */
 typedef struct {
@@ -43,7 +43,8 @@ typedef struct {
 
     /* For several: blocks are unpacked once, into a form that stays in the L1 cache, and multiplied
      * by tile_tokens tokens at a time. Token t starts at prepared[t] + offset, and its sums at
-     * sums + t * GROUP_ROWS. */
+     * sums + t * GROUP_ROWS. Another tile's addresses follow in `prepared`, and are fetched into
+     * the cache. */
     void (*expand)(const uint8_t *packed, size_t blocks, const int8_t *codebook, uint8_t *expanded);
     void (*multiply_expanded)(const uint8_t *expanded, size_t blocks,
                               const uint8_t *const *prepared, size_t offset, read_ahead ahead,
@@ -59,7 +60,7 @@ typedef struct {
 enum { SEGMENT_PAGES = 8, SEGMENT_TOKENS = SEGMENT_PAGES * PAGE_TOKENS };
 enum { MAX_QUERY_ROWS = 48, KV_BLOCK = 32 };
 /* The padding keeps the rows out of each other's cache sets. */
-enum { SCORES_STRIDE = SEGMENT_TOKENS + 16 };
+enum { SCORES_STRIDE = SEGMENT_TOKENS + 16, QUERY_STRIDE = MAX_HEAD_SIZE + 16 };
 
 typedef struct {
     int32_t first, end;
@@ -81,12 +82,15 @@ typedef struct {
     tensor_type key_type, value_type;
     size_t key_size, value_size;
     float soft_cap;
-    size_t rows;      /* query rows, which share one KV head */
-    uint8_t *queries; /* room for key_size * rows floats, which set_query fills */
+    size_t rows;    /* query rows, which share one KV head */
+    float *queries; /* [rows][QUERY_STRIDE], which set_query fills */
+    /* A sequence's first tokens can draw so much weight that the rest must be rounded with care. */
+    bool is_first;
     /* What each row sees, and their union, which has no gap; from the segment's start. */
     token_span spans[MAX_QUERY_ROWS], whole;
-    /* Only the pages in `whole` are read; `following` is only fetched into the cache. */
-    const uint8_t *keys[SEGMENT_PAGES], *values[SEGMENT_PAGES], *following;
+    /* Only the pages in `whole` are read; `following`, the next segment's keys, are only fetched
+     * into the cache. */
+    const uint8_t *keys[SEGMENT_PAGES], *values[SEGMENT_PAGES], *following[SEGMENT_PAGES];
     float *scores;     /* scratch: [rows][SCORES_STRIDE] */
     uint8_t *partials; /* the result: one attention_partial for each row */
 } attention_segment;

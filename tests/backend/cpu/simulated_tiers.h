@@ -13,6 +13,7 @@
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
+#include <simde/x86/avx512/mulhrs.h>
 #include <simde/x86/avx512/shuffle.h>
 
 #include "os/cpu_features.h"
@@ -21,6 +22,9 @@
 
 /* No register holds 512 bits. */
 #define IN_REGISTER(value) (void)0
+#define WHOLE long long VECTOR
+#define ACCUMULATE(instruction, intrinsic, sum, a, b) \
+    sum = (vi)intrinsic((WHOLE)(sum), (WHOLE)(a), (WHOLE)(b))
 
 typedef union {
     __m512 floats;

@@ -3,6 +3,9 @@
 
 #include "backend/cpu/kernels/attention_bytes.h"
 #include "backend/cpu/kernels/attention_floats.h"
+#if WORD_ATTENTION
+#include "backend/cpu/kernels/attention_words.h"
+#endif
 
 static void store_kv(tensor_type type, bool is_key, const float *x, size_t size, size_t place,
                      uint8_t *head) {
@@ -15,28 +18,24 @@ static void store_kv(tensor_type type, bool is_key, const float *x, size_t size,
 }
 
 static void set_query(const attention_segment *segment, size_t row, const float *x, float factor) {
-    float scaled[MAX_HEAD_SIZE];
+    float scaled[MAX_HEAD_SIZE], *query = segment->queries + row * QUERY_STRIDE;
     size_t size = segment->key_size;
+    bool in_bytes = segment->key_type == TYPE_Q8_0;
     for (size_t at = 0; at < size; at += LANES)
-        store_f(scaled + at, load_some(x + at, size - at) * factor);
-    if (segment->key_type == TYPE_Q8_0)
-        prepare_bytes(KEY_SCHEME, scaled, size, segment->queries + row * byte_query_size(size));
-    else
-        scatter(scaled, size, sizeof *x, segment->rows * sizeof *x,
-                segment->queries + row * sizeof *x);
+        store_f((in_bytes ? scaled : query) + at, load_some(x + at, size - at) * factor);
+    if (in_bytes) prepare_bytes(KEY_SCHEME, scaled, size, (uint8_t *)query);
 }
 
-/* Runs one of the products over each page, and meanwhile fetches the next, or last of all `after`.
- */
-static void run_pages(const tile_kernel *kernels, const uint8_t *const *pages, const uint8_t *after,
-                      page_tile tile) {
+/* Runs one of the products over each page, and meanwhile fetches that page's `ahead`. */
+static void run_pages(const tile_kernel *kernels, const uint8_t *const *ahead, page_tile tile,
+                      size_t end_row) {
     int end = end_page(tile.segment);
-    size_t rows = tile.segment->rows;
+    size_t first_row = tile.first_row;
     for (tile.page = first_page(tile.segment); tile.page < end; tile.page++) {
-        tile.ahead = tile.page + 1 < end ? pages[tile.page + 1] : after;
+        tile.ahead = ahead[tile.page];
         const tile_kernel *kernel = kernels;
-        for (tile.first_row = 0; tile.first_row < rows; tile.first_row += kernel->rows) {
-            while (kernel->rows > rows - tile.first_row) kernel++;
+        for (tile.first_row = first_row; tile.first_row < end_row; tile.first_row += kernel->rows) {
+            while (kernel->rows > end_row - tile.first_row) kernel++;
             kernel->run(&tile);
         }
     }
@@ -51,10 +50,11 @@ static void soften(const attention_segment *segment, size_t row) {
     vf top = splat_f(-INFINITY), total = {0};
     for (int at = first; at < end; at += LANES) {
         vf score = load_f(scores + at);
-        if (cap != 0) score = cap * tanh_f(score / cap);
-        if (at < span.first || at + LANES > span.end)
+        if (cap != 0 || at < span.first || at + LANES > span.end) {
+            if (cap != 0) score = cap * tanh_f(score / cap);
             score = select_f(within(span, at), score, splat_f(-INFINITY));
-        store_f(scores + at, score);
+            store_f(scores + at, score);
+        }
         top = max_f(score, top);
     }
     UNROLL
@@ -69,25 +69,47 @@ static void soften(const attention_segment *segment, size_t row) {
     attention_partial *partial = partial_of(segment, row);
     partial->top = top[0];
     partial->total = sum_of_lanes(total);
-    for (size_t at = 0; at < segment->value_size; at += LANES)
-        store_f(partial->values + at, (vf){0});
 }
 
-static void attend(const attention_segment *segment) {
-    tensor_type keys = segment->key_type, values = segment->value_type;
+static void weigh_pages(const attention_segment *segment, size_t first_row, size_t end_row) {
+    tensor_type type = segment->value_type;
+    for (size_t row = first_row; row < end_row; row++)
+        for (size_t at = 0; at < segment->value_size; at += LANES)
+            store_f(partial_of(segment, row)->values + at, (vf){0});
     value_steps steps;
-    page_tile tile = {.segment = segment, .steps = &steps};
+    if (type == TYPE_Q8_0) find_value_steps(segment, first_row, end_row, &steps);
+    run_pages(type == TYPE_F32   ? weigh_f32
+              : type == TYPE_F16 ? weigh_f16
+                                 : weigh_q8_0,
+              segment->following,
+              (page_tile){.segment = segment, .first_row = first_row, .steps = &steps}, end_row);
+    if (type == TYPE_Q8_0) finish_bytes(segment, first_row, end_row, &steps);
+}
+
+#if WORD_ATTENTION
+ALWAYS_INLINE bool takes_words(const attention_segment *segment, size_t row) {
+    token_span span = segment->spans[row];
+    return segment->value_type == TYPE_Q8_0 && !segment->is_first &&
+           span.end - span.first == SEGMENT_TOKENS;
+}
+#endif
+
+static void attend(const attention_segment *segment) {
+    tensor_type keys = segment->key_type;
     run_pages(keys == TYPE_F32   ? score_f32
               : keys == TYPE_F16 ? score_f16
                                  : score_q8_0,
-              segment->keys, segment->values[first_page(segment)], tile);
+              segment->values, (page_tile){.segment = segment}, segment->rows);
     for (size_t row = 0; row < segment->rows; row++) soften(segment, row);
-    if (values == TYPE_Q8_0) find_value_steps(segment, &steps);
-    run_pages(values == TYPE_F32   ? weigh_f32
-              : values == TYPE_F16 ? weigh_f16
-                                   : weigh_q8_0,
-              segment->values, segment->following, tile);
-    if (values == TYPE_Q8_0) finish_bytes(segment, &steps);
+#if WORD_ATTENTION
+    for (size_t first = 0, end = 0; first < segment->rows; first = end) {
+        bool in_words = takes_words(segment, first);
+        while (end < segment->rows && takes_words(segment, end) == in_words) end++;
+        (in_words ? weigh_words : weigh_pages)(segment, first, end);
+    }
+#else
+    weigh_pages(segment, 0, segment->rows);
+#endif
 }
 
 static void merge(attention_partial *into, const attention_partial *next, size_t value_size) {

@@ -12,6 +12,9 @@
 
 enum { MAX_KV_BLOCKS = MAX_HEAD_SIZE / KV_BLOCK, PAGE_PAIRS = PAGE_TOKENS / 2 };
 
+/* An even height, since heads mostly come in pairs. */
+enum { BYTE_TILE = INT_TILE / 2 * 2 };
+
 typedef struct value_steps {
     float scales[MAX_KV_BLOCKS][SEGMENT_TOKENS]; /* zero where no row sees */
     float largest[MAX_QUERY_ROWS];               /* of a row's weights times scales */
@@ -45,34 +48,39 @@ ALWAYS_INLINE void score_bytes(int rows, const page_tile *tile) {
     const attention_segment *segment = tile->segment;
     size_t query_size = byte_query_size(segment->key_size),
            block_bytes = packed_block_size(s) * PANEL_ROWS;
-    const uint8_t *queries[INT_TILE], *keys = segment->keys[tile->page], *ahead = tile->ahead;
+    const uint8_t *queries[BYTE_TILE], *keys = segment->keys[tile->page], *ahead = tile->ahead;
     UNROLL
     for (int r = 0; r < rows; r++)
-        queries[r] = segment->queries + (tile->first_row + r) * query_size;
-    line header[1], sums[INT_TILE];
+        queries[r] = (const uint8_t *)(segment->queries + (tile->first_row + r) * QUERY_STRIDE);
+    bool fetches = tile->first_row == 0;
+    line header[1], sums[BYTE_TILE];
     block_operands in = {.tokens = rows, .is_packed = true, .header = header, .prepared = queries};
     for (int place = 0; place < PAGE_TOKENS; place += PANEL_ROWS) {
-        float *scores = tile_scores(tile) + place;
+        float totals[BYTE_TILE][PANEL_ROWS];
         UNROLL
-        for (int r = 0; r < rows; r++) memset(scores + r * SCORES_STRIDE, 0, sizeof(line));
+        for (int i = 0; i < 2 * rows; i++) store_f(totals[i / 2] + i % 2 * LANES, (vf){0});
         for (in.offset = 0; in.offset < query_size; in.offset += prepared_size(s)) {
-            prefetch_bytes(ahead, block_bytes);
+            if (fetches) prefetch_far(ahead, block_bytes);
             expand_header(s, keys, header);
             in.codes = keys + packed_codes_at(s) * PANEL_ROWS;
-            UNROLL
-            for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = (vi){0};
+            start_span(s, in, 0, sums);
             add_bundle(s, in, 0, sums);
             UNROLL
-            for (int r = 0; r < rows; r++)
-                add_to_totals(s, in, r, sums[r], scores + r * SCORES_STRIDE);
+            for (int r = 0; r < rows; r++) add_to_totals(s, in, r, 0, sums[r], totals[r]);
             keys += block_bytes;
             ahead += block_bytes;
         }
+        float *scores = tile_scores(tile) + place;
+        UNROLL
+        for (int i = 0; i < 2 * rows; i++)
+            store_f(scores + i / 2 * SCORES_STRIDE + i % 2 * LANES,
+                    load_f(totals[i / 2] + i % 2 * LANES));
     }
 }
 
 /* Scales and weights are not negative, so their bits compare as they do, with NaN the largest. */
-static void find_value_steps(const attention_segment *segment, value_steps *steps) {
+static void find_value_steps(const attention_segment *segment, size_t first_row, size_t end_row,
+                             value_steps *steps) {
     int first = first_page(segment) * PAGE_TOKENS, end = end_page(segment) * PAGE_TOKENS;
     float widest[SEGMENT_TOKENS];
     for (int at = first; at < end; at += LANES) {
@@ -86,7 +94,7 @@ static void find_value_steps(const attention_segment *segment, value_steps *step
         }
         store_f(widest + at, (vf)top);
     }
-    for (size_t row = 0; row < segment->rows; row++) {
+    for (size_t row = first_row; row < end_row; row++) {
         const float *weights = segment->scores + row * SCORES_STRIDE;
         vi top = {0};
         for (int at = first; at < end; at += LANES)
@@ -95,19 +103,25 @@ static void find_value_steps(const attention_segment *segment, value_steps *step
     }
 }
 
+/* Rounds two products, neither negative, into the halves of each word. */
+ALWAYS_INLINE vi round_pair(vf low, vf low_factor, vf high, vf high_factor) {
+    vf rounder = splat_f(ROUNDER);
+    return (vi)(((vu)fma_f(low, low_factor, rounder) & 0xffff) |
+                (vu)fma_f(high, high_factor, rounder) << 16);
+}
+
 /* A word holds the rounded weights of tokens t and t + PAGE_PAIRS, as the page holds their values.
  */
 ALWAYS_INLINE void round_weights(const page_tile *tile, int row, size_t block, int32_t *words) {
     const float *weights = tile_scores(tile) + row * SCORES_STRIDE;
     const float *scales = tile->steps->scales[block] + tile->page * PAGE_TOKENS;
     float largest = tile->steps->largest[tile->first_row + row];
-    vf inverse = splat_f(largest > 1e-30f ? INT16_MAX / largest : 0), rounder = splat_f(ROUNDER);
+    vf inverse = splat_f(largest > 1e-30f ? INT16_MAX / largest : 0);
     UNROLL
     for (int t = 0; t < PAGE_PAIRS; t += LANES) {
-        vu low = (vu)fma_f(load_f(weights + t) * inverse, load_f(scales + t), rounder);
-        vu high = (vu)fma_f(load_f(weights + PAGE_PAIRS + t) * inverse,
-                            load_f(scales + PAGE_PAIRS + t), rounder);
-        store_f(words + t, (vf)((low & 0xffff) | high << 16));
+        vf low = load_f(weights + t) * inverse, high = load_f(weights + PAGE_PAIRS + t) * inverse;
+        store_f(words + t,
+                (vf)round_pair(low, load_f(scales + t), high, load_f(scales + PAGE_PAIRS + t)));
     }
 }
 
@@ -115,19 +129,19 @@ ALWAYS_INLINE void round_weights(const page_tile *tile, int row, size_t block, i
 ALWAYS_INLINE void weigh_bytes(int rows, const page_tile *tile) {
     const attention_segment *segment = tile->segment;
     size_t size = segment->value_size, sums_stride = partial_bytes(size) / sizeof(float);
-    int32_t words[MAX_KV_BLOCKS][INT_TILE][PAGE_PAIRS];
+    int32_t words[MAX_KV_BLOCKS][BYTE_TILE][PAGE_PAIRS];
     for (int r = 0; r < rows; r++)
         for (size_t b = 0; b < size / KV_BLOCK; b++) round_weights(tile, r, b, words[b][r]);
     for (size_t column = 0; column < size; column += PANEL_ROWS) {
         const uint8_t *from = segment->values[tile->page] + 2 * column;
         float *out = partial_of(segment, tile->first_row)->values + column;
-        line sums[INT_TILE];
+        line sums[BYTE_TILE];
         UNROLL
         for (int r = 0; r < rows; r++) {
             sums[r][0] = load_i(out + r * sums_stride);
             sums[r][1] = load_i(out + r * sums_stride + LANES);
         }
-        prefetch_bytes(tile->ahead + column * PAGE_TOKENS, PANEL_ROWS * PAGE_TOKENS);
+        prefetch_far(tile->ahead + column * PAGE_TOKENS, PANEL_ROWS * PAGE_TOKENS);
         UNROLL
         for (int pair = 0; pair < PAGE_PAIRS; pair++, from = fresh(from + 2 * size)) {
             line values = {load_byte_pairs(from), load_byte_pairs(from + 2 * LANES)};
@@ -149,13 +163,14 @@ ALWAYS_INLINE void weigh_bytes(int rows, const page_tile *tile) {
     }
 }
 
-static void finish_bytes(const attention_segment *segment, const value_steps *steps) {
-    for (size_t row = 0; row < segment->rows; row++) {
+static void finish_bytes(const attention_segment *segment, size_t first_row, size_t end_row,
+                         const value_steps *steps) {
+    for (size_t row = first_row; row < end_row; row++) {
         float *values = partial_of(segment, row)->values, step = steps->largest[row] / INT16_MAX;
         for (size_t at = 0; at < segment->value_size; at += LANES)
             store_f(values + at, to_float(load_i(values + at)) * step);
     }
 }
 
-TILE_KERNELS(score_q8_0, INT_TILE, score_bytes(rows, tile));
-TILE_KERNELS(weigh_q8_0, INT_TILE, weigh_bytes(rows, tile));
+TILE_KERNELS(score_q8_0, BYTE_TILE, score_bytes(rows, tile));
+TILE_KERNELS(weigh_q8_0, BYTE_TILE, weigh_bytes(rows, tile));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/attention_tile.h"
+#include "backend/cpu/kernels/prefetch.h"
 
 enum { PAGE_VECTORS = PAGE_TOKENS / LANES, MAX_TILE_VECTORS = 4 };
 
@@ -47,7 +48,7 @@ ALWAYS_INLINE void add_outer_product(int rows, int vectors, const float *left, s
 
 ALWAYS_INLINE void score_floats(tensor_type type, int rows, const page_tile *tile) {
     const attention_segment *segment = tile->segment;
-    size_t size = segment->key_size, query_stride = segment->rows;
+    size_t size = segment->key_size;
     int vectors = tile_vectors(rows);
     for (size_t place = 0; place < PAGE_TOKENS; place += vectors * LANES) {
         vf sums[FLOAT_TILE][MAX_TILE_VECTORS], key[MAX_TILE_VECTORS];
@@ -56,15 +57,15 @@ ALWAYS_INLINE void score_floats(tensor_type type, int rows, const page_tile *til
             UNROLL
             for (int v = 0; v < vectors; v++) sums[r][v] = (vf){0};
         }
-        const float *queries = (const float *)segment->queries + tile->first_row;
+        const float *queries = segment->queries + tile->first_row * QUERY_STRIDE;
         const uint8_t *keys = segment->keys[tile->page] + place * float_bytes(type);
         const uint8_t *ahead = tile->ahead + place * size * float_bytes(type);
-        for (size_t d = 0; d < size; d++, queries += query_stride) {
-            __builtin_prefetch(ahead + d * vectors * LANES * float_bytes(type));
+        for (size_t d = 0; d < size; d++) {
+            prefetch_far(ahead + d * vectors * LANES * float_bytes(type), 1);
             UNROLL
             for (int v = 0; v < vectors; v++)
                 key[v] = load_kv(type, keys, d * PAGE_TOKENS + v * LANES);
-            add_outer_product(rows, vectors, queries, 1, key, sums);
+            add_outer_product(rows, vectors, queries + d, QUERY_STRIDE, key, sums);
         }
         float *scores = tile_scores(tile) + place;
         UNROLL
@@ -97,7 +98,7 @@ ALWAYS_INLINE void weigh_columns(tensor_type type, int rows, int vectors, size_t
         for (int v = 0; v < vectors; v++) sums[r][v] = load_f(out + r * sums_stride + v * LANES);
     }
     for (size_t place = first; place < end; place++, from += size * element) {
-        __builtin_prefetch(ahead + place * vectors * LANES * element);
+        prefetch_far(ahead + place * vectors * LANES * element, 1);
         if (lanes < LANES) {
             uint8_t padded[sizeof(vf)] = {0};
             memcpy(padded, from, lanes * element);

@@ -98,7 +98,7 @@ ALWAYS_INLINE void multiply_packed_floats(tensor_type type, panel_streams packed
             for (size_t i = 0; i < STREAMS; i++) {
                 if (i >= packed.count) continue;
                 const uint8_t *weights = packed.first + i * packed.gap;
-                prefetch_bytes(weights + STREAM_AHEAD, bytes);
+                fetch_along_stream(weights, bytes);
                 add_steps(type, type, 1, weights, &prepared, offset, &partial[i]);
             }
             packed.first += bytes;
@@ -117,7 +117,9 @@ ALWAYS_INLINE void multiply_expanded_floats(tensor_type type, const uint8_t *wei
     memcpy(rows, prepared, sizeof rows);
     for (size_t b = 0; b < blocks; b++) {
         vf partial[FLOAT_TILE][2] = {0};
-        advance(&ahead, packed_float_block(type) * 4 / 5);
+        advance(&ahead);
+        for (int at = 0; at < float_steps(type) * 4; at += CACHE_LINE)
+            fetch_next_tile(FLOAT_TILE, prepared, offset + at);
         for (int done = 0; done < float_steps(type); done += STEPS_AT_ONCE) {
             add_steps(type, TYPE_F32, FLOAT_TILE, weights, rows, offset, partial);
             weights += STEPS_AT_ONCE * LINE_BYTES;

@@ -21,6 +21,7 @@ typedef uint16_t lanes_u16 __attribute__((vector_size(LANES * 2)));
 typedef int8_t lanes_i8 __attribute__((vector_size(LANES)));
 
 enum { PANEL_ROWS = 2 * LANES, LINE_BYTES = 4 * PANEL_ROWS };
+_Static_assert(2 * LANES <= MAX_PANEL_ROWS, "the packer has room for a panel");
 
 /* Hides where an address came from. Otherwise the compiler shares addresses and loads between
  * unrolled streams, or keeps copies of sums across a loop, and spills more than it saves. */

@@ -3,6 +3,7 @@
 
 #define PARTIALS_16 1
 enum { INT_TILE = 4, FLOAT_TILE = 6, STREAMS = 4, UNSIGNED_WEIGHTS = true };
+enum { REGISTERS = 16, FLOAT_SCALES = false };
 
 ALWAYS_INLINE vi byte_in_both_halves(vi quad, int index) {
     vu picks = ((vu){0, 4, 8, 12, 0, 4, 8, 12} + index) * 0x10001 | 0x80008000;

@@ -5,10 +5,12 @@
 #define LANES 4
 #define PARTIALS_16 0
 #define BF16_DOT 0
+#define WORD_ATTENTION 0
 #define DOT_BY_LANE
 #include "backend/cpu/kernels/vector_types.h"
 
 enum { INT_TILE = 4, FLOAT_TILE = 8, STREAMS = 1, UNSIGNED_WEIGHTS = false };
+enum { REGISTERS = 32, FLOAT_SCALES = false };
 
 #define IN_REGISTER(value) (void)0
 

@@ -3,10 +3,12 @@
 #define LANES 4
 #define PARTIALS_16 1
 #define BF16_DOT 0
+#define WORD_ATTENTION 0
 #include "backend/cpu/kernels/vector_types.h"
 
 /* The tiles are in tokens. tier.h, int_matmul.h and float_matmul.h explain the other settings. */
 enum { INT_TILE = 2, FLOAT_TILE = 6, STREAMS = 1, UNSIGNED_WEIGHTS = false };
+enum { REGISTERS = 16, FLOAT_SCALES = false };
 
 /* Makes the compiler have the value in a register here, and so not regroup the work around it. */
 #define IN_REGISTER(value) (void)0

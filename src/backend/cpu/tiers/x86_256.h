@@ -5,10 +5,13 @@
 
 #define LANES 8
 #define BF16_DOT 0
+#define WORD_ATTENTION 0
 #include "backend/cpu/kernels/vector_types.h"
 
 #ifndef IN_REGISTER
 #define IN_REGISTER(value) __asm__ volatile("" : : "x"(value))
+#define ACCUMULATE(instruction, intrinsic, sum, a, b) \
+    __asm__("%{vex%} " instruction " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
 #endif
 
 ALWAYS_INLINE vf fma_f(vf a, vf b, vf addend) {

@@ -5,12 +5,17 @@
 
 #define LANES 16
 #define PARTIALS_16 0
+#define WORD_ATTENTION 1
 #include "backend/cpu/kernels/vector_types.h"
 
-enum { INT_TILE = 6, FLOAT_TILE = 8, STREAMS = 1, UNSIGNED_WEIGHTS = true };
+enum { INT_TILE = 5, FLOAT_TILE = 8, STREAMS = 1, UNSIGNED_WEIGHTS = true };
+enum { REGISTERS = 32, FLOAT_SCALES = true };
 
 #ifndef IN_REGISTER
-#define IN_REGISTER(value) __asm__ volatile("" : : "v"(value))
+#define IN_REGISTER(value) __asm__ volatile("" : "+v"(value))
+/* Around the intrinsics, GCC copies sums from register to register. */
+#define ACCUMULATE(instruction, intrinsic, sum, a, b) \
+    __asm__(instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #endif
 
 ALWAYS_INLINE vf fma_f(vf a, vf b, vf addend) {
@@ -27,6 +32,11 @@ ALWAYS_INLINE vf max_f(vf a, vf b) {
 
 ALWAYS_INLINE vi max_i(vi a, vi b) {
     return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+/* a * b / 2^15, rounded, in signed 16-bit halves. */
+ALWAYS_INLINE vi scale_halves(vi a, vi b) {
+    return (vi)_mm512_mulhrs_epi16((__m512i)a, (__m512i)b);
 }
 
 ALWAYS_INLINE vi swap_lanes(vi x, int distance) {
@@ -58,9 +68,11 @@ ALWAYS_INLINE vi look_up_bytes(vi table, vi indices) {
 }
 
 ALWAYS_INLINE vi dot_halves(vi sum, vi a, vi b) {
-    return (vi)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+    ACCUMULATE("vpdpwssd", _mm512_dpwssd_epi32, sum, a, b);
+    return sum;
 }
 
 ALWAYS_INLINE vi dot_bytes(vi partial, vi weights, vi x) {
-    return (vi)_mm512_dpbusd_epi32((__m512i)partial, (__m512i)weights, (__m512i)x);
+    ACCUMULATE("vpdpbusd", _mm512_dpbusd_epi32, partial, weights, x);
+    return partial;
 }

@@ -45,7 +45,7 @@ static void segment_fill(harness *h, stored_segment *s) {
     s->keys = store_tokens(h, a->key_type, true, a->key_size, a->whole, &s->key_pages, a->keys);
     s->values =
         store_tokens(h, a->value_type, false, a->value_size, a->whole, &s->value_pages, a->values);
-    a->queries = must_allocate(a->rows * a->key_size * sizeof(float));
+    a->queries = must_allocate(a->rows * QUERY_STRIDE * sizeof(float));
     /* Whole numbers with 127 in every block lose nothing when they are rounded to bytes. */
     s->queries = random_floats(h, a->rows * a->key_size, 127);
     s->query_factor = 1 / (32 * sqrtf((float)a->key_size));
@@ -55,7 +55,7 @@ static void segment_fill(harness *h, stored_segment *s) {
         h->kernels->set_query(a, r, s->queries + r * a->key_size, s->query_factor);
     a->scores = must_allocate(a->rows * SCORES_STRIDE * sizeof(float));
     a->partials = must_allocate(a->rows * partial_bytes(a->value_size));
-    a->following = s->key_pages;
+    for (size_t p = 0; p < SEGMENT_PAGES; p++) a->following[p] = s->key_pages;
     for (size_t r = 0; r < a->rows; r++) a->spans[r] = a->whole;
 }
 
@@ -100,6 +100,7 @@ static void check_segment(harness *h, stored_segment *s) {
     for (size_t r = 1; r < a->rows; r++) {
         int first = whole.first + (int)rng_below(&h->random, (uint32_t)(whole.end - whole.first));
         int end = first + (int)rng_below(&h->random, (uint32_t)(whole.end - first + 1));
+        if (whole.end - whole.first == SEGMENT_TOKENS && r % 19 < 16) continue;
         a->spans[r] = first < end ? (token_span){first, end} : (token_span){0};
     }
     h->kernels->attend(a);
@@ -117,7 +118,50 @@ static void check_segment(harness *h, stored_segment *s) {
     free(merged);
 }
 
+/* Equal keys, values and queries give the largest sums that rounding allows. */
+static void check_largest_sums(harness *h, stored_segment *s) {
+    attention_segment *a = &s->segment;
+    float same[MAX_HEAD_SIZE];
+    for (size_t i = 0; i < MAX_HEAD_SIZE; i++) same[i] = 127.0f / 64;
+    for (size_t t = 0; t < SEGMENT_TOKENS; t++) {
+        h->kernels->store_kv(a->key_type, true, same, a->key_size, t % PAGE_TOKENS,
+                             (uint8_t *)a->keys[t / PAGE_TOKENS]);
+        h->kernels->store_kv(a->value_type, false, same, a->value_size, t % PAGE_TOKENS,
+                             (uint8_t *)a->values[t / PAGE_TOKENS]);
+    }
+    h->kernels->set_query(a, 0, same, 1);
+    a->spans[0] = a->whole;
+    h->kernels->attend(a);
+    const attention_partial *got = partial_in(a, 0);
+    double score = (double)a->key_size * same[0] * same[0];
+    expect_near(h, got->top, score, 3e-3 * score, 0);
+    for (size_t d = 0; d < a->value_size; d++)
+        expect_near(h, got->values[d] / got->total, same[d], 3e-3, d);
+}
+
+static void check_whole_segments(harness *h) {
+    static const size_t rows[] = {1, 2, 7, 19, MAX_QUERY_ROWS},
+                        sizes[] = {32, 128, 96, MAX_HEAD_SIZE};
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        stored_segment s = {.segment = {.key_type = kv_types[i % 3],
+                                        .value_type = TYPE_Q8_0,
+                                        .key_size = 32,
+                                        .value_size = sizes[i % COUNT_OF(sizes)],
+                                        .rows = rows[i % COUNT_OF(rows)],
+                                        .whole = {0, SEGMENT_TOKENS}}};
+        attention_segment *a = &s.segment;
+        begin_case(h, "attention to a whole segment, %zu rows, %s %zu, %s %zu", a->rows,
+                   type_name(a->key_type), a->key_size, type_name(a->value_type), a->value_size);
+        segment_fill(h, &s);
+        check_segment(h, &s);
+        check_largest_sums(h, &s);
+        segment_free(&s);
+        end_case(h);
+    }
+}
+
 void check_attention(harness *h) {
+    check_whole_segments(h);
     static const size_t rows[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 15, MAX_QUERY_ROWS};
     static const size_t sizes[] = {2, 15, 16, 17, 33, 80, 128}, q8_sizes[] = {32, 64, 96};
     static const token_span spans[] = {{0, 1}, {0, 32}, {31, 33}, {5, 70}, {200, 256}, {0, 256}};
@@ -125,6 +169,7 @@ void check_attention(harness *h) {
         stored_segment s = {.segment = {.key_type = kv_types[i % 3],
                                         .value_type = kv_types[i / 3 % 3],
                                         .rows = rows[i % COUNT_OF(rows)],
+                                        .is_first = i % 2,
                                         .soft_cap = i % 4 ? 0 : 3,
                                         .whole = spans[rng_below(&h->random, COUNT_OF(spans))]}};
         attention_segment *a = &s.segment;

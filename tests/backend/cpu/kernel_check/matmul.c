@@ -27,9 +27,10 @@ static product product_new(harness *h, tensor_type type, size_t rows, size_t col
     p.expanded = must_allocate(p.shape.blocks * sizes.expanded);
     p.x = random_floats(h, p.tokens * cols, 3);
     p.sums = must_allocate(p.tokens * GROUP_ROWS * sizeof *p.sums);
-    p.prepared = must_allocate(p.tokens * sizeof *p.prepared);
+    p.prepared = must_allocate((p.tokens + MAX_TILE_TOKENS) * sizeof *p.prepared);
     for (size_t t = 0; t < p.tokens; t++)
         p.prepared[t] = must_allocate(p.shape.blocks * sizes.prepared);
+    for (size_t t = 0; t < MAX_TILE_TOKENS; t++) p.prepared[p.tokens + t] = p.prepared[0];
     random_tensor(type, rows, cols, rng_next(&h->random), p.file);
     return p;
 }
@@ -161,7 +162,23 @@ static void check_rounding(harness *h, const type_info *type) {
     end_case(h);
 }
 
+/* Subnormal halves among them, which no random tensor has. */
+static void check_factors(harness *h) {
+    enum { BLOCKS = 64, COLS = 32 * BLOCKS };
+    begin_case(h, "Q8_0, factors of every size");
+    product p = product_new(h, TYPE_Q8_0, h->kernels->panel_rows, COLS, 1);
+    for (size_t i = 0, count = p.shape.rows * BLOCKS; i < count; i++) {
+        uint16_t half = (uint16_t)(i * 0x7bff / (count - 1) | i << 15);
+        memcpy(p.file + i * p.shape.type->block_bytes, &half, sizeof half);
+    }
+    make_exact(h, &p);
+    compare(h, &p, 0);
+    product_free(&p);
+    end_case(h);
+}
+
 void check_matmuls(harness *h) {
+    check_factors(h);
     const type_info *type;
     for (size_t i = 0; (type = type_info_at(i)); i++) {
         if (type->type == TYPE_I32) continue;
