@@ -184,6 +184,8 @@ keel_status music_main(const cli_options *options, keel_error *err) {
                             .offload = engine_options_from(&options->model).offload,
                             .loading = {report_loading, &c.stage},
                             .progress = {report_steps, &c.stage}};
+    if (c.order.codes_only && c.order.output && strcmp(c.order.output, "-") == 0)
+        c.order.output = NULL;
     keel_status status = make_music(&c, err);
     music_close(c.job);
     unload(&c.loaded);

@@ -6,7 +6,7 @@ import pytest
 
 from harness import ROOT, keel, llama_cpp, refusal
 
-COMMANDS = ["run", "serve", "tokenize", "perplexity", "bench", "inspect", "convert"]
+COMMANDS = ["run", "serve", "music", "tokenize", "perplexity", "bench", "inspect", "convert"]
 
 
 def documented_flags(command):
@@ -27,8 +27,8 @@ def test_help_fits_and_the_manual_has_every_flag(command):
     assert text == keel("help", command).stdout
     assert max(map(len, text.splitlines())) <= 100
     manual = (ROOT / "docs" / "commands.md").read_text()
-    if command == "serve":
-        manual += (ROOT / "docs" / "server.md").read_text()
+    if page := {"serve": "server.md", "music": "music.md"}.get(command):
+        manual += (ROOT / "docs" / page).read_text()
     for spellings in documented_flags(command):
         assert re.search(f"`{spellings[0]}[` ]", manual), spellings
 

@@ -89,7 +89,7 @@ def test_a_seed_repeats_a_song_and_so_do_its_codes(models, exact, tmp_path):
     make_song(models, song, unseeded, "--seed", 5, "-t", 1)
     assert song.read_bytes() == exact.read_bytes()
 
-    flags = "--models", models, "--request", "-", "--codes-only"
+    flags = "--models", models, "--request", "-", "--codes-only", "-o", "-"
     completed = json.loads(keel("music", *flags, "-s", 5, stdin=json.dumps(unseeded)).stdout)
     assert len(completed["audio_codes"].split(",")) == (15 + 1) * 8
     make_song(models, song, completed | {"lm_seed": 99})

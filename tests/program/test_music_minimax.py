@@ -217,7 +217,8 @@ def test_the_default_set_fits_a_12_gb_card_for_six_minutes(full_size, gpu):
     assert "warning" not in said
     assert len(stages) == 3
     assert 7 < stages[0] < 9
-    said, _ = plan(full_size, "vulkan0", 6e9, 360, env=gpu)
+    said, stages = plan(full_size, "vulkan0", 6 * 2**30, 360, env=gpu)
+    assert 5.2 < stages[0] <= 5.5
     assert "language model does not fit in GPU memory, so part of it runs on the CPU" in said
 
 
