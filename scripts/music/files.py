@@ -10,6 +10,12 @@ import numpy as np
 from music.parameters import Array
 
 
+def encode(values: Array, kind: gguf.GGMLQuantizationType) -> Any:
+    if kind == gguf.GGMLQuantizationType.BF16:
+        return (values.view(np.uint32) >> 16).astype(np.uint16)
+    return gguf.quantize(values, kind)
+
+
 def write_gguf(
     path: Path,
     architecture: str,
@@ -25,13 +31,13 @@ def write_gguf(
     for key, value in keys.items():
         value_type = types.UINT32 if type(value) is int else types.get_type(value)
         writer.add_key_value(key, value, value_type)
+    # Benchmarks give many tensors the same array.
+    encoded = {}
     for name, values in tensors.items():
         stored = gguf.GGMLQuantizationType[kind if isinstance(kind, str) else kind(name, values)]
-        if stored == gguf.GGMLQuantizationType.BF16:
-            data = (values.view(np.uint32) >> 16).astype(np.uint16)
-        else:
-            data = gguf.quantize(values, stored)
-        writer.add_tensor(name, data, raw_dtype=stored)
+        if (id(values), stored) not in encoded:
+            encoded[id(values), stored] = encode(values, stored)
+        writer.add_tensor(name, encoded[id(values), stored], raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

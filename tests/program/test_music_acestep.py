@@ -15,14 +15,16 @@ from music import acestep_cases as cases
 from music import acestep_fixture as fixture
 from music.parameters import relative_rms
 
-SHORT = {"caption": "slow cello, rain", "duration": 10, "seed": 3}
+SHORT = {"caption": "slow cello, rain", "duration": 10, "seed": 1}
 GIVEN = {"caption": "slow cello", "audio_codes": "5,63999,0,77", "seed": 3, "inference_steps": 2}
 
 
 def test_the_fixtures_turn_a_caption_into_audio(tmp_path):
     path = tmp_path / "song.wav"
     folder = models(tmp_path, "language", "text", "turbo", "vae", kind="BF16")
-    done = keel("music", "--models", folder, "-p", "slow cello", "--duration", 10, "-o", path)
+    done = keel(
+        "music", "--models", folder, "-p", "slow cello", "--duration", 10, "--seed", 1, "-o", path
+    )
     with wave.open(str(path)) as song:
         assert song.getparams()[:4] == (2, 2, 48000, 480000)
     plans = [found.start() for found in re.finditer("memory for the", done.stderr)]
@@ -30,11 +32,11 @@ def test_the_fixtures_turn_a_caption_into_audio(tmp_path):
 
 
 def test_a_seed_repeats_a_song_and_so_does_its_completed_request(tmp_path):
-    folder = models(tmp_path, *QUICK_SET, kind="Q8_0")
+    folder = models(tmp_path, *QUICK_SET)
     first, _ = sing(folder, SHORT)
     assert np.array_equal(sing(folder, SHORT)[0], first)
     request = completed(folder, SHORT)
-    without_language = models(tmp_path, *QUICK_SET[1:], kind="Q8_0")
+    without_language = models(tmp_path, *QUICK_SET[1:])
     assert np.array_equal(sing(without_language, request)[0], first)
     assert relative_rms(sing(without_language, request | {"seed": 4})[0], first) > 0.1
     assert completed(folder, SHORT | {"lm_seed": 4})["audio_codes"] != request["audio_codes"]
