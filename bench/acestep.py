@@ -7,9 +7,13 @@ It writes 3 GB of model files to FOLDER unless they are there. With a peer, the 
 
 import argparse
 import json
+import os
 import re
+import select
 import statistics
 import subprocess
+import time
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -32,8 +36,11 @@ TURBO = (fixture.TURBO | HEADS) | {
     "num_lyric_encoder_hidden_layers": 8,
     "num_timbre_encoder_hidden_layers": 4,
 }
-KEEL_TIME = r"diffusion: \d+ steps? in (?:(\d+) min )?([\d.]+) s"
-PEER_TIME = r"\[DiT-Generate\] Total: ([\d.]+) ms"
+STAGE_TIME = re.compile(
+    r"diffusion: \d+ steps? in (?:(?P<minutes>\d+) min )?(?P<seconds>[\d.]+) s"
+    r"|\[DiT-Generate\] Total: (?P<milliseconds>[\d.]+) ms"
+)
+UNITS = {"minutes": 60, "seconds": 1, "milliseconds": 0.001}
 
 
 @cache
@@ -60,16 +67,31 @@ def write_models(folder: Path) -> None:
     fixture.write_vae(folder, fixture.COARSE_VAE)
 
 
-def first_match(command: list[str | Path], pattern: str) -> re.Match[str]:
-    """Stops the program as soon as it has printed the figure."""
-    lines = []
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as program:
-        for line in program.stderr or []:
-            if found := re.search(pattern, line):
-                program.kill()
-                return found
-            lines.append(line)
-    raise SystemExit(f"{command[0]} printed no time:\n{''.join(lines[-10:])}")
+def processor_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def time_stage(command: list[str | Path]) -> tuple[float, float]:
+    """The seconds that the program reports, and the processor time that it used in them."""
+    printed, readings = "", []
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as program:
+        assert program.stderr
+        while not (found := STAGE_TIME.search(printed)):
+            if select.select([program.stderr], [], [], 0.02)[0]:
+                if not (more := os.read(program.stderr.fileno(), 65536)):
+                    raise SystemExit(f"{command[0]} printed no time:\n{printed[-1000:]}")
+                printed += more.decode(errors="replace")
+            readings.append((time.monotonic(), processor_seconds(program.pid)))
+        program.kill()
+    seconds = sum(float(found[name] or 0) * unit for name, unit in UNITS.items())
+    end, used = readings[-1]
+    return seconds, used - next(before for when, before in readings if when >= end - seconds)
+
+
+def spread(totals: Iterable[float], steps: int) -> str:
+    each = sorted(total / steps for total in totals)
+    return f"{statistics.median(each):.2f} s ({each[0]:.2f} to {each[-1]:.2f})"
 
 
 def main() -> None:
@@ -97,20 +119,13 @@ def main() -> None:
     (folder / "request.json").write_text(json.dumps(request))
     files = ["--models", folder, "--request", folder / "request.json"]
     settings = ["--device", options.device, *(["-t", options.threads] if options.threads else [])]
-    times: dict[str, list[float]] = {}
-    for _ in range(options.runs):
-        found = first_match(
-            [KEEL, "music", *files, *settings, "-o", folder / "song.wav"], KEEL_TIME
-        )
-        times.setdefault("keel", []).append(60 * int(found[1] or 0) + float(found[2]))
-        if options.peer:
-            found = first_match([options.peer, *files], PEER_TIME)
-            times.setdefault("peer", []).append(float(found[1]) / 1000)
-    for name, seconds in times.items():
-        each = [total / options.steps for total in seconds]
-        print(
-            f"{name}: {statistics.median(each):.2f} s a step ({min(each):.2f} to {max(each):.2f})"
-        )
+    commands = {"keel": [KEEL, "music", *files, *settings, "-o", folder / "song.wav"]}
+    if options.peer:
+        commands["peer"] = [options.peer, *files]
+    runs = [{name: time_stage(commands[name]) for name in commands} for _ in range(options.runs)]
+    for name in commands:
+        wall, used = (spread((run[name][i] for run in runs), options.steps) for i in range(2))
+        print(f"{name}: {wall} a step, with {used} of processor time")
 
 
 if __name__ == "__main__":
