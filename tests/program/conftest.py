@@ -6,6 +6,7 @@ import pytest
 
 from grammars import run_jobs, write_vocabulary
 from harness import REAL_MODEL, keel
+from stand_ins import TIERS, Machine
 from toy_gguf import write_model
 
 # A shell starts a background job with Ctrl-C ignored, and keel would inherit that.
@@ -47,3 +48,12 @@ def match(tmp_path_factory):
     """match(jobs) is the list of results from the match_texts tool."""
     vocabulary = write_vocabulary(tmp_path_factory.mktemp("grammars") / "vocabulary.gguf")
     return lambda jobs: run_jobs(vocabulary, jobs)
+
+
+@pytest.fixture(scope="session")
+def tier_machines(tmp_path_factory):
+    """The machines of stand_ins.TIERS, each of which is probed once."""
+    return {
+        chip: Machine(tmp_path_factory.mktemp(chip)).have(words)
+        for chip, (words, _) in TIERS.items()
+    }

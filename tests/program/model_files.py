@@ -5,7 +5,7 @@ import re
 import gguf
 import numpy as np
 
-from harness import keel, llama_cpp, llama_perplexity, tool
+from harness import KEEL, keel, llama_cpp, llama_perplexity, tool
 
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "▁a"]
 KEYS = {
@@ -107,11 +107,12 @@ class ModelFile:
         return path
 
 
-def run_logits(model, ids, folder, status=0, **settings):
+def run_logits(model, ids, folder, status=0, env=None, **settings):
     """Run tests/tools/logits, which describes the settings."""
     np.array(ids, np.int32).tofile(folder / "ids")
     named = [f"{name}={value}" for name, value in settings.items()]
-    return tool("logits", model, folder / "ids", folder / "logits", *named, status=status)
+    files = model, folder / "ids", folder / "logits"
+    return tool("logits", *files, *named, f"helper={KEEL}", status=status, env=env)
 
 
 def logits(model, ids, folder, **settings):

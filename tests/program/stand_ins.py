@@ -1,6 +1,7 @@
 """Machines made of the stand-ins for CUDA and HIP, in tests/drivers."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -9,18 +10,28 @@ from harness import BUILD, keel
 
 STAND_INS = BUILD / "tests" / "drivers"
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+IS_FULL = bool(os.environ.get("KEEL_TEST_FULL"))
 
-# For each tier of each back end: a machine whose best it is, the device, and its kernels' name.
+# A machine for each tier of each back end, and the name of its kernels. Some have no graphs.
 TIERS = {
-    "sm_50": ("driver=9000 sm_50", "cuda0", "plain"),
-    "sm_61": ("sm_61", "cuda0", "dp4a"),
-    "sm_86": ("missing=cuGraphLaunch sm_86", "cuda0", "mma"),
-    "sm_90": ("sm_90", "cuda0", "mma-overlap"),
-    "gfx900": ("gfx900:xnack-", "hip0", "plain"),
-    "gfx1030": ("fail=instantiate gfx1030", "hip0", "dot"),
-    "gfx1100": ("gfx1100", "hip0", "wmma"),
-    "gfx1201": ("gfx1201", "hip0", "wmma"),
+    "sm_50": ("driver=9000 sm_50", "plain"),
+    "gfx1100": ("gfx1100", "wmma"),
+    "sm_90": ("sm_90", "mma-overlap"),
+    "gfx900": ("gfx900:xnack-", "plain"),
+    "sm_61": ("sm_61", "dp4a"),
+    "gfx1201": ("gfx1201", "wmma"),
+    "sm_86": ("missing=cuGraphLaunch sm_86", "mma"),
+    "gfx1030": ("fail=instantiate gfx1030", "dot"),
 }
+
+
+def tiers_for(case):
+    """One for each numbered case in turn, or all of them in a full run."""
+    return list(TIERS) if IS_FULL else [list(TIERS)[case % len(TIERS)]]
+
+
+def device_of(chip):
+    return "cuda0" if chip.startswith("sm_") else "hip0"
 
 
 class Machine:

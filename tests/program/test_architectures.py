@@ -6,6 +6,7 @@ import pytest
 
 from harness import keel
 from model_files import ModelFile, logits, perplexity_ratio, quantized, relative_error
+from stand_ins import device_of, tiers_for
 from tiny_models import MODELS, reference_logits, rope, sample_text, save_checkpoint
 
 EXACT_CACHE = {"keys": "f32", "values": "f32"}
@@ -43,6 +44,18 @@ def test_logits_match_transformers_across_page_window_and_batch_edges(tiny, tmp_
     for settings in runs:
         got = logits(path, ids, tmp_path, **EXACT_CACHE, **settings)
         assert relative_error(got, wanted[-len(got) :], axis=1) < 1e-4, settings
+
+
+def test_logits_match_transformers_on_cuda_and_hip(tiny, tier_machines, tmp_path, request):
+    model, path = tiny
+    ids = random_ids(70)
+    wanted = reference_logits(model, ids)
+    for chip in tiers_for(list(MODELS).index(request.node.callspec.params["tiny"])):
+        machine = tier_machines[chip]
+        settings = {"device": device_of(chip), "env": machine.env, "batch": 33, "singly": 4}
+        got = logits(path, ids, tmp_path, **EXACT_CACHE, **settings)
+        assert relative_error(got, wanted, axis=1) < 1e-4, chip
+        assert machine.calls(f"launch {chip}")
 
 
 def test_perplexity_matches_llama_cpp(tiny, text):

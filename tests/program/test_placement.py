@@ -1,4 +1,4 @@
-"""Models shared between the CPU and lavapipe, as itself and posing as several GPUs."""
+"""Models shared between the CPU and GPUs: lavapipe, and the stand-ins for each back end."""
 
 import json
 import re
@@ -8,6 +8,7 @@ import pytest
 import vulkan_drivers
 from harness import keel, refusal
 from model_files import ModelFile, printed_perplexity
+from stand_ins import IS_FULL, TIERS, device_of
 from tiny_models import sample_text
 
 BLOCKS = 2
@@ -105,6 +106,23 @@ def test_every_offload_gives_the_cpu_s_perplexity(models, lavapipe, name):
         assert layers_said(done) == {"vulkan0": count, "cpu": LAYERS - count}
         assert re.search("Insert instance layer .?VK_LAYER_KHRONOS_validation", done.stderr)
         assert "keel: warning" not in done.stderr
+
+
+@pytest.mark.parametrize(("case", "chip"), enumerate(TIERS))
+def test_each_tier_of_cuda_and_hip_gives_the_cpu_s_perplexity(models, tier_machines, case, chip):
+    device, env = device_of(chip), tier_machines[chip].env
+    names = list(MODELS)
+    for name in names if IS_FULL else [names[case % len(names)]]:
+        cases = [(["-ngl", count], count) for count in range(1, LAYERS + 1)]
+        if "expert_count" in MODELS[name][1]:
+            cases += [(["--cpu-moe"], LAYERS)]
+        for flags, count in cases if IS_FULL else cases[1::2]:
+            done = check_perplexity(models[name], "--device", device, *flags, env=env)
+            assert layers_said(done) == {device: count, "cpu": LAYERS - count}
+            assert f", {TIERS[chip][1]}" in done.stderr
+            assert "keel: warning" not in done.stderr
+    has_graphs = chip not in ("sm_50", "sm_86", "gfx1030")
+    assert bool(tier_machines[chip].calls("replay")) == has_graphs
 
 
 def test_two_gpus_and_the_cpu_share_a_model(models, two_gpus):

@@ -4,7 +4,8 @@
  *
  * IDS holds 32-bit token ids, and OUT gets a row of floats for each of the last `wanted`. The last
  * `singly` tokens run one at a time, as in generation. With `window=N`, each N ids are a sequence
- * of their own. The other names are device, threads, context, batch, keys, values and free (bytes).
+ * of their own. The other names are device, helper (the keel program, which a GPU needs), threads,
+ * context, batch, keys, values and free (bytes).
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +19,7 @@ typedef struct {
     file_map ids;
     gguf_file *file;
     model *m;
-    device *dev;
+    device_set devices;
     engine *e;
     FILE *out;
 } job;
@@ -50,16 +51,18 @@ static bool write_row(void *user, size_t index, const float *logits) {
 static keel_status load(job *j, const char *path, keel_error *err) {
     TRY(gguf_open(path, &j->file, err));
     TRY(model_open(j->file, &j->m, err));
-    device_options how = {.threads = (int)number(j, "threads", 0)};
-    TRY(device_open(setting(j, "device", NULL), &how, &j->dev, err));
-    j->dev->info.free_bytes = number(j, "free", j->dev->info.free_bytes);
+    device_request request = {.names = setting(j, "device", "cpu"),
+                              .threads = (int)number(j, "threads", 0),
+                              .helper = setting(j, "helper", NULL)};
+    TRY(devices_open(&request, &j->devices, err));
+    j->devices.cpu->info.free_bytes = number(j, "free", j->devices.cpu->info.free_bytes);
     engine_options options = engine_defaults();
     options.many_logits = true;
     options.context = number(j, "context", 0);
     options.batch = number(j, "batch", options.batch);
     TRY(kv_type_named(setting(j, "keys", "f16"), &options.key_type, err));
     TRY(kv_type_named(setting(j, "values", "f16"), &options.value_type, err));
-    return engine_create(j->m, &(device_set){.cpu = j->dev}, &options, &j->e, err);
+    return engine_create(j->m, &j->devices, &options, &j->e, err);
 }
 
 static keel_status run_sequence(job *j, const token_id *ids, size_t count, keel_error *err) {
@@ -93,7 +96,7 @@ int main(int argc, char **argv) {
     if (status != KEEL_OK) fprintf(stderr, "%s\n%s\n", err.cause, err.remedy);
     if (j.out) fclose(j.out);
     engine_free(j.e);
-    device_close(j.dev);
+    devices_close(&j.devices);
     model_close(j.m);
     gguf_close(j.file);
     file_map_close(&j.ids);
