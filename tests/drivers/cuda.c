@@ -31,14 +31,16 @@ static int driver_version(void) {
 static int initialize(unsigned flags) {
     LOCKED;
     if (flags) return refuse(INVALID_VALUE, "cuInit has flags");
-    if (fate_of_call(NULL, "init") != CALL_WORKS) return SYSTEM_DRIVER_MISMATCH;
     const pretended_gpu *gpus[MAX_PRETENDED_GPUS];
-    context_count = (int)pretended_gpus("sm_", gpus);
+    int count = (int)pretended_gpus("sm_", gpus);
+    if (!count) return NO_DEVICE;
+    if (fate_of_call(NULL, "init") != CALL_WORKS) return SYSTEM_DRIVER_MISMATCH;
+    context_count = count;
     for (int i = 0; i < context_count; i++) {
         runtime_set_up(&contexts[i].device, gpus[i]);
         contexts[i].capability = (int)strtol(gpus[i]->chip + strlen("sm_"), NULL, 10);
     }
-    return context_count ? SUCCESS : NO_DEVICE;
+    return SUCCESS;
 }
 
 static int check_ordinal(int ordinal) {

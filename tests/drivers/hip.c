@@ -48,9 +48,9 @@ static bool present(hip_gpu *gpu) {
 }
 
 static int find_gpus(void) {
-    if (fate_of_call(NULL, "init") != CALL_WORKS) return UNKNOWN_ERROR;
     const pretended_gpu *described[MAX_PRETENDED_GPUS];
     int count = (int)pretended_gpus("gfx", described);
+    if (count && fate_of_call(NULL, "init") != CALL_WORKS) return UNKNOWN_ERROR;
     for (int i = 0; i < count; i++) {
         hip_gpu *gpu = &gpus[gpu_count];
         runtime_set_up(&gpu->device, described[i]);

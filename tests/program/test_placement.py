@@ -108,7 +108,7 @@ def test_every_offload_gives_the_cpu_s_perplexity(models, lavapipe, name):
         assert "keel: warning" not in done.stderr
 
 
-@pytest.mark.parametrize(("case", "chip"), enumerate(TIERS))
+@pytest.mark.parametrize(("case", "chip"), list(enumerate(TIERS)))
 def test_each_tier_of_cuda_and_hip_gives_the_cpu_s_perplexity(models, tier_machines, case, chip):
     device, env = device_of(chip), tier_machines[chip].env
     names = list(MODELS)
