@@ -29,11 +29,11 @@ static keel_status best_time(const workload *work, device *dev, loaded_workload 
                              double enough, double *best, keel_error *err) {
     TRY(workload_load(work, dev, loaded, err));
     TRY(executable_create(loaded->weights, loaded->states, &(plan_options){.no_fusion = true},
-                          &loaded->for_token, err));
+                          &loaded->plans[0], err));
     double spent = 0;
     for (int runs = 0; runs < MIN_RUNS || spent < enough; runs++) {
         double start = clock_seconds();
-        TRY(executable_run(loaded->for_token, &loaded->bounds, err));
+        TRY(executable_run(loaded->plans[0], &loaded->bounds, err));
         double took = clock_seconds() - start;
         *best = fmin(*best, took);
         spent += took;
