@@ -18,7 +18,7 @@ const ptx_variant *ptx_variant_at(size_t index) {
 
 gpu_traits ptx_traits(const ptx_variant *variant, size_t processors) {
     return (gpu_traits){variant->tier, processors,
-                        variant->tier == TIER_MATRIX ? MAX_TILED_HEAD : 0};
+                        variant->tier == TIER_MATRIX ? MAX_TILED_HEAD : 0, false};
 }
 
 /* Copies the text up to the next marker that kernels/platform_ptx.h left, and then what that stands

@@ -16,6 +16,7 @@ typedef struct {
     int tier;               /* TIER_PLAIN, TIER_DOT or TIER_MATRIX */
     size_t processors;      /* multiprocessors, or compute units */
     size_t tiled_head_size; /* the largest that attend_tiles.cu holds in registers; zero for none */
+    bool has_waves_of_64;   /* so no block may have more than WAVE64_THREADS */
 } gpu_traits;
 
 typedef struct {

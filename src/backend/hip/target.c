@@ -2,6 +2,9 @@
 
 #include <stdio.h>
 
+/* With a larger head, attend_tiles.cu would need more than a thread's 256 registers. */
+enum { TILED_HEAD = 128 };
+
 static const char *past_feature(const char *at, const char *feature) {
     size_t size = strlen(feature);
     bool is_there = strncmp(at, feature, size) == 0 && (at[size] == '+' || at[size] == '-');
@@ -42,10 +45,10 @@ int hip_tier_named(gfx_version chip, const char *name) {
 }
 
 gpu_traits hip_traits(gfx_version chip, int tier, size_t processors) {
-    (void)chip;
     return (gpu_traits){.tier = tier,
                         .processors = MAX(processors, 1),
-                        .tiled_head_size = tier == TIER_MATRIX ? 128 : 0};
+                        .tiled_head_size = tier == TIER_MATRIX ? TILED_HEAD : 0,
+                        .has_waves_of_64 = chip.major < 10};
 }
 
 bool hip_chip_is_integrated(gfx_version chip) {

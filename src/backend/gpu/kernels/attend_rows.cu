@@ -12,6 +12,12 @@
     for (uint32_t r = 0; (r) < MAX_VALUE_RUNS; (r)++) \
         if ((r) < CONSTANT(CONSTANT_VALUE_RUNS))
 
+/* The values of the widest heads would not fit in registers all at once. */
+enum { PART_RUNS = MAX_VALUE_RUNS / 2 };
+#define FOR_EACH_RUN_OF(part, r) \
+    FOR_EACH_RUN (r)             \
+        if ((r) / PART_RUNS == (part))
+
 enum { KEY_RUNS = 8 }; /* octets that are loaded together */
 
 typedef struct {
@@ -113,22 +119,23 @@ DEVICE void weigh_page(attender *w, const float *scores, int is_seen) {
 
 /* Bit p of `seen` is for place p. The other places may hold NaN, which a weight of zero would keep.
  */
-DEVICE void add_values(attender *w, uint32_t page, uint32_t seen) {
+DEVICE void add_values(attender *w, uint32_t page, uint32_t seen, uint32_t part) {
     uint32_t size = w->a->value_size;
     uint64_t values = head_at(w->a->values, page, w->kv_head);
     UNROLL_BY(2)
     for (uint32_t run = 0; run < PAGE_PLACES / 8; run++) {
         float shares[MAX_QUERIES][8], octets[MAX_VALUE_RUNS][8];
-        FOR_EACH_RUN (r)
+        uint32_t lane = afresh(lane_index());
+        FOR_EACH_RUN_OF (part, r)
             load_value_octet(CONSTANT(CONSTANT_VALUE_TYPE), values, size, run,
-                             least(WARP * r + lane_index(), size - 1), octets[r]);
+                             least(WARP * r + lane, size - 1), octets[r]);
         FOR_EACH_QUERY (q) load_shared_octet(shares_of(w, q) + 32 * run, shares[q]);
         if (~seen) {
-            FOR_EACH_RUN (r) UNROLL
+            FOR_EACH_RUN_OF (part, r) UNROLL
             for (uint32_t i = 0; i < 8; i++)
                 octets[r][i] = seen >> (8 * run + i) & 1 ? octets[r][i] : 0;
         }
-        FOR_EACH_RUN (r)
+        FOR_EACH_RUN_OF (part, r)
             FOR_EACH_QUERY (q) w->sums[q][r] += dot_octets(octets[r], shares[q]);
     }
 }
@@ -154,7 +161,8 @@ DEVICE void attend_pages(attender *w, token_span span, uint32_t first, uint32_t 
         warp_barrier();
         weigh_page(w, scores, (int)(seen >> lane_index() & 1));
         warp_barrier();
-        add_values(w, page, seen);
+        add_values(w, page, seen, 0);
+        if (CONSTANT(CONSTANT_VALUE_RUNS) > PART_RUNS) add_values(w, page, seen, 1);
     }
 }
 

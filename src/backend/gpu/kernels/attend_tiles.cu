@@ -78,20 +78,20 @@ DEVICE void pages_of(uint32_t first_query, uint32_t count, uint32_t *first, uint
         if (word_of(span, 1)) below = most(below, ~word_of(span, 0));
         above = most(above, word_of(span, 1));
     }
-    *first = ~most_over_lanes(below, ALL_LANES) / PAGE_PLACES;
-    *end = runs_in(most_over_lanes(above, ALL_LANES), PAGE_PLACES);
+    *first = ~same_in_warp(most_over_lanes(below, ALL_LANES)) / PAGE_PLACES;
+    *end = runs_in(same_in_warp(most_over_lanes(above, ALL_LANES)), PAGE_PLACES);
 }
 
 DEVICE void share_page(const attention_arguments *a, uint32_t page, uint32_t buffer) {
     uint32_t key_type = CONSTANT(CONSTANT_KEY_TYPE), value_type = CONSTANT(CONSTANT_VALUE_TYPE);
-    uint32_t size = head_size();
+    uint32_t size = head_size(), thread = afresh(thread_index()) % ATTEND_THREADS;
     page = least(page, a->keys.pages - 1);
     uint64_t keys = head_at(a->keys, page, block_y()), values = head_at(a->values, page, block_y());
     UNROLL
     for (uint32_t i = 0; i < MAX_TILED_HEAD / 32; i++) {
         if (i >= CONSTANT(CONSTANT_VALUE_RUNS)) continue;
-        uint32_t octet = i * ATTEND_THREADS + thread_index(), key_at = buffer + 16 * octet;
-        uint64_t offset = 16 * (uint64_t)thread_index() + 16 * i * ATTEND_THREADS;
+        uint32_t octet = i * ATTEND_THREADS + thread, key_at = buffer + 16 * octet;
+        uint64_t offset = 16 * (uint64_t)thread + 16 * i * ATTEND_THREADS;
         float numbers[8];
         if (key_type == STATE_F16) {
             copy_piece(key_at, keys + offset);

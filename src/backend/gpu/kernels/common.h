@@ -184,7 +184,7 @@ DEVICE uint32_t lane_index(void) {
 }
 
 DEVICE uint32_t warp_index(void) {
-    return thread_index() / WARP;
+    return same_in_warp(thread_index() / WARP);
 }
 
 DEVICE float sum_over_lanes(float value, uint32_t bits) {

@@ -50,10 +50,8 @@ DEVICE left_fragment load_left(uint32_t lane, uint32_t offset, uint32_t row_step
 
 DEVICE right_fragment load_right(uint32_t lane, uint32_t offset, uint32_t row_step,
                                  uint32_t piece_step) {
-#ifdef __AMDGCN__
     /* Otherwise the compiler starts every product of a loop before it finishes one, and spills. */
-    __builtin_amdgcn_sched_barrier(0);
-#endif
+    keep_order();
     return load_left(lane, offset, row_step, piece_step);
 }
 

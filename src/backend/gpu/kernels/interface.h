@@ -66,6 +66,8 @@ enum { GLU_NONE, GLU_SILU, GLU_GELU };
 
 enum { FEW_TOKENS = 8, BATCH_ITEMS = 16, MAX_TASKS = 1023, RECIPROCAL_BITS = 22 };
 enum { MATVEC_ONE_THREADS = 1024, MATVEC_FEW_THREADS = 256, STAGE_THREADS = 256 };
+/* On a chip with waves of 64, a larger block would leave each thread only 64 registers. */
+enum { WAVE64_THREADS = 512 };
 enum { TILE_ROWS = 128, TILE_THREADS = 256, WIDE_RECORD_BYTES = 112 };
 
 typedef struct {

@@ -61,3 +61,21 @@
 #else
 #include "platform_amdgcn.h"
 #endif
+
+/* Hints for a compiler that would otherwise run out of registers. The first two give back their
+ * uint32_t. A platform may define any of them. */
+
+/* All lanes of the warp have this value. */
+#ifndef same_in_warp
+#define same_in_warp(value) (value)
+#endif
+
+/* What depends on this value is not worth working out before the loop that it is in. */
+#ifndef afresh
+#define afresh(value) (value)
+#endif
+
+/* No work should move past this point. */
+#ifndef keep_order
+#define keep_order() ((void)0)
+#endif

@@ -25,10 +25,18 @@ typedef uint32_t piece __attribute__((vector_size(16)));
 
 #define DEVICE static inline __attribute__((device, always_inline))
 
+#if defined(__GFX8__) || defined(__GFX9__)
+#define MOST_THREADS(threads) ((threads) < WAVE64_THREADS ? (threads) : WAVE64_THREADS)
+#else
+#define HAS_WAVES_OF_32
+#define MOST_THREADS(threads) (threads)
+#endif
+
 /* `blocks` is left out: to fit them, the compiler would spill registers. */
-#define KERNEL(name, type, threads, blocks)                                                       \
-    extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, threads))) void keel_##name( \
-        const type a)
+#define KERNEL(name, type, threads, blocks)                 \
+    extern "C"                                              \
+        __attribute__((global, amdgpu_flat_work_group_size( \
+                                   1, MOST_THREADS(threads)))) void keel_##name(const type a)
 #define UNROLL _Pragma("unroll")
 #define PRAGMA_OF(text) _Pragma(#text)
 #define UNROLL_BY(count) PRAGMA_OF(unroll count)
@@ -89,7 +97,7 @@ DEVICE uint32_t shuffle_xor(uint32_t value, uint32_t mask) {
     if (__builtin_constant_p(mask)) {
         if (mask == 1) return from_neighbour<QUAD_1032>(value);
         if (mask == 2) return from_neighbour<QUAD_2301>(value);
-#if defined(__GFX10__) || defined(__GFX11__) || defined(__GFX12__)
+#ifdef HAS_WAVES_OF_32
         if (mask == 4) return from_neighbour<ROW_XOR + 4>(value);
         if (mask == 8) return from_neighbour<ROW_XOR + 8>(value);
         if (mask == 16)
@@ -99,6 +107,18 @@ DEVICE uint32_t shuffle_xor(uint32_t value, uint32_t mask) {
     uint32_t lane = __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0));
     return (uint32_t)__builtin_amdgcn_ds_bpermute((int)((lane ^ mask) * 4), (int)value);
 }
+
+/* A wave of 64 holds two warps. */
+#ifdef HAS_WAVES_OF_32
+#define same_in_warp(value) ((uint32_t)__builtin_amdgcn_readfirstlane((int)(value)))
+#endif
+
+DEVICE uint32_t out_of_sight(uint32_t value) {
+    asm volatile("" : "+v"(value));
+    return value;
+}
+#define afresh(value) out_of_sight(value)
+#define keep_order() __builtin_amdgcn_sched_barrier(0)
 
 /* Kernels of one stream never overlap here. */
 DEVICE void wait_for_earlier_kernels() {}
