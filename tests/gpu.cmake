@@ -7,9 +7,11 @@
 # KEEL_TEST_GPUS changes the machine.
 
 set(stand_ins ${CMAKE_CURRENT_BINARY_DIR}/drivers)
-target_compile_definitions(drivers_guards PRIVATE STAND_INS="${stand_ins}")
+foreach(program drivers_guards drivers_hip_guards)
+  target_compile_definitions(${program} PRIVATE STAND_INS="${stand_ins}")
+endforeach()
 if(KEEL_SANITIZE)
-  set_tests_properties(drivers_guards PROPERTIES DISABLED ON)
+  set_tests_properties(drivers_guards drivers_hip_guards PROPERTIES DISABLED ON)
   add_subdirectory(drivers EXCLUDE_FROM_ALL)
   return()
 endif()
@@ -45,7 +47,7 @@ function(gpu_tier chip folder device)
   set(ways graphs launches)
   list(GET ways ${odd} sampled)
   foreach(program backend_conformance backend_conformance_layers backend_conformance_attention
-                  plan_failure_e)
+                  backend_conformance_signal plan_failure_e)
     gpu_test(${name}_${sampled} ${program} ${folder} ${device} "${${sampled}}"
              ${tier_number}/${tier_count})
     foreach(way ${ways})

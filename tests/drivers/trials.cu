@@ -52,6 +52,16 @@ KERNEL(trials, trial_arguments, TRIAL_THREADS, 1) {
     case TRIAL_HALF_A_SHUFFLE:
         if (thread % 32 < 16) value = shuffle_xor(value, 1);
         break;
+    case TRIAL_HALF_A_WAVE_RETURNS:
+        share_u32(4 * thread, value);
+        if (thread % 64 >= 32) return;
+        block_barrier();
+        break;
+#if GPU_TIER >= TIER_DOT
+    case TRIAL_DOT:
+        value = (uint32_t)dot_instruction(value, value, 0);
+        break;
+#endif
     default:
         break;
     }

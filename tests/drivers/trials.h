@@ -20,6 +20,8 @@ typedef enum {
     TRIAL_EARLY_LOAD,
     TRIAL_EARLY_STORE,
     TRIAL_EARLY_RETURN,
+    TRIAL_HALF_A_WAVE_RETURNS,
+    TRIAL_DOT,
 } trial;
 
 typedef struct {

@@ -71,8 +71,9 @@ typedef struct {
     const void *arguments;
     uint32_t constants[MACHINE_CONSTANTS];
     uint32_t blocks[3], threads, shared_bytes;
-    uint32_t chain; /* not zero; the same for kernels with nothing but kernels between them */
-    uint32_t seed;  /* of the order of blocks, warps and lanes */
+    uint32_t wave_lanes; /* how many threads the chip runs together: 32 or 64 */
+    uint32_t chain;      /* not zero; the same for kernels with nothing but kernels between them */
+    uint32_t seed;       /* of the order of blocks, warps and lanes */
     bool lacks_dot, lacks_matrices, miscomputes;
 } machine_launch;
 
@@ -89,6 +90,7 @@ typedef struct {
     machine_fiber fiber;
     uint32_t index;
     bool has_waited, has_returned;
+    bool has_shared;      /* it has stored to shared memory since the last block barrier */
     machine_copy *copies; /* that have not arrived */
     uint32_t copy_count, copy_capacity;
 } machine_thread;

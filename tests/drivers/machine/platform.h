@@ -82,6 +82,7 @@ MACHINE_INLINE uint32_t machine_shuffle_xor(const char *site, uint32_t value, ui
         return *(const stored *)machine_shared(site, offset, sizeof(stored));                \
     }                                                                                        \
     static inline void machine_share_##size(const char *site, uint32_t offset, type value) { \
+        machine_now.thread->has_shared = true;                                               \
         *(stored *)machine_shared(site, offset, sizeof(stored)) = (stored)value;             \
     }
 MACHINE_ACCESS(u8, uint32_t, uint8_t)

@@ -29,6 +29,8 @@ static uint64_t random_state;
 static struct {
     uint32_t order[MAX_WARPS], count, next;
     const char *barrier; /* at which threads wait */
+    /* A bit for each wave: some of it waits there, or has stored to shared memory and returned. */
+    uint32_t waiting, departed;
 } warps;
 
 static struct {
@@ -79,7 +81,7 @@ static void shuffle_warps(void) {
         warps.order[i] = warps.order[j];
         warps.order[j] = i;
     }
-    warps.next = 0;
+    warps.next = warps.waiting = warps.departed = 0;
     warps.barrier = NULL;
 }
 
@@ -107,6 +109,12 @@ static __attribute__((noinline)) bool find_lanes_to_run(void) {
     do {
         if (warps.next == warps.count) {
             if (!warps.barrier) return false;
+            /* A wave takes one branch after another, and passes a barrier as a whole. */
+            if (warps.waiting & warps.departed)
+                machine_fault(MACHINE_BROKEN_RULE, warps.barrier,
+                              "part of a wave of %u stores to shared memory and returns, which may "
+                              "come after the rest has passed this barrier",
+                              machine_now.launch.wave_lanes);
             shuffle_warps();
         }
         line_up_lanes(warps.order[warps.next++]);
@@ -128,11 +136,17 @@ machine_fiber *machine_meet_warp(const char *site, void (*instruction)(const cha
     return next_fiber();
 }
 
+static uint32_t bit_of_wave(const machine_thread *thread) {
+    return 1u << (thread->index >> (machine_now.launch.wave_lanes == 64 ? 6 : 5));
+}
+
 machine_fiber *machine_meet_block(const char *site) {
     if (warps.barrier && site != warps.barrier)
         machine_fault(MACHINE_BROKEN_RULE, site, "other threads wait at the barrier at %s",
                       warps.barrier);
     warps.barrier = site;
+    warps.waiting |= bit_of_wave(machine_now.thread);
+    machine_now.thread->has_shared = false;
     lanes.at_barrier++;
     return next_fiber();
 }
@@ -142,6 +156,7 @@ static void run_thread(void) {
     machine_thread *thread = machine_now.thread;
     if (!thread->has_waited)
         machine_fault(MACHINE_BROKEN_RULE, "its end", "it never called wait_for_earlier_kernels");
+    if (thread->has_shared) warps.departed |= bit_of_wave(thread);
     thread->has_returned = true;
     machine_fiber_switch(&thread->fiber, next_fiber());
 }
@@ -162,7 +177,7 @@ static void run_block(void) {
     for (uint32_t i = 0; i < launch->threads; i++) {
         machine_thread *thread = &threads[i];
         thread->index = i;
-        thread->has_waited = thread->has_returned = false;
+        thread->has_waited = thread->has_returned = thread->has_shared = false;
         thread->copy_count = 0;
         size_t stagger = i % MACHINE_LANES * 128;
         machine_fiber_start(&thread->fiber, stack_of(i), STACK_BYTES - stagger, run_thread);

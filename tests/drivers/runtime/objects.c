@@ -65,6 +65,7 @@ int check_handle(const void *handle, object_kind kind, const runtime_device *dev
 
 void runtime_set_up(runtime_device *device, const pretended_gpu *described) {
     device->described = described;
+    device->wave_lanes = strncmp(described->chip, "gfx9", 4) == 0 ? 64 : 32;
     device->total_bytes = pretended_number(described, "memory", UINT64_C(8) << 30);
 }
 

@@ -39,6 +39,7 @@ typedef struct {
     const pretended_gpu *described;
     machine_memory memory;
     uint64_t total_bytes, mapped_bytes; /* the second are the host's, and count in memory.used */
+    uint32_t wave_lanes;
     int sticky_error;
 } runtime_device;
 

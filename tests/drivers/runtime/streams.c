@@ -37,6 +37,7 @@ static int run_kernel(runtime_device *device, const command *next, uint32_t chai
         .blocks = {next->blocks[0], next->blocks[1], next->blocks[2]},
         .threads = next->threads,
         .shared_bytes = next->shared_bytes,
+        .wave_lanes = device->wave_lanes,
         .chain = chain,
         .seed = (uint32_t)pretended_number(NULL, "seed", 0) * 1000003 + ++launches,
         .lacks_dot = module->code.lacks_dot,
