@@ -10,7 +10,7 @@
 #include "os/pool.h"
 
 #define BYTES (2 * GIB)
-enum { PASSES = 4, MOST_STREAMS = 8, LINE = 64 };
+enum { PASSES = 4, WAYS = 4 /* 1, 2, 4 and 8 streams */, LINE = 64 };
 
 typedef struct {
     const char *data;
@@ -37,16 +37,18 @@ int main(int argc, char **argv) {
     }
     memset(data, 1, BYTES);
     size_t threads = (size_t)pool_size(pool);
-    double best = 0;
-    for (size_t streams = 1; streams <= MOST_STREAMS; streams *= 2) {
+    /* The ways take turns, or the best would be the one that met the quietest moment. */
+    double bytes[WAYS] = {0}, seconds[WAYS] = {0}, best = 0;
+    for (int turn = 0; turn < PASSES * WAYS; turn++) {
+        size_t way = (size_t)turn % WAYS, streams = (size_t)1 << way;
         /* An odd number of lines keeps the streams in different cache sets. */
         reading job = {data, ((BYTES / threads / streams / LINE - 66) | 1) * LINE, streams};
         double start = clock_seconds();
-        for (int pass = 0; pass < PASSES; pass++) pool_run(pool, threads, read_share, &job);
-        double rate =
-            (double)(PASSES * threads * streams * job.stream_bytes) / (clock_seconds() - start);
-        best = MAX(best, rate);
+        pool_run(pool, threads, read_share, &job);
+        seconds[way] += clock_seconds() - start;
+        bytes[way] += (double)(threads * streams * job.stream_bytes);
     }
+    for (size_t way = 0; way < WAYS; way++) best = MAX(best, bytes[way] / seconds[way]);
     printf("%.0f\n", best);
     pool_free(pool);
     pages_free(data, BYTES);

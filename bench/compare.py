@@ -65,15 +65,19 @@ def plan(options: argparse.Namespace) -> Iterator[tuple[str, Path, Runs]]:
         yield "avx2", first, {e.name: partial(e.short, first) for e in held}
 
 
+def read_into_cache(model: Path) -> None:
+    with model.open("rb") as file:
+        while file.read(1 << 24):
+            pass
+
+
 def measure(options: argparse.Namespace) -> None:
     for test, model, runs in plan(options):
         if test.split()[0] not in options.tests:
             continue
-        with model.open("rb") as warming:
-            while warming.read(1 << 24):
-                pass
         names = [name for name in runs if name not in options.skip]
         for _ in range(options.rounds):
+            read_into_cache(model)
             row = {"test": test, "model": model.stem, "runs": {n: runs[n]() for n in names}}
             with options.log.open("a") as log:
                 print(json.dumps(row), file=log)

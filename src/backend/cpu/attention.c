@@ -5,6 +5,8 @@
 
 /* With no more tokens than this, threads may share one token's context. */
 enum { SPLIT_TOKENS = 4, ITEMS_PER_THREAD = 4 };
+/* How far ahead the rows of queries and results are fetched. */
+enum { ROWS_AHEAD = 6 };
 
 /* Tokens at neighbouring positions of one sequence. */
 typedef struct {
@@ -134,6 +136,12 @@ static void find_tile(const attention_job *job, size_t index, query_tile *q) {
 }
 
 /* Row r of a tile is head r % tile_heads of token r / tile_heads. */
+static float *head_in(const attention_job *job, const query_tile *q, value_id value, size_t size,
+                      size_t row) {
+    float *token = row_of(job->run, value, q->tile.first + row / job->tile_heads, 0);
+    return token + (q->first_head + row % job->tile_heads) * size;
+}
+
 static void start_segments(const attention_job *job, const query_tile *q, int thread,
                            attention_segment *segment) {
     const attention_task *a = &job->task->attention;
@@ -146,11 +154,12 @@ static void start_segments(const attention_job *job, const query_tile *q, int th
     segment->rows = q->tile.count * job->tile_heads;
     segment->queries = space->queries;
     segment->scores = space->scores;
+    value_id queries = operand(job, ATTENTION_QUERIES);
     for (size_t r = 0; r < segment->rows; r++) {
-        const float *from = row_of(job->run, operand(job, ATTENTION_QUERIES),
-                                   q->tile.first + r / job->tile_heads, thread);
-        from += (q->first_head + r % job->tile_heads) * a->key_size;
-        job->run->cpu->kernels->set_query(segment, r, from, job->settings->scale);
+        if (r + ROWS_AHEAD < segment->rows)
+            fetch_floats(head_in(job, q, queries, a->key_size, r + ROWS_AHEAD), a->key_size);
+        job->run->cpu->kernels->set_query(segment, r, head_in(job, q, queries, a->key_size, r),
+                                          job->settings->scale);
     }
 }
 
@@ -230,8 +239,10 @@ static void attend_tile(const void *argument, size_t item, int thread) {
     }
     for (size_t r = 0; r < rows; r++) {
         size_t token = r / job->tile_heads;
-        float *out = row_of(job->run, job->task->nodes->result, q.tile.first + token, thread);
-        out += (q.first_head + r % job->tile_heads) * size;
+        value_id result = job->task->nodes->result;
+        if (r + ROWS_AHEAD < rows)
+            fetch_floats(head_in(job, &q, result, size, r + ROWS_AHEAD), size);
+        float *out = head_in(job, &q, result, size, r);
         const attention_partial *partial = partial_at(job, merged, r);
         if (q.spans[token].first == q.spans[token].end)
             memset(out, 0, size * sizeof *out);

@@ -4,6 +4,10 @@
 #include "backend/cpu/matmul.h"
 
 enum { ITEMS_PER_THREAD = 8 };
+/* For one token, a longer item streams better, but leaves the other threads waiting at the end. */
+enum { MOST_STREAMED_BYTES = 256 * 1024 };
+/* How many tokens ahead the rows of a result are fetched. */
+enum { RESULTS_AHEAD = 4 };
 
 typedef struct {
     const cpu_task *task;
@@ -163,14 +167,29 @@ static void multiply_group(const matmul_job *job, const matrix_product *p, use_b
     size_t sums_rows = batch.count == 1 ? 1 : round_up(batch.count, p->kernels->tile_tokens);
     list_inputs(job, p, batch, space->prepared);
     memset(sums, 0, sums_rows * GROUP_ROWS * sizeof *sums);
-    if (job->spread && is_packed) {
-        panel_streams streams = {matrix + group.first * shape->panel_bytes, group.count,
-                                 group.step * shape->panel_bytes};
-        p->kernels->multiply_packed(streams, shape->blocks, shape->type->scheme.codebook,
-                                    space->prepared[0], sums);
-    } else {
+    if (batch.count > 1 || !is_packed) {
         multiply_in_chunks(p, matrix, is_packed, group, batch.count, space, sums);
+        return;
     }
+    size_t together = job->spread ? group.count : 1, gap = group.step * shape->panel_bytes;
+    for (size_t i = 0; i < group.count; i += together) {
+        panel_streams streams = {matrix + group.first * shape->panel_bytes + i * gap, together,
+                                 gap};
+        p->kernels->multiply_packed(streams, shape->blocks, shape->type->scheme.codebook,
+                                    space->prepared[0], sums + i * shape->panel_rows);
+    }
+}
+
+/* Where one use's `row` of the matrix lies in a value that has the result's shape. */
+static float *place_in(const matmul_job *job, const matrix_product *p, value_id value, size_t use,
+                       size_t row) {
+    size_t choices = job->task->matmul.choices, token = job->order ? use / choices : use;
+    return (float *)row_of(job->run, value, token, 0) + (use - token * choices) * p->shape.rows +
+           row;
+}
+
+static value_id result_of(const matmul_task *m, const matrix_product *p) {
+    return m->finish ? m->finish->result : p->result;
 }
 
 /* Writes one use's sums for `count` rows of the matrix. */
@@ -178,16 +197,14 @@ static void finish_rows(const matmul_job *job, const matrix_product *p, size_t u
                         size_t first_row, size_t count, const float *sums, const float *ups) {
     const cpu_run *run = job->run;
     const matmul_task *m = &job->task->matmul;
-    size_t token = job->order ? use / m->choices : use;
-    size_t col = (use - token * m->choices) * p->shape.rows + first_row;
-    float *out = (float *)row_of(run, m->finish ? m->finish->result : p->result, token, 0) + col;
+    float *out = place_in(job, p, result_of(m, p), use, first_row);
     count = MIN(count, p->shape.rows - first_row);
     if (!m->finish)
         memcpy(out, sums, count * sizeof *out);
     else if (m->finish->op == OP_GLU)
         run->cpu->kernels->glu(sums, ups, m->finish->activation, count, out);
     else
-        run->cpu->kernels->add(sums, (float *)row_of(run, m->addend, token, 0) + col, count, out);
+        run->cpu->kernels->add(sums, place_in(job, p, m->addend, use, first_row), count, out);
 }
 
 static void multiply_item(const void *argument, size_t item, int thread) {
@@ -204,12 +221,17 @@ static void multiply_item(const void *argument, size_t item, int thread) {
     if (m->finish && m->finish->op == OP_GLU) multiply_group(job, p + 1, batch, group, thread, ups);
 
     size_t rows = p->shape.panel_rows, together = job->spread ? 1 : group.count;
-    for (size_t t = 0; t < batch.count; t++)
+    for (size_t t = 0; t < batch.count; t++) {
+        if (t + RESULTS_AHEAD < batch.count)
+            fetch_floats(place_in(job, p, result_of(m, p), use_at(job, batch, t + RESULTS_AHEAD),
+                                  group.first * rows),
+                         together * rows);
         for (size_t i = 0; i < group.count; i += together) {
             size_t at = t * GROUP_ROWS + i * rows;
             finish_rows(job, p, use_at(job, batch, t), (group.first + i * group.step) * rows,
                         together * rows, sums + at, ups + at);
         }
+    }
 }
 
 static void count_groups(matmul_job *job) {
@@ -236,8 +258,12 @@ void run_matmul(const cpu_task *task, const cpu_run *run) {
     pool_run(run->cpu->pool, tokens * m->inputs_per_token, prepare_input, &job);
 
     const cpu_kernels *kernels = run->cpu->kernels;
-    job.spread = job.uses == job.batch_count;
+    bool one_token_each = job.uses == job.batch_count;
+    job.spread = one_token_each && kernels->streams > 1;
     job.group_panels = job.spread ? kernels->streams : GROUP_ROWS / kernels->panel_rows;
+    if (one_token_each && !job.spread)
+        job.group_panels =
+            MIN(job.group_panels, ceil_div(MOST_STREAMED_BYTES, m->products[0].shape.panel_bytes));
     count_groups(&job);
     while (job.group_panels > 1 &&
            job.batch_count * job.total_groups < ITEMS_PER_THREAD * (size_t)run->cpu->base.threads) {

@@ -121,6 +121,11 @@ static inline void *row_of(const cpu_run *run, value_id value, size_t row, int t
     return place->data + row * place->stride + (size_t)thread * place->thread_stride;
 }
 
+/* For short pieces of far-apart rows, which the hardware would fetch one miss at a time. */
+static inline void fetch_floats(const float *at, size_t count) {
+    for (size_t done = 0; done < count; done += 64 / sizeof *at) __builtin_prefetch(at + done);
+}
+
 /* Whether an index that came as data is below `count`. If not, the run ends in an error. */
 static inline bool in_range(const cpu_run *run, int64_t index, size_t count) {
     if (index >= 0 && (uint64_t)index < count) return true;

@@ -5,6 +5,7 @@
 #include "backend/cpu/kernels/prefetch.h"
 
 enum { PAGE_VECTORS = PAGE_TOKENS / LANES, MAX_TILE_VECTORS = 4 };
+enum { QUERY_TILE = LANES == 16 ? 12 : FLOAT_TILE };
 
 ALWAYS_INLINE size_t float_bytes(tensor_type type) {
     return type == TYPE_F32 ? 4 : 2;
@@ -51,7 +52,7 @@ ALWAYS_INLINE void score_floats(tensor_type type, int rows, const page_tile *til
     size_t size = segment->key_size;
     int vectors = tile_vectors(rows);
     for (size_t place = 0; place < PAGE_TOKENS; place += vectors * LANES) {
-        vf sums[FLOAT_TILE][MAX_TILE_VECTORS], key[MAX_TILE_VECTORS];
+        vf sums[QUERY_TILE][MAX_TILE_VECTORS], key[MAX_TILE_VECTORS];
         UNROLL
         for (int r = 0; r < rows; r++) {
             UNROLL
@@ -91,7 +92,7 @@ ALWAYS_INLINE void weigh_columns(tensor_type type, int rows, int vectors, size_t
     const uint8_t *from = segment->values[tile->page] + (first * size + column) * element;
     const uint8_t *ahead = tile->ahead + column * PAGE_TOKENS * element;
     float *out = partial_of(segment, tile->first_row)->values + column;
-    vf sums[FLOAT_TILE][MAX_TILE_VECTORS], value[MAX_TILE_VECTORS];
+    vf sums[QUERY_TILE][MAX_TILE_VECTORS], value[MAX_TILE_VECTORS];
     UNROLL
     for (int r = 0; r < rows; r++) {
         UNROLL
@@ -125,7 +126,7 @@ ALWAYS_INLINE void weigh_floats(tensor_type type, int rows, const page_tile *til
     if (column < size) weigh_columns(type, rows, 1, column, (size - column) % LANES, tile);
 }
 
-TILE_KERNELS(score_f32, FLOAT_TILE, score_floats(TYPE_F32, rows, tile));
-TILE_KERNELS(score_f16, FLOAT_TILE, score_floats(TYPE_F16, rows, tile));
-TILE_KERNELS(weigh_f32, FLOAT_TILE, weigh_floats(TYPE_F32, rows, tile));
-TILE_KERNELS(weigh_f16, FLOAT_TILE, weigh_floats(TYPE_F16, rows, tile));
+TILE_KERNELS(score_f32, QUERY_TILE, score_floats(TYPE_F32, rows, tile));
+TILE_KERNELS(score_f16, QUERY_TILE, score_floats(TYPE_F16, rows, tile));
+TILE_KERNELS(weigh_f32, QUERY_TILE, weigh_floats(TYPE_F32, rows, tile));
+TILE_KERNELS(weigh_f16, QUERY_TILE, weigh_floats(TYPE_F16, rows, tile));
