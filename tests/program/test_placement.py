@@ -60,9 +60,8 @@ def models(folder):
 
 
 def seeing(manifest, folder):
-    """One driver, with caches that every case shares, and time enough on a busy machine."""
-    caches = {"KEEL_CACHE": str(folder / "keel"), "MESA_SHADER_CACHE_DIR": str(folder / "mesa")}
-    return vulkan_drivers.only(manifest) | caches | {"KEEL_PROBE_TIMEOUT": "300"}
+    """One driver, with a cache that every case shares."""
+    return vulkan_drivers.only(manifest) | {"KEEL_CACHE": str(folder / "keel")}
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +122,14 @@ def test_each_tier_of_cuda_and_hip_gives_the_cpu_s_perplexity(models, tier_machi
             assert "keel: warning" not in done.stderr
     has_graphs = chip not in ("sm_50", "sm_86", "gfx1030")
     assert bool(tier_machines[chip].calls("replay")) == has_graphs
+
+
+def test_the_real_model_answers_on_lavapipe(real_model, lavapipe):
+    prompt = ["--raw", "-p", "The Eiffel Tower stands in the city of", "--temp", 0, "-n", 3]
+    sizes = ["-c", 64, "-ub", 1, "--device", "vulkan0", "-ngl", "all"]
+    done = keel("run", "-m", real_model("Q8_0"), *prompt, *sizes, env=lavapipe)
+    assert done.stdout.startswith(" Paris")
+    assert "keel: warning" not in done.stderr
 
 
 def test_two_gpus_and_the_cpu_share_a_model(models, two_gpus):
