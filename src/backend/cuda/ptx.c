@@ -55,6 +55,4 @@ void ptx_write(const ptx_variant *variant, const gpu_kernel_key *key, strbuf *te
     strbuf_printf(text, "%s.extern .shared .align 16 .b8 keel_shared[];\n", last_heading);
     source += strlen(last_heading);
     while (source) source = write_through_marker(variant, key, source, text);
-    char *tuned = strstr(text->data, ".minnctapersm 2");
-    if (tuned && getenv("T_MINB") && key->id == KERNEL_TILES_BYTES) tuned[14] = getenv("T_MINB")[0];
 }

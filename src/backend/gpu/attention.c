@@ -4,7 +4,7 @@
 #include "backend/gpu/step.h"
 
 /* About as many as hide each other's waits for memory. */
-enum { PROCESSOR_WARPS = 32 };
+enum { PROCESSOR_WARPS = 16 };
 
 typedef struct {
     size_t tokens, group, key_size, value_size, value_runs;
@@ -25,7 +25,7 @@ static bool may_tile(const gpu_query *query, const attention_step *step) {
 
 /* Heads that are taken together share their loads, but a lone token has too few to go round. */
 static size_t choose_queries(const attention_step *step) {
-    size_t queries = step->tokens == 1 ? TUNE("T_QUERIES", 1) : MAX_QUERIES;
+    size_t queries = step->tokens == 1 ? 2 : MAX_QUERIES;
     while (queries > 1 && (queries * step->value_runs > MAX_VALUE_RUNS ||
                            4 * round_up(step->group, queries) > 5 * step->group))
         queries /= 2;
@@ -43,8 +43,7 @@ static attention_step plan_step(const gpu_query *query) {
     step.tiled = may_tile(query, &step);
     step.queries = choose_queries(&step);
     step.warps = step.tokens * settings->kv_heads * ceil_div(step.group, step.queries);
-    size_t wanted =
-        query->traits->processors * TUNE("T_WARPS", PROCESSOR_WARPS) / MAX(step.warps, 1);
+    size_t wanted = query->traits->processors * PROCESSOR_WARPS / MAX(step.warps, 1);
     size_t most = MIN(operand(query, ATTENTION_PAGES)->cols, MAX_SPLITS);
     step.splits = step.tiled ? 1 : MAX(MIN(wanted, most), 1);
     return step;

@@ -1,6 +1,9 @@
 /* How a step's products are cut into blocks. */
 #include "backend/gpu/products.h"
 
+/* Blocks of matvec_few.cu for each processor. */
+enum { FEW_BLOCKS = 4 };
+
 /* Gives each product its blocks of `rows` rows, and returns how many there are. A gated pair shares
  * its blocks. */
 static size_t deal_blocks(const product_step *step, product_arguments *a, size_t rows) {
@@ -28,11 +31,10 @@ void gpu_add_matvec(launch_list *list, const product_step *step, listed_launch m
     product_arguments *a = &made.launch.arguments.product;
     bool is_one = step->kernel == KERNEL_MATVEC_ONE;
     size_t tokens = is_one ? 1 : FEW_TOKENS, sides = step->glu ? 2 : 1;
-    size_t threads = is_one ? TUNE("T_THREADS", MATVEC_ONE_THREADS) : MATVEC_FEW_THREADS;
+    size_t threads = is_one ? MATVEC_ONE_THREADS : MATVEC_FEW_THREADS;
     if (list->query.traits->has_waves_of_64) threads = MIN(threads, WAVE64_THREADS);
     size_t groups = step->choices ? product_items(step) : ceil_div(step->tokens, tokens);
-    size_t at_once =
-        list->query.traits->processors * (is_one ? TUNE("T_BLOCKS", 1) : TUNE("T_FEWBLOCKS", 2));
+    size_t at_once = list->query.traits->processors * (is_one ? 1 : FEW_BLOCKS);
     size_t most_blocks = MAX(step->choices ? at_once / a->choices : at_once, step->count);
 
     size_t fixed_bytes = (is_one ? step->stages * RECORD_BYTES : 0) + WARP * sizeof(float);
@@ -57,12 +59,9 @@ void gpu_add_matvec(launch_list *list, const product_step *step, listed_launch m
 }
 
 /* Only matrix instructions leave registers for four, and pairs of F16 leave no shared memory. */
-static size_t choose_fragments(const gpu_traits *traits, const product_step *step, size_t tokens,
-                               size_t blocks) {
+static size_t choose_fragments(const gpu_traits *traits, const product_step *step, size_t tokens) {
     bool four_fit = traits->tier == TIER_MATRIX && step->format != STAGED_FLOATS &&
                     step->format != STAGED_F16_PAIRS;
-    if (blocks * ceil_div(tokens, 128) * 100 < traits->processors * TUNE("T_FILL", 0))
-        four_fit = false;
     return tokens <= 32 ? 1 : tokens <= 64 || !four_fit ? 2 : 4;
 }
 
@@ -70,8 +69,7 @@ void gpu_add_tiles(launch_list *list, const product_step *step, listed_launch ma
     size_t blocks =
         deal_blocks(step, &made.launch.arguments.product, step->glu ? TILE_ROWS / 2 : TILE_ROWS);
     size_t items = product_items(step), share = ceil_div(items, step->matrices);
-    size_t fragments = choose_fragments(list->query.traits, step, share, blocks * step->matrices),
-           tokens = 32 * fragments;
+    size_t fragments = choose_fragments(list->query.traits, step, share), tokens = 32 * fragments;
     size_t weight_record = step->format == STAGED_BYTES_BY_HALF ? WIDE_RECORD_BYTES : RECORD_BYTES;
     made.key.constants[CONSTANT_FRAGMENTS] = (uint32_t)fragments;
     made.launch.shared_bytes =

@@ -28,7 +28,7 @@ static void choose_kernel(const gpu_query *query, product_step *step) {
     step->matrices = weight->matrices;
     step->choices = step->ids == NO_VALUE ? 0 : gpu_value(query, step->ids)->cols;
     bool tiled = step->choices ? step->tokens > 1 && product_items(step) > 2 * step->matrices
-                               : step->tokens > TUNE("T_FEW", FEW_ROWS);
+                               : step->tokens > FEW_ROWS;
     staging_format format = step->format = format_for(query, weight->type, tiled);
     bool in_bytes = format == STAGED_BYTES || format == STAGED_BYTES_BY_HALF;
     step->stages = ceil_div(step->cols, in_bytes ? 64 : format == STAGED_FLOATS ? 16 : 32);
@@ -132,9 +132,12 @@ static product_step find_step(const gpu_query *query) {
 /* Scratch holds staged x, then a list for each expert. */
 
 static size_t stage_bytes(const product_step *step) {
-    return step->kernel == KERNEL_MATVEC_ONE
-               ? 0
-               : step->tokens * step->parts * staged_record_bytes(step->format);
+    if (step->kernel == KERNEL_MATVEC_ONE) return 0;
+    /* matvec_few.cu reads whole groups of tokens, and an expert's group may start at any one. */
+    size_t runs = step->tokens * step->parts;
+    if (step->kernel == KERNEL_MATVEC_FEW)
+        runs = step->choices ? runs + TOKEN_GROUP - 1 : round_up(runs, TOKEN_GROUP);
+    return runs * staged_record_bytes(step->format);
 }
 
 static size_t list_bytes(const product_step *step) {

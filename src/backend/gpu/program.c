@@ -77,7 +77,7 @@ static keel_status fill_program(gpu_device *gpu, const schedule *plan, device_pr
     TRY(list.status);
     TRY(gpu_find_functions(gpu, program->launches, program->count, err));
     TRY(gpu_finish(gpu, err));
-    if (gpu->api.has_graphs && program->count && !TUNE("T_PLAIN", 0)) capture(gpu, program);
+    if (gpu->api.has_graphs && program->count) capture(gpu, program);
     return KEEL_OK;
 }
 

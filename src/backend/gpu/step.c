@@ -85,7 +85,7 @@ listed_launch gpu_new_launch(const launch_list *list, gpu_kernel_id id, value_id
     memset(&made, 0, sizeof made);
     made.key.id = id;
     made.launch.argument_bytes = argument_bytes;
-    made.launch.is_short = gpu_bound(&list->query, rows_of) <= TUNE("T_SHORT", FEW_ROWS);
+    made.launch.is_short = gpu_bound(&list->query, rows_of) <= FEW_ROWS;
     made.launch.arguments.frame =
         (gpu_frame){gpu_count_of(list, rows_of), list->fault, list->query.nodes->op};
     return made;

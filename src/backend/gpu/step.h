@@ -98,8 +98,3 @@ static inline uint32_t gpu_state_type(const graph_value *state) {
 }
 
 gpu_state gpu_state_of(const launch_list *list, value_id id, size_t head_size);
-
-#include <stdlib.h>
-static inline size_t TUNE(const char *name, size_t usual) {
-    return getenv(name) ? (size_t)atoi(getenv(name)) : usual;
-}

@@ -91,10 +91,6 @@ MACHINE_ACCESS(u32, uint32_t, uint32_t)
 MACHINE_ACCESS(u64, uint64_t, uint64_t)
 MACHINE_ACCESS(piece, piece, piece)
 
-static inline void machine_prefetch(const char *site, uint64_t at) {
-    if (!machine_region_of(machine_now.launch.memory, at, 1)) machine_load_slowly(site, at, 1);
-}
-
 static inline uint32_t machine_shared_increment(const char *site, uint32_t offset) {
     return (*(uint32_t *)machine_shared(site, offset, sizeof(uint32_t)))++;
 }
@@ -105,7 +101,6 @@ static inline uint32_t machine_shared_increment(const char *site, uint32_t offse
 #define load_u64(at) machine_load_u64(MACHINE_SITE, at)
 #define load_piece(at) machine_load_piece(MACHINE_SITE, at)
 #define stream_piece(at) machine_load_piece(MACHINE_SITE, at)
-#define prefetch(at) machine_prefetch(MACHINE_SITE, at)
 #define store_u8(at, value) machine_store_u8(MACHINE_SITE, at, value)
 #define store_u16(at, value) machine_store_u16(MACHINE_SITE, at, value)
 #define store_u32(at, value) machine_store_u32(MACHINE_SITE, at, value)

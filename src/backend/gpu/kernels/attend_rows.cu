@@ -51,14 +51,6 @@ DEVICE void share_queries(const attender *w) {
     warp_barrier();
 }
 
-DEVICE void prefetch_page(const attender *w, uint32_t page) {
-    const attention_arguments *a = w->a;
-    for (uint32_t at = 128 * lane_index(); at < a->keys.head_bytes; at += 128 * WARP)
-        prefetch(head_at(a->keys, page, w->kv_head) + at);
-    for (uint32_t at = 128 * lane_index(); at < a->values.head_bytes; at += 128 * WARP)
-        prefetch(head_at(a->values, page, w->kv_head) + at);
-}
-
 DEVICE void load_shared_octet(uint32_t offset, float *values) {
     unpack_floats(shared_piece(offset), values);
     unpack_floats(shared_piece(offset + 16), values + 4);
@@ -143,7 +135,6 @@ DEVICE void add_values(attender *w, uint32_t page, uint32_t seen, uint32_t part)
 DEVICE void attend_pages(attender *w, token_span span, uint32_t first, uint32_t end) {
     const attention_arguments *a = w->a;
     uint32_t next = load_id(a->pages, span.sequence, first);
-    if (next < a->keys.pages) prefetch_page(w, next);
     share_queries(w);
     UNROLL_BY(1)
     for (uint32_t index = first; index < end; index++) {
@@ -157,7 +148,6 @@ DEVICE void attend_pages(attender *w, token_span span, uint32_t first, uint32_t 
                         ~0u >> (start + PAGE_PLACES - least(span.end, start + PAGE_PLACES));
         float scores[MAX_QUERIES];
         score_page(w, page, scores);
-        if (next != page && next < a->keys.pages) prefetch_page(w, next);
         warp_barrier();
         weigh_page(w, scores, (int)(seen >> lane_index() & 1));
         warp_barrier();

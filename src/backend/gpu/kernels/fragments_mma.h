@@ -5,7 +5,7 @@
  * LEFT_SLOTS rows and RIGHT_SLOTS columns. */
 #pragma once
 
-#include "platform.h"
+#include "common.h"
 
 enum { LEFT_SLOTS = 2, RIGHT_SLOTS = 4 };
 
@@ -58,11 +58,14 @@ DEVICE void add_bytes(int32_t *sums, left_fragment left, right_fragment right) {
     for (int h = 0; h < 2; h++) mma_s8(sums + 4 * h, left.words, right.words + 2 * h, sums + 4 * h);
 }
 
-/* Of one of the two pieces. The instruction of half the depth is one that ZLUDA lacks. */
+/* Of one of the two pieces. The instruction of half the depth is one that ZLUDA lacks. `none` is a
+ * zero that the compiler cannot see through, or it would rebuild the fragment for every use. */
 DEVICE void add_bytes_of_piece(uint32_t lane, int32_t *sums, left_fragment left,
                                right_fragment right, int which) {
     (void)lane;
-    left.words[2 - 2 * which] = left.words[3 - 2 * which] = 0;
+    uint32_t none = thread_count() % WARP;
+    UNROLL
+    for (int i = 0; i < 4; i++) left.words[i] &= i / 2 == which ? ~none : none;
     add_bytes(sums, left, right);
 }
 

@@ -40,9 +40,8 @@ DEVICE batch fetch_batch(const matvec *m, uint32_t task, uint32_t index) {
         place_of(m->type, m->product, matrix, least(row, m->product->rows - 1), made.first);
     UNROLL
     for (uint32_t j = 0; j < LANE_ITEMS; j++)
-        made.items[j] = made.first + 4 * j < m->items
-                            ? load_item(m->type, place, 4 * j, MATVEC_TOKENS == 1)
-                            : no_item();
+        made.items[j] =
+            made.first + 4 * j < m->items ? load_item(m->type, place, 4 * j, 1) : no_item();
     return made;
 }
 
@@ -62,10 +61,11 @@ DEVICE staged_item load_staged(const matvec *m, uint32_t first, uint32_t ahead, 
     x.numbers[1] = shared_piece(record + numbers + 16);
     x.tail = is_float(m->type) ? 0 : shared_u64(record + tail);
 #else
-    uint64_t record = m->records + (uint64_t)((first + ahead) / 2) * m->a->stage_bytes;
-    x.numbers[0] = load_piece(record + numbers + token * RECORD_BYTES);
-    x.numbers[1] = load_piece(record + numbers + token * RECORD_BYTES + 16);
-    x.tail = is_float(m->type) ? 0 : load_u64(record + tail + token * RECORD_BYTES);
+    uint32_t stage = (first + ahead) / 2 * m->a->stage_bytes;
+    uint64_t numbers_at = m->records + (stage + numbers), tail_at = m->records + (stage + tail);
+    x.numbers[0] = load_piece(numbers_at + token * RECORD_BYTES);
+    x.numbers[1] = load_piece(numbers_at + (token * RECORD_BYTES + 16));
+    x.tail = is_float(m->type) ? 0 : load_u64(tail_at + token * RECORD_BYTES);
 #endif
     return x;
 }
@@ -96,7 +96,9 @@ DEVICE float add_quantized_item(scheme type, const uint32_t *levels, item_scales
     return fused(value, float_of(x.tail, 0), sum);
 }
 
-DEVICE void add_batch(const matvec *m, const batch *loaded, float *sums) {
+/* With no branch among a group's tokens, their loads overlap. Those past the last give sums that
+ * nothing reads. */
+DEVICE void add_tokens(const matvec *m, const batch *loaded, uint32_t first_token, float *sums) {
     UNROLL
     for (uint32_t j = 0; j < LANE_ITEMS; j++) {
         if (loaded->first + 4 * j >= m->items) continue;
@@ -107,8 +109,7 @@ DEVICE void add_batch(const matvec *m, const batch *loaded, float *sums) {
         for (int i = 0; i < 8; i++) levels[i] = item_levels(m->type, loaded->items[j], i);
         item_scales scales = scales_of(m->type, loaded->items[j]);
         UNROLL
-        for (uint32_t t = 0; t < MATVEC_TOKENS; t++) {
-            if (t && t >= m->tokens) continue;
+        for (uint32_t t = first_token; t < least(first_token + TOKEN_GROUP, MATVEC_TOKENS); t++) {
             staged_item x = load_staged(m, loaded->first, 4 * j, t);
             sums[t] = is_float(m->type) ? add_float_item(weights, x, sums[t])
                                         : add_quantized_item(m->type, levels, scales, x, sums[t]);
@@ -214,7 +215,9 @@ DEVICE void multiply_vectors_by(scheme type, const product_arguments *a, const g
     UNROLL
     for (int t = 0; t < MATVEC_TOKENS; t++) sums[t] = 0;
     while (task < m.tasks) {
-        add_batch(&m, &loaded, sums);
+        add_tokens(&m, &loaded, 0, sums);
+        if (MATVEC_TOKENS > TOKEN_GROUP && m.tokens > TOKEN_GROUP)
+            add_tokens(&m, &loaded, TOKEN_GROUP, sums);
         uint32_t at = m.partials_at + task * TASK_BYTES + lane_index() * 4;
         if (++index == a->batches) {
             index = 0;

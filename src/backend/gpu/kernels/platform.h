@@ -26,7 +26,6 @@
  * uint32_t), u64 or piece.
  *   load_SIZE(at), store_SIZE(at, value)
  *   piece stream_piece(at)  a load of weights that this kernel will not read again
- *   void prefetch(at)       a hint; the address must be one that could be loaded
  *
  * The block's shared memory, by a uint32_t offset aligned likewise. SIZE is u32, u64 or piece.
  *   shared_SIZE(offset), share_SIZE(offset, value)

@@ -143,8 +143,6 @@ DEVICE piece stream_piece(uint64_t at) {
     return __builtin_nontemporal_load((const IN_DEVICE_MEMORY piece *)at);
 }
 
-DEVICE void prefetch(uint64_t) {}
-
 /* Shared memory */
 
 extern __attribute__((shared, aligned(16))) uint8_t keel_shared[];

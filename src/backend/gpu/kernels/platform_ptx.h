@@ -114,11 +114,6 @@ PIECE_LOAD(load_piece, uint64_t, "l"(where), ".global")
 PIECE_LOAD(stream_piece, uint64_t, "l"(where), ".global.cs")
 PIECE_STORE(store_piece, uint64_t, "l"(where), ".global")
 
-/* The lower tiers keep to the instructions that every driver, and ZLUDA, is sure to know. */
-DEVICE void prefetch(uint64_t at) {
-    if (GPU_TIER == TIER_MATRIX) asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
-}
-
 /* cuda/ptx.c declares keel_shared. */
 DEVICE uint32_t shared_address(uint32_t offset) {
     uint32_t start;

@@ -108,10 +108,16 @@ DEVICE void add_item(scheme type, uint32_t weights, uint32_t x, uint32_t which, 
 }
 
 DEVICE void add_stage(scheme type, uint32_t weights, uint32_t x, tile_sums sums) {
-    UNROLL_BY(GPU_TIER == TIER_MATRIX ? 2 : 1)
+    if (GPU_TIER == TIER_MATRIX && !flag(type, SCHEME_TWO_GROUPS)) {
+        add_item(type, weights, x, 0, sums);
+        add_item(type, weights, x, 1, sums);
+        return;
+    }
+    /* Unrolled, these would spill. */
+    UNROLL_BY(1)
     for (uint32_t which = 0; which < 2; which++) add_item(type, weights, x, which, sums);
 }
 
-KERNEL(tiles_bytes, product_arguments, TILE_THREADS, GPU_TIER == TIER_MATRIX ? 2 : 1) {
+KERNEL(tiles_bytes, product_arguments, TILE_THREADS, 1) {
     multiply_tiles(&a);
 }

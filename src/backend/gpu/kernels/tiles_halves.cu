@@ -56,7 +56,7 @@ DEVICE void add_stage(scheme type, uint32_t weights, uint32_t x, tile_sums sums)
     }
 }
 
-KERNEL(tiles_halves, product_arguments, TILE_THREADS, 2) {
+KERNEL(tiles_halves, product_arguments, TILE_THREADS, 1) {
     multiply_tiles(&a);
 }
 #endif
