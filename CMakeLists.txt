@@ -44,10 +44,11 @@ include(cmake/kernels.cmake)
 
 if(NOT KEEL_COMPUTE_ONLY)
   find_package(PkgConfig REQUIRED)
-  pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl lame)
+  pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl lame
+                    libelf libzstd liblz4 zlib)
   pkg_check_modules(CLI_DEPS REQUIRED IMPORTED_TARGET libedit)
 
-  sources_in(engine_sources text model runtime hub music)
+  sources_in(engine_sources text model runtime hub music doctor)
   add_library(keel_engine STATIC ${engine_sources})
   target_link_libraries(keel_engine PUBLIC keel_compute PkgConfig::ENGINE_DEPS)
   include(cmake/vulkan.cmake)

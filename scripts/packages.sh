@@ -17,12 +17,18 @@ build libcurl4-openssl-dev pkg-config libcurl
 build libmicrohttpd-dev    pkg-config libmicrohttpd
 build libedit-dev          pkg-config libedit
 build libmp3lame-dev       pkg-config lame
+build libelf-dev           pkg-config libelf
+build libzstd-dev          pkg-config libzstd
+build liblz4-dev           pkg-config liblz4
+build zlib1g-dev           pkg-config zlib
 build libvulkan-dev        pkg-config vulkan
 build clang                clang --version
 build glslc                glslc --version
 build ca-certificates      ! command -v dpkg || test -s /etc/ssl/certs/ca-certificates.crt
 test  libcmocka-dev        pkg-config cmocka
 gpu-check libcmocka-dev    pkg-config cmocka
+test  lld                  command -v ld.lld
+test  clang-tools          ls /usr/bin/clang-offload-bundler*
 test  ninja-build          ninja --version
 test  mesa-vulkan-drivers  ls /usr/share/vulkan/icd.d/lvp_icd*.json
 test  vulkan-validationlayers ls /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json

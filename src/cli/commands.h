@@ -15,6 +15,7 @@ enum {
     SERVE = 1 << 7,
     KERNELS = 1 << 9,
     MUSIC = 1 << 10,
+    DOCTOR = 1 << 12,
 };
 
 /* KEEL_ERROR_ARGUMENT is a usage error. */
@@ -33,4 +34,4 @@ extern const command commands[];
 extern const size_t command_count;
 
 command_main run_main, music_main, tokenize_main, perplexity_main, bench_main, inspect_main,
-    convert_main, devices_main, kernels_main, serve_main;
+    convert_main, devices_main, doctor_main, kernels_main, serve_main;

@@ -9,7 +9,7 @@ enum {
     COMPUTE = GENERATE | PERPLEXITY | BENCH,
     ONE_CONTEXT = GENERATE | PERPLEXITY | INSPECT,
     MODEL = COMPUTE | TOKENIZE | INSPECT | KERNELS,
-    ALL = MODEL | MUSIC | CONVERT | DEVICES,
+    ALL = MODEL | MUSIC | CONVERT | DEVICES | DOCTOR,
     MAX_TOKENS = 1 << 24,
 };
 
@@ -259,8 +259,16 @@ const flag flags[] = {
     {"--only", "NAME,...", KERNELS, TEXT(kernels.only),
      .help = "write just the files whose names start with one of these"},
 
+    /* keel doctor */
+    {"--log", "FILE", DOCTOR, TEXT(doctor.log),
+     .help = "read what a program printed; - is standard input"},
+    {"--root", "DIR", DOCTOR, TEXT(doctor.root),
+     .help = "examine a folder that stands for /, or a saved host, not this machine"},
+    {"--save", "FILE", DOCTOR, TEXT(doctor.save),
+     .help = "save the host's facts for a bug report, without user or host names"},
+
     /* keel inspect */
-    {"--json", NULL, INSPECT | DEVICES, ON(json), .help = "print one JSON object"},
+    {"--json", NULL, INSPECT | DEVICES | DOCTOR, ON(json), .help = "print one JSON object"},
     {"--check-tensors", NULL, INSPECT, ON(check_tensors),
      .help = "read every weight, and look for NaNs"},
 

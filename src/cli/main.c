@@ -34,6 +34,9 @@ const command commands[] = {
      "SmolLM2-135M-Instruct/ smollm2.gguf Q4_K_M", "quantize quantise"},
     {"devices", DEVICES, devices_main, 0, "[--json]", "test the GPUs, and say which will be used",
      "--json", "gpus list-devices probe"},
+    {"doctor", DOCTOR, doctor_main, 1, "[PROGRAM | LIBRARY | FOLDER] [FLAGS]",
+     "say why any GPU program will fail here, and how to fix it", "build/bin/llama-server",
+     "diagnose check troubleshoot"},
     {"kernels", KERNELS, kernels_main, 0, "--target CHIP -o DIR [-m FILE] [FLAGS]",
      "write the GPU code that keel would load for a chip", "--target gfx1032 -o kernels/",
      "compile ptx hsaco"},
@@ -89,6 +92,6 @@ int main(int argc, char **argv) {
     if (interrupt_pending()) end_as_interrupted();
     if (out_is_closed()) end_as_broken_pipe();
     if (status == KEEL_OK) return 0;
-    print_error(&err);
+    if (err.cause[0]) print_error(&err);
     return status == KEEL_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILED;
 }

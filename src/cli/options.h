@@ -81,6 +81,10 @@ typedef struct {
 } kernel_flags;
 
 typedef struct {
+    const char *log, *root, *save;
+} doctor_flags;
+
+typedef struct {
     const char *operands[MAX_COMMAND_OPERANDS];
     size_t operand_count;
     bool help, verbose, quiet;
@@ -93,6 +97,7 @@ typedef struct {
     perplexity_flags perplexity;
     bench_flags bench;
     serve_flags serve;
+    doctor_flags doctor;
     music_flags music;
     kernel_flags kernels;
 } cli_options;

@@ -6,7 +6,17 @@ import pytest
 
 from harness import ROOT, keel, llama_cpp, refusal
 
-COMMANDS = ["run", "serve", "music", "tokenize", "perplexity", "bench", "inspect", "convert"]
+COMMANDS = [
+    "run",
+    "serve",
+    "music",
+    "tokenize",
+    "perplexity",
+    "bench",
+    "inspect",
+    "convert",
+    "doctor",
+]
 
 
 def documented_flags(command):
