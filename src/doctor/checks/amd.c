@@ -244,6 +244,5 @@ void check_amd(const exam *e) {
               e->part->rocblas.folder);
     if (e->host->is_wsl && !e->host->amd.count)
         found(e->out, SEVERITY_INFO, "not-checked",
-              "WSL does not show which AMD chip it has; `rocminfo` does, and so does the program's "
-              "log");
+              "WSL does not show which AMD chip it has; `rocminfo` and the program's log do");
 }

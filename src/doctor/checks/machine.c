@@ -88,7 +88,7 @@ void check_device_nodes(const exam *e) {
         reaches_nvidia_gpu |= !host->nvidia[i].is_withheld;
     for (size_t i = 0; i < host->node_count; i++) check_node(e, &host->nodes[i], reaches_amd_gpu);
     /* For no program in particular, one vendor's GPU is enough. */
-    if (!host->sees_devices || (!e->part && reaches_nvidia_gpu)) return;
+    if (!host->sees_devices || host->is_wsl || (!e->part && reaches_nvidia_gpu)) return;
     if (host->amd.count && exam_uses(e, USES_HIP) && !host_node(host, "/dev/kfd"))
         report_absent(e, "there is no /dev/kfd", true);
     else if (host->amd.count && exam_uses(e, USES_HIP) && !has_render)

@@ -203,6 +203,10 @@ static void check_gpu(const exam *e, const nvidia_gpu *gpu, const visible_gpus *
 void check_nvidia(const exam *e) {
     const host_facts *host = e->host;
     const char *driver = check_libcuda(e, e->part ? &e->part->libcuda : &host->libcuda);
+    char by_cuda_version[16];
+    snprintf(by_cuda_version, sizeof by_cuda_version, "%d",
+             nvidia_driver_with_cuda(host->cuda_version));
+    if (!driver[0] && host->cuda_version >= 110) driver = by_cuda_version;
     visible_gpus visible = visible_nvidia_gpus(host);
     if (!visible.count && visible.variable) report_hidden_gpus(e, "NVIDIA", visible.variable);
     if (!e->part) return;

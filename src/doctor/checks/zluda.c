@@ -93,15 +93,17 @@ void check_zluda(const exam *e) {
     const cuda_library *zluda = &e->part->libcuda;
     long_text why;
     int release = part_cuda_release(e->part, &why);
-    if (zluda->zluda_release && release > zluda->zluda_release) {
+    bool was_asked = e->host->libcuda.kind == LIBCUDA_ZLUDA && e->host->cuda_version > 0;
+    int offered = was_asked ? e->host->cuda_version / 10 : zluda->zluda_release;
+    if (offered && release > offered) {
         found(e->out, SEVERITY_ERROR, "driver-too-old",
               "the program needs CUDA %d, and this ZLUDA is from before it", release);
         evidence(e->out, "%s", why.text);
-        evidence(e->out, "the newest cuBLAS beside %s is for CUDA %d", zluda->path,
-                 zluda->zluda_release);
+        evidence(e->out, "%s %s CUDA %d", zluda->path,
+                 was_asked ? "says that it has" : "comes with cuBLAS only up to", offered);
         evidence(e->out, "it will say \"CUDA driver version is insufficient\"");
         advise_update(e->out);
-        advise(e->out, "Or build the program with CUDA %d.", zluda->zluda_release);
+        advise(e->out, "Or build the program with CUDA %d.", offered);
     }
     visible_gpus visible = visible_amd_gpus(e->host, false);
     for (size_t i = 0; i < visible.count; i++) {

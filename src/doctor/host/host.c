@@ -238,33 +238,6 @@ void host_find_libraries(host_facts *host, const loader *l) {
     loader_list_gpu_libraries(l, host->gpu_libraries, sizeof host->gpu_libraries);
 }
 
-static void note_probed(const device_report *report, probed_device *probed) {
-    const device_info *info = &report->info;
-    COPY(probed->name, slice_of(info->name));
-    COPY(probed->backend, slice_of(info->backend->name));
-    COPY(probed->kind, slice_of(report->kind));
-    COPY(probed->description,
-         slice_of(info->description[0] ? info->description : info->driver.name));
-    COPY(probed->library, slice_of(info->driver.library));
-    COPY(probed->manifest, slice_of(info->driver.manifest));
-    probed->has_failed = strcmp(report->verdict, "failed") == 0;
-    if (!probed->has_failed) return;
-    COPY(probed->failure, slice_of(report->failure));
-    COPY(probed->reason, slice_of(report->why.cause));
-    COPY(probed->remedy, slice_of(report->why.remedy));
-}
-
-keel_status host_probe(host_facts *host, const device_request *request, const char *backends,
-                       keel_error *err) {
-    device_report *reports;
-    size_t count;
-    TRY(devices_examine(request, backends, &reports, &count, err));
-    for (size_t i = 0; i + 1 < count && i < MAX_PROBED; i++)
-        note_probed(&reports[i], &host->probed[host->probed_count++]);
-    mem_free(reports);
-    return KEEL_OK;
-}
-
 void host_facts_free(host_facts *host) {
     if (host) strbuf_free(&host->variables);
     mem_free(host);

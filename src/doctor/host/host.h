@@ -48,6 +48,7 @@ typedef struct {
     amd_topology amd;
 
     char nvidia_driver[24]; /* the kernel module's version */
+    int cuda_version;       /* 128 if the probed driver said CUDA 12.8; else zero */
     nvidia_gpu nvidia[MAX_NVIDIA_GPUS];
     size_t nvidia_count;
     cuda_library libcuda; /* for a program with no paths of its own */

@@ -98,3 +98,8 @@ int nvidia_driver_for_ptx(int version) {
     for (size_t i = 0; i < COUNT_OF(series) && series[i][0] <= version; i++) needed = series[i][1];
     return needed;
 }
+
+/* Versions of PTX are those of CUDA less 4.0, but CUDA 12.6 had none of its own. */
+int nvidia_driver_with_cuda(int version) {
+    return nvidia_driver_for_ptx(version - 40 - (version >= 126 && version < 130));
+}

@@ -13,3 +13,6 @@ gfx_version amd_chip_of(slice model);
  * compiles that version of PTX (87 for 8.7). Past the tables, it is only a lower bound. */
 int nvidia_driver_for_cuda(int release);
 int nvidia_driver_for_ptx(int version);
+
+/* The series of a driver that says that it has that version of CUDA (128 for 12.8). */
+int nvidia_driver_with_cuda(int version);

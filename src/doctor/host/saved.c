@@ -99,6 +99,7 @@ static const field host_fields[] = {{"complete", FLAG, AT(host_facts, is_complet
                                     {"device_nodes", ITEMS(nodes, node_count, node_fields)},
                                     {"amd_gpus", ITEMS(amd.gpus, amd.count, amd_fields)},
                                     {SAME(TEXT, host_facts, nvidia_driver)},
+                                    {SAME(NUMBER, host_facts, cuda_version)},
                                     {"nvidia_gpus", ITEMS(nvidia, nvidia_count, nvidia_fields)},
                                     {SAME(RECORD, host_facts, libcuda), .fields = libcuda_fields},
                                     {SAME(TEXT, host_facts, gpu_libraries)},
