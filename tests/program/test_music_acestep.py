@@ -70,9 +70,11 @@ def test_failure_d_a_caption_without_lyrics_for_360_seconds(tmp_path):
 
 
 def test_fewer_codes_than_the_transformer_takes_give_their_own_length(tmp_path):
-    samples, printed = sing(models(tmp_path, *QUICK_SET[1:]), GIVEN | {"guidance_scale": 7})
+    samples, printed = sing(
+        models(tmp_path, *QUICK_SET[1:]), GIVEN | {"guidance_scale": 7, "duration": 10}
+    )
     assert len(samples) == 4 * 200 // 5
-    assert "guidance_scale is unused" in printed
+    assert "guidance_scale is unused" in printed and "audio_codes: 0.8 s" in printed
 
 
 def test_vulkan_gives_the_cpus_song(tmp_path):

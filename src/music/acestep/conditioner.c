@@ -2,9 +2,6 @@
 
 #include "base/alloc.h"
 
-/* With no recording to imitate, the authors take the timbre from 30 seconds of silence. */
-enum { TIMBRE_FRAMES = 750 };
-
 static void build_lyrics(ace_conditioner *c, size_t most) {
     network *net = c->net;
     row_count rows = build_symbol(&net->b, most);
@@ -22,7 +19,7 @@ static void build_lyrics(ace_conditioner *c, size_t most) {
 static void build_timbre(ace_conditioner *c) {
     network *net = c->net;
     const ace_config *config = c->config;
-    row_count rows = fixed_rows(TIMBRE_FRAMES + config->is_xl);
+    row_count rows = fixed_rows(ACE_TIMBRE_FRAMES + config->is_xl);
     c->timbre_layout = layout_create(net, rows, 1, rows.fixed);
     c->timbre = build_input(&net->b, "timbre", TYPE_F32, rows, config->channels);
     network_scope(net, "encoder.timbre_encoder.");
@@ -67,14 +64,14 @@ static keel_status write_timbre(ace_conditioner *c, keel_error *err) {
     size_t rows = network_rows(c->net, c->timbre), channels = c->config->channels;
     TRY(layout_write(c->net, &c->timbre_layout, &(token_run){.count = rows}, 1, err));
     if (c->config->is_xl) {
-        float shares[TIMBRE_FRAMES + 1][2] = {{0, 1}};
+        float shares[ACE_TIMBRE_FRAMES + 1][2] = {{0, 1}};
         for (size_t i = 1; i < rows; i++) shares[i][0] = 1;
         TRY(network_write(c->net, c->timbre_shares, shares, err));
     }
     float *frames;
-    TRY(ace_read_silence(c->config, rows, &frames, err));
-    memmove(frames + (rows - TIMBRE_FRAMES) * channels, frames,
-            TIMBRE_FRAMES * channels * sizeof *frames);
+    TRY(ace_read_silence(c->config, &frames, err));
+    memmove(frames + (rows - ACE_TIMBRE_FRAMES) * channels, frames,
+            ACE_TIMBRE_FRAMES * channels * sizeof *frames);
     keel_status status = network_write(c->net, c->timbre, frames, err);
     mem_free(frames);
     return status;

@@ -3,6 +3,8 @@
 #include "music/acestep/brief.h"
 #include "music/system.h"
 
+#define SILENCE "silence_latent"
+
 static void read_windows(fields *f, ace_config *config) {
     config->window = (size_t)field_integer(f, "sliding_window", 1, 1 << 20, 0);
     bool used = field_flag(f, "use_sliding_window", true) && config->window;
@@ -54,15 +56,17 @@ keel_status ace_config_read(const gguf_file *file, ace_config *config, keel_erro
         status = fields_check(&f, err);
     }
     fields_close(&f);
-    return status == KEEL_OK ? status : config_fault(file, status, err);
+    if (status != KEEL_OK) return config_fault(file, status, err);
+    const gguf_tensor *silence;
+    TRY(music_get_tensor(file, SILENCE, &silence, err));
+    config->silence_frames = MAX(silence->dims[1], ACE_TIMBRE_FRAMES + 1);
+    return music_get_shaped(file, SILENCE, SHAPE(config->silence_frames, config->channels),
+                            &silence, err);
 }
 
-keel_status ace_read_silence(const ace_config *config, size_t frames, float **floats,
-                             keel_error *err) {
-    const gguf_tensor *tensor;
-    TRY(music_get_tensor(config->file, "silence_latent", &tensor, err));
-    torch_shape shape = SHAPE(MAX(tensor->dims[1], frames), config->channels);
-    return music_read_floats(config->file, "silence_latent", shape, floats, err);
+keel_status ace_read_silence(const ace_config *config, float **floats, keel_error *err) {
+    return music_read_floats(config->file, SILENCE, SHAPE(config->silence_frames, config->channels),
+                             floats, err);
 }
 
 kv_store ace_store_for(network *net, const char *stem, const token_layout *layout) {

@@ -6,11 +6,15 @@
 
 enum { ACE_MAX_LAYERS = 64, ACE_MAX_LEVELS = 16 };
 
+/* With no recording to imitate, the authors take the timbre from 30 seconds of silence. */
+enum { ACE_TIMBRE_FRAMES = 750 };
+
 typedef struct {
     const gguf_file *file;
     size_t layers, lyric_layers, timbre_layers, detokenizer_layers;
     size_t channels, patch, frames_per_code;
-    size_t window; /* tokens seen to each side, in the layers that are `windowed` */
+    size_t silence_frames; /* more than ACE_TIMBRE_FRAMES */
+    size_t window;         /* tokens seen to each side, in the layers that are `windowed` */
     bool windowed[ACE_MAX_LAYERS];
     float epsilon, rope_base;
     size_t levels[ACE_MAX_LEVELS], level_count; /* a code's digits, least significant first */
@@ -20,9 +24,8 @@ typedef struct {
 /* It borrows the file. */
 keel_status ace_config_read(const gguf_file *file, ace_config *config, keel_error *err);
 
-/* The first `frames` of the latent of silence. Free `floats` with mem_free. */
-keel_status ace_read_silence(const ace_config *config, size_t frames, float **floats,
-                             keel_error *err);
+/* The latent frames of silence. Free `floats` with mem_free. */
+keel_status ace_read_silence(const ace_config *config, float **floats, keel_error *err);
 
 /* A store for the attention `stem`, in F32 only if its weights are. */
 kv_store ace_store_for(network *net, const char *stem, const token_layout *layout);

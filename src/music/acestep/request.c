@@ -1,5 +1,6 @@
 #include "music/acestep/request.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -133,7 +134,13 @@ keel_status ace_request_read(fields *f, ace_request *request, keel_error *err) {
     read_brief(f, seconds, &request->brief);
     request->code_count = field_codes(f, "audio_codes", ACE_CODEBOOK - 1,
                                       ACE_MAX_SECONDS * ACE_CODES_PER_SECOND, &request->codes);
-    if (!request->code_count) request->code_count = (size_t)(seconds * ACE_CODES_PER_SECOND);
+    double coded = (double)request->code_count / ACE_CODES_PER_SECOND;
+    if (!request->code_count)
+        request->code_count = (size_t)(seconds * ACE_CODES_PER_SECOND);
+    else if (seconds > 0 && fabs(seconds - coded) >= 1)
+        log_line(LOG_WARNING,
+                 "the duration is %g s, but the song lasts as long as its audio_codes: %g s",
+                 seconds, coded);
     read_language(f, &request->language);
     read_flow(f, &request->flow);
     if (request->brief.caption.failed || request->brief.lyrics.failed)

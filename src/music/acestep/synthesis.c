@@ -156,7 +156,7 @@ static keel_status draw_sketch(ace_synthesis *s, const music_job *job, const ace
     size_t missing = h->padded_frames - h->frames, channels = s->config.channels;
     if (!missing) return KEEL_OK;
     float *silence;
-    TRY(ace_read_silence(&s->config, missing, &silence, err));
+    TRY(ace_read_silence(&s->config, &silence, err));
     memcpy(h->sketch + h->frames * channels, silence, missing * channels * sizeof *silence);
     mem_free(silence);
     return KEEL_OK;

@@ -157,10 +157,15 @@ static bool at_line_start(const draft *d) {
 /* A folded line is indented, so the caption ends where the model would rather not indent. */
 static keel_status draw_caption(draft *d, keel_error *err) {
     const tokenizer *tok = d->writer->tok;
+    size_t unsent = d->unsent.count;
+    TRY(add_text(d, "`", err));
+    token_id backtick = d->unsent.ids[d->unsent.count - 1];
+    d->unsent.count = unsent;
     for (size_t count = 0; count < ACE_MAX_CAPTION_TOKENS; count++) {
         float *logits;
         TRY(next_logits(d, &logits, err));
         for (size_t i = ACE_END_OF_TEXT; i < ACE_WRITER_ROWS; i++) logits[i] = BANNED;
+        logits[backtick] = BANNED; /* as the authors do, to keep code blocks out */
         token_id token = likeliest(logits, ACE_WRITER_ROWS);
         slice piece = tokenizer_piece(tok, token, false);
         if (!at_line_start(d))

@@ -126,6 +126,7 @@ TEST(random_logits_always_give_a_valid_brief) {
         CHECK(is_between(beats, 2, 6) && *beats != '5');
         CHECK(!is_given || strcmp(values[kept].text, given.text) == 0);
         CHECK(is_clean(&brief.caption) && is_clean(&brief.lyrics) && !ace_brief_has_gaps(&brief));
+        CHECK(!strchr(brief.caption.data, '`'));
         CHECK(trial % 3 || strcmp(brief.caption.data, "cello") == 0);
         ace_brief_free(&brief);
     }
