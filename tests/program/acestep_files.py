@@ -14,6 +14,9 @@ from music import acestep_fixture as fixture
 STORE = tempfile.TemporaryDirectory(prefix="keel-acestep-")
 WRITERS = {
     "language": fixture.write_language,
+    "wordy language": lambda folder, kind: fixture.write_part(
+        folder / "lm.gguf", "lm", fixture.LANGUAGE, fixture.language_parameters(0.375), kind
+    ),
     "text": fixture.write_text,
     "turbo": lambda folder, kind: fixture.write_dit(folder, cases.MODELS["turbo"], kind),
     "xl": lambda folder, kind: fixture.write_dit(folder, cases.MODELS["xl"], kind),

@@ -22,9 +22,8 @@ GIVEN = {"caption": "slow cello", "audio_codes": "5,63999,0,77", "seed": 3, "inf
 def test_the_fixtures_turn_a_caption_into_audio(tmp_path):
     path = tmp_path / "song.wav"
     folder = models(tmp_path, "language", "text", "turbo", "vae", kind="BF16")
-    done = keel(
-        "music", "--models", folder, "-p", "slow cello", "--duration", 10, "--seed", 1, "-o", path
-    )
+    flags = "-p", "slow cello", "--duration", 10, "--seed", 1, "--device", "cpu"
+    done = keel("music", "--models", folder, *flags, "-o", path)
     with wave.open(str(path)) as song:
         assert song.getparams()[:4] == (2, 2, 48000, 480000)
     plans = [found.start() for found in re.finditer("memory for the", done.stderr)]
@@ -32,11 +31,11 @@ def test_the_fixtures_turn_a_caption_into_audio(tmp_path):
 
 
 def test_a_seed_repeats_a_song_and_so_does_its_completed_request(tmp_path):
-    folder = models(tmp_path, *QUICK_SET)
+    folder = models(tmp_path, *QUICK_SET, kind="BF16")
     first, _ = sing(folder, SHORT)
     assert np.array_equal(sing(folder, SHORT)[0], first)
     request = completed(folder, SHORT)
-    without_language = models(tmp_path, *QUICK_SET[1:])
+    without_language = models(tmp_path, *QUICK_SET[1:], kind="BF16")
     assert np.array_equal(sing(without_language, request)[0], first)
     assert relative_rms(sing(without_language, request | {"seed": 4})[0], first) > 0.1
     assert completed(folder, SHORT | {"lm_seed": 4})["audio_codes"] != request["audio_codes"]
@@ -44,7 +43,7 @@ def test_a_seed_repeats_a_song_and_so_does_its_completed_request(tmp_path):
 
 def test_what_is_given_is_kept_and_the_rest_is_filled_in(tmp_path):
     given = SHORT | {"lyrics": "la\nla", "bpm": 61, "use_cot_caption": False, "duration": 10.5}
-    got = completed(models(tmp_path, "language"), given | {"keyscale": "bb MINOR"})
+    got = completed(models(tmp_path, "language", kind="BF16"), given | {"keyscale": "bb MINOR"})
     assert got.items() >= given.items() and got["keyscale"] == "Bb minor"
     assert got["timesignature"] in "2346" and got["vocal_language"]
     assert len(got["audio_codes"].split(",")) == 52
@@ -115,7 +114,7 @@ def test_vulkan_gives_the_cpus_song(tmp_path):
     ids=lambda value: str(value)[:20],
 )
 def test_a_bad_or_unbuilt_field_is_refused_by_name(tmp_path, name, value, words):
-    message = refused(models(tmp_path, *QUICK_SET), SHORT | {name: value})
+    message = refused(models(tmp_path, *QUICK_SET, kind="BF16"), SHORT | {name: value})
     assert f"'{name}'" in message and words in message
 
 
