@@ -163,10 +163,13 @@ ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, s
     int bundles = s.block_weights / BUNDLE_CODES;
     for (size_t b = 0; b < blocks; b++, prepared += prepared_size(s)) {
         packed.first += header_bytes;
+#if LANES == 16
+        UNROLL /* so that the header stays in registers, of which this tier has enough */
+#endif
         for (int bundle = 0; bundle < bundles; bundle++, packed.first += bundle_bytes) {
             UNROLL
             for (size_t i = 0; i < STREAMS; i++) {
-                if (i >= packed.count) continue;
+                if (i && i >= packed.count) continue;
                 own = fresh(prepared);
                 in.header = headers[i];
                 in.codes = fresh(packed.first + i * packed.gap);
