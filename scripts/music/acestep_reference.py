@@ -112,7 +112,7 @@ def networks(pipe: Any) -> dict[str, Any]:
 
 def cuda_noise(seed: int, count: int) -> Any:
     """What torch.randn gives on CUDA for a small BF16 tensor: Philox4x32-10, then Box-Muller."""
-    low = np.uint64(0xFFFFFFFF)
+    low, high = np.uint64(0xFFFFFFFF), np.uint64(32)
     a, b, c, d = np.zeros((4, count), np.uint64)
     c += np.arange(count, dtype=np.uint64)
     for turn in range(10):
@@ -121,7 +121,7 @@ def cuda_noise(seed: int, count: int) -> Any:
             for half, step in [(seed, 0x9E3779B9), (seed >> 32, 0xBB67AE85)]
         ]
         x, y = a * np.uint64(0xD2511F53), c * np.uint64(0xCD9E8D57)
-        a, b, c, d = (y >> 32) ^ b ^ keys[0], y & low, (x >> 32) ^ d ^ keys[1], x & low
+        a, b, c, d = (y >> high) ^ b ^ keys[0], y & low, (x >> high) ^ d ^ keys[1], x & low
     radius, angle = np.sqrt(-2 * np.log((a + 0.5) / 2**32)), (b + 0.5) * 2 * np.pi / 2**32
     return torch.tensor(radius * np.sin(angle)).bfloat16().float()
 
