@@ -16,7 +16,7 @@ TIERS = src/backend/cpu/tiers
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
 .PHONY: all deps demo test sanitize races emulate simulate lint style tidy format references \
-        music-fixtures bench gpu-check clean
+        music-fixtures bench gpu-check gpu-compilers gpu-kernels clean
 .NOTPARALLEL:
 
 all:
@@ -86,8 +86,14 @@ format:
 	@clang-format -i $(C_FILES)
 	scripts/python.sh -m ruff format
 
-references:
+references: gpu-compilers
 	@scripts/references.sh install
+
+gpu-compilers:
+	@scripts/gpu_compilers.sh install
+
+gpu-kernels: all gpu-compilers
+	KEEL_ALL_KERNELS=1 scripts/python.sh -m pytest tests/program/test_gpu_kernels.py $(PYTEST_FLAGS)
 
 music-fixtures:
 	@scripts/packages.sh install test

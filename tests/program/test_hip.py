@@ -98,11 +98,10 @@ def test_a_broken_runtime_matters_only_with_an_amd_gpu(machine):
 def test_what_is_said_of_each_device(machine):
     machine.env["LD_LIBRARY_PATH"] = str(STAND_INS / "rocm5")
     machine.have(f"{UNPROVEN} gfx1103 memory=1M gfx90a:sramecc+:xnack- memory=3G")
-    assert [
-        (gpu["description"], gpu["kind"], gpu["pci_address"], gpu["uuid"], gpu["total_bytes"] >> 30)
-        for gpu in machine.gpus()[:1]
-    ] == [("AMD stand-in, gfx90a:sramecc+:xnack-", "discrete", "0000:04:00.0", None, 3)]
-    integrated = machine.gpus()[1]
+    card, integrated = machine.gpus()
+    assert card["description"] == "AMD stand-in, gfx90a:sramecc+:xnack-"
+    assert (card["kind"], card["total_bytes"]) == ("discrete", 3 << 30)
+    assert (card["pci_address"], card["uuid"]) == ("0000:04:00.0", None)
     assert integrated["kind"] == "integrated"
     assert integrated["free_bytes"] > 1 << 20
 
@@ -151,7 +150,9 @@ def test_an_override_that_fails_the_probe_is_dropped_and_kernels_are_cached(mach
         assert done.stdout == wanted
         assert f"warning: hip0: {OVERRIDE}='9.0.6' makes HIP fail the probe" in done.stderr
         assert "gfx900:xnack-, plain" in done.stderr
-        return machine.calls("compiled gfx900")
+        made = machine.calls("compiled gfx900")
+        assert done.stderr.count("compiling kernels for gfx900") == bool(made)
+        return made
 
     assert compiled()
     assert compiled() == []

@@ -35,6 +35,13 @@ typedef struct {
     size_t slot_count;
 } batch;
 
+static void explain_wait(const code_settings *settings) {
+    if (!settings->has_explained_wait || *settings->has_explained_wait) return;
+    *settings->has_explained_wait = true;
+    log_line(LOG_INFO, "compiling kernels for %s, which later starts will find in the cache",
+             settings->target.id);
+}
+
 /* Leaves the slot idle if the cache has all that is left. */
 static keel_status start_next(batch *b, compilation *slot, keel_error *err) {
     const code_settings *settings = b->settings;
@@ -49,6 +56,7 @@ static keel_status start_next(batch *b, compilation *slot, keel_error *err) {
             b->done++;
             continue;
         }
+        explain_wait(settings);
         const char *helper = settings->helper ? settings->helper : own_program();
         if (process_start(helper, PROBE_ARGUMENT, &slot->child, err) != KEEL_OK) {
             error_prefix(err, "cannot compile kernels");

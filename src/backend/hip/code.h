@@ -11,6 +11,7 @@ typedef struct {
     const char *helper;       /* NULL for this program */
     const char *cache_folder; /* NULL for none */
     progress_handler progress;
+    bool *has_explained_wait; /* so that is done once; NULL for never */
 } code_settings;
 
 /* Appends each key's code object to codes[i]. No child outlives the call. */

@@ -18,6 +18,7 @@ typedef struct {
     int index;
     code_settings code;
     char *helper, *cache_folder;
+    bool has_explained_wait;
     host_block *blocks; /* if it uses host memory */
     size_t block_count, block_capacity;
 } hip_device;
@@ -108,6 +109,7 @@ static keel_status start(hip_device *dev, const hip_card *card, const device_opt
         return FAIL_MEMORY(err, "a HIP device");
     dev->code.helper = dev->helper;
     dev->code.cache_folder = dev->cache_folder;
+    if (dev->cache_folder) dev->code.has_explained_wait = &dev->has_explained_wait;
     TRY(gpu_start(&dev->gpu, err));
     device_info *info = &dev->gpu.base.info;
     if (card->uses_host_memory) {
