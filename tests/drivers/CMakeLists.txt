@@ -17,6 +17,7 @@ endif()
 # Whether a file, or a header that it takes from its own folder, tells the matrix tier from others.
 function(depends_on_matrices result file)
   file(READ ${file} text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   get_filename_component(folder ${file} DIRECTORY)
   string(REGEX MATCH "TIER_MATRIX|FRAGMENTS_HEADER" found "${text}")
   string(REGEX MATCHALL "#include \"[a-z_]+\\.h" headers "${text}")

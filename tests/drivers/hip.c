@@ -139,14 +139,10 @@ static int get_uuid(hip_uuid *uuid, int index) {
 }
 
 static const char *error_name(int error) {
-#define NAME_CASE(name, number, cuda, hip) \
-    case number:                           \
-        return hip;
-    switch (error) {
-        VENDOR_ERRORS(NAME_CASE)
-    default:
-        return "hipErrorUnknown";
-    }
+#define NAME_IF(name, number, cuda, hip) \
+    if (error == (number)) return hip;
+    VENDOR_ERRORS(NAME_IF)
+    return "hipErrorUnknown";
 }
 
 /* A feature that the code leaves out may have any state. */

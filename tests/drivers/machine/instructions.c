@@ -73,9 +73,9 @@ void machine_mma_s8(const char *site) {
     gather_mma(&factors);
     int16_t a[16][32], b[8][32];
     for (int row = 0; row < 16; row++)
-        for (int k = 0; k < 32; k++) a[row][k] = ((const int8_t *)factors.a[row])[k];
+        for (int k = 0; k < 32; k++) a[row][k] = (int16_t)((const int8_t *)factors.a[row])[k];
     for (int column = 0; column < 8; column++)
-        for (int k = 0; k < 32; k++) b[column][k] = ((const int8_t *)factors.b[column])[k];
+        for (int k = 0; k < 32; k++) b[column][k] = (int16_t)((const int8_t *)factors.b[column])[k];
     for (int lane = 0; lane < MACHINE_LANES; lane++)
         for (int i = 0; i < 4; i++) {
             const int16_t *row = a[mma_row(lane, i)], *column = b[mma_column(lane, i)];

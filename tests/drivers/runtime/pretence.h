@@ -63,8 +63,10 @@ __attribute__((format(printf, 1, 2))) void log_event(const char *format, ...);
 bool is_exported(const char *symbol);
 
 /* Exports `function` as `symbol`, unless that is to be missing: dlsym asks the resolver. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): these are declarations */
 #define EXPORT(symbol, function)                                                \
     __attribute__((used)) static __typeof__(function) *resolve_##symbol(void) { \
-        return is_exported(#symbol) ? function : NULL;                          \
+        return is_exported(#symbol) ? (function) : NULL;                        \
     }                                                                           \
     __attribute__((visibility("default"), ifunc("resolve_" #symbol))) __typeof__(function) symbol;
+/* NOLINTEND(bugprone-macro-parentheses) */
