@@ -21,13 +21,21 @@ add() {
     cat >"$bundle/$2" <<END
 #!/bin/sh
 here=\$(dirname "\$(readlink -f "\$0")")/lib/$2
-LD_LIBRARY_PATH=\$here\${LD_LIBRARY_PATH:+:\$LD_LIBRARY_PATH} exec "\$here/$2" "\$@"
+/sbin/ldconfig -p 2>/dev/null | grep -q 'libEGL\.so\.1 ' || spare=:\$here/../spare
+LD_LIBRARY_PATH=\$here\${LD_LIBRARY_PATH:+:\$LD_LIBRARY_PATH}\${spare-} exec "\$here/$2" "\$@"
 END
     chmod +x "$bundle/$2"
 }
 
 add "$build/tests/gpu_check" gpu-check
 add "$build/keel" keel
+
+# NVIDIA's Vulkan driver needs these, and a server often lacks them.
+mkdir -p "$bundle/lib/spare"
+for name in libEGL.so.1 libGLdispatch.so.0; do
+    path=$(${CC:-cc} -print-file-name=$name)
+    [ ! -e "$path" ] || cp -L "$path" "$bundle/lib/spare/$name"
+done
 cp "$(dirname "$0")/../docs/gpu-check.md" "$bundle/README.md"
 
 megabytes=$(du -s --apparent-size --block-size=1000000 "$bundle" | cut -f 1)

@@ -26,6 +26,7 @@ build clang                clang --version
 build glslc                glslc --version
 build ca-certificates      ! command -v dpkg || test -s /etc/ssl/certs/ca-certificates.crt
 test  libcmocka-dev        pkg-config cmocka
+gpu-check libegl1          test -e "$(${CC:-cc} -print-file-name=libEGL.so.1)"
 gpu-check libcmocka-dev    pkg-config cmocka
 test  lld                  command -v ld.lld
 test  clang-tools          ls /usr/bin/clang-offload-bundler*

@@ -53,7 +53,7 @@ TEST(matmul_of_every_type_at_awkward_sizes) {
         CONFORMS(exact_matmul(type, 37, 283, 70), FLOAT_TOLERANCE, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17,
                  70);
         CONFORMS(exact_matmul(type, 64, 512, 33), FLOAT_TOLERANCE, 1, 32, 33);
-        CONFORMS(exact_matmul(type, 531, 67, 13), FLOAT_TOLERANCE, 1, 13);
+        CONFORMS(exact_matmul(type, 531, 67, 17), FLOAT_TOLERANCE, 1, 17);
         CONFORMS(exact_matmul(type, 19, 4321, 13), FLOAT_TOLERANCE, 1, 2, 13);
     }
 }
@@ -76,7 +76,7 @@ TEST(matmul_survives_extreme_values) {
     const type_info *type;
     FOR_EACH_WEIGHT_TYPE (type)
         for (size_t ends = 0; ends < 4; ends++) {
-            enum { ROWS = 9, COLS = 1024, TOKENS = 9 };
+            enum { ROWS = 9, COLS = 1024, TOKENS = 17 };
             sample *s = sample_new("extreme %s, case %zu", type->name, ends);
             row_count tokens = build_symbol(&s->b, TOKENS);
             value_id weight = sample_weight(s, type->type, ROWS, COLS);
@@ -206,7 +206,7 @@ TEST(routing_with_ties_and_large_scores) {
 
 /* check_close wants NaN where the reference has it, and nowhere else. */
 TEST(a_nan_reaches_the_results_that_depend_on_it) {
-    enum { COLS = 512, TOKENS = 13 };
+    enum { COLS = 512, TOKENS = 17 };
     sample *s = sample_new("NaN in an operand");
     builder *b = &s->b;
     row_count tokens = build_symbol(b, TOKENS);

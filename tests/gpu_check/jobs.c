@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -52,7 +53,10 @@ static void finish(check_job *j) {
 /* A child that is stuck in a driver may never die, so none is waited for once it is killed. */
 static void look_at(check_job *j, const char *stop) {
     int status;
-    bool ended = waitpid(j->id, &status, WNOHANG) == j->id;
+    struct rusage used = {0};
+    bool ended = wait4(j->id, &status, WNOHANG, &used) == j->id;
+    j->cpu_seconds = (double)(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
+                     1e-6 * (double)(used.ru_utime.tv_usec + used.ru_stime.tv_usec);
     if (!ended && !stop) return;
     if (!ended) {
         kill(-j->id, SIGKILL);
@@ -76,9 +80,11 @@ void run_jobs(check_job *jobs, size_t count, size_t at_once, double deadline, co
             if (j->id) look_at(j, stop);
             running += j->id != 0;
         }
-        for (; stop && next < count; next++)
+        for (; stop && next < count; next++) {
             snprintf(jobs[next].failure, sizeof jobs->failure, "was kept from starting by %s",
                      stop);
+            jobs[next].had_no_turn = true;
+        }
         if (next == count && !running) return;
         if (next < count && running < at_once)
             start(&jobs[next++], folder);

@@ -13,7 +13,8 @@ struct check_job {
 
     char failure[80]; /* "crashed (Aborted)"; empty if it passed */
     strbuf output;    /* all that it printed; the caller frees it */
-    double seconds;
+    bool had_no_turn;
+    double seconds, cpu_seconds;
     int id, log;
 };
 

@@ -16,7 +16,9 @@
 #include "runtime/probe/survey.h"
 #include "support/unit.h"
 
-enum { MAX_SHARES = 8, TINY_SHARES = 400, EXIT_USAGE = 2 };
+/* Each share repeats a little work, so there are only enough for the long suites to fill the cores.
+ */
+enum { LONG_SUITES = 3, MAX_SHARES = 8, TINY_SHARES = 400, EXIT_USAGE = 2 };
 
 /* A driver may take this much of a card for each process. */
 #define JOB_BYTES (768 * MIB)
@@ -57,6 +59,9 @@ static int run_probe(const check_job *j) {
     bool failed = false;
     for (const device_report *r = reports; r < reports + count; r++) {
         printf("%s: %s; %s\n", r->info.name, r->verdict, r->why.cause);
+        if (r->is_usable && r->variant)
+            printf("%s: uses %s kernels, as faster ones failed at the %s stage\n", r->info.name,
+                   r->info.variants[r->variant], r->failed_stage);
         failed |= is_wanted(&r->info) && (!r->is_usable || r->variant);
     }
     mem_free(reports);
@@ -98,22 +103,28 @@ static size_t jobs_at_once(void) {
 
 /* One line for each target, and more for each job that failed. */
 static void report_conformance(const target *t, const check_job *jobs, size_t count) {
-    size_t passed = 0, total = 0;
-    double seconds = 0;
+    size_t passed = 0, total = 0, unstarted = 0;
+    double seconds = 0, cpu_seconds = 0;
     for (const check_job *j = jobs; j < jobs + count; j++) {
         if (j->subject != t) continue;
         total++;
         passed += !j->failure[0];
+        unstarted += j->had_no_turn;
         seconds += j->seconds;
-        if (j->failure[0]) report_job(&findings, j);
+        cpu_seconds += j->cpu_seconds;
+        if (j->failure[0] && !j->had_no_turn) report_job(&findings, j);
     }
-    strbuf_printf(&findings.text, "conformance of %s: %zu of %zu jobs passed (%.1f s in all)\n",
-                  t->name, passed, total, seconds);
+    strbuf_printf(&findings.text,
+                  "conformance of %s: %zu of %zu jobs passed (%.0f s in all, %.0f s of CPU time)\n",
+                  t->name, passed, total, seconds, cpu_seconds);
+    if (unstarted) strbuf_printf(&findings.text, "    FAILED: %zu never started\n", unstarted);
+    findings.failures += unstarted;
 }
 
 static keel_status check_conformance(check_job *preparation, keel_error *err) {
     size_t at_once = jobs_at_once(), count = 0;
-    size_t shares = options.tiny ? 1 : MAX(1, MIN(at_once / target_count, MAX_SHARES));
+    size_t shares =
+        options.tiny ? 1 : MIN(ceil_div(at_once, LONG_SUITES * target_count), MAX_SHARES);
     check_job *jobs = NEW_ARRAY(check_job, 1 + suite_count * shares * target_count);
     if (!jobs) return FAIL_MEMORY(err, "the jobs");
     if (preparation) jobs[count++] = *preparation;
@@ -148,8 +159,9 @@ static keel_status run_benchmarks(double deadline, keel_error *err) {
 static keel_status run_parts(keel_error *err) {
     bool conformance = is_listed(options.parts, "conformance"),
          bench = is_listed(options.parts, "bench");
+    double end = clock_seconds() + 1.7 * options.limit;
     if (is_listed(options.parts, "probe"))
-        TRY(run_alone((check_job){"probe", .run = run_probe}, clock_seconds() + options.limit / 3,
+        TRY(run_alone((check_job){"probe", .run = run_probe}, clock_seconds() + options.limit / 5,
                       err));
     if (!target_count) {
         strbuf_puts(&findings.text, "FAILED: there is no GPU to check\n");
@@ -158,7 +170,7 @@ static keel_status run_parts(keel_error *err) {
     }
     check_job preparation = {"the model, and the CPU's logits", .run = run_preparation};
     if (conformance) TRY(check_conformance(bench ? &preparation : NULL, err));
-    double deadline = clock_seconds() + options.limit;
+    double deadline = MIN(clock_seconds() + options.limit, end);
     if (bench && !conformance) TRY(run_alone(preparation, deadline, err));
     return bench ? run_benchmarks(deadline, err) : KEEL_OK;
 }
@@ -232,7 +244,8 @@ int main(int argc, char **argv) {
     if (status == KEEL_OK && options.help) fputs(check_usage, stdout);
     if (status != KEEL_OK || options.help) return exit_status(status, &err);
 
-    const char *temporary = getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp";
+    const char *temporary = getenv("TMPDIR");
+    if (!temporary) temporary = "/tmp";
     if (access(temporary, W_OK) != 0)
         return exit_status(FAIL_FILE(&err, "write in", temporary), &err);
     signals_prepare("gpu-check: the model's file shrank, or its disk failed\n");

@@ -15,8 +15,7 @@ const char check_usage[] =
     "  --variant LIST   the kernel variants to run (default: all)\n"
     "  --part LIST      of probe, conformance and bench (default: all)\n"
     "  --report FILE    (default: gpu-check-report.txt)\n"
-    "  --limit SECONDS  for conformance, and again for bench; the probe gets a third (default: "
-    "200)\n"
+    "  --limit SECONDS  for each part, and 1.7 times that for them all (default: 275)\n"
     "  --jobs N         conformance programs at once (default: by cores and GPU memory)\n"
     "  --model FILE     the model to time; if absent, the random one is written there and kept\n"
     "  --tiny           a tiny model and a sample of the cases, to try out the bundle\n";
@@ -59,7 +58,7 @@ static bool is_in(const void *list, const char *name) {
 
 keel_status parse_check_options(char **words, check_options *options, keel_error *err) {
     *options = (check_options){.report = "gpu-check-report.txt"};
-    const char *limit = "200", *jobs = "0";
+    const char *limit = "275", *jobs = "0";
     const struct {
         const char *name, **value;
     } flags[] = {{"--device", &options->devices},

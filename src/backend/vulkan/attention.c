@@ -1,7 +1,7 @@
 /* Attention: how its queries are grouped, and how far its context is split. */
 #include "backend/vulkan/step.h"
 
-enum { MAX_SPLITS = 32, MAX_QUERIES = 16, FEW_TOKENS = 8 };
+enum { MAX_SPLITS = 64, FEW_QUERIES = 4, MAX_QUERIES = 8, FEW_TOKENS = 8 };
 _Static_assert(MAX_SPLITS <= THREADS, "combine.comp has an invocation for each split");
 
 typedef struct {
@@ -38,7 +38,7 @@ static attention_job job_of(const step_query *query) {
 
     /* A few tokens are likely of different sequences, which share no keys. */
     bool few = value_rows(query_value(query, node->result), query->bounds) <= FEW_TOKENS;
-    job.queries = few && job.group <= 8 ? round_up(job.group, 4) : MAX_QUERIES;
+    job.queries = few ? FEW_QUERIES : MAX_QUERIES;
     while (job.queries * round_up(key_size, 4) > QUERY_FLOATS) job.queries /= 2;
     return job;
 }

@@ -91,7 +91,7 @@ static device_policy policy_for(const physical_device *physical) {
                            .shares_memory = kind != DEVICE_DISCRETE,
                            .submit_work = kind == DEVICE_DISCRETE ? 100e9 : 20e9,
                            .patience = kind == DEVICE_SOFTWARE ? 1200 : 10,
-                           .busy_groups = kind == DEVICE_DISCRETE     ? 256
+                           .busy_groups = kind == DEVICE_DISCRETE     ? 512
                                           : kind == DEVICE_INTEGRATED ? 64
                                                                       : 8};
 }

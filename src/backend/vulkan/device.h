@@ -29,8 +29,8 @@ typedef struct {
     /* In a workgroup that shares a row: the least, and the most in a product and in a norm. */
     size_t least_threads, vector_threads, norm_threads;
     size_t vector_rows; /* of a weight, in a workgroup of a product for one token */
-    size_t batch_rows;  /* the same for a few tokens */
-    size_t ahead;       /* keys or values that attention loads together */
+    size_t batch_rows;  /* the same for a few tokens, or where x is already rounded */
+    size_t ahead;       /* keys, values or numbers of a long row that are loaded together */
 } kernel_shapes;
 
 /* Wide shapes keep many loads under way, in many registers. They suit a device whose subgroups are

@@ -1,6 +1,7 @@
 #include "backend/vulkan/driver.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "os/library.h"
@@ -44,6 +45,16 @@ static keel_status create_instance(vulkan_driver *driver, const char *extension,
                 "the driver has no %s, and keel needs Vulkan 1.1", missing);
 }
 
+/* NVIDIA's driver opens libEGL as it starts, and says nothing of it if that fails. */
+static keel_status fail_to_start(const driver_info *info, VkResult result, keel_error *err) {
+    char path[sizeof info->library];
+    if (!strstr(info->library, "_nvidia.so") ||
+        library_locate("libEGL.so.1", path, sizeof path) == LIBRARY_FOUND)
+        return vulkan_fail(result, "start the driver", err);
+    return FAIL(err, KEEL_ERROR_DEVICE, "install libegl1 (Debian, Ubuntu) or libglvnd-egl (Fedora)",
+                "NVIDIA's Vulkan driver cannot start without libEGL.so.1");
+}
+
 keel_status vulkan_driver_open(const driver_info *info, vulkan_driver *driver, keel_error *err) {
     *driver = (vulkan_driver){0};
     library *icd;
@@ -55,7 +66,7 @@ keel_status vulkan_driver_open(const driver_info *info, vulkan_driver *driver, k
     VkResult (*negotiate)(uint32_t *) =
         (VkResult(*)(uint32_t *))library_find(icd, "vk_icdNegotiateLoaderICDInterfaceVersion");
     VkResult result = negotiate ? negotiate(&(uint32_t){LOADER_INTERFACE}) : VK_SUCCESS;
-    if (result != VK_SUCCESS) return vulkan_fail(result, "start the driver", err);
+    if (result != VK_SUCCESS) return fail_to_start(info, result, err);
     return create_instance(driver, NULL, err);
 }
 

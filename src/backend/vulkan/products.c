@@ -5,9 +5,13 @@
 
 #include "backend/vulkan/step.h"
 
-/* Up to here, reading the weights costs more than the sums, and matvec.comp is the faster. */
-enum { FEW_TOKENS = 8, FEW_FOR_EACH_EXPERT = 4 };
+/* Up to here, reading the weights costs more than the sums, and a product needs no tiles. */
+enum { FEW_TOKENS = 8, FEW_ROUNDED_TOKENS = 16, FEW_FOR_EACH_EXPERT = 4 };
 enum { VECTOR_ITEMS = 4 };
+
+/* For one token and fewer weights than this, rounding x in each workgroup costs less than a
+ * dispatch of its own. */
+#define MANY_WEIGHTS ((size_t)32 << 20)
 
 /* Of reading and decoding one weight, in arithmetic operations. */
 #define WEIGHT_WORK 32.0
@@ -61,7 +65,7 @@ static shader_id shader_for(const step_query *query, const product_job *job) {
     size_t tokens = value_rows(query_value(query, job->product->result), query->bounds);
     size_t choices = job->arguments.choices;
     kernel_variant variant = job->layout.type->decode ? query->vk->variant : VARIANT_FLOAT;
-    if (tokens <= FEW_TOKENS ||
+    if (tokens <= (variant == VARIANT_FLOAT ? FEW_TOKENS : FEW_ROUNDED_TOKENS) ||
         (choices && tokens * choices <= FEW_FOR_EACH_EXPERT * job->weight->matrices))
         return variant == VARIANT_FLOAT ? SHADER_MATVEC : SHADER_MATVEC_DOT;
     return variant == VARIANT_FLOAT ? SHADER_MATMUL
@@ -92,9 +96,10 @@ static product_job job_of(const step_query *query) {
         job.arguments.choices = (uint32_t)query_value(query, node->operands[2])->cols;
     job.shader = shader_for(query, &job);
     size_t tokens = value_rows(query_value(query, node->result), query->bounds);
-    /* For one token, rounding in each workgroup saves a dispatch and the wait for it. */
-    job.rounds_first = job.shader != SHADER_MATVEC && job.shader != SHADER_MATMUL && tokens > 1;
     find_followers(query, &job);
+    size_t weights = weight->rows.fixed * weight->cols * MAX(job.arguments.choices, 1);
+    job.rounds_first = job.shader != SHADER_MATVEC && job.shader != SHADER_MATMUL &&
+                       (tokens > 1 || weights * (job.gates ? 2 : 1) >= MANY_WEIGHTS);
     return job;
 }
 
@@ -183,7 +188,8 @@ static void bind_choices(dispatch_list *list, const product_job *job, dispatch *
 }
 
 void shape_vectors(const vulkan_device *vk, const row_layout *layout, bool alone, kernel_key *key) {
-    size_t rows = alone ? vk->shapes.vector_rows : vk->shapes.batch_rows;
+    bool reads_rounded = key->shader == SHADER_MATVEC_DOT && !key->constants[CONSTANT_BATCH];
+    size_t rows = alone && !reads_rounded ? vk->shapes.vector_rows : vk->shapes.batch_rows;
     /* An invocation holds a unit of each row in registers. */
     key->constants[CONSTANT_TILE_ROWS] = (uint32_t)MIN(rows, MAX(64 / layout->low_bits, 2));
     key->constants[CONSTANT_TILE_ITEMS] = alone ? 1 : VECTOR_ITEMS;
@@ -214,11 +220,11 @@ static dispatch prepare_product(dispatch_list *list, const product_job *job) {
         /* A workgroup goes on to further tiles if its expert has more than twice its share. */
         if (job->arguments.choices) items = MIN(ceil_div(2 * items, job->weight->matrices), items);
     } else {
-        shape_vectors(list->vk, &job->layout, job->arguments.choices || items == 1, &made.kernel);
         constants[CONSTANT_MODE] = job->gates != NULL;
         constants[CONSTANT_BATCH] = job->shader == SHADER_MATVEC_DOT && !job->rounds_first;
+        shape_vectors(list->vk, &job->layout, job->arguments.choices || items == 1, &made.kernel);
     }
-    made.groups[1] = (uint32_t)ceil_div(items, constants[CONSTANT_TILE_ITEMS]);
+    made.groups[is_tiled(job)] = (uint32_t)ceil_div(items, constants[CONSTANT_TILE_ITEMS]);
     snprintf(made.subject, sizeof made.subject, "%.6s %ux%u", job->layout.type->name,
              job->arguments.rows * (job->gates ? 2 : 1), job->arguments.cols);
     return made;
@@ -248,7 +254,7 @@ static void set_grid(const dispatch_list *list, const product_job *job, dispatch
         return;
     }
     size_t rows = a->choices ? a->rows : a->end - a->first;
-    made->groups[0] = (uint32_t)ceil_div(rows, group_rows(job, made));
+    made->groups[!is_tiled(job)] = (uint32_t)ceil_div(rows, group_rows(job, made));
     if (is_tiled(job)) made->groups[2] = (a->end - 1) / a->rows - a->first / a->rows + 1;
     made->work = work_of_row(job) * (double)(rows * list->rows);
 }

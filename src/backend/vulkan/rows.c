@@ -50,6 +50,12 @@ static dispatch map_dispatch(dispatch_list *list, const graph_node *node) {
         (struct map_arguments){(uint32_t)cols, (uint32_t)first->cols, (uint32_t)last->cols,
                                count_of_rows(first), node->factor};
     made.groups[0] = (uint32_t)ceil_div(node->op == OP_TOP_K ? first->cols : cols, THREADS);
+    size_t ahead = list->vk->shapes.ahead;
+    if (list->shape.offer.overwritable != NO_VALUE && ahead > 1 && list->rows > 1 &&
+        cols >= ahead * THREADS) {
+        made.kernel.constants[CONSTANT_AHEAD] = (uint32_t)ahead;
+        made.groups[0] = (uint32_t)ceil_div(cols, ahead * THREADS);
+    }
     bind_rows(list, &made, SLOT_RESULT, node->result);
     (node->op == OP_GATHER ? bind_whole : bind_rows)(list, &made, 1, node->operands[0]);
     if (node->operand_count > 1) bind_rows(list, &made, 2, node->operands[1]);

@@ -87,9 +87,9 @@ static void check_products(survey *s, const type_info *type) {
 
 static void check_states(survey *s, uint32_t type) {
     s->type = type == STATE_F32 ? "F32" : type == STATE_F16 ? "F16" : "Q8_0";
-    for (uint32_t i = 0; i < 3 + 12; i++) {
+    for (uint32_t i = 0; i < 3 + 8; i++) {
         kernel_key key = i < 3 ? key_of(SHADER_HEADS, i, false, 0)
-                               : key_of(SHADER_ATTENTION, i & 1, i & 2, 4u << i % 3);
+                               : key_of(SHADER_ATTENTION, i & 1, i & 2, i & 4 ? 8 : 4);
         key.constants[CONSTANT_KEY_TYPE] = key.constants[CONSTANT_VALUE_TYPE] = type;
         key.constants[CONSTANT_AHEAD] = (uint32_t)s->vk->shapes.ahead;
         bool usual = i < 3 || i % 4 == 2;

@@ -12,7 +12,7 @@ layout(constant_id = CONSTANT_BATCH) const uint QUERIES = 4;
 layout(constant_id = CONSTANT_AHEAD) const uint MOST_AHEAD = 1;
 
 // As many as the registers hold.
-const uint AHEAD = !ALIGNED ? 1 : MOST_AHEAD * QUERIES > 64 ? 64 / QUERIES : MOST_AHEAD;
+const uint AHEAD = ALIGNED ? MOST_AHEAD : 1;
 
 RESULT(float, result);
 INPUT(1, float, queries);

@@ -10,10 +10,12 @@ const uint OWN_LINES = TILE_ROWS / TILE_ITEMS;
 // In halves. Lines of an odd length spread over the banks of shared memory.
 const uint UNIT_LENGTH = SPACED ? 3 : 2, ROW_LENGTH = 2 * UNIT_LENGTH + 1, ITEM_LENGTH = 5;
 
+// NVIDIA's matrices load wrongly from an array that is not aligned to 16 bytes, and its compiler
+// packs the arrays. So even one that is unused has that size.
 shared PIECE tile_levels[TILE_ROWS * ROW_LENGTH * HALF_PIECES];
 shared PIECE tile_x[TILE_ITEMS * ITEM_LENGTH * HALF_PIECES];
-shared float tile_scales[GROUPS * TILE_ROWS], tile_mins[HAS_MIN ? GROUPS * TILE_ROWS : 1];
-shared float tile_steps[2 * TILE_ITEMS], tile_totals[HAS_MIN ? GROUPS * TILE_ITEMS : 1];
+shared float tile_scales[GROUPS * TILE_ROWS], tile_mins[HAS_MIN ? GROUPS * TILE_ROWS : 4];
+shared float tile_steps[2 * TILE_ITEMS], tile_totals[HAS_MIN ? GROUPS * TILE_ITEMS : 4];
 
 uint levels_at(uint line, uint unit) {
     return (line * ROW_LENGTH + unit * UNIT_LENGTH) * HALF_PIECES;

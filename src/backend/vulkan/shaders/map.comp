@@ -1,10 +1,11 @@
-// The operations in which each invocation makes one number on its own.
+// The operations in which each number is made on its own.
 #version 450
 #define ARGUMENTS map_arguments
 #include "common.glsl"
 #include "sine.glsl"
 
 layout(local_size_x = THREADS) in;
+layout(constant_id = CONSTANT_AHEAD) const uint AHEAD = 0;
 
 RESULT(uint, result);
 INPUT(1, uint, first_words);
@@ -67,11 +68,24 @@ float compute(uint row, uint col) {
     return (MODE == MAP_MUL ? x : activate(MODE, x)) * second(row, col);
 }
 
+// One number for each invocation would keep too few loads under way to fill the memory's bandwidth.
+void compute_several(uint row) {
+    uint first_col = gl_WorkGroupID.x * AHEAD * THREADS + gl_LocalInvocationID.x;
+    float numbers[AHEAD + 1];
+    [[unroll]] for (uint i = 0; i < AHEAD; i++)
+        numbers[i] = first_col + i * THREADS < args.cols ? compute(row, first_col + i * THREADS) : 0;
+    [[unroll]] for (uint i = 0; i < AHEAD; i++)
+        if (first_col + i * THREADS < args.cols)
+            result[row_at(0, row) + first_col + i * THREADS] = floatBitsToUint(numbers[i]);
+}
+
 void main() {
     uint row = gl_WorkGroupID.y, col = gl_GlobalInvocationID.x, to = row_at(0, row) + col;
     if (row >= rows_now() || col >= (MODE == MAP_TOP_K ? args.first_cols : args.cols)) return;
     if (MODE == MAP_TOP_K) {
         top_k(row, col);
+    } else if (AHEAD != 0) {
+        compute_several(row);
     } else if (MODE == MAP_COPY) {
         result[to] = first_words[row_at(1, row) + col];
     } else if (MODE == MAP_GATHER) {

@@ -43,15 +43,16 @@ void write_totals(uint matrix, uint first_row, uint first_item, uint items) {
     }
 }
 
+// Workgroups with the same rows are neighbours, so that the cache serves all but the first.
 void main() {
-    uint item = gl_WorkGroupID.y * ITEMS, items = rows_now() * items_per_token(), matrix = 0;
+    uint item = gl_WorkGroupID.x * ITEMS, items = rows_now() * items_per_token(), matrix = 0;
     if (item >= items) return;
     if (args.choices != 0)
         matrix = ids[row_at(SLOT_IDS, item / args.choices) + item % args.choices];
     if (!check_index(matrix, args.matrices)) return;
     if (matrix * args.rows >= args.end || (matrix + 1) * args.rows <= args.first) return;
     prepare_decoder();
-    uint first_row = first_row_of_grid() + gl_WorkGroupID.x * ROWS;
+    uint first_row = first_row_of_grid() + gl_WorkGroupID.y * ROWS;
     [[unroll]] for (uint t = 0; t < ITEMS; t++)
         item_ids[t] = t == 0 ? item : min(item + t, items - 1);
     [[unroll]] for (uint i = 0; i < SUMS * ITEMS; i++) sums[i] = 0;
