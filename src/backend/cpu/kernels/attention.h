@@ -26,6 +26,13 @@ static void set_query(const attention_segment *segment, size_t row, const float 
     if (in_bytes) prepare_bytes(KEY_SCHEME, scaled, size, (uint8_t *)query);
 }
 
+/* Lists the page that is read after each one; after the last it is `after`. */
+static void list_next(const attention_segment *segment, const uint8_t *const *pages,
+                      const uint8_t *after, const uint8_t **next) {
+    for (int page = first_page(segment), end = end_page(segment); page < end; page++)
+        next[page] = page + 1 < end ? pages[page + 1] : after;
+}
+
 /* Runs one of the products over each page, and meanwhile fetches that page's `ahead`. */
 static void run_pages(const tile_kernel *kernels, const uint8_t *const *ahead, page_tile tile,
                       size_t end_row) {
@@ -78,28 +85,32 @@ static void weigh_pages(const attention_segment *segment, size_t first_row, size
             store_f(partial_of(segment, row)->values + at, (vf){0});
     value_steps steps;
     if (type == TYPE_Q8_0) find_value_steps(segment, first_row, end_row, &steps);
+    const uint8_t *next[SEGMENT_PAGES] = {0};
+    list_next(segment, segment->values, segment->following[0], next);
     run_pages(type == TYPE_F32   ? weigh_f32
               : type == TYPE_F16 ? weigh_f16
                                  : weigh_q8_0,
-              segment->following,
-              (page_tile){.segment = segment, .first_row = first_row, .steps = &steps}, end_row);
+              next, (page_tile){.segment = segment, .first_row = first_row, .steps = &steps},
+              end_row);
     if (type == TYPE_Q8_0) finish_bytes(segment, first_row, end_row, &steps);
 }
 
-#if WORD_ATTENTION
 ALWAYS_INLINE bool takes_words(const attention_segment *segment, size_t row) {
     token_span span = segment->spans[row];
-    return segment->value_type == TYPE_Q8_0 && !segment->is_first &&
+    return WORD_ATTENTION && segment->value_type == TYPE_Q8_0 && !segment->is_first &&
            span.end - span.first == SEGMENT_TOKENS;
 }
-#endif
 
 static void attend(const attention_segment *segment) {
     tensor_type keys = segment->key_type;
+    const uint8_t *next[SEGMENT_PAGES] = {0};
+    list_next(segment, segment->keys, segment->values[first_page(segment)], next);
+    /* Words need all the pages of values at once. */
+    const uint8_t *const *ahead = takes_words(segment, 0) ? segment->values : next;
     run_pages(keys == TYPE_F32   ? score_f32
               : keys == TYPE_F16 ? score_f16
                                  : score_q8_0,
-              segment->values, (page_tile){.segment = segment}, segment->rows);
+              ahead, (page_tile){.segment = segment}, segment->rows);
     for (size_t row = 0; row < segment->rows; row++) soften(segment, row);
 #if WORD_ATTENTION
     for (size_t first = 0, end = 0; first < segment->rows; first = end) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "backend/cpu/kernels/attention_tile.h"
-#include "backend/cpu/kernels/prefetch.h"
 
 enum { PAGE_VECTORS = PAGE_TOKENS / LANES, MAX_TILE_VECTORS = 4 };
 enum { QUERY_TILE = LANES == 16 ? 12 : FLOAT_TILE };
@@ -62,7 +61,7 @@ ALWAYS_INLINE void score_floats(tensor_type type, int rows, const page_tile *til
         const uint8_t *keys = segment->keys[tile->page] + place * float_bytes(type);
         const uint8_t *ahead = tile->ahead + place * size * float_bytes(type);
         for (size_t d = 0; d < size; d++) {
-            prefetch_far(ahead + d * vectors * LANES * float_bytes(type), 1);
+            __builtin_prefetch(ahead + d * vectors * LANES * float_bytes(type));
             UNROLL
             for (int v = 0; v < vectors; v++)
                 key[v] = load_kv(type, keys, d * PAGE_TOKENS + v * LANES);
@@ -99,7 +98,7 @@ ALWAYS_INLINE void weigh_columns(tensor_type type, int rows, int vectors, size_t
         for (int v = 0; v < vectors; v++) sums[r][v] = load_f(out + r * sums_stride + v * LANES);
     }
     for (size_t place = first; place < end; place++, from += size * element) {
-        prefetch_far(ahead + place * vectors * LANES * element, 1);
+        __builtin_prefetch(ahead + place * vectors * LANES * element);
         if (lanes < LANES) {
             uint8_t padded[sizeof(vf)] = {0};
             memcpy(padded, from, lanes * element);
