@@ -139,6 +139,21 @@ TEST(experts_of_every_type) {
         }
 }
 
+/* A GPU's grid is sized for an even share, so its blocks must go round again. */
+TEST(one_expert_takes_every_token) {
+    static const tensor_type types[] = {TYPE_F32, TYPE_F16, TYPE_Q8_0, TYPE_Q6_K};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        const type_info *type = type_info_of(types[i]);
+        sample *s = sample_new("one of 8 experts of %s", type->name);
+        row_count tokens = build_symbol(&s->b, 150);
+        size_t cols = width_for(type, 160);
+        value_id ids = strided_ids(s, tokens, 2, 1), x = sample_exact_floats(s, tokens, cols);
+        sample_output(s,
+                      build_expert_matmul(&s->b, sample_experts(s, types[i], 8, 40, cols), x, ids));
+        CONFORMS(s, FLOAT_TOLERANCE, 150);
+    }
+}
+
 static void add_row_operations(sample *s, value_id x, row_count tokens, size_t cols) {
     builder *b = &s->b;
     value_id y = strided_floats(s, tokens, cols), row = sample_vector(s, cols, 0);
@@ -297,6 +312,7 @@ int main(void) {
         cmocka_unit_test(gather_from_every_type_alone_or_tied_to_a_matmul),
         cmocka_unit_test(gather_from_a_value_and_one_weight_in_many_roles),
         cmocka_unit_test(experts_of_every_type),
+        cmocka_unit_test(one_expert_takes_every_token),
         cmocka_unit_test(operations_on_rows),
         cmocka_unit_test(rope_of_whole_and_partial_heads),
         cmocka_unit_test(routing_with_ties_and_large_scores),
