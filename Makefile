@@ -13,6 +13,8 @@ CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch]' -o -name '*.cu')
 # The build gives the vector tiers flags that only GCC knows, or skips them.
 TIERS = src/backend/cpu/tiers
+# The GPU kernels are linted as the stand-ins compile them.
+GPU_KERNELS = $(addprefix build/tidy/tests/drivers/kernels/,*_MMA.c *_DOT*.c tiles_bytes_WMMA*.c)
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
 .PHONY: all deps demo test sanitize races emulate simulate lint style tidy format references \
@@ -78,7 +80,7 @@ tidy:
 	    --target=aarch64-linux-gnu -march=armv8.2-a+dotprod
 	@clang-tidy --quiet $(TIERS)/avx*.c -- $(TIER_FLAGS) \
 	    --target=x86_64-linux-gnu -march=sapphirerapids
-	@ls -S $(filter-out $(TIERS)/neon.c $(TIERS)/avx%,$(filter %.c,$(C_FILES))) | \
+	@ls -S $(filter-out $(TIERS)/neon.c $(TIERS)/avx%,$(filter %.c,$(C_FILES))) $(GPU_KERNELS) | \
 	    xargs -P $(JOBS) -n 1 clang-tidy -p build/tidy --quiet --extra-arg=-fno-caret-diagnostics
 
 format:

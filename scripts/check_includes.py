@@ -25,6 +25,8 @@ RANK = {folder: rank for rank, row in enumerate(ROWS) for folder in row.split()}
 REGISTRY = "runtime/devices.c"
 # backend/gpu is no back end of its own, but what these two have in common.
 SHARED_CODE = {("cuda", "gpu"), ("hip", "gpu")}
+# hiprtc gets these as a flat list of files.
+KERNELS = PurePosixPath("backend/gpu/kernels")
 SEAL = "backend/seal.h"
 SEAL_USERS = ("plan/verify.c", "backend/schedule.c")
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
@@ -36,6 +38,8 @@ def back_end_of(path: PurePosixPath) -> str | None:
 
 def objection(source: PurePosixPath, header: PurePosixPath) -> str | None:
     """Why `source` may not include `header`. Both are paths from src/."""
+    if source.parent == KERNELS:
+        return None if len(header.parts) == 1 else "GPU kernels include only each other"
     own, other = source.parts[0], header.parts[0]
     if other not in RANK or ".." in header.parts:
         return "includes are written from src/"
@@ -73,7 +77,7 @@ def main() -> str | None:
     if len(sys.argv) != 2:
         return "usage: check_includes.py SRC"
     root = Path(sys.argv[1])
-    files = sorted(file for file in root.rglob("*") if file.suffix in (".c", ".h", ".inc"))
+    files = sorted(file for file in root.rglob("*") if file.suffix in (".c", ".cu", ".h", ".inc"))
     if not files:
         return f"{root} has no C files"
     return "\n".join(fault for file in files for fault in faults_in(root, file)) or None

@@ -23,6 +23,7 @@ def check_includes(folder, source, line, status):
         ("backend/cpu/cpu.c", "backend/backend.h"),
         ("backend/cpu/x86/dot.c", "backend/cpu/kernels.h"),
         ("backend/hip/hip.c", "backend/gpu/launch.h"),
+        ("backend/gpu/kernels/map.cu", "common.h"),
         ("runtime/devices.c", "backend/cpu/cpu.h"),
         ("plan/verify.c", "backend/seal.h"),
         ("backend/schedule.c", "backend/seal.h"),
@@ -46,6 +47,7 @@ def test_allowed_include(tmp_path, source, header):
         ("backend/host.c", '#include "backend/cpu/cpu.h"', "only runtime/devices.c"),
         ("runtime/batch.c", '#include "backend/cpu/cpu.h"', "only runtime/devices.c"),
         ("plan/memory.c", '#include "backend/seal.h"', "only the verifier"),
+        ("backend/gpu/kernels/map.cu", '#include "base/common.h"', "only each other"),
         ("extras/odd.c", "", "no place in the order"),
     ],
 )

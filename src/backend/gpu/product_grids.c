@@ -45,7 +45,7 @@ void gpu_add_matvec(launch_list *list, const product_step *step, listed_launch m
            (panels + 1) * sides <= most_tasks)
         panels++;
 
-    size_t row_batches = ceil_div(2 * step->stages, BATCH_ITEMS);
+    size_t row_batches = MAX(ceil_div(2 * step->stages, BATCH_ITEMS), 1);
     size_t batches = choose_batches(panels * sides, row_batches, threads / WARP, most_tasks);
     size_t slices = ceil_div(row_batches, batches), tasks = panels * sides * slices;
     a->panels = (uint32_t)panels;

@@ -106,6 +106,11 @@ DEVICE uint64_t low_address(scheme type, item_place place, uint32_t ahead) {
     return place.low + (uint64_t)ahead * (panel_rows(type) * low_bytes(type));
 }
 
+DEVICE piece load_low(uint64_t at, int once) {
+    if (once) return stream_piece(at);
+    return load_piece(at);
+}
+
 /* The item `ahead` of a place's. The two items' places within a block of 256 may not add up to 8.
  * `once` is for weights that no other block reads. */
 DEVICE weight_item load_item(scheme type, item_place place, uint32_t ahead, int once) {
@@ -117,10 +122,9 @@ DEVICE weight_item load_item(scheme type, item_place place, uint32_t ahead, int 
         item.low[0] = word_of(words, 0);
         item.low[1] = word_of(words, 1);
     } else {
-        item.low = once ? stream_piece(low) : load_piece(low);
+        item.low = load_low(low, once);
     }
-    if (low_bytes(type) == 32)
-        item.more = once ? stream_piece(low + 16 * rows) : load_piece(low + 16 * rows);
+    if (low_bytes(type) == 32) item.more = load_low(low + 16 * rows, once);
     if (high_bits(type) == 1) item.high = load_u32(place.high + skipped * 4);
     if (high_bits(type) == 2) item.high = load_u64(place.high + skipped * 8);
     item.scales = load_field(place.scales + skipped * scale_bytes(type), scale_bytes(type));
