@@ -139,9 +139,9 @@ TEST(there_are_as_many_values_as_the_authors_list) {
               !*ace_value_at(field, counts[field]).text);
 }
 
-TEST(a_caption_is_unfolded_and_the_lyrics_lose_their_heading) {
+TEST(a_caption_is_unfolded_and_the_lyrics_are_cleaned) {
     model.caption = " 'Genre: it''s\n  folded'\n";
-    model.lyrics = "\n\n# Languages\nen\n\n# Lyric\n[verse]\nla la \n";
+    model.lyrics = "\n\n# Languages\nen\n\n# Lyric\n[verse]\nl\033a \377la \n";
     ace_brief brief = {.values[ACE_BPM] = {"120"}, .values[ACE_LANGUAGE] = {"de"}};
     CHECK_OK(complete(&brief, true));
     assert_string_equal(brief.caption.data, "Genre: it's folded");
@@ -177,7 +177,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_logits_always_give_a_valid_brief),
         cmocka_unit_test(there_are_as_many_values_as_the_authors_list),
-        cmocka_unit_test(a_caption_is_unfolded_and_the_lyrics_lose_their_heading),
+        cmocka_unit_test(a_caption_is_unfolded_and_the_lyrics_are_cleaned),
         cmocka_unit_test(empty_answers_keep_the_caption_and_make_an_instrumental),
         cmocka_unit_test(an_endless_caption_is_cut),
     };
