@@ -24,14 +24,13 @@ static gfx_version chip_of(const char *text) {
 }
 
 static void describe(const char *root, const char *text, amd_gpu *gpu) {
-    uint64_t place = property(text, "location_id");
+    uint64_t place = property(text, "location_id"), per_unit = property(text, "simd_per_cu");
     *gpu = (amd_gpu){
         .chip = chip_of(text),
         .render_minor = (unsigned)property(text, "drm_render_minor"),
         .device_id = property(text, "device_id") & 0xffff,
         .unique_id = property(text, "unique_id"),
-        .compute_units =
-            (unsigned)(property(text, "simd_count") / MAX(property(text, "simd_per_cu"), 1)),
+        .compute_units = (unsigned)(property(text, "simd_count") / MAX(per_unit, 1)),
         .has_sramecc = property(text, "capability") & CAPABILITY_SRAMECC,
     };
     snprintf(gpu->pci_address, sizeof gpu->pci_address, "%04x:%02x:%02x.%x",

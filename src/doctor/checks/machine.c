@@ -32,10 +32,10 @@ static void check_node(const exam *e, const device_node *node, bool reaches_amd_
     unsigned users = users_of(e, slice_of(node->path));
     bool is_render = starts_with_any(slice_of(node->path), "/dev/dri/");
     /* A service or a container may be given only some of the GPUs. */
+    bool is_for_all =
+        has_word("/dev/kfd /dev/dxg /dev/nvidiactl /dev/nvidia-uvm", slice_of(node->path));
     bool is_left_out =
-        node->state == DEVICE_FILE_WITHHELD &&
-        (is_render ? reaches_amd_gpu
-                   : leading_number(node->path + 11) || strcmp(node->path, "/dev/nvidia0") == 0);
+        node->state == DEVICE_FILE_WITHHELD && (is_render ? reaches_amd_gpu : !is_for_all);
     if (!users || !exam_uses(e, users) || is_left_out ||
         (node->state != DEVICE_FILE_DENIED && node->state != DEVICE_FILE_WITHHELD))
         return;
@@ -59,11 +59,8 @@ static void check_node(const exam *e, const device_node *node, bool reaches_amd_
 }
 
 static void report_absent(const exam *e, const char *what, bool is_amd) {
-    found(e->out,
-          error_if_used(e) == SEVERITY_ERROR || e->host->container[0] ? SEVERITY_ERROR
-                                                                      : SEVERITY_WARNING,
-          "device-permission", "the kernel lists an %s GPU, but %s", is_amd ? "AMD" : "NVIDIA",
-          what);
+    found(e->out, e->host->container[0] ? SEVERITY_ERROR : error_if_used(e), "device-permission",
+          "the kernel lists an %s GPU, but %s", is_amd ? "AMD" : "NVIDIA", what);
     if (!e->host->container[0]) {
         evidence(e->out, "a sandbox may hide it, or udev has not made it");
         advise(e->out, "Run outside the sandbox, or have the nodes made again:");
