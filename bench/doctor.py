@@ -59,7 +59,7 @@ def median_times(commands: list[list[str | Path]], runs: int) -> list[float]:
 
 
 def least_memory(command: list[str | Path]) -> int:
-    """The lowest limit on allocated memory, in whole MiB up to 128, that leaves the output whole."""
+    """The lowest limit on allocated memory, in MiB up to 128, that leaves the output whole."""
 
     def within(mebibytes: int) -> str:
         def limit() -> None:

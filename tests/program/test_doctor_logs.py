@@ -69,7 +69,8 @@ def test_failure_d_has_no_known_cause():
     found = read(
         "ggml_vulkan: 0 = llvmpipe (LLVM 15.0.7, 256 bits) (llvmpipe) | uma: 0\n"
         + rocm("RX 7900 XTX, gfx1100")
-        + "ggml_backend_sched_alloc_splits: failed to allocate graph, reserving\nSegmentation fault\n"
+        + "ggml_backend_sched_alloc_splits: failed to allocate graph, reserving\n"
+        + "Segmentation fault\n"
     )
     assert (found.errors, found.warnings) == (set(), {"software-vulkan-only", "cause-unknown"})
     assert "not known" in found.all["verdict"]
@@ -94,7 +95,7 @@ def test_the_gpu_that_failed_is_the_one_to_hide():
         (OLLAMA.format(f"{OVERRIDE}:11.0 HTTP_PROXY:"), "override-malformed", "unset"),
         (rocm("RX 5700 XT, gfx1030"), "override-unsafe", "unset"),
         (
-            "rocBLAS error: Cannot read /r/TensileLibrary.dat: No such file for GPU arch : gfx1103\n"
+            "rocBLAS error: Cannot read /r/TensileLibrary.dat: not there for GPU arch : gfx1103\n"
             '"/r/TensileLibrary_lazy_gfx1100.dat"\n"/r/TensileLibrary_lazy_gfx1102.dat"',
             "rocblas-data-missing",
             "=11.0.2",
@@ -122,7 +123,7 @@ def test_the_gpu_that_failed_is_the_one_to_hide():
         ("cudaMalloc failed: out of memory", "out-of-memory", "-ngl"),
         ("Illegal instruction (core dumped)", "cpu-feature-missing", "GGML_NATIVE"),
         (
-            "./a: error while loading shared libraries: libvulkan.so.1: cannot open shared object file",
+            "error while loading shared libraries: libvulkan.so.1: cannot open shared object file",
             "library-missing",
             "libvulkan1",
         ),

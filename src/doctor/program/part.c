@@ -78,11 +78,13 @@ static const load_entry *entry_named(const program_part *part, const char *name)
 
 /* A program's $ORIGIN is where it really is; a library's is where it was found. */
 static void chain_from(const program_part *part, int index, requester chain[MAX_CHAIN]) {
-    for (int i = 0; i < MAX_CHAIN && index >= 0; i++, index = part->entries[index].parent) {
+    for (int i = 0; i < MAX_CHAIN; i++) {
         const program_file *file = part->entries[index].file;
         chain[i] = (requester){&file->contents,
                                file->contents.is_program ? file->real_path : file->path, NULL};
         if (i) chain[i - 1].parent = &chain[i];
+        index = part->entries[index].parent;
+        if (index < 0) return;
     }
 }
 
