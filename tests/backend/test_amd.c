@@ -109,7 +109,8 @@ TEST(nodes_count_cpus_and_skip_gpus_without_a_render_device) {
     CHECK(gpus[1].compute_units == 32 && gpus[1].unique_id == UINT64_MAX);
     assert_string_equal(gpus[1].pci_address, "0000:03:00.1");
 
-    const char *variables[] = {AMD_OVERRIDE "_1", "10.3.0", AMD_OVERRIDE, "gfx900", NULL};
+    const char *variables[] = {"HSA_OVERRIDE_GFX_VERSION_1", "10.3.0", AMD_OVERRIDE, "gfx900",
+                               NULL};
     amd_override own = amd_override_for(&gpus[1], from_list, variables),
                  plain = amd_override_for(&gpus[2], from_list, variables),
                  none = amd_override_for(&gpus[2], from_list, variables + 4);
