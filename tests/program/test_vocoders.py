@@ -49,7 +49,7 @@ def test_matches_diffusers_and_tiles_change_no_bit(decode, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_matches_diffusers_on_vulkan(decode, kind, tmp_path):
     only = vulkan_drivers.only(vulkan_drivers.install(tmp_path))
-    check(kind, decode(kind, tile=4, device="vulkan0", env=only))
+    check(kind, decode(kind, tile=13, device="vulkan0", env=only))
 
 
 def test_weight_norm_may_be_folded_or_parametrized_under_long_names(decode):
