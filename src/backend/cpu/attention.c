@@ -184,10 +184,10 @@ static bool attend_segment(const attention_job *job, const query_tile *q, size_t
         segment->values[p] = page_of(job, q, ATTENTION_VALUES, base + p);
         if (!segment->keys[p]) return false;
     }
-    for (size_t p = 0, next = base + SEGMENT_PAGES; p < SEGMENT_PAGES; p++, next++)
-        segment->following[p] = next * PAGE_TOKENS < (size_t)q->whole.end
-                                    ? page_of(job, q, ATTENTION_KEYS, next)
-                                    : segment->keys[segment->whole.first / PAGE_TOKENS];
+    size_t last = (size_t)(q->whole.end - 1) / PAGE_TOKENS;
+    for (size_t p = 0; p < SEGMENT_PAGES; p++)
+        segment->following[p] =
+            page_of(job, q, ATTENTION_KEYS, MIN(base + SEGMENT_PAGES + p, last));
     segment->is_first = index == 0;
     segment->partials = partials;
     job->run->cpu->kernels->attend(segment);

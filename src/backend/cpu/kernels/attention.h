@@ -96,9 +96,8 @@ static void weigh_pages(const attention_segment *segment, size_t first_row, size
 }
 
 ALWAYS_INLINE bool takes_words(const attention_segment *segment, size_t row) {
-    token_span span = segment->spans[row];
     return WORD_ATTENTION && segment->value_type == TYPE_Q8_0 && !segment->is_first &&
-           span.end - span.first == SEGMENT_TOKENS;
+           segment->spans[row].end - segment->spans[row].first == SEGMENT_TOKENS;
 }
 
 static void attend(const attention_segment *segment) {

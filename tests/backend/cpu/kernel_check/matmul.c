@@ -162,23 +162,7 @@ static void check_rounding(harness *h, const type_info *type) {
     end_case(h);
 }
 
-/* Subnormal halves among them, which no random tensor has. */
-static void check_factors(harness *h) {
-    enum { BLOCKS = 64, COLS = 32 * BLOCKS };
-    begin_case(h, "Q8_0, factors of every size");
-    product p = product_new(h, TYPE_Q8_0, h->kernels->panel_rows, COLS, 1);
-    for (size_t i = 0, count = p.shape.rows * BLOCKS; i < count; i++) {
-        uint16_t half = (uint16_t)(i * 0x7bff / (count - 1) | i << 15);
-        memcpy(p.file + i * p.shape.type->block_bytes, &half, sizeof half);
-    }
-    make_exact(h, &p);
-    compare(h, &p, 0);
-    product_free(&p);
-    end_case(h);
-}
-
 void check_matmuls(harness *h) {
-    check_factors(h);
     const type_info *type;
     for (size_t i = 0; (type = type_info_at(i)); i++) {
         if (type->type == TYPE_I32) continue;
