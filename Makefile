@@ -15,6 +15,9 @@ C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch
 TIERS = src/backend/cpu/tiers
 # The GPU kernels are linted as the stand-ins compile them.
 GPU_KERNELS = $(addprefix build/tidy/tests/drivers/kernels/,*_MMA.c *_DOT*.c tiles_bytes_WMMA*.c)
+# The steps that the analyzer may take in one function. This is its default.
+ANALYZER_NODES ?= 225000
+ANALYZER = -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
 .PHONY: all deps demo test sanitize races emulate simulate lint style tidy format references \
@@ -81,7 +84,7 @@ tidy:
 	@clang-tidy --quiet $(TIERS)/avx*.c -- $(TIER_FLAGS) \
 	    --target=x86_64-linux-gnu -march=sapphirerapids
 	@ls -S $(filter-out $(TIERS)/neon.c $(TIERS)/avx%,$(filter %.c,$(C_FILES))) $(GPU_KERNELS) | \
-	    xargs -P $(JOBS) -n 1 clang-tidy -p build/tidy --quiet --extra-arg=-fno-caret-diagnostics
+	    xargs -P $(JOBS) -n 1 clang-tidy -p build/tidy --quiet $(addprefix --extra-arg=,$(ANALYZER))
 
 format:
 	@scripts/packages.sh install test lint
