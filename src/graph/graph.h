@@ -94,8 +94,8 @@ typedef enum {
     OP_STORE_KEYS,
     OP_STORE_VALUES,
     /* See attention_operand. -> [T, heads * value head size]. For Q8_0 keys a back end may round
-     * the queries as it would for OP_MATMUL; for Q8_0 values, the softmax to 15 bits. Where T's bound
-     * is over 16 and the keys are not F32, it may round queries, keys and values to F16. */
+     * the queries as it would for OP_MATMUL; for Q8_0 values, the softmax to 15 bits. Where T's
+     * bound is over 16 and the keys are not F32, it may round queries, keys and values to F16. */
     OP_ATTENTION,
     /* x [T, E] -> I32 [T, k]: the columns of the k largest, largest first, and on a tie the lower
      * column first. NaN counts as the largest, so that it reaches the result. */
