@@ -267,6 +267,15 @@ TEST(queries_beyond_the_range_of_f16) {
     for (size_t i = 0; i < k.tokens * c.s->b.made.values[c.queries].cols; i++)
         floats_of(c.s, c.queries)[i] *= 0x1p20f;
     check_scene(c, FLOAT_TOLERANCE);
+
+    /* One such number makes a score infinite, not NaN, and a soft cap could hide that. */
+    k.settings.scale = 0x1p-16f;
+    k.settings.soft_cap = 5;
+    k.lengths[1] = 0;
+    c = scene_new(k);
+    for (size_t head = 0; head < k.settings.heads; head++)
+        floats_of(c.s, c.queries)[1 + head * k.key_size] = 0x1p17f;
+    check_scene(c, FLOAT_TOLERANCE);
 }
 
 /* Scores in the hundreds overflow a softmax that does not take off the largest. Their own rounding

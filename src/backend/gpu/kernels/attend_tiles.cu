@@ -121,8 +121,10 @@ DEVICE void score_page(const attention_arguments *a, const attender *w, uint32_t
             load_right(lane, keys + 16 * (2 * r * PAGE_PLACES + 16 * half), 16, 16 * PAGE_PLACES));
     float scale = is_sound ? a->scale : NOT_A_NUMBER;
     if (a->soft_cap != 0) {
+        /* The product with zero turns an overflow into NaN, which the cap would hide. */
         UNROLL
-        for (int i = 0; i < 16; i++) scores[i] = soft_capped(scores[i] * scale, a->soft_cap);
+        for (int i = 0; i < 16; i++)
+            scores[i] = fused(scores[i], 0, soft_capped(scores[i] * scale, a->soft_cap));
         scale = 1;
     }
     UNROLL
