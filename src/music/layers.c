@@ -20,7 +20,7 @@ static value_id project(network *net, const char *stem, value_id x, size_t first
 value_id layer_linear_part(network *net, const char *stem, value_id x, size_t first, size_t count) {
     value_id y = project(net, stem, x, first, count);
     tensor_name name = name_with(stem, ".bias");
-    if (network_failed(net) || !network_has(net, name.text)) return y;
+    if (network_failed(net)) return NO_VALUE;
     float *all;
     if (music_read_floats(net->file, network_name(net, name.text).text,
                           SHAPE(output_count(net, stem, x)), &all, &net->b.error) != KEEL_OK)
@@ -32,6 +32,22 @@ value_id layer_linear_part(network *net, const char *stem, value_id x, size_t fi
 
 value_id layer_linear(network *net, const char *stem, value_id x) {
     return layer_linear_part(net, stem, x, 0, output_count(net, stem, x));
+}
+
+static void refuse_tensor(network *net, const char *name, const char *why) {
+    if (!network_failed(net) && network_has(net, name))
+        error_set(&net->b.error, KEEL_ERROR_FORMAT, "download the model's files again",
+                  "%s has the tensor %s, which is %s", gguf_path(net->file),
+                  network_name(net, name).text, why);
+}
+
+value_id layer_linear_without_bias(network *net, const char *stem, value_id x) {
+    refuse_tensor(net, name_with(stem, ".bias").text, "no part of the model");
+    return project(net, stem, x, 0, output_count(net, stem, x));
+}
+
+void refuse_extra_layer(network *net, const char *name) {
+    refuse_tensor(net, name, "past the last layer in its config");
 }
 
 value_id layer_rms_norm(network *net, const char *stem, value_id x, size_t group, float epsilon) {
@@ -46,10 +62,10 @@ value_id layer_norm(network *net, const char *stem, value_id x, float epsilon) {
 }
 
 value_id layer_swiglu(network *net, const char *stem, value_id x) {
-    value_id gate = layer_linear(net, name_with(stem, ".gate_proj").text, x);
-    value_id up = layer_linear(net, name_with(stem, ".up_proj").text, x);
+    value_id gate = layer_linear_without_bias(net, name_with(stem, ".gate_proj").text, x);
+    value_id up = layer_linear_without_bias(net, name_with(stem, ".up_proj").text, x);
     value_id h = build_glu(&net->b, gate, up, ACTIVATION_SILU);
-    return layer_linear(net, name_with(stem, ".down_proj").text, h);
+    return layer_linear_without_bias(net, name_with(stem, ".down_proj").text, h);
 }
 
 value_id layer_rope_table(network *net, value_id positions, size_t rotated, float base) {

@@ -5,11 +5,15 @@
 
 #include "music/network.h"
 
-/* With the bias, if the file has one. A convolution of kernel 1 is one too. */
+/* A convolution of kernel 1 is one too. A bias that is missing, or unexpected, is an error. */
 value_id layer_linear(network *net, const char *stem, value_id x);
+value_id layer_linear_without_bias(network *net, const char *stem, value_id x);
 
-/* The same, for `count` of its outputs: a part of a fused projection, or of a head. */
+/* With a bias, for `count` of its outputs: a part of a fused projection. */
 value_id layer_linear_part(network *net, const char *stem, value_id x, size_t first, size_t count);
+
+/* Fails if the file has this tensor, of the layer after the last. */
+void refuse_extra_layer(network *net, const char *name);
 
 /* Each run of `group` columns on its own. */
 value_id layer_rms_norm(network *net, const char *stem, value_id x, size_t group, float epsilon);
@@ -87,7 +91,7 @@ typedef struct {
     float epsilon;
 } qwen_settings;
 
-/* STEM.q_proj, k_proj, v_proj and o_proj, with q_norm and k_norm if the file has them. */
+/* STEM.q_proj, k_proj, v_proj and o_proj, with q_norm and k_norm. */
 value_id qwen_attention(network *net, const char *stem, value_id x, const qwen_settings *settings);
 
 /* input_layernorm, self_attn, post_attention_layernorm and mlp, with both residuals. */

@@ -88,21 +88,18 @@ value_id layer_attend(network *net, value_id queries, const token_layout *askers
 value_id qwen_attention(network *net, const char *stem, value_id x, const qwen_settings *settings) {
     const kv_store *store = &settings->store;
     size_t size = store->head_size;
-    value_id q = layer_linear(net, name_with(stem, ".q_proj").text, x);
-    value_id k = layer_linear(net, name_with(stem, ".k_proj").text, x);
-    value_id v = layer_linear(net, name_with(stem, ".v_proj").text, x);
-    if (network_has(net, name_with(stem, ".q_norm.weight").text) ||
-        network_has(net, name_with(stem, ".k_norm.weight").text)) {
-        q = layer_rms_norm(net, name_with(stem, ".q_norm").text, q, size, settings->epsilon);
-        k = layer_rms_norm(net, name_with(stem, ".k_norm").text, k, size, settings->epsilon);
-    }
+    value_id q = layer_linear_without_bias(net, name_with(stem, ".q_proj").text, x);
+    value_id k = layer_linear_without_bias(net, name_with(stem, ".k_proj").text, x);
+    value_id v = layer_linear_without_bias(net, name_with(stem, ".v_proj").text, x);
+    q = layer_rms_norm(net, name_with(stem, ".q_norm").text, q, size, settings->epsilon);
+    k = layer_rms_norm(net, name_with(stem, ".k_norm").text, k, size, settings->epsilon);
     if (settings->rope_table != NO_VALUE) {
         q = build_rope(&net->b, q, settings->rope_table, size, ROPE_HALVES);
         k = build_rope(&net->b, k, settings->rope_table, size, ROPE_HALVES);
     }
     layer_store(net, store, k, v);
     value_id h = layer_attend(net, q, &store->layout, store, settings->view);
-    return layer_linear(net, name_with(stem, ".o_proj").text, h);
+    return layer_linear_without_bias(net, name_with(stem, ".o_proj").text, h);
 }
 
 value_id qwen_block(network *net, value_id x, const qwen_settings *settings) {

@@ -19,6 +19,14 @@ keel_status config_fault(const gguf_file *file, keel_status status, keel_error *
     return err->status = KEEL_ERROR_FORMAT;
 }
 
+keel_status music_check_match(const gguf_file *file, const char *what, size_t own, size_t wanted,
+                              keel_error *err) {
+    if (own == wanted) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_FORMAT, "use the whole files of one model",
+                "%s does not suit the other files: it has %zu %s, and they call for %zu",
+                gguf_path(file), own, what, wanted);
+}
+
 void field_not_built(fields *f, const char *name, const char *usual, const char *what) {
     const json_t *value = field_value(f, name);
     if (!value || f->fault.status != KEEL_OK) return;
@@ -62,7 +70,7 @@ static size_t parse_codes(const char *at, int32_t max, size_t most, int32_t *cod
 size_t field_codes(fields *f, const char *name, int32_t max, size_t most, int32_t **codes) {
     slice text = field_text(f, name);
     *codes = NULL;
-    if (!text.size || f->fault.status != KEEL_OK) return 0;
+    if (!text.size || !*past_spaces(text.data) || f->fault.status != KEEL_OK) return 0;
     *codes = NEW_ARRAY(int32_t, MIN(most, text.size));
     if (!*codes) {
         (void)FAIL_MEMORY(&f->fault, "the audio codes");

@@ -65,6 +65,10 @@ keel_status music_read_json_key(const gguf_file *file, const char *key, json_t *
 uint32_t field_size(fields *f, const char *name, uint32_t max);
 keel_status config_fault(const gguf_file *file, keel_status status, keel_error *err);
 
+/* Fails unless the file's own count of `what` ("channels") is the one that the set calls for. */
+keel_status music_check_match(const gguf_file *file, const char *what, size_t own, size_t wanted,
+                              keel_error *err);
+
 /* The request. text/fields.h reads its values, and says what range a bad one must lie in. */
 
 /* Refuses the field by name unless it is absent, or is `usual`, which is JSON: "\"euler\"", "0".
@@ -74,7 +78,7 @@ void field_not_built(fields *f, const char *name, const char *usual, const char 
 /* The caption, which must hold more than spaces. */
 slice field_caption(fields *f);
 
-/* A string of whole numbers from 0 to `max`, with commas between them. An absent or empty one gives
+/* A string of whole numbers from 0 to `max`, with commas between them. An absent or blank one gives
  * no codes. Free `*codes` with mem_free. */
 size_t field_codes(fields *f, const char *name, int32_t max, size_t most, int32_t **codes);
 

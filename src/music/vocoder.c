@@ -152,7 +152,7 @@ typedef struct {
     size_t from, first, end, to;
 } tile;
 
-/* `staging` has room for a run's latents, and for its samples. */
+/* `staging` has room for a run's latents, and for its samples; `samples` gets those it finishes. */
 static keel_status run_tile(vocoder *v, tile t, const float *latents, float *staging,
                             float *samples, keel_error *err) {
     symbol_sizes sizes = {0};
@@ -160,7 +160,6 @@ static keel_status run_tile(vocoder *v, tile t, const float *latents, float *sta
     TRY(network_begin(v->net, sizes, err));
     size_t inputs = v->channels / v->passes, outputs = SIDES / v->passes;
     size_t count = (t.end - t.first) * v->frame_samples;
-    samples += t.first * v->frame_samples * SIDES;
     for (size_t pass = 0; pass < v->passes; pass++) {
         for (size_t frame = t.from; frame < t.to; frame++)
             memcpy(staging + (frame - t.from) * inputs,
@@ -174,25 +173,44 @@ static keel_status run_tile(vocoder *v, tile t, const float *latents, float *sta
     return KEEL_OK;
 }
 
-static keel_status run_tiles(vocoder *v, const float *latents, size_t frames, float *staging,
-                             float *samples, progress_handler progress, keel_error *err) {
-    for (tile t = {0};; t.first = t.end) {
-        if (!progress_report(progress, "decoding", t.first, frames))
-            return FAIL(err, KEEL_ERROR_CANCELLED, "run it again", "decoding was cancelled");
-        if (t.first == frames) return KEEL_OK;
+static size_t staging_floats(const vocoder *v) {
+    return v->run_frames * MAX(v->channels, v->frame_samples * SIDES);
+}
+
+size_t vocoder_host_floats(const vocoder *v) {
+    return 2 * staging_floats(v);
+}
+
+static keel_status run_tiles(vocoder *v, latent_span span, float *staging, sample_sink sink,
+                             progress_handler progress, keel_error *err) {
+    float *samples = staging + staging_floats(v);
+    size_t last_needed = MIN(span.end + v->reach, span.frames);
+    for (tile t = {.first = span.first};; t.first = t.end) {
+        if (!progress_report(progress, "decoding", t.first - span.first, span.end - span.first))
+            return FAIL(err, KEEL_ERROR_CANCELLED, "run it again", "interrupted");
+        if (t.first == span.end) return KEEL_OK;
         t.from = t.first - MIN(t.first, v->reach);
-        t.to = MIN(t.from + v->run_frames, frames);
-        t.end = t.to == frames ? frames : t.to - v->reach;
-        TRY(run_tile(v, t, latents, staging, samples, err));
+        t.to = MIN(t.from + v->run_frames, last_needed);
+        t.end = t.to == last_needed ? span.end : t.to - v->reach;
+        TRY(run_tile(v, t, span.latents, staging, samples, err));
+        TRY(sink.take(sink.user, samples, (t.end - t.first) * v->frame_samples, err));
     }
 }
 
-keel_status vocoder_decode(vocoder *v, const float *latents, size_t frames, float *samples,
+keel_status vocoder_decode(vocoder *v, latent_span span, sample_sink sink,
                            progress_handler progress, keel_error *err) {
-    size_t widest = MAX(v->channels, v->frame_samples * SIDES);
-    float *staging = NEW_ARRAY(float, MIN(frames, v->run_frames) * widest);
+    float *staging = NEW_ARRAY(float, vocoder_host_floats(v));
     if (!staging) return FAIL_MEMORY(err, "a tile of audio");
-    keel_status status = run_tiles(v, latents, frames, staging, samples, progress, err);
+    keel_status status = run_tiles(v, span, staging, sink, progress, err);
     mem_free(staging);
     return status;
+}
+
+static keel_status append_to_audio(void *file, const float *samples, size_t count,
+                                   keel_error *err) {
+    return audio_append(file, samples, count, err);
+}
+
+sample_sink sink_into_audio(audio_file *file) {
+    return (sample_sink){append_to_audio, file};
 }

@@ -3,6 +3,7 @@
  * grow with the song, and the samples are those of one pass over all the frames. */
 #pragma once
 
+#include "music/audio.h"
 #include "music/network.h"
 
 typedef enum { VOCODER_OOBLECK, VOCODER_MINIMAX } vocoder_kind;
@@ -26,7 +27,23 @@ keel_status vocoder_create(const gguf_file *file, vocoder_kind kind, size_t tile
                            keel_error *err);
 void vocoder_free(vocoder *v); /* one that is {0} too */
 
-/* `latents` is [frames][channels], and `samples` is [frames * frame_samples][2], left then right.
- * Progress is in frames; a cancel is KEEL_ERROR_CANCELLED. */
-keel_status vocoder_decode(vocoder *v, const float *latents, size_t frames, float *samples,
+/* The frames [first, end) are heard. Those around them only bear on their samples. */
+typedef struct {
+    const float *latents; /* [frames][channels] */
+    size_t frames, first, end;
+} latent_span;
+
+/* Takes each tile's samples in turn, as [count][2]: left, then right. */
+typedef struct {
+    keel_status (*take)(void *user, const float *samples, size_t count, keel_error *err);
+    void *user;
+} sample_sink;
+
+sample_sink sink_into_audio(audio_file *file);
+
+/* Progress is in frames; a cancel is KEEL_ERROR_CANCELLED. */
+keel_status vocoder_decode(vocoder *v, latent_span span, sample_sink sink,
                            progress_handler progress, keel_error *err);
+
+/* What vocoder_decode allocates, besides the network's memory. */
+size_t vocoder_host_floats(const vocoder *v);

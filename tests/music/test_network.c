@@ -24,6 +24,8 @@ static int write_model(void **state) {
                  {"self_attn.k_proj.weight", {WIDTH, HEAD, 1}},
                  {"self_attn.v_proj.weight", {WIDTH, HEAD, 1}},
                  {"self_attn.o_proj.weight", {WIDTH, WIDTH, 1}},
+                 {"self_attn.q_norm.weight", {HEAD, 1, 1}},
+                 {"self_attn.k_norm.weight", {HEAD, 1, 1}},
                  {"post_attention_layernorm.weight", {WIDTH, 1, 1}},
                  {"mlp.gate_proj.weight", {WIDTH, 40, 1}},
                  {"mlp.up_proj.weight", {WIDTH, 40, 1}},

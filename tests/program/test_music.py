@@ -12,6 +12,7 @@ from harness import KEEL, keel, refusal
 from music import minimax_fixture as fixture
 from music.files import write_gguf
 from music.parameters import relative_rms
+from music.vocoders import vocoder_parameters
 from songs import make_song, samples_of, wav_format
 
 SHORT = {"caption": "slow cello, rain", "duration": 0.6, "steps": 2, "seed": 5}
@@ -185,6 +186,7 @@ def test_missing_parts_are_named(linked, tmp_path):
         ("rvq_depth_decoder", {"hidden_size": 64}, "does not suit the other files"),
         ("transformer", {"num_layers": 3}, "transformer_blocks.2."),
         ("condition_encoder", {"output_hop_length": 256}, "latents for 100 frames"),
+        ("vocoder", {"sampling_rate": 32000}, "32000 samples a second, and they call for 44100"),
     ],
 )
 def test_a_config_that_does_not_suit_its_file(linked, tmp_path, part, changes, words):
@@ -192,6 +194,18 @@ def test_a_config_that_does_not_suit_its_file(linked, tmp_path, part, changes, w
     path.unlink()
     fixture.write_json(path, fixture.TINY[part] | changes)
     assert words in refused(linked, tmp_path)
+
+
+def test_a_missing_bias_or_block_is_refused(linked, tmp_path):
+    short = fixture.TINY["vocoder"] | {"upsampling_ratios": [8, 8, 4]}
+    (linked / "vocoder.gguf").unlink()
+    write_gguf(linked / "vocoder.gguf", "audiocpp", {}, vocoder_parameters(short), "F32")
+    assert "256 samples for a latent, and they call for 512" in refused(linked, tmp_path)
+    tensors = fixture.parameters("transformer")
+    del tensors["transformer_blocks.1.ff_in.bias"]
+    write_gguf(linked / "transformer_bf16.gguf", "audiocpp", {}, tensors, "F32")
+    message = refused(linked, tmp_path, {"dit_model": "transformer_bf16"})
+    assert "transformer_blocks.1.ff_in.bias is missing" in message
 
 
 def test_the_default_file_is_taken_first_and_an_overflow_is_an_error(linked, exact, tmp_path):

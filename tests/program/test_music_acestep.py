@@ -49,6 +49,11 @@ def test_what_is_given_is_kept_and_the_rest_is_filled_in(tmp_path):
     assert len(got["audio_codes"].split(",")) == 52
 
 
+def test_blank_codes_are_no_codes(tmp_path):
+    got = completed(models(tmp_path, "language", kind="BF16"), SHORT | {"audio_codes": " \n"})
+    assert len(got["audio_codes"].split(",")) == 50
+
+
 def peak_memory(folder, request):
     output = folder.parent / "song.wav"
     command = [KEEL, *arguments(folder, request), "-o", output]
@@ -150,6 +155,15 @@ NAN = np.full((64, 96), np.nan, np.float32)
     "config, tensors, words",
     [
         ({"num_hidden_layers": 4}, {}, "decoder.layers.3."),
+        ({"num_hidden_layers": 2}, {}, "decoder.layers.2.scale_shift_table, which is past"),
+        ({"num_lyric_encoder_hidden_layers": 2}, {}, "lyric_encoder.layers.2."),
+        ({}, {"detokenizer.proj_out.bias": None}, "detokenizer.proj_out.bias is missing"),
+        ({}, {"encoder.text_projector.bias": np.ones(64, np.float32)}, "projector.bias, which is"),
+        (
+            {},
+            {f"decoder.layers.1.self_attn.{each}_norm.weight": None for each in "qk"},
+            "q_norm.weight is missing",
+        ),
         ({"patch_size": 0}, {}, "patch_size"),
         ({"patch_size": 3}, {}, "proj_in"),
         ({"fsq_input_levels": [8, 8, 8, 5, 5]}, {}, "fsq_input_levels"),
@@ -162,5 +176,15 @@ def test_a_damaged_transformer_is_refused(tmp_path, config, tensors, words):
     folder = models(tmp_path, "text", "coarse vae")
     usual = cases.MODELS["turbo"]
     damaged = fixture.dit_parameters(usual) | tensors
+    damaged = {name: values for name, values in damaged.items() if values is not None}
     fixture.write_part(folder / "acestep-v15-bad.gguf", "dit", usual | config, damaged, "BF16")
     assert words in refused(folder, GIVEN)
+
+
+def test_a_vae_without_its_last_block_is_refused(tmp_path):
+    """As in the published VAE, that block keeps the width, so every shape still fits."""
+    folder, whole = models(tmp_path, "text", "turbo"), fixture.vae_parameters(fixture.VAE)
+    kept = {name: whole[name] for name in whole if ".block.4." not in name}
+    fixture.write_part(folder / "vae.gguf", "vae", fixture.VAE, kept, "BF16")
+    wanted = "24000 samples for a second of latents, and they call for 48000"
+    assert wanted in refused(folder, GIVEN)

@@ -21,6 +21,7 @@ typedef struct {
     device_set devices;
     vocoder v;
     float *samples;
+    size_t filled;
 } job;
 
 static keel_status load(job *j, char **given, keel_error *err) {
@@ -37,6 +38,14 @@ static keel_status load(job *j, char **given, keel_error *err) {
     return network_load(j->v.net, (progress_handler){0}, err);
 }
 
+static keel_status keep(void *user, const float *samples, size_t count, keel_error *err) {
+    (void)err;
+    job *j = user;
+    memcpy(j->samples + j->filled, samples, 2 * count * sizeof *samples);
+    j->filled += 2 * count;
+    return KEEL_OK;
+}
+
 static keel_status run(job *j, char **given, keel_error *err) {
     TRY(load(j, given, err));
     TRY(file_map_open(given[LATENTS], &j->latents, err));
@@ -46,8 +55,8 @@ static keel_status run(job *j, char **given, keel_error *err) {
     if (!j->samples) return FAIL_MEMORY(err, "the samples");
     double start = clock_seconds();
     clock_t ticks = clock();
-    TRY(vocoder_decode(&j->v, (const float *)j->latents.data, frames, j->samples,
-                       (progress_handler){0}, err));
+    latent_span span = {(const float *)j->latents.data, frames, 0, frames};
+    TRY(vocoder_decode(&j->v, span, (sample_sink){keep, j}, (progress_handler){0}, err));
     printf("seconds %.6f\nprocessor_seconds %.6f\n", clock_seconds() - start,
            (double)(clock() - ticks) / CLOCKS_PER_SEC);
     FILE *out = fopen(given[OUT], "wb");

@@ -40,7 +40,7 @@ static void build_text(ace_conditioner *c, size_t most) {
     c->text_rows = rows.symbol;
     c->text = build_input(&net->b, "text", TYPE_F32, rows, c->text_width);
     network_scope(net, "encoder.");
-    c->encoded_text = layer_linear(net, "text_projector", c->text);
+    c->encoded_text = layer_linear_without_bias(net, "text_projector", c->text);
     build_output(&net->b, "encoded text", c->encoded_text);
 }
 

@@ -101,6 +101,8 @@ value_id ace_encoder_stack(network *net, const ace_config *config, size_t layers
         x = qwen_block(net, x, &settings);
         net->b.layer++;
     }
+    network_scope(net, "%slayers.%zu.", scope.text, layers);
+    refuse_extra_layer(net, "input_layernorm.weight");
     net->scope = scope;
     return layer_rms_norm(net, "norm", x, network_cols(net, x), config->epsilon);
 }

@@ -4,8 +4,6 @@
 #include "music/acestep/flow.h"
 #include "music/acestep/prompts.h"
 
-#define DECODING "decoding"
-
 enum {
     LYRIC_FRAME_TOKENS = 48, /* for what ace_lyric_prompt puts around the lyrics */
     LEAST_FRAMES = 128,      /* the authors fill a shorter sketch up with silence */
@@ -14,7 +12,7 @@ enum {
 /* What the stages hand on. */
 typedef struct {
     token_list text, lyrics;
-    float *text_rows, *lyric_rows, *condition, *sketch, *latents, *samples;
+    float *text_rows, *lyric_rows, *condition, *sketch, *latents;
     size_t condition_rows, frames, padded_frames;
 } handover;
 
@@ -48,14 +46,6 @@ static keel_status read_sample_rate(const gguf_file *vae, uint32_t *rate, keel_e
     return status == KEEL_OK ? status : config_fault(vae, status, err);
 }
 
-static keel_status check_match(const gguf_file *file, size_t width, const gguf_file *transformer,
-                               size_t wanted, keel_error *err) {
-    if (width == wanted) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_FORMAT, "use files of one set",
-                "%s has rows of %zu, but %s has %zu", gguf_path(file), width,
-                gguf_path(transformer), wanted);
-}
-
 keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
                                const gguf_file *transformer, const gguf_file *vae,
                                const ace_request *request, keel_error *err) {
@@ -73,9 +63,12 @@ keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
                                &s->transformer, err));
     TRY(vocoder_create(vae, VOCODER_OOBLECK, 0, &s->vae, err));
     TRY(read_sample_rate(vae, &s->sample_rate, err));
-    TRY(check_match(text_encoder, language_describe(s->text_encoder.model)->width, transformer,
-                    s->conditioner.text_width, err));
-    return check_match(vae, s->vae.channels, transformer, config->channels, err);
+    TRY(music_check_match(text_encoder, "columns", language_describe(s->text_encoder.model)->width,
+                          s->conditioner.text_width, err));
+    TRY(music_check_match(vae, "channels", s->vae.channels, config->channels, err));
+    size_t frames_per_second = ACE_CODES_PER_SECOND * config->frames_per_code;
+    return music_check_match(vae, "samples for a second of latents",
+                             s->vae.frame_samples * frames_per_second, s->sample_rate, err);
 }
 
 void ace_synthesis_close(ace_synthesis *s) {
@@ -84,10 +77,6 @@ void ace_synthesis_close(ace_synthesis *s) {
     network_free(s->detokenizer.net);
     network_free(s->transformer.net);
     vocoder_free(&s->vae);
-}
-
-static size_t tile_samples(const vocoder *vae) {
-    return vae->run_frames * vae->frame_samples * AUDIO_CHANNELS;
 }
 
 static keel_status plan_stage(const music_job *job, const char *stage, network *net,
@@ -113,7 +102,7 @@ keel_status ace_synthesis_plan(ace_synthesis *s, const music_job *job, keel_erro
     TRY(plan_stage(job, "detokenizer", s->detokenizer.net, held, err));
     TRY(plan_stage(job, "diffusion transformer", s->transformer.net,
                    held + (ACE_FLOW_ARRAYS + ACE_INPUT_PARTS) * latents, err));
-    TRY(plan_stage(job, "VAE", s->vae.net, held + 2 * tile_samples(&s->vae), err));
+    TRY(plan_stage(job, "VAE", s->vae.net, held + vocoder_host_floats(&s->vae), err));
     return audio_expect(job->audio, s->sample_rate, frames * s->vae.frame_samples, err);
 }
 
@@ -123,9 +112,8 @@ static keel_status allocate(const ace_synthesis *s, handover *h, keel_error *err
     h->condition = NEW_ARRAY(float, h->condition_rows * s->conditioner.width);
     h->sketch = NEW_ARRAY(float, h->padded_frames * s->config.channels);
     h->latents = NEW_ARRAY(float, h->padded_frames * s->config.channels);
-    h->samples = NEW_ARRAY(float, tile_samples(&s->vae));
     bool all = h->text_rows && h->lyric_rows && h->condition && h->sketch && h->latents;
-    return all && h->samples ? KEEL_OK : FAIL_MEMORY(err, "the song's latents");
+    return all ? KEEL_OK : FAIL_MEMORY(err, "the song's latents");
 }
 
 /* The lyrics meet only the text encoder's table of embeddings. */
@@ -172,22 +160,12 @@ static keel_status denoise(ace_synthesis *s, const music_job *job, const ace_flo
     return KEEL_OK;
 }
 
-/* A tile at a time, so that the whole song's samples are never in memory. */
 static keel_status decode(vocoder *vae, const music_job *job, handover *h, keel_error *err) {
     TRY(network_load(vae->net, job->order->loading, err));
-    for (size_t done = 0; done < h->frames;) {
-        TRY(music_progress(job, DECODING, done, h->frames, err));
-        size_t before = MIN(done, vae->reach), from = done - before;
-        size_t to = MIN(from + vae->run_frames, h->frames);
-        size_t count = (to == h->frames ? to : to - vae->reach) - done;
-        TRY(vocoder_decode(vae, h->latents + from * vae->channels, to - from, h->samples,
-                           (progress_handler){0}, err));
-        TRY(audio_append(job->audio, h->samples + before * vae->frame_samples * AUDIO_CHANNELS,
-                         count * vae->frame_samples, err));
-        done += count;
-    }
+    latent_span span = {h->latents, h->frames, 0, h->frames};
+    TRY(vocoder_decode(vae, span, sink_into_audio(job->audio), job->order->progress, err));
     network_unload(vae->net);
-    return music_progress(job, DECODING, h->frames, h->frames, err);
+    return KEEL_OK;
 }
 
 static keel_status run_stages(ace_synthesis *s, const music_job *job, const ace_request *request,
@@ -213,7 +191,7 @@ keel_status ace_synthesize(ace_synthesis *s, const music_job *job, const ace_req
     keel_status status = run_stages(s, job, request, &h, err);
     token_list_free(&h.text);
     token_list_free(&h.lyrics);
-    float *arrays[] = {h.text_rows, h.lyric_rows, h.condition, h.sketch, h.latents, h.samples};
+    float *arrays[] = {h.text_rows, h.lyric_rows, h.condition, h.sketch, h.latents};
     for (size_t i = 0; i < COUNT_OF(arrays); i++) mem_free(arrays[i]);
     return status;
 }

@@ -155,8 +155,8 @@ static kv_store store_condition(const parts *p) {
     room.sequence_pages++;
     kv_store store = ace_store_for(net, "cross_attn", &room);
     store.layout = p->t->condition_layout;
-    value_id k = layer_linear(net, "cross_attn.k_proj", p->condition);
-    value_id v = layer_linear(net, "cross_attn.v_proj", p->condition);
+    value_id k = layer_linear_without_bias(net, "cross_attn.k_proj", p->condition);
+    value_id v = layer_linear_without_bias(net, "cross_attn.v_proj", p->condition);
     k = layer_rms_norm(net, "cross_attn.k_norm", k, store.head_size, p->t->config->epsilon);
     layer_store(net, &store, k, v);
     return store;
@@ -166,10 +166,10 @@ static value_id attend_to_condition(const parts *p, const kv_store *store, value
     network *net = p->t->net;
     float epsilon = p->t->config->epsilon;
     value_id h = layer_rms_norm(net, "cross_attn_norm", x, p->width, epsilon);
-    h = layer_linear(net, "cross_attn.q_proj", h);
+    h = layer_linear_without_bias(net, "cross_attn.q_proj", h);
     h = layer_rms_norm(net, "cross_attn.q_norm", h, store->head_size, epsilon);
     h = layer_attend(net, h, &p->askers, store, (attention_view){0});
-    h = layer_linear(net, "cross_attn.o_proj", h);
+    h = layer_linear_without_bias(net, "cross_attn.o_proj", h);
     return build_add(&net->b, h, x);
 }
 
@@ -240,6 +240,8 @@ keel_status ace_transformer_create(const ace_config *config, size_t most_frames,
         p.self.view = ace_layer_view(config, i);
         x = build_block(&p, x);
     }
+    network_scope(net, "decoder.layers.%zu.", config->layers);
+    refuse_extra_layer(net, "scale_shift_table");
     network_scope(net, "decoder.");
     x = build_last_norm(&p, x);
     t->velocity = write_patches(&p, x);

@@ -128,10 +128,3 @@ keel_status minimax_vocabulary(const music_job *job, tokenizer **tok, keel_error
     if (status != KEEL_OK) error_prefix(err, "%s in %s", name, job->order->folder);
     return status;
 }
-
-void refuse_extra_layer(network *net, const char *name) {
-    if (!network_failed(net) && network_has(net, name))
-        error_set(&net->b.error, KEEL_ERROR_FORMAT, "download the model's files again",
-                  "%s has the tensor %s, which is past the last layer in its config",
-                  gguf_path(net->file), network_name(net, name).text);
-}

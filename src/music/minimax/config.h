@@ -44,6 +44,3 @@ keel_status minimax_config_read(const music_job *job, minimax_config *config, ke
 
 keel_status minimax_language_config(const music_job *job, json_t **config, keel_error *err);
 keel_status minimax_vocabulary(const music_job *job, tokenizer **tok, keel_error *err);
-
-/* Fails the network if its file has the tensor, which would belong to one layer too many. */
-void refuse_extra_layer(network *net, const char *name);

@@ -11,20 +11,20 @@ static value_id block(depth_decoder *d, value_id x) {
     network *net = d->net;
     size_t width = d->config.width, heads = d->config.heads;
     value_id h = layer_rms_norm(net, "input_layernorm", x, width, EPSILON);
-    value_id q = layer_linear(net, "attn.to_q", h);
-    value_id k = layer_linear(net, "attn.to_k", h);
-    value_id v = layer_linear(net, "attn.to_v", h);
+    value_id q = layer_linear_without_bias(net, "attn.to_q", h);
+    value_id k = layer_linear_without_bias(net, "attn.to_k", h);
+    value_id v = layer_linear_without_bias(net, "attn.to_v", h);
     kv_store store = kv_store_create(net, &d->layout, TYPE_F32, heads, width / heads);
     layer_store(net, &store, k, v);
     h = layer_attend(net, q, &d->layout, &store, (attention_view){.causal = true});
-    h = layer_linear(net, "attn.to_out", h);
+    h = layer_linear_without_bias(net, "attn.to_out", h);
     x = build_add(&net->b, h, x);
 
     h = layer_rms_norm(net, "post_attention_layernorm", x, width, EPSILON);
-    value_id gate = layer_linear(net, "gate_proj", h);
-    value_id up = layer_linear(net, "up_proj", h);
+    value_id gate = layer_linear_without_bias(net, "gate_proj", h);
+    value_id up = layer_linear_without_bias(net, "up_proj", h);
     h = build_glu(&net->b, gate, up, ACTIVATION_SILU);
-    h = layer_linear(net, "down_proj", h);
+    h = layer_linear_without_bias(net, "down_proj", h);
     return build_add(&net->b, h, x);
 }
 
@@ -52,7 +52,7 @@ static void build(depth_decoder *d) {
     value_id table = network_matrix_rows(net, name, network_side(net, name, 1), config->width, 0,
                                          config->codebooks);
     value_id places = build_gather(&net->b, table, d->layout.positions);
-    value_id x = layer_linear(net, "projection", d->inputs);
+    value_id x = layer_linear_without_bias(net, "projection", d->inputs);
     x = build_add(&net->b, x, places);
     for (size_t layer = 0; layer < config->layers; layer++) {
         network_scope(net, "layers.%zu.", layer);

@@ -14,14 +14,14 @@ static size_t input_width(const flow_config *config) {
 static value_id block(network *net, value_id x, const kv_store *store, value_id rope_table) {
     builder *b = &net->b;
     value_id h = layer_norm(net, "norm1", x, EPSILON);
-    value_id q = layer_linear(net, "attn.to_q", h);
-    value_id k = layer_linear(net, "attn.to_k", h);
-    value_id v = layer_linear(net, "attn.to_v", h);
+    value_id q = layer_linear_without_bias(net, "attn.to_q", h);
+    value_id k = layer_linear_without_bias(net, "attn.to_k", h);
+    value_id v = layer_linear_without_bias(net, "attn.to_v", h);
     q = build_rope(b, q, rope_table, store->head_size, ROPE_HALVES);
     k = build_rope(b, k, rope_table, store->head_size, ROPE_HALVES);
     layer_store(net, store, k, v);
     h = layer_attend(net, q, &store->layout, store, (attention_view){0});
-    h = layer_linear(net, "attn.to_out.0", h);
+    h = layer_linear_without_bias(net, "attn.to_out.0", h);
     x = build_add(b, h, x);
 
     /* The gate is the second half, against custom. */
@@ -35,7 +35,7 @@ static value_id block(network *net, value_id x, const kv_store *store, value_id 
 }
 
 static value_id residual_projection(network *net, const char *stem, value_id x) {
-    value_id h = layer_linear(net, stem, x);
+    value_id h = layer_linear_without_bias(net, stem, x);
     return build_add(&net->b, h, x);
 }
 
@@ -55,7 +55,7 @@ static void build(flow_transformer *f, size_t longest) {
     time = build_activate(b, time, ACTIVATION_SILU);
     time = layer_linear(net, "time_embed.linear_2", time);
     value_id x = residual_projection(net, "preprocess_conv", f->inputs);
-    x = layer_linear(net, "proj_in", x);
+    x = layer_linear_without_bias(net, "proj_in", x);
     x = layer_mix_rows(net, x, time, f->time_picks, f->time_shares);
 
     value_id rope_table = layer_rope_table(net, f->layout.positions, config->rotated, ROPE_BASE);

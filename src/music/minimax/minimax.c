@@ -57,14 +57,6 @@ static keel_status count_frames(minimax_song *song, const request *r, keel_error
     return song->codes ? KEEL_OK : FAIL_MEMORY(err, "the audio codes");
 }
 
-static keel_status check_match(const minimax_song *song, minimax_part part, const char *what,
-                               size_t own, size_t wanted, keel_error *err) {
-    if (own == wanted) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_FORMAT, "use files of one model",
-                "%s does not suit the other files: it has %zu %s, and they call for %zu",
-                gguf_path(song->job->files[part]), own, what, wanted);
-}
-
 static keel_status make_prompt(minimax_song *song, const request *r, keel_error *err) {
     tokenizer *tok;
     TRY(minimax_vocabulary(song->job, &tok, err));
@@ -92,8 +84,8 @@ static keel_status open_composers(minimax_song *song, const request *r, keel_err
     keel_status status = language_open(files[MINIMAX_LANGUAGE], json, &song->lm, err);
     json_decref(json);
     TRY(status);
-    TRY(check_match(song, MINIMAX_DEPTH, "columns", song->config.depth.width,
-                    language_describe(song->lm)->width, err));
+    TRY(music_check_match(files[MINIMAX_DEPTH], "columns", song->config.depth.width,
+                          language_describe(song->lm)->width, err));
     TRY(make_prompt(song, r, err));
     /* Guidance bears only on which codes are drawn. */
     return depth_create(&song->depth, files[MINIMAX_DEPTH], &song->config.depth,
@@ -107,15 +99,17 @@ static keel_status open_performers(minimax_song *song, keel_error *err) {
     size_t latents = latents_of(&config->condition, frames);
     TRY(check_windows(song, err));
     TRY(condition_create(&song->condition, files[MINIMAX_CONDITION], config, frames, err));
-    TRY(check_match(song, MINIMAX_CONDITION, "outputs", song->condition.output_width,
-                    config->flow.condition_width, err));
+    TRY(music_check_match(files[MINIMAX_CONDITION], "outputs", song->condition.output_width,
+                          config->flow.condition_width, err));
     TRY(flow_create(&song->flow, files[MINIMAX_FLOW], &config->flow,
                     sequences_for(song->flow_guidance), latents, err));
     TRY(vocoder_create(files[MINIMAX_VOCODER], VOCODER_MINIMAX, latents, &song->vocoder, err));
-    TRY(check_match(song, MINIMAX_VOCODER, "channels", song->vocoder.channels,
-                    config->flow.channels, err));
-    TRY(check_match(song, MINIMAX_VOCODER, "samples for a latent", song->vocoder.frame_samples,
-                    config->condition.output_hop, err));
+    TRY(music_check_match(files[MINIMAX_VOCODER], "channels", song->vocoder.channels,
+                          config->flow.channels, err));
+    TRY(music_check_match(files[MINIMAX_VOCODER], "samples for a latent",
+                          song->vocoder.frame_samples, config->condition.output_hop, err));
+    TRY(music_check_match(files[MINIMAX_VOCODER], "samples a second", config->sample_rate,
+                          config->condition.output_rate, err));
     return audio_expect(song->job->audio, (uint32_t)config->sample_rate, sample_count(song), err);
 }
 
@@ -171,7 +165,8 @@ static keel_status plan_song(music_job *job, keel_error *err) {
     TRY(network_place(song->flow.net, &room, err));
     music_report_plan(FLOW_STAGE, &room);
 
-    room = music_room(job, latent_floats(song) * sizeof(float));
+    room = music_room(job,
+                      (latent_floats(song) + vocoder_host_floats(&song->vocoder)) * sizeof(float));
     TRY(network_place(song->vocoder.net, &room, err));
     music_report_plan(VOCODER_STAGE, &room);
     return KEEL_OK;

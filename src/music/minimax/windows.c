@@ -123,30 +123,15 @@ keel_status make_latents(minimax_song *song, keel_error *err) {
 
 /* Decoding */
 
-/* Latents beyond the vocoder's reach cannot change what is heard, so half of a window is skipped.
- */
-static keel_status decode_window(minimax_song *song, size_t index, float *samples,
-                                 keel_error *err) {
-    vocoder *v = &song->vocoder;
-    window w = window_at(song, index);
-    size_t from = w.heard_from - MIN(w.heard_from, v->reach);
-    size_t to = MIN(w.heard_to + v->reach, w.latents);
-    const float *latents = song->latents + index * window_floats(song) + from * v->channels;
-    TRY(vocoder_decode(v, latents, to - from, samples, (progress_handler){0}, err));
-    TRY(audio_append(song->job->audio,
-                     samples + (w.heard_from - from) * v->frame_samples * AUDIO_CHANNELS,
-                     (w.heard_to - w.heard_from) * v->frame_samples, err));
-    return music_progress(song->job, VOCODER_STAGE, index + 1, window_count(song), err);
-}
-
 keel_status make_audio(minimax_song *song, keel_error *err) {
     size_t windows = window_count(song);
-    float *samples =
-        NEW_ARRAY(float, window_at(song, 0).latents * song->vocoder.frame_samples * AUDIO_CHANNELS);
-    keel_status status = samples ? music_progress(song->job, VOCODER_STAGE, 0, windows, err)
-                                 : FAIL_MEMORY(err, "a window of audio");
-    for (size_t i = 0; status == KEEL_OK && i < windows; i++)
-        status = decode_window(song, i, samples, err);
-    mem_free(samples);
-    return status;
+    for (size_t i = 0; i < windows; i++) {
+        TRY(music_progress(song->job, VOCODER_STAGE, i, windows, err));
+        window w = window_at(song, i);
+        latent_span span = {song->latents + i * window_floats(song), w.latents, w.heard_from,
+                            w.heard_to};
+        TRY(vocoder_decode(&song->vocoder, span, sink_into_audio(song->job->audio),
+                           (progress_handler){0}, err));
+    }
+    return music_progress(song->job, VOCODER_STAGE, windows, windows, err);
 }
