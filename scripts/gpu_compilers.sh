@@ -5,7 +5,9 @@
 set -eu
 
 packages="hip-runtime-amd=6.3.3 cuda-nvcc-tools=12.9"
-key=$(echo "$packages" | sha256sum | cut -c1-12)
+# That HIP has no headers. Installing Debian's would bring a second runtime, so they are only unpacked.
+headers=libamdhip64-dev
+key=$(echo "$packages $headers" | sha256sum | cut -c1-12)
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/keel/gpu-compilers-$key
 
 if [ -e "$folder/keel-complete" ]; then
@@ -23,4 +25,6 @@ echo "Installing hiprtc and ptxas in $folder" >&2
 rm -rf "$folder"
 # shellcheck disable=SC2086
 micromamba create -y -q -p "$folder" --override-channels -c conda-forge $packages
+(cd "$folder" && apt-get download -qq $headers 2>/dev/null && dpkg -x ./*.deb headers) ||
+    echo "$headers is not at hand, so keel's declarations of HIP will not be checked." >&2
 touch "$folder/keel-complete"

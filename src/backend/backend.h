@@ -45,12 +45,12 @@ typedef struct {
     /* Two devices are one card if either of these is equal and not empty. */
     char uuid[33];        /* 32 hex digits in lower case */
     char pci_address[16]; /* "0000:03:00.0" */
+    char note[320];       /* on a variable that steers its driver, with the remedy; or empty */
+    bool note_is_warning;
     /* The sets of kernels that it can run, from fastest to plainest. */
     char variants[MAX_VARIANTS][VARIANT_NAME_SIZE];
     int variant_count;
     char absent_variants[64]; /* those that it could run, but this build lacks: "a, b" */
-    char note[320];           /* on a variable that steers its driver, with the remedy; or empty */
-    bool note_is_warning;
 } device_info;
 
 typedef struct {

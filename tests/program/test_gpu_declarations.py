@@ -146,5 +146,7 @@ def test_cuda(tmp_path):
 
 
 def test_hip(tmp_path):
-    headers = folder_with("hip/hip_runtime_api.h", "ROCM_PATH", "/opt/rocm", "/usr")
+    installed = run(ROOT / "scripts" / "gpu_compilers.sh", "folder").stdout.strip()
+    usual = ["/opt/rocm", "/usr", f"{installed}/headers/usr"]
+    headers = folder_with("hip/hip_runtime_api.h", "ROCM_PATH", *usual)
     assert check_declarations(HIP + stand_in_errors(2), headers, tmp_path) >= 35

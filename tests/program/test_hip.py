@@ -1,63 +1,12 @@
 """Finding ROCm, its overrides, and the compiler's children and cache, through the stand-ins."""
 
-import json
-import shutil
-
 import pytest
 
-from harness import BUILD, keel, refusal
+from harness import keel, refusal
+from stand_ins import OVERRIDE, STAND_INS, Machine
 
-STAND_INS = BUILD / "tests" / "drivers"
-OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 # The probe ends at once, and the listing is still there to be read.
 UNPROVEN = "fail=create_stream"
-
-
-class Machine:
-    """A folder that stands for "/", and the stand-in's GPUs."""
-
-    def __init__(self, root):
-        self.root = root
-        self.log = root / "log"
-        self.env = {
-            "KEEL_TEST_ROOT": str(root),
-            "KEEL_CACHE": str(root / "cache"),
-            "VK_LOADER_DRIVERS_DISABLE": "*",
-            "LD_LIBRARY_PATH": str(STAND_INS / "rocm6"),
-            "ROCM_PATH": "",
-        }
-
-    def write(self, name, text=""):
-        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.root / name).write_text(text)
-
-    def have(self, words, *, topology=True):
-        self.env["KEEL_TEST_GPUS"] = f"log={self.log} {words}"
-        chips = [word.split(":")[0][3:] for word in words.split() if word.startswith("gfx")]
-        nodes = "sys/devices/virtual/kfd/kfd/topology/nodes"
-        for number, chip in enumerate(chips if topology else []):
-            version = int(chip[:-2]) * 10000 + int(chip[-2], 16) * 100 + int(chip[-1], 16)
-            self.write(f"dev/dri/renderD{128 + number}")
-            self.write(
-                f"{nodes}/{number + 1}/properties",
-                f"simd_count 8\ngfx_target_version {version}\n"
-                f"location_id {(number + 3) << 8}\ndrm_render_minor {128 + number}\n",
-            )
-
-    def install(self, folder, major):
-        (self.root / folder).mkdir(parents=True)
-        for name in ("libamdhip64.so", "libhiprtc.so"):
-            shutil.copy(STAND_INS / "rocm7" / f"{name}.7", self.root / folder / f"{name}.{major}")
-
-    def gpus(self):
-        listed = json.loads(keel("devices", "--json", env=self.env).stdout)["devices"]
-        return [device for device in listed if device["backend"] == "hip"]
-
-    def calls(self, start):
-        """The log's lines that start so, since the last look."""
-        lines = self.log.read_text().splitlines()
-        self.log.unlink()
-        return [line for line in lines if line.startswith(start)]
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ enum { WIDTH = 256, HIDDEN = 512, HEAD_SIZE = 64, KV_WIDTH = 2 * HEAD_SIZE, VOCA
 enum { NARROW = 64, TOKENS = 64, PAGES = 3 };
 
 /* Each plan is replayed, with other inputs. These add up to TOKENS. */
-static const size_t step_tokens[] = {37, 1, 5, 1, 3, 17};
+static const size_t step_tokens[] = {37, 1, 1, 5, 3, 17};
 static const int32_t page_table[PAGES] = {2, 0, 1};
 
 /* For each token, the RMS of the error over that of the result. Sound kernels that round their

@@ -170,7 +170,7 @@ TEST(a_damaged_or_unwritable_cache_is_an_empty_one) {
 
 TEST(small_faults_in_results_are_caught) {
     static const char *const faults[][2] = {
-        {"nan", "token 44 has a NaN"}, {"drift", "token 45 is off"}, {"stale", "token 46 is off"}};
+        {"nan", "token 36 has a NaN"}, {"drift", "token 37 is off"}, {"stale", "token 38 is off"}};
     install_fake_driver("a", "");
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         set_fake_conduct("a", faults[i][0]);
