@@ -58,10 +58,10 @@ void gpu_add_matvec(launch_list *list, const product_step *step, listed_launch m
                    MIN(threads, useful));
 }
 
-/* Only matrix instructions leave registers for four, and pairs of F16 leave no shared memory. */
+/* Four fit only beside matrix instructions, and the narrower records. */
 static size_t choose_fragments(const gpu_traits *traits, const product_step *step, size_t tokens) {
-    bool four_fit = traits->tier == TIER_MATRIX && step->format != STAGED_FLOATS &&
-                    step->format != STAGED_F16_PAIRS;
+    bool four_fit = traits->tier == TIER_MATRIX &&
+                    (step->format == STAGED_BYTES || step->format == STAGED_BF16);
     return tokens <= 32 ? 1 : tokens <= 64 || !four_fit ? 2 : 4;
 }
 

@@ -82,30 +82,39 @@ DEVICE void pages_of(uint32_t first_query, uint32_t count, uint32_t *first, uint
     *end = runs_in(same_in_warp(most_over_lanes(above, ALL_LANES)), PAGE_PLACES);
 }
 
+/* This thread's octet `i` of a page's keys, and of its values. */
+DEVICE void share_octets(uint64_t keys, uint64_t values, uint32_t thread, uint32_t i,
+                         uint32_t buffer) {
+    uint32_t size = head_size(), octet = i * ATTEND_THREADS + thread, key_at = buffer + 16 * octet;
+    uint64_t offset = 16 * (uint64_t)thread + 16 * i * ATTEND_THREADS;
+    float numbers[8];
+    if (CONSTANT(CONSTANT_KEY_TYPE) == STATE_F16) {
+        copy_piece(key_at, keys + offset);
+    } else {
+        load_key_octet(STATE_Q8, keys, size, octet / PAGE_PLACES, octet % PAGE_PLACES, numbers);
+        share_piece(key_at, round_to_halves(numbers));
+    }
+    if (CONSTANT(CONSTANT_VALUE_TYPE) == STATE_F16) {
+        copy_piece(key_at + half_page_bytes(), values + offset);
+    } else {
+        load_value_octet(STATE_Q8, values, size, octet / size, octet % size, numbers);
+        share_piece(key_at + half_page_bytes(), round_to_halves(numbers));
+    }
+}
+
 DEVICE void share_page(const attention_arguments *a, uint32_t page, uint32_t buffer) {
-    uint32_t key_type = CONSTANT(CONSTANT_KEY_TYPE), value_type = CONSTANT(CONSTANT_VALUE_TYPE);
-    uint32_t size = head_size(), thread = afresh(thread_index()) % ATTEND_THREADS;
+    uint32_t runs = CONSTANT(CONSTANT_VALUE_RUNS), thread = afresh(thread_index()) % ATTEND_THREADS;
     page = least(page, a->keys.pages - 1);
     uint64_t keys = head_at(a->keys, page, block_y()), values = head_at(a->values, page, block_y());
-    UNROLL
-    for (uint32_t i = 0; i < MAX_TILED_HEAD / 32; i++) {
-        if (i >= CONSTANT(CONSTANT_VALUE_RUNS)) continue;
-        uint32_t octet = i * ATTEND_THREADS + thread, key_at = buffer + 16 * octet;
-        uint64_t offset = 16 * (uint64_t)thread + 16 * i * ATTEND_THREADS;
-        float numbers[8];
-        if (key_type == STATE_F16) {
-            copy_piece(key_at, keys + offset);
-        } else {
-            load_key_octet(STATE_Q8, keys, size, octet / PAGE_PLACES, octet % PAGE_PLACES, numbers);
-            share_piece(key_at, round_to_halves(numbers));
-        }
-        if (value_type == STATE_F16) {
-            copy_piece(key_at + half_page_bytes(), values + offset);
-        } else {
-            load_value_octet(STATE_Q8, values, size, octet / size, octet % size, numbers);
-            share_piece(key_at + half_page_bytes(), round_to_halves(numbers));
-        }
+    if (has_two_buffers()) {
+        UNROLL
+        for (uint32_t i = 0; i < DOUBLE_BUFFERED_HEAD / 32; i++)
+            if (i < runs) share_octets(keys, values, thread, i, buffer);
+        return;
     }
+    /* Wider heads leave no registers to unroll this. */
+    UNROLL_BY(1)
+    for (uint32_t i = 0; i < runs; i++) share_octets(keys, values, thread, i, buffer);
 }
 
 /* Scores as powers of two, for the two halves of a page. */
