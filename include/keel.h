@@ -1,10 +1,34 @@
-/* keel: an inference engine for GGUF models. */
+/* keel: an inference engine for GGUF models.
+ *
+ *     keel_model_open, keel_tokenize_chat, keel_context_create, keel_submit, then keel_next
+ *
+ * Errors. A function that can fail returns a status and fills `err`, which may be NULL. Its other
+ * results are then NULL or zero, with nothing to free. keel never prints, exits, or handles a
+ * signal.
+ *
+ * Ownership. keel keeps no pointer that it is given, except the log's. A result that is not const
+ * is the caller's to free, with the function that is named beside it; freeing NULL does nothing. A
+ * const result stays keel's.
+ *
+ * Threads. Any number may share a model. A context takes calls from one thread at a time, apart
+ * from keel_interrupt, and different contexts may run at once. A context does not survive fork().
+ *
+ * Compatibility. A program that is built with this header works with every later libkeel. Zero a
+ * struct that starts with `size`, and set that to its sizeof: zero is each field's default, and
+ * later versions add fields at the end. The structs that keel returns may grow too, and enums may
+ * gain values. */
 #ifndef KEEL_H
 #define KEEL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#define KEEL_API __attribute__((visibility("default")))
 
 typedef enum keel_status {
     KEEL_OK = 0,
@@ -29,7 +53,215 @@ typedef struct keel_error {
 } keel_error;
 
 /* "MAJOR.MINOR.PATCH" */
-const char *keel_version(void);
+KEEL_API const char *keel_version(void);
+
+/* For arrays of tokens, and for text. */
+KEEL_API void keel_free(void *memory);
+
+/* Logging and progress */
+
+typedef enum keel_log_level {
+    KEEL_LOG_WARNING = 0, /* such as a GPU that is not used, and why */
+    KEEL_LOG_INFO = 1,
+    KEEL_LOG_DEBUG = 2
+} keel_log_level;
+
+/* Gets one line, with no newline, on any thread. It must not call keel. */
+typedef void keel_log_callback(void *user, keel_log_level level, const char *line);
+
+/* For the whole process: call it while no other thread uses keel. NULL, as at first, is silence. */
+KEEL_API void keel_set_log(keel_log_callback *callback, void *user);
+
+/* Runs on the caller's thread. `total` is zero where it is unknown, as while a driver is probed.
+ * Returning false ends the job with KEEL_ERROR_CANCELLED. */
+typedef bool keel_progress_callback(void *user, const char *job, uint64_t done, uint64_t total);
+
+/* Devices */
+
+typedef struct keel_probe_options {
+    size_t size;
+    /* The keel program, in which each driver is met first. By default it is looked for beside the
+     * library, and then on PATH. */
+    const char *helper;
+    keel_progress_callback *progress;
+    void *progress_user;
+} keel_probe_options;
+
+/* No string is NULL. */
+typedef struct keel_device {
+    const char *name; /* "cpu", "cuda0", "hip0", "vulkan0" */
+    const char *description;
+    const char *kind;                 /* "cpu", "discrete", "integrated", "software" or "unknown" */
+    const char *reason, *remedy;      /* why it is chosen or not; what to do if something failed */
+    uint64_t total_bytes, free_bytes; /* zero if unknown */
+    bool is_usable;
+    bool is_chosen; /* by a context that names no devices */
+} keel_device;
+
+typedef struct keel_device_list keel_device_list;
+
+/* Tests every device, in child processes. `options` may be NULL. */
+KEEL_API keel_status keel_devices_probe(const keel_probe_options *options, keel_device_list **list,
+                                        keel_error *err);
+KEEL_API void keel_devices_free(keel_device_list *list);
+
+/* NULL past the last, which is the CPU. It lasts as long as the list. */
+KEEL_API const keel_device *keel_devices_get(const keel_device_list *list, size_t index);
+
+/* Models and text */
+
+typedef int32_t keel_token;
+typedef struct keel_model keel_model;
+
+/* Maps and checks a GGUF file, or any of its shards, and reads its vocabulary but not its weights.
+ * The file may be replaced or deleted afterwards, but not rewritten in place. */
+KEEL_API keel_status keel_model_open(const char *path, keel_model **model, keel_error *err);
+
+/* Contexts keep what they need, so their model may be freed first. */
+KEEL_API void keel_model_free(keel_model *model);
+
+typedef struct keel_model_info {
+    const char *architecture;
+    size_t layers, trained_context;
+    size_t vocab_size;   /* the values in a row of logits */
+    keel_token bos, eos; /* or -1 */
+} keel_model_info;
+
+/* It lasts as long as the model. */
+KEEL_API const keel_model_info *keel_model_describe(const keel_model *model);
+
+enum keel_text_flag {
+    KEEL_TEXT_ADD_SPECIAL = 1, /* in tokenizing: add BOS and EOS, if the model wants them */
+    KEEL_TEXT_CONTROL = 2      /* read, or write, control tokens as their text, such as <s> */
+};
+
+/* Free `tokens` with keel_free. */
+KEEL_API keel_status keel_tokenize(const keel_model *model, const char *text, size_t text_size,
+                                   uint32_t flags, keel_token **tokens, size_t *count,
+                                   keel_error *err);
+
+/* `text` ends in a NUL, which `text_size` does not count. Free it with keel_free. */
+KEEL_API keel_status keel_detokenize(const keel_model *model, const keel_token *tokens,
+                                     size_t count, uint32_t flags, char **text, size_t *text_size,
+                                     keel_error *err);
+
+/* UTF-8. This struct never grows. */
+typedef struct keel_message {
+    const char *role; /* "system", "user" or "assistant" */
+    const char *content;
+} keel_message;
+
+typedef struct keel_chat {
+    size_t size;
+    const keel_message *messages;
+    size_t message_count;
+    const char *template_source; /* Jinja; by default the model's own */
+    const char *variables;       /* for the template, in JSON: {"enable_thinking": false} */
+} keel_chat;
+
+/* The prompt for the assistant's next message. A control token that a message spells out stays
+ * text. Free `tokens` with keel_free. */
+KEEL_API keel_status keel_tokenize_chat(const keel_model *model, const keel_chat *chat,
+                                        keel_token **tokens, size_t *count, keel_error *err);
+
+/* Contexts */
+
+typedef struct keel_context_options {
+    size_t size;
+    /* "cpu", or "cuda0,cuda1": these or an error. By default, the best that pass the probe. */
+    const char *devices;
+    const char *helper; /* as in keel_probe_options */
+    size_t threads;     /* by default, one for each core */
+    size_t context;     /* tokens, in all sequences together; by default the most that fit */
+    size_t batch;       /* the most tokens in one step; by default 512 */
+    size_t sequences;   /* requests that run at once, while others wait; by default 1 */
+    size_t gpu_layers;  /* the last so many go to GPUs, or SIZE_MAX; by default as many as fit */
+    size_t cpu_expert_layers;          /* the first so many keep their experts on the CPU */
+    const char *key_type, *value_type; /* of the KV cache: "f16" by default, "q8_0" or "f32" */
+    bool require_gpu;                  /* fail rather than run on the CPU alone */
+    bool many_logits;                  /* take memory to make keel_logits fast for many rows */
+    keel_progress_callback *progress;  /* of the probe, then of the weights in bytes */
+    void *progress_user;
+} keel_context_options;
+
+/* A model's weights on their devices, with a KV cache and a queue of requests. */
+typedef struct keel_context keel_context;
+
+/* Chooses devices, takes all the memory that the model will need, and loads the weights. `options`
+ * may be NULL. */
+KEEL_API keel_status keel_context_create(const keel_model *model,
+                                         const keel_context_options *options,
+                                         keel_context **context, keel_error *err);
+KEEL_API void keel_context_free(keel_context *context);
+
+typedef struct keel_context_info {
+    const char *devices; /* the GPUs that hold layers, as the options name them; or "cpu" */
+    size_t context, batch, sequences, gpu_layers;
+} keel_context_info;
+
+/* What was chosen. It lasts as long as the context. */
+KEEL_API const keel_context_info *keel_context_describe(const keel_context *context);
+
+/* Generation */
+
+typedef struct keel_request {
+    size_t size;
+    const keel_token *prompt; /* a start of it that the KV cache holds is not computed again */
+    size_t prompt_count;
+    size_t max_tokens; /* by default, until an end token or the end of the context */
+    bool is_message; /* the text starts a message, so it loses the space that SentencePiece adds */
+    bool ignore_end; /* never pick an end token */
+    /* llama.cpp's samplers. Zero turns each off, so by default the likeliest token is picked. */
+    float temperature, top_p, min_p;
+    uint32_t top_k;
+    float repeat_penalty, frequency_penalty, presence_penalty;
+    size_t repeat_last_n; /* the tokens that the penalties see; by default 64 */
+    uint64_t seed;        /* used as given, so that a request repeats */
+    /* At most one of these, which the text must then match: GBNF, or a JSON Schema. */
+    const char *grammar, *json_schema;
+} keel_request;
+
+/* Queues a request, and computes nothing. `id`, which may be NULL, is never zero or used twice. */
+KEEL_API keel_status keel_submit(keel_context *context, const keel_request *request, uint64_t *id,
+                                 keel_error *err);
+
+typedef enum keel_finish {
+    KEEL_FINISH_NOT_YET = 0,
+    KEEL_FINISH_END_TOKEN = 1,
+    KEEL_FINISH_MAX_TOKENS = 2,
+    KEEL_FINISH_CONTEXT_FULL = 3,
+    KEEL_FINISH_FAILED = 4 /* see `error`; other requests go on */
+} keel_finish;
+
+/* One new token. A request ends with the event that has a reason. */
+typedef struct keel_event {
+    uint64_t request;
+    keel_token token; /* -1 if the request failed */
+    keel_finish finish;
+    /* What the token adds to the text, and a NUL. It never ends inside a character, and is empty
+     * for a control token. */
+    const char *text;
+    size_t text_size;
+    const float *logits;     /* that the token was picked from, before any sampler */
+    const keel_error *error; /* NULL unless the request failed */
+} keel_event;
+
+/* Runs the queued requests together until one has a new token. `event` is NULL once all have ended,
+ * and otherwise lasts until the next keel_next or keel_logits. A failure loses no request, so the
+ * call may be repeated; but after KEEL_ERROR_DEVICE the context can only be freed. */
+KEEL_API keel_status keel_next(keel_context *context, const keel_event **event, keel_error *err);
+
+/* Ends a request, with no more events. One that has ended is ignored. */
+KEEL_API void keel_cancel(keel_context *context, uint64_t id);
+
+/* Makes a running keel_next or keel_logits return KEEL_ERROR_CANCELLED before its next step; or
+ * else the next one to be called. Any thread, or a signal handler, may call it. */
+KEEL_API void keel_interrupt(keel_context *context);
+
+/* Writes the logits that follow each of the last `rows` tokens: rows times vocab_size floats. Work
+ * on a start of `tokens` is reused as for a prompt. It is an error while a request is queued. */
+KEEL_API keel_status keel_logits(keel_context *context, const keel_token *tokens, size_t count,
+                                 size_t rows, float *logits, keel_error *err);
 
 #ifdef __cplusplus
 }
