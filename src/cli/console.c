@@ -9,6 +9,7 @@
 #include "os/clock.h"
 #include "os/file.h"
 #include "os/terminal.h"
+#include "text/json_values.h"
 #include "text/utf8.h"
 
 static const double BAR_DELAY = 0.25, BAR_INTERVAL = 0.1, LINE_INTERVAL = 5;
@@ -104,11 +105,13 @@ bool out_is_closed(void) {
 
 keel_status out_json(const json_t *value, bool one_line, keel_error *err) {
     size_t style = JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9) | (one_line ? 0 : JSON_INDENT(2));
-    char *text = value ? json_dumps(value, style) : NULL;
-    if (!text) return FAIL_MEMORY(err, "the results");
-    out_printf("%s\n", text);
-    free(text);
-    return out_flush(err);
+    strbuf text = {0};
+    json_append(&text, value, style);
+    strbuf_putc(&text, '\n');
+    if (!text.failed) out_write(strbuf_slice(&text));
+    keel_status status = text.failed ? FAIL_MEMORY(err, "the results") : out_flush(err);
+    strbuf_free(&text);
+    return status;
 }
 
 static bool progress_is_due(void) {

@@ -1,5 +1,6 @@
 #include "cli/conversation.h"
 
+#include "base/json_parse.h"
 #include "cli/console.h"
 #include "cli/input.h"
 #include "cli/parse.h"
@@ -14,7 +15,9 @@ unsigned message_rules(const cli_options *options) {
 static keel_status read_variables(conversation *c, const chat_flags *flags, keel_error *err) {
     json_error_t fault;
     const char *text = flags->template_variables ? flags->template_variables : "{}";
-    c->variables = json_loads(text, JSON_DECODE_ANY, &fault);
+    c->variables = json_parse(slice_of(text), JSON_DECODE_ANY, &fault);
+    if (!c->variables && json_lacked_memory(&fault))
+        return FAIL_MEMORY(err, "the template's variables");
     if (!json_is_object(c->variables))
         return FAIL_USAGE(err, REMEDY_VARIABLES, "--chat-template-kwargs is not a JSON object%s%s",
                           c->variables ? "" : ": ", c->variables ? "" : fault.text);

@@ -1,9 +1,9 @@
 #include "hub/listing.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/json_parse.h"
 
 enum { PAGE_COUNT_LIMIT = 200, FILE_COUNT_LIMIT = 200000 };
 
@@ -62,8 +62,11 @@ static keel_status get_json(http_client *client, const char *url, bool hurried, 
     strbuf body = {0};
     keel_status status = http_get_page(client, url, hurried, &body, next, err);
     if (status == KEEL_OK) {
-        *json = json_loadb(strbuf_string(&body), body.size, 0, NULL);
-        if (!*json) status = fail_malformed("JSON", err);
+        json_error_t fault;
+        *json = json_parse(strbuf_slice(&body), 0, &fault);
+        if (!*json)
+            status = json_lacked_memory(&fault) ? FAIL_MEMORY(err, "a repository's listing")
+                                                : fail_malformed("JSON", err);
     }
     strbuf_free(&body);
     return status;

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "base/json_parse.h"
 #include "music/systems.h"
 #include "os/file.h"
 #include "os/tree.h"
@@ -196,7 +197,8 @@ keel_status music_open_parts(music_job *job, unsigned wanted, keel_error *err) {
 keel_status music_parse_json(const char *name, slice text, json_t **object, keel_error *err) {
     size_t mark = slice_starts_with(text, slice_of("\xef\xbb\xbf")) ? 3 : 0;
     json_error_t fault;
-    *object = json_loadb(text.data + mark, text.size - mark, JSON_DECODE_ANY, &fault);
+    *object = json_parse((slice){text.data + mark, text.size - mark}, JSON_DECODE_ANY, &fault);
+    if (!*object && json_lacked_memory(&fault)) return FAIL_MEMORY(err, name);
     if (json_is_object(*object)) return KEEL_OK;
     if (*object)
         error_set(err, KEEL_ERROR_FORMAT, "put its fields between { and }",

@@ -8,6 +8,7 @@
 #include "music/folder.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "text/json_values.h"
 
 /* One seed is enough to repeat a song, so the language model's follows the other. */
 static keel_status read_seeds(music_job *job, keel_error *err) {
@@ -124,11 +125,9 @@ keel_status music_compose(music_job *job, const device_set *devices, keel_error 
 }
 
 keel_status music_request_text(const music_job *job, strbuf *text, keel_error *err) {
-    char *dumped = json_dumps(job->request.body, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    if (dumped) strbuf_printf(text, "%s\n", dumped);
-    bool failed = !dumped || text->failed;
-    free(dumped);
-    return failed ? FAIL_MEMORY(err, "the request") : KEEL_OK;
+    json_append(text, job->request.body, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    strbuf_putc(text, '\n');
+    return text->failed ? FAIL_MEMORY(err, "the request") : KEEL_OK;
 }
 
 static keel_status save_request(const music_job *job, keel_error *err) {

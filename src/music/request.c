@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/json_parse.h"
 #include "music/system.h"
 #include "text/json_values.h"
 
@@ -30,7 +31,11 @@ keel_status music_check_match(const gguf_file *file, const char *what, size_t ow
 void field_not_built(fields *f, const char *name, const char *usual, const char *what) {
     const json_t *value = field_value(f, name);
     if (!value || f->fault.status != KEEL_OK) return;
-    json_t *plain = json_loads(usual, JSON_DECODE_ANY, NULL);
+    json_t *plain = json_parse(slice_of(usual), JSON_DECODE_ANY, &(json_error_t){0});
+    if (!plain) {
+        (void)FAIL_MEMORY(&f->fault, "the request");
+        return;
+    }
     bool same = json_is_number(value) && json_is_number(plain)
                     ? json_number_value(value) == json_number_value(plain)
                     : json_equal(value, plain);

@@ -11,7 +11,7 @@ typedef struct {
 static json_t *merge_variables(const served_model *served, fields *f) {
     const json_t *given = field_of_type(f, "chat_template_kwargs", JSON_OBJECT);
     const json_t *effort = field_of_type(f, "reasoning_effort", JSON_STRING);
-    json_t *variables = json_copy((json_t *)served->variables);
+    json_t *variables = json_duplicate(served->variables);
     if (json_string_is(effort, "none"))
         variables = with_field(variables, "enable_thinking", json_false());
     else if (effort)
@@ -48,9 +48,10 @@ static json_t *copy_messages(const served_model *served, const json_t *messages,
     json_t *copy = json_array();
     for (size_t i = 0; i < count; i++) {
         json_t *message = json_array_get(messages, i);
-        copy = with_item(copy, renames && has_role(message, word.data)
-                                   ? with_field(json_copy(message), "role", json_string("system"))
-                                   : json_incref(message));
+        copy =
+            with_item(copy, renames && has_role(message, word.data)
+                                ? with_field(json_duplicate(message), "role", json_string("system"))
+                                : json_incref(message));
     }
     return copy;
 }

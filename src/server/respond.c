@@ -3,14 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static int append_dumped(const char *data, size_t size, void *out) {
-    strbuf_append(out, data, size);
-    return 0;
-}
-
 static void append_json(strbuf *out, json_t *value) {
-    size_t style = JSON_COMPACT | JSON_REAL_PRECISION(9);
-    if (!value || json_dump_callback(value, append_dumped, out, style) != 0) out->failed = true;
+    json_append(out, value, JSON_COMPACT | JSON_REAL_PRECISION(9));
     json_decref(value);
 }
 

@@ -1,5 +1,6 @@
 #include "server/unbuilt.h"
 
+#include "base/json_parse.h"
 #include "base/log.h"
 #include "base/strings.h"
 
@@ -60,9 +61,12 @@ static bool is_empty(const json_t *value) {
            !json_object_size(value) && !json_string_length(value);
 }
 
-static bool is_neutral(const json_t *value, const char *neutral) {
-    json_t *values = json_loads(neutral, 0, NULL);
-    bool found = is_empty(value);
+static keel_status check_neutral(const char *name, const json_t *value, size_t row,
+                                 keel_error *err) {
+    if (is_empty(value)) return KEEL_OK;
+    json_t *values = json_parse(slice_of(unbuilt[row].neutral), 0, &(json_error_t){0});
+    if (!values) return FAIL_MEMORY(err, "the request");
+    bool found = false;
     for (size_t i = 0; i < json_array_size(values); i++) {
         const json_t *each = json_array_get(values, i);
         found |= json_is_number(each) && json_is_number(value)
@@ -70,7 +74,11 @@ static bool is_neutral(const json_t *value, const char *neutral) {
                      : json_equal(each, value);
     }
     json_decref(values);
-    return found;
+    if (found) return KEEL_OK;
+    return FAIL(
+        err, KEEL_ERROR_UNSUPPORTED, unbuilt[row].remedy,
+        "keel does not have the field '%s' on this route, and would give another result without it",
+        name);
 }
 
 keel_status fields_finish(fields *f, keel_error *err) {
@@ -80,14 +88,10 @@ keel_status fields_finish(fields *f, keel_error *err) {
     json_object_foreach(f->unread, name, value) {
         size_t row = 0;
         while (row < COUNT_OF(unbuilt) && !is_among(unbuilt[row].names, name)) row++;
-        if (row == COUNT_OF(unbuilt)) {
-            if (!is_among(harmless, name) && !json_is_null(value)) stranger = name;
-        } else if (!is_neutral(value, unbuilt[row].neutral)) {
-            return FAIL(err, KEEL_ERROR_UNSUPPORTED, unbuilt[row].remedy,
-                        "keel does not have the field '%s' on this route, and would give another "
-                        "result without it",
-                        name);
-        }
+        if (row < COUNT_OF(unbuilt))
+            TRY(check_neutral(name, value, row, err));
+        else if (!is_among(harmless, name) && !json_is_null(value))
+            stranger = name;
     }
     if (stranger) log_line(LOG_WARNING, "a request's unknown field '%.100s' is ignored", stranger);
     return KEEL_OK;

@@ -1,6 +1,7 @@
 #include "text/chat.h"
 
 #include "base/alloc.h"
+#include "base/json_parse.h"
 #include "text/chat_messages.h"
 #include "text/jinja/jinja.h"
 
@@ -102,7 +103,7 @@ static keel_status render_variant(const tokenizer *tok, const variant *chosen,
  * show that it printed a value as Python does, instead of reading it. */
 static keel_status probe(const tokenizer *tok, jinja_template *compiled, const char *messages,
                          const char *sign, bool *reads, keel_error *err) {
-    json_t *parsed = json_loads(messages, 0, NULL);
+    json_t *parsed = json_parse(slice_of(messages), 0, &(json_error_t){0});
     json_t *tools = json_pack("[{sss{sssss{sss{}}}}]", "type", "function", "function", "name", "f",
                               "description", "d", "parameters", "type", "object", "properties");
     variant as_given = {compiled, {true, true, true}};

@@ -1,6 +1,8 @@
 #include "text/chat_messages.h"
 
+#include "base/json_parse.h"
 #include "base/strbuf.h"
+#include "text/json_values.h"
 
 #define REMEDY_FORM "give each message as {\"role\": \"user\", \"content\": \"text\"}"
 
@@ -11,7 +13,7 @@ static keel_status put(json_t *object, const char *key, json_t *value, keel_erro
 
 /* Replaces an item with a shallow copy, which may then be changed. NULL if out of memory. */
 static json_t *own_item(json_t *array, size_t index) {
-    json_t *copy = json_copy(json_array_get(array, index));
+    json_t *copy = json_duplicate(json_array_get(array, index));
     return json_array_set_new(array, index, copy) == 0 ? copy : NULL;
 }
 
@@ -98,8 +100,9 @@ static keel_status parse_arguments(json_t *function, keel_error *err) {
     if (!json_is_string(text)) return KEEL_OK;
     if (json_string_length(text) == 0) return put(function, "arguments", json_object(), err);
     json_error_t fault;
-    json_t *parsed =
-        json_loadb(json_string_value(text), json_string_length(text), JSON_ALLOW_NUL, &fault);
+    json_t *parsed = json_parse((slice){json_string_value(text), json_string_length(text)},
+                                JSON_ALLOW_NUL, &fault);
+    if (!parsed && json_lacked_memory(&fault)) return FAIL_MEMORY(err, "a message");
     if (json_is_object(parsed)) return put(function, "arguments", parsed, err);
     const char *why = parsed ? "it is an array" : fault.text;
     json_decref(parsed);
@@ -114,12 +117,12 @@ static keel_status prepare_tool_calls(json_t *message, keel_error *err) {
     if (!json_is_array(calls))
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give tool_calls as an array",
                     "its tool_calls is not an array");
-    calls = json_copy(calls);
+    calls = json_duplicate(calls);
     TRY(put(message, "tool_calls", calls, err));
     for (size_t i = 0; i < json_array_size(calls); i++) {
         json_t *call = own_item(calls, i);
         if (!call) return FAIL_MEMORY(err, "a message");
-        json_t *function = json_copy(json_object_get(call, "function"));
+        json_t *function = json_duplicate(json_object_get(call, "function"));
         if (json_object_get(call, "function")) TRY(put(call, "function", function, err));
         TRY(parse_arguments(function ? function : call, err));
     }
@@ -151,7 +154,7 @@ keel_status chat_prepare_messages(const json_t *messages, content_forms forms, c
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give an array of one message or more",
                     "there are no messages");
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        json_t *message = json_copy(json_array_get(messages, i));
+        json_t *message = json_duplicate(json_array_get(messages, i));
         if (json_array_append_new(prepared, message) != 0) return FAIL_MEMORY(err, "a message");
         keel_status status = prepare_message(message, forms, roles, err);
         if (status != KEEL_OK) {

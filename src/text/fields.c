@@ -3,6 +3,9 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/json_parse.h"
+#include "text/json_values.h"
+
 #define REMEDY_JSON "send one JSON object, in UTF-8"
 
 /* The parser recurses, so the depth is checked first. */
@@ -29,7 +32,8 @@ keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_erro
         return FAIL(err, KEEL_ERROR_LIMIT, "nest it less deeply",
                     "the body's JSON is more than %d levels deep", MAX_JSON_DEPTH);
     json_error_t fault;
-    f->body = json_loadb(text.data, text.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    f->body = json_parse(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    if (!f->body && json_lacked_memory(&fault)) return FAIL_MEMORY(err, "the request");
     if (!f->body)
         return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_JSON,
                     "the body is not JSON, at line %d, column %d: %s", fault.line, fault.column,
@@ -40,9 +44,8 @@ keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_erro
 }
 
 keel_status fields_take(fields *f, json_t *object, const json_t *defaults, keel_error *err) {
-    *f = (fields){.body = object, .unread = json_copy(object), .defaults = defaults};
-    bool copied = json_object_size(f->unread) == json_object_size(f->body);
-    return copied ? KEEL_OK : FAIL_MEMORY(err, "the request");
+    *f = (fields){.body = object, .unread = json_duplicate(object), .defaults = defaults};
+    return f->unread ? KEEL_OK : FAIL_MEMORY(err, "the request");
 }
 
 void fields_close(fields *f) {

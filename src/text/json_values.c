@@ -32,3 +32,18 @@ json_t *with_field(json_t *object, const char *key, json_t *value) {
 json_t *with_fields(json_t *object, json_t *value) {
     return unless_failed(object, json_object_update_new(object, value));
 }
+
+json_t *json_duplicate(const json_t *value) {
+    json_t *copy = json_copy((json_t *)value);
+    return unless_failed(copy, json_object_size(copy) != json_object_size(value) ||
+                                   json_array_size(copy) != json_array_size(value));
+}
+
+static int append_dumped(const char *data, size_t size, void *text) {
+    strbuf_append(text, data, size);
+    return 0;
+}
+
+void json_append(strbuf *text, const json_t *value, size_t flags) {
+    if (!value || json_dump_callback(value, append_dumped, text, flags) != 0) text->failed = true;
+}

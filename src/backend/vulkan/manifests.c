@@ -1,10 +1,10 @@
 /* Finds the drivers' manifests by the rules of the Vulkan loader's LoaderDriverInterface.md. */
 #include <fnmatch.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "backend/vulkan/driver.h"
+#include "base/json_parse.h"
 #include "base/log.h"
 #include "os/file.h"
 #include "os/library.h"
@@ -54,7 +54,10 @@ static json_t *read_manifest(listing *list, const char *path) {
     keel_status status = file_read(path, MAX_MANIFEST_BYTES, &text, &err);
     list->out_of_memory |= status == KEEL_ERROR_MEMORY;
     size_t mark = slice_starts_with(strbuf_slice(&text), slice_of("\xef\xbb\xbf")) ? 3 : 0;
-    json_t *manifest = status == KEEL_OK ? json_loads(strbuf_string(&text) + mark, 0, NULL) : NULL;
+    json_error_t fault = {0};
+    json_t *manifest =
+        status == KEEL_OK ? json_parse(slice_of(strbuf_string(&text) + mark), 0, &fault) : NULL;
+    list->out_of_memory |= json_lacked_memory(&fault);
     strbuf_free(&text);
     return manifest;
 }

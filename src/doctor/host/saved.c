@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/json_parse.h"
 #include "doctor/host/anonymous.h"
 #include "doctor/host/host.h"
 #include "text/json_values.h"
@@ -182,17 +183,13 @@ keel_status host_save(const host_facts *host, const char *path, keel_error *err)
     own_names(names, sizeof names);
     json_t *all = with_fields(json_pack("{ss si}", "format", FORMAT, "version", VERSION),
                               host_to_json(host, names));
-    char *text = all ? json_dumps(all, JSON_INDENT(2) | JSON_ENSURE_ASCII) : NULL;
+    strbuf text = {0};
+    json_append(&text, all, JSON_INDENT(2) | JSON_ENSURE_ASCII);
     json_decref(all);
-    if (!text) return FAIL_MEMORY(err, path);
-    size_t size = strlen(text);
-    text[size++] = '\n';
-    atomic_file *file = NULL;
-    keel_status status = atomic_file_create(path, &file, err);
-    if (status == KEEL_OK) status = atomic_file_write(file, text, size, err);
-    free(text);
-    if (status == KEEL_OK) return atomic_file_commit(file, err);
-    atomic_file_discard(file);
+    const slice parts[] = {strbuf_slice(&text), slice_of("\n")};
+    keel_status status =
+        text.failed ? FAIL_MEMORY(err, path) : file_write(path, parts, COUNT_OF(parts), err);
+    strbuf_free(&text);
     return status;
 }
 
@@ -281,7 +278,8 @@ keel_status host_parse(slice text, host_facts *host, keel_error *err) {
     host->root = "";
     take_text(&text, "\xef\xbb\xbf");
     json_error_t problem;
-    json_t *all = json_loadb(text.data, text.size, 0, &problem);
+    json_t *all = json_parse(text, 0, &problem);
+    if (!all && json_lacked_memory(&problem)) return FAIL_MEMORY(err, "a saved host");
     if (!all)
         return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_SAVE, "it is not JSON: line %d: %s",
                     problem.line, problem.text);

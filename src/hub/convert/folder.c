@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/json_parse.h"
+
 static const size_t max_json_bytes = 100 * MIB;
 
 folder_path folder_join(const char *folder, const char *name) {
@@ -57,10 +59,8 @@ keel_status parse_json_object(const char *path, slice text, size_t flags, json_t
                     format_size(max_json_bytes).text);
     json_error_t fault;
     flags |= JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
-    *object = json_loadb(text.data, text.size, flags, &fault);
-    /* jansson leaves the text empty for most failed allocations. */
-    if (!*object && (!fault.text[0] || json_error_code(&fault) == json_error_out_of_memory))
-        return FAIL_MEMORY(err, path);
+    *object = json_parse(text, flags, &fault);
+    if (!*object && json_lacked_memory(&fault)) return FAIL_MEMORY(err, path);
     if (!*object)
         return FAIL(err, KEEL_ERROR_FORMAT, "correct it, or download the file again",
                     "%s has invalid JSON at line %d: %s", path, fault.line, fault.text);

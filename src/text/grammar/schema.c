@@ -9,6 +9,7 @@
 #include "text/grammar/listed_values.h"
 #include "text/grammar/pattern.h"
 #include "text/grammar/spelling.h"
+#include "text/json_values.h"
 
 enum { MAX_SCHEMA_RULES = 20000 };
 
@@ -99,11 +100,6 @@ static keel_status write_branches(schema_writer *w, const conjunction *c, choice
     return KEEL_OK;
 }
 
-static int append_dumped(const char *bytes, size_t size, void *text) {
-    strbuf_append(text, bytes, size);
-    return 0;
-}
-
 /* With 15 digits where they are enough: 0.1, and not 0.10000000000000001. */
 static void write_value(schema_writer *w, const json_t *value) {
     char brief[32];
@@ -111,7 +107,8 @@ static void write_value(schema_writer *w, const json_t *value) {
     bool is_brief = json_is_real(value) && strtod(brief, NULL) == json_real_value(value);
     strbuf text = {0};
     size_t flags = JSON_ENCODE_ANY | JSON_REAL_PRECISION(is_brief ? 15 : 17);
-    w->gbnf->failed |= json_dump_callback(value, append_dumped, &text, flags) || text.failed;
+    json_append(&text, value, flags);
+    w->gbnf->failed |= text.failed;
     gbnf_append_literal(w->gbnf, strbuf_slice(&text));
     strbuf_free(&text);
 }

@@ -1,6 +1,7 @@
 #include "text/reply/parser.h"
 
 #include "base/alloc.h"
+#include "base/json_parse.h"
 
 static void release(reply_parser *p, strbuf *sink) {
     strbuf_append(sink, p->held.data, p->held.size);
@@ -22,10 +23,9 @@ bool parser_seek(reply_parser *p, char byte, const char *mark, strbuf *sink) {
 
 json_t *parser_load_json(reply_parser *p, slice text) {
     json_error_t fault;
-    json_t *value = json_loadb(text.data, text.size,
-                               JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
-    if (!value && (!fault.text[0] || json_error_code(&fault) == json_error_out_of_memory))
-        p->failed = true;
+    json_t *value =
+        json_parse(text, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+    if (!value && json_lacked_memory(&fault)) p->failed = true;
     return value;
 }
 
