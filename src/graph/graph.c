@@ -2,6 +2,8 @@
 
 #include "base/alloc.h"
 
+_Static_assert(OP_COUNT <= 32, "a weight_usage has one bit of a word for each operation");
+
 void graph_free(graph *g) {
     if (!g) return;
     mem_free(g->values);

@@ -133,6 +133,7 @@ typedef enum {
                             no token of this run sees may hold anything */
 } attention_operand;
 
+/* Back ends take whatever is not SiLU for GELU, so a third needs a case in every one. */
 typedef enum { ACTIVATION_SILU, ACTIVATION_GELU_TANH } activation_kind;
 
 /* Pairs are neighbours (2i, 2i + 1), or halves (i, i + R / 2). */

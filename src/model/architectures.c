@@ -2,13 +2,8 @@
 
 #include <stdio.h>
 
-static const architecture architectures[] = {
-    {"gemma3", gemma3_setup},     /* text only */
-    {"llama", llama_setup},       /* also Mistral and Mixtral */
-    {"qwen2", qwen2_setup},       /* also Qwen2.5 */
-    {"qwen3", qwen3_setup},       /* dense */
-    {"qwen3moe", qwen3moe_setup}, /* with experts */
-};
+#define ROW(name, setup) {name, setup},
+static const architecture architectures[] = {EACH_ARCHITECTURE(ROW)};
 
 static keel_status check_is_model(const gguf_file *file, keel_error *err) {
     const char *path = gguf_path(file);

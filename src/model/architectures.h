@@ -3,14 +3,23 @@
 
 #include "model/config.h"
 
+/* Its general.architecture, and the function in its file. */
+#define EACH_ARCHITECTURE(X)  \
+    X("gemma3", gemma3_setup) \
+    X("llama", llama_setup)   \
+    X("qwen2", qwen2_setup)   \
+    X("qwen3", qwen3_setup)   \
+    X("qwen3moe", qwen3moe_setup)
+
 /* Adjusts a config that holds the keys common to all architectures. */
 typedef keel_status architecture_setup(const gguf_file *file, model_config *config,
                                        keel_error *err);
 
-architecture_setup gemma3_setup, llama_setup, qwen2_setup, qwen3_setup, qwen3moe_setup;
+#define DECLARE_SETUP(name, setup) architecture_setup setup;
+EACH_ARCHITECTURE(DECLARE_SETUP)
 
 typedef struct {
-    const char *name; /* the value of general.architecture */
+    const char *name;
     architecture_setup *setup;
 } architecture;
 

@@ -6,36 +6,33 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "keel reads files' numbers in place");
 
-static const int8_t iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                      1,    13,   25,  38,  53,  69,  89,  113};
+/* The schemes that every back end's layout and kernels hold. Any other would be miscomputed, so it
+ * does not compile. The 16-bit sums of cpu/kernels/int_operands.h bound the levels. */
+#define BLOCKS_FIT(block, group, scale_bits)                                                    \
+    ((block) == 32 ? (group) == 32 && (scale_bits) == 0                                         \
+                   : (block) == 256 && ((group) == 16 || (group) == 32) && (scale_bits) >= 4 && \
+                         (scale_bits) <= 8)
+#define LARGEST_LEVEL(bits, offset) MAX(offset, (1 << (bits)) - 1 - (offset))
+#define LEVELS_FIT(group, bits, offset)          \
+    ((bits) == 8 ? (offset) == 128               \
+                 : (bits) >= 2 && (bits) <= 6 && \
+                       LARGEST_LEVEL(bits, offset) <= ((offset) ? 512 : 1024) / (group))
+#define IS_NULL(pointer) _Generic(pointer, void * : true, default : false)
+#define CHECK_SCHEME(name, number, bytes, decoder, quantizer, block, group, bits, offset,     \
+                     scale_bits, scale_offset, has_min, bf16, codebook)                       \
+    _Static_assert(BLOCKS_FIT(block, group, scale_bits),                                      \
+                   #name " needs blocks of 32, or of 256 with a scale for each 16 or 32");    \
+    _Static_assert(LEVELS_FIT(group, bits, offset), #name " has levels that no kernel sums"); \
+    _Static_assert(IS_NULL(codebook) || (bits) == 4, #name " needs 4 bits for its codebook");
+EACH_BLOCK_TYPE(CHECK_SCHEME)
 
-/* E2M1 floats, doubled to make them whole. */
-static const int8_t fp4_levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+#define PLAIN_ROW(name, bytes) \
+    { TYPE_##name, #name, bytes, {.block_weights = 1}, NULL, NULL }
+#define BLOCK_ROW(name, number, bytes, decoder, quantizer, ...) \
+    {TYPE_##name, #name, bytes, {__VA_ARGS__}, decoder, quantizer},
 
-#define TYPE(name) TYPE_##name, #name
-
-/* A scheme: block, group, code bits and offset, scale bits and offset, min, BF16, codebook. */
-/* clang-format off */
-static const type_info types[] = {
-    {TYPE(F32),      4, {.block_weights = 1}, NULL, NULL},
-    {TYPE(F16),      2, {.block_weights = 1}, NULL, NULL},
-    {TYPE(BF16),     2, {.block_weights = 1}, NULL, NULL},
-    {TYPE(I32),      4, {.block_weights = 1}, NULL, NULL},
-    {TYPE(Q4_0),    18, { 32, 32, 4,   8, 0,   0, false, false, NULL}, decode_q4_0, quantize_q4_0},
-    {TYPE(Q4_1),    20, { 32, 32, 4,   0, 0,   0, true,  false, NULL}, decode_q4_1, quantize_q4_1},
-    {TYPE(Q5_0),    22, { 32, 32, 5,  16, 0,   0, false, false, NULL}, decode_q5_0, quantize_q5_0},
-    {TYPE(Q5_1),    24, { 32, 32, 5,   0, 0,   0, true,  false, NULL}, decode_q5_1, quantize_q5_1},
-    {TYPE(Q8_0),    34, { 32, 32, 8, 128, 0,   0, false, false, NULL}, decode_q8_0, quantize_q8_0},
-    {TYPE(Q2_K),    84, {256, 16, 2,   0, 4,   0, true,  false, NULL}, decode_q2_k, NULL},
-    {TYPE(Q3_K),   110, {256, 16, 3,   4, 6,  32, false, false, NULL}, decode_q3_k, NULL},
-    {TYPE(Q4_K),   144, {256, 32, 4,   0, 6,   0, true,  false, NULL}, decode_q4_k, quantize_q4_k},
-    {TYPE(Q5_K),   176, {256, 32, 5,   0, 6,   0, true,  false, NULL}, decode_q5_k, quantize_q5_k},
-    {TYPE(Q6_K),   210, {256, 16, 6,  32, 8, 128, false, false, NULL}, decode_q6_k, quantize_q6_k},
-    {TYPE(IQ4_NL),  18, { 32, 32, 4,   0, 0,   0, false, false, iq4_levels}, decode_q4_0,   NULL},
-    {TYPE(IQ4_XS), 136, {256, 32, 4,   0, 6,  32, false, false, iq4_levels}, decode_iq4_xs, NULL},
-    {TYPE(MXFP4),   17, { 32, 32, 4,   0, 0,   0, false, true,  fp4_levels}, decode_mxfp4,  NULL},
-};
-/* clang-format on */
+static const type_info types[] = {PLAIN_ROW(F32, 4), PLAIN_ROW(F16, 2), PLAIN_ROW(BF16, 2),
+                                  PLAIN_ROW(I32, 4), EACH_BLOCK_TYPE(BLOCK_ROW)};
 
 /* GGUF's other types, by number. The three Q4_0 variants were withdrawn, but files remain. */
 static const type_storage other_types[] = {

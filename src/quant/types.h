@@ -6,27 +6,18 @@
 #pragma once
 
 #include "base/common.h"
+#include "quant/block_types.h"
 
 /* The numbers are GGUF's. */
+#define TYPE_NUMBER(name, number, ...) TYPE_##name = (number),
 typedef enum {
     TYPE_F32 = 0,
     TYPE_F16 = 1,
-    TYPE_Q4_0 = 2,
-    TYPE_Q4_1 = 3,
-    TYPE_Q5_0 = 6,
-    TYPE_Q5_1 = 7,
-    TYPE_Q8_0 = 8,
-    TYPE_Q2_K = 10,
-    TYPE_Q3_K = 11,
-    TYPE_Q4_K = 12,
-    TYPE_Q5_K = 13,
-    TYPE_Q6_K = 14,
-    TYPE_IQ4_NL = 20,
-    TYPE_IQ4_XS = 23,
     TYPE_I32 = 26,
     TYPE_BF16 = 30,
-    TYPE_MXFP4 = 39,
+    EACH_BLOCK_TYPE(TYPE_NUMBER) /* TYPE_Q4_0 and the rest */
 } tensor_type;
+#undef TYPE_NUMBER
 
 enum { MAX_BLOCK_WEIGHTS = 256, MAX_BLOCK_GROUPS = 16 };
 
@@ -40,7 +31,7 @@ typedef struct {
     uint8_t code[MAX_BLOCK_WEIGHTS]; /* below 2^code_bits */
 } block_fields;
 
-/* All that a kernel needs to know of a block type. Types with equal schemes share kernels. */
+/* All that a kernel needs to know of a block type. */
 typedef struct {
     int block_weights; /* 1 for F32, F16, BF16 and I32, where the rest is zero */
     int group_weights;

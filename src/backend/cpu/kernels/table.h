@@ -7,30 +7,9 @@
 #include "backend/cpu/kernels/rows.h"
 #include "backend/cpu/kernels/signal.h"
 
-static const int8_t some_codebook[1];
-
-/* A type runs on the kernels whose scheme equals its own. */
-// clang-format off
-#define EACH_SCHEME(X)                                                               \
-    /*         block group bits offset scale bits, offset  min   bf16   codebook */  \
-    X(q4_0,     32,   32,   4,    8,       0,       0,   false, false, NULL)         \
-    X(q4_1,     32,   32,   4,    0,       0,       0,   true,  false, NULL)         \
-    X(q5_0,     32,   32,   5,   16,       0,       0,   false, false, NULL)         \
-    X(q5_1,     32,   32,   5,    0,       0,       0,   true,  false, NULL)         \
-    X(q8_0,     32,   32,   8,  128,       0,       0,   false, false, NULL)         \
-    X(q2_k,    256,   16,   2,    0,       4,       0,   true,  false, NULL)         \
-    X(q3_k,    256,   16,   3,    4,       6,      32,   false, false, NULL)         \
-    X(q4_k,    256,   32,   4,    0,       6,       0,   true,  false, NULL)         \
-    X(q5_k,    256,   32,   5,    0,       6,       0,   true,  false, NULL)         \
-    X(q6_k,    256,   16,   6,   32,       8,     128,   false, false, NULL)         \
-    X(iq4_nl,   32,   32,   4,    0,       0,       0,   false, false, some_codebook) \
-    X(iq4_xs,  256,   32,   4,    0,       6,      32,   false, false, some_codebook) \
-    X(mxfp4,    32,   32,   4,    0,       0,       0,   false, true,  some_codebook)
-// clang-format on
-
 #define EACH_FLOAT_TYPE(X) X(f32, TYPE_F32) X(f16, TYPE_F16) X(bf16, TYPE_BF16)
 
-#define DEFINE_INT_KERNELS(name, ...)                                                           \
+#define DEFINE_INT_KERNELS(name, number, bytes, decoder, quantizer, ...)                        \
     static block_sizes sizes_##name(void) {                                                     \
         block_scheme s = {__VA_ARGS__};                                                         \
         return (block_sizes){prepared_size(s), expanded_lines(s) * sizeof(line)};               \
@@ -79,18 +58,19 @@ static const int8_t some_codebook[1];
         multiply_expanded_floats(type, expanded, blocks, prepared, offset, ahead, sums);           \
     }
 
-EACH_SCHEME(DEFINE_INT_KERNELS)
+EACH_BLOCK_TYPE(DEFINE_INT_KERNELS)
 EACH_FLOAT_TYPE(DEFINE_FLOAT_KERNELS)
 
 #define KERNELS_NAMED(name)                                             \
     .block_sizes = sizes_##name, .prepare = prepare_##name,             \
     .multiply_packed = multiply_packed_##name, .expand = expand_##name, \
     .multiply_expanded = multiply_expanded_##name
-#define INT_ROW(name, ...) {.scheme = {__VA_ARGS__}, .tile_tokens = INT_TILE, KERNELS_NAMED(name)},
+#define INT_ROW(name, number, bytes, decoder, quantizer, ...) \
+    {.scheme = {__VA_ARGS__}, .tile_tokens = INT_TILE, KERNELS_NAMED(name)},
 #define FLOAT_ROW(name, type) \
     {.float_type = (type), .tile_tokens = FLOAT_TILE, KERNELS_NAMED(name)},
 
-static const matmul_kernels matmuls[] = {EACH_SCHEME(INT_ROW) EACH_FLOAT_TYPE(FLOAT_ROW)};
+static const matmul_kernels matmuls[] = {EACH_BLOCK_TYPE(INT_ROW) EACH_FLOAT_TYPE(FLOAT_ROW)};
 
 const cpu_kernels TIER_KERNELS = {
     .panel_rows = PANEL_ROWS,
