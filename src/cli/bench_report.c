@@ -6,6 +6,7 @@
 
 #include "base/strbuf.h"
 #include "cli/console.h"
+#include "cli/totals.h"
 
 test_name name_test(const bench_test *test) {
     char prompt[24] = "", generation[24] = "", depth[24] = "", sequences[24] = "";

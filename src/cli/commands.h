@@ -13,9 +13,9 @@ enum {
     CONVERT = 1 << 5,
     DEVICES = 1 << 6,
     SERVE = 1 << 7,
-    KERNELS = 1 << 9,
-    MUSIC = 1 << 10,
-    DOCTOR = 1 << 12,
+    KERNELS = 1 << 8,
+    MUSIC = 1 << 9,
+    DOCTOR = 1 << 10,
 };
 
 /* KEEL_ERROR_ARGUMENT is a usage error. */

@@ -225,7 +225,7 @@ const flag flags[] = {
      .help = "a test of a prompt followed by generation"},
     {"-d --n-depth", "N,...", BENCH, INTEGERS(bench.depths, "0", 0, MAX_TOKENS),
      .help = "tokens in the context before a test starts"},
-    {"-npl", "N,...", BENCH, INTEGERS(bench.sequences, "1", 1, 256),
+    {"-npl", "N,...", BENCH, INTEGERS(bench.sequences, "1", 1, MAX_SEQUENCES),
      .help = "sequences computed together; the speed is their total"},
     {"-t --threads", "N,...", BENCH, INTEGERS(bench.threads, "-1", -1, POOL_MAX_THREADS),
      .help = "threads; -1 is one for each usable core"},

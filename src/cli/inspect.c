@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/load.h"
+#include "cli/totals.h"
 #include "runtime/memory.h"
 
 enum { MOST_ITEMS_SHOWN = 64 };

@@ -4,7 +4,6 @@
 #include "cli/parse.h"
 #include "os/file.h"
 #include "os/terminal.h"
-#include "quant/types.h"
 
 keel_status check_model_flags(const cli_options *options, keel_error *err) {
     const model_flags *named = &options->model;
@@ -60,35 +59,4 @@ keel_status open_model_file(const cli_options *options, gguf_file **file, keel_e
     if (status != KEEL_OK && looks_like_repository(path))
         error_remedy(err, "check the path; for a Hugging Face repository, give -hf %s", path);
     return status;
-}
-
-const char *tensor_type_label(const gguf_tensor *tensor) {
-    const char *name = type_name(tensor->type);
-    return name ? name : "unknown";
-}
-
-tensor_totals total_tensors(const gguf_file *file) {
-    enum { TYPE_SLOTS = 256 };
-    uint64_t of_type[TYPE_SLOTS] = {0}, most = 0;
-    tensor_totals totals = {.main_type = "none"};
-    for (size_t i = 0; i < gguf_tensor_count(file); i++) {
-        const gguf_tensor *tensor = gguf_tensor_at(file, i);
-        totals.weights += tensor->weights;
-        totals.bytes += tensor->bytes;
-        uint64_t *sum = &of_type[MIN(tensor->type, TYPE_SLOTS - 1)];
-        *sum += tensor->weights;
-        if (*sum > most) {
-            most = *sum;
-            totals.main_type = tensor_type_label(tensor);
-        }
-    }
-    return totals;
-}
-
-size_text format_count(uint64_t count) {
-    size_text out;
-    bool billions = count >= 1000000000;
-    snprintf(out.text, sizeof out.text, "%.2f %c", (double)count / (billions ? 1e9 : 1e6),
-             billions ? 'B' : 'M');
-    return out;
 }

@@ -14,14 +14,3 @@ keel_status download_model(const model_flags *named, const hub_set *sets, strbuf
 
 /* For -hf, this downloads what the cache lacks. */
 keel_status open_model_file(const cli_options *options, gguf_file **file, keel_error *err);
-
-typedef struct {
-    uint64_t weights, bytes;
-    const char *main_type; /* the one that holds the most weights */
-} tensor_totals;
-
-tensor_totals total_tensors(const gguf_file *file);
-const char *tensor_type_label(const gguf_tensor *tensor);
-
-/* "134.52 M" */
-size_text format_count(uint64_t count);

@@ -1,22 +1,14 @@
 #include "music/music.h"
 
-#include <math.h>
-
 #include "cli/console.h"
 #include "cli/input.h"
 #include "cli/load.h"
 #include "cli/music_sets.h"
 #include "cli/parse.h"
+#include "cli/stages.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "os/terminal.h"
-
-/* The stage under way. */
-typedef struct {
-    char name[64];
-    double start, latest;
-    uint64_t done;
-} stage_clock;
 
 typedef struct {
     const cli_options *options;
@@ -26,53 +18,6 @@ typedef struct {
     music_job *job;
     loaded_model loaded; /* for its devices */
 } music_command;
-
-/* Progress */
-
-static size_text format_time(double seconds) {
-    size_text made;
-    long whole = lround(seconds);
-    if (seconds < 60)
-        snprintf(made.text, sizeof made.text, "%.*f s", seconds < 10, seconds);
-    else if (whole < 3600)
-        snprintf(made.text, sizeof made.text, "%d min %d s", (int)(whole / 60), (int)(whole % 60));
-    else
-        snprintf(made.text, sizeof made.text, "%d h %d min", (int)(whole / 3600 % 100000),
-                 (int)(whole / 60 % 60));
-    return made;
-}
-
-static void end_stage(stage_clock *stage) {
-    if (!*stage->name) return;
-    progress_end();
-    log_line(LOG_INFO, "%s: %llu step%s in %s", stage->name, (unsigned long long)stage->done,
-             stage->done == 1 ? "" : "s", format_time(stage->latest - stage->start).text);
-    *stage->name = '\0';
-}
-
-static bool report_steps(void *user, const char *name, uint64_t done, uint64_t total) {
-    stage_clock *stage = user;
-    double now = clock_seconds();
-    if (strcmp(name, stage->name) != 0 || done < stage->done) {
-        end_stage(stage);
-        progress_end();
-        snprintf(stage->name, sizeof stage->name, "%s", name);
-        stage->start = now;
-    }
-    stage->latest = now;
-    stage->done = done;
-    char unit[48] = "steps";
-    if (done && done < total)
-        snprintf(unit, sizeof unit, "steps, %s left",
-                 format_time((now - stage->start) / (double)done * (double)(total - done)).text);
-    progress_count(name, done, total, unit);
-    return !interrupt_pending();
-}
-
-static bool report_loading(void *user, const char *name, uint64_t done, uint64_t total) {
-    end_stage(user);
-    return progress_report(progress_of_bytes(), name, done, total);
-}
 
 /* The request */
 
@@ -182,8 +127,8 @@ keel_status music_main(const cli_options *options, keel_error *err) {
                             .format = (audio_format)options->music.format,
                             .codes_only = options->music.codes_only,
                             .offload = engine_options_from(&options->model).offload,
-                            .loading = {report_loading, &c.stage},
-                            .progress = {report_steps, &c.stage}};
+                            .loading = progress_of_loading(&c.stage),
+                            .progress = progress_of_steps(&c.stage)};
     if (c.order.codes_only && c.order.output && strcmp(c.order.output, "-") == 0)
         c.order.output = NULL;
     keel_status status = make_music(&c, err);

@@ -5,6 +5,7 @@
 #include "cli/input.h"
 #include "cli/parse.h"
 #include "cli/structure.h"
+#include "cli/totals.h"
 #include "os/clock.h"
 #include "os/terminal.h"
 #include "server/server.h"

@@ -2,8 +2,6 @@
 
 #include <ctype.h>
 
-#include "cli/flags.h"
-
 enum { LONGEST_WORD = 40 };
 
 static slice without_dashes(slice word) {

@@ -4,7 +4,6 @@
 #include <strings.h>
 
 #include "base/alloc.h"
-#include "base/json_parse.h"
 #include "music/systems.h"
 #include "os/file.h"
 #include "os/tree.h"
@@ -192,26 +191,6 @@ keel_status music_open_parts(music_job *job, unsigned wanted, keel_error *err) {
     return status;
 }
 
-/* JSON */
-
-keel_status music_parse_json(const char *name, slice text, json_t **object, keel_error *err) {
-    size_t mark = slice_starts_with(text, slice_of("\xef\xbb\xbf")) ? 3 : 0;
-    json_error_t fault;
-    *object = json_parse((slice){text.data + mark, text.size - mark}, JSON_DECODE_ANY, &fault);
-    if (!*object && json_lacked_memory(&fault)) return FAIL_MEMORY(err, name);
-    if (json_is_object(*object)) return KEEL_OK;
-    if (*object)
-        error_set(err, KEEL_ERROR_FORMAT, "put its fields between { and }",
-                  "%s does not hold a JSON object", name);
-    else
-        error_set(err, KEEL_ERROR_FORMAT, "correct it, or get the file again",
-                  "%s is not JSON, at line %d, column %d: %s", name, fault.line, fault.column,
-                  fault.text);
-    json_decref(*object);
-    *object = NULL;
-    return KEEL_ERROR_FORMAT;
-}
-
 keel_status music_read_json(const music_job *job, const char *name, json_t **object,
                             keel_error *err) {
     const char *path;
@@ -223,14 +202,5 @@ keel_status music_read_json(const music_job *job, const char *name, json_t **obj
     keel_status status = file_read(path, MAX_JSON_BYTES, &text, err);
     if (status == KEEL_OK) status = music_parse_json(path, strbuf_slice(&text), object, err);
     strbuf_free(&text);
-    return status;
-}
-
-keel_status music_read_json_key(const gguf_file *file, const char *key, json_t **object,
-                                keel_error *err) {
-    slice text;
-    TRY(gguf_get_string(file, key, &text, err));
-    keel_status status = music_parse_json(key, text, object, err);
-    if (status != KEEL_OK) error_prefix(err, "%s", gguf_path(file));
     return status;
 }

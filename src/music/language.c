@@ -35,8 +35,7 @@ struct language_model {
 
 static keel_status read_model(language_model *lm, json_t *json, keel_error *err) {
     trunk_config config = {.prefix = music_find_tensor(lm->file, "norm.weight") ? "" : "model."};
-    keel_status status = language_config_read(json, &config, err);
-    if (status != KEEL_OK) return config_fault(lm->file, status, err);
+    TRY(language_config_read(lm->file, json, &config, err));
     const char *table = *config.prefix ? "model.embed_tokens.weight" : "embed_tokens.weight";
     TRY(music_get_tensor(lm->file, table, &lm->embedding, err));
     lm->info = (language_info){.width = config.info.width,
@@ -128,8 +127,7 @@ static engine_options options_within(const language_model *lm, const memory_room
     wanted.context = lm->options.context;
     wanted.batch = PROMPT_BATCH;
     wanted.sequences = lm->options.sequences;
-    if (lm->options.exact_cache || is_all_f32(lm->file))
-        wanted.key_type = wanted.value_type = TYPE_F32;
+    if (is_all_f32(lm->file)) wanted.key_type = wanted.value_type = TYPE_F32;
     wanted.many_logits = lm->options.all_states;
     wanted.in_step = wanted.quiet = true;
     wanted.offload = lm->job->order->offload;
@@ -284,10 +282,6 @@ keel_status language_logits(language_model *lm, size_t head, size_t sequences, f
     TRY(network_run(h->net, err));
     *logits = lm->logits;
     return network_read(h->net, h->logits, 0, sequences, lm->logits, err);
-}
-
-size_t language_length(const language_model *lm, size_t sequence) {
-    return engine_length(lm->engine, sequence);
 }
 
 void language_clear(language_model *lm, size_t sequence) {

@@ -41,9 +41,8 @@ typedef struct {
     size_t context;   /* the most tokens that the sequences ever hold together */
     token_range heads[MAX_LANGUAGE_HEADS]; /* a count of zero is no head */
     bool all_states;                       /* language_feed will be given `states` */
-    bool exact_cache;        /* keys and values stay in F32, as they always do for F32 weights */
-    const char *name;        /* of the stage: "language model" */
-    const memory_room *room; /* NULL, or what the stage's other networks leave */
+    const char *name;                      /* of the stage: "language model" */
+    const memory_room *room;               /* NULL, or what the stage's other networks leave */
 } language_options;
 
 /* Checks the stage's memory, and logs the figures. Layers that no GPU holds go to the CPU. */
@@ -72,5 +71,4 @@ const float *language_states(const language_model *lm);
 keel_status language_logits(language_model *lm, size_t head, size_t sequences, float **logits,
                             keel_error *err);
 
-size_t language_length(const language_model *lm, size_t sequence);
 void language_clear(language_model *lm, size_t sequence);

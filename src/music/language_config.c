@@ -30,17 +30,16 @@ static void read_sizes(fields *f, model_info *info) {
     if (info->head_size % 2) field_refuse(f, "head_dim", "an even number");
 }
 
-keel_status language_config_read(json_t *json, trunk_config *config, keel_error *err) {
-    fields f;
-    keel_status status = fields_take(&f, json_incref(json), NULL, err);
-    if (status == KEEL_OK) {
-        read_sizes(&f, &config->info);
-        config->norm_epsilon = (float)field_number(&f, "rms_norm_eps", 0, 1, 1e-6);
-        field_not_built(&f, "hidden_act", "\"silu\"", "another activation");
-        field_not_built(&f, "use_sliding_window", "false", "a sliding window");
-        config->rope_base = read_rope_base(&f);
-        status = fields_check(&f, err);
-    }
-    fields_close(&f);
-    return status;
+static void read_fields(fields *f, void *into) {
+    trunk_config *config = into;
+    read_sizes(f, &config->info);
+    config->norm_epsilon = (float)field_number(f, "rms_norm_eps", 0, 1, 1e-6);
+    field_not_built(f, "hidden_act", "\"silu\"", "another activation");
+    field_not_built(f, "use_sliding_window", "false", "a sliding window");
+    config->rope_base = read_rope_base(f);
+}
+
+keel_status language_config_read(const gguf_file *file, json_t *json, trunk_config *config,
+                                 keel_error *err) {
+    return music_read_config(file, json_incref(json), read_fields, config, err);
 }

@@ -6,4 +6,5 @@
 
 /* Reads a Qwen3's sizes from transformers' config.json, and refuses the settings that it would
  * otherwise get wrong. It leaves the prefix alone. */
-keel_status language_config_read(json_t *json, trunk_config *config, keel_error *err);
+keel_status language_config_read(const gguf_file *file, json_t *json, trunk_config *config,
+                                 keel_error *err);

@@ -86,7 +86,7 @@ value_id layer_attend(network *net, value_id queries, const token_layout *askers
 
 typedef struct {
     kv_store store;
-    value_id rope_table; /* NO_VALUE for no rotation */
+    value_id rope_table;
     attention_view view;
     float epsilon;
 } qwen_settings;

@@ -93,10 +93,8 @@ value_id qwen_attention(network *net, const char *stem, value_id x, const qwen_s
     value_id v = layer_linear_without_bias(net, name_with(stem, ".v_proj").text, x);
     q = layer_rms_norm(net, name_with(stem, ".q_norm").text, q, size, settings->epsilon);
     k = layer_rms_norm(net, name_with(stem, ".k_norm").text, k, size, settings->epsilon);
-    if (settings->rope_table != NO_VALUE) {
-        q = build_rope(&net->b, q, settings->rope_table, size, ROPE_HALVES);
-        k = build_rope(&net->b, k, settings->rope_table, size, ROPE_HALVES);
-    }
+    q = build_rope(&net->b, q, settings->rope_table, size, ROPE_HALVES);
+    k = build_rope(&net->b, k, settings->rope_table, size, ROPE_HALVES);
     layer_store(net, store, k, v);
     value_id h = layer_attend(net, q, &store->layout, store, settings->view);
     return layer_linear_without_bias(net, name_with(stem, ".o_proj").text, h);

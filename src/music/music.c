@@ -130,21 +130,14 @@ keel_status music_request_text(const music_job *job, strbuf *text, keel_error *e
     return text->failed ? FAIL_MEMORY(err, "the request") : KEEL_OK;
 }
 
-static keel_status save_request(const music_job *job, keel_error *err) {
-    strbuf text = {0};
-    atomic_file *file = NULL;
-    keel_status status = music_request_text(job, &text, err);
-    if (status == KEEL_OK) status = atomic_file_create(job->order->output, &file, err);
-    if (status == KEEL_OK) status = atomic_file_write(file, text.data, text.size, err);
-    strbuf_free(&text);
-    if (status == KEEL_OK) return atomic_file_commit(file, err);
-    atomic_file_discard(file);
-    return status;
-}
-
 keel_status music_save(music_job *job, keel_error *err) {
-    if (!job->audio) return save_request(job, err);
-    return audio_save(job->audio, job->order->loading, err);
+    if (job->audio) return audio_save(job->audio, job->order->loading, err);
+    strbuf text = {0};
+    keel_status status = music_request_text(job, &text, err);
+    if (status == KEEL_OK)
+        status = file_write(job->order->output, &(slice){text.data, text.size}, 1, err);
+    strbuf_free(&text);
+    return status;
 }
 
 double music_seconds(const music_job *job) {

@@ -37,14 +37,15 @@ static void forget_computed(network_weight *source) {
     source->data = source->floats = NULL;
 }
 
-static keel_status describe_sources(network_parts *parts, weight_source *sources, keel_error *err) {
+static keel_status describe_sources(network *net, weight_source *sources, keel_error *err) {
+    network_parts *parts = net->parts;
     for (size_t i = 0; i < parts->source_count; i++) {
         network_weight *source = &parts->sources[i];
         const graph_value *value = &parts->graph->values[source->value];
         if (source->make) {
             source->data = source->floats = NEW_ARRAY(float, value->rows.fixed * value->cols);
             if (!source->floats) return FAIL_MEMORY(err, value->name);
-            TRY(source->make(source->file, source->recipe, source->floats, err));
+            TRY(source->make(net->file, source->recipe, source->floats, err));
         }
         sources[i] =
             (weight_source){value->name,   value->type,    1, value->rows.fixed, value->cols,
@@ -66,10 +67,11 @@ static bool is_read_in_place(const weight_set *weights, int32_t source) {
     return false;
 }
 
-static keel_status load_weights(network_parts *parts, progress_handler progress, keel_error *err) {
+static keel_status load_weights(network *net, progress_handler progress, keel_error *err) {
+    network_parts *parts = net->parts;
     weight_source *sources = NEW_ARRAY(weight_source, parts->source_count);
     if (!sources) return FAIL_MEMORY(err, "the list of weights");
-    keel_status status = describe_sources(parts, sources, err);
+    keel_status status = describe_sources(net, sources, err);
     if (status == KEEL_OK) status = weights_load(parts->weights, sources, progress, err);
     mem_free(sources);
     for (size_t i = 0; i < parts->source_count; i++)
@@ -79,26 +81,22 @@ static keel_status load_weights(network_parts *parts, progress_handler progress,
 }
 
 /* All device memory is taken before the slow part, which is loading the weights. */
-static keel_status load(network_parts *parts, progress_handler progress, keel_error *err) {
+static keel_status load(network *net, progress_handler progress, keel_error *err) {
+    network_parts *parts = net->parts;
     TRY(network_count_weights(parts, &parts->weights, err));
     TRY(weights_reserve(parts->weights, err));
     TRY(states_create_placed(&parts->weights->where, &parts->states, err));
-    for (size_t i = 0; i < parts->plan_count; i++)
-        TRY(executable_reserve(parts->weights, parts->states, &parts->plans[i],
-                               &parts->executables[i], err));
-    TRY(load_weights(parts, progress, err));
-    for (size_t i = 0; i < parts->plan_count; i++)
-        TRY(executable_compile(parts->executables[i], err));
-    parts->current = parts->executables[parts->plan_count - 1];
+    TRY(executable_reserve(parts->weights, parts->states, &parts->plan, &parts->exe, err));
+    TRY(load_weights(net, progress, err));
     parts->sizes = parts->graph->bounds;
-    return KEEL_OK;
+    return executable_compile(parts->exe, err);
 }
 
 keel_status network_load(network *net, progress_handler progress, keel_error *err) {
     if (!net->parts->cpu)
         return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT, "%s was not placed", net->title);
     network_unload(net);
-    keel_status status = load(net->parts, progress, err);
+    keel_status status = load(net, progress, err);
     if (status == KEEL_OK) return status;
     network_unload(net);
     if (status != KEEL_ERROR_CANCELLED) error_prefix(err, "cannot load %s", net->title);
@@ -109,20 +107,17 @@ keel_status network_load(network *net, progress_handler progress, keel_error *er
 
 void network_unload(network *net) {
     network_parts *parts = net->parts;
-    for (size_t i = 0; i < MAX_NETWORK_PLANS; i++) {
-        executable_free(parts->executables[i]);
-        parts->executables[i] = NULL;
-    }
+    executable_free(parts->exe);
     states_free(parts->states);
     weights_free(parts->weights);
     for (size_t i = 0; i < parts->source_count; i++) forget_computed(&parts->sources[i]);
-    parts->current = NULL;
+    parts->exe = NULL;
     parts->states = NULL;
     parts->weights = NULL;
 }
 
 static keel_status check_loaded(const network *net, keel_error *err) {
-    if (net->parts->current) return KEEL_OK;
+    if (net->parts->exe) return KEEL_OK;
     return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT, "%s is not loaded", net->title);
 }
 
@@ -136,29 +131,27 @@ keel_status network_begin(network *net, symbol_sizes sizes, keel_error *err) {
     network_parts *parts = net->parts;
     TRY(check_loaded(net, err));
     sizes = graph_with_multiples(parts->graph, sizes);
-    for (size_t i = 0; i < parts->plan_count; i++) {
-        if (!is_within(&sizes, &parts->plans[i].bounds)) continue;
-        parts->current = parts->executables[i];
-        parts->sizes = sizes;
-        return KEEL_OK;
-    }
-    return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT, "%s was built for fewer rows", net->title);
+    if (!is_within(&sizes, &parts->graph->bounds))
+        return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT, "%s was built for fewer rows",
+                    net->title);
+    parts->sizes = sizes;
+    return KEEL_OK;
 }
 
 keel_status network_write(network *net, value_id input, const void *from, keel_error *err) {
     TRY(check_loaded(net, err));
-    return executable_write(net->parts->current, input, from, network_rows(net, input), err);
+    return executable_write(net->parts->exe, input, from, network_rows(net, input), err);
 }
 
 keel_status network_run(network *net, keel_error *err) {
     TRY(check_loaded(net, err));
-    return executable_run(net->parts->current, &net->parts->sizes, err);
+    return executable_run(net->parts->exe, &net->parts->sizes, err);
 }
 
 keel_status network_read(network *net, value_id output, size_t first_row, size_t rows, void *to,
                          keel_error *err) {
     TRY(check_loaded(net, err));
-    TRY(executable_read(net->parts->current, output, first_row, rows, to, err));
+    TRY(executable_read(net->parts->exe, output, first_row, rows, to, err));
     const graph_value *value = &net->parts->graph->values[output];
     if (value->type != TYPE_F32 || type_row_is_finite(TYPE_F32, to, rows * value->cols))
         return KEEL_OK;

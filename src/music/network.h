@@ -16,15 +16,13 @@
 #include "plan/placement.h"
 #include "runtime/options.h"
 
-enum { MAX_NETWORK_PLANS = 4 };
-
 typedef struct {
     char text[160];
 } tensor_name;
 
 typedef struct {
     builder b;
-    const gguf_file *file; /* that tensors come from now; each that was used outlives the network */
+    const gguf_file *file; /* outlives the network */
     const char *title;     /* for messages: "the VAE" */
     tensor_name scope;     /* starts the name of every tensor */
     struct network_parts *parts;
@@ -56,9 +54,8 @@ value_id network_matrix(network *net, const char *name, size_t rows, size_t cols
 value_id network_matrix_rows(network *net, const char *name, size_t rows, size_t cols, size_t first,
                              size_t count);
 
-/* A tensor of any type as F32 [1, count]; or one row of a table [rows, cols], likewise. */
+/* A tensor of any type as F32 [1, count]. */
 value_id network_vector(network *net, const char *name, size_t count);
-value_id network_table_row(network *net, const char *name, size_t rows, size_t cols, size_t row);
 
 /* F32 [rows, cols], copied now. NULL gives zeros. */
 value_id network_constant(network *net, const char *name, const float *data, size_t rows,
@@ -69,10 +66,6 @@ typedef keel_status weight_maker(const gguf_file *file, const void *recipe, floa
                                  keel_error *err);
 value_id network_computed(network *net, const char *name, size_t rows, size_t cols,
                           weight_maker *make, const void *recipe, size_t recipe_bytes);
-
-/* Adds a plan for runs within smaller bounds, such as a language model's single steps. Add them
- * from the smallest; the graph's own bounds always come last. */
-void network_add_plan(network *net, symbol_sizes bounds);
 
 keel_status network_finish(network *net, keel_error *err);
 
@@ -100,8 +93,7 @@ keel_status network_place(network *net, memory_room *room, keel_error *err);
 keel_status network_load(network *net, progress_handler progress, keel_error *err);
 void network_unload(network *net);
 
-/* Sets the sizes for the calls below, and picks the smallest plan that holds them. Each plan has
- * its own inputs, which last from run to run; states are shared. */
+/* Sets the sizes for the calls below. Inputs last from run to run. */
 keel_status network_begin(network *net, symbol_sizes sizes, keel_error *err);
 
 /* Writes all the rows that the input has at those sizes. */

@@ -95,19 +95,13 @@ value_id network_matrix(network *net, const char *name, size_t rows, size_t cols
     return network_matrix_rows(net, name, rows, cols, 0, rows);
 }
 
-value_id network_table_row(network *net, const char *name, size_t rows, size_t cols, size_t row) {
-    const gguf_tensor *tensor = take_tensor(net, name, rows, cols);
-    if (!has_rows(net, tensor, cols, row, 1)) return NO_VALUE;
-    float *floats = NEW_ARRAY(float, cols);
-    if (floats)
-        type_decode_row(tensor->type, tensor->data + row * type_row_bytes(tensor->type, cols), cols,
-                        floats);
-    return add_weight(net, name, TYPE_F32, 1, cols,
-                      (network_weight){.data = floats, .floats = floats});
-}
-
 value_id network_vector(network *net, const char *name, size_t count) {
-    return network_table_row(net, name, 1, count, 0);
+    const gguf_tensor *tensor = take_tensor(net, name, 1, count);
+    if (!has_rows(net, tensor, count, 0, 1)) return NO_VALUE;
+    float *floats = NEW_ARRAY(float, count);
+    if (floats) type_decode_row(tensor->type, tensor->data, count, floats);
+    return add_weight(net, name, TYPE_F32, 1, count,
+                      (network_weight){.data = floats, .floats = floats});
 }
 
 value_id network_constant(network *net, const char *name, const float *data, size_t rows,
@@ -124,27 +118,12 @@ value_id network_computed(network *net, const char *name, size_t rows, size_t co
     void *copy = mem_alloc(1, MAX(recipe_bytes, 1));
     if (copy && recipe_bytes) memcpy(copy, recipe, recipe_bytes);
     return add_weight(net, name, TYPE_F32, rows, cols,
-                      (network_weight){.make = make, .file = net->file, .recipe = copy});
-}
-
-void network_add_plan(network *net, symbol_sizes bounds) {
-    network_parts *parts = net->parts;
-    if (parts->plan_count + 1 < MAX_NETWORK_PLANS)
-        parts->plans[parts->plan_count++].bounds = bounds;
-    else if (!network_failed(net))
-        error_set(&net->b.error, KEEL_ERROR_INTERNAL, REMEDY_REPORT, "%s has too many plans",
-                  net->title);
+                      (network_weight){.make = make, .recipe = copy});
 }
 
 keel_status network_finish(network *net, keel_error *err) {
     network_parts *parts = net->parts;
     TRY(builder_finish(&net->b, &parts->graph, err));
-    const graph *g = parts->graph;
-    parts->sizes = parts->plans[parts->plan_count++].bounds = g->bounds;
-    for (plan_options *plan = parts->plans; plan < parts->plans + parts->plan_count; plan++) {
-        for (size_t i = 0; i < MAX_SYMBOLS; i++)
-            plan->bounds.of[i] = MIN(plan->bounds.of[i], g->bounds.of[i]);
-        plan->bounds = graph_with_multiples(g, plan->bounds);
-    }
+    parts->sizes = parts->plan.bounds = parts->graph->bounds;
     return KEEL_OK;
 }

@@ -10,15 +10,13 @@ typedef struct {
     const void *data; /* in the file, or else `floats` */
     float *floats;    /* a constant's for good; a computed weight's while a device needs them */
     weight_maker *make;
-    const gguf_file *file;
     void *recipe;
 } network_weight;
 
 typedef struct network_parts {
     network_weight *sources; /* indexed by each weight's `source` */
     size_t source_count, source_capacity;
-    plan_options plans[MAX_NETWORK_PLANS];
-    size_t plan_count;
+    plan_options plan;
     graph *graph;
 
     placed_graph *placed; /* NULL for the CPU alone */
@@ -26,7 +24,7 @@ typedef struct network_parts {
 
     weight_set *weights;
     state_set *states;
-    executable *executables[MAX_NETWORK_PLANS], *current;
+    executable *exe; /* NULL unless it is loaded */
     symbol_sizes sizes;
 } network_parts;
 

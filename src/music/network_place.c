@@ -1,4 +1,4 @@
-/* Counts a network's memory from the plans that loading would make, and chooses its devices. */
+/* Counts a network's memory from the plan that loading would make, and chooses its devices. */
 #include "base/alloc.h"
 #include "music/network_parts.h"
 #include "runtime/choice_report.h"
@@ -57,9 +57,7 @@ static keel_status count(network_parts *parts, const device_set *devices, size_t
     weight_set *weights;
     TRY(network_count_weights(parts, &weights, err));
     size_t buffers[MAX_PLACES] = {0};
-    keel_status status = KEEL_OK;
-    for (size_t i = 0; i < parts->plan_count && status == KEEL_OK; i++)
-        status = executable_add_bytes(weights, &parts->plans[i], buffers, err);
+    keel_status status = executable_add_bytes(weights, &parts->plan, buffers, err);
     /* Computed weights wait on the host until all are loaded. */
     for (size_t i = 0; i < parts->source_count; i++) {
         const graph_value *value = &parts->graph->values[parts->sources[i].value];

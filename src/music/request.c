@@ -1,4 +1,4 @@
-/* The kinds of field that both systems' requests and configs have. */
+/* The kinds of field that both systems' requests have. */
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,26 +7,6 @@
 #include "base/json_parse.h"
 #include "music/system.h"
 #include "text/json_values.h"
-
-uint32_t field_size(fields *f, const char *name, uint32_t max) {
-    if (!field_value(f, name)) field_refuse(f, name, "a whole number");
-    return (uint32_t)field_integer(f, name, 1, max, 1);
-}
-
-keel_status config_fault(const gguf_file *file, keel_status status, keel_error *err) {
-    if (status == KEEL_ERROR_MEMORY) return status;
-    error_prefix(err, "the config of %s", gguf_path(file));
-    error_remedy(err, "download the model's files again");
-    return err->status = KEEL_ERROR_FORMAT;
-}
-
-keel_status music_check_match(const gguf_file *file, const char *what, size_t own, size_t wanted,
-                              keel_error *err) {
-    if (own == wanted) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_FORMAT, "use the whole files of one model",
-                "%s does not suit the other files: it has %zu %s, and they call for %zu",
-                gguf_path(file), own, what, wanted);
-}
 
 void field_not_built(fields *f, const char *name, const char *usual, const char *what) {
     const json_t *value = field_value(f, name);

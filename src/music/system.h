@@ -25,8 +25,7 @@ typedef struct {
      * device. It may set job->song before it fails. Afterwards a field that nothing read draws a
      * warning. */
     keel_status (*open)(music_job *job, keel_error *err);
-    /* Checks the memory of each stage, with network_place and language_plan. It loads nothing.
-     */
+    /* Checks the memory of each stage, with network_place and language_plan. It loads nothing. */
     keel_status (*plan)(music_job *job, keel_error *err);
     /* Loads, runs and frees one stage at a time. It puts what its language model makes into the
      * request with music_set_field; then, unless order->codes_only, the song into job->audio. */
@@ -60,10 +59,13 @@ keel_status music_read_json(const music_job *job, const char *name, json_t **obj
 keel_status music_read_json_key(const gguf_file *file, const char *key, json_t **object,
                                 keel_error *err);
 
-/* For a file's config: a field that must be there, from 1 to `max`; it is 1 after a fault. The
- * second blames such a fault on the file, and returns the status for it. */
+/* Reads a file's config, and takes over `object`. A fault in a field is blamed on the file. */
+typedef void config_reader(fields *f, void *into);
+keel_status music_read_config(const gguf_file *file, json_t *object, config_reader *read,
+                              void *into, keel_error *err);
+
+/* A config's field that must be there, from 1 to `max`. It is 1 after a fault. */
 uint32_t field_size(fields *f, const char *name, uint32_t max);
-keel_status config_fault(const gguf_file *file, keel_status status, keel_error *err);
 
 /* Fails unless the file's own count of `what` ("channels") is the one that the set calls for. */
 keel_status music_check_match(const gguf_file *file, const char *what, size_t own, size_t wanted,

@@ -5,12 +5,6 @@
 #include "base/alloc.h"
 #include "quant/types.h"
 
-size_t shape_count(torch_shape shape) {
-    size_t count = 1;
-    for (size_t i = 0; i < GGUF_MAX_DIMS && shape.sides[i]; i++) count *= shape.sides[i];
-    return count;
-}
-
 const gguf_tensor *music_find_tensor(const gguf_file *file, const char *name) {
     const gguf_tensor *tensor = gguf_find_tensor(file, name);
     const gguf_value *names = gguf_find_value(file, "audiocpp.tensor_names");

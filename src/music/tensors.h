@@ -10,8 +10,6 @@ typedef struct {
 
 #define SHAPE(...) ((torch_shape){{__VA_ARGS__}})
 
-size_t shape_count(torch_shape shape);
-
 /* NULL if absent. It also finds a name that audio.cpp stored as "_audiocpp.N". */
 const gguf_tensor *music_find_tensor(const gguf_file *file, const char *name);
 

@@ -65,7 +65,6 @@ typedef struct {
     value_id x, y;
 } decoder;
 
-/* Causal, with a plan for single tokens. */
 static keel_status decoder_create(decoder *d, keel_error *err) {
     TRY(network_create(file, "the decoder", &d->net, err));
     network *net = d->net;
@@ -82,7 +81,6 @@ static keel_status decoder_create(decoder *d, keel_error *err) {
         d->y = layer_conv(net, "conv", d->y, 1);
     }
     build_output(&net->b, "result", d->y);
-    network_add_plan(net, (symbol_sizes){{1}});
     return network_finish(net, err);
 }
 
@@ -129,7 +127,7 @@ static void check_rows(const rows *got, const rows *wanted) {
                        got->of[t][i], wanted->of[t][i]);
 }
 
-TEST(plans_share_their_states_and_a_network_loads_again) {
+TEST(states_last_from_run_to_run_and_a_network_loads_again) {
     keel_error err;
     decoder d;
     rows got, wanted = on_the_reference();
@@ -285,7 +283,7 @@ TEST(a_tensor_that_is_missing_or_misshapen_is_named) {
             network_matrix(net, up, WIDTH, 40));
     REFUSES(KEEL_ERROR_FORMAT, "calls for [1280]", network_vector(net, up, 1280));
     REFUSES(KEEL_ERROR_FORMAT, "has 40 rows", network_matrix_rows(net, up, 40, WIDTH, 39, 2));
-    REFUSES(KEEL_ERROR_FORMAT, "has 40 rows", network_table_row(net, up, 40, WIDTH, 40));
+    REFUSES(KEEL_ERROR_FORMAT, "has 40 rows", network_matrix_rows(net, up, 40, WIDTH, 40, 1));
     REFUSES(KEEL_ERROR_UNSUPPORTED, "rotates 514", layer_rope_table(net, NO_VALUE, 514, 10));
 }
 
@@ -350,7 +348,7 @@ TEST(each_allocation_can_fail) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(plans_share_their_states_and_a_network_loads_again),
+        cmocka_unit_test(states_last_from_run_to_run_and_a_network_loads_again),
         WITH_GPUS(a_network_goes_where_it_fits_and_takes_what_was_counted),
         WITH_GPUS(a_network_that_does_not_fit_is_refused_with_figures),
         WITH_GPUS(an_integrated_gpu_takes_the_hosts_memory),

@@ -27,7 +27,8 @@ static void read_levels(fields *f, ace_config *config) {
         field_refuse(f, "fsq_input_levels", "levels that make 64000 codes");
 }
 
-static void read_fields(fields *f, ace_config *config) {
+static void read_fields(fields *f, void *into) {
+    ace_config *config = into;
     config->layers = field_size(f, "num_hidden_layers", ACE_MAX_LAYERS);
     config->lyric_layers = field_size(f, "num_lyric_encoder_hidden_layers", ACE_MAX_LAYERS);
     config->timbre_layers = field_size(f, "num_timbre_encoder_hidden_layers", ACE_MAX_LAYERS);
@@ -49,14 +50,7 @@ keel_status ace_config_read(const gguf_file *file, ace_config *config, keel_erro
     *config = (ace_config){.file = file};
     json_t *object;
     TRY(music_read_json_key(file, "acestep.config_json", &object, err));
-    fields f;
-    keel_status status = fields_take(&f, object, NULL, err);
-    if (status == KEEL_OK) {
-        read_fields(&f, config);
-        status = fields_check(&f, err);
-    }
-    fields_close(&f);
-    if (status != KEEL_OK) return config_fault(file, status, err);
+    TRY(music_read_config(file, object, read_fields, config, err));
     const gguf_tensor *silence;
     TRY(music_get_tensor(file, SILENCE, &silence, err));
     config->silence_frames = MAX(silence->dims[1], ACE_TIMBRE_FRAMES + 1);

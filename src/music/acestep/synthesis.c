@@ -33,17 +33,8 @@ static keel_status count_lyric_rows(ace_synthesis *s, const ace_request *request
     return status;
 }
 
-static keel_status read_sample_rate(const gguf_file *vae, uint32_t *rate, keel_error *err) {
-    json_t *config;
-    TRY(music_read_json_key(vae, "acestep.config_json", &config, err));
-    fields f;
-    keel_status status = fields_take(&f, config, NULL, err);
-    if (status == KEEL_OK) {
-        *rate = (uint32_t)field_integer(&f, "sampling_rate", 1, 384000, 48000);
-        status = fields_check(&f, err);
-    }
-    fields_close(&f);
-    return status == KEEL_OK ? status : config_fault(vae, status, err);
+static void read_sample_rate(fields *f, void *rate) {
+    *(uint32_t *)rate = (uint32_t)field_integer(f, "sampling_rate", 1, 384000, 48000);
 }
 
 keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
@@ -62,7 +53,9 @@ keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
     TRY(ace_transformer_create(config, padded_frames(s, s->most_codes), most_condition_rows(s),
                                &s->transformer, err));
     TRY(vocoder_create(vae, VOCODER_OOBLECK, 0, &s->vae, err));
-    TRY(read_sample_rate(vae, &s->sample_rate, err));
+    json_t *vae_config;
+    TRY(music_read_json_key(vae, "acestep.config_json", &vae_config, err));
+    TRY(music_read_config(vae, vae_config, read_sample_rate, &s->sample_rate, err));
     TRY(music_check_match(text_encoder, "columns", language_describe(s->text_encoder.model)->width,
                           s->conditioner.text_width, err));
     TRY(music_check_match(vae, "channels", s->vae.channels, config->channels, err));

@@ -58,8 +58,8 @@ static keel_status read_json(const music_job *job, minimax_part part, json_t **c
     return *config ? KEEL_OK : FAIL_MEMORY(err, "the model's settings");
 }
 
-static void read_depth(fields *f, minimax_config *all) {
-    depth_config *config = &all->depth;
+static void read_depth(fields *f, void *into) {
+    depth_config *config = into;
     config->width = field_size(f, "hidden_size", MAX_WIDTH);
     config->layers = field_size(f, "num_layers", MAX_LAYERS);
     config->heads = field_size(f, "num_attention_heads", MAX_HEADS);
@@ -70,16 +70,16 @@ static void read_depth(fields *f, minimax_config *all) {
         field_refuse(f, "num_attention_heads", "a divisor of hidden_size");
 }
 
-static void read_condition(fields *f, minimax_config *all) {
-    condition_config *config = &all->condition;
+static void read_condition(fields *f, void *into) {
+    condition_config *config = into;
     config->input_rate = field_size(f, "input_sampling_rate", MAX_RATE);
     config->input_hop = field_size(f, "input_hop_length", MAX_RATE);
     config->output_rate = field_size(f, "output_sampling_rate", MAX_RATE);
     config->output_hop = field_size(f, "output_hop_length", MAX_RATE);
 }
 
-static void read_flow(fields *f, minimax_config *all) {
-    flow_config *config = &all->flow;
+static void read_flow(fields *f, void *into) {
+    flow_config *config = into;
     config->channels = field_size(f, "in_channels", INT16_MAX);
     config->condition_width = field_size(f, "condition_dim", INT16_MAX);
     config->layers = field_size(f, "num_layers", MAX_LAYERS);
@@ -90,27 +90,23 @@ static void read_flow(fields *f, minimax_config *all) {
     if (config->time_features % 2) field_refuse(f, "fourier_embedding_dim", "an even number");
 }
 
-static void read_vocoder(fields *f, minimax_config *all) {
-    all->sample_rate = field_size(f, "sampling_rate", MAX_RATE);
+static void read_vocoder(fields *f, void *sample_rate) {
+    *(size_t *)sample_rate = field_size(f, "sampling_rate", MAX_RATE);
+}
+
+static keel_status read_part(const music_job *job, minimax_part part, config_reader *read,
+                             void *into, keel_error *err) {
+    if (!job->files[part]) return KEEL_OK;
+    json_t *json;
+    TRY(read_json(job, part, &json, err));
+    return music_read_config(job->files[part], json, read, into, err);
 }
 
 keel_status minimax_config_read(const music_job *job, minimax_config *config, keel_error *err) {
-    static void (*const readers[MINIMAX_PARTS])(fields *, minimax_config *) = {
-        NULL, read_depth, read_condition, read_flow, read_vocoder};
-    for (minimax_part part = MINIMAX_DEPTH; part < MINIMAX_PARTS; part++) {
-        if (!job->files[part]) continue;
-        json_t *json;
-        TRY(read_json(job, part, &json, err));
-        fields f;
-        keel_status status = fields_take(&f, json, NULL, err);
-        if (status == KEEL_OK) {
-            readers[part](&f, config);
-            status = fields_check(&f, err);
-        }
-        fields_close(&f);
-        if (status != KEEL_OK) return config_fault(job->files[part], status, err);
-    }
-    return KEEL_OK;
+    TRY(read_part(job, MINIMAX_DEPTH, read_depth, &config->depth, err));
+    TRY(read_part(job, MINIMAX_CONDITION, read_condition, &config->condition, err));
+    TRY(read_part(job, MINIMAX_FLOW, read_flow, &config->flow, err));
+    return read_part(job, MINIMAX_VOCODER, read_vocoder, &config->sample_rate, err);
 }
 
 keel_status minimax_language_config(const music_job *job, json_t **config, keel_error *err) {
