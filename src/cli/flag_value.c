@@ -30,8 +30,8 @@ static keel_status refuse(const reading *at, slice text) {
         error_remedy(at->err, "give a number of 0 or more for each of up to %d GPUs, as in 3%c1",
                      MAX_GPUS, row->value[1]);
     } else if (row->kind == FLAG_REAL) {
-        error_remedy(at->err, "give a number from %.10g to %.10g, such as %s", row->min, row->max,
-                     row->initial);
+        error_remedy(at->err, "give a number from %.10g to %.10g%s%s", row->min, row->max,
+                     row->initial ? ", such as " : "", row->initial ? row->initial : "");
     } else {
         error_remedy(at->err, "give %s from %.0f to %.0f",
                      row->kind == FLAG_PAIR ? "two whole numbers, as in 512,128, each"

@@ -6,7 +6,7 @@
 enum { TEXT_COLUMN = 32, WIDTH = 100 };
 
 void print_overview(void) {
-    out_printf("keel runs GGUF language models.\n\nUsage: keel COMMAND [FLAGS]\n\n");
+    out_printf("keel runs GGUF language and music models.\n\nUsage: keel COMMAND [FLAGS]\n\n");
     for (size_t i = 0; i < command_count; i++)
         out_printf("  %-12s%s\n", commands[i].name, commands[i].summary);
     out_printf("\n`keel COMMAND --help` lists a command's flags, which are llama.cpp's.\n"

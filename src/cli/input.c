@@ -88,9 +88,13 @@ static bool expand_escapes(strbuf *text) {
     return kept != size;
 }
 
+const char *input_name(const char *path) {
+    return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
 keel_status read_text_file(const char *path, unsigned rules, strbuf *text, keel_error *err) {
     bool piped = strcmp(path, "-") == 0;
-    const char *name = piped ? "standard input" : path;
+    const char *name = input_name(path);
     strbuf bytes = {0};
     keel_status status = piped ? file_read_stdin(MAX_TEXT_BYTES, &bytes, err)
                                : file_read(path, MAX_TEXT_BYTES, &bytes, err);

@@ -14,6 +14,9 @@ enum {
     TEXT_ESCAPES = 1 << 2,      /* expand \n and the like, as llama.cpp's -e does */
 };
 
+/* A path, as messages give it. */
+const char *input_name(const char *path);
+
 /* Each fills `text`, which starts empty. A path of "-" is standard input. */
 keel_status read_text_file(const char *path, unsigned rules, strbuf *text, keel_error *err);
 keel_status read_text_argument(const char *argument, unsigned rules, strbuf *text, keel_error *err);

@@ -55,7 +55,7 @@ static keel_status read_request(music_command *c, keel_error *err) {
     json_t **request = &c->order.request;
     if (named->request) {
         TRY(read_text(c, named->request, 0, err));
-        TRY(music_parse_json(named->request, strbuf_slice(&c->text), request, err));
+        TRY(music_parse_json(input_name(named->request), strbuf_slice(&c->text), request, err));
     } else {
         *request = json_object();
     }
@@ -63,6 +63,10 @@ static keel_status read_request(music_command *c, keel_error *err) {
     if (caption) *request = with_field(*request, "caption", json_text(slice_of(caption)));
     if (named->lyrics) {
         TRY(read_text(c, named->lyrics, TEXT_DROP_NEWLINE, err));
+        if (slice_is_blank(strbuf_slice(&c->text)))
+            return FAIL(err, KEEL_ERROR_FORMAT,
+                        "put the words in it, or [Instrumental]; or leave out --lyrics",
+                        "%s is empty", input_name(named->lyrics));
         *request = with_field(*request, "lyrics", json_text(strbuf_slice(&c->text)));
     }
     if (named->duration != 0)

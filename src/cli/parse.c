@@ -53,7 +53,7 @@ static keel_status refuse_unknown(const parser *p, slice name) {
         if (!row || row->kind == FLAG_NOT_BUILT) continue;
         error_set(p->err, KEEL_ERROR_ARGUMENT, "", "%.*s is a flag of `keel %s`, not of `keel %s`",
                   SLICE_SHOWN(name), commands[i].name, here);
-        search.best.size = 0;
+        if (!slice_starts_with(search.best, name)) search.best.size = 0;
         break;
     }
     if (search.best.size)

@@ -65,7 +65,7 @@ static keel_status read_prompt(const cli_options *options, strbuf *text, keel_er
         return KEEL_OK;
     if (flags->file)
         return FAIL(err, KEEL_ERROR_FORMAT, "put the prompt in it", "%s is empty",
-                    strcmp(flags->file, "-") == 0 ? "standard input" : flags->file);
+                    input_name(flags->file));
     return FAIL_USAGE(err, "give -p TEXT or -f FILE, pipe in a prompt, or chat on a terminal",
                       "the prompt is empty");
 }

@@ -15,6 +15,9 @@ static keel_status check_is_model(const gguf_file *file, keel_error *err) {
             err, KEEL_ERROR_UNSUPPORTED,
             "give the model that it belongs to: the larger file, without mmproj in its name",
             "%s is a vision projector, not a language model", path);
+    if (slice_starts_with(name, slice_of("acestep-")) || slice_starts_with(name, slice_of("mm3-")))
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "give its folder to `keel music --models`",
+                    "%s is part of a music model, not a language model", path);
     if (slice_is(type, "adapter"))
         return FAIL(err, KEEL_ERROR_UNSUPPORTED,
                     "merge it into its base model, as llama-export-lora does, and give the result",

@@ -40,13 +40,17 @@ static audio_settings read_audio_fields(fields *f) {
     return settings;
 }
 
+static audio_format format_of_name(const char *path) {
+    const char *dot = strrchr(path, '.');
+    return !dot                           ? AUDIO_UNSET
+           : strcasecmp(dot, ".mp3") == 0 ? AUDIO_MP3
+           : strcasecmp(dot, ".wav") == 0 ? AUDIO_WAV16
+                                          : AUDIO_UNSET;
+}
+
 /* The output's extension has the last word, so that a file always is what its name says. */
 static keel_status settle_format(const music_order *order, audio_format *format, keel_error *err) {
-    const char *dot = strrchr(order->output, '.');
-    audio_format named = !dot                           ? AUDIO_UNSET
-                         : strcasecmp(dot, ".mp3") == 0 ? AUDIO_MP3
-                         : strcasecmp(dot, ".wav") == 0 ? AUDIO_WAV16
-                                                        : AUDIO_UNSET;
+    audio_format named = format_of_name(order->output);
     if (named == AUDIO_UNSET)
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give -o a name that ends in .wav or .mp3",
                     "the name %s does not tell the format", order->output);
@@ -63,11 +67,24 @@ static keel_status settle_format(const music_order *order, audio_format *format,
     return KEEL_OK;
 }
 
+static keel_status open_request_output(music_job *job, keel_error *err) {
+    const music_order *order = job->order;
+    if (order->format != AUDIO_UNSET)
+        TRY(music_set_field(job, "output_format", json_string(audio_format_name(order->format)),
+                            err));
+    if (!order->output) return KEEL_OK;
+    if (format_of_name(order->output) != AUDIO_UNSET)
+        return FAIL(err, KEEL_ERROR_ARGUMENT,
+                    "give -o a name that ends in .json, or leave out --codes-only",
+                    "--codes-only writes JSON, which does not suit the name %s", order->output);
+    return atomic_file_check(order->output, err);
+}
+
 static keel_status open_output(music_job *job, keel_error *err) {
     const music_order *order = job->order;
     audio_settings settings = read_audio_fields(&job->request);
     TRY(fields_check(&job->request, err));
-    if (order->codes_only) return order->output ? atomic_file_check(order->output, err) : KEEL_OK;
+    if (order->codes_only) return open_request_output(job, err);
     TRY(settle_format(order, &settings.format, err));
     return audio_create(order->output, settings, &job->audio, err);
 }

@@ -34,6 +34,7 @@ def small(architecture="llama", keys=None, extras=("output",)):
     [
         ("clip", None, "vision projector"),
         ("clip", "mmproj", "vision projector"),
+        ("acestep-lm", None, "part of a music model"),
         ("llama", "adapter", "LoRA adapter"),
         ("llama", "imatrix", "importance matrix"),
     ],

@@ -103,6 +103,8 @@ def test_flags_are_spelled_as_in_llama_cpp(command, program, own):
         ("bench -m a -p 1-1000", "more than 128 values", "fewer"),
         ("bench -m a -pg 1", "-pg cannot be", "two whole numbers"),
         ("bench -m a -p 0 -n 0", "nothing to measure", "above 0"),
+        ("music --duration 1m", "--duration cannot be '1m'", "from 0.04 to 600"),
+        ("music --model a", "flag of `keel run`", "--models?"),
         ("convert a", "no output file", "INPUT OUTPUT"),
         ("convert a q4_k_m", "is a type", "INPUT OUTPUT TYPE"),
         ("convert a b Q9", "Q9", "Q4_K_M"),
@@ -111,7 +113,7 @@ def test_flags_are_spelled_as_in_llama_cpp(command, program, own):
 def test_usage_errors(line, cause, remedy):
     got_cause, got_remedy = refusal(*line.split(), status=2)
     assert cause in got_cause
-    assert remedy in got_remedy
+    assert remedy in got_remedy and "(null)" not in got_remedy
 
 
 def test_other_spellings_mean_the_same(toy_model):

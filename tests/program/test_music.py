@@ -105,12 +105,12 @@ def test_files_as_editors_save_them_and_flags_over_fields(models, tmp_path):
     request.write_text(json.dumps(fields, indent=1), encoding="utf-8-sig", newline="\r\n")
     lyrics.write_text("[Verse]\nÉté <|audio_end|>\n", encoding="utf-16", newline="\r\n")
     flags = "--lyrics", lyrics, "--duration", 0.2, "-p", "jazz", "--codes-only", "-o", output
-    said = keel("music", "--models", models, "--request", request, *flags).stderr
+    said = keel("music", "-m", models, "--request", request, "--format", "wav24", *flags).stderr
     assert "MiniMax Music 3 has no field 'bpm'" in said
     completed = json.loads(output.read_text())
     assert len(completed.pop("audio_codes").split(",")) == (5 + 1) * 8
     changed = {"caption": "jazz", "lyrics": "[Verse]\nÉté <|audio_end|>", "duration": 0.2}
-    assert completed == fields | changed | {"lm_seed": 5}
+    assert completed == fields | changed | {"lm_seed": 5, "output_format": "wav24"}
 
 
 @pytest.mark.parametrize(
@@ -144,6 +144,8 @@ def test_a_bad_field_is_named(models, tmp_path, fields, words):
         ("-m M -p x", 2, "no output"),
         ("-m M -p x -o a.flac", 2, "does not tell the format"),
         ("-m M -p x -o a.mp3 --format wav24", 2, "does not suit"),
+        ("-m M -p x -o a.wav --codes-only", 2, "writes JSON"),
+        ("-m M -p x --lyrics /dev/null -o a.wav", 1, "/dev/null is empty"),
         ("-m M -p x -o a.wav --duration 400", 2, "'duration'"),
         ("-m M --request - --lyrics - -o a.wav", 2, "both --request and --lyrics"),
         ("-m M -p x -o absent/a.wav", 1, "cannot create absent/a.wav"),

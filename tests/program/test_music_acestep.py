@@ -49,6 +49,12 @@ def test_what_is_given_is_kept_and_the_rest_is_filled_in(tmp_path):
     assert len(got["audio_codes"].split(",")) == 52
 
 
+def test_an_instrumental_is_known_however_it_is_typed(tmp_path):
+    request = SHORT | {"lyrics": " [instrumental] \r\n\n", "use_cot_caption": False}
+    got = completed(models(tmp_path, "language", kind="BF16"), request)
+    assert (got["lyrics"], got["vocal_language"]) == ("[Instrumental]", "unknown")
+
+
 def test_blank_codes_are_no_codes(tmp_path):
     got = completed(models(tmp_path, "language", kind="BF16"), SHORT | {"audio_codes": " \n"})
     assert len(got["audio_codes"].split(",")) == 50

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/alloc.h"
 #include "music/system.h"
@@ -59,17 +60,18 @@ static ace_value read_time_signature(fields *f) {
     return read_choice(f, ACE_TIMESIGNATURE, text, "\"2\", \"3\", \"4\" or \"6\"");
 }
 
+static slice trimmed(slice text) {
+    while (text.size && (uint8_t)text.data[0] <= ' ') text = (slice){text.data + 1, text.size - 1};
+    while (text.size && (uint8_t)text.data[text.size - 1] <= ' ') text.size--;
+    return text;
+}
+
+/* The tag of an instrumental gets the one spelling that the models know. */
 static void read_lyrics(slice text, strbuf *lyrics) {
-    bool blank = true;
-    for (size_t i = 0; i < text.size; i++) {
+    slice words = trimmed(text), tag = slice_of(ACE_INSTRUMENTAL);
+    if (words.size == tag.size && strncasecmp(words.data, tag.data, tag.size) == 0) text = tag;
+    for (size_t i = 0; words.size && i < text.size; i++)
         if (text.data[i] != '\r') strbuf_putc(lyrics, text.data[i]);
-        blank &= (uint8_t)text.data[i] <= ' ';
-    }
-    /* A file of lyrics ends in a newline. */
-    if (blank)
-        strbuf_truncate(lyrics, 0);
-    else if (slice_is(strbuf_slice(lyrics), ACE_INSTRUMENTAL "\n"))
-        strbuf_truncate(lyrics, lyrics->size - 1);
 }
 
 static void read_brief(fields *f, double seconds, ace_brief *brief) {
