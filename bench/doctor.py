@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Compares `keel doctor` with the vendors' tools on real libraries: lists, speed and memory.
 
 A library with CUDA code needs cuobjdump on the PATH. One with HIP code needs llvm-objdump-22, which
@@ -8,6 +9,7 @@ import argparse
 import json
 import re
 import resource
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -19,6 +21,8 @@ Targets = Counter[tuple[str, str]]
 
 
 def printed(*command: str | Path) -> str:
+    if not shutil.which(command[0]):
+        raise SystemExit(f"{command[0]} is needed, and was not found")
     return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
 

@@ -236,8 +236,13 @@ TEST(each_allocation_can_fail) {
     }
 }
 
+TEST(every_operation_has_a_name) {
+    for (op_kind op = 0; op < OP_COUNT; op++) CHECK_THAT(op_name(op), "operation %d has none", op);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_operation_has_a_name),
         cmocka_unit_test(views_outputs_and_readers_are_recorded),
         cmocka_unit_test(the_first_error_is_sticky_and_gives_the_shapes),
         cmocka_unit_test(values_are_checked),
