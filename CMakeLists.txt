@@ -49,7 +49,7 @@ if(NOT KEEL_COMPUTE_ONLY)
                     libelf libzstd liblz4 zlib)
   pkg_check_modules(CLI_DEPS REQUIRED IMPORTED_TARGET libedit)
 
-  sources_in(engine_sources text model runtime hub music doctor)
+  sources_in(engine_sources text model runtime api hub music doctor)
   add_library(keel_engine STATIC ${engine_sources} src/base/json_parse.c)
   target_link_libraries(keel_engine PUBLIC keel_compute PkgConfig::ENGINE_DEPS)
   include(cmake/vulkan.cmake)
@@ -64,6 +64,11 @@ if(NOT KEEL_COMPUTE_ONLY)
   # Taking the libraries whole makes a name that two files define an error, not a silent choice.
   target_link_libraries(keel PRIVATE -Wl,--whole-archive keel_server keel_engine keel_compute
                                      -Wl,--no-whole-archive PkgConfig::CLI_DEPS)
+
+  if(NOT KEEL_SANITIZE)
+    include(cmake/library.cmake)
+    include(cmake/install.cmake)
+  endif()
 endif()
 
 add_executable(bandwidth bench/bandwidth.c)

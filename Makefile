@@ -2,6 +2,7 @@
 
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
 DEMO_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT ?= Explain in two sentences what the keel of a ship does.
 
@@ -20,14 +21,25 @@ ANALYZER_NODES ?= 225000
 ANALYZER = -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
-.PHONY: all deps demo test sanitize races emulate simulate lint style tidy format references \
+.PHONY: all install uninstall package deps demo test sanitize races emulate simulate lint style tidy format references \
         music-fixtures bench gpu-check gpu-compilers gpu-kernels clean
 .NOTPARALLEL:
 
 all:
 	@scripts/packages.sh check build
 	$(CONFIGURE) -B build
-	cmake --build build -j $(JOBS) --target keel
+	cmake --build build -j $(JOBS) --target installed_files
+
+install: all
+	cmake --install build --prefix "$(PREFIX)"
+
+uninstall:
+	@test -f build/install_manifest.txt || { echo "Nothing was installed from this folder." >&2; exit 1; }
+	sed "s|^|$$DESTDIR|" build/install_manifest.txt | xargs -d '\n' rm -f --
+
+package: all
+	@scripts/packages.sh install package
+	cd build && cpack
 
 deps:
 	@scripts/packages.sh install build
@@ -36,7 +48,7 @@ demo: deps all
 	build/keel run -hf $(DEMO_MODEL) -p "$(DEMO_PROMPT)"
 
 test:
-	@scripts/packages.sh install build test
+	@scripts/packages.sh install build test package
 	$(CONFIGURE) -B build -DKEEL_TESTS=ON
 	cmake --build build -j $(JOBS)
 	cd build && $(CTEST)

@@ -17,7 +17,7 @@ ROWS = [
     "text",
     "model",
     "runtime",
-    "hub music doctor",
+    "api hub music doctor",
     "server",
     "cli",
 ]

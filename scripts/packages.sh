@@ -25,6 +25,11 @@ build libvulkan-dev        pkg-config vulkan
 build clang                clang --version
 build glslc                glslc --version
 build ca-certificates      ! command -v dpkg || test -s /etc/ssl/certs/ca-certificates.crt
+package dpkg-dev           ! command -v dpkg || dpkg-shlibdeps --version
+package file               file --version
+test  groff-base           groff --version
+test  zsh                  zsh --version
+test  fish                 fish --version
 test  libcmocka-dev        pkg-config cmocka
 gpu-check libegl1          test -e "$(${CC:-cc} -print-file-name=libEGL.so.1)"
 gpu-check libcmocka-dev    pkg-config cmocka

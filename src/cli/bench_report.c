@@ -7,6 +7,7 @@
 #include "base/strbuf.h"
 #include "cli/console.h"
 #include "cli/totals.h"
+#include "runtime/device_names.h"
 
 test_name name_test(const bench_test *test) {
     char prompt[24] = "", generation[24] = "", depth[24] = "", sequences[24] = "";
@@ -49,7 +50,7 @@ static json_t *describe_setup(const bench_result *result) {
     tensor_totals totals = total_tensors(loaded->file);
     return json_pack(
         "{ss ss so so so sI sI sI sI si so so sb}", "build_commit", keel_version(), "backends",
-        name_devices(loaded).text, "cpu_info",
+        name_devices(&loaded->devices, loaded->engine).text, "cpu_info",
         json_text(slice_of(loaded->devices.cpu->info.description)), "model_filename",
         json_text(slice_of(gguf_path(loaded->file))), "model_type",
         json_sprintf("%s %s", model_describe(loaded->model)->architecture, totals.main_type),
@@ -142,7 +143,8 @@ static void print_markdown(table_line line, const bench_flags *flags, const benc
     print_cell(line, "model", -16, json_string_value(json_object_get(row, "model_type")));
     print_cell(line, "size", 10, format_size(totals.bytes).text);
     print_cell(line, "params", 8, format_count(totals.weights).text);
-    print_cell(line, "backend", -7, name_devices(result->loaded).text);
+    print_cell(line, "backend", -7,
+               name_devices(&result->loaded->devices, result->loaded->engine).text);
     snprintf(layers, sizeof layers, "%zu", offload_layers(engine_offload(result->loaded->engine)));
     if (result->loaded->devices.gpu_count) print_cell(line, "ngl", 3, layers);
     print_setting(line, row, "n_cpu_moe", &flags->cpu_expert_layers);

@@ -27,17 +27,22 @@ static void print_wrapped(size_t column, slice text) {
     out_printf("\n");
 }
 
+void describe_flag(const flag *row, strbuf *names, strbuf *text) {
+    for (slice rest = slice_of(row->spellings), name; take_part(&rest, ' ', &name);)
+        strbuf_printf(names, "%s%.*s", name.data == row->spellings ? "" : ", ", SLICE_SHOWN(name));
+    if (row->value) strbuf_printf(names, " %s", row->value);
+    strbuf_puts(text, row->help);
+    if (row->choices) {
+        strbuf_puts(text, flag_takes_integers(row) ? "; or " : ": ");
+        list_choices(row->choices, text);
+    }
+    if (row->initial) strbuf_printf(text, " (default: %s)", row->initial);
+}
+
 static void print_flag(const flag *row) {
     strbuf names = {0}, text = {0};
-    for (slice rest = slice_of(row->spellings), name; take_part(&rest, ' ', &name);)
-        strbuf_printf(&names, "%s%.*s", names.size ? ", " : "  ", SLICE_SHOWN(name));
-    if (row->value) strbuf_printf(&names, " %s", row->value);
-    strbuf_puts(&text, row->help);
-    if (row->choices) {
-        strbuf_puts(&text, flag_takes_integers(row) ? "; or " : ": ");
-        list_choices(row->choices, &text);
-    }
-    if (row->initial) strbuf_printf(&text, " (default: %s)", row->initial);
+    strbuf_puts(&names, "  ");
+    describe_flag(row, &names, &text);
     bool fits = names.size + 2 <= TEXT_COLUMN;
     out_printf("%s%s", strbuf_string(&names), fits ? "" : "\n");
     print_wrapped(fits ? names.size : 0, strbuf_slice(&text));
@@ -50,9 +55,8 @@ void print_command_help(const command *chosen) {
                chosen->usage);
     bool accepts_more = false;
     for (const flag *row = flags; row < flags + flag_count; row++) {
-        if (!(row->commands & chosen->bit)) continue;
-        if (!flag_fills_nothing(row)) print_flag(row);
-        accepts_more |= row->kind == FLAG_NO_EFFECT;
+        if (flag_is_listed(row, chosen)) print_flag(row);
+        accepts_more |= row->commands & chosen->bit && row->kind == FLAG_NO_EFFECT;
     }
     if (accepts_more)
         out_printf(

@@ -70,18 +70,6 @@ keel_status load_engine(const model_flags *named, engine_options wanted, loaded_
     return KEEL_OK;
 }
 
-device_names name_devices(const loaded_model *loaded) {
-    device_names names = {""};
-    for (size_t g = 0; g < loaded->devices.gpu_count; g++) {
-        size_t used = strlen(names.text);
-        if (engine_offload(loaded->engine)->layers[g])
-            snprintf(names.text + used, sizeof names.text - used, "%s%s", used ? "," : "",
-                     loaded->devices.gpus[g]->info.name);
-    }
-    if (!*names.text) snprintf(names.text, sizeof names.text, "%s", loaded->devices.cpu->info.name);
-    return names;
-}
-
 void unload(loaded_model *loaded) {
     unload_engine(loaded);
     tokenizer_free(loaded->vocab);

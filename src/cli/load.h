@@ -27,11 +27,4 @@ void log_devices(const device_set *devices);
 keel_status load_engine(const model_flags *named, engine_options wanted, loaded_model *loaded,
                         keel_error *err);
 
-typedef struct {
-    char text[MAX_GPUS * sizeof((device_info){0}).name];
-} device_names;
-
-/* The GPUs that the engine gave layers, as --device takes them; or else the CPU. */
-device_names name_devices(const loaded_model *loaded);
-
 void unload(loaded_model *loaded);

@@ -1,5 +1,7 @@
+#include "cli/completion.h"
 #include "cli/console.h"
 #include "cli/help.h"
+#include "cli/manual.h"
 #include "cli/parse.h"
 #include "os/terminal.h"
 #include "runtime/devices.h"
@@ -44,6 +46,15 @@ const command commands[] = {
 
 const size_t command_count = COUNT_OF(commands);
 
+/* What `make install` asks the program to write about itself. */
+static const struct {
+    const char *flag;
+    void (*print)(void);
+} documents[] = {{"--man", print_manual},
+                 {"--completion-bash", print_bash_completion},
+                 {"--completion-zsh", print_zsh_completion},
+                 {"--completion-fish", print_fish_completion}};
+
 static bool is_any(const char *word, const char *first, const char *second, const char *third) {
     return strcmp(word, first) == 0 || strcmp(word, second) == 0 || strcmp(word, third) == 0;
 }
@@ -55,6 +66,11 @@ static keel_status dispatch(char *const *words, keel_error *err) {
     }
     if (is_any(words[0], "--version", "-V", "version")) {
         out_printf("keel %s\n", keel_version());
+        return KEEL_OK;
+    }
+    for (size_t i = 0; i < COUNT_OF(documents); i++) {
+        if (strcmp(words[0], documents[i].flag) != 0) continue;
+        documents[i].print();
         return KEEL_OK;
     }
     bool wants_help = is_any(words[0], "--help", "-h", "help");

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -125,6 +126,17 @@ bool file_exists(const char *path) {
 bool file_is_folder(const char *path) {
     struct stat info;
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+bool find_on_path(const char *name, char *path, size_t capacity) {
+    const char *list = getenv("PATH");
+    for (slice rest = slice_of(list ? list : ""), folder; take_part(&rest, ':', &folder);) {
+        size_t size =
+            (size_t)snprintf(path, capacity, "%.*s/%s", (int)folder.size, folder.data, name);
+        if (folder.size && size < capacity && file_exists(path) && !file_is_folder(path))
+            return true;
+    }
+    return false;
 }
 
 bool file_is_same(const char *path, const char *other) {

@@ -24,6 +24,9 @@ keel_status file_read_stdin(size_t limit, strbuf *contents, keel_error *err);
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);
 
+/* The first file of that name in the folders of $PATH. False, with `path` undefined, if none. */
+bool find_on_path(const char *name, char *path, size_t capacity);
+
 /* Whether both paths lead to one existing file, through any links. */
 bool file_is_same(const char *path, const char *other);
 

@@ -185,21 +185,12 @@ static keel_status refuse_other_file(const char *path, keel_error *err) {
     return is_binary ? KEEL_OK : KEEL_ERROR_FORMAT;
 }
 
-static void find_on_path(const char *name, char path[PATH_MAX]) {
-    const char *list = getenv("PATH");
-    if (list && !strchr(name, '/') && !file_exists(name))
-        for (slice rest = slice_of(list), folder; take_part(&rest, ':', &folder);)
-            if (folder.size && join_path(path, folder, name) && file_exists(path) &&
-                !file_is_folder(path))
-                return;
-    copy_slice(path, PATH_MAX, slice_of(name));
-}
-
 keel_status program_read(const char *path, const host_facts *host, const loader *l, program *prog,
                          keel_error *err) {
     program_reader r = {prog, host, l, err};
     size_t binaries;
-    find_on_path(path, prog->path);
+    if (strchr(path, '/') || file_exists(path) || !find_on_path(path, prog->path, PATH_MAX))
+        copy_slice(prog->path, PATH_MAX, slice_of(path));
     if (file_is_folder(prog->path)) {
         TRY(add_folder(&r, prog->path, &binaries));
         return binaries ? KEEL_OK

@@ -9,15 +9,18 @@
 #include "runtime/probe/policy.h"
 #include "runtime/probe/second_way.h"
 
-/* From the library's folder: a build tree, PREFIX/lib, and PREFIX/lib/ARCHITECTURE. If it is in
- * none of them, starting the last says so. */
+/* From the library's folder: a build tree, PREFIX/lib, and PREFIX/lib/ARCHITECTURE. A program with
+ * the static library may be anywhere, which leaves PATH. If it is nowhere, starting it says so. */
 static void find_helper(const char *module, char *helper, size_t capacity) {
-    static const char *const places[] = {"keel", "../../bin/keel", "../bin/keel"};
+    static const char *const places[] = {"keel", "../bin/keel", "../../bin/keel"};
     const char *name = strrchr(module, '/');
+    int folder_size = name ? (int)(name - module) : 0;
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        snprintf(helper, capacity, "%.*s/%s", name ? (int)(name - module) : 0, module, places[i]);
+        snprintf(helper, capacity, "%.*s/%s", folder_size, module, places[i]);
         if (file_exists(helper) && !file_is_folder(helper)) return;
     }
+    if (!find_on_path("keel", helper, capacity))
+        snprintf(helper, capacity, "%.*s/../bin/keel", folder_size, module);
 }
 
 static uint64_t stamp_cpu(void) {

@@ -311,6 +311,7 @@ TEST(the_probe_can_be_cancelled) {
 }
 
 TEST(a_missing_or_wrong_helper_costs_one_warning) {
+    setenv("PATH", "", 1); /* where keel may be installed */
     install_fake_driver("a", "");
     install_fake_driver("b", "");
     static const char *const helpers[][2] = {{NULL, "bin/keel: No such file"},

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <stdatomic.h>
+
+#include "model/model.h"
+#include "text/tokenizer.h"
+
+struct keel_model {
+    gguf_file *file;
+    model *network;
+    tokenizer *vocab;
+    keel_model_info info;
+    atomic_size_t holders; /* its opener, and each context */
+};
+
+/* keel_model_free lets go of it. */
+keel_model *model_hold(const keel_model *shared);

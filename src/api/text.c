@@ -1,0 +1,123 @@
+/* Text and conversations to tokens, and back. */
+#include "api/boundary.h"
+#include "api/model.h"
+#include "os/c_locale.h"
+#include "text/chat.h"
+#include "text/json_values.h"
+
+static keel_status check_flags(uint32_t flags, keel_error *err) {
+    if (!(flags & ~(uint32_t)(KEEL_TEXT_ADD_SPECIAL | KEEL_TEXT_CONTROL))) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use only the flags in keel_text_flag",
+                "keel %s does not know the flags %#x", keel_version(), flags);
+}
+
+static keel_status hand_over(keel_status status, token_list *list, keel_token **tokens,
+                             size_t *count) {
+    if (status != KEEL_OK) token_list_free(list);
+    *tokens = list->ids;
+    *count = list->count;
+    return status;
+}
+
+static keel_status encode_text(const keel_model *m, const char *text, size_t size, uint32_t flags,
+                               token_list *list, keel_error *err) {
+    TRY(check_flags(flags, err));
+    encode_options options = {.add_special = flags & KEEL_TEXT_ADD_SPECIAL,
+                              .parse_control = flags & KEEL_TEXT_CONTROL};
+    return tokenizer_encode(m->vocab, (slice){size ? text : "", size}, options, list, err);
+}
+
+keel_status keel_tokenize(const keel_model *m, const char *text, size_t text_size, uint32_t flags,
+                          keel_token **tokens, size_t *count, keel_error *err) {
+    ALLOW_NO_ERROR(err);
+    REQUIRE(tokens, err);
+    REQUIRE(count, err);
+    *tokens = NULL;
+    *count = 0;
+    REQUIRE(m, err);
+    if (text_size) REQUIRE(text, err);
+    token_list list = {0};
+    return hand_over(encode_text(m, text, text_size, flags, &list, err), &list, tokens, count);
+}
+
+keel_status keel_detokenize(const keel_model *m, const keel_token *tokens, size_t count,
+                            uint32_t flags, char **text, size_t *text_size, keel_error *err) {
+    ALLOW_NO_ERROR(err);
+    REQUIRE(text, err);
+    REQUIRE(text_size, err);
+    *text = NULL;
+    *text_size = 0;
+    REQUIRE(m, err);
+    if (count) REQUIRE(tokens, err);
+    TRY(check_flags(flags, err));
+    /* A model may have more rows of logits than its vocabulary has pieces. */
+    size_t ids = MAX(m->info.vocab_size, tokenizer_describe(m->vocab)->vocab_size);
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || (size_t)tokens[i] >= ids)
+            return FAIL(err, KEEL_ERROR_ARGUMENT, "use ids from this model's own tokenizer",
+                        "token id %d is not in the vocabulary", tokens[i]);
+    strbuf decoded = {0};
+    tokenizer_decode(m->vocab, tokens, count, flags & KEEL_TEXT_CONTROL, &decoded);
+    strbuf_putc(&decoded, '\0');
+    if (decoded.failed) {
+        strbuf_free(&decoded);
+        return FAIL_MEMORY(err, "the text");
+    }
+    *text = decoded.data;
+    *text_size = decoded.size - 1;
+    return KEEL_OK;
+}
+
+typedef struct {
+    chat_template *template;
+    json_t *messages, *variables;
+} chat_parts;
+
+static keel_status convert_messages(const keel_chat *chat, json_t **list, keel_error *err) {
+    *list = json_array();
+    for (size_t i = 0; i < chat->message_count; i++) {
+        const keel_message *given = &chat->messages[i];
+        if (!given->role || !given->content)
+            return FAIL(err, KEEL_ERROR_ARGUMENT, "give each message a role and a content",
+                        "message %zu has a NULL string", i);
+        json_t *message = with_field(json_object(), "role", json_text(slice_of(given->role)));
+        *list =
+            with_item(*list, with_field(message, "content", json_text(slice_of(given->content))));
+    }
+    return *list ? KEEL_OK : FAIL_MEMORY(err, "the conversation");
+}
+
+static keel_status encode_chat(const keel_model *m, const keel_chat *chat, chat_parts *parts,
+                               token_list *list, keel_error *err) {
+    const char *source = chat->template_source;
+    TRY(source ? chat_template_from_source(slice_of(source), m->vocab, &parts->template, err)
+               : chat_template_from_file(m->file, m->vocab, &parts->template, err));
+    TRY(convert_messages(chat, &parts->messages, err));
+    if (chat->variables) TRY(parse_json(chat->variables, "the variables", &parts->variables, err));
+    chat_request request = {
+        .messages = parts->messages, .variables = parts->variables, .add_generation_prompt = true};
+    return chat_render_tokens(parts->template, &request, list, err);
+}
+
+keel_status keel_tokenize_chat(const keel_model *m, const keel_chat *chat, keel_token **tokens,
+                               size_t *count, keel_error *err) {
+    ALLOW_NO_ERROR(err);
+    REQUIRE(tokens, err);
+    REQUIRE(count, err);
+    *tokens = NULL;
+    *count = 0;
+    REQUIRE(m, err);
+    REQUIRE(chat, err);
+    keel_chat own;
+    TRY(COPY_SIZED(keel_chat, &own, chat, variables, err));
+    if (own.message_count) REQUIRE(own.messages, err);
+    chat_parts parts = {0};
+    token_list list = {0};
+    saved_locale locale = c_locale_enter();
+    keel_status status = encode_chat(m, &own, &parts, &list, err);
+    c_locale_leave(locale);
+    chat_template_free(parts.template);
+    json_decref(parts.messages);
+    json_decref(parts.variables);
+    return hand_over(status, &list, tokens, count);
+}
