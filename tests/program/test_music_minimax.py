@@ -137,8 +137,9 @@ def test_guidance_of_one_is_the_limit_of_guidance_and_runs_on_vulkan(models, gpu
 
 def test_the_language_model_may_end_a_song_early(models, tmp_path):
     tensors = fixture.parameters("language_model")
-    tensors["lm_head.weight"][fixture.AUDIO_END] *= 32
-    fixture.write_audio_cpp_part(tmp_path, "language_model", "BF16", tensors)
+    tensors["lm_head.weight"][fixture.AUDIO_END] *= 40
+    # In F32, every CPU tier draws the same codes.
+    fixture.write_audio_cpp_part(tmp_path, "language_model", "F32", tensors)
     fixture.write_json(tmp_path / "tokenizer/tokenizer.json", fixture.tokenizer_json())
     for path in models.iterdir():
         if "language" not in path.name:
