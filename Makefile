@@ -30,8 +30,9 @@ all:
 	$(CONFIGURE) -B build
 	cmake --build build -j $(JOBS) --target installed_files
 
+# zsh and dash leave the tilde of PREFIX=~/.local as it is.
 install: all
-	cmake --install build --prefix "$(PREFIX)"
+	cmake --install build --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
 
 uninstall:
 	@test -f build/install_manifest.txt || { echo "Nothing was installed from this folder." >&2; exit 1; }
