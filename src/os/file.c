@@ -2,14 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "os/pages.h"
 
 static const char *remedy_for(int code) {
@@ -93,12 +92,16 @@ void file_map_done_with(const void *data, size_t size) {
 static keel_status read_descriptor(int descriptor, const char *path, size_t limit, strbuf *contents,
                                    keel_error *err) {
     char chunk[16384];
+    struct stat info;
+    bool is_too_large =
+        fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode) &&
+        info.st_size - lseek(descriptor, 0, SEEK_CUR) > (off_t)MIN(limit, INT64_MAX);
     for (size_t total = 0;;) {
         ssize_t got = read(descriptor, chunk, sizeof chunk);
         if (got < 0 && errno == EINTR) continue;
         if (got < 0) return FAIL_FILE(err, "read", path);
         total += (size_t)got;
-        if (total > limit)
+        if (is_too_large || total > limit)
             return FAIL(err, KEEL_ERROR_LIMIT, "give a smaller file",
                         "%s is larger than the limit of %s", path, format_size(limit).text);
         strbuf_append(contents, chunk, (size_t)got);
@@ -145,98 +148,23 @@ bool file_is_same(const char *path, const char *other) {
            a.st_ino == b.st_ino;
 }
 
-struct atomic_file {
-    int descriptor;
-    uint64_t size;
-    strbuf path, draft_path;
-};
-
-static void atomic_file_free(atomic_file *file) {
-    if (file->descriptor >= 0) close(file->descriptor);
-    strbuf_free(&file->path);
-    strbuf_free(&file->draft_path);
-    mem_free(file);
-}
-
-keel_status atomic_file_create(const char *path, atomic_file **file, keel_error *err) {
-    static atomic_uint drafts;
-    struct stat info;
-    /* The final rename would replace a device such as /dev/null. */
-    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
-        return FAIL(err, KEEL_ERROR_IO, "give the path of an ordinary file",
-                    "cannot write %s: it is a folder, a pipe or a device", path);
-    atomic_file *made = NEW(atomic_file);
-    if (!made) return FAIL_MEMORY(err, path);
-    made->descriptor = -1;
-    strbuf_puts(&made->path, path);
-    strbuf_printf(&made->draft_path, "%s.%ld-%u.part", path, (long)getpid(), drafts++);
-    keel_status status = KEEL_OK;
-    if (made->path.failed || made->draft_path.failed) {
-        status = FAIL_MEMORY(err, path);
-    } else {
-        int flags = O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC;
-        made->descriptor = open(made->draft_path.data, flags, 0666);
-        if (made->descriptor < 0) status = FAIL_FILE(err, "create", path);
-    }
-    if (status == KEEL_OK)
-        *file = made;
-    else
-        atomic_file_free(made);
-    return status;
+static uint64_t file_size_limit(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
 }
 
 keel_status descriptor_write_at(int descriptor, const char *path, uint64_t offset, const void *data,
                                 size_t size, keel_error *err) {
     for (size_t done = 0; done < size;) {
+        /* Such a write would raise SIGXFSZ, which ends a host that does not expect it. */
+        if (offset + done >= file_size_limit()) {
+            errno = EFBIG;
+            return FAIL_FILE(err, "write", path);
+        }
         ssize_t wrote =
             pwrite(descriptor, (const char *)data + done, size - done, (off_t)(offset + done));
         if (wrote < 0 && errno != EINTR) return FAIL_FILE(err, "write", path);
         if (wrote > 0) done += (size_t)wrote;
     }
     return KEEL_OK;
-}
-
-keel_status atomic_file_write_at(atomic_file *file, uint64_t offset, const void *data, size_t size,
-                                 keel_error *err) {
-    return descriptor_write_at(file->descriptor, file->path.data, offset, data, size, err);
-}
-
-keel_status atomic_file_write(atomic_file *file, const void *data, size_t size, keel_error *err) {
-    TRY(atomic_file_write_at(file, file->size, data, size, err));
-    file->size += size;
-    return KEEL_OK;
-}
-
-keel_status atomic_file_commit(atomic_file *file, keel_error *err) {
-    if (fsync(file->descriptor) != 0 || rename(file->draft_path.data, file->path.data) != 0) {
-        file_error(err, "write", file->path.data);
-        atomic_file_discard(file);
-        return KEEL_ERROR_IO;
-    }
-    atomic_file_free(file);
-    return KEEL_OK;
-}
-
-void atomic_file_discard(atomic_file *file) {
-    if (!file) return;
-    unlink(file->draft_path.data);
-    atomic_file_free(file);
-}
-
-keel_status file_write(const char *path, const slice *parts, size_t count, keel_error *err) {
-    atomic_file *file;
-    TRY(atomic_file_create(path, &file, err));
-    keel_status status = KEEL_OK;
-    for (size_t i = 0; i < count && status == KEEL_OK; i++)
-        status = atomic_file_write(file, parts[i].data, parts[i].size, err);
-    if (status == KEEL_OK) return atomic_file_commit(file, err);
-    atomic_file_discard(file);
-    return status;
-}
-
-keel_status atomic_file_check(const char *path, keel_error *err) {
-    atomic_file *trial = NULL;
-    keel_status status = atomic_file_create(path, &trial, err);
-    atomic_file_discard(trial);
-    return status;
 }

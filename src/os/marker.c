@@ -42,8 +42,14 @@ marker *marker_create(const char *folder, const char *note) {
             return NULL;
         }
         m->on_disk = true;
-        dprintf(m->lock.descriptor, "%c%.*s", LOWERED, MAX_NOTE_SIZE, note);
-        return m;
+        char text[MAX_NOTE_SIZE + 2];
+        snprintf(text, sizeof text, "%c%s", LOWERED, note);
+        keel_error ignored;
+        if (descriptor_write_at(m->lock.descriptor, m->path, 0, text, strlen(text), &ignored) ==
+            KEEL_OK)
+            return m;
+        marker_remove(m);
+        return NULL;
     }
     return NULL;
 }
@@ -75,7 +81,7 @@ static void collect(const char *path, strbuf *notes) {
     char text[MAX_NOTE_SIZE + 2] = "";
     if (pread(lock.descriptor, text, sizeof text - 1, 0) > 0 && text[0] == RAISED)
         strbuf_append(notes, text + 1, strlen(text));
-    unlink(path);
+    if (!notes->failed) unlink(path);
     file_lock_release(lock);
 }
 

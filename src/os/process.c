@@ -132,7 +132,7 @@ static void take_output(process *child) {
     child->tail_size = kept + added;
 }
 
-void processes_wait(process *const *children, size_t count, double seconds) {
+static void wait_for_news(process *const *children, size_t count, double seconds) {
     struct pollfd watched[2 * MAX_PROCESSES];
     for (size_t i = 0; i < count; i++) {
         watched[2 * i] = (struct pollfd){children[i]->channel, POLLIN, 0};
@@ -144,7 +144,7 @@ void processes_wait(process *const *children, size_t count, double seconds) {
 }
 
 double processes_tick(process *const *children, size_t count, double *clock) {
-    processes_wait(children, count, TICK);
+    wait_for_news(children, count, TICK);
     double before = *clock;
     *clock = clock_seconds();
     return fmin(*clock - before, MAX_TICK);
@@ -221,6 +221,8 @@ bool parent_attach(void *message, size_t size) {
         return false;
     fcntl(CHILD_CHANNEL, F_SETFD, FD_CLOEXEC);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    /* A driver's cache that cannot grow must not pass for a crash. */
+    signal(SIGXFSZ, SIG_IGN);
     pthread_t watcher;
     return pthread_create(&watcher, NULL, die_with_parent, NULL) == 0 &&
            pthread_detach(watcher) == 0;

@@ -24,11 +24,8 @@ keel_status process_start(const char *program, const char *argument, process *ch
 /* A child that has ended misses the message. */
 void process_send(const process *child, const void *message, size_t size);
 
-/* Returns when one of the children may have news, or after `seconds`. */
-void processes_wait(process *const *children, size_t count, double seconds);
-
-/* Waits so for a moment, and moves `clock` on to now. Returns the seconds since `clock` that count
- * towards a child's deadline. */
+/* Waits a moment, or until one of the children may have news, and moves `clock` on to now. Returns
+ * the seconds since `clock` that count towards a child's deadline. */
 double processes_tick(process *const *children, size_t count, double *clock);
 
 /* The seconds that a child gets to load a driver, by KEEL_PROBE_TIMEOUT. Other deadlines are

@@ -1,22 +1,21 @@
 #include "os/scratch.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "os/draft.h"
 #include "os/file.h"
 
 keel_status scratch_open(const char *beside, scratch_file *file, keel_error *err) {
-    strbuf name = {0};
-    strbuf_printf(&name, "%s.XXXXXX", beside);
-    *file = (scratch_file){name.failed ? -1 : mkostemp(name.data, O_CLOEXEC), beside};
-    keel_status status = name.failed            ? FAIL_MEMORY(err, beside)
-                         : file->descriptor < 0 ? FAIL_FILE(err, "create", beside)
-                                                : KEEL_OK;
-    if (status == KEEL_OK) unlink(name.data);
-    strbuf_free(&name);
+    draft_file draft;
+    keel_status status = draft_file_open(beside, &draft, err);
+    *file = (scratch_file){-1, beside};
+    if (status == KEEL_OK) {
+        file->descriptor = draft.descriptor;
+        draft.descriptor = -1;
+    }
+    draft_file_close(&draft);
     return status;
 }
 

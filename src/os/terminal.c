@@ -1,5 +1,6 @@
 #include "os/terminal.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -58,6 +59,13 @@ static _Noreturn void end_by(int number) {
     pthread_sigmask(SIG_UNBLOCK, &only, NULL);
     raise(number);
     _exit(128 + number);
+}
+
+void streams_prepare(void) {
+    /* Opened the wrong way round, so that using one still fails. */
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
 void signals_prepare(const char *fault_message) {

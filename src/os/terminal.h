@@ -13,6 +13,10 @@ bool stdin_has_data(void);
 /* 80 if unknown. */
 int terminal_columns(FILE *stream);
 
+/* Fills the place of a standard stream that is closed. A file would otherwise take it, and get what
+ * is printed. */
+void streams_prepare(void);
+
 /* Makes a closed pipe and a file size limit fail the write, not end the process, and makes a fault
  * in a mapped file print `fault_message` and exit with status 1. Ctrl-C and requests to
  * terminate withdraw the process's markers before they end it. */

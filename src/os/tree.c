@@ -118,13 +118,8 @@ keel_status partial_file_open(const char *path, partial_file *file, keel_error *
 /* Writing by offset, not O_APPEND, keeps two writers of the same bytes from harming each other. */
 keel_status partial_file_append(partial_file *file, const void *data, size_t size,
                                 keel_error *err) {
-    for (const char *at = data, *end = at + size; at < end;) {
-        ssize_t wrote = pwrite(file->descriptor, at, (size_t)(end - at), (off_t)file->size);
-        if (wrote < 0 && errno == EINTR) continue;
-        if (wrote < 0) return FAIL_FILE(err, "write", file->path);
-        at += wrote;
-        file->size += (uint64_t)wrote;
-    }
+    TRY(descriptor_write_at(file->descriptor, file->path, file->size, data, size, err));
+    file->size += size;
     return KEEL_OK;
 }
 
@@ -142,6 +137,6 @@ keel_status partial_file_finish(partial_file *file, const char *path, keel_error
 }
 
 void partial_file_close(partial_file *file) {
-    if (file->path && file->size == 0) unlink(file->path);
+    if (file->path && lseek(file->descriptor, 0, SEEK_END) == 0) unlink(file->path);
     close(file->descriptor);
 }

@@ -1,5 +1,6 @@
 #include "support/unit.h"
 
+#include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
@@ -47,6 +48,22 @@ TEST(what_is_no_ordinary_file_is_refused) {
     CHECK_FAILS(file_map_open(scratch_path("").text, &map, &err), KEEL_ERROR_IO, "a folder");
     CHECK_FAILS(file_map_open(scratch_path("absent").text, &map, &err), KEEL_ERROR_IO, "No such");
     CHECK_FAILS(atomic_file_create(pipe.text, &file, &err), KEEL_ERROR_IO, "a pipe");
+}
+
+TEST(what_could_not_be_committed_is_refused_at_the_start) {
+    keel_error err;
+    char name[300] = "", stream[32];
+    CHECK_FAILS(atomic_file_check(name, &err), KEEL_ERROR_IO, "No such");
+    memset(name, 'a', 255);
+    CHECK_OK(file_write(scratch_path(name).text, &(slice){"a", 1}, 1, &err));
+    FILE *held = fopen(scratch_path(name).text, "r");
+    name[255] = 'a';
+    CHECK_FAILS(atomic_file_check(scratch_path(name).text, &err), KEEL_ERROR_IO, "too long");
+    CHECK(held);
+    snprintf(stream, sizeof stream, "/proc/self/fd/%d", fileno(held));
+    CHECK_OK(link_create(stream, scratch_path("stdout").text, &err));
+    CHECK_FAILS(atomic_file_check(scratch_path("stdout").text, &err), KEEL_ERROR_IO, "a device");
+    fclose(held);
 }
 
 TEST(reading_appends_up_to_its_limit) {
@@ -136,6 +153,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_mapped_file_stays_readable_after_advice),
         cmocka_unit_test(what_is_no_ordinary_file_is_refused),
+        cmocka_unit_test(what_could_not_be_committed_is_refused_at_the_start),
         cmocka_unit_test(reading_appends_up_to_its_limit),
         cmocka_unit_test(an_atomic_file_replaces_the_old_only_when_committed),
         cmocka_unit_test(a_commit_that_fails_leaves_no_draft),

@@ -8,6 +8,8 @@ import signal
 import statistics
 import subprocess
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -119,6 +121,13 @@ def test_divergence_files_pass_to_and_from_llama_cpp(toy_model, text_file, tmp_p
     assert mean_divergence(got) == pytest.approx(mean_divergence(wanted), rel=2e-3)
 
 
+def is_writing_in(folder, process):
+    with suppress(OSError):  # its files come and go
+        return any(
+            folder in file.readlink().parents for file in Path(f"/proc/{process.pid}/fd").iterdir()
+        )
+
+
 @pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("command", ["convert", "perplexity"])
 def test_an_interrupt_leaves_no_draft(toy_model, tmp_path, command, interrupt):
@@ -131,7 +140,7 @@ def test_an_interrupt_leaves_no_draft(toy_model, tmp_path, command, interrupt):
         (tmp_path / "t.txt").write_text(words(200000))
         line = [toy_model, "-f", tmp_path / "t.txt", "--kl-divergence-base", folder / "base.kld"]
     with subprocess.Popen([KEEL, command, *line, "-t", "1"]) as process:
-        while not any(folder.iterdir()) and process.poll() is None:
+        while process.poll() is None and not is_writing_in(folder, process):
             time.sleep(0.002)
         process.send_signal(interrupt)
         assert process.wait(60) == -interrupt
