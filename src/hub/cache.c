@@ -5,7 +5,10 @@
 #include "base/alloc.h"
 #include "hub/choose.h"
 #include "hub/convert.h"
+#include "os/cpu_features.h"
 #include "os/file.h"
+
+#define HASH_STEP (8 * MIB)
 
 enum { DEPTH_LIMIT = 16, KEY_DIGITS_SHOWN = 16 };
 
@@ -55,6 +58,24 @@ keel_status cache_lock(const hub_settings *settings, const char *name, file_lock
     }
 }
 
+keel_status cache_hash(const hub_settings *settings, const hub_file *file, const char *path,
+                       uint64_t *size, digest *hash, keel_error *err) {
+    *hash = is_in_lfs(file) ? digest_sha256(cpu_features()) : digest_git_blob(file->size);
+    file_map map;
+    TRY(file_map_open(path, &map, err));
+    *size = MIN(*size, map.size);
+    hub_path label = hub_path_of("checking %s", file->path);
+    keel_status status = KEEL_OK;
+    for (size_t at = 0; status == KEEL_OK && at < *size; at += HASH_STEP) {
+        status = hub_report(settings, label.text, at, *size, err);
+        size_t part = MIN(HASH_STEP, *size - at);
+        digest_add(hash, map.data + at, part);
+        file_map_done_with(map.data + at, part);
+    }
+    file_map_close(&map);
+    return status;
+}
+
 keel_status cache_link(const hub_settings *settings, const hub_listing *listing,
                        const hub_file *file, keel_error *err) {
     hub_path path = cache_snapshot(settings, listing, file->path), target = {"../../"};
@@ -84,13 +105,8 @@ keel_status cache_set_main(const hub_settings *settings, const hub_listing *list
     TRY(read_main(settings, &current, err));
     if (strcmp(current.text, listing->commit.text) == 0) return KEEL_OK;
     hub_path path = in_repo(settings, "refs/main");
-    atomic_file *file;
     TRY(make_parent_folders(path.text, err));
-    TRY(atomic_file_create(path.text, &file, err));
-    keel_status status = atomic_file_write(file, listing->commit.text, SHA1_DIGITS, err);
-    if (status == KEEL_OK) return atomic_file_commit(file, err);
-    atomic_file_discard(file);
-    return status;
+    return file_write(path.text, &(slice){listing->commit.text, SHA1_DIGITS}, 1, err);
 }
 
 typedef struct {

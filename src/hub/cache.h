@@ -25,6 +25,11 @@ hub_path cache_conversion(const hub_settings *settings, const hub_listing *listi
 keel_status cache_lock(const hub_settings *settings, const char *name, file_lock *lock,
                        keel_error *err);
 
+/* Starts the hash of `file` with the first `size` bytes at `path`. If there are fewer, it lowers
+ * `size`. */
+keel_status cache_hash(const hub_settings *settings, const hub_file *file, const char *path,
+                       uint64_t *size, digest *hash, keel_error *err);
+
 /* Puts a file, whose blob is there, in the snapshot. */
 keel_status cache_link(const hub_settings *settings, const hub_listing *listing,
                        const hub_file *file, keel_error *err);

@@ -132,13 +132,14 @@ static keel_status fail_absent(const hub_listing *listing, const char *asked, bo
         strbuf_puts(&present, " ...");
     else
         strbuf_truncate(&present, present.size - 1);
-    keel_status status =
-        present.failed
-            ? FAIL_MEMORY(err, "a repository's listing")
-            : FAIL(err, KEEL_ERROR_ARGUMENT,
-                   "name one that is there, as OWNER/REPO:QUANT or with --hf-file",
-                   "there is no GGUF file %s \"%.100s\"; present:%s", by_path ? "named" : "of type",
-                   asked, present.size ? present.data : " none");
+    const char *remedy = present.size
+                             ? "name one that is there, as OWNER/REPO:QUANT or with --hf-file"
+                             : "leave out --hf-file, and keel will convert the model if it can";
+    keel_status status = present.failed ? FAIL_MEMORY(err, "a repository's listing")
+                                        : FAIL(err, KEEL_ERROR_ARGUMENT, remedy,
+                                               "there is no GGUF file %s \"%.100s\"; present:%s",
+                                               by_path ? "named" : "of type", asked,
+                                               present.size ? present.data : " none");
     strbuf_free(&present);
     return status;
 }

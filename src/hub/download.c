@@ -2,10 +2,8 @@
 
 #include "hub/cache.h"
 #include "hub/reply.h"
-#include "os/cpu_features.h"
 #include "os/file.h"
 
-#define CHECK_STEP (8 * MIB)
 #define PARTIAL_SUFFIX ".incomplete"
 
 typedef struct {
@@ -26,25 +24,6 @@ static bool is_in_snapshot(const download *job) {
     return is_whole(cache_snapshot(job->settings, job->listing, job->file->path), job->file);
 }
 
-static keel_status hash_what_is_held(download *job, keel_error *err) {
-    bool in_lfs = strlen(job->file->hash.text) == SHA256_DIGITS;
-    job->hash = in_lfs ? digest_sha256(cpu_features()) : digest_git_blob(job->file->size);
-    file_map map;
-    TRY(file_map_open(job->partial.path, &map, err));
-    job->partial.size = MIN(job->partial.size, map.size);
-    hub_path label = hub_path_of("checking %s", job->file->path);
-    keel_status status = KEEL_OK;
-    for (size_t at = 0, end = job->partial.size; status == KEEL_OK && at < end;) {
-        size_t size = MIN(CHECK_STEP, end - at);
-        digest_add(&job->hash, map.data + at, size);
-        file_map_done_with(map.data + at, size);
-        at += size;
-        status = hub_report(job->settings, label.text, at, end, err);
-    }
-    file_map_close(&map);
-    return status;
-}
-
 static keel_status append(void *user, const void *data, size_t size, keel_error *err) {
     download *job = user;
     digest_add(&job->hash, data, size);
@@ -52,7 +31,8 @@ static keel_status append(void *user, const void *data, size_t size, keel_error 
 }
 
 static keel_status fetch_rest(download *job, keel_error *err) {
-    TRY(hash_what_is_held(job, err));
+    TRY(cache_hash(job->settings, job->file, job->partial.path, &job->partial.size, &job->hash,
+                   err));
     strbuf url = {0};
     strbuf_printf(&url, "%s/%s/resolve/%s/", job->settings->endpoint.text, job->settings->repo,
                   job->listing->commit.text);

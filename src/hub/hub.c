@@ -6,6 +6,7 @@
 #include "hub/choose.h"
 #include "hub/convert.h"
 #include "hub/download.h"
+#include "hub/mend.h"
 #include "os/file.h"
 
 typedef struct {
@@ -27,8 +28,16 @@ static keel_status make_plan(const hub_settings *settings, model_plan *plan, kee
     return KEEL_OK;
 }
 
+/* A conversion would hide damage to its sources for good, so those are checked in full. */
+static keel_status mend(const hub_settings *settings, const model_plan *plan, keel_error *err) {
+    if (!plan->choice.type) return mend_wanted(settings, &plan->listing, false, err);
+    TRY(mend_conversion(settings, plan->result.text, &plan->key, err));
+    return file_exists(plan->result.text) ? KEEL_OK
+                                          : mend_wanted(settings, &plan->listing, true, err);
+}
+
 static bool needs_no_download(const hub_settings *settings, const model_plan *plan) {
-    if (!plan->choice.set && file_exists(plan->result.text)) return true;
+    if (plan->choice.type && file_exists(plan->result.text)) return true;
     for (size_t i = 0; i < plan->listing.count; i++) {
         const hub_file *file = &plan->listing.files[i];
         if (file->wanted && !file_exists(cache_snapshot(settings, &plan->listing, file->path).text))
@@ -49,7 +58,9 @@ static keel_status plan_from_cache(const hub_settings *settings, model_plan *pla
         keel_status planned = make_plan(settings, plan, err);
         if (planned == KEEL_ERROR_MEMORY) status = planned;
         if (planned != KEEL_OK && planned != KEEL_ERROR_UNSUPPORTED && at == 0) *reason = *err;
-        *found = planned == KEEL_OK && needs_no_download(settings, plan);
+        if (planned != KEEL_OK || !needs_no_download(settings, plan)) continue;
+        status = mend(settings, plan, err);
+        *found = needs_no_download(settings, plan);
     }
     strbuf_free(&commits);
     return status;
@@ -94,12 +105,14 @@ static keel_status download(http_client *client, const hub_settings *settings,
     return cache_set_main(settings, listing, err);
 }
 
-static keel_status plan_from_hub(const hub_settings *settings, bool hurried, model_plan *plan,
+/* If the model is `in_cache`, its files have been mended already. */
+static keel_status plan_from_hub(const hub_settings *settings, bool in_cache, model_plan *plan,
                                  keel_error *err) {
     http_client *client;
     TRY(http_open(settings, &client, err));
-    keel_status status = listing_fetch(client, settings, hurried, &plan->listing, err);
+    keel_status status = listing_fetch(client, settings, in_cache, &plan->listing, err);
     if (status == KEEL_OK) status = make_plan(settings, plan, err);
+    if (status == KEEL_OK && !in_cache) status = mend(settings, plan, err);
     if (status == KEEL_OK) status = download(client, settings, plan, err);
     http_close(client);
     return status;

@@ -12,6 +12,10 @@ typedef struct {
     bool wanted;
 } hub_file;
 
+static inline bool is_in_lfs(const hub_file *file) {
+    return is_hex_digest(file->hash.text, SHA256_DIGITS);
+}
+
 /* Starts from {0}. */
 typedef struct {
     hex_digest commit;
