@@ -224,7 +224,10 @@ keel_status inspect_main(const cli_options *options, keel_error *err) {
     if (status == KEEL_OK) status = load_device(&options->model, &f.loaded, err);
     if (status == KEEL_OK) {
         f.obstacle.status = find_obstacle(options, &f, &f.obstacle);
-        if (options->json)
+        /* That says nothing of the model. */
+        if (f.obstacle.status == KEEL_ERROR_MEMORY && strstr(f.obstacle.cause, "out of memory for"))
+            status = (*err = f.obstacle).status;
+        else if (options->json)
             status = print_json(&f, err);
         else
             print_text(options, &f);

@@ -11,11 +11,12 @@ static bool parse_news(candidate *c, completion_news news) {
            (c->answer.end == END_NOT_YET || reply_parser_finish(c->parser, &err) == KEEL_OK);
 }
 
+/* Only a call's first delta has its id and name. */
 static json_t *call_json(const reply_delta *delta) {
-    json_t *function =
-        json_pack("{ss*so}", "name", delta->name, "arguments", json_text(delta->text));
-    return json_pack("{ss*ss*so}", "id", delta->id, "type", delta->id ? "function" : NULL,
-                     "function", function);
+    json_t *arguments = json_text(delta->text);
+    if (!delta->id) return json_pack("{s{so}}", "function", "arguments", arguments);
+    return json_pack("{sssss{ssso}}", "id", delta->id, "type", "function", "function", "name",
+                     delta->name, "arguments", arguments);
 }
 
 static const char *text_key(const reply_delta *delta) {

@@ -1,5 +1,6 @@
 #include "server/http.h"
 
+#include <errno.h>
 #include <microhttpd.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -83,10 +84,19 @@ static void set_response(exchange *x, unsigned status, const char *type,
     x->status = status;
     x->response = response;
     if (!response) return;
-    MHD_add_response_header(response, "Content-Type", type);
-    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
-    for (size_t i = 0; i < x->header_count; i++)
-        MHD_add_response_header(response, x->headers[i].name, x->headers[i].value);
+    bool is_whole =
+        MHD_add_response_header(response, "Content-Type", type) == MHD_YES &&
+        MHD_add_response_header(response, "X-Content-Type-Options", "nosniff") == MHD_YES;
+    /* Some values are the client's own, and one that is not valid is left out. */
+    for (size_t i = 0; is_whole && i < x->header_count; i++) {
+        errno = 0;
+        is_whole =
+            MHD_add_response_header(response, x->headers[i].name, x->headers[i].value) == MHD_YES ||
+            errno != ENOMEM;
+    }
+    if (is_whole) return;
+    MHD_destroy_response(response);
+    x->response = NULL;
 }
 
 void http_respond(exchange *x, unsigned status, const char *type, slice body) {

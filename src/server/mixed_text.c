@@ -3,8 +3,8 @@
 #include "text/fields.h"
 #include "text/json_values.h"
 
-keel_status read_token_id(const tokenizer *vocab, const char *field, const json_t *value,
-                          token_id *id, keel_error *err) {
+static keel_status read_token_id(const tokenizer *vocab, const char *field, const json_t *value,
+                                 token_id *id, keel_error *err) {
     size_t size = tokenizer_describe(vocab)->vocab_size;
     json_int_t number = json_integer_value(value);
     if (!json_is_integer(value))

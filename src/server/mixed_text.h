@@ -5,11 +5,8 @@
 
 #include "text/tokenizer.h"
 
-/* `field` names the value in an error. */
-keel_status read_token_id(const tokenizer *vocab, const char *field, const json_t *value,
-                          token_id *id, keel_error *err);
-
-/* Appends its tokens. BOS is added only before a string that comes first. */
+/* Appends its tokens. BOS is added only before a string that comes first. `field` names the value
+ * in an error. */
 keel_status encode_mixed(const tokenizer *vocab, const char *field, const json_t *value,
                          encode_options options, token_list *tokens, keel_error *err);
 

@@ -39,7 +39,8 @@ json_t *probabilities_json(const generation *g, const completion *c, size_t firs
     return items;
 }
 
-json_t *openai_envelope(const generation *g, const char *object, json_t *choices) {
+/* The fields round an array of choices, which it takes over. */
+static json_t *openai_envelope(const generation *g, const char *object, json_t *choices) {
     return json_pack("{sssssIsososo}", "id", g->id, "object", object, "created",
                      (json_int_t)g->created, "model", json_text(slice_of(g->service->served.name)),
                      "system_fingerprint", json_sprintf("keel-%s", keel_version()), "choices",

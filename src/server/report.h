@@ -10,9 +10,6 @@ json_t *probabilities_json(const generation *g, const completion *c, size_t firs
 
 /* OpenAI's forms */
 
-/* The fields round an array of choices, which it takes over. */
-json_t *openai_envelope(const generation *g, const char *object, json_t *choices);
-
 /* A choice with its index, finish_reason and logprobs. The reason is null unless `is_last`. */
 json_t *openai_choice(const generation *g, const candidate *c, completion_news news, bool is_last);
 

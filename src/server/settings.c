@@ -54,6 +54,7 @@ static void read_sampling(sampler_options *o, fields *f, const tokenizer_info *v
 static keel_status add_bias(generation_settings *s, const tokenizer *vocab, json_t *target,
                             const json_t *amount, keel_error *err) {
     json_t *mixed = with_item(json_array(), target);
+    if (!mixed) return FAIL_MEMORY(err, "logit_bias");
     token_list tokens = {0};
     keel_status status =
         encode_mixed(vocab, "logit_bias", mixed, (encode_options){0}, &tokens, err);

@@ -1,52 +1,27 @@
 /* What the whole-program tests cannot bring about. */
 #include <arpa/inet.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "gguf/writer.h"
 #include "os/clock.h"
 #include "server/server.h"
 #include "support/fake_gpu.h"
+#include "support/faults.h"
 #include "support/tiny_model.h"
 #include "support/unit.h"
-
-#define TEMPLATE "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 typedef struct {
     tiny_model tiny;
     fake_gpu *gpu;
     tokenizer *vocab;
     chat_template *chat;
-    json_t *nothing;
+    json_t *nothing, *variables;
     server *server;
     char response[16384];
 } rig;
-
-/* A token for each character from 'A' on. */
-static tokenizer *load_vocab(void) {
-    keel_error err;
-    char letters[TINY_VOCAB];
-    slice tokens[TINY_VOCAB] = {slice_of("<unk>"), slice_of("<s>"), slice_of("</s>")};
-    for (size_t i = 3; i < TINY_VOCAB; i++) {
-        letters[i] = (char)('A' + i - 3);
-        tokens[i] = (slice){&letters[i], 1};
-    }
-    test_path path = scratch_path("vocab.gguf");
-    gguf_writer *writer;
-    CHECK_OK(gguf_writer_create(path.text, &writer, &err));
-    gguf_add_string(writer, "tokenizer.ggml.model", slice_of("llama"));
-    gguf_add_array(writer, "tokenizer.ggml.tokens", GGUF_STRING, tokens, TINY_VOCAB);
-    gguf_add_bool(writer, "tokenizer.ggml.add_space_prefix", false);
-    CHECK_OK(gguf_writer_commit(writer, &err));
-    gguf_file *file;
-    tokenizer *vocab;
-    CHECK_OK(gguf_open(path.text, &file, &err));
-    CHECK_OK(tokenizer_load(file, &vocab, &err));
-    gguf_close(file);
-    return vocab;
-}
 
 static void start_listening(rig *r) {
     keel_error err;
@@ -60,10 +35,11 @@ static void start_serving(rig *r) {
     r->tiny = tiny_open(TINY_DENSE, NULL);
     r->gpu = open_plain_fake_gpu(0);
     r->tiny.devices.gpus[r->tiny.devices.gpu_count++] = &r->gpu->base;
-    tiny_start(&r->tiny, tiny_options(64, 16, 2));
-    r->vocab = load_vocab();
+    tiny_start(&r->tiny, tiny_options(128, 16, 2));
+    CHECK_OK(tokenizer_load(r->tiny.file, &r->vocab, &err));
     r->nothing = json_object();
-    CHECK_OK(chat_template_from_source(slice_of(TEMPLATE), r->vocab, &r->chat, &err));
+    r->variables = json_pack("{ss}", "cue", "a");
+    CHECK_OK(chat_template_from_file(r->tiny.file, r->vocab, &r->chat, &err));
     served_model served = {.name = "tiny",
                            .devices = "fake0",
                            .file = r->tiny.file,
@@ -71,9 +47,9 @@ static void start_serving(rig *r) {
                            .vocab = r->vocab,
                            .engine = r->tiny.e,
                            .chat = r->chat,
-                           .chat_source = slice_of(TEMPLATE),
+                           .chat_source = tokenizer_chat_template(r->vocab, NULL),
                            .defaults = r->nothing,
-                           .variables = r->nothing};
+                           .variables = r->variables};
     CHECK_OK(server_serve(r->server, &served, &err));
 }
 
@@ -82,11 +58,11 @@ static void stop(rig *r) {
     chat_template_free(r->chat);
     tokenizer_free(r->vocab);
     json_decref(r->nothing);
+    json_decref(r->variables);
     tiny_close(&r->tiny);
 }
 
-/* Returns the status, or zero if the server closed the connection with no response. */
-static long fetch(rig *r, const char *path, const char *body) {
+static int send_request(const rig *r, const char *path, const char *body) {
     long port = strtol(strrchr(server_url(r->server), ':') + 1, NULL, 10);
     struct sockaddr_in address = {.sin_family = AF_INET,
                                   .sin_port = htons((uint16_t)port),
@@ -95,6 +71,12 @@ static long fetch(rig *r, const char *path, const char *body) {
     CHECK(connect(peer, (struct sockaddr *)&address, sizeof address) == 0);
     CHECK(dprintf(peer, "%s %s HTTP/1.0\r\nContent-Length: %zu\r\n\r\n%s", *body ? "POST" : "GET",
                   path, strlen(body), body) > 0);
+    return peer;
+}
+
+/* Returns the status, or zero if the server closed the connection with no response. */
+static long fetch(rig *r, const char *path, const char *body) {
+    int peer = send_request(r, path, body);
     size_t size = 0;
     for (ssize_t got; (got = read(peer, r->response + size, sizeof r->response - 1 - size)) > 0;)
         size += (size_t)got;
@@ -121,42 +103,108 @@ TEST(health_fails_while_loading_and_after_a_lost_device) {
     stop(&r);
 }
 
-static void *failing_malloc(size_t size) {
-    return mem_must_fail() ? NULL : malloc(size);
+TEST(a_client_that_hangs_up_does_not_end_the_host) {
+    rig r;
+    start_listening(&r);
+    start_serving(&r);
+    CHECK(signal(SIGPIPE, SIG_DFL) != SIG_ERR);
+    for (size_t taken = 0; taken < 2000; taken += 100) {
+        int peer = send_request(
+            &r, "/completion",
+            "{\"prompt\": \"A\", \"stream\": true, \"ignore_eos\": true, \"n_predict\": 99}");
+        CHECK(!taken || recv(peer, r.response, taken, MSG_WAITALL) == (ssize_t)taken);
+        close(peer);
+        CHECK(fetch(&r, "/health", "") == 200);
+    }
+    stop(&r);
 }
 
-static void fail_each_allocation(rig *r, const char *path, const char *body, const char *sign) {
+/* The response's body, without the times and ids that differ from one to the next. */
+static const char *steady_body(rig *r) {
+    static const char *const marks[] = {"\"created\":", "\"id\":\"", "_ms\":", "_second\":"};
+    char *body = strstr(r->response, "\r\n\r\n");
+    for (size_t i = 0; body && i < COUNT_OF(marks); i++)
+        for (char *at = body; (at = strstr(at, marks[i]));) {
+            at += strlen(marks[i]);
+            const char *rest = at + strcspn(at, ",}");
+            memmove(at, rest, strlen(rest) + 1);
+        }
+    return body ? body : "";
+}
+
+/* A stream may be cut off between events, or end with an error. */
+static bool is_stream_cut_short(const char *got, const char *wanted) {
+    const char *error = strstr(got, "data: {\"error\"");
+    size_t size = error ? (size_t)(error - got) : strlen(got);
+    return strstr(wanted, "data: ") && strncmp(got, wanted, size) == 0 && got[size - 1] == '\n' &&
+           (!error || strstr(error, "out of memory"));
+}
+
+/* Here ' stands for ". `sign` shows that the request reaches the code that it is meant to. */
+static void fail_each_allocation(rig *r, const char *path, const char *quoted, const char *sign) {
+    char body[1024], wanted[sizeof r->response];
+    snprintf(body, sizeof body, "%s", quoted);
+    for (char *at = body; (at = strchr(at, '\''));) *at = '"';
+    CHECK_THAT(fetch(r, path, body) == 200 && strstr(r->response, sign), "%s", r->response);
+    snprintf(wanted, sizeof wanted, "%s", steady_body(r));
     for (long nth = 1;; nth++) {
         mem_fail_nth(nth);
         long status = fetch(r, path, body);
         bool is_spared = mem_fail_nth(0);
-        CHECK_THAT(!is_spared || (status == 200 && strstr(r->response, sign)), "%s", r->response);
-        CHECK(fetch(r, "/metrics", "") == 200 && strstr(r->response, "kv_pages_held 0\n"));
-        if (is_spared) return;
+        const char *got = steady_body(r);
+        bool is_right = status == 200 && strcmp(got, wanted) == 0;
+        bool is_error = status == 200 ? is_stream_cut_short(got, wanted)
+                                      : !status || (status == 500 && strstr(got, "out of memory"));
+        CHECK_THAT(is_right || (is_error && !is_spared), "fault %ld of %s gave %ld %s, not %s", nth,
+                   body, status, got, wanted);
+        if (is_spared) break;
     }
+    CHECK(fetch(r, "/metrics", "") == 200 && strstr(r->response, "kv_pages_held 0\n"));
 }
 
+#define COMMON "'cache_prompt': false, 'seed': 1, 'typical_p': 1"
+#define TWO_TOKENS "'max_tokens': 2, 'ignore_eos': true, 'n_probs': 1, " COMMON
+#define CHAT "'messages': [{'role': 'developer', 'content': 'AB', 'name': 'C'}], "
+#define SCHEMA \
+    "{'properties': {'a': {'enum': [0, 1]}}, 'required': ['a'], 'additionalProperties': false}"
+#define CALL "{'function': {'name': 'f', 'arguments': '{\\'a\\': 0}'}}"
+#define TOOLS                                                                                    \
+    "'messages': [{'role': 'assistant', 'tool_calls': [" CALL "]}], 'tool_choice': 'required', " \
+    "'tools': [{'type': 'function', 'function': {'name': 'f', 'parameters': " SCHEMA "}}], "     \
+    "'parallel_tool_calls': false, 'logit_bias': [[52, -9]], 'max_tokens': 40, "
+
+/* The last request of each sweep meets no fault, so it shows that the server is still sound. */
 TEST(every_allocation_may_fail) {
+    static const struct {
+        const char *path, *body, *sign;
+    } cases[] = {
+        {"/v1/chat/completions", "{" CHAT "'logit_bias': {'4': 99}, " TWO_TOKENS "}", "\"A A\""},
+        {"/v1/chat/completions", "{" CHAT "'stream': true, " TWO_TOKENS "}", "[DONE]"},
+        {"/v1/chat/completions",
+         "{" CHAT "'logit_bias': {'45': 99}, 'json_schema': " SCHEMA ", " TWO_TOKENS "}", "\"{"},
+        {"/v1/chat/completions", "{" TOOLS COMMON "}", "\"name\":\"f\""},
+        {"/v1/completions", "{'prompt': 'A', " TWO_TOKENS "}", "text_offset"},
+        {"/completion", "{'prompt': [4], 'grammar': 'root ::= [A-C]+', " TWO_TOKENS "}", "limit"},
+        {"/tokenize", "{'content': 'AB', 'with_pieces': true}", "piece"},
+        {"/detokenize", "{'tokens': [8]}", "AB"},
+        {"/apply-template", "{" CHAT COMMON "}", "sCABa"},
+        {"/props", "", "chat_template"},
+        {"/v1/models", "", "n_vocab"},
+    };
     rig r;
+    fail_json_too(true);
     start_listening(&r);
     start_serving(&r);
-    json_set_alloc_funcs(failing_malloc, free);
-#define COMMON "\"max_tokens\": 2, \"ignore_eos\": true, \"n_probs\": 1, \"seed\": 1"
-#define CHAT "\"messages\": [{\"role\": \"user\", \"content\": \"AB\"}], " COMMON
-    fail_each_allocation(&r, "/v1/chat/completions", "{" CHAT ", \"logit_bias\": {\"5\": 1}}",
-                         "usage");
-    fail_each_allocation(&r, "/v1/chat/completions", "{" CHAT ", \"stream\": true}", "[DONE]");
-    fail_each_allocation(&r, "/v1/completions", "{\"prompt\": \"A\", " COMMON "}", "text_offset");
-    fail_each_allocation(&r, "/completion",
-                         "{\"prompt\": [4], \"grammar\": \"root ::= [A-C]+\", " COMMON "}",
-                         "limit");
-    json_set_alloc_funcs(malloc, free);
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        fail_each_allocation(&r, cases[i].path, cases[i].body, cases[i].sign);
     stop(&r);
+    fail_json_too(false);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(health_fails_while_loading_and_after_a_lost_device),
+        cmocka_unit_test(a_client_that_hangs_up_does_not_end_the_host),
         cmocka_unit_test(every_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

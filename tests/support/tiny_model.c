@@ -7,7 +7,6 @@
 #include "gguf/writer.h"
 #include "runtime/devices.h"
 #include "support/random_tensor.h"
-#include "support/unit.h"
 
 enum { LAYERS = 2, WIDTH = 12, FFN = 20, HEADS = 2, HEAD_SIZE = 8, EXPERTS = 3 };
 
@@ -78,7 +77,30 @@ static void add_keys(gguf_writer *writer, tiny_kind kind) {
     gguf_add_f32(writer, key, 1e-5f);
 }
 
-static void write_model(const char *path, tiny_kind kind, const char *damaged) {
+#define TEMPLATE                                                                                \
+    "{% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}"                         \
+    "{% for message in messages %}{{ message.role[0] }}{{ message.name }}{{ message.content }}" \
+    "{% for call in message.tool_calls %}<tool_call>{\"name\": \"{{ call.function.name }}\", "  \
+    "\"arguments\": {{ call.function.arguments | tojson }}}</tool_call>{% endfor %}"            \
+    "{% endfor %}{{ cue }}"
+
+static void add_vocabulary(gguf_writer *writer) {
+    static const char singles[] = "ABCabcdefghijklmnopqrstuvwxyz01{}[]\":,\n";
+    static const char *const words[] = {"<unk>",        "<s>",  "</s>",      "▁",   "▁A",
+                                        "▁B",           "▁C",   "▁a",        "AB",  "<tool_call>",
+                                        "</tool_call>", "name", "arguments", "true"};
+    _Static_assert(COUNT_OF(words) + sizeof singles - 1 == TINY_VOCAB, "each token has a text");
+    slice tokens[TINY_VOCAB];
+    for (size_t i = 0; i < TINY_VOCAB; i++)
+        tokens[i] =
+            i < COUNT_OF(words) ? slice_of(words[i]) : (slice){&singles[i - COUNT_OF(words)], 1};
+    gguf_add_string(writer, "tokenizer.ggml.model", slice_of("llama"));
+    gguf_add_array(writer, "tokenizer.ggml.tokens", GGUF_STRING, tokens, TINY_VOCAB);
+    gguf_add_string(writer, "tokenizer.chat_template", slice_of(TEMPLATE));
+}
+
+test_path tiny_write(tiny_kind kind, const char *damaged) {
+    test_path path = scratch_path("tiny.gguf");
     tensor_list list = {0};
     list_tensor(&list, "", "token_embd", "", TINY_VOCAB, WIDTH);
     list_tensor(&list, "", "output_norm", "", 1, WIDTH);
@@ -88,8 +110,9 @@ static void write_model(const char *path, tiny_kind kind, const char *damaged) {
 
     keel_error err;
     gguf_writer *writer;
-    CHECK_OK(gguf_writer_create(path, &writer, &err));
+    CHECK_OK(gguf_writer_create(path.text, &writer, &err));
     add_keys(writer, kind);
+    add_vocabulary(writer);
     for (const tiny_tensor *t = list.items; t < list.items + list.count; t++)
         gguf_add_tensor(writer, slice_of(t->name), TYPE_F32, 2, (size_t[]){t->cols, t->rows});
     for (const tiny_tensor *t = list.items; t < list.items + list.count; t++) {
@@ -101,11 +124,11 @@ static void write_model(const char *path, tiny_kind kind, const char *damaged) {
         CHECK_OK(gguf_writer_write(writer, weights, count * sizeof *weights, &err));
     }
     CHECK_OK(gguf_writer_commit(writer, &err));
+    return path;
 }
 
 tiny_model tiny_open(tiny_kind kind, const char *damaged) {
-    test_path path = scratch_path("tiny.gguf");
-    write_model(path.text, kind, damaged);
+    test_path path = tiny_write(kind, damaged);
     keel_error err;
     tiny_model tiny = {0};
     CHECK_OK(gguf_open(path.text, &tiny.file, &err));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/engine.h"
+#include "support/unit.h"
 
 typedef enum {
     TINY_DENSE,    /* llama */
@@ -17,6 +18,10 @@ typedef struct {
     device_set devices;
     engine *e; /* NULL until tiny_start */
 } tiny_model;
+
+/* Writes one, with a vocabulary that can spell a little JSON and a tool call, and a chat template.
+ */
+test_path tiny_write(tiny_kind kind, const char *damaged);
 
 /* On the reference device, and any GPUs that a test adds, which it closes too. The last weight of
  * the tensor named `damaged`, if any, is NaN. */
