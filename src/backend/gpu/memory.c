@@ -3,8 +3,9 @@
 #include "base/alloc.h"
 
 keel_status gpu_finish(gpu_device *gpu, keel_error *err) {
+    TRY(gpu_check(gpu, gpu->api.finish(gpu->stream), "finish its work", err));
     gpu->staging_used = 0;
-    return gpu_check(gpu, gpu->api.finish(gpu->stream), "finish its work", err);
+    return KEEL_OK;
 }
 
 keel_status gpu_take_staging(gpu_device *gpu, size_t size, uint8_t **room, keel_error *err) {

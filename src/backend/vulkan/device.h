@@ -89,6 +89,13 @@ void vulkan_close(device *dev);
 /* KEEL_OK for VK_SUCCESS. It remembers a lost device. */
 keel_status vulkan_check(vulkan_device *vk, VkResult result, const char *action, keel_error *err);
 
+/* Makes an object with a call such as CreateFence. A failed call leaves the handle undefined, so
+ * this makes it null, which may be destroyed. */
+#define VULKAN_CREATE(vk, call, info, made, action, err) \
+    vulkan_check_made(vk, (vk)->call((vk)->handle, info, NULL, made), made, action, err)
+keel_status vulkan_check_made(vulkan_device *vk, VkResult result, void *made, const char *action,
+                              keel_error *err);
+
 /* Fails if the device is lost. */
 keel_status vulkan_check_alive(const vulkan_device *vk, keel_error *err);
 

@@ -71,8 +71,7 @@ static keel_status fill_block(vulkan_device *vk, block_use use, memory_block *bl
                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
                                         VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                                         VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-    TRY(vulkan_check(vk, vk->CreateBuffer(vk->handle, &info, NULL, &block->buffer),
-                     "create a buffer", err));
+    TRY(VULKAN_CREATE(vk, CreateBuffer, &info, &block->buffer, "create a buffer", err));
     VkMemoryRequirements needs;
     vk->GetBufferMemoryRequirements(vk->handle, block->buffer, &needs);
     uint32_t type = 0;

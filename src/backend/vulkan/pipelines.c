@@ -67,22 +67,18 @@ static keel_status open_cache(vulkan_device *vk, keel_error *err) {
         info.pInitialData = file.data + sizeof(cache_header);
         info.initialDataSize = vk->cache_bytes = file.size - sizeof(cache_header);
     }
-    VkResult result = vk->CreatePipelineCache(vk->handle, &info, NULL, &vk->cache);
+    keel_status status =
+        VULKAN_CREATE(vk, CreatePipelineCache, &info, &vk->cache, "create a pipeline cache", err);
     strbuf_free(&file);
-    return vulkan_check(vk, result, "create a pipeline cache", err);
+    return status;
 }
 
 static keel_status write_cache(const char *path, const void *contents, size_t size,
                                keel_error *err) {
     cache_header header = header_for(contents, size);
-    atomic_file *file;
+    const slice parts[] = {{(const char *)&header, sizeof header}, {contents, size}};
     TRY(make_parent_folders(path, err));
-    TRY(atomic_file_create(path, &file, err));
-    keel_status status = atomic_file_write(file, &header, sizeof header, err);
-    if (status == KEEL_OK) status = atomic_file_write(file, contents, size, err);
-    if (status == KEEL_OK) return atomic_file_commit(file, err);
-    atomic_file_discard(file);
-    return status;
+    return file_write(path, parts, COUNT_OF(parts), err);
 }
 
 void pipelines_save(vulkan_device *vk) {
@@ -109,16 +105,16 @@ keel_status pipelines_start(vulkan_device *vk, const char *cache_folder, keel_er
                                                VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
                                            .bindingCount = SLOT_COUNT,
                                            .pBindings = bindings};
-    TRY(vulkan_check(vk, vk->CreateDescriptorSetLayout(vk->handle, &set, NULL, &vk->set_layout),
-                     "create a descriptor layout", err));
+    TRY(VULKAN_CREATE(vk, CreateDescriptorSetLayout, &set, &vk->set_layout,
+                      "create a descriptor layout", err));
     VkPipelineLayoutCreateInfo layout = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
         .setLayoutCount = 1,
         .pSetLayouts = &vk->set_layout,
         .pushConstantRangeCount = 1,
         .pPushConstantRanges = &(VkPushConstantRange){VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSH_BYTES}};
-    TRY(vulkan_check(vk, vk->CreatePipelineLayout(vk->handle, &layout, NULL, &vk->pipeline_layout),
-                     "create a pipeline layout", err));
+    TRY(VULKAN_CREATE(vk, CreatePipelineLayout, &layout, &vk->pipeline_layout,
+                      "create a pipeline layout", err));
     if (!cache_folder) return KEEL_OK;
     TRY(name_cache(vk, cache_folder, err));
     return open_cache(vk, err);

@@ -42,8 +42,7 @@ keel_status profile_create(const dispatch_list *list, profile **made, keel_error
     VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                   .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                   .queryCount = (uint32_t)p->phase_count + 1};
-    return vulkan_check(vk, vk->CreateQueryPool(vk->handle, &info, NULL, &p->pool),
-                        "create timestamps", err);
+    return VULKAN_CREATE(vk, CreateQueryPool, &info, &p->pool, "create timestamps", err);
 }
 
 void profile_mark(const vulkan_device *vk, profile *p, VkCommandBuffer commands) {

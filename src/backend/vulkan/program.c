@@ -110,8 +110,8 @@ static keel_status create_pools(vulkan_device *vk, device_program *program, keel
                                        .poolSizeCount = 1,
                                        .pPoolSizes = &(VkDescriptorPoolSize){
                                            VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, sets * SLOT_COUNT}};
-    TRY(vulkan_check(vk, vk->CreateDescriptorPool(vk->handle, &info, NULL, &program->descriptors),
-                     "create a descriptor pool", err));
+    TRY(VULKAN_CREATE(vk, CreateDescriptorPool, &info, &program->descriptors,
+                      "create a descriptor pool", err));
     return commands_create_pool(vk, &program->pool, err);
 }
 

@@ -26,12 +26,18 @@ keel_status vulkan_check(vulkan_device *vk, VkResult result, const char *action,
     return KEEL_ERROR_DEVICE;
 }
 
+keel_status vulkan_check_made(vulkan_device *vk, VkResult result, void *made, const char *action,
+                              keel_error *err) {
+    /* The handles of a device's objects all have one size. */
+    if (result != VK_SUCCESS) memset(made, 0, sizeof(VkFence));
+    return vulkan_check(vk, result, action, err);
+}
+
 keel_status commands_create_pool(vulkan_device *vk, VkCommandPool *pool, keel_error *err) {
     VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                     .queueFamilyIndex = vk->physical.queue_family};
-    return vulkan_check(vk, vk->CreateCommandPool(vk->handle, &info, NULL, pool),
-                        "create a command pool", err);
+    return VULKAN_CREATE(vk, CreateCommandPool, &info, pool, "create a command pool", err);
 }
 
 keel_status commands_allocate(vulkan_device *vk, VkCommandPool pool, VkCommandBuffer *commands,
@@ -46,9 +52,7 @@ keel_status commands_allocate(vulkan_device *vk, VkCommandPool pool, VkCommandBu
 keel_status commands_begin(vulkan_device *vk, VkCommandBuffer commands, keel_error *err) {
     /* Made no sooner, since a device that only compiles, as RADV's null device does, has none. */
     VkFenceCreateInfo fence = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
-    if (!vk->fence)
-        TRY(vulkan_check(vk, vk->CreateFence(vk->handle, &fence, NULL, &vk->fence),
-                         "create a fence", err));
+    if (!vk->fence) TRY(VULKAN_CREATE(vk, CreateFence, &fence, &vk->fence, "create a fence", err));
     VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
     return vulkan_check(vk, vk->BeginCommandBuffer(commands, &info), "record commands", err);
 }
