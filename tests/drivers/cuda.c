@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "drivers/ledger.h"
 #include "drivers/runtime/runtime.h"
 
 enum {
@@ -128,9 +129,12 @@ static int get_error_name(int error, const char **name) {
 static int retain_context(context **retained, int device) {
     LOCKED;
     RETURN_IF_ERROR(check_ordinal(device));
-    if (fate_of_call(contexts[device].device.described, "open") != CALL_WORKS) return OUT_OF_MEMORY;
+    if (fate_of_call(contexts[device].device.described, "open") != CALL_WORKS ||
+        runs_out_of_memory())
+        return OUT_OF_MEMORY;
     *retained = &contexts[device];
     (*retained)->retained++;
+    test_ledger.held++;
     return SUCCESS;
 }
 
@@ -139,6 +143,7 @@ static int release_context(int device) {
     RETURN_IF_ERROR(check_ordinal(device));
     if (!contexts[device].retained)
         return refuse(INVALID_CONTEXT, "a context is released more often than retained");
+    test_ledger.held--;
     if (--contexts[device].retained == 0) runtime_reset(&contexts[device].device);
     return SUCCESS;
 }

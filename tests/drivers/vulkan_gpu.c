@@ -1,16 +1,15 @@
 /* A Vulkan driver for tests: lavapipe, posing as GPUs that may be faulty. Each copy of the library
  * reads its settings from a file beside it, which tests/program/vulkan_drivers.py writes and
- * describes. It takes calls from one thread. */
-#define VK_NO_PROTOTYPES
+ * describes; with no such file it is one sound discrete card. It takes calls from one thread. */
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include <vulkan/vulkan_core.h>
 
 #include "base/common.h"
+#include "drivers/vulkan_ledger.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -20,7 +19,7 @@ enum { SPIRV_HEADER_WORDS = 5, OP_CAPABILITY = 17, OP_FADD = 129, OP_FSUB = 131 
 static struct {
     char kind[WORD_SIZE], fault[WORD_SIZE], at[WORD_SIZE];
     uint64_t devices, card, memory, usable, after, capability, idle_above, fast_dot;
-} settings;
+} settings = {"discrete", .devices = 1, .memory = GIB, .usable = GIB};
 
 static void *lavapipe;
 static PFN_vkGetInstanceProcAddr lavapipe_lookup;
@@ -97,9 +96,8 @@ __attribute__((constructor)) static void load(void) {
     dladdr(&settings, &self);
     snprintf(path, sizeof path, "%s.settings", self.dli_fname);
     FILE *file = fopen(path, "re");
-    if (!file) abort();
-    while (fscanf(file, "%63s %63s", key, value) == 2) take_setting(key, value);
-    fclose(file);
+    while (file && fscanf(file, "%63s %63s", key, value) == 2) take_setting(key, value);
+    if (file) fclose(file);
     reach("load");
     lavapipe = dlopen("libvulkan_lvp.so", RTLD_NOW | RTLD_LOCAL);
     if (!lavapipe) abort();
@@ -250,7 +248,7 @@ static VkResult CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo
 }
 
 static PFN_vkVoidFunction GetDeviceProcAddr(VkDevice device, const char *name) {
-    return wrap(name, real.GetDeviceProcAddr(device, name));
+    return with_ledger(name, wrap(name, real.GetDeviceProcAddr(device, name)));
 }
 
 static void GetBufferMemoryRequirements(VkDevice device, VkBuffer buffer,
@@ -362,7 +360,7 @@ EXPORTED PFN_vkVoidFunction vk_icdGetInstanceProcAddr(VkInstance instance, const
 EXPORTED VkResult vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t *version);
 
 PFN_vkVoidFunction vk_icdGetInstanceProcAddr(VkInstance instance, const char *name) {
-    return wrap(name, lavapipe_lookup(instance, name));
+    return with_ledger(name, wrap(name, lavapipe_lookup(instance, name)));
 }
 
 VkResult vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t *version) {

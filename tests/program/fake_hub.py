@@ -94,7 +94,9 @@ class FakeHub(ThreadingHTTPServer):
 
     @property
     def commit(self):
-        return hashlib.sha1(repr(sorted(self.files.items())).encode()).hexdigest()
+        return hashlib.sha1(
+            repr(sorted((name, hash(data)) for name, data in self.files.items())).encode()
+        ).hexdigest()
 
     def fault(self, words, change, times=1):
         """Give the next replies to paths with `words` in them other fields, or replace them."""

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from fake_hub import REPO, FakeHub, Reply, as_json, entry, sha256
+from faults import check_ending, fault_variables, places, run_faulty
 from harness import BUILD, REAL_MODEL, keel, run, tool
 from tiny_models import save_checkpoint
 
@@ -128,6 +129,21 @@ def test_a_new_commit_fetches_only_what_changed(hub):
 def test_a_blob_of_the_wrong_size_is_fetched_again(hub):
     get().write_bytes(b"cut short")
     assert get().read_bytes() == DATA
+
+
+def test_a_blob_that_does_not_open_is_hashed_and_set_aside(hub):
+    get().write_bytes(bytes(len(DATA)))
+    assert "is damaged: cannot create" in refusal(env=fault_variables("read_only", 1))
+    assert "is set aside" in tool("hub_get", REPO).stderr
+    assert get().read_bytes() == DATA
+    assert hub.blob.with_suffix(".damaged").read_bytes() == bytes(len(DATA))
+
+
+def test_a_read_only_cache_serves_what_it_has(hub):
+    path, env = get(), fault_variables("read_only", 1)
+    assert get(env=env) == path
+    hub.files[NAME] = b"newer"
+    assert get(env=env) == path
 
 
 def test_huggingface_hub_uses_what_keel_cached(hub):
@@ -266,7 +282,7 @@ def test_too_little_room_is_found_before_downloading(hub):
 
 
 def test_a_write_that_fails_midway_can_be_resumed(hub):
-    limited = 'trap "" XFSZ; ulimit -f 100; exec "$@"'
+    limited = 'ulimit -f 100; exec "$@"'
     done = run("sh", "-c", limited, "sh", BUILD / "tests/hub_get", REPO, status=1)
     assert f"cannot write {hub.partial}" in done.stderr
     held = hub.partial.stat().st_size
@@ -508,6 +524,49 @@ def test_a_cancelled_conversion_leaves_nothing_and_loses_no_download(hub, checkp
     assert "error 10: " in refusal(cancel_on="convert")
     assert [file for file in (hub.folder / "keel").rglob("*") if file.is_file()] == []
     assert get(offline=1).read_bytes().startswith(b"GGUF")
+
+
+def test_damage_is_not_converted_and_a_damaged_conversion_is_made_again(hub, checkpoint):
+    hub.files = checkpoint
+    path = get()
+    right = path.read_bytes()
+    path.write_bytes(right[:-100])
+    weights = hub.folder / "blobs" / sha256(checkpoint["model.safetensors"])
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    assert "does not have this model" in refusal(offline=1)
+    hub.requests.clear()
+    assert get().read_bytes() == right
+    assert hub.downloaded() == ["model.safetensors"]
+
+
+def test_processes_that_start_together_convert_once(hub, checkpoint):
+    hub.files = checkpoint
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda _: tool("hub_get", REPO), range(3)))
+    assert len({done.stdout for done in runs}) == 1
+    assert sum("progress: convert" in done.stderr for done in runs) == 1
+
+
+@pytest.mark.parametrize(("converts", "kind"), [(False, "full"), (False, "kill"), (True, "kill")])
+def test_the_next_run_goes_on_from_a_fault_on_the_disk(hub, checkpoint, converts, kind):
+    hub.files = checkpoint if converts else hub.files
+    command = [BUILD / "tests/hub_get", REPO]
+    sound, numbers = places(command, kind, 5 if converts else 30)
+    path = Path(sound.stdout.strip())
+    right = path.read_bytes()
+    for nth in numbers:
+        shutil.rmtree(hub.cache, ignore_errors=True)
+        done = run_faulty(command, kind, nth)
+        if done.returncode:  # the number of writes varies with how the bytes arrive
+            check_ending(done, kind, nth)
+        offline = subprocess.run([*command, "offline=1"], capture_output=True, text=True)
+        assert offline.returncode == 1 or Path(offline.stdout.strip()).read_bytes() == right
+        blobs = {blob.read_bytes() for blob in hub.folder.glob("blobs/*") if not blob.suffix}
+        held = hub.partial.stat().st_size if hub.partial.exists() else 0
+        hub.requests.clear()
+        assert get().read_bytes() == right
+        assert not blobs & {hub.files[name] for name in hub.downloaded()}
+        assert not held or ranges(hub) in ([], [f"bytes={held}-"])
 
 
 def test_an_unsupported_architecture_is_refused_before_its_weights(hub):

@@ -6,9 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "drivers/ledger.h"
+
 enum { PIN_MAPPED = 2 };
 
 runtime_object *all_objects;
+driver_ledger test_ledger;
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
@@ -35,6 +38,7 @@ void *make_object(object_kind kind, runtime_device *device, size_t size) {
     runtime_object *object = calloc(1, size);
     if (!object) abort();
     *object = (runtime_object){kind, device, all_objects};
+    test_ledger.held++;
     return all_objects = object;
 }
 
@@ -52,6 +56,7 @@ void destroy_object(runtime_object *object) {
     if (object->kind == PINNED) free_pinned((pinned_memory *)object);
     if (object->kind == STREAM || object->kind == GRAPH || object->kind == REPLAY)
         free(((command_list *)object)->commands);
+    test_ledger.held -= object->kind != DESTROYED;
     object->kind = DESTROYED;
 }
 
@@ -69,12 +74,15 @@ void runtime_set_up(runtime_device *device, const pretended_gpu *described) {
     device->total_bytes = pretended_number(described, "memory", UINT64_C(8) << 30);
 }
 
+/* What this sweeps up was not given back, so it stays in the ledger. */
 void runtime_reset(runtime_device *device) {
+    long held = test_ledger.held;
     for (runtime_object *object = all_objects; object; object = object->next)
         if (object->device == device) destroy_object(object);
     for (size_t i = 0; i < MACHINE_REGIONS; i++)
         if (device->memory.regions[i].size)
             machine_release(&device->memory, &device->memory.regions[i]);
+    test_ledger.held = held;
     device->sticky_error = SUCCESS;
 }
 
@@ -84,6 +92,16 @@ void runtime_name(const runtime_device *device, const char *usual, char *name, s
     while ((name = strchr(name, '_'))) *name = ' ';
 }
 
+static bool may_allocate(const char *call) {
+    static const char *const calls[] = {
+        "allocate",      "pin",         "map_host",    "create_stream", "load_module",
+        "find_function", "fill",        "upload",      "download",      "launch",
+        "begin_capture", "end_capture", "instantiate", "replay",        "finish"};
+    for (size_t i = 0; i < COUNT_OF(calls); i++)
+        if (strcmp(call, calls[i]) == 0) return true;
+    return false;
+}
+
 int runtime_enter(const char *call, runtime_device **device) {
     RETURN_IF_ERROR(vendor.current_device(device));
     call_fate fate = fate_of_call((*device)->described, call);
@@ -91,6 +109,8 @@ int runtime_enter(const char *call, runtime_device **device) {
     if (fate == CALL_FAILS)
         return strcmp(call, "allocate") == 0 || strcmp(call, "pin") == 0 ? OUT_OF_MEMORY
                                                                          : UNKNOWN_ERROR;
+    if (!(*device)->sticky_error && may_allocate(call) && runs_out_of_memory())
+        return OUT_OF_MEMORY;
     return (*device)->sticky_error;
 }
 
@@ -119,6 +139,7 @@ int runtime_allocate(gpu_pointer *at, size_t size) {
     const machine_region *region = machine_allocate(&device->memory, size);
     if (!region) return OUT_OF_MEMORY;
     *at = region->start;
+    test_ledger.held++;
     return SUCCESS;
 }
 
@@ -139,6 +160,7 @@ int runtime_release(gpu_pointer at) {
     if (!region || region->start != at || find_pinned(region->bytes))
         return refuse(INVALID_VALUE, "%#llx is freed, but is no allocation", at);
     machine_release(&device->memory, region);
+    test_ledger.held--;
     return SUCCESS;
 }
 
