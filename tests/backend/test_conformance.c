@@ -304,6 +304,26 @@ TEST(a_gather_stays_within_the_rows_of_this_run) {
     sample_free(s);
 }
 
+/* No back end is ever given OP_COPY, so it stands for an operation that is new to them. */
+TEST(an_operation_that_a_device_has_not_learned_gets_no_offer) {
+    sample *s = sample_new("a new operation");
+    value_id x = build_scale(&s->b, sample_floats(s, fixed_rows(2), 4), 2);
+    sample_output(s, build_scale(&s->b, x, 3));
+    sample_finish(s);
+    graph *g = s->graph;
+    g->nodes[1].op = OP_COPY;
+    const weight_layout layouts[3] = {0};
+    device *dev;
+    FOR_EACH_DEVICE (dev) {
+        const backend *owner = dev->info.backend;
+        CHECK_THAT(owner->query_step(dev, g, layouts, &g->bounds, 1, 1).node_count == 0,
+                   "%s offers to run it", dev->info.description);
+        CHECK_THAT(owner->query_step(dev, g, layouts, &g->bounds, 0, 2).node_count == 1,
+                   "%s fuses it", dev->info.description);
+    }
+    sample_free(s);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matmul_of_every_type_at_awkward_sizes),
@@ -320,6 +340,7 @@ int main(void) {
         cmocka_unit_test(a_weight_that_is_not_finite_is_refused_by_name),
         cmocka_unit_test(an_id_out_of_range_is_an_error),
         cmocka_unit_test(a_gather_stays_within_the_rows_of_this_run),
+        cmocka_unit_test(an_operation_that_a_device_has_not_learned_gets_no_offer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,27 +5,27 @@
 #include "base/random.h"
 #include "quant/half.h"
 
-/* Where a block keeps d. Its dmin, or the base that is -dmin, comes next. */
-static size_t d_position(tensor_type type) {
-    switch (type) {
-    case TYPE_Q2_K:
-        return 80;
-    case TYPE_Q3_K:
-        return 108;
-    case TYPE_Q6_K:
-        return 208;
-    default:
-        return 0;
+/* Where a block keeps d in F16, as its decoder shows. Its dmin, or the base that is -dmin, is next.
+ */
+static size_t d_position(const type_info *info) {
+    uint16_t one = f32_to_f16(1);
+    for (size_t at = 0; at + sizeof one <= info->block_bytes; at++) {
+        uint8_t block[2 * MAX_BLOCK_WEIGHTS] = {0};
+        memcpy(block + at, &one, sizeof one);
+        block_fields fields;
+        info->decode(block, &fields);
+        if (fields.d == 1) return at;
     }
+    return 0;
 }
 
-static void set_factors(const type_info *info, float d, float dmin, uint8_t *block) {
+static void set_factors(const type_info *info, size_t d_at, float d, float dmin, uint8_t *block) {
     if (info->type == TYPE_MXFP4) {
         block[0] = (uint8_t)(128 + lroundf(log2f(fabsf(d))));
         return;
     }
     uint16_t halves[2] = {f32_to_f16(d), f32_to_f16(info->scheme.scale_bits ? dmin : -dmin)};
-    memcpy(block + d_position(info->type), halves, info->scheme.has_min ? 4 : 2);
+    memcpy(block + d_at, halves, info->scheme.has_min ? 4 : 2);
 }
 
 /* For uniform bytes and d = 1: the dmin that centres the weights, and their RMS with it. */
@@ -55,6 +55,7 @@ static float uniform(rng *generator, float low, float high) {
 static void random_blocks(const type_info *info, size_t count, float rms, rng *generator,
                           uint8_t *block) {
     spread unit = spread_of(&info->scheme);
+    size_t d_at = d_position(info);
     for (size_t at = 0; at < count; at += info->scheme.block_weights, block += info->block_bytes) {
         for (size_t i = 0; i < info->block_bytes; i += 8) {
             uint64_t bits = rng_next(generator);
@@ -62,7 +63,7 @@ static void random_blocks(const type_info *info, size_t count, float rms, rng *g
         }
         float d = rms / unit.rms * uniform(generator, 0.5f, 1.5f);
         if (rng_below(generator, 2)) d = -d;
-        set_factors(info, d, d * unit.dmin * uniform(generator, 0.9f, 1.1f), block);
+        set_factors(info, d_at, d, d * unit.dmin * uniform(generator, 0.9f, 1.1f), block);
     }
 }
 
@@ -118,7 +119,7 @@ static void extreme_block(const type_info *info, extreme levels, extreme scales,
                 block[i] = before;
         }
     }
-    set_factors(info, 0x1p-10f, 0x1p-9f, block);
+    set_factors(info, d_position(info), 0x1p-10f, 0x1p-9f, block);
 }
 
 void extreme_tensor(tensor_type type, size_t rows, size_t cols, extreme levels, extreme scales,

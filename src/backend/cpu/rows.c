@@ -12,9 +12,16 @@ static bool is_store(const graph_node *node) {
     return node->op == OP_STORE_KEYS || node->op == OP_STORE_VALUES;
 }
 
+static bool works_in_place(op_kind op) {
+    return op == OP_RMS_NORM || op == OP_ADD || op == OP_MUL || op == OP_SCALE ||
+           op == OP_SOFT_CAP || op == OP_GLU || op == OP_ROPE || op == OP_LAYER_NORM ||
+           op == OP_ACTIVATE || op == OP_SNAKE;
+}
+
 static bool is_row_wise(const graph_node *node) {
-    return node->op != OP_MATMUL && node->op != OP_EXPERT_MATMUL && node->op != OP_ATTENTION &&
-           node->op != OP_CONV;
+    op_kind op = node->op;
+    return works_in_place(op) || is_store(node) || op == OP_GATHER || op == OP_ROPE_TABLE ||
+           op == OP_TOP_K || op == OP_SOFTMAX_AT || op == OP_WEIGHTED_SUM;
 }
 
 static const graph_value *rows_value(const graph *g, const graph_node *node) {
@@ -53,12 +60,6 @@ static int32_t reads_of(const graph *g, const graph_node *nodes, size_t count, v
         for (int i = 0; i < node->operand_count; i++)
             reads += g->values[node->operands[i]].root == root;
     return reads;
-}
-
-static bool works_in_place(op_kind op) {
-    return op == OP_RMS_NORM || op == OP_ADD || op == OP_MUL || op == OP_SCALE ||
-           op == OP_SOFT_CAP || op == OP_GLU || op == OP_ROPE || op == OP_LAYER_NORM ||
-           op == OP_ACTIVATE || op == OP_SNAKE;
 }
 
 static value_id overwritable_in(const graph *g, const cpu_task *task) {

@@ -293,30 +293,35 @@ static bool conv(const reference_call *call, size_t row) {
     return true;
 }
 
+static bool (*const for_token[OP_COUNT])(const reference_call *, size_t) = {
+    [OP_GATHER] = gather,
+    [OP_RMS_NORM] = rms_norm,
+    [OP_ADD] = pairwise,
+    [OP_MUL] = pairwise,
+    [OP_SCALE] = with_factor,
+    [OP_SOFT_CAP] = with_factor,
+    [OP_GLU] = pairwise,
+    [OP_ROPE_TABLE] = rope_table,
+    [OP_ROPE] = rope,
+    [OP_STORE_KEYS] = store,
+    [OP_STORE_VALUES] = store,
+    [OP_ATTENTION] = attention,
+    [OP_TOP_K] = top_k,
+    [OP_SOFTMAX_AT] = softmax_at,
+    [OP_EXPERT_MATMUL] = expert_matmul,
+    [OP_WEIGHTED_SUM] = weighted_sum,
+    [OP_LAYER_NORM] = layer_norm,
+    [OP_ACTIVATE] = activation,
+    [OP_SNAKE] = snake,
+    [OP_CONV] = conv,
+};
+
+bool reference_has(op_kind op) {
+    return op == OP_MATMUL || for_token[op];
+}
+
 /* False if an id, slot, sequence or page is out of range. */
 static bool compute(const reference_call *call) {
-    static bool (*const for_token[OP_COUNT])(const reference_call *, size_t) = {
-        [OP_GATHER] = gather,
-        [OP_RMS_NORM] = rms_norm,
-        [OP_ADD] = pairwise,
-        [OP_MUL] = pairwise,
-        [OP_SCALE] = with_factor,
-        [OP_SOFT_CAP] = with_factor,
-        [OP_GLU] = pairwise,
-        [OP_ROPE_TABLE] = rope_table,
-        [OP_ROPE] = rope,
-        [OP_STORE_KEYS] = store,
-        [OP_STORE_VALUES] = store,
-        [OP_ATTENTION] = attention,
-        [OP_TOP_K] = top_k,
-        [OP_SOFTMAX_AT] = softmax_at,
-        [OP_EXPERT_MATMUL] = expert_matmul,
-        [OP_WEIGHTED_SUM] = weighted_sum,
-        [OP_LAYER_NORM] = layer_norm,
-        [OP_ACTIVATE] = activation,
-        [OP_SNAKE] = snake,
-        [OP_CONV] = conv,
-    };
     op_kind op = call->node->op;
     if (op == OP_MATMUL) {
         matmul(call);

@@ -44,7 +44,7 @@ static step_offer query_step(device *dev, const graph *g, const weight_layout *l
                              const symbol_sizes *bounds, size_t first_node, size_t node_limit) {
     (void)dev, (void)layouts, (void)bounds, (void)node_limit;
     const graph_node *node = &g->nodes[first_node];
-    step_offer offer = {.node_count = 1, .overwritable = NO_VALUE};
+    step_offer offer = {.node_count = reference_has(node->op), .overwritable = NO_VALUE};
     switch (node->op) {
     case OP_MATMUL:
     case OP_EXPERT_MATMUL:

@@ -16,17 +16,7 @@ static double row_work(const step_query *query) {
                                      query_value(query, node->result)->cols);
 }
 
-static void describe_rows(const step_query *query, step_shape *shape) {
-    const graph_node *node = query->nodes;
-    op_kind op = node->op;
-    bool fused = op == OP_RMS_NORM ? addend_after(query, 0) != NO_VALUE : rope_feeds_store(query);
-    shape->offer.node_count = fused ? 2 : 1;
-    if (is_store(op)) shape->rows_of = node->operands[0];
-    if (op == OP_ADD || op == OP_MUL || op == OP_SCALE || op == OP_SOFT_CAP || op == OP_GLU)
-        shape->offer.overwritable = node->operands[0];
-    choose_slices(query, 0, row_work(query), 1, shape);
-}
-
+/* MAP_COPY if map.comp does not do it. */
 static uint32_t map_mode(const graph_node *node) {
     static const uint32_t modes[OP_COUNT] = {[OP_GATHER] = MAP_GATHER,
                                              [OP_ADD] = MAP_ADD,
@@ -38,6 +28,18 @@ static uint32_t map_mode(const graph_node *node) {
                                              [OP_SOFTMAX_AT] = MAP_SOFTMAX_AT,
                                              [OP_WEIGHTED_SUM] = MAP_WEIGHTED_SUM};
     return node->op == OP_GLU ? glu_mode(node) : modes[node->op];
+}
+
+static void describe_rows(const step_query *query, step_shape *shape) {
+    const graph_node *node = query->nodes;
+    op_kind op = node->op;
+    if (op != OP_RMS_NORM && op != OP_ROPE && !is_store(op) && map_mode(node) == MAP_COPY) return;
+    bool fused = op == OP_RMS_NORM ? addend_after(query, 0) != NO_VALUE : rope_feeds_store(query);
+    shape->offer.node_count = fused ? 2 : 1;
+    if (is_store(op)) shape->rows_of = node->operands[0];
+    if (op == OP_ADD || op == OP_MUL || op == OP_SCALE || op == OP_SOFT_CAP || op == OP_GLU)
+        shape->offer.overwritable = node->operands[0];
+    choose_slices(query, 0, row_work(query), 1, shape);
 }
 
 static dispatch map_dispatch(dispatch_list *list, const graph_node *node) {
