@@ -103,7 +103,7 @@ static void list_attention(launch_list *list) {
         tiles.launch.shared_bytes =
             (uint32_t)(8 * TILE_QUERIES + buffers * 4 * PAGE_TOKENS * step.key_size);
         gpu_add_launch(list, tiles, ceil_div(step.tokens * step.group, TILE_QUERIES),
-                       settings->kv_heads, 1, ATTEND_THREADS);
+                       settings->kv_heads, buffers == 2 ? 1 : 2, ATTEND_THREADS);
     }
     listed_launch rows = launch_of(list, &step, KERNEL_ATTEND_ROWS);
     size_t warps = ATTEND_THREADS / WARP;

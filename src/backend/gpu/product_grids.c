@@ -32,6 +32,7 @@ void gpu_add_matvec(launch_list *list, const product_step *step, listed_launch m
     bool is_one = step->kernel == KERNEL_MATVEC_ONE;
     size_t tokens = is_one ? 1 : FEW_TOKENS, sides = step->glu ? 2 : 1;
     size_t threads = is_one ? MATVEC_ONE_THREADS : MATVEC_FEW_THREADS;
+    if (list->query.traits->tier == TIER_PLAIN) threads = MIN(threads, MATVEC_PLAIN_THREADS);
     if (list->query.traits->has_waves_of_64) threads = MIN(threads, WAVE64_THREADS);
     size_t groups = step->choices ? product_items(step) : ceil_div(step->tokens, tokens);
     size_t at_once = list->query.traits->processors * (is_one ? 1 : FEW_BLOCKS);

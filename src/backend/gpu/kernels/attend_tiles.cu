@@ -10,7 +10,12 @@
 #if GPU_TIER == TIER_MATRIX
 #include FRAGMENTS_HEADER
 
-enum { MAX_RUNS = MAX_TILED_HEAD / 16, SPANS_AT = 0, PAGES_AT = 8 * TILE_QUERIES };
+enum {
+    MAX_RUNS = MAX_TILED_HEAD / 16,
+    MAX_OWN_RUNS = MAX_RUNS / 2,
+    SPANS_AT = 0,
+    PAGES_AT = 8 * TILE_QUERIES
+};
 
 /* The weights are raised by this power of two, clear of F16's subnormals. */
 #define WEIGHT_EXPONENT 12
@@ -22,6 +27,11 @@ enum { MAX_RUNS = MAX_TILED_HEAD / 16, SPANS_AT = 0, PAGES_AT = 8 * TILE_QUERIES
     UNROLL                                      \
     for (uint32_t r = 0; (r) < MAX_RUNS; (r)++) \
         if ((r) < head_size() / 16)
+
+#define FOR_EACH_OWN_RUN(r)                         \
+    UNROLL                                          \
+    for (uint32_t r = 0; (r) < MAX_OWN_RUNS; (r)++) \
+        if ((r) < own_cols() / 16)
 
 /* As a span's start, this marks a query that is left to attend_rows.cu. */
 #define LEFT_OUT (~0u)
@@ -39,11 +49,20 @@ DEVICE uint32_t has_two_buffers(void) {
     return head_size() <= DOUBLE_BUFFERED_HEAD;
 }
 
+/* The results of a wider head would not fit in registers, so two blocks take half each. */
+DEVICE uint32_t own_cols(void) {
+    return has_two_buffers() ? head_size() : head_size() / 2;
+}
+
+DEVICE uint32_t first_own_col(void) {
+    return has_two_buffers() ? 0 : block_z() * own_cols();
+}
+
 typedef struct {
     uint32_t first[LEFT_SLOTS], end[LEFT_SLOTS];
     float highest[LEFT_SLOTS], total[LEFT_SLOTS]; /* a power of two; this lane's part */
     left_fragment queries[MAX_RUNS];
-    float sums[MAX_RUNS][8];
+    float sums[MAX_OWN_RUNS][8];
 } attender;
 
 /* Queries are counted through the heads of the group, then the tokens. */
@@ -185,7 +204,7 @@ DEVICE void add_page(attender *w, uint32_t values, const float *scores) {
                                 left_of_floats(kept), left_of_floats(kept + 8)};
     /* Matrix instructions cut off their sums where F32 would round, so each page starts from zero.
      */
-    FOR_EACH_RUN (r) {
+    FOR_EACH_OWN_RUN (r) {
         right_fragment halves[2];
         UNROLL
         for (uint32_t half = 0; half < 2; half++)
@@ -219,7 +238,8 @@ DEVICE void attend_pages(const attention_arguments *a, attender *w, uint32_t seq
         if (index >= own_first && index < own_end) {
             float scores[16];
             score_page(a, w, buffer, index * PAGE_PLACES, page < a->keys.pages, scores);
-            add_page(w, buffer + half_page_bytes(), scores);
+            /* With the constant size here, ptxas spills for the widest heads. */
+            add_page(w, buffer + 2 * PAGE_PLACES * a->key_size + 16 * first_own_col(), scores);
         }
         if (!has_two_buffers() && index + 1 < end) {
             block_barrier();
@@ -240,8 +260,8 @@ DEVICE void write_queries(const attention_arguments *a, const attender *w, uint3
         float factor = w->first[slot] == LEFT_OUT ? NOT_A_NUMBER : w->end[slot] ? 1 / total : 0;
         uint32_t query = first + 16 * warp_index() + left_row(lane, slot);
         if (query > last) continue;
-        uint64_t row = query_row(a, a->result, query) + 4 * right_row(lane, 0);
-        FOR_EACH_RUN (r) UNROLL
+        uint64_t row = query_row(a, a->result, query) + 4 * (first_own_col() + right_row(lane, 0));
+        FOR_EACH_OWN_RUN (r) UNROLL
         for (int i = 0; i < 8; i++)
             if (left_slot(i) == slot)
                 store_float(row, 16 * r + right_row(0, right_slot(i)), w->sums[r][i] * factor);
@@ -268,12 +288,11 @@ KERNEL(attend_tiles, attention_arguments, ATTEND_THREADS, 2) {
         w.highest[slot] = LOWEST_SCORE;
         w.total[slot] = 0;
     }
-    FOR_EACH_RUN (r) {
+    FOR_EACH_RUN (r)
         w.queries[r] = load_left(lane, PAGES_AT + 16 * (2 * r * TILE_QUERIES + 16 * warp_index()),
                                  16, 16 * TILE_QUERIES);
-        UNROLL
-        for (int i = 0; i < 8; i++) w.sums[r][i] = 0;
-    }
+    FOR_EACH_OWN_RUN (r) UNROLL
+    for (int i = 0; i < 8; i++) w.sums[r][i] = 0;
     attend_pages(&a, &w, sequence);
     write_queries(&a, &w, first, last);
 }

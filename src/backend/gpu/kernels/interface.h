@@ -68,6 +68,7 @@ enum { FEW_TOKENS = 8, TOKEN_GROUP = 4, BATCH_ITEMS = 16, MAX_TASKS = 1023, RECI
 enum { MATVEC_ONE_THREADS = 768, MATVEC_FEW_THREADS = 256, STAGE_THREADS = 256 };
 /* On a chip with waves of 64, a larger block would leave each thread only 64 registers. */
 enum { WAVE64_THREADS = 512 };
+enum { MATVEC_PLAIN_THREADS = 512 }; /* without dot products, a thread needs more registers */
 enum { TILE_ROWS = 128, TILE_THREADS = 256, WIDE_RECORD_BYTES = 112 };
 
 typedef struct {
