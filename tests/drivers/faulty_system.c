@@ -58,6 +58,8 @@ static bool strikes(int code) {
     return true;
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the others are glibc's */
+
 /* Memory */
 
 static bool lacks_memory(void) {
@@ -151,3 +153,5 @@ EXPORTED int ftruncate64(int file, off64_t size) {
 EXPORTED int unlink(const char *path) {
     return cannot_remove() ? -1 : REAL(unlink)(path);
 }
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -303,7 +303,7 @@ static void sweep(const struct stage *stage, fault_setter *fail_nth) {
 }
 
 TEST(each_allocation_may_fail) {
-    model_path = tiny_write(gpu_backend ? TINY_DENSE : TINY_EXPERTS, NULL);
+    model_path = tiny_write("tiny.gguf", gpu_backend ? TINY_DENSE : TINY_EXPERTS, NULL, NULL);
     cache_path = scratch_path("kernels");
     run_rest(stages);
     memcpy(right_answer, answer, sizeof answer);

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "base/random.h"
-#include "gguf/writer.h"
 #include "runtime/devices.h"
 #include "support/random_tensor.h"
 
@@ -99,8 +98,9 @@ static void add_vocabulary(gguf_writer *writer) {
     gguf_add_string(writer, "tokenizer.chat_template", slice_of(TEMPLATE));
 }
 
-test_path tiny_write(tiny_kind kind, const char *damaged) {
-    test_path path = scratch_path("tiny.gguf");
+test_path tiny_write(const char *name, tiny_kind kind, const char *damaged,
+                     void (*add_words)(gguf_writer *writer)) {
+    test_path path = scratch_path(name);
     tensor_list list = {0};
     list_tensor(&list, "", "token_embd", "", TINY_VOCAB, WIDTH);
     list_tensor(&list, "", "output_norm", "", 1, WIDTH);
@@ -112,7 +112,7 @@ test_path tiny_write(tiny_kind kind, const char *damaged) {
     gguf_writer *writer;
     CHECK_OK(gguf_writer_create(path.text, &writer, &err));
     add_keys(writer, kind);
-    add_vocabulary(writer);
+    (add_words ? add_words : add_vocabulary)(writer);
     for (const tiny_tensor *t = list.items; t < list.items + list.count; t++)
         gguf_add_tensor(writer, slice_of(t->name), TYPE_F32, 2, (size_t[]){t->cols, t->rows});
     for (const tiny_tensor *t = list.items; t < list.items + list.count; t++) {
@@ -128,7 +128,7 @@ test_path tiny_write(tiny_kind kind, const char *damaged) {
 }
 
 tiny_model tiny_open(tiny_kind kind, const char *damaged) {
-    test_path path = tiny_write(kind, damaged);
+    test_path path = tiny_write("tiny.gguf", kind, damaged, NULL);
     keel_error err;
     tiny_model tiny = {0};
     CHECK_OK(gguf_open(path.text, &tiny.file, &err));

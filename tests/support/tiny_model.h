@@ -1,6 +1,7 @@
 /* Tiny models with random weights, written to the scratch folder and opened on a device. */
 #pragma once
 
+#include "gguf/writer.h"
 #include "runtime/engine.h"
 #include "support/unit.h"
 
@@ -19,9 +20,10 @@ typedef struct {
     engine *e; /* NULL until tiny_start */
 } tiny_model;
 
-/* Writes one, with a vocabulary that can spell a little JSON and a tool call, and a chat template.
- */
-test_path tiny_write(tiny_kind kind, const char *damaged);
+/* Writes one to the scratch folder. Without `add_words`, its vocabulary can spell a little JSON and
+ * a tool call, and its chat template shows tools. */
+test_path tiny_write(const char *name, tiny_kind kind, const char *damaged,
+                     void (*add_words)(gguf_writer *writer));
 
 /* On the reference device, and any GPUs that a test adds, which it closes too. The last weight of
  * the tensor named `damaged`, if any, is NaN. */

@@ -26,25 +26,7 @@ static void add_vocabulary(gguf_writer *writer) {
 }
 
 test_path write_worded_model(void) {
-    keel_error err;
-    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
-    test_path path = scratch_path("worded model.gguf");
-    gguf_writer *writer;
-    CHECK_OK(gguf_writer_create(path.text, &writer, &err));
-    for (size_t i = 0; i < gguf_value_count(tiny.file); i++)
-        gguf_copy_value(writer, gguf_value_at(tiny.file, i));
-    add_vocabulary(writer);
-    for (size_t i = 0; i < gguf_tensor_count(tiny.file); i++) {
-        const gguf_tensor *t = gguf_tensor_at(tiny.file, i);
-        gguf_add_tensor(writer, t->name, t->type, t->dim_count, t->dims);
-    }
-    for (size_t i = 0; i < gguf_tensor_count(tiny.file); i++) {
-        const gguf_tensor *t = gguf_tensor_at(tiny.file, i);
-        CHECK_OK(gguf_writer_write(writer, t->data, t->bytes, &err));
-    }
-    CHECK_OK(gguf_writer_commit(writer, &err));
-    tiny_close(&tiny);
-    return path;
+    return tiny_write("worded model.gguf", TINY_DENSE, NULL, add_vocabulary);
 }
 
 keel_status collect(keel_context *context, answer *answers, size_t count, keel_error *err) {
