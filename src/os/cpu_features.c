@@ -33,8 +33,11 @@ unsigned cpu_features(void) {
     unsigned newer = extended.eax >= 1 ? read_leaf(7, 1).eax : 0;
     unsigned features = CPU_AVX2 | (has_all(newer, HAS_AVX_VNNI) ? CPU_AVX_VNNI : 0);
     if (has_all(extended.ebx, bit_SHA)) features |= CPU_SHA;
-    if (has_all(saved, SAVES_ZMM) && has_all(extended.ecx, bit_AVX512VNNI) &&
-        has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
+    if (!has_all(saved, SAVES_ZMM) ||
+        !has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
+        return features;
+    features |= CPU_AVX512_BW;
+    if (has_all(extended.ecx, bit_AVX512VNNI))
         features |= CPU_AVX512_VNNI | (has_all(newer, HAS_AVX512_BF16) ? CPU_AVX512_BF16 : 0);
     return features;
 }

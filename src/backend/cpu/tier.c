@@ -8,6 +8,7 @@ static const cpu_tier tiers[] = {
 #if defined(__x86_64__)
     {"avx2", CPU_AVX2, &avx2_kernels},
     {"avx-vnni", CPU_AVX2 | CPU_AVX_VNNI, &avx_vnni_kernels},
+    {"avx512-bw", CPU_AVX2 | CPU_AVX512_BW, &avx512_bw_kernels},
     {"avx512", CPU_AVX2 | CPU_AVX512_VNNI, &avx512_kernels},
     {"avx512-bf16", CPU_AVX2 | CPU_AVX512_VNNI | CPU_AVX512_BF16, &avx512_bf16_kernels},
 #elif defined(__aarch64__)

@@ -136,5 +136,5 @@ bool cpu_tier_runs_here(const cpu_tier *tier);
 /* NULL if the tier cannot multiply this type. */
 const matmul_kernels *matmul_kernels_for(const cpu_kernels *kernels, tensor_type type);
 
-extern const cpu_kernels portable_kernels, avx2_kernels, avx_vnni_kernels, avx512_kernels,
-    avx512_bf16_kernels, neon_kernels;
+extern const cpu_kernels portable_kernels, avx2_kernels, avx_vnni_kernels, avx512_bw_kernels,
+    avx512_kernels, avx512_bf16_kernels, neon_kernels;

@@ -6,19 +6,26 @@
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #define SIMDE_NO_INLINE
+#include <simde/x86/avx512/abs.h>
 #include <simde/x86/avx512/cvt.h>
 #include <simde/x86/avx512/dpbf16.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/dpwssd.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
+#include <simde/x86/avx512/mov_mask.h>
 #include <simde/x86/avx512/mulhrs.h>
+#include <simde/x86/avx512/setzero.h>
 #include <simde/x86/avx512/shuffle.h>
+#include <simde/x86/avx512/sub.h>
 
 #include "os/cpu_features.h"
 
-#define cpu_features() (cpu_features() | CPU_AVX_VNNI | CPU_AVX512_VNNI | CPU_AVX512_BF16)
+#define cpu_features() \
+    (cpu_features() | CPU_AVX_VNNI | CPU_AVX512_BW | CPU_AVX512_VNNI | CPU_AVX512_BF16)
 
 /* No register holds 512 bits. */
 #define IN_REGISTER(value) (void)0

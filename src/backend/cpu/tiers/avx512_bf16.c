@@ -1,6 +1,6 @@
 #define TIER_KERNELS avx512_bf16_kernels
 #define BF16_DOT 1
-#include "backend/cpu/tiers/x86_512.h"
+#include "backend/cpu/tiers/x86_512_vnni.h"
 
 /* Each lane of `weights` and `x` is a pair of BF16 values. */
 ALWAYS_INLINE vf dot_bf16(vf sum, vf weights, vf x) {

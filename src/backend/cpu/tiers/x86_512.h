@@ -4,12 +4,10 @@
 #include <immintrin.h>
 
 #define LANES 16
-#define PARTIALS_16 0
 #define WORD_ATTENTION 1
 #include "backend/cpu/kernels/vector_types.h"
 
-enum { INT_TILE = 5, FLOAT_TILE = 8, STREAMS = 1, UNSIGNED_WEIGHTS = true };
-enum { REGISTERS = 32, FLOAT_SCALES = true };
+enum { FLOAT_TILE = 8, UNSIGNED_WEIGHTS = true, REGISTERS = 32 };
 
 #ifndef IN_REGISTER
 #define IN_REGISTER(value) __asm__ volatile("" : "+v"(value))
@@ -65,14 +63,4 @@ ALWAYS_INLINE void store_32_bytes(int8_t *to, const vi *values) {
 
 ALWAYS_INLINE vi look_up_bytes(vi table, vi indices) {
     return (vi)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
-}
-
-ALWAYS_INLINE vi dot_halves(vi sum, vi a, vi b) {
-    ACCUMULATE("vpdpwssd", _mm512_dpwssd_epi32, sum, a, b);
-    return sum;
-}
-
-ALWAYS_INLINE vi dot_bytes(vi partial, vi weights, vi x) {
-    ACCUMULATE("vpdpbusd", _mm512_dpbusd_epi32, partial, weights, x);
-    return partial;
 }

@@ -24,6 +24,7 @@
 PEAK(pairs_256, "vpmaddubsw", "ymm")
 PEAK(quads_256, "%{vex%} vpdpbusd", "ymm")
 PEAK(floats_256, "vfmadd231ps", "ymm")
+PEAK(pairs_512, "vpmaddubsw", "zmm")
 PEAK(quads_512, "vpdpbusd", "zmm")
 PEAK(floats_512, "vfmadd231ps", "zmm")
 PEAK(bf16_512, "vdpbf16ps", "zmm")
@@ -47,7 +48,8 @@ core_ceilings measure_ceilings(const char *tier) {
                                floats, floats};
     }
     double floats = rate_of(floats_512, 16);
-    return (core_ceilings){rate_of(quads_512, 64), floats,
+    return (core_ceilings){rate_of(strcmp(tier, "avx512-bw") == 0 ? pairs_512 : quads_512, 64),
+                           floats,
                            strcmp(tier, "avx512-bf16") == 0 ? rate_of(bf16_512, 32) : floats};
 }
 
