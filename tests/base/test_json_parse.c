@@ -8,8 +8,8 @@
 #include "text/json_values.h"
 
 static const char *const samples[] = {
-    "{\"a key of more than sixteen bytes\": [1, -0, 2.5e+3, 1E-400, true, false, null],\n"
-    " \"b\": {\"c\": {}, \"d\": [[]], \"c\": \"again\"}, \"\": \"\"}",
+    ("{\"a key of more than sixteen bytes\": [1, -0, 2.5e+3, 1E-400, true, false, null],\n"
+     " \"b\": {\"c\": {}, \"d\": [[]], \"c\": \"again\"}, \"\": \"\"}"),
     "[\"\\\"\\\\\\/\\b\\f\\n\\r\\t \\u00e9\\uD83D\\ude00\\uffff é€😀\x7f\"]",
     "[9223372036854775807, -9223372036854775808, 1.7e308, 0.10000000000000001]",
     "{\"\\u0001\": \"\\u0000\"}",

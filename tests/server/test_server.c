@@ -136,8 +136,8 @@ static const char *steady_body(rig *r) {
 static bool is_stream_cut_short(const char *got, const char *wanted) {
     const char *error = strstr(got, "data: {\"error\"");
     size_t size = error ? (size_t)(error - got) : strlen(got);
-    return strstr(wanted, "data: ") && strncmp(got, wanted, size) == 0 && got[size - 1] == '\n' &&
-           (!error || strstr(error, "out of memory"));
+    return strstr(wanted, "data: ") && strncmp(got, wanted, size) == 0 && size &&
+           got[size - 1] == '\n' && (!error || strstr(error, "out of memory"));
 }
 
 /* Here ' stands for ". `sign` shows that the request reaches the code that it is meant to. */
