@@ -48,9 +48,9 @@ static keel_status read_program(const char *path, diagnosis *d, keel_error *err)
     loader l = {host->root, host_variable("LD_LIBRARY_PATH", host), host_variable("LD_AUDIT", host),
                 .is_elsewhere = host->source == HOST_SAVED};
     if (path && !(d->prog = NEW(program))) return FAIL_MEMORY(err, path);
-    loader_open(&l);
-    if (!l.is_elsewhere) host_find_libraries(host, &l);
-    keel_status status = path ? program_read(path, host, &l, d->prog, err) : KEEL_OK;
+    keel_status status = loader_open(&l, err);
+    if (status == KEEL_OK && !l.is_elsewhere) host_find_libraries(host, &l);
+    if (status == KEEL_OK && path) status = program_read(path, host, &l, d->prog, err);
     loader_close(&l);
     return status;
 }

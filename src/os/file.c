@@ -38,6 +38,12 @@ void file_error(keel_error *err, const char *action, const char *path) {
               strerror(code));
 }
 
+static keel_status fail_to_map(const char *path, keel_error *err) {
+    keel_status status = errno == ENOMEM ? KEEL_ERROR_MEMORY : KEEL_ERROR_IO;
+    file_error(err, "map", path);
+    return err->status = status;
+}
+
 static keel_status map_descriptor(int descriptor, const char *path, file_map *map,
                                   keel_error *err) {
     struct stat info;
@@ -49,11 +55,11 @@ static keel_status map_descriptor(int descriptor, const char *path, file_map *ma
     size_t size = (size_t)info.st_size;
     /* A map owns whole huge pages, so that file_map_done_with can round outward. */
     void *data = pages_reserve(size);
-    if (!data) return FAIL_FILE(err, "map", path);
+    if (!data) return fail_to_map(path, err);
     if (mmap(data, size, PROT_READ, MAP_SHARED | MAP_FIXED, descriptor, 0) == MAP_FAILED) {
-        file_error(err, "map", path);
+        keel_status status = fail_to_map(path, err);
         pages_unreserve(data, size);
-        return KEEL_ERROR_IO;
+        return status;
     }
     *map = (file_map){data, size};
     return KEEL_OK;

@@ -14,6 +14,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -94,6 +95,15 @@ EXPORTED void *mmap64(void *at, size_t size, int access, int flags, int file, of
 
 EXPORTED void *mmap(void *at, size_t size, int access, int flags, int file, off_t offset) {
     return mmap64(at, size, access, flags, file, offset);
+}
+
+/* glibc's own crashes if an allocation fails. */
+EXPORTED struct passwd *getpwuid(uid_t user) {
+    __typeof__(kind) held = kind;
+    kind = NONE;
+    struct passwd *found = REAL(getpwuid)(user);
+    kind = held;
+    return found;
 }
 
 /* The disk */

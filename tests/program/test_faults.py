@@ -43,7 +43,7 @@ def command(request, toy_model, inputs, out):
     flags = {
         "run": [*model, *cpu, "-p", "hi", "-n", 4, "-c", 64, "--seed", 1, "-j", SCHEMA],
         "tokenize": [*model, "-p", "a keel"],
-        "inspect": [toy_model, "--json", "-c", 64, "--device", "cpu"],
+        "inspect": [toy_model, *cpu, "--json", "-c", 64],
         "convert": [toy_model, out / "m.gguf", "-t", 1],
         "perplexity": [*model, *cpu, *text, "--kl-divergence-base", out / "base"],
         "doctor": ["--root", inputs / "root", "--save", out / "host.json"],

@@ -268,8 +268,7 @@ static bool try_fault(const struct stage *stage, fault_setter *fail_nth, long nt
     fail_nth(nth);
     keel_status status = stage->run(&err);
     bool is_met = !fail_nth(0);
-    bool lacks_memory = status == KEEL_ERROR_MEMORY || strstr(err.cause, strerror(ENOMEM));
-    CHECK_THAT(status == KEEL_OK || (is_met && lacks_memory && err.remedy[0]),
+    CHECK_THAT(status == KEEL_OK || (is_met && status == KEEL_ERROR_MEMORY && err.remedy[0]),
                "fault %ld of %s: %s", nth, stage->name, err.cause);
     if (status == KEEL_OK) check_rest(stage + 1, stage->name, nth);
     stage->undo();

@@ -168,14 +168,19 @@ bool loader_find(const loader *l, const char *name, const requester *from, libra
            (interpreter && try_folders(&s, "", "$ORIGIN", folder_of(interpreter), "the loader"));
 }
 
-void loader_open(loader *l) {
+/* A system may have no cache, or one that cannot be read. */
+static keel_status map_cache(const char *path, file_map *cache, keel_error *err) {
+    return file_map_open(path, cache, err) == KEEL_ERROR_MEMORY ? KEEL_ERROR_MEMORY : KEEL_OK;
+}
+
+keel_status loader_open(loader *l, keel_error *err) {
     char path[PATH_MAX];
-    keel_error ignored;
-    file_map_open(CACHE, &l->own_cache, &ignored);
-    if (!l->root[0]) return;
-    if (join_path(path, slice_of(l->root), CACHE)) file_map_open(path, &l->root_cache, &ignored);
+    TRY(map_cache(CACHE, &l->own_cache, err));
+    if (!l->root[0]) return KEEL_OK;
+    if (join_path(path, slice_of(l->root), CACHE)) TRY(map_cache(path, &l->root_cache, err));
     library_place place;
     l->root_is_whole = try_system(&(search){l, "libc.so.6", 0, &place}, l->root, &l->root_cache);
+    return KEEL_OK;
 }
 
 void loader_close(loader *l) {

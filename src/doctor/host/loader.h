@@ -24,8 +24,8 @@ typedef struct {
     file_map root_cache, own_cache;
 } loader;
 
-/* Call it with the first four fields set. */
-void loader_open(loader *l);
+/* Call it with the first four fields set, and close it even after a failure. */
+keel_status loader_open(loader *l, keel_error *err);
 void loader_close(loader *l);
 
 /* The file that asks for a library, then the one that asked for that, up to the program. */
