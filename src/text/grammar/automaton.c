@@ -35,8 +35,11 @@ static set_id intern(automaton *a, item_list *list) {
     return id;
 }
 
+/* Neighbouring nodes are visited together, so with one frame they share a cache line. */
 static uint32_t *place_of(const automaton *a, item wanted) {
-    for (uint64_t hash = mix_bits(wanted);; hash++) {
+    uint32_t node = item_node(wanted);
+    uint64_t line = mix_bits(item_of(node / 16, item_frame(wanted)));
+    for (uint64_t hash = line * 16 + node % 16;; hash += 17) {
         uint32_t *place = &a->places[hash & (a->place_count - 1)];
         if (!*place || a->visited.items[*place - 1] == wanted) return place;
     }
@@ -138,6 +141,10 @@ static set_id finish_state(automaton *a) {
             enter_rule(a);
         else
             break;
+    }
+    if (a->visited.count > a->place_count / 16) {
+        memset(a->places, 0, a->place_count * sizeof *a->places);
+        a->visited.count = 0;
     }
     /* Taking the items out in reverse leaves the table's runs whole. */
     for (; a->visited.count; a->visited.count--)

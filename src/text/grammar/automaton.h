@@ -9,7 +9,9 @@
 enum { DEAD = EMPTY_SET, NOT_YET_KNOWN = MAX_SETS };
 
 /* Items visited for one token. */
-enum { AUTOMATON_MAX_WORK = 1 << 22 };
+#ifndef AUTOMATON_MAX_WORK
+#define AUTOMATON_MAX_WORK (1 << 22)
+#endif
 
 typedef struct {
     uint8_t text[GRAMMAR_MAX_TRIGGER_SIZE];

@@ -7,7 +7,7 @@
 #define REMEDY_CORRECT "correct the schema"
 #define REMEDY_SIMPLER "write a smaller or simpler schema"
 
-enum { MAX_SCHEMA_WORK = 1 << 22, MAX_SHOWN_PATH = 300 };
+enum { MAX_SHOWN_PATH = 300 };
 enum { A_SCHEMA = IS_OBJECT | IS_BOOLEAN };
 
 static const struct keyword {
@@ -182,7 +182,7 @@ static keel_status resolve(schema_reader *r, const json_t *reference, const json
     if (!take_prefix(&pointer, "#"))
         return FAIL(r->err, KEEL_ERROR_UNSUPPORTED, "copy what it refers to into \"$defs\"",
                     "%.*s is outside the schema, and keel fetches nothing", SLICE_SHOWN(whole));
-    TRY(schema_spend(r, whole.size / 8));
+    TRY(schema_spend(r, whole.size / 2));
     strbuf step = {0};
     for (*target = r->document; take_prefix(&pointer, "/");) {
         take_step(&pointer, &step);
@@ -262,6 +262,7 @@ keel_status conjunction_choose(schema_reader *r, const conjunction *c, choice_po
 keel_status conjunction_of_property(schema_reader *r, const conjunction *c, const char *name,
                                     conjunction *property) {
     *property = ANY_VALUE;
+    if (name) TRY(schema_spend(r, (1 + (size_t)c->count) * text_steps(strlen(name))));
     for (int i = 0; i < c->count; i++) {
         const json_t *listed = name ? json_object_get(term_get(c, i, "properties"), name) : NULL;
         TRY(conjunction_add(r, property, listed ? listed : term_get(c, i, "additionalProperties"),
@@ -271,7 +272,7 @@ keel_status conjunction_of_property(schema_reader *r, const conjunction *c, cons
 }
 
 static keel_status require(schema_reader *r, const json_t *name, json_t *names) {
-    TRY(schema_spend(r, 4));
+    TRY(schema_spend(r, 4 + text_steps(json_string_length(name))));
     return json_object_set_new(names, json_string_value(name), json_true())
                ? FAIL_MEMORY(r->err, "the schema")
                : KEEL_OK;

@@ -23,8 +23,16 @@ typedef struct {
     keel_error *err;
 } schema_reader;
 
-/* Counts steps against a limit. */
+enum { MAX_SCHEMA_WORK = 1 << 22 };
+
+/* Counts steps against that limit. A $ref can bring a part back any number of times, so all work
+ * that grows with a part's size must be counted. */
 keel_status schema_spend(schema_reader *r, size_t work);
+
+/* The steps to hash, compare or copy that many bytes. */
+static inline size_t text_steps(size_t size) {
+    return size / 8;
+}
 
 /* Puts the keyword and its place in the document before the cause, and returns `status`. */
 keel_status schema_blame(schema_reader *r, const json_t *schema, const char *keyword,

@@ -27,21 +27,35 @@ static long double number_of(const json_t *value) {
     return json_is_integer(value) ? (long double)json_integer_value(value) : json_real_value(value);
 }
 
+/* The steps to read a value, or to compare it with another. */
+static size_t value_steps(const json_t *value) {
+    size_t steps = 1 + text_steps(json_string_length(value)), index;
+    const char *key;
+    json_t *inner;
+    json_array_foreach(value, index, inner) steps += value_steps(inner);
+    json_object_foreach((json_t *)value, key, inner) {
+        steps += text_steps(strlen(key)) + value_steps(inner);
+    }
+    return steps;
+}
+
 static bool are_equal(const json_t *a, const json_t *b) {
     return json_is_number(a) && json_is_number(b) ? number_of(a) == number_of(b) : json_equal(a, b);
 }
 
 static keel_status is_in_every_list(schema_reader *r, const conjunction *c, const json_t *value,
                                     bool *found) {
+    size_t steps = value_steps(value);
+    TRY(schema_spend(r, (1 + steps) * (size_t)c->count));
     *found = true;
     for (int i = 0, source = listing_term(c); i < c->count && *found; i++) {
         const json_t *constant = term_get(c, i, "const"), *list = term_get(c, i, "enum");
-        if (constant) *found = are_equal(constant, value);
+        if (constant) *found = are_equal(value, constant);
         if (!list || !*found || (i == source && !constant)) continue;
-        TRY(schema_spend(r, json_array_size(list)));
+        TRY(schema_spend(r, steps * json_array_size(list)));
         *found = false;
         for (size_t k = 0; k < json_array_size(list) && !*found; k++)
-            *found = are_equal(json_array_get(list, k), value);
+            *found = are_equal(value, json_array_get(list, k));
     }
     return KEEL_OK;
 }
@@ -65,7 +79,6 @@ static bool is_in_bounds(const conjunction *c, const json_t *value) {
 keel_status listed_value_fits(schema_reader *r, const conjunction *c, const json_t *value,
                               bool *fits) {
     unsigned type = type_of_value(value);
-    TRY(schema_spend(r, 2 * (size_t)c->count));
     TRY(is_in_every_list(r, c, value, fits));
     *fits = *fits && type & c->types && is_in_bounds(c, value);
     for (int i = 0; i < c->count && *fits && type & c->hinted; i++) {
@@ -86,13 +99,14 @@ static keel_status values_apart(schema_reader *r, const conjunction *a, const co
     const json_t *value, *other;
     *apart = true;
     for (size_t i = 0; *apart && (value = listed_value(a, i)); i++) {
-        TRY(schema_spend(r, (size_t)a->count + (size_t)b->count));
+        size_t steps = text_steps(json_string_length(value)) + (size_t)b->count;
+        TRY(schema_spend(r, (size_t)a->count + steps));
         unsigned type = type_of_value(value);
         if (!(type & a->types & b->types) || !is_in_bounds(b, value)) continue;
         /* Containers are not compared: inside them, jansson tells 1 from 1.0. */
         *apart = lists_values(b) && !(type & (IS_ARRAY | IS_OBJECT));
         for (size_t k = 0; *apart && (other = listed_value(b, k)); k++) {
-            TRY(schema_spend(r, (size_t)b->count));
+            TRY(schema_spend(r, steps));
             *apart = !are_equal(value, other);
         }
     }

@@ -1,5 +1,7 @@
 /* JSON Schema to GBNF. Each conjunction gets a numbered rule, which is written in its turn, so that
  * neither nesting nor a recursive $ref makes this code recurse. "[]" matches nothing. */
+#include "text/grammar/schema.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +13,7 @@
 #include "text/grammar/spelling.h"
 #include "text/json_values.h"
 
-enum { MAX_SCHEMA_RULES = 20000 };
+enum { MAX_SCHEMA_RULES = 20000, PATTERN_BYTE_STEPS = 8, RANGE_STEPS = 100 };
 
 typedef struct {
     conjunction allows;
@@ -19,7 +21,7 @@ typedef struct {
 } schema_rule;
 
 typedef struct {
-    schema_reader reader;
+    schema_reader *reader;
     strbuf *gbnf;
     const char *name;
     schema_rule **rules;
@@ -57,9 +59,9 @@ PRINTF_LIKE(2, 3) static void emit(schema_writer *w, const char *format, ...) {
 }
 
 static keel_status check_output(schema_writer *w) {
-    if (w->gbnf->failed) return FAIL_MEMORY(w->reader.err, "the schema's grammar");
+    if (w->gbnf->failed) return FAIL_MEMORY(w->reader->err, "the schema's grammar");
     if (w->gbnf->size <= GRAMMAR_MAX_SIZE && w->count <= MAX_SCHEMA_RULES) return KEEL_OK;
-    return FAIL(w->reader.err, KEEL_ERROR_LIMIT, "write a smaller or simpler schema",
+    return FAIL(w->reader->err, KEEL_ERROR_LIMIT, "write a smaller or simpler schema",
                 "the schema needs more than %d rules, or more than %s of grammar", MAX_SCHEMA_RULES,
                 format_size(GRAMMAR_MAX_SIZE).text);
 }
@@ -79,7 +81,7 @@ static keel_status write_call(schema_writer *w, const conjunction *c) {
     int32_t number = name_map_get(&w->numbers, fill_key(&wanted));
     if (number < 0) {
         schema_rule *rule = RESERVE(w->rules, w->capacity, w->count + 1) ? NEW(schema_rule) : NULL;
-        if (!rule) return FAIL_MEMORY(w->reader.err, "the schema's grammar");
+        if (!rule) return FAIL_MEMORY(w->reader->err, "the schema's grammar");
         *rule = wanted;
         number = (int32_t)w->count;
         w->rules[w->count++] = rule;
@@ -90,10 +92,10 @@ static keel_status write_call(schema_writer *w, const conjunction *c) {
 }
 
 static keel_status write_branches(schema_writer *w, const conjunction *c, choice_point choice) {
-    if (choice.exclusive) TRY(check_exclusive(&w->reader, c, choice));
+    if (choice.exclusive) TRY(check_exclusive(w->reader, c, choice));
     for (size_t i = 0; i < json_array_size(choice.branches); i++) {
         conjunction branch;
-        TRY(conjunction_choose(&w->reader, c, choice, i, &branch));
+        TRY(conjunction_choose(w->reader, c, choice, i, &branch));
         put(w, " |");
         TRY(write_call(w, &branch));
     }
@@ -117,7 +119,7 @@ static keel_status write_listed_values(schema_writer *w, const conjunction *c) {
     const json_t *value;
     for (size_t i = 0; (value = listed_value(c, i)); i++) {
         bool fits;
-        TRY(listed_value_fits(&w->reader, c, value, &fits));
+        TRY(listed_value_fits(w->reader, c, value, &fits));
         if (!fits) continue;
         put(w, " | ");
         write_value(w, value);
@@ -153,12 +155,13 @@ static keel_status find_pattern(schema_writer *w, const conjunction *c, string_p
         if (is_format && !known) {
             char when[64];
             snprintf(when, sizeof when, "as \"%.50s\"", next.text.data);
-            return schema_refuse(&w->reader, next.schema, next.keyword, when);
+            return schema_refuse(w->reader, next.schema, next.keyword, when);
         }
         if (is_format) next.text = slice_of(known);
         if (!next.text.size) continue;
+        TRY(schema_spend(w->reader, PATTERN_BYTE_STEPS * next.text.size));
         if (found->schema && !slice_equal(found->text, next.text))
-            return schema_refuse(&w->reader, next.schema, next.keyword,
+            return schema_refuse(w->reader, next.schema, next.keyword,
                                  "together with another pattern or format");
         *found = next;
     }
@@ -174,8 +177,8 @@ static keel_status write_string(schema_writer *w, const conjunction *c) {
         put(w, "[]");
     } else if (pattern.schema) {
         keel_status status =
-            pattern_to_gbnf(pattern.text, length.least, length.most, w->gbnf, w->reader.err);
-        TRY(schema_blame(&w->reader, pattern.schema, pattern.keyword, status));
+            pattern_to_gbnf(pattern.text, length.least, length.most, w->gbnf, w->reader->err);
+        TRY(schema_blame(w->reader, pattern.schema, pattern.keyword, status));
     } else {
         put(w, "@char");
         spell_counts(w->gbnf, length.least, length.most);
@@ -198,7 +201,7 @@ static keel_status write_array_rules(schema_writer *w, const conjunction *c) {
             break;
         }
         conjunction element;
-        TRY(conjunction_of_item(&w->reader, c, i, &element));
+        TRY(conjunction_of_item(w->reader, c, i, &element));
         TRY(write_call(w, &element));
         if (i < prefix_size) {
             emit(w, " (@comma @%d-items%u)%s\n", n, i + 1, i + 1 < size.least ? "" : "?");
@@ -218,7 +221,7 @@ static keel_status write_array_rules(schema_writer *w, const conjunction *c) {
  * first name, `owner`, that has the prefix. */
 static keel_status write_keys_that_leave(schema_writer *w, json_t *names, const char *owner,
                                          slice prefix) {
-    TRY(schema_spend(&w->reader, json_object_size(names)));
+    TRY(schema_spend(w->reader, json_object_size(names)));
     char_set followers = {0};
     bool is_listed = false, reached = false;
     const char *name;
@@ -246,7 +249,7 @@ static keel_status write_unlisted_key(schema_writer *w, const conjunction *c, js
     if (!json_object_size(names)) {
         conjunction key = {.types = IS_STRING};
         for (int i = 0; i < c->count; i++)
-            TRY(conjunction_add(&w->reader, &key, term_get(c, i, "propertyNames"), NO_TERM));
+            TRY(conjunction_add(w->reader, &key, term_get(c, i, "propertyNames"), NO_TERM));
         return write_call(w, &key);
     }
     put(w, " \"\\\"\" ([]");
@@ -265,7 +268,7 @@ static keel_status write_unlisted_key(schema_writer *w, const conjunction *c, js
 /* A schema that lists properties gets no others, unless it speaks of them. */
 static keel_status write_unlisted_members(schema_writer *w, const conjunction *c, json_t *names) {
     conjunction value;
-    TRY(conjunction_of_property(&w->reader, c, NULL, &value));
+    TRY(conjunction_of_property(w->reader, c, NULL, &value));
     bool wanted = conjunction_find(c, "properties", 0) == NO_TERM ||
                   conjunction_find(c, "additionalProperties", 0) != NO_TERM;
     int n = w->current;
@@ -289,14 +292,14 @@ static keel_status list_members(schema_writer *w, const conjunction *c, json_t *
     json_t *value;
     for (int i = 0; i < c->count; i++) {
         json_object_foreach(term_get(c, i, "properties"), name, value) {
-            TRY(schema_spend(&w->reader, 4));
+            TRY(schema_spend(w->reader, 4 + text_steps(strlen(name))));
             w->gbnf->failed |= json_object_set_new(names, name, json_false()) != 0;
         }
     }
-    TRY(conjunction_required(&w->reader, c, c->count, names));
+    TRY(conjunction_required(w->reader, c, c->count, names));
     int limits_names = conjunction_find(c, "propertyNames", 0);
     if (limits_names == NO_TERM || !json_object_size(names)) return KEEL_OK;
-    return schema_refuse(&w->reader, c->terms[limits_names].schema, "propertyNames",
+    return schema_refuse(w->reader, c->terms[limits_names].schema, "propertyNames",
                          "beside properties or required");
 }
 
@@ -309,7 +312,7 @@ static keel_status write_members(schema_writer *w, const conjunction *c, json_t 
     json_t *required;
     json_object_foreach(names, name, required) {
         conjunction value;
-        TRY(conjunction_of_property(&w->reader, c, name, &value));
+        TRY(conjunction_of_property(w->reader, c, name, &value));
         emit(w, "@%d-member%d ::= \"\\\"\" ", n, i);
         spell_json_text(w->gbnf, slice_of(name));
         put(w, " \"\\\"\" @colon");
@@ -330,7 +333,7 @@ static keel_status write_members(schema_writer *w, const conjunction *c, json_t 
 static keel_status write_object_rules(schema_writer *w, const conjunction *c) {
     json_t *names = json_object();
     keel_status status =
-        names ? write_members(w, c, names) : FAIL_MEMORY(w->reader.err, "the schema");
+        names ? write_members(w, c, names) : FAIL_MEMORY(w->reader->err, "the schema");
     json_decref(names);
     return status;
 }
@@ -341,6 +344,7 @@ static keel_status write_types(schema_writer *w, const conjunction *c) {
     if (types & IS_NULL) put(w, " | \"null\"");
     if (types & IS_BOOLEAN) put(w, " | \"true\" | \"false\"");
     if (types & IS_NUMBER) {
+        TRY(schema_spend(w->reader, c->hinted & IS_NUMBER ? RANGE_STEPS : 0));
         put(w, " | ");
         write_number(w, c, !(types & IS_FRACTION));
     }
@@ -366,7 +370,7 @@ static keel_status write_rule(schema_writer *w, const conjunction *c) {
 
 static keel_status write_rules(schema_writer *w, const json_t *schema) {
     conjunction top = {.types = schema ? IS_ANYTHING : IS_OBJECT};
-    TRY(conjunction_add(&w->reader, &top, schema, NO_TERM));
+    TRY(conjunction_add(w->reader, &top, schema, NO_TERM));
     strbuf_printf(w->gbnf, "%s ::=", w->name);
     TRY(write_call(w, &top));
     put(w, "\n");
@@ -378,18 +382,23 @@ static keel_status write_rules(schema_writer *w, const json_t *schema) {
     return check_output(w);
 }
 
-keel_status gbnf_append_schema(strbuf *gbnf, const char *name, const json_t *schema,
-                               const json_t *document, keel_error *err) {
-    schema_writer w = {.reader = {.document = document ? document : schema, .err = err},
-                       .gbnf = gbnf,
-                       .name = name};
+keel_status schema_append_rules(schema_reader *reader, strbuf *gbnf, const char *name,
+                                const json_t *schema) {
+    schema_writer w = {.reader = reader, .gbnf = gbnf, .name = name};
     size_t size = gbnf->size;
     keel_status status = write_rules(&w, schema);
+    reader->work += text_steps(gbnf->size - size);
     if (status != KEEL_OK) strbuf_truncate(gbnf, size);
     for (size_t i = 0; i < w.count; i++) mem_free(w.rules[i]);
     mem_free(w.rules);
     name_map_free(&w.numbers);
     return status;
+}
+
+keel_status gbnf_append_schema(strbuf *gbnf, const char *name, const json_t *schema,
+                               const json_t *document, keel_error *err) {
+    schema_reader reader = {.document = document ? document : schema, .err = err};
+    return schema_append_rules(&reader, gbnf, name, schema);
 }
 
 keel_status grammar_from_schema(const json_t *schema, grammar **compiled, keel_error *err) {

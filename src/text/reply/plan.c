@@ -1,6 +1,7 @@
 #include "text/reply/plan.h"
 
 #include "base/alloc.h"
+#include "text/json_text.h"
 
 #define REMEDY_TOOL                                                                             \
     "give each tool as {\"type\": \"function\", \"function\": {\"name\": ..., \"parameters\": " \
@@ -11,11 +12,6 @@
 
 static bool is_absent(const json_t *value) {
     return !value || json_is_null(value);
-}
-
-static slice text_of(const json_t *value) {
-    return json_is_string(value) ? (slice){json_string_value(value), json_string_length(value)}
-                                 : slice_of("");
 }
 
 const reply_tool *plan_find_tool(const reply_plan *plan, slice name) {

@@ -9,6 +9,7 @@ typedef struct {
     const json_t *schema;
     bool loose; /* only strict tools' schemas are enforced */
     strbuf gbnf;
+    size_t work[2]; /* the strict tools share one limit on steps, and the others another */
 } rule_writer;
 
 static const char *const mark_rules[MARK_COUNT] = {
@@ -64,23 +65,16 @@ static void append_prose(strbuf *gbnf, const reply_format *format) {
     strbuf_putc(gbnf, '\n');
 }
 
-keel_status rules_cannot_enforce(const reply_tool *tool, const char *keyword, keel_error *err) {
-    if (tool->strict)
-        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "remove the keyword, or the tool's \"strict\"",
-                    "the keyword '%.100s' cannot be enforced in XML parameters", keyword);
-    log_line(LOG_WARNING, "tool '%s': the keyword '%.100s' is not enforced in XML parameters",
-             tool->name, keyword);
-    return KEEL_OK;
-}
-
 static keel_status append_arguments(rule_writer *w, const char *name, const reply_tool *tool,
                                     keel_error *err) {
     bool is_xml = w->plan->format->syntax == CALLS_XML;
     size_t size_before = w->gbnf.size;
     if (tool->strict || !w->loose) {
+        schema_reader reader = {tool->parameters, w->work[tool->strict], err};
         keel_status status = is_xml
-                                 ? rules_append_xml(&w->gbnf, name, tool, err)
-                                 : gbnf_append_schema(&w->gbnf, name, tool->parameters, NULL, err);
+                                 ? rules_append_xml(&reader, &w->gbnf, name, tool)
+                                 : schema_append_rules(&reader, &w->gbnf, name, tool->parameters);
+        w->work[tool->strict] = reader.work;
         if (status == KEEL_OK) return status;
         error_prefix(err, "tool '%s'", tool->name);
         if (tool->strict || status == KEEL_ERROR_MEMORY) return status;

@@ -39,25 +39,35 @@ static unsigned types_listed(const json_t *list, unsigned (*type_of)(const json_
     return types ? types : VALUE_ANY;
 }
 
-static unsigned allowed(const json_t *schema, const json_t *document, int *budget) {
-    if (!json_is_object(schema) || --*budget < 0) return VALUE_ANY;
+static size_t steps_to_read(const json_t *schema) {
+    static const char *const lists[] = {"type", "enum", "allOf", "anyOf", "oneOf"};
+    size_t steps = 8 + json_string_length(json_object_get(schema, "$ref")) / 2;
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        steps += json_array_size(json_object_get(schema, lists[i]));
+    return steps;
+}
+
+static unsigned allowed(schema_reader *r, const json_t *schema, int *budget) {
+    if (!json_is_object(schema) || --*budget < 0 ||
+        (r->work += steps_to_read(schema)) > MAX_SCHEMA_WORK)
+        return VALUE_ANY;
     const json_t *type = json_object_get(schema, "type"), *only = json_object_get(schema, "const");
     unsigned types = json_is_array(type) ? types_listed(type, type_named) : type_named(type);
     types &= types_listed(json_object_get(schema, "enum"), value_type_of);
     if (only) types &= value_type_of(only);
-    types &= allowed(value_referred_schema(schema, document), document, budget);
+    types &= allowed(r, value_referred_schema(schema, r->document), budget);
     const json_t *all = json_object_get(schema, "allOf"), *any = json_object_get(schema, "anyOf");
     for (size_t i = 0; i < json_array_size(all); i++)
-        types &= allowed(json_array_get(all, i), document, budget);
+        types &= allowed(r, json_array_get(all, i), budget);
     if (!any) any = json_object_get(schema, "oneOf");
     unsigned either = 0;
     for (size_t i = 0; i < json_array_size(any); i++)
-        either |= allowed(json_array_get(any, i), document, budget);
+        either |= allowed(r, json_array_get(any, i), budget);
     if (either) types &= either;
     return types | (json_is_true(json_object_get(schema, "nullable")) ? VALUE_NULL : 0);
 }
 
-unsigned value_types_allowed(const json_t *schema, const json_t *document) {
+unsigned value_types_allowed(schema_reader *reader, const json_t *schema) {
     int budget = VALUE_MAX_SCHEMAS;
-    return allowed(schema, document, &budget);
+    return allowed(reader, schema, &budget);
 }

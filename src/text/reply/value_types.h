@@ -1,7 +1,7 @@
 /* An XML parameter is bare text: only its schema says whether 12 is a number or a string. */
 #pragma once
 
-#include <jansson.h>
+#include "text/grammar/conjunction.h"
 
 enum {
     VALUE_STRING = 1,
@@ -18,8 +18,9 @@ enum { VALUE_MAX_SCHEMAS = 256 };
 
 unsigned value_type_of(const json_t *value);
 
-/* The types that `schema` may allow. NULL allows any. */
-unsigned value_types_allowed(const json_t *schema, const json_t *document);
+/* The types that `schema` may allow. NULL allows any, as does all that lies past the reader's
+ * limit on steps. */
+unsigned value_types_allowed(schema_reader *reader, const json_t *schema);
 
 /* What a schema's $ref names in `document`, or NULL. */
 const json_t *value_referred_schema(const json_t *schema, const json_t *document);

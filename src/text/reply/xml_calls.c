@@ -85,10 +85,9 @@ void xml_cut_off(reply_parser *p) {
 static void start_parameter(reply_parser *p, slice key) {
     const reply_call *call = &p->calls[p->call_count - 1];
     const reply_tool *tool = plan_find_tool(p->plan, strbuf_slice(&call->name));
-    const json_t *document = tool ? tool->parameters : NULL;
-    const json_t *properties = json_object_get(document, "properties");
-    p->value_types =
-        value_types_allowed(json_object_getn(properties, key.data, key.size), document);
+    schema_reader reader = {.document = tool ? tool->parameters : NULL};
+    const json_t *properties = json_object_get(reader.document, "properties");
+    p->value_types = value_types_allowed(&reader, json_object_getn(properties, key.data, key.size));
     if (call->arguments.text.size > 1) add_text(p, ", ");
     add_string(p, key);
     add_text(p, p->value_types == VALUE_STRING ? ": \"" : ": ");
