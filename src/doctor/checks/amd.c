@@ -34,8 +34,8 @@ static bool code_fits(const host_facts *host, const amd_gpu *gpu, gfx_version ta
     return true;
 }
 
-size_t hip_bundles_lacking(const exam *e, const program_file *file, const amd_gpu *gpu,
-                           gfx_version target) {
+static size_t hip_bundles_lacking(const exam *e, const program_file *file, const amd_gpu *gpu,
+                                  gfx_version target) {
     target_set usable = 0;
     for (size_t i = 0; file->code && i < file->code->target_count; i++)
         if (code_fits(e->host, gpu, target, slice_of(file->code->targets[i].name)))

@@ -64,9 +64,7 @@ int part_cuda_release(const program_part *part, long_text *why);
 
 void report_hidden_gpus(const exam *e, const char *vendor, const char *variable);
 
-/* For the HIP code of one file, and for a whole part with its rocBLAS. */
-size_t hip_bundles_lacking(const exam *e, const program_file *file, const amd_gpu *gpu,
-                           gfx_version target);
+/* For all the files of a part, and for its rocBLAS. */
 bool has_hip_code_for(const exam *e, const amd_gpu *gpu, gfx_version target);
 bool has_rocblas_for(const exam *e, gfx_version target);
 

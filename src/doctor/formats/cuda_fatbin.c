@@ -87,6 +87,20 @@ static keel_status contents_of(const entry *e, unpacker *u, slice *contents, kee
     return unpack(u, e->method, e->packed, e->size, e->size, contents, err);
 }
 
+/* Counts what may be unpacked: all the PTX, or else the tiny pieces. */
+static keel_status count_pieces(slice bytes, bool is_ptx, keel_error *err) {
+    unpacker spare = {0};
+    for (slice entries; bytes.size;) {
+        TRY(take_fatbin(&bytes, &entries, err));
+        for (entry e; entries.size;) {
+            TRY(take_entry(&entries, &e, err));
+            if (e.method && (is_ptx ? e.target.kind == CODE_PTX : e.size < TINY_CODE))
+                TRY(unpack_count(&spare, e.size, e.size, err));
+        }
+    }
+    return KEEL_OK;
+}
+
 static keel_status read_fatbin(slice entries, unpacker *u, entry *smallest_cubin, gpu_code *code,
                                keel_error *err) {
     code_group bundle = {.is_cuda = true};
@@ -108,6 +122,7 @@ static keel_status read_fatbin(slice entries, unpacker *u, entry *smallest_cubin
 
 static keel_status read_all(slice bytes, unpacker *u, gpu_code *code, keel_error *err) {
     entry smallest_cubin = {.size = SMALL_CODE};
+    TRY(count_pieces(bytes, false, err));
     for (slice entries; bytes.size;) {
         TRY(take_fatbin(&bytes, &entries, err));
         TRY(read_fatbin(entries, u, &smallest_cubin, code, err));
@@ -128,6 +143,7 @@ keel_status cuda_fatbins_read(slice bytes, gpu_code *code, keel_error *err) {
 
 static keel_status visit_all(slice bytes, unpacker *u, ptx_visitor *visit, void *context,
                              keel_error *err) {
+    TRY(count_pieces(bytes, true, err));
     for (size_t bundle = 0; bytes.size; bundle++) {
         slice entries, ptx;
         TRY(take_fatbin(&bytes, &entries, err));

@@ -33,9 +33,11 @@ static keel_status add_entry(slice id, gpu_code *code, code_group *bundle, keel_
 static keel_status read_table(slice head, uint64_t size, gpu_code *code, size_t *used,
                               keel_error *err) {
     uint64_t count = little_endian(head, TABLE_START - 8, 8);
-    if (!slice_starts_with(head, slice_of(PLAIN_MAGIC)) || head.size < TABLE_START ||
-        count > MAX_ENTRIES)
+    if (!slice_starts_with(head, slice_of(PLAIN_MAGIC)) || head.size < TABLE_START)
         return cut_short(err);
+    if (count > MAX_ENTRIES)
+        return FAIL_DAMAGED(err, "a HIP bundle in it has more entries than the limit of %d",
+                            MAX_ENTRIES);
     code_group bundle = {0};
     size_t at = TABLE_START;
     for (*used = at; count; count--) {
@@ -51,8 +53,8 @@ static keel_status read_table(slice head, uint64_t size, gpu_code *code, size_t 
     return code_add_bundle(code, &bundle, err);
 }
 
-static keel_status read_packed(slice bytes, unpacker *u, gpu_code *code, size_t *used,
-                               keel_error *err) {
+static keel_status read_packed(slice bytes, unpacker *u, bool only_counts, gpu_code *code,
+                               size_t *used, keel_error *err) {
     static const size_t header_sizes[] = {0, 20, 24, 32};
     uint64_t version = little_endian(bytes, 4, 2), method = little_endian(bytes, 6, 2);
     if (!version) return cut_short(err);
@@ -70,28 +72,35 @@ static keel_status read_packed(slice bytes, unpacker *u, gpu_code *code, size_t 
     bool is_zlib = method == 0, is_whole = is_zlib && version == 1;
     size_t frame = is_zlib ? 0 : zstd_frame_size(packed);
     if (!is_zlib && !frame) return cut_short(err);
-    TRY(unpack(u, is_zlib ? PACKED_ZLIB : PACKED_ZSTD, packed, size, is_whole ? size : HEAD_SIZE,
-               &head, err));
-    TRY(read_table(head, size, code, used, err));
-    *used = version > 1 ? total : header + (is_zlib ? u->used : frame);
-    return KEEL_OK;
+    uint64_t wanted = is_whole ? size : HEAD_SIZE;
+    *used = version == 1 && !is_zlib ? header + frame : total;
+    if (only_counts) return unpack_count(u, size, wanted, err);
+    TRY(unpack(u, is_zlib ? PACKED_ZLIB : PACKED_ZSTD, packed, size, wanted, &head, err));
+    if (is_whole) *used = header + u->used;
+    return read_table(head, size, code, &(size_t){0}, err);
 }
 
 bool is_hip_bundle(slice bytes) {
     return starts_with_any(bytes, PLAIN_MAGIC " " PACKED_MAGIC);
 }
 
-keel_status hip_bundles_read(slice bytes, gpu_code *code, keel_error *err) {
+static keel_status read_all(slice bytes, bool only_counts, gpu_code *code, keel_error *err) {
     unpacker u = {0};
     keel_status status = KEEL_OK;
     for (size_t used = 0; status == KEEL_OK && bytes.size; bytes = slice_from(bytes, used)) {
         if (!bytes.data[0])
             for (used = 1; used < bytes.size && !bytes.data[used];) used++;
         else if (slice_starts_with(bytes, slice_of(PACKED_MAGIC)))
-            status = read_packed(bytes, &u, code, &used, err);
+            status = read_packed(bytes, &u, only_counts, code, &used, err);
         else
             status = read_table(bytes, bytes.size, code, &used, err);
     }
     unpacker_free(&u);
     return status;
+}
+
+keel_status hip_bundles_read(slice bytes, gpu_code *code, keel_error *err) {
+    gpu_code spare = {0};
+    TRY(read_all(bytes, true, &spare, err));
+    return read_all(bytes, false, code, err);
 }

@@ -43,18 +43,24 @@ static keel_status past_limit(const char *what, uint64_t limit, keel_error *err)
                 "%s unpacks to more than the limit of %s", what, format_size(limit).text);
 }
 
-keel_status unpack(unpacker *u, packing method, slice packed, uint64_t size, uint64_t wanted,
-                   slice *bytes, keel_error *err) {
-    if (method == PACKED_NOT) {
-        *bytes = packed;
-        return KEEL_OK;
-    }
+keel_status unpack_count(unpacker *u, uint64_t size, uint64_t wanted, keel_error *err) {
     wanted = MIN(wanted, size);
     if (wanted > MAX_UNPACKED_PIECE)
         return past_limit("a piece of its GPU code", MAX_UNPACKED_PIECE, err);
     u->total += wanted;
     if (u->total > MAX_UNPACKED_TOTAL || size > MAX_UNPACKED_TOTAL)
         return past_limit("its GPU code", MAX_UNPACKED_TOTAL, err);
+    return KEEL_OK;
+}
+
+keel_status unpack(unpacker *u, packing method, slice packed, uint64_t size, uint64_t wanted,
+                   slice *bytes, keel_error *err) {
+    if (method == PACKED_NOT) {
+        *bytes = packed;
+        return KEEL_OK;
+    }
+    TRY(unpack_count(u, size, wanted, err));
+    wanted = MIN(wanted, size);
     if (method == PACKED_ZSTD && !u->zstd) u->zstd = ZSTD_createDCtx();
     if (!RESERVE(u->buffer, u->capacity, wanted) || (method == PACKED_ZSTD && !u->zstd))
         return FAIL_MEMORY(err, "GPU code");

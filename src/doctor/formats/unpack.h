@@ -18,6 +18,10 @@ typedef struct {
     size_t used; /* how many packed bytes the last call of zlib took */
 } unpacker;
 
+/* Adds a piece to `u`'s total, as unpack does, and fails past a limit. A reader first counts all
+ * its pieces on a spare unpacker, so that a refusal need not wait for gigabytes to be unpacked. */
+keel_status unpack_count(unpacker *u, uint64_t size, uint64_t wanted, keel_error *err);
+
 /* `bytes` gets the first `wanted` of the `size` bytes that `packed` claims to hold, and lasts until
  * the next call. */
 keel_status unpack(unpacker *u, packing method, slice packed, uint64_t size, uint64_t wanted,
