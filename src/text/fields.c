@@ -5,6 +5,7 @@
 
 #include "base/json_parse.h"
 #include "text/json_values.h"
+#include "text/utf8.h"
 
 #define REMEDY_JSON "send one JSON object, in UTF-8"
 
@@ -25,8 +26,7 @@ static bool is_too_deep(slice text) {
 
 keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_error *err) {
     *f = (fields){.defaults = defaults};
-    if (slice_starts_with(text, slice_of("\xef\xbb\xbf")))
-        text = (slice){text.data + 3, text.size - 3};
+    text = without_bom(text);
     if (!text.size) return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_JSON, "the request has no body");
     if (is_too_deep(text))
         return FAIL(err, KEEL_ERROR_LIMIT, "nest it less deeply",

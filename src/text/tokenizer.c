@@ -90,6 +90,8 @@ static keel_status copy_templates(tokenizer *tok, const gguf_file *file, keel_er
         slice key = gguf_value_at(file, i)->key, source;
         if (!slice_is(key, KEY_TEMPLATE) && !slice_starts_with(key, slice_of(KEY_TEMPLATE ".")))
             continue;
+        /* As C strings, any number of such keys would each name, and copy, one template. */
+        if (memchr(key.data, '\0', key.size)) continue;
         if (!RESERVE(tok->templates, tok->template_capacity, tok->template_count + 1))
             return FAIL_MEMORY(err, "the chat template");
         named_template *copy = &tok->templates[tok->template_count++];

@@ -250,7 +250,7 @@ TEST(every_entry_of_a_header_is_checked) {
         {ENTRY("x", "F32", "1", "4,0"), INVALID, "x has impossible data_offsets"},
         {ENTRY("x", "F32", "-1", "0,0"), INVALID, "x has an impossible shape"},
         {ENTRY("x", "F32", "4294967296,4294967296", "0,0"), INVALID, "impossible shape"},
-        {ENTRY("x", "F32", "0,1,1,1,1,1,1,1,1", "0,0"), INVALID, "impossible shape"},
+        {ENTRY("x", "F32", "0,1,1,1,1,1,1,1,1", "0,0"), INVALID, "more than 8 dimensions"},
         {"'x':7", INVALID, "x has no dtype"},
     };
     new_model();

@@ -46,12 +46,6 @@ keel_status folder_map(const char *folder, const char *name, file_map *map, keel
     return status;
 }
 
-slice without_bom(slice text) {
-    slice mark = slice_of("\xef\xbb\xbf");
-    if (!slice_starts_with(text, mark)) return text;
-    return (slice){text.data + mark.size, text.size - mark.size};
-}
-
 keel_status parse_json_object(const char *path, slice text, size_t flags, json_t **object,
                               keel_error *err) {
     if (text.size > max_json_bytes)
@@ -85,11 +79,6 @@ keel_status folder_read_json(const char *folder, const char *name, json_t **obje
 json_t *member(const json_t *object, const char *key) {
     json_t *value = json_object_get(object, key);
     return json_is_null(value) ? NULL : value;
-}
-
-slice text_of(const json_t *value) {
-    if (!json_is_string(value)) return slice_of("");
-    return (slice){json_string_value(value), json_string_length(value)};
 }
 
 bool whole_number(const json_t *value, size_t max, size_t *number) {

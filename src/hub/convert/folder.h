@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "os/file.h"
+#include "text/json_text.h"
+#include "text/utf8.h"
 
 #define REMEDY_DOWNLOAD "download the file again"
 #define REMEDY_OTHER_CONVERTER "look for a published GGUF of this model, or choose another model"
@@ -21,8 +23,6 @@ bool folder_has(const char *folder, const char *name);
 /* Refuses, by name, an empty file, a Git LFS pointer and a web page. */
 keel_status folder_map(const char *folder, const char *name, file_map *map, keel_error *err);
 
-slice without_bom(slice text);
-
 /* The result is an object. All of its numbers are reals, since some are too large for an integer.
  */
 keel_status parse_json_object(const char *path, slice text, size_t flags, json_t **object,
@@ -34,9 +34,6 @@ keel_status folder_read_json(const char *folder, const char *name, json_t **obje
 
 /* NULL if the key is absent or null. */
 json_t *member(const json_t *object, const char *key);
-
-/* Empty unless the value is a string. */
-slice text_of(const json_t *value);
 
 static inline bool member_is(const json_t *object, const char *key, const char *text) {
     return slice_is(text_of(member(object, key)), text);

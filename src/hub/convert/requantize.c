@@ -50,7 +50,6 @@ static keel_status plan_tensor(const gguf_file *file, const gguf_tensor *from, t
     memcpy(tensor.name, from->name.data, from->name.size);
     memcpy(tensor.dims, from->dims, sizeof tensor.dims);
     TRY(tensor_plan_add(plan, &tensor, err));
-    if (from->weights == 0) return KEEL_OK;
     tensor_part part = {.data = from->data,
                         .type = from->type,
                         .rows = from->weights / from->dims[0],

@@ -31,7 +31,7 @@ void safetensors_close(safetensors *stored) {
 
 static bool read_shape(const json_t *shape, stored_tensor *tensor, size_t *weights) {
     tensor->dim_count = json_array_size(shape);
-    if (!json_is_array(shape) || tensor->dim_count > STORED_MAX_DIMS) return false;
+    if (!json_is_array(shape)) return false;
     *weights = 1;
     for (size_t i = 0; i < tensor->dim_count; i++)
         if (!whole_number(json_array_get(shape, i), max_offset, &tensor->dims[i]) ||
@@ -50,6 +50,9 @@ static const char *read_entry(const json_t *entry, stored_tensor *tensor, byte_r
     tensor->dtype = json_string_value(member(entry, "dtype"));
     if (!tensor->dtype) return "has no dtype";
     size_t weights;
+    _Static_assert(STORED_MAX_DIMS == 8, "the message gives it");
+    if (json_array_size(member(entry, "shape")) > STORED_MAX_DIMS)
+        return "has more than 8 dimensions";
     if (!read_shape(member(entry, "shape"), tensor, &weights)) return "has an impossible shape";
     const json_t *offsets = member(entry, "data_offsets");
     if (json_array_size(offsets) != 2 ||

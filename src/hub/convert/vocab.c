@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/name_map.h"
 #include "hub/convert/chat_templates.h"
 #include "hub/convert/config.h"
 #include "hub/convert/pieces.h"
@@ -20,6 +21,7 @@ typedef struct {
     file_map sentencepiece;
     bool is_byte_level;
     piece_table pieces;
+    name_map ids;                      /* by text */
     size_t past_the_end, strip_spaces; /* counts of added tokens */
     gguf_writer *writer;
 } vocab_job;
@@ -113,11 +115,21 @@ static keel_status read_added_tokens(vocab_job *job, keel_error *err) {
     return KEEL_OK;
 }
 
-/* Added tokens are the last, and win. SIZE_MAX if there is none. */
-static size_t id_of_text(const piece_table *pieces, slice text) {
-    for (size_t id = pieces->count; text.size > 0 && id-- > 0;)
-        if (slice_equal(pieces->texts[id], text)) return id;
-    return SIZE_MAX;
+/* Added tokens are the last, and win. */
+static keel_status index_pieces(vocab_job *job, keel_error *err) {
+    for (size_t id = job->pieces.count; id-- > 0;) {
+        slice text = job->pieces.texts[id];
+        if (text.size && name_map_get(&job->ids, text) < 0 &&
+            !name_map_put(&job->ids, text, (int32_t)id))
+            return FAIL_MEMORY(err, "the vocabulary");
+    }
+    return KEEL_OK;
+}
+
+/* SIZE_MAX if there is none. */
+static size_t id_of_text(const vocab_job *job, slice text) {
+    int32_t id = name_map_get(&job->ids, text);
+    return id < 0 ? SIZE_MAX : (size_t)id;
 }
 
 /* A setting such as eos_token_id holds one id or a list. */
@@ -140,7 +152,7 @@ static const json_t *special_setting(const vocab_job *job, const char *key) {
  * which added_tokens.json has no way to say. */
 static size_t claim_special(vocab_job *job, const json_t *token) {
     if (json_is_object(token)) token = member(token, "content");
-    size_t id = id_of_text(&job->pieces, text_of(token));
+    size_t id = id_of_text(job, text_of(token));
     if (id != SIZE_MAX && job->pieces.types[id] == PIECE_USER_DEFINED)
         job->pieces.types[id] = PIECE_CONTROL;
     return id;
@@ -190,7 +202,7 @@ static keel_status read_frame(const vocab_job *job, text_frame *frame, keel_erro
                 continue;
             }
             is_plain = *side == SIZE_MAX;
-            *side = id_of_text(&job->pieces, text_of(member(member(item, "SpecialToken"), "id")));
+            *side = id_of_text(job, text_of(member(member(item, "SpecialToken"), "id")));
             is_plain &= *side != SIZE_MAX;
         }
         if (!is_plain)
@@ -279,6 +291,7 @@ static keel_status convert(vocab_job *job, keel_error *err) {
     TRY(folder_read_json(job->folder, GENERATION_CONFIG_FILE, &job->generation, err));
     TRY(read_base_pieces(job, err));
     TRY(read_added_tokens(job, err));
+    TRY(index_pieces(job, err));
     TRY(write_special_tokens(job, err));
     TRY(write_pieces(job, err));
     return chat_templates_convert(job->folder, job->settings, job->writer, err);
@@ -288,6 +301,7 @@ keel_status vocab_convert(const char *folder, const json_t *config, size_t size,
                           gguf_writer *writer, keel_error *err) {
     vocab_job job = {.folder = folder, .config = config, .pieces.count = size, .writer = writer};
     keel_status status = convert(&job, err);
+    name_map_free(&job.ids);
     mem_free(job.pieces.texts);
     mem_free(job.pieces.scores);
     mem_free(job.pieces.types);

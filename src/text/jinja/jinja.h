@@ -12,10 +12,13 @@ enum {
     JINJA_MAX_DEPTH = 512,      /* of blocks, expressions, macro calls and data, all together */
     JINJA_MAX_RANGE = 100000,   /* as in jinja2's sandbox */
     JINJA_MAX_PASSES = 4000000, /* through all loops */
-    JINJA_MAX_STEPS = 200000000,
-    JINJA_MAX_CHARS = 1 << 23, /* in the output, or any string */
+    JINJA_MAX_CHARS = 1 << 23,  /* in the output, or any string */
     JINJA_MAX_MEMORY = 1 << 28,
 };
+
+#ifndef JINJA_MAX_STEPS
+#define JINJA_MAX_STEPS 200000000
+#endif
 
 /* Immutable: any number of threads may render one. */
 typedef struct jinja_template jinja_template;

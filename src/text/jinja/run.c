@@ -5,7 +5,9 @@
 
 #include "base/alloc.h"
 
-enum { BLOCK_SIZE = 32768 };
+#ifndef JINJA_BLOCK_SIZE
+#define JINJA_BLOCK_SIZE 32768
+#endif
 
 struct jblock {
     jblock *next;
@@ -44,11 +46,11 @@ static void *new_block(jrun *run, size_t size) {
 void *jrun_alloc(jrun *run, size_t count, size_t size) {
     size_t bytes;
     if (!checked_mul(count, size, &bytes)) bytes = SIZE_MAX;
-    if (bytes > BLOCK_SIZE / 8) return new_block(run, bytes);
+    if (bytes > JINJA_BLOCK_SIZE / 8) return new_block(run, bytes);
     bytes = round_up(bytes, sizeof(int64_t));
     if (!run->spare || bytes > run->spare_size) {
-        run->spare = new_block(run, BLOCK_SIZE);
-        run->spare_size = BLOCK_SIZE;
+        run->spare = new_block(run, JINJA_BLOCK_SIZE);
+        run->spare_size = JINJA_BLOCK_SIZE;
     }
     run->spare += bytes;
     run->spare_size -= bytes;

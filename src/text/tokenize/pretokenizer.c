@@ -51,18 +51,10 @@ static slice first_name(const char *names) {
     return (slice){names, strcspn(names, " ")};
 }
 
-static bool is_among(slice name, const char *names) {
-    for (; *names; names += strspn(names, " ")) {
-        if (slice_equal(name, first_name(names))) return true;
-        names += first_name(names).size;
-    }
-    return false;
-}
-
 keel_status pretokenizer_find(slice name, const pretokenizer_rule **rule, keel_error *err) {
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
         *rule = &rules[i];
-        if (is_among(name, rules[i].names)) return KEEL_OK;
+        if (has_word(rules[i].names, name)) return KEEL_OK;
     }
     strbuf remedy = {0};
     strbuf_puts(&remedy, "use a model with one of these");
