@@ -22,7 +22,7 @@ ANALYZER = -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(A
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
 .PHONY: all install uninstall package deps demo test sanitize races emulate simulate lint style tidy format references \
-        music-fixtures bench gpu-check gpu-compilers gpu-kernels clean
+        fuzz music-fixtures bench gpu-check gpu-compilers gpu-kernels clean
 .NOTPARALLEL:
 
 all:
@@ -60,6 +60,12 @@ sanitize:
 	$(CONFIGURE) -B build/asan -DKEEL_TESTS=ON -DKEEL_SANITIZE=address,undefined
 	cmake --build build/asan -j $(JOBS)
 	cd build/asan && $(CTEST)
+
+fuzz:
+	@scripts/packages.sh install build test fuzz
+	CC=clang cmake -S tests/fuzz -B build/fuzz --log-level=WARNING
+	cmake --build build/fuzz -j $(JOBS)
+	JOBS=$(JOBS) python3 tests/fuzz/run.py build/fuzz $(FUZZ_TARGETS)
 
 # Older ThreadSanitizers cannot start where addresses are very random, which setarch turns off.
 races:

@@ -46,6 +46,7 @@ emulate qemu-user          qemu-aarch64 --version && qemu-x86_64 --version
 emulate gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc --version
 emulate libc6-dev-arm64-cross echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -
 emulate libsimde-dev       echo '#include <simde/x86/avx512/dpbf16.h>' | ${CC:-cc} -E -
+fuzz  libclang-rt-dev      ls "$(clang -print-resource-dir)"/lib/*/libclang_rt.fuzzer*
 lint  clang-format         clang-format --version
 lint  clang-tidy           clang-tidy --version
 END
