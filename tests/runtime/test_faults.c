@@ -231,6 +231,8 @@ static const struct stage {
 
 /* No kernel takes more to load. */
 enum { KERNEL_ALLOCATIONS = 8 };
+/* Far more than a device with all its kernels. */
+enum { MOST_HELD = 100 };
 
 /* Runs the stages from `first` on with no fault, and undoes them. */
 static void run_rest(const struct stage *first) {
@@ -288,9 +290,10 @@ static void sweep(const struct stage *stage, fault_setter *fail_nth) {
     for (long nth = 1, held = ledger->held; try_fault(stage, fail_nth, nth); nth++) {
         /* A device keeps each kernel that it loads, and the allocations after it then come sooner.
          */
-        if (ledger->held > held) nth -= MIN(nth, KERNEL_ALLOCATIONS);
+        if (stage->run == compile && ledger->held > held) nth -= MIN(nth, KERNEL_ALLOCATIONS);
         held = ledger->held;
-        CHECK_THAT(++faults < 5000, "the sweep does not end: the device may be leaking");
+        CHECK_THAT(held < MOST_HELD, "a leak: the device holds %ld objects", held);
+        faults++;
     }
     for (const struct stage *each = stage; each > stages;) (--each)->undo();
     print_message("%s: %ld faults on the %s\n", stage->name, faults,
