@@ -55,6 +55,11 @@ if(VULKAN_HEADERS)
 endif()
 target_link_libraries(parse_reply PRIVATE test_support)
 
+# Never built: it gives clang-tidy the flags for the fuzz targets, which are a project of their own.
+file(GLOB_RECURSE fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
+add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
+target_link_libraries(fuzz_sources PRIVATE test_support)
+
 include(vulkan.cmake)
 include(gpu.cmake)
 include(faults.cmake)

@@ -23,7 +23,7 @@ static void read_tensors(const gguf_file *file) {
     for (size_t i = 0; i < gguf_tensor_count(file); i++) {
         const gguf_tensor *tensor = gguf_tensor_at(file, i);
         MUST((uintptr_t)tensor->data % 8 == 0);
-        if (!passed(gguf_check_type(file, tensor, &err))) continue;
+        if (!passed(gguf_check_type(file, tensor, &last_error))) continue;
         MUST(type_row_bytes(tensor->type, tensor->weights) == tensor->bytes);
         float last[256];
         size_t count = MIN(tensor->weights, COUNT_OF(last));
@@ -35,17 +35,17 @@ static void read_tensors(const gguf_file *file) {
 
 static void read_model(const gguf_file *file) {
     model *m;
-    if (!passed(model_open(file, &m, &err))) return;
-    passed(model_check_weights(m, &err));
+    if (!passed(model_open(file, &m, &last_error))) return;
+    passed(model_check_weights(m, &last_error));
     model_close(m);
 }
 
 static void read_tokenizer(const gguf_file *file) {
     tokenizer *tok;
     chat_template *chat;
-    if (!passed(tokenizer_load(file, &tok, &err))) return;
+    if (!passed(tokenizer_load(file, &tok, &last_error))) return;
     check_tokenizer(tok, slice_of("<s>ab é\n\xff"), false);
-    if (passed(chat_template_from_file(file, tok, &chat, &err))) chat_template_free(chat);
+    if (passed(chat_template_from_file(file, tok, &chat, &last_error))) chat_template_free(chat);
     tokenizer_free(tok);
 }
 
@@ -53,9 +53,9 @@ static void read_tokenizer(const gguf_file *file) {
 static void convert_file(const gguf_file *file) {
     const char *type = convert_type_at(gguf_total_bytes(file) % 16);
     convert_options options = {gguf_path(file), "out.gguf", type, .threads = 1};
-    if (!passed(convert_model(&options, &err))) return;
+    if (!passed(convert_model(&options, &last_error))) return;
     gguf_file *copy;
-    MUST_PASS(gguf_open(options.output, &copy, &err));
+    MUST_PASS(gguf_open(options.output, &copy, &last_error));
     MUST(gguf_tensor_count(copy) == gguf_tensor_count(file));
     for (size_t i = 0; i < gguf_tensor_count(file); i++) {
         const gguf_tensor *before = gguf_tensor_at(file, i), *after = gguf_tensor_at(copy, i);
@@ -69,7 +69,7 @@ void fuzz_one(slice input) {
     put_file(slice_of(path), take_until(&input, "=shard="));
     if (input.size) put_file(slice_of("model-00002-of-00002.gguf"), input);
     gguf_file *file;
-    if (!passed(gguf_open(path, &file, &err))) return;
+    if (!passed(gguf_open(path, &file, &last_error))) return;
     read_values(file);
     read_tensors(file);
     read_model(file);

@@ -7,8 +7,8 @@ void fuzz_one(slice input) {
     slice source = exact_copy(take_until(&input, "\n==\n"));
     json_t *schema = slice_starts_with(source, slice_of("{")) ? load_json(source) : NULL;
     grammar *rules;
-    if (passed(schema ? grammar_from_schema(schema, &rules, &err)
-                      : grammar_compile(source, chat_tokenizer(), &rules, &err))) {
+    if (passed(schema ? grammar_from_schema(schema, &rules, &last_error)
+                      : grammar_compile(source, chat_tokenizer(), &rules, &last_error))) {
         token_list tokens = {0};
         strbuf text = {0};
         if (walk_grammar(rules, (matcher_options){0}, input, &tokens)) {

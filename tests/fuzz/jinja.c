@@ -8,8 +8,8 @@
 
 /* As in tests/program/test_jinja.py, whose cases are seeds. */
 static const char usual_variables[] =
-    "{\"s\": \" Héllo, wörld 🦙\\n\", \"w\": \"a,b,,C\", \"e\": \"\", \"n\": 7, \"z\": 0, \"k\": "
-    "-2,"
+    "{\"s\": \" H\\u00e9llo, \\ud83e\\udd99\\n\", \"w\": \"a,b,,C\", \"e\": \"\","
+    "\"n\": 7, \"z\": 0, \"k\": -2,"
     "\"f\": 2.5, \"t\": true, \"o\": null, \"l\": [3, 1, 2], \"v\": [\"b\", \"A\", \"it's\"],"
     "\"d\": {\"b\": 1, \"A\": [1.0, null], \"items\": {\"x\": \"q\"}, \"e\": {}},"
     "\"m\": [{\"role\": \"user\", \"n\": 2}, {\"role\": \"tool\", \"n\": 1}]}";
@@ -17,8 +17,8 @@ static const char usual_variables[] =
 static void render(slice source, const json_t *variables) {
     jinja_template *compiled;
     jinja_output output = {0};
-    if (!passed(jinja_compile(source, &compiled, &err))) return;
-    if (passed(jinja_render(compiled, variables, NULL, &output, &err))) {
+    if (!passed(jinja_compile(source, &compiled, &last_error))) return;
+    if (passed(jinja_render(compiled, variables, NULL, &output, &last_error))) {
         MUST(utf8_valid_size(strbuf_slice(&output.text)) == output.text.size);
         for (size_t i = 0, end = 0; i < output.typed_count; end = output.typed[i++].end)
             MUST(end <= output.typed[i].start && output.typed[i].start < output.typed[i].end &&
@@ -30,10 +30,10 @@ static void render(slice source, const json_t *variables) {
 
 static void render_chat(slice source, const json_t *messages) {
     chat_template *chat;
-    if (!passed(chat_template_from_source(source, chat_tokenizer(), &chat, &err))) return;
+    if (!passed(chat_template_from_source(source, chat_tokenizer(), &chat, &last_error))) return;
     chat_request request = {.messages = messages, .add_generation_prompt = true};
     token_list tokens = {0};
-    passed(chat_render_tokens(chat, &request, &tokens, &err));
+    passed(chat_render_tokens(chat, &request, &tokens, &last_error));
     token_list_free(&tokens);
     chat_template_free(chat);
 }

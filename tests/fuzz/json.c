@@ -21,6 +21,6 @@ void fuzz_one(slice input) {
     json_decref(theirs);
 
     fields request;
-    passed(fields_open(&request, input, NULL, &err));
+    passed(fields_open(&request, input, NULL, &last_error));
     fields_close(&request);
 }

@@ -28,7 +28,7 @@ void fuzz_one(slice input) {
         log_parse(input, d.log = &log);
         check_log(&d.found, &log);
         check_report(&d);
-    } else if (d.host = NEW(host_facts), passed(host_parse(input, d.host, &err))) {
+    } else if (d.host = NEW(host_facts), passed(host_parse(input, d.host, &last_error))) {
         check_host_and_program(&d.found, d.host, NULL);
         check_report(&d);
     }

@@ -39,9 +39,9 @@ static void put_in_folder(slice name, slice contents) {
 
 static keel_status convert_tokenizer(const char *output) {
     gguf_writer *writer;
-    MUST_PASS(gguf_writer_create(output, &writer, &err));
-    keel_status status = vocab_convert(FOLDER, NULL, VOCABULARY, writer, &err);
-    if (status == KEEL_OK) return gguf_writer_commit(writer, &err);
+    MUST_PASS(gguf_writer_create(output, &writer, &last_error));
+    keel_status status = vocab_convert(FOLDER, NULL, VOCABULARY, writer, &last_error);
+    if (status == KEEL_OK) return gguf_writer_commit(writer, &last_error);
     gguf_writer_discard(writer);
     return status;
 }
@@ -53,16 +53,17 @@ void fuzz_one(slice input) {
     }
     convert_options options = {FOLDER, "out.gguf", .threads = 1};
     bool has_model = folder_has(FOLDER, CONFIG_FILE);
-    if (!passed(has_model ? convert_model(&options, &err) : convert_tokenizer(options.output)))
+    if (!passed(has_model ? convert_model(&options, &last_error)
+                          : convert_tokenizer(options.output)))
         return;
     gguf_file *file;
-    MUST_PASS(gguf_open(options.output, &file, &err));
+    MUST_PASS(gguf_open(options.output, &file, &last_error));
     tokenizer *tok;
-    if (passed(tokenizer_load(file, &tok, &err))) {
+    if (passed(tokenizer_load(file, &tok, &last_error))) {
         check_tokenizer(tok, slice_of("<s>ab a<|end|>"), false);
         tokenizer_free(tok);
     }
     model *m;
-    if (has_model && passed(model_open(file, &m, &err))) model_close(m);
+    if (has_model && passed(model_open(file, &m, &last_error))) model_close(m);
     gguf_close(file);
 }

@@ -23,8 +23,9 @@ static const reply_format *format_at(size_t index) {
     static reply_format *formats[COUNT_OF(templates)];
     if (formats[index]) return formats[index];
     chat_template *chat;
-    MUST_PASS(chat_template_from_source(slice_of(templates[index]), chat_tokenizer(), &chat, &err));
-    MUST_PASS(reply_format_detect(chat, chat_tokenizer(), &formats[index], &err));
+    MUST_PASS(chat_template_from_source(slice_of(templates[index]), chat_tokenizer(), &chat,
+                                        &last_error));
+    MUST_PASS(reply_format_detect(chat, chat_tokenizer(), &formats[index], &last_error));
     chat_template_free(chat);
     return formats[index];
 }
@@ -33,7 +34,7 @@ static const reply_format *format_at(size_t index) {
 static reply_plan *make_plan(size_t format, unsigned options, const json_t *tools) {
     token_list prompt = {0};
     MUST_PASS(tokenizer_encode(chat_tokenizer(), slice_of(options & THINK_OPEN ? "<think>" : "a"),
-                               (encode_options){0}, &prompt, &err));
+                               (encode_options){0}, &prompt, &last_error));
     json_t *choice = json_string(options & REQUIRED ? "required" : "auto");
     reply_request request = {prompt.ids,
                              prompt.count,
@@ -43,7 +44,7 @@ static reply_plan *make_plan(size_t format, unsigned options, const json_t *tool
                              .json = options & JSON,
                              .inline_reasoning = options & INLINE_REASONING};
     reply_plan *plan;
-    passed(reply_plan_create(format_at(format), &request, &plan, &err));
+    passed(reply_plan_create(format_at(format), &request, &plan, &last_error));
     json_decref(choice);
     token_list_free(&prompt);
     return plan;
@@ -63,8 +64,8 @@ static const reply_plan *usual_plan(size_t format, unsigned options) {
 /* How a reply is cut must not matter. */
 static json_t *parse(const reply_plan *plan, slice reply) {
     json_t *whole, *pieces;
-    MUST_PASS(parse_in_steps(plan, reply, reply.size, 1, &whole, &err));
-    MUST_PASS(parse_in_steps(plan, reply, 1, 1 + reply.size % 5, &pieces, &err));
+    MUST_PASS(parse_in_steps(plan, reply, reply.size, 1, &whole, &last_error));
+    MUST_PASS(parse_in_steps(plan, reply, 1, 1 + reply.size % 5, &pieces, &last_error));
     MUST(json_equal(whole, pieces));
     json_decref(pieces);
     return whole;

@@ -40,10 +40,10 @@ bool file_is_same(const char *path, const char *other) {
     return strcmp(path, other) == 0;
 }
 
-keel_status file_map_open(const char *path, file_map *map, keel_error *failure) {
+keel_status file_map_open(const char *path, file_map *map, keel_error *err) {
     const stored_file *file = newest_file(path);
     *map = (file_map){0};
-    if (!file) return FAIL(failure, KEEL_ERROR_IO, "check the path", "there is no %s", path);
+    if (!file) return FAIL(err, KEEL_ERROR_IO, "check the path", "there is no %s", path);
     if (file->contents.size)
         *map = (file_map){(const uint8_t *)exact_copy(file->contents).data, file->contents.size};
     return KEEL_OK;
@@ -63,20 +63,19 @@ struct atomic_file {
     strbuf path, contents;
 };
 
-keel_status atomic_file_create(const char *path, atomic_file **file, keel_error *failure) {
-    if (!(*file = NEW(atomic_file))) return FAIL_MEMORY(failure, path);
+keel_status atomic_file_create(const char *path, atomic_file **file, keel_error *err) {
+    if (!(*file = NEW(atomic_file))) return FAIL_MEMORY(err, path);
     strbuf_puts(&(*file)->path, path);
     return KEEL_OK;
 }
 
-keel_status atomic_file_write(atomic_file *file, const void *data, size_t size,
-                              keel_error *failure) {
+keel_status atomic_file_write(atomic_file *file, const void *data, size_t size, keel_error *err) {
     strbuf_append(&file->contents, data, size);
-    return file->contents.failed ? FAIL_MEMORY(failure, "a file") : KEEL_OK;
+    return file->contents.failed ? FAIL_MEMORY(err, "a file") : KEEL_OK;
 }
 
-keel_status atomic_file_commit(atomic_file *file, keel_error *failure) {
-    (void)failure;
+keel_status atomic_file_commit(atomic_file *file, keel_error *err) {
+    (void)err;
     put_file(strbuf_slice(&file->path), strbuf_slice(&file->contents));
     atomic_file_discard(file);
     return KEEL_OK;

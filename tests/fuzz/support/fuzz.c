@@ -3,20 +3,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-keel_error err;
+keel_error last_error;
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     json_object_seed(1);
-    err = (keel_error){0};
+    last_error = (keel_error){0};
     fuzz_one((slice){(const char *)data, size});
     remove_files();
     return 0;
 }
 
 void fuzz_fail(const char *file, int line, const char *what) {
-    fprintf(stderr, "%s:%d: failed: %s\nthe last error: %s\n", file, line, what, err.cause);
+    fprintf(stderr, "%s:%d: failed: %s\nthe last error: %s\n", file, line, what, last_error.cause);
     abort();
 }
 
@@ -28,8 +28,10 @@ static bool is_printable(const char *text) {
 
 bool passed(keel_status status) {
     if (status == KEEL_OK) return true;
-    MUST(status == err.status && status != KEEL_ERROR_INTERNAL && status != KEEL_ERROR_MEMORY);
-    MUST(err.cause[0] && err.remedy[0] && is_printable(err.cause) && is_printable(err.remedy));
+    MUST(status == last_error.status && status != KEEL_ERROR_INTERNAL &&
+         status != KEEL_ERROR_MEMORY);
+    MUST(last_error.cause[0] && last_error.remedy[0] && is_printable(last_error.cause) &&
+         is_printable(last_error.remedy));
     return false;
 }
 

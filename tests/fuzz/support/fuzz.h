@@ -9,7 +9,7 @@
 void fuzz_one(slice input);
 
 /* Every call's error goes here. */
-extern keel_error err;
+extern keel_error last_error;
 
 _Noreturn void fuzz_fail(const char *file, int line, const char *what);
 #define MUST(condition) ((condition) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #condition))

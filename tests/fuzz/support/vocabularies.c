@@ -55,7 +55,7 @@ tokenizer *tokenizer_of_lines(slice lines) {
     bool is_sentencepiece = slice_is(name, "llama");
     if (has_bytes) add_bytes(&all, is_sentencepiece);
     gguf_writer *writer;
-    MUST_PASS(gguf_writer_create("vocabulary.gguf", &writer, &err));
+    MUST_PASS(gguf_writer_create("vocabulary.gguf", &writer, &last_error));
     while (lines.size) {
         slice line = take_until(&lines, "\n");
         uint8_t kind = take_byte(&line);
@@ -72,11 +72,11 @@ tokenizer *tokenizer_of_lines(slice lines) {
     gguf_add_array(writer, TOKENIZER_KEY("token_type"), GGUF_I32, all.types, all.token_count);
     gguf_add_array(writer, TOKENIZER_KEY("scores"), GGUF_F32, all.scores, all.token_count);
     gguf_add_array(writer, TOKENIZER_KEY("merges"), GGUF_STRING, all.merges, all.merge_count);
-    if (gguf_writer_commit(writer, &err) != KEEL_OK) return NULL; /* a key came twice */
+    if (gguf_writer_commit(writer, &last_error) != KEEL_OK) return NULL; /* a key came twice */
     gguf_file *file;
     tokenizer *tok = NULL;
-    MUST_PASS(gguf_open("vocabulary.gguf", &file, &err));
-    passed(tokenizer_load(file, &tok, &err));
+    MUST_PASS(gguf_open("vocabulary.gguf", &file, &last_error));
+    passed(tokenizer_load(file, &tok, &last_error));
     gguf_close(file);
     return tok;
 }
@@ -96,7 +96,7 @@ const tokenizer *chat_tokenizer(void) {
 static void check_encoding(const tokenizer *tok, slice text, encode_options options,
                            bool is_lossless) {
     token_list tokens = {0};
-    MUST_PASS(tokenizer_encode(tok, text, options, &tokens, &err));
+    MUST_PASS(tokenizer_encode(tok, text, options, &tokens, &last_error));
     bool may_control = options.add_special || (options.parse_control && !options.literal_count);
     for (size_t i = 0; i < tokens.count; i++) {
         token_kind kind = tokenizer_kind(tok, tokens.ids[i]);

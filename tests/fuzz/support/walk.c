@@ -34,7 +34,7 @@ static bool walk(grammar_matcher *matcher, slice guide, token_list *tokens) {
     guide.size = MIN(guide.size, GUIDED_STEPS);
     for (size_t closing = 0; closing < CLOSING_STEPS; closing += !guide.size) {
         token_mask allowed;
-        if (!passed(grammar_matcher_mask(matcher, &allowed, &err))) return false;
+        if (!passed(grammar_matcher_mask(matcher, &allowed, &last_error))) return false;
         bool is_complete = grammar_matcher_is_complete(matcher);
         MUST(!is_complete || mask_has(allowed, (size_t)end));
         token_id next = guide.size ? follow(allowed, &guide) : NO_TOKEN;
@@ -42,8 +42,8 @@ static bool walk(grammar_matcher *matcher, slice guide, token_list *tokens) {
         if (next == NO_TOKEN) next = closer(allowed);
         if (next == NO_TOKEN || next == end) return false;
         grammar_matcher_accept(matcher, next);
-        if (!passed(grammar_matcher_status(matcher, &err))) {
-            MUST(err.status == KEEL_ERROR_LIMIT);
+        if (!passed(grammar_matcher_status(matcher, &last_error))) {
+            MUST(last_error.status == KEEL_ERROR_LIMIT);
             return false;
         }
         MUST(token_list_append(tokens, &next, 1));
@@ -53,9 +53,10 @@ static bool walk(grammar_matcher *matcher, slice guide, token_list *tokens) {
 
 bool walk_grammar(const grammar *rules, matcher_options options, slice guide, token_list *tokens) {
     static piece_index *pieces;
-    if (!pieces) MUST_PASS(piece_index_create(chat_tokenizer(), &pieces, &err));
+    if (!pieces) MUST_PASS(piece_index_create(chat_tokenizer(), &pieces, &last_error));
     grammar_matcher *matcher;
-    if (!passed(grammar_matcher_create(rules, pieces, options, &matcher, &err))) return false;
+    if (!passed(grammar_matcher_create(rules, pieces, options, &matcher, &last_error)))
+        return false;
     bool has_ended = walk(matcher, guide, tokens);
     grammar_matcher_free(matcher);
     return has_ended;
