@@ -24,6 +24,14 @@ static bool is_too_deep(slice text) {
     return depth > MAX_JSON_DEPTH;
 }
 
+/* An empty object takes about 80 times its bytes in memory. Those in strings count too, because a
+ * tool call's arguments are parsed in their turn. */
+static size_t count_brackets(slice text) {
+    size_t count = 0;
+    for (size_t i = 0; i < text.size; i++) count += text.data[i] == '[' || text.data[i] == '{';
+    return count;
+}
+
 keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_error *err) {
     *f = (fields){.defaults = defaults};
     text = without_bom(text);
@@ -31,6 +39,9 @@ keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_erro
     if (is_too_deep(text))
         return FAIL(err, KEEL_ERROR_LIMIT, "nest it less deeply",
                     "the body's JSON is more than %d levels deep", MAX_JSON_DEPTH);
+    if (count_brackets(text) > MAX_JSON_BRACKETS)
+        return FAIL(err, KEEL_ERROR_LIMIT, "send less",
+                    "the body has more than %d opening brackets", MAX_JSON_BRACKETS);
     json_error_t fault;
     f->body = json_parse(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
     if (!f->body && json_lacked_memory(&fault)) return FAIL_MEMORY(err, "the request");

@@ -183,6 +183,7 @@ CASES = [
     ("depth of any JSON", "not JSON", lambda r: r.schema("[" * 100_000)),
     ("a body", "the body", lambda r: r.request(bytes(16 * MIB + 1), 413)),
     ("depth of a request's JSON", "levels", lambda r: r.request(b"[" * 129)),
+    ("opening brackets in it", "brackets", lambda r: r.request(b"[" + b"{}," * 5 * MIB)),
     ("prompts in a request", "prompts", lambda r: r.request({"prompt": ["a"] * 129})),
     ("answers in a request", "130 answers", lambda r: r.request({"prompt": ["a"] * 65, "n": 2})),
     ("stop strings", "'stop'", lambda r: r.request({"prompt": "a", "stop": ["a"] * 65})),
