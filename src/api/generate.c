@@ -2,7 +2,6 @@
 #include "api/boundary.h"
 #include "api/context.h"
 #include "base/alloc.h"
-#include "os/c_locale.h"
 #include "text/utf8.h"
 
 struct stream {
@@ -46,9 +45,7 @@ static keel_status make_sampler(const keel_model *m, const keel_request *request
 static keel_status compile_schema(const char *text, grammar **rules, keel_error *err) {
     json_t *schema;
     TRY(parse_json(text, "the schema", &schema, err));
-    saved_locale locale = c_locale_enter();
     keel_status status = grammar_from_schema(schema, rules, err);
-    c_locale_leave(locale);
     json_decref(schema);
     return status;
 }

@@ -1,7 +1,6 @@
 /* Text and conversations to tokens, and back. */
 #include "api/boundary.h"
 #include "api/model.h"
-#include "os/c_locale.h"
 #include "text/chat.h"
 #include "text/json_values.h"
 
@@ -113,9 +112,7 @@ keel_status keel_tokenize_chat(const keel_model *m, const keel_chat *chat, keel_
     if (own.message_count) REQUIRE(own.messages, err);
     chat_parts parts = {0};
     token_list list = {0};
-    saved_locale locale = c_locale_enter();
     keel_status status = encode_chat(m, &own, &parts, &list, err);
-    c_locale_leave(locale);
     chat_template_free(parts.template);
     json_decref(parts.messages);
     json_decref(parts.variables);

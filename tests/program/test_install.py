@@ -153,7 +153,8 @@ int main(int argc, char **argv) {
     const keel_event *event;
     char *text;
     keel_chat chat = {sizeof chat, &(keel_message){"user", ""}, 1, "{{ '%.2f' % 0.25 }}", 0};
-    keel_request request = {sizeof request, .json_schema = "{\"const\": 1.5}"};
+    keel_request request = {sizeof request, .max_tokens = 40,
+        .json_schema = "{\"type\": \"number\", \"minimum\": 1.25, \"maximum\": 1.5}"};
     if (argc != 2 || !setlocale(LC_NUMERIC, "comma") || keel_model_open(argv[1], &model, 0) ||
         keel_context_create(model, 0, &context, 0) ||
         keel_tokenize_chat(model, &chat, &tokens, &request.prompt_count, 0) ||
@@ -180,7 +181,9 @@ def test_the_hosts_locale_changes_no_number(installed, toy_model, tmp_path):
     (tmp_path / "host.c").write_text(COMMA_PROGRAM)
     program = compiled(installed, tmp_path / "host.c", tmp_path)
     done = away(program, toy_model, env={"LOCPATH": str(tmp_path)})
-    assert done.stdout.split() == ["0,5", "0.25", "1.5"]
+    own, rendered, generated = done.stdout.split()
+    assert (own, rendered) == ("0,5", "0.25")
+    assert 1.25 <= float(generated) <= 1.5
 
 
 def test_the_header_and_both_libraries_match_the_baseline(installed):
