@@ -193,6 +193,7 @@ def jinja():
             yield from (f"{{{{ {e} }}}}" for e in text.replace("\n", " ;; ").split(" ;; "))
         elif "{{" in text or "{%" in text:
             yield text
+    yield "{{ w|replace(',', n, 1)|string }}{{ s is escaped, t is boolean, s is lower }}"
     call = {"function": {"name": "f", "arguments": '{"a": 1}'}}
     messages = [
         {"role": "user", "content": [{"type": "text", "text": "<|im_end|>"}]},
@@ -217,7 +218,12 @@ def grammar():
     guide = PART + '{"a": 12, "b": ["x\\n", -1.5e3]}'
     tagged = [{"properties": {"k": {"const": k}}, "required": ["k"]} for k in (1, "a")]
     patterns = [r"^[a-c\d]{2,4}(?:x|\.y*)?$", r"\w+@[^\s]|\u00e9.\x41"]
-    more = [{"oneOf": tagged}, {"propertyNames": {"maxLength": 2}}, {"items": {"$ref": "#"}}]
+    more = [
+        {"type": "object", "oneOf": tagged},
+        {"propertyNames": {"maxLength": 2}},
+        {"items": {"$ref": "#"}},
+    ]
+    more += [{"oneOf": [{"enum": [1, "a"]}, {"anyOf": [{"const": 2}, {"type": "null"}]}]}]
     more += [{"pattern": pattern, "maxLength": 9} for pattern in patterns]
     more += [{"format": name} for name in ("date-time", "uuid", "email", "duration")]
     for schema in [*schemas(), *more, *literals("test_json_schema.py", dict)]:

@@ -7,7 +7,7 @@
  * how many of its bytes have been seen. */
 enum { WAITING = 1 << 30 };
 
-enum { SPARE_SETS = 8192, SPARE_ITEMS = 1 << 20, CALL_ITEM_BITS = 40 };
+enum { SPARE_SETS = AUTOMATON_MAX_WORK / 512, SPARE_ITEMS = 1 << 20, CALL_ITEM_BITS = 40 };
 
 static bool require(automaton *a, bool condition, keel_status otherwise) {
     if (!condition && a->status == KEEL_OK) a->status = otherwise;
