@@ -56,7 +56,8 @@ def fuzz(build, name, seconds):
     prepare(name, work)
     program = [build / name, "-timeout=30", "-rss_limit_mb=1024", f"-artifact_prefix={work}/"]
     length = [f"-max_total_time={seconds}"] if seconds else [f"-runs={TARGETS[name][0]}", "-seed=1"]
-    search = [f"-dict={work}/dictionary", "-max_len=4096", "-reload=0", *length, work / "corpus"]
+    search = [f"-dict={work}/dictionary", "-max_len=4096", "-len_control=100", "-reload=0"]
+    search += [*length, work / "corpus"]
     kept = sorted((HERE / "faults" / name).glob("*"))
     with (work / "log").open("w") as log:
         passed = all(

@@ -6,6 +6,14 @@
 keel_error last_error;
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
+
+/* libFuzzer seldom cuts an input short, which is what finds a read past the end. */
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed) {
+    if (seed % 16 == 0 && size > 1) return MIN(1 + seed / 16 % (size - 1), room);
+    return LLVMFuzzerMutate(data, size, room);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     json_object_seed(1);
