@@ -78,3 +78,8 @@
 #ifndef keep_order
 #define keep_order() ((void)0)
 #endif
+
+/* Whether, with no dot product, the compiler gives each byte of a kept word its own register. */
+#ifndef UNPACKS_BYTES
+#define UNPACKS_BYTES 1
+#endif

@@ -118,6 +118,7 @@ DEVICE uint32_t out_of_sight(uint32_t value) {
     return value;
 }
 #define afresh(value) out_of_sight(value)
+#define UNPACKS_BYTES 0
 #define keep_order() __builtin_amdgcn_sched_barrier(0)
 
 /* Kernels of one stream never overlap here. */

@@ -91,6 +91,13 @@ DEVICE void add_item(scheme type, uint32_t weights, uint32_t x, uint32_t which, 
     UNROLL
     for (uint32_t f = 0; f < MAX_FRAGMENTS; f++) {
         if (f >= CONSTANT(CONSTANT_FRAGMENTS)) continue;
+        if (GPU_TIER == TIER_PLAIN && UNPACKS_BYTES && f) {
+            /* Kept from the last fragment, the weights would take a register for each byte. */
+            warp_barrier();
+            UNROLL
+            for (uint32_t m = 0; m < 2; m++)
+                lefts[m] = load_weights(type, weights + 16 * m * weight_record_bytes(), which);
+        }
         uint32_t records = x + 16 * f * RECORD_BYTES;
         right_fragment right = load_right(lane, records + 32 * which, RECORD_BYTES, 16);
         uint64_t tails[RIGHT_SLOTS];
