@@ -9,7 +9,7 @@
 
 #include "base/strbuf.h"
 
-enum { MAX_DEPTH = 2048 };
+enum { MAX_DEPTH = 2048, MAX_CONTAINERS = 1 << 21, MAX_COMMAS = 1 << 22 };
 
 typedef struct {
     const char *at, *end;
@@ -199,6 +199,23 @@ static json_t *read_value(parser *p, int depth) {
     return value;
 }
 
+/* Values take up to 80 times the room of their text, so they are counted before any is made. */
+static bool check_count(parser *p) {
+    size_t containers = 0, commas = 0;
+    bool is_quoted = false;
+    for (const char *at = p->at; at < p->end; at++) {
+        if (*at == '"') is_quoted = !is_quoted;
+        if (is_quoted) {
+            at += *at == '\\' && at + 1 < p->end;
+        } else if ((*at == '[' || *at == '{') && ++containers > MAX_CONTAINERS) {
+            return refuse(p, "more than 2097152 arrays and objects");
+        } else if (*at == ',' && ++commas > MAX_COMMAS) {
+            return refuse(p, "more than 4194304 commas between values");
+        }
+    }
+    return true;
+}
+
 static void describe(const parser *p, const char *start, json_error_t *fault) {
     *fault = (json_error_t){.line = 1, .column = 1};
     for (const char *at = start; at < p->at; at++) {
@@ -217,10 +234,10 @@ json_t *json_parse(slice text, size_t flags, json_error_t *fault) {
     parser p = {start, start + text.size, flags, .problem = NULL};
     json_t *value = NULL;
     skip_blanks(&p);
-    if (flags & JSON_DECODE_ANY || is_at_one_of(&p, "[{"))
-        value = read_value(&p, 1);
-    else
+    if (!(flags & JSON_DECODE_ANY) && !is_at_one_of(&p, "[{"))
         refuse(&p, "expected '[' or '{'");
+    else if (check_count(&p))
+        value = read_value(&p, 1);
     strbuf_free(&p.words);
     if (value) skip_blanks(&p);
     if (value && p.at == p.end) return value;

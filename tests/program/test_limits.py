@@ -181,6 +181,8 @@ CASES = [
         lambda r: r.keel("bench", "-p", "1-129", status=2),
     ),
     ("depth of any JSON", "not JSON", lambda r: r.schema("[" * 100_000)),
+    ("arrays and objects in any JSON", "arrays", lambda r: r.schema("[" + "{}," * 20_000_000)),
+    ("commas between its values", "commas", lambda r: r.schema('["\\"[",' + "0," * 30_000_000)),
     ("a body", "the body", lambda r: r.request(bytes(16 * MIB + 1), 413)),
     ("depth of a request's JSON", "levels", lambda r: r.request(b"[" * 129)),
     ("opening brackets in it", "brackets", lambda r: r.request(b"[" + b"{}," * 5 * MIB)),
@@ -348,3 +350,14 @@ def test_special_tokens_are_not_each_sought_through_the_vocabulary(rig):
     assert "chat_template must" in checkpoint(
         rig, {"vocab_size": size}, files, embed_tokens=[size, 2]
     )
+
+
+def test_a_text_far_past_the_context_is_not_tokenized_whole(rig):
+    refused = rig.run("--raw", "-f", rig.file("word " * 40_000_000))
+    assert re.search(r"the prompt has over \d+ tokens, but the context holds 512\n", refused)
+
+
+def test_a_long_text_whose_start_fits_is_tokenized_whole(rig):
+    token = "<|im_start|>"
+    refused = rig.run("--raw", "-c", 30_000, "--no-escape", "-f", rig.file(token * 30_000))
+    assert "the prompt has 30004 tokens" in refused
