@@ -52,7 +52,7 @@ def nvidia_host(root, driver, *models):
     write(root / "dev/nvidiactl")
     for i, model in enumerate(models):
         write(
-            root / f"proc/driver/nvidia/gpus/0000:0{i + 1}:00.0/information",
+            root / f"proc/driver/nvidia/gpus/0000:{0x18 + 0x23 * i:02x}:00.0/information",
             f"Model: \t\t {model}\nGPU UUID: \t GPU-{i}f00cafe-1234\nDevice Minor: \t {i}\n",
         )
         write(root / f"dev/nvidia{i}")

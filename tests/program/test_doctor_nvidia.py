@@ -113,7 +113,7 @@ def test_a_stub_in_the_run_path(tmp_path):
     [
         ({}, {"no-code-for-device"}, set()),
         ({"CUDA_VISIBLE_DEVICES": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, set(), set()),
-        ({"CUDA_VISIBLE_DEVICES": "GPU-1f00"}, set(), set()),
+        ({"CUDA_VISIBLE_DEVICES": "GPU-1f00", "USER": "gpu"}, set(), set()),
         ({"CUDA_VISIBLE_DEVICES": "1"}, set(), {"no-code-for-device"}),
         ({"CUDA_VISIBLE_DEVICES": ""}, {"no-visible-device"}, set()),
     ],

@@ -74,8 +74,12 @@ static bool is_there(reader *r, const char *path) {
     return file_exists(path_of(r, path, "", ""));
 }
 
+/* Numbers in names are decimal, but for those of PCI addresses, which have a fixed width. */
 static int by_name(const void *a, const void *b) {
-    return strverscmp(*(const char *const *)a, *(const char *const *)b);
+    const char *first = *(const char *const *)a, *second = *(const char *const *)b;
+    bool is_pci = strchr(first, ':');
+    if (is_pci != !!strchr(second, ':')) return is_pci ? -1 : 1;
+    return is_pci ? strcmp(first, second) : strverscmp(first, second);
 }
 
 /* Calls `visit` for each name in a folder, in order. */

@@ -172,8 +172,10 @@ json_t *host_to_json(const host_facts *host, const char *hidden) {
         char name[64];
         COPY(name, slice_until(slice_of(entry), "="));
         slice value = slice_from(slice_of(entry), strlen(name) + 1);
-        p.keeps_serials |= strstr(name, "_VISIBLE_") && strcasestr(value.data, "GPU-");
-        variables = with_field(variables, name, personal_json(value, &p));
+        bool names_cards = strstr(name, "_VISIBLE_") && strcasestr(value.data, "GPU-");
+        p.keeps_serials |= names_cards;
+        variables =
+            with_field(variables, name, names_cards ? json_text(value) : personal_json(value, &p));
     }
     return with_field(record_json(host_fields, (const char *)host, &p), "variables", variables);
 }
