@@ -8,7 +8,7 @@ import math
 import os
 import sys
 
-KEEL_TEXT_ADD_SPECIAL, KEEL_TEXT_CONTROL = 1, 2
+KEEL_TEXT_ADD_SPECIAL, KEEL_TEXT_CONTROL, KEEL_TEXT_PIECES = 1, 2, 4
 keel = c.CDLL("libkeel.so.0")
 
 
@@ -40,7 +40,8 @@ def call(name: str, *arguments: object) -> None:
 def piece(model: c.c_void_p, token: int) -> str:
     text, size = c.c_void_p(), c.c_size_t()
     one = c.byref(c.c_int32(token)), c.c_size_t(1)
-    call("keel_detokenize", model, *one, KEEL_TEXT_CONTROL, c.byref(text), c.byref(size))
+    flags = KEEL_TEXT_CONTROL | KEEL_TEXT_PIECES
+    call("keel_detokenize", model, *one, flags, c.byref(text), c.byref(size))
     data = c.string_at(text, size.value)
     keel.keel_free(text)
     return data.decode(errors="replace")

@@ -80,8 +80,8 @@ typedef bool keel_progress_callback(void *user, const char *job, uint64_t done, 
 
 typedef struct keel_probe_options {
     size_t size;
-    /* The keel program, in which each driver is met first. By default it is looked for beside the
-     * library, and then on PATH. */
+    /* The keel program, in which each driver is met first, and HIP compiles. By default it is
+     * looked for beside the library, and then on PATH. */
     const char *helper;
     keel_progress_callback *progress;
     void *progress_user;
@@ -132,7 +132,8 @@ KEEL_API const keel_model_info *keel_model_describe(const keel_model *model);
 
 enum keel_text_flag {
     KEEL_TEXT_ADD_SPECIAL = 1, /* in tokenizing: add BOS and EOS, if the model wants them */
-    KEEL_TEXT_CONTROL = 2      /* read, or write, control tokens as their text, such as <s> */
+    KEEL_TEXT_CONTROL = 2,     /* read, or write, control tokens as their text, such as <s> */
+    KEEL_TEXT_PIECES = 4 /* in detokenizing a part of a text: keep a leading SentencePiece space */
 };
 
 /* Free `tokens` with keel_free. */
@@ -172,10 +173,13 @@ typedef struct keel_context_options {
     const char *devices;
     const char *helper; /* as in keel_probe_options */
     size_t threads;     /* by default, one for each core */
-    size_t context;     /* tokens, in all sequences together; by default the most that fit */
-    size_t batch;       /* the most tokens in one step; by default 512 */
-    size_t sequences;   /* requests that run at once, while others wait; by default 1 */
-    size_t gpu_layers;  /* the last so many go to GPUs, or SIZE_MAX; by default as many as fit */
+    /* Tokens, in all sequences together. By default the most that fit, up to trained_context. */
+    size_t context;
+    size_t batch;     /* the most tokens in one step; by default 512 */
+    size_t sequences; /* requests that run at once, while others wait; by default 1 */
+    /* The last so many go to GPUs, the output counting as one more; SIZE_MAX for all. By default,
+     * as many as fit. */
+    size_t gpu_layers;
     size_t cpu_expert_layers;          /* the first so many keep their experts on the CPU */
     const char *key_type, *value_type; /* of the KV cache: "f16" by default, "q8_0" or "f32" */
     bool require_gpu;                  /* fail rather than run on the CPU alone */
@@ -221,7 +225,8 @@ typedef struct keel_request {
     const char *grammar, *json_schema;
 } keel_request;
 
-/* Queues a request, and computes nothing. `id`, which may be NULL, is never zero or used twice. */
+/* Queues a request, and computes nothing. `id`, which may be NULL, is never zero, or used twice by
+ * one context. */
 KEEL_API keel_status keel_submit(keel_context *context, const keel_request *request, uint64_t *id,
                                  keel_error *err);
 
@@ -259,7 +264,8 @@ KEEL_API void keel_cancel(keel_context *context, uint64_t id);
 KEEL_API void keel_interrupt(keel_context *context);
 
 /* Writes the logits that follow each of the last `rows` tokens: rows times vocab_size floats. Work
- * on a start of `tokens` is reused as for a prompt. It is an error while a request is queued. */
+ * on a start of `tokens` is reused as for a prompt. It is an error while a request is queued. A
+ * failure may leave some rows written. */
 KEEL_API keel_status keel_logits(keel_context *context, const keel_token *tokens, size_t count,
                                  size_t rows, float *logits, keel_error *err);
 

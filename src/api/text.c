@@ -5,7 +5,8 @@
 #include "text/json_values.h"
 
 static keel_status check_flags(uint32_t flags, keel_error *err) {
-    if (!(flags & ~(uint32_t)(KEEL_TEXT_ADD_SPECIAL | KEEL_TEXT_CONTROL))) return KEEL_OK;
+    if (!(flags & ~(uint32_t)(KEEL_TEXT_ADD_SPECIAL | KEEL_TEXT_CONTROL | KEEL_TEXT_PIECES)))
+        return KEEL_OK;
     return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use only the flags in keel_text_flag",
                 "keel %s does not know the flags %#x", keel_version(), flags);
 }
@@ -39,6 +40,14 @@ keel_status keel_tokenize(const keel_model *m, const char *text, size_t text_siz
     return hand_over(encode_text(m, text, text_size, flags, &list, err), &list, tokens, count);
 }
 
+static void append_pieces(const tokenizer *vocab, const keel_token *tokens, size_t count,
+                          bool show_control, strbuf *text) {
+    for (size_t i = 0; i < count; i++) {
+        slice piece = tokenizer_piece(vocab, tokens[i], show_control);
+        strbuf_append(text, piece.data, piece.size);
+    }
+}
+
 keel_status keel_detokenize(const keel_model *m, const keel_token *tokens, size_t count,
                             uint32_t flags, char **text, size_t *text_size, keel_error *err) {
     ALLOW_NO_ERROR(err);
@@ -56,7 +65,11 @@ keel_status keel_detokenize(const keel_model *m, const keel_token *tokens, size_
             return FAIL(err, KEEL_ERROR_ARGUMENT, "use ids from this model's own tokenizer",
                         "token id %d is not in the vocabulary", tokens[i]);
     strbuf decoded = {0};
-    tokenizer_decode(m->vocab, tokens, count, flags & KEEL_TEXT_CONTROL, &decoded);
+    bool show_control = flags & KEEL_TEXT_CONTROL;
+    if (flags & KEEL_TEXT_PIECES)
+        append_pieces(m->vocab, tokens, count, show_control, &decoded);
+    else
+        tokenizer_decode(m->vocab, tokens, count, show_control, &decoded);
     strbuf_putc(&decoded, '\0');
     if (decoded.failed) {
         strbuf_free(&decoded);

@@ -36,7 +36,7 @@ TEST(a_failure_leaves_nothing_to_free) {
     CHECK_FAILS(keel_detokenize(m, &(keel_token){TINY_VOCAB}, 1, 0, &text, &size, &err),
                 KEEL_ERROR_ARGUMENT, "not in the vocabulary");
     CHECK(!text && !size);
-    CHECK_FAILS(keel_detokenize(m, NULL, 0, 4, &text, &size, &err), KEEL_ERROR_UNSUPPORTED, "0x4");
+    CHECK_FAILS(keel_detokenize(m, NULL, 0, 8, &text, &size, &err), KEEL_ERROR_UNSUPPORTED, "0x8");
     keel_model_free(NULL);
     keel_context_free(NULL);
     keel_devices_free(NULL);
@@ -51,6 +51,8 @@ TEST(text_comes_back_from_its_tokens) {
     CHECK_OK(keel_tokenize(m, "a</s>", 5, KEEL_TEXT_CONTROL, &tokens, &count, &err));
     CHECK(count == 2 && tokens[1] == EOS_TOKEN);
     check_tokens_are(tokens, count, KEEL_TEXT_CONTROL, "a</s>");
+    CHECK_OK(keel_tokenize(m, "a b", 3, 0, &tokens, &count, &err));
+    check_tokens_are(tokens, count, KEEL_TEXT_PIECES, " a b");
     CHECK_OK(keel_tokenize(m, NULL, 0, 0, &tokens, &count, &err));
     check_tokens_are(tokens, count, 0, "");
 }
