@@ -206,6 +206,15 @@ static inline bool value_is_one_row(const graph_value *value) {
     return value->rows.symbol == NO_SYMBOL && value->rows.fixed == 1;
 }
 
+/* Whether a step that holds so many of its readers may keep it from memory. */
+static inline bool value_is_private(const graph_value *value, size_t readers) {
+    return value->role == ROLE_TEMPORARY && (size_t)value->readers == readers;
+}
+
+static inline bool op_is_store(op_kind op) {
+    return op == OP_STORE_KEYS || op == OP_STORE_VALUES;
+}
+
 /* The positions [*first, *end) that a token sees. */
 static inline void attention_span(const attention_settings *settings, int64_t position,
                                   int64_t length, int64_t *first, int64_t *end) {

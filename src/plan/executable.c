@@ -44,8 +44,7 @@ static size_t place_of_step(const executable *exe, size_t step) {
 
 static keel_status cut_into_legs(executable *exe, keel_error *err) {
     for (size_t s = 0; s < verified_contents(exe->verified)->step_count; s++) {
-        if (s == 0 || first_node(exe, s)->op == OP_COPY || first_node(exe, s - 1)->op == OP_COPY ||
-            place_of_step(exe, s) != place_of_step(exe, s - 1)) {
+        if (starts_leg(exe->where, verified_contents(exe->verified)->steps[s].first_node)) {
             if (!RESERVE(exe->legs, exe->leg_capacity, exe->leg_count + 1))
                 return FAIL_MEMORY(err, "planning");
             exe->legs[exe->leg_count++] = (leg){.first_step = s};

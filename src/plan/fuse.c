@@ -19,13 +19,6 @@ static bool has_hazard(const graph *g, const schedule_step *step, const last_tou
     return false;
 }
 
-/* Whether a node starts a copy, or a run of nodes that one submit can take. */
-static bool starts_leg(const placement *where, size_t node) {
-    const graph_node *nodes = where->graph->nodes;
-    return node == 0 || nodes[node].op == OP_COPY || nodes[node - 1].op == OP_COPY ||
-           place_of_node(where, node) != place_of_node(where, node - 1);
-}
-
 static keel_status place_barriers(schedule *plan, const placement *where, keel_error *err) {
     const graph *g = plan->graph;
     last_touch *touched = NEW_ARRAY(last_touch, g->value_count);

@@ -34,6 +34,13 @@ static inline size_t place_of_node(const placement *where, size_t node) {
     return place_of(where, where->graph->nodes[node].result);
 }
 
+/* Whether a node starts a copy, or a run of nodes that one submit can take. */
+static inline bool starts_leg(const placement *where, size_t node) {
+    const graph_node *nodes = where->graph->nodes;
+    return node == 0 || nodes[node].op == OP_COPY || nodes[node - 1].op == OP_COPY ||
+           place_of_node(where, node) != place_of_node(where, node - 1);
+}
+
 /* Passes on the status of a call to device `place`. */
 keel_status placement_blame(const placement *where, size_t place, keel_status status);
 

@@ -15,8 +15,7 @@ typedef struct {
 } conv_workspace;
 
 static bool feeds_only(const graph *g, const graph_node *node, value_id operand) {
-    const graph_value *value = &g->values[node->result];
-    return operand == node->result && value->role == ROLE_TEMPORARY && value->readers == 1;
+    return operand == node->result && value_is_private(&g->values[operand], 1);
 }
 
 /* What `next` adds to the result of `node`, row for row; or NO_VALUE. */

@@ -2,7 +2,7 @@
 #include "backend/cpu/matmul.h"
 
 static bool is_private(const graph *g, value_id value, size_t readers) {
-    return g->values[value].role == ROLE_TEMPORARY && (size_t)g->values[value].readers == readers;
+    return value_is_private(&g->values[value], readers);
 }
 
 static bool add_product(const task_query *query, const graph_node *node, matmul_task *m) {

@@ -9,7 +9,7 @@
 enum { MAX_ITEM_ROWS = PAGE_TOKENS, ITEMS_PER_THREAD = 4 };
 
 static bool is_store(const graph_node *node) {
-    return node->op == OP_STORE_KEYS || node->op == OP_STORE_VALUES;
+    return op_is_store(node->op);
 }
 
 static bool works_in_place(op_kind op) {

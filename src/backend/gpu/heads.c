@@ -17,7 +17,7 @@ typedef struct {
 
 /* LINK_COUNT for any other node. */
 static link_kind kind_of(const graph_node *node) {
-    if (node->op == OP_STORE_KEYS || node->op == OP_STORE_VALUES) return LINK_STORE;
+    if (op_is_store(node->op)) return LINK_STORE;
     return node->op == OP_ROPE ? LINK_ROPE : node->op == OP_RMS_NORM ? LINK_NORM : LINK_COUNT;
 }
 

@@ -59,7 +59,7 @@ static inline size_t gpu_bound(const gpu_query *query, value_id id) {
 
 /* Whether a result has one reader, and so need not reach memory if that is in the step. */
 static inline bool gpu_may_hide(const gpu_query *query, value_id id) {
-    return gpu_value(query, id)->role == ROLE_TEMPORARY && gpu_value(query, id)->readers == 1;
+    return value_is_private(gpu_value(query, id), 1);
 }
 
 static inline bool gpu_is_older(const gpu_query *query, value_id id) {

@@ -1,10 +1,6 @@
 /* The operations whose cost is that of passing over their rows once. */
 #include "backend/vulkan/step.h"
 
-static bool is_store(op_kind op) {
-    return op == OP_STORE_KEYS || op == OP_STORE_VALUES;
-}
-
 static bool rope_feeds_store(const step_query *query) {
     return query->nodes->op == OP_ROPE && feeds_only(query, 0, 1, OP_STORE_KEYS, 0) &&
            query->nodes[1].head_size == query->nodes->head_size;
@@ -33,10 +29,11 @@ static uint32_t map_mode(const graph_node *node) {
 static void describe_rows(const step_query *query, step_shape *shape) {
     const graph_node *node = query->nodes;
     op_kind op = node->op;
-    if (op != OP_RMS_NORM && op != OP_ROPE && !is_store(op) && map_mode(node) == MAP_COPY) return;
+    if (op != OP_RMS_NORM && op != OP_ROPE && !op_is_store(op) && map_mode(node) == MAP_COPY)
+        return;
     bool fused = op == OP_RMS_NORM ? addend_after(query, 0) != NO_VALUE : rope_feeds_store(query);
     shape->offer.node_count = fused ? 2 : 1;
-    if (is_store(op)) shape->rows_of = node->operands[0];
+    if (op_is_store(op)) shape->rows_of = node->operands[0];
     if (op == OP_ADD || op == OP_MUL || op == OP_SCALE || op == OP_SOFT_CAP || op == OP_GLU)
         shape->offer.overwritable = node->operands[0];
     choose_slices(query, 0, row_work(query), 1, shape);
@@ -90,7 +87,7 @@ static dispatch heads_dispatch(dispatch_list *list, const graph_node *node,
         made.push.heads.halves = node->pairing == ROPE_HALVES;
         bind_rows(list, &made, 2, node->operands[1]);
     }
-    if (!is_store(last->op)) {
+    if (!op_is_store(last->op)) {
         bind_rows(list, &made, SLOT_RESULT, last->result);
         return made;
     }
@@ -106,9 +103,10 @@ static dispatch heads_dispatch(dispatch_list *list, const graph_node *node,
 
 static void list_rows(dispatch_list *list) {
     const graph_node *node = list->query.nodes, *last = node + list->shape.offer.node_count - 1;
-    dispatch made = node->op == OP_RMS_NORM                     ? norm_dispatch(list, node, last)
-                    : node->op == OP_ROPE || is_store(node->op) ? heads_dispatch(list, node, last)
-                                                                : map_dispatch(list, node);
+    dispatch made = node->op == OP_RMS_NORM ? norm_dispatch(list, node, last)
+                    : node->op == OP_ROPE || op_is_store(node->op)
+                        ? heads_dispatch(list, node, last)
+                        : map_dispatch(list, node);
     made.work = row_work(&list->query) * (double)list->rows;
     add_dispatch(list, &made);
 }

@@ -17,7 +17,7 @@ bool feeds_only(const step_query *query, size_t index, size_t reader, op_kind op
     value_id result = query->nodes[index].result;
     const graph_value *value = query_value(query, result);
     return query->nodes[reader].op == op && query->nodes[reader].operands[operand] == result &&
-           value->role == ROLE_TEMPORARY && value->readers == 1;
+           value_is_private(value, 1);
 }
 
 value_id addend_after(const step_query *query, size_t index) {
