@@ -17,7 +17,8 @@ set(folders base os quant gguf graph text model hub/convert doctor/formats docto
     doctor/program)
 list(TRANSFORM folders REPLACE ".+" "${root}/src/\\0/*.c")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
-list(FILTER sources EXCLUDE REGEX "/(probed|process|sampler|shortlist|socket|terminal|version)\\.c$")
+list(FILTER sources EXCLUDE REGEX
+     "/(host/probed|process|sampler|shortlist|socket|terminal|version)\\.c$")
 set(others backend/amd_targets backend/amd_topology doctor/findings doctor/output doctor/scan)
 list(TRANSFORM others REPLACE ".+" "${root}/src/\\0.c")
 add_library(parsers STATIC ${sources} ${others})
