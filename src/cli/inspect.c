@@ -205,13 +205,13 @@ static keel_status print_json(const findings *f, keel_error *err) {
     }
     for (size_t i = 0; i < gguf_tensor_count(file); i++)
         tensors = with_item(tensors, tensor_json(gguf_tensor_at(file, i)));
-    json_t *all =
-        json_pack("{so si sI sI sI so so so so so}", "path", json_text(slice_of(gguf_path(file))),
-                  "version", (int)gguf_version(file), "bytes", (json_int_t)gguf_total_bytes(file),
-                  "shards", (json_int_t)gguf_shard_count(file), "parameters",
-                  (json_int_t)total_tensors(file).weights, "metadata", metadata, "tensors", tensors,
-                  "memory", needs_json(f->loaded.devices.cpu, &f->needs), "placement",
-                  placement_json(f), "verdict", verdict_json(f));
+    json_t *all = json_pack(
+        "{si so si sI sI sI so so so so so}", "version", 1, "path",
+        json_text(slice_of(gguf_path(file))), "gguf_version", (int)gguf_version(file), "bytes",
+        (json_int_t)gguf_total_bytes(file), "shards", (json_int_t)gguf_shard_count(file),
+        "parameters", (json_int_t)total_tensors(file).weights, "metadata", metadata, "tensors",
+        tensors, "memory", needs_json(f->loaded.devices.cpu, &f->needs), "placement",
+        placement_json(f), "verdict", verdict_json(f));
     keel_status status = out_json(all, false, err);
     json_decref(all);
     return status;

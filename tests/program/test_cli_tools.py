@@ -222,6 +222,10 @@ def test_inspect_agrees_with_the_gguf_package(toy_model):
         for t in reader.tensors
     ]
     assert list(found["metadata"]) == [key for key in reader.fields if not key.startswith("GGUF.")]
+    assert (found["version"], found["gguf_version"]) == (
+        1,
+        reader.fields["GGUF.version"].contents(),
+    )
     assert found["metadata"]["tokenizer.ggml.tokens"] == {"array_of": "string", "count": VOCAB}
     assert found["metadata"]["llama.block_count"] == LAYERS
     assert found["verdict"] == {"can_run": True, "context": CONTEXT}
