@@ -68,6 +68,8 @@ void report_hidden_gpus(const exam *e, const char *vendor, const char *variable)
 bool has_hip_code_for(const exam *e, const amd_gpu *gpu, gfx_version target);
 bool has_rocblas_for(const exam *e, gfx_version target);
 
+enum { FIRST_DRIVER_WITH_ZSTD = 550 };
+
 /* Each gives the ways out for the finding that is open. */
 void advise_on_amd_gpu(const exam *e, const amd_gpu *gpu);
 void advise_on_library(const exam *e, const char *name, const program_file *needed_by);

@@ -211,11 +211,11 @@ static void check_driver(log_exam *x) {
         advise_newer_driver(out, 0);
         advise_cuda_build(out, true, x->log->gpu_count ? x->log->gpus[0].capability : 0);
     }
-    if (!x->host.amd.count && leading_number(x->log->nvidia_driver) < 550 &&
+    if (!x->host.amd.count && leading_number(x->log->nvidia_driver) < FIRST_DRIVER_WITH_ZSTD &&
         report(x, SIGN_BAD_IMAGE, SEVERITY_ERROR, "driver-too-old",
                "the driver cannot read the program's GPU code, most often because it is compressed "
-               "in a way that needs driver 550")) {
-        advise_newer_driver(out, 550);
+               "in a way that needs a newer driver")) {
+        advise_newer_driver(out, FIRST_DRIVER_WITH_ZSTD);
         advise_checking(out, "whether that is so");
     }
     if (report(x, SIGN_STUB, SEVERITY_ERROR, "stub-driver",

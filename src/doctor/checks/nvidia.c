@@ -4,7 +4,7 @@
 #include "doctor/checks/checks.h"
 #include "doctor/host/models.h"
 
-enum { FIRST_DRIVER_WITH_ZSTD = 550, OLDEST_CAPABILITY_IN_CUDA_13 = 75 };
+enum { OLDEST_CAPABILITY_IN_CUDA_13 = 75 };
 
 void advise_newer_driver(findings *out, int series) {
     if (series)
