@@ -90,7 +90,13 @@ void gpu_add_launch(launch_list *list, listed_launch made, size_t blocks_x, size
                     size_t blocks_z, size_t threads);
 
 static inline uint32_t gpu_glu(const graph_node *node) {
-    return node->activation == ACTIVATION_SILU ? GLU_SILU : GLU_GELU;
+    switch (node->activation) {
+    case ACTIVATION_SILU:
+        return GLU_SILU;
+    case ACTIVATION_GELU_TANH:
+        break;
+    }
+    return GLU_GELU;
 }
 
 static inline uint32_t gpu_state_type(const graph_value *state) {

@@ -44,8 +44,13 @@ static double soft_cap(double x, double cap) {
 }
 
 static double activate(activation_kind kind, double x) {
-    if (kind == ACTIVATION_SILU) return x / (1 + exp(-x));
-    return 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    switch (kind) {
+    case ACTIVATION_SILU:
+        return x / (1 + exp(-x));
+    case ACTIVATION_GELU_TANH:
+        return 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    }
+    return NAN;
 }
 
 /* The one operation that is not done token by token, so that a weight is decoded only once. */

@@ -133,7 +133,13 @@ void bind_part(dispatch_list *list, dispatch *made, int slot, value_id id, size_
                size_t rows);
 
 static inline uint32_t glu_mode(const graph_node *node) {
-    return node->activation == ACTIVATION_SILU ? MAP_SILU : MAP_GELU;
+    switch (node->activation) {
+    case ACTIVATION_SILU:
+        return MAP_SILU;
+    case ACTIVATION_GELU_TANH:
+        break;
+    }
+    return MAP_GELU;
 }
 
 static inline uint32_t state_type(const graph_value *state) {

@@ -64,10 +64,14 @@ ALWAYS_INLINE vf gelu_tanh(vf x) {
 
 static void glu(const float *gate, const float *up, activation_kind activation, size_t count,
                 float *out) {
-    if (activation == ACTIVATION_SILU)
+    switch (activation) {
+    case ACTIVATION_SILU:
         MAP_ROW(out, count, silu(ROW_AT(gate)) * ROW_AT(up));
-    else
+        break;
+    case ACTIVATION_GELU_TANH:
         MAP_ROW(out, count, gelu_tanh(ROW_AT(gate)) * ROW_AT(up));
+        break;
+    }
 }
 
 /* Lanes 2i and 2i + 1 both get from[i]. */

@@ -20,10 +20,14 @@ static void layer_norm(const float *x, const float *gain, const float *bias, siz
 }
 
 static void activate(const float *x, activation_kind activation, size_t count, float *out) {
-    if (activation == ACTIVATION_SILU)
+    switch (activation) {
+    case ACTIVATION_SILU:
         MAP_ROW(out, count, silu(ROW_AT(x)));
-    else
+        break;
+    case ACTIVATION_GELU_TANH:
         MAP_ROW(out, count, gelu_tanh(ROW_AT(x)));
+        break;
+    }
 }
 
 /* The period is pi, which is taken away in three parts so that the first two are exact. An angle so
