@@ -34,9 +34,7 @@ cmake --build build -j "$jobs" --target keel kernel_check
 scripts/python.sh -m pytest -q tests/program/emulated_x86.py
 
 echo "-- Newer x86-64"
-if build/tests/kernel_check avx-vnni avx512-bw avx512 avx512-bf16 >/dev/null 2>&1; then
-    echo "Skipped: this machine runs every tier, so \`make test\` reaches them."
-elif ! grep -qw avx2 /proc/cpuinfo; then
+if ! grep -qw avx2 /proc/cpuinfo; then
     echo "Skipped: the simulation needs AVX2."
 else
     cmake --build build -j "$jobs" --target simulated_kernel_check

@@ -74,6 +74,8 @@ static inline __m256i to_bf16(__m512 x) {
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtepi32_epi8
 #undef _mm512_shuffle_epi32
+#undef _mm512_madd_epi16 /* SIMDe 0.7's alias takes the masked form's arguments */
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm256_dpwssd_avx_epi32 simde_mm256_dpwssd_epi32
 #define _mm512_cvtph_ps from_f16
