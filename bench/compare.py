@@ -37,6 +37,12 @@ def ik_settings(folder: Path | None, threads: int) -> list[Peer]:
     return [Peer("ik", folder, threads), Peer("ik -rtr 1", folder, threads, True)] if folder else []
 
 
+def second_launch(engine: Keel | Peer, model: Path) -> Figures:
+    """A virtual machine's host takes idle memory back, and whoever runs first would pay for it."""
+    engine.launch(model)
+    return engine.launch(model)
+
+
 def plan(options: argparse.Namespace) -> Iterator[tuple[str, Path, Runs]]:
     """Each test's name and model, and the runs that make one round of it."""
     threads, first = options.threads, options.models[0]
@@ -52,7 +58,7 @@ def plan(options: argparse.Namespace) -> Iterator[tuple[str, Path, Runs]]:
         runs: Runs = {e.name: partial(e.short, model) for e in engines}
         yield "short", model, machine(model, PROMPT + GENERATED) | runs
         launching = [e for e in engines if isinstance(e, Keel) or e.repack]
-        yield "launch", model, {e.name: partial(e.launch, model) for e in launching}
+        yield "launch", model, {e.name: partial(second_launch, e, model) for e in launching}
     for cache in ("f16", "q8_0"):
         runs = {e.name: partial(e.long, first, options.depth, cache) for e in engines}
         yield f"long {options.depth} {cache}", first, machine(first, options.depth, cache) | runs
