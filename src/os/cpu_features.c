@@ -75,3 +75,15 @@ void cpu_model_name(char *name, size_t size) {
 }
 
 #endif
+
+bool cpu_streams_best_unaided(void) {
+#if defined(__x86_64__)
+    enum { ZEN_3_AND_4 = 0x19 };
+    unsigned signature = read_leaf(1, 0).eax;
+    unsigned family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+    return read_leaf(0, 0).ebx == signature_AMD_ebx && family == ZEN_3_AND_4 &&
+           has_all(read_leaf(7, 0).ebx, bit_AVX512F);
+#else
+    return false;
+#endif
+}

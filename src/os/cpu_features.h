@@ -1,6 +1,7 @@
 /* What this processor, and the system that saves its registers, can run. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef enum {
@@ -15,5 +16,8 @@ typedef enum {
 
 /* A mask of cpu_feature. */
 unsigned cpu_features(void);
+
+/* True on a Zen 4, where prefetch instructions slow the reading of one long run of memory. */
+bool cpu_streams_best_unaided(void);
 
 void cpu_model_name(char *name, size_t size);

@@ -76,6 +76,7 @@ static keel_status cpu_open(const device_info *info, const device_options *optio
     int threads = pool_size(cpu->pool);
     cpu->base = (device){*info, threads};
     cpu->kernels = tier->kernels;
+    cpu->streams_unaided = cpu_streams_best_unaided();
     snprintf(cpu->base.info.description, sizeof info->description, "%.*s, %s, %d thread%s",
              MODEL_NAME_SIZE, info->description, tier->name, threads, threads == 1 ? "" : "s");
     *opened = &cpu->base;

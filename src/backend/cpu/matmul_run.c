@@ -121,7 +121,7 @@ static void multiply_chunk(const matrix_product *p, matmul_workspace *space, con
     const int8_t *codebook = p->shape.type->scheme.codebook;
     size_t offset = first_block * p->sizes.prepared;
     if (tokens == 1) {
-        kernels->multiply_packed((panel_streams){packed, 1, 0}, blocks, codebook,
+        kernels->multiply_packed((panel_streams){packed, 1, 0, false}, blocks, codebook,
                                  space->prepared[0] + offset, sums);
         return;
     }
@@ -173,8 +173,8 @@ static void multiply_group(const matmul_job *job, const matrix_product *p, use_b
     }
     size_t together = job->spread ? group.count : 1, gap = group.step * shape->panel_bytes;
     for (size_t i = 0; i < group.count; i += together) {
-        panel_streams streams = {matrix + group.first * shape->panel_bytes + i * gap, together,
-                                 gap};
+        panel_streams streams = {matrix + group.first * shape->panel_bytes + i * gap, together, gap,
+                                 job->run->cpu->streams_unaided};
         p->kernels->multiply_packed(streams, shape->blocks, shape->type->scheme.codebook,
                                     space->prepared[0], sums + i * shape->panel_rows);
     }

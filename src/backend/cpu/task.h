@@ -18,6 +18,7 @@ typedef struct {
     device base;
     const cpu_kernels *kernels;
     thread_pool *pool;
+    bool streams_unaided;
 } cpu_device;
 
 typedef struct {

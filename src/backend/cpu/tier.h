@@ -15,6 +15,7 @@ enum { MAX_TILE_TOKENS = 8, GROUP_ROWS = 128 };
 typedef struct {
     const uint8_t *first;
     size_t count, gap; /* in panels, and in bytes */
+    bool unaided;      /* a hint to leave fetching ahead to the hardware */
 } panel_streams;
 
 /* Memory to draw into the cache during other work: `step` more bytes for every 32 columns. */

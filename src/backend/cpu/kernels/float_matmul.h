@@ -98,7 +98,7 @@ ALWAYS_INLINE void multiply_packed_floats(tensor_type type, panel_streams packed
             for (size_t i = 0; i < STREAMS; i++) {
                 if (i >= packed.count) continue;
                 const uint8_t *weights = packed.first + i * packed.gap;
-                fetch_along_stream(weights, bytes);
+                if (!packed.unaided) fetch_along_stream(weights, bytes);
                 add_steps(type, type, 1, weights, &prepared, offset, &partial[i]);
             }
             packed.first += bytes;

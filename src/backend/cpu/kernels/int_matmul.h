@@ -175,10 +175,10 @@ ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, s
                 in.codes = fresh(packed.first + i * packed.gap);
                 if (bundle == 0) {
                     const uint8_t *block = in.codes - header_bytes;
-                    fetch_along_stream(block, header_bytes);
+                    if (!packed.unaided) fetch_along_stream(block, header_bytes);
                     expand_header(s, block, headers[i]);
                 }
-                fetch_along_stream(in.codes, bundle_bytes);
+                if (!packed.unaided) fetch_along_stream(in.codes, bundle_bytes);
                 if (bundle % span_bundles(s) == 0)
                     start_span(s, in, bundle / span_bundles(s), &sums[i]);
                 add_bundle(s, in, bundle, &sums[i]);

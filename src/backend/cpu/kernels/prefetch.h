@@ -19,6 +19,18 @@ ALWAYS_INLINE void fetch_along_stream(const uint8_t *at, size_t bytes) {
         __builtin_prefetch(at + done + STREAM_AHEAD, 0, STREAMS == 1 ? INTO_L1 : INTO_L2);
 }
 
+/* Makes `call` with `packed.unaided` a constant, so that its loop has no test. Only the tier of the
+ * one processor that gains by the hint has both copies. */
+#define WITH_FIXED_FETCHING(packed, call)   \
+    do {                                    \
+        if (BF16_DOT && (packed).unaided) { \
+            call;                           \
+            break;                          \
+        }                                   \
+        (packed).unaided = false;           \
+        call;                               \
+    } while (0)
+
 ALWAYS_INLINE void advance(read_ahead *ahead) {
     size_t done = 0;
     do {

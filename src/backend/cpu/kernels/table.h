@@ -20,8 +20,8 @@
     static void multiply_packed_##name(panel_streams packed, size_t blocks,                     \
                                        const int8_t *codebook, const uint8_t *prepared,         \
                                        float *sums) {                                           \
-        multiply_packed_bytes((block_scheme){__VA_ARGS__}, packed, blocks, codebook, prepared,  \
-                              sums);                                                            \
+        WITH_FIXED_FETCHING(packed, multiply_packed_bytes((block_scheme){__VA_ARGS__}, packed,  \
+                                                          blocks, codebook, prepared, sums));   \
     }                                                                                           \
     static void expand_##name(const uint8_t *packed, size_t blocks, const int8_t *codebook,     \
                               uint8_t *expanded) {                                              \
@@ -45,7 +45,7 @@
                                        const int8_t *codebook, const uint8_t *prepared,            \
                                        float *sums) {                                              \
         (void)codebook;                                                                            \
-        multiply_packed_floats(type, packed, blocks, prepared, sums);                              \
+        WITH_FIXED_FETCHING(packed, multiply_packed_floats(type, packed, blocks, prepared, sums)); \
     }                                                                                              \
     static void expand_##name(const uint8_t *packed, size_t blocks, const int8_t *codebook,        \
                               uint8_t *expanded) {                                                 \

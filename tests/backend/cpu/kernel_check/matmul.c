@@ -95,7 +95,7 @@ static void compare(harness *h, const product *p, double rounding) {
         /* Every stream reads the one panel; what lies past the last stream's sums stays zero. */
         float alone[GROUP_ROWS] = {0};
         size_t rows = p->shape.panel_rows;
-        panel_streams streams = {p->packed, 1 + t % h->kernels->streams, 0};
+        panel_streams streams = {p->packed, 1 + t % h->kernels->streams, 0, t % 2};
         p->kernels->multiply_packed(streams, p->shape.blocks, codebook_of(p), p->prepared[t],
                                     alone);
         for (size_t row = 0; row < GROUP_ROWS; row++)
@@ -184,7 +184,7 @@ static void multiply_many(const void *argument) {
 
 static void multiply_one(const void *argument) {
     const product *p = argument;
-    p->kernels->multiply_packed((panel_streams){p->packed, p->streams, 0}, p->shape.blocks,
+    p->kernels->multiply_packed((panel_streams){p->packed, p->streams, 0, false}, p->shape.blocks,
                                 codebook_of(p), p->prepared[0], p->sums);
 }
 
