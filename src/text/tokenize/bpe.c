@@ -114,7 +114,7 @@ static void encode_word(void *user, slice word) {
     } else if (encoder_begin_word(enc, word.size)) {
         for (uint32_t at = 0; at < word.size; at++)
             enc->symbols[at] =
-                (symbol){at - 1, at + 1, enc->vocab->of_byte[(uint8_t)word.data[at]]};
+                (symbol){at - 1, at + 1, .token = enc->vocab->of_byte[(uint8_t)word.data[at]]};
         encoder_merge(enc, word, join_by_pair, &job->model->merges);
     }
 }

@@ -4,17 +4,18 @@
 
 #include "text/tokenize/vocab.h"
 
+typedef struct {
+    uint32_t rank;  /* below UINT32_MAX */
+    token_id token; /* NO_TOKEN if the pair does not join */
+} joining;
+
 /* Kept at the index of its first byte in the word. */
 typedef struct {
     uint32_t previous; /* where the symbol before it starts */
-    uint32_t end;      /* zero once it has joined the one before */
-    token_id token;    /* or NO_TOKEN */
+    uint32_t end;
+    token_id token; /* or NO_TOKEN */
+    joining pair;   /* with the next symbol; encoder_merge sets it */
 } symbol;
-
-typedef struct {
-    uint32_t rank;
-    token_id token; /* NO_TOKEN if the pair does not join */
-} joining;
 
 /* `text` covers both symbols. */
 typedef joining join_rule(const void *model, slice text, token_id left, token_id right);
@@ -28,7 +29,7 @@ typedef struct {
     uint8_t first_lost;
     strbuf spelling; /* for the caller of encoder_merge */
     symbol *symbols;
-    struct candidate *heap;
+    uint64_t *heap; /* pairs: the rank, then where each starts */
     size_t symbol_capacity, heap_count, heap_capacity;
 } encoder;
 

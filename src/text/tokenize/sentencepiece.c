@@ -78,7 +78,7 @@ static void encode_word(const sentencepiece *model, slice word, encoder *enc) {
     for (uint32_t at = 0, previous = 0; at < word.size; previous = at, at = enc->symbols[at].end) {
         uint32_t size = character_at(word, at).size;
         token_id token = vocab_find_text(model->vocab, (slice){word.data + at, size});
-        enc->symbols[at] = (symbol){previous, at + size, token};
+        enc->symbols[at] = (symbol){previous, at + size, .token = token};
     }
     encoder_merge(enc, word, join_by_text, model);
 }
