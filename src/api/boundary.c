@@ -29,7 +29,7 @@ keel_status parse_json(const char *text, const char *name, json_t **value, keel_
     json_error_t fault;
     *value = json_parse(slice_of(text), JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
     if (*value) return KEEL_OK;
-    if (json_lacked_memory(&fault)) return FAIL_MEMORY(err, name);
+    TRY(json_check_room(&fault, name, err));
     return FAIL(err, KEEL_ERROR_FORMAT, "give JSON, in UTF-8", "line %d of %s is not JSON: %s",
                 fault.line, name, fault.text);
 }

@@ -9,7 +9,10 @@
 
 #include "base/strbuf.h"
 
-enum { MAX_DEPTH = 2048, MAX_CONTAINERS = 1 << 21, MAX_COMMAS = 1 << 22 };
+enum { MAX_DEPTH = 2048 };
+
+/* jansson keeps a fault's code in its text's last byte, and has none of its own for a count. */
+enum { CODE_AT = JSON_ERROR_TEXT_LENGTH - 1, TOO_MANY = json_error_stack_overflow };
 
 typedef struct {
     const char *at, *end;
@@ -199,22 +202,55 @@ static json_t *read_value(parser *p, int depth) {
     return value;
 }
 
+/* Limits */
+
+/* What can be read, copied for a chat template and freed again in a fraction of a second. */
+json_budget json_usual_budget(void) {
+    return (json_budget){.most = {32 * MIB, 1 << 17, 1 << 18, 1 << 20}};
+}
+
+/* Gemma 3's merges are half a million arrays. An audio model's tokenizer_config.json has seven keys
+ * for each of 65,536 codes. */
+json_budget json_model_budget(const char *path) {
+    if (slice_ends_with(slice_of(path), slice_of("/tokenizer.json")))
+        return (json_budget){.most = {100 * MIB, 1 << 21, 1 << 21, 1 << 22}};
+    json_budget budget = json_usual_budget();
+    budget.most.keys *= 2;
+    return budget;
+}
+
+static bool is_within(size_t count, size_t most, const char *what, json_error_t *fault) {
+    if (count <= most) return true;
+    *fault = (json_error_t){.line = 1, .column = 1};
+    snprintf(fault->text, CODE_AT, "more than %zu %s", most, what);
+    fault->text[CODE_AT] = TOO_MANY;
+    return false;
+}
+
 /* Values take up to 80 times the room of their text, so they are counted before any is made. */
-static bool check_count(parser *p) {
-    size_t containers = 0, commas = 0;
+static bool spend(json_budget *budget, slice text, json_error_t *fault) {
+    json_counts used = budget->used, most = budget->most;
+    used.bytes += text.size;
+    if (!is_within(used.bytes, most.bytes, "bytes of JSON", fault)) return false;
     bool is_quoted = false;
-    for (const char *at = p->at; at < p->end; at++) {
-        if (*at == '"') is_quoted = !is_quoted;
+    for (size_t at = 0; at < text.size; at++) {
+        char byte = text.data[at];
+        if (byte == '"') is_quoted = !is_quoted;
         if (is_quoted) {
-            at += *at == '\\' && at + 1 < p->end;
-        } else if ((*at == '[' || *at == '{') && ++containers > MAX_CONTAINERS) {
-            return refuse(p, "more than 2097152 arrays and objects");
-        } else if (*at == ',' && ++commas > MAX_COMMAS) {
-            return refuse(p, "more than 4194304 commas between values");
+            if (byte == '\\') at++;
+        } else {
+            used.containers += byte == '[' || byte == '{';
+            used.keys += byte == ':';
+            used.commas += byte == ',';
         }
     }
-    return true;
+    budget->used = used;
+    return is_within(used.containers, most.containers, "arrays and objects", fault) &&
+           is_within(used.keys, most.keys, "keys", fault) &&
+           is_within(used.commas, most.commas, "commas between values", fault);
 }
+
+/* Whole texts */
 
 static void describe(const parser *p, const char *start, json_error_t *fault) {
     *fault = (json_error_t){.line = 1, .column = 1};
@@ -222,21 +258,20 @@ static void describe(const parser *p, const char *start, json_error_t *fault) {
         fault->line += *at == '\n';
         fault->column = *at == '\n' ? 1 : fault->column + ((*at & 0xc0) != 0x80);
     }
-    /* jansson keeps the code in the text's last byte. */
-    size_t last = sizeof fault->text - 1;
-    fault->text[last] = p->problem ? json_error_invalid_syntax : json_error_out_of_memory;
-    snprintf(fault->text, last, "%s%s", p->problem ? p->problem : "out of memory",
+    fault->text[CODE_AT] = p->problem ? json_error_invalid_syntax : json_error_out_of_memory;
+    snprintf(fault->text, CODE_AT, "%s%s", p->problem ? p->problem : "out of memory",
              p->problem && p->at == p->end ? ", where the text ends" : "");
 }
 
-json_t *json_parse(slice text, size_t flags, json_error_t *fault) {
+json_t *json_parse_within(slice text, size_t flags, json_budget *budget, json_error_t *fault) {
+    if (!spend(budget, text, fault)) return NULL;
     const char *start = text.size ? text.data : "";
     parser p = {start, start + text.size, flags, .problem = NULL};
     json_t *value = NULL;
     skip_blanks(&p);
     if (!(flags & JSON_DECODE_ANY) && !is_at_one_of(&p, "[{"))
         refuse(&p, "expected '[' or '{'");
-    else if (check_count(&p))
+    else
         value = read_value(&p, 1);
     strbuf_free(&p.words);
     if (value) skip_blanks(&p);
@@ -245,4 +280,16 @@ json_t *json_parse(slice text, size_t flags, json_error_t *fault) {
     json_decref(value);
     describe(&p, start, fault);
     return NULL;
+}
+
+json_t *json_parse(slice text, size_t flags, json_error_t *fault) {
+    json_budget budget = json_usual_budget();
+    return json_parse_within(text, flags, &budget, fault);
+}
+
+keel_status json_check_room(const json_error_t *fault, const char *name, keel_error *err) {
+    if (json_lacked_memory(fault)) return FAIL_MEMORY(err, name);
+    if (fault->text[CODE_AT] != TOO_MANY) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_LIMIT, "give smaller JSON", "there are %s in %s", fault->text,
+                name);
 }

@@ -4,12 +4,31 @@
 
 #include <jansson.h>
 
+#include "base/error.h"
 #include "base/strings.h"
 
 /* As json_loadb, with its flags JSON_DECODE_ANY, JSON_DECODE_INT_AS_REAL, JSON_ALLOW_NUL and
- * JSON_REJECT_DUPLICATES, and its limit on depth; docs/limits.md has two more. On failure it gives
- * NULL, and fills in the line, column and text of `fault`. */
+ * JSON_REJECT_DUPLICATES, and its limit on depth; docs/limits.md has the others. On failure it
+ * gives NULL, and fills in the line, column and text of `fault`. */
 json_t *json_parse(slice text, size_t flags, json_error_t *fault);
+
+typedef struct {
+    size_t bytes, containers, keys, commas;
+} json_counts;
+
+/* Several texts may share one. */
+typedef struct {
+    json_counts most, used;
+} json_budget;
+
+/* json_parse's own, and the larger one for the file of a model at `path`. */
+json_budget json_usual_budget(void);
+json_budget json_model_budget(const char *path);
+
+json_t *json_parse_within(slice text, size_t flags, json_budget *budget, json_error_t *fault);
+
+/* After a failure: an error if it was for lack of memory or for a limit, and not for bad JSON. */
+keel_status json_check_room(const json_error_t *fault, const char *name, keel_error *err);
 
 /* Whether a failure of json_parse was for lack of memory, and so says nothing of the text. */
 static inline bool json_lacked_memory(const json_error_t *fault) {

@@ -13,8 +13,7 @@ static keel_status remember_answer(const answerer *a, conversation *c, keel_erro
     return status;
 }
 
-static keel_status check_fit(const answerer *a, const token_list *prompt, keel_error *err) {
-    size_t context = engine_describe(a->loaded->engine)->context;
+static keel_status check_fit(const token_list *prompt, size_t context, keel_error *err) {
     if (prompt->count < context) return KEEL_OK;
     return FAIL(
         err, KEEL_ERROR_LIMIT,
@@ -27,10 +26,10 @@ static keel_status check_fit(const answerer *a, const token_list *prompt, keel_e
 /* A message that the template or the context refuses is reported, and the chat goes on without it.
  */
 static keel_status take_turn(answerer *a, conversation *c, slice message, keel_error *err) {
-    size_t before = conversation_length(c);
+    size_t before = conversation_length(c), context = engine_describe(a->loaded->engine)->context;
     token_list prompt = {0};
-    keel_status status = conversation_ask(c, message, &prompt, err);
-    if (status == KEEL_OK) status = check_fit(a, &prompt, err);
+    keel_status status = conversation_ask(c, message, context, &prompt, err);
+    if (status == KEEL_OK) status = check_fit(&prompt, context, err);
     bool refused = status != KEEL_OK;
     if (refused)
         print_error(err);

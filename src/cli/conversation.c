@@ -16,8 +16,7 @@ static keel_status read_variables(conversation *c, const chat_flags *flags, keel
     json_error_t fault;
     const char *text = flags->template_variables ? flags->template_variables : "{}";
     c->variables = json_parse(slice_of(text), JSON_DECODE_ANY, &fault);
-    if (!c->variables && json_lacked_memory(&fault))
-        return FAIL_MEMORY(err, "the template's variables");
+    if (!c->variables) TRY(json_check_room(&fault, "the template's variables", err));
     if (!json_is_object(c->variables))
         return FAIL_USAGE(err, REMEDY_VARIABLES, "--chat-template-kwargs is not a JSON object%s%s",
                           c->variables ? "" : ": ", c->variables ? "" : fault.text);
@@ -86,10 +85,13 @@ void conversation_truncate(conversation *c, size_t length) {
     for (size_t i = conversation_length(c); i > length; i--) json_array_remove(c->messages, i - 1);
 }
 
-keel_status conversation_ask(conversation *c, slice message, token_list *prompt, keel_error *err) {
+keel_status conversation_ask(conversation *c, slice message, size_t context, token_list *prompt,
+                             keel_error *err) {
     TRY(conversation_add(c, "user", message, err));
-    chat_request request = {
-        .messages = c->messages, .variables = c->variables, .add_generation_prompt = true};
+    chat_request request = {.messages = c->messages,
+                            .variables = c->variables,
+                            .add_generation_prompt = true,
+                            .bound = &(prompt_bound){.context = context}};
     prompt->count = 0;
     return chat_render_tokens(c->format, &request, prompt, err);
 }

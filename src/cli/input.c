@@ -11,6 +11,8 @@
 #include "text/utf8.h"
 
 #define REMEDY_ENCODING "save it as UTF-8"
+#define MAX_TEXT_BYTES (16 * MIB)
+#define MAX_CORPUS_BYTES (256 * MIB)
 
 static int32_t unit_at(slice bytes, size_t at, bool big_endian) {
     const uint8_t *unit = (const uint8_t *)bytes.data + at;
@@ -95,9 +97,10 @@ const char *input_name(const char *path) {
 keel_status read_text_file(const char *path, unsigned rules, strbuf *text, keel_error *err) {
     bool piped = strcmp(path, "-") == 0;
     const char *name = input_name(path);
+    size_t limit = rules & TEXT_CORPUS ? MAX_CORPUS_BYTES : MAX_TEXT_BYTES;
     strbuf bytes = {0};
-    keel_status status = piped ? file_read_stdin(MAX_TEXT_BYTES, &bytes, err)
-                               : file_read(path, MAX_TEXT_BYTES, &bytes, err);
+    keel_status status =
+        piped ? file_read_stdin(limit, &bytes, err) : file_read(path, limit, &bytes, err);
     if (status == KEEL_OK) status = decode(name, strbuf_slice(&bytes), text, err);
     strbuf_free(&bytes);
     TRY(status);
@@ -129,5 +132,5 @@ keel_status read_one_text(const prompt_flags *prompt, unsigned rules, strbuf *te
         return FAIL_USAGE(err, "give -f FILE or -p TEXT, or pipe it in", "no text is given");
     if (prompt->escape) rules |= TEXT_ESCAPES;
     if (prompt->text) return read_text_argument(prompt->text, rules, text, err);
-    return read_text_file(prompt->file ? prompt->file : "-", rules, text, err);
+    return read_text_file(prompt->file ? prompt->file : "-", rules | TEXT_CORPUS, text, err);
 }

@@ -70,29 +70,19 @@ static keel_status read_prompt(const cli_options *options, strbuf *text, keel_er
                       "the prompt is empty");
 }
 
-static keel_status encode_raw(run_state *r, slice text, keel_error *err) {
-    size_t context = (size_t)r->options->model.context;
-    if (!context) context = model_describe(r->loaded.model)->trained_context;
-    /* Ever longer starts are tried, so that a refusal's cost depends on the context alone. The
-     * margin is for tokens that the cut made. */
-    for (size_t size = MAX(256 * KIB, 8 * context);; size *= 2) {
-        r->prompt.count = 0;
-        TRY(tokenizer_encode(r->loaded.vocab, (slice){text.data, MIN(size, text.size)},
-                             (encode_options){.add_special = true, .parse_control = true},
-                             &r->prompt, err));
-        if (size >= text.size) return KEEL_OK;
-        if (r->prompt.count > context + 1024)
-            return FAIL(err, KEEL_ERROR_LIMIT, "shorten it, or raise the context with -c",
-                        "the prompt has over %zu tokens, but the context holds %zu",
-                        r->prompt.count - 1024, context);
-    }
-}
-
+/* A prompt that no context of this run could hold is refused before the weights are loaded. */
 static keel_status encode_prompt(run_state *r, keel_error *err) {
+    const cli_options *options = r->options;
+    if (!options->chat.raw) TRY(conversation_load_template(&r->talk, options, &r->loaded, err));
+    if (wants_chat(options)) return KEEL_OK;
     slice text = strbuf_slice(&r->text);
-    if (r->options->chat.raw) return encode_raw(r, text, err);
-    TRY(conversation_load_template(&r->talk, r->options, &r->loaded, err));
-    return wants_chat(r->options) ? KEEL_OK : conversation_ask(&r->talk, text, &r->prompt, err);
+    size_t context = (size_t)options->model.context;
+    if (!context) context = model_describe(r->loaded.model)->trained_context;
+    encode_options raw = {
+        .add_special = true, .parse_control = true, .bound = &(prompt_bound){.context = context}};
+    TRY(options->chat.raw ? tokenizer_encode(r->loaded.vocab, text, raw, &r->prompt, err)
+                          : conversation_ask(&r->talk, text, context, &r->prompt, err));
+    return engine_check_length(r->prompt.count, context, err);
 }
 
 static keel_status run(run_state *r, keel_error *err) {

@@ -64,9 +64,8 @@ static keel_status get_json(http_client *client, const char *url, bool hurried, 
     if (status == KEEL_OK) {
         json_error_t fault;
         *json = json_parse(strbuf_slice(&body), 0, &fault);
-        if (!*json)
-            status = json_lacked_memory(&fault) ? FAIL_MEMORY(err, "a repository's listing")
-                                                : fail_malformed("JSON", err);
+        if (!*json) status = json_check_room(&fault, "a repository's listing", err);
+        if (!*json && status == KEEL_OK) status = fail_malformed("JSON", err);
     }
     strbuf_free(&body);
     return status;

@@ -1,12 +1,13 @@
 /* The JSON in which a model's file gives its settings. */
 #include "base/json_parse.h"
 #include "music/system.h"
+#include "text/utf8.h"
 
 keel_status music_parse_json(const char *name, slice text, json_t **object, keel_error *err) {
-    size_t mark = slice_starts_with(text, slice_of("\xef\xbb\xbf")) ? 3 : 0;
+    json_budget budget = json_model_budget(name);
     json_error_t fault;
-    *object = json_parse((slice){text.data + mark, text.size - mark}, JSON_DECODE_ANY, &fault);
-    if (!*object && json_lacked_memory(&fault)) return FAIL_MEMORY(err, name);
+    *object = json_parse_within(without_bom(text), JSON_DECODE_ANY, &budget, &fault);
+    if (!*object) TRY(json_check_room(&fault, name, err));
     if (json_is_object(*object)) return KEEL_OK;
     if (*object)
         error_set(err, KEEL_ERROR_FORMAT, "put its fields between { and }",

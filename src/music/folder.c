@@ -4,14 +4,13 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "base/json_parse.h"
 #include "music/systems.h"
 #include "os/file.h"
 #include "os/tree.h"
 
 #define REMEDY_GET "download what is missing, or let -hf fetch a whole set: see docs/music.md"
 #define EXTENSION ".gguf"
-
-static const size_t MAX_JSON_BYTES = 100 * MIB;
 
 typedef struct {
     const char *name;
@@ -199,7 +198,7 @@ keel_status music_read_json(const music_job *job, const char *name, json_t **obj
         return FAIL(err, KEEL_ERROR_IO, REMEDY_GET, "%s is missing part of %s: %s",
                     job->order->folder, job->system->name, name);
     strbuf text = {0};
-    keel_status status = file_read(path, MAX_JSON_BYTES, &text, err);
+    keel_status status = file_read(path, json_model_budget(path).most.bytes, &text, err);
     if (status == KEEL_OK) status = music_parse_json(path, strbuf_slice(&text), object, err);
     strbuf_free(&text);
     return status;

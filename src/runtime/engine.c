@@ -161,14 +161,19 @@ const keel_error *engine_device_failure(const engine *e) {
 
 /* Checks */
 
+keel_status engine_check_length(size_t count, size_t context, keel_error *err) {
+    if (count <= context) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_LIMIT, "shorten it, or raise the context with -c",
+                "the prompt has %zu tokens, but the context holds %zu", count, context);
+}
+
 static keel_status check_tokens(const engine *e, size_t before, const token_id *tokens,
                                 size_t count, keel_error *err) {
     if (count == 0)
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give at least one token", "the prompt is empty");
-    if (count > e->limits.context - before)
-        return FAIL(err, KEEL_ERROR_LIMIT, "shorten it, or raise the context with -c",
-                    "the prompt has %zu tokens, but the context holds %zu", before + count,
-                    e->limits.context);
+    size_t total;
+    if (!checked_add(before, count, &total)) total = SIZE_MAX;
+    TRY(engine_check_length(total, e->limits.context, err));
     for (size_t i = 0; i < count && !e->embeddings; i++)
         if (tokens[i] < 0 || (size_t)tokens[i] >= e->limits.vocab_size)
             return FAIL(err, KEEL_ERROR_ARGUMENT, "use ids from this model's own tokenizer",

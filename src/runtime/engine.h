@@ -65,6 +65,9 @@ keel_status engine_feed(engine *e, const engine_chunk *chunk, logits_handler *ha
 keel_status engine_check_prompt(const engine *e, const token_id *tokens, size_t count,
                                 keel_error *err);
 
+/* The check of its length alone, for a caller that has no engine yet. */
+keel_status engine_check_length(size_t count, size_t context, keel_error *err);
+
 size_t engine_length(const engine *e, size_t sequence);
 
 /* Empties a sequence. Its full pages stay cached until their memory is needed. */

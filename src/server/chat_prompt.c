@@ -84,7 +84,8 @@ static keel_status read_input(call *c, chat_input *input, keel_error *err) {
     input->request = (chat_request){.messages = input->messages,
                                     .tools = field_of_type(f, "tools", JSON_ARRAY),
                                     .variables = input->variables,
-                                    .add_generation_prompt = asks};
+                                    .add_generation_prompt = asks,
+                                    .bound = &c->bound};
     if (continues) input->request.answer_start = strbuf_slice(&input->answer_start);
     if (!input->messages || !input->variables || input->answer_start.failed)
         return FAIL_MEMORY(err, "the conversation");

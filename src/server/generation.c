@@ -50,36 +50,23 @@ static bool is_list_of_prompts(const json_t *value) {
     return json_array_size(value) > 0;
 }
 
-keel_status generation_read_prompts(generation *g, fields *f, keel_error *err) {
-    const json_t *value = field_value(f, "prompt");
+keel_status generation_read_prompts(generation *g, call *c, keel_error *err) {
+    const json_t *value = field_value(&c->fields, "prompt");
     bool is_list = is_list_of_prompts(value);
     if (is_list && json_array_size(value) > MAX_CHOICES)
         return FAIL(err, KEEL_ERROR_LIMIT, "send them in several requests",
                     "the field 'prompt' has more than %d prompts", MAX_CHOICES);
     if (is_list) g->prompt_count = json_array_size(value);
-    for (size_t i = 0; i < g->prompt_count; i++)
-        TRY(encode_mixed(
-            g->service->served.vocab, "prompt", is_list ? json_array_get(value, i) : value,
-            (encode_options){.add_special = true, .parse_control = true}, &g->prompts[i], err));
+    encode_options options = {.add_special = true, .parse_control = true, .bound = &c->bound};
+    for (size_t i = 0; i < g->prompt_count; i++) {
+        TRY(encode_mixed(g->service->served.vocab, "prompt",
+                         is_list ? json_array_get(value, i) : value, options, &g->prompts[i], err));
+        if (g->prompts[i].count > c->bound.context) break; /* generation_run refuses them all */
+    }
     return KEEL_OK;
 }
 
 /* Setting out */
-
-/* Clients look for this type, these figures and these words, to shorten a conversation. */
-static bool refuse_long_prompt(const generation *g, exchange *x) {
-    size_t context = engine_describe(g->service->served.engine)->context, longest = 0;
-    for (size_t i = 0; i < g->prompt_count; i++) longest = MAX(longest, g->prompts[i].count);
-    if (longest <= context) return false;
-    json_t *message = json_sprintf("the request (%zu tokens) exceeds the available context size "
-                                   "(%zu tokens); shorten it, or start the server with a larger -c",
-                                   longest, context);
-    respond_json(x, 400,
-                 json_pack("{s{sisosssIsI}}", "error", "code", 400, "message", message, "type",
-                           "exceed_context_size_error", "n_prompt_tokens", (json_int_t)longest,
-                           "n_ctx", (json_int_t)context));
-    return true;
-}
 
 static keel_status compile_structure(generation *g, keel_error *err) {
     const generation_settings *s = &g->settings;
@@ -216,7 +203,12 @@ static keel_status respond_whole(generation *g, exchange *x, keel_error *err) {
 
 keel_status generation_run(generation *g, call *c, keel_error *err) {
     TRY(fields_finish(&c->fields, err));
-    if (refuse_long_prompt(g, c->x)) return KEEL_OK;
+    size_t longest = 0;
+    for (size_t i = 0; i < g->prompt_count; i++) longest = MAX(longest, g->prompts[i].count);
+    if (longest > c->bound.context) {
+        refuse_long_prompt(c->x, longest, true, c->bound.context);
+        return KEEL_OK;
+    }
     TRY(prepare(g, err));
     job_order order = {g->requests, g->count, g->settings.odds_count};
     keel_status status = worker_submit(g->service->worker, order, &g->job, err);

@@ -54,7 +54,7 @@ struct generation {
 keel_status generation_create(call *c, const dialect *d, generation **created, keel_error *err);
 
 /* Reads the field "prompt", which may hold several. */
-keel_status generation_read_prompts(generation *g, fields *f, keel_error *err);
+keel_status generation_read_prompts(generation *g, call *c, keel_error *err);
 
 /* Finishes the fields, generates and responds. */
 keel_status generation_run(generation *g, call *c, keel_error *err);

@@ -51,6 +51,7 @@ typedef struct {
     const infill_tokens *markers;
     const tokenizer *vocab;
     fields *f;
+    encode_options options;
     token_list *prompt;
     keel_error *err;
 } builder;
@@ -60,13 +61,12 @@ static keel_status add_token(const builder *b, token_id id) {
 }
 
 static keel_status add_text(const builder *b, slice text) {
-    return tokenizer_encode(b->vocab, text, (encode_options){0}, b->prompt, b->err);
+    return tokenizer_encode(b->vocab, text, b->options, b->prompt, b->err);
 }
 
 static keel_status add_field(const builder *b, const char *name) {
     const json_t *value = field_value(b->f, name);
-    return value ? encode_mixed(b->vocab, name, value, (encode_options){0}, b->prompt, b->err)
-                 : KEEL_OK;
+    return value ? encode_mixed(b->vocab, name, value, b->options, b->prompt, b->err) : KEEL_OK;
 }
 
 static keel_status add_heading(const builder *b, infill_marker marker, slice name) {
@@ -110,12 +110,12 @@ static keel_status add_side(const builder *b, bool is_suffix) {
 }
 
 keel_status infill_prompt(const infill_tokens *markers, const tokenizer *vocab, bool suffix_first,
-                          fields *f, token_list *prompt, keel_error *err) {
+                          fields *f, prompt_bound *bound, token_list *prompt, keel_error *err) {
     for (infill_marker marker = 0; marker <= INFILL_MIDDLE; marker++)
         if (markers->of[marker] == NO_TOKEN)
             return FAIL(err, KEEL_ERROR_UNSUPPORTED, "serve a model for code that has them",
                         "the model has no tokens for filling in the middle");
-    const builder b = {markers, vocab, f, prompt, err};
+    const builder b = {markers, vocab, f, {.bound = bound}, prompt, err};
     const tokenizer_info *info = tokenizer_describe(vocab);
     if (info->add_bos) TRY(add_token(&b, info->bos));
     TRY(add_other_files(&b));

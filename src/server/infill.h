@@ -22,4 +22,4 @@ keel_status infill_find_tokens(const gguf_file *file, const tokenizer *vocab, in
 
 /* Appends the prompt for input_prefix, input_suffix, input_extra and prompt. */
 keel_status infill_prompt(const infill_tokens *markers, const tokenizer *vocab, bool suffix_first,
-                          fields *f, token_list *prompt, keel_error *err);
+                          fields *f, prompt_bound *bound, token_list *prompt, keel_error *err);

@@ -90,7 +90,7 @@ static keel_status create(call *c, generation **created, keel_error *err) {
 keel_status route_completion(call *c, keel_error *err) {
     generation *g;
     TRY(create(c, &g, err));
-    TRY(generation_read_prompts(g, &c->fields, err));
+    TRY(generation_read_prompts(g, c, err));
     return generation_run(g, c, err);
 }
 
@@ -99,6 +99,6 @@ keel_status route_infill(call *c, keel_error *err) {
     generation *g;
     TRY(create(c, &g, err));
     TRY(infill_prompt(&c->service->infill, served->vocab, served->suffix_first, &c->fields,
-                      g->prompts, err));
+                      &c->bound, g->prompts, err));
     return generation_run(g, c, err);
 }

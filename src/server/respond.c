@@ -77,3 +77,14 @@ void refuse(exchange *x, unsigned status, const char *remedy, const char *format
     error_set(&err, KEEL_ERROR_ARGUMENT, remedy, "%s", cause);
     respond_error(x, status, &err);
 }
+
+/* Clients look for this type, these figures and these words, to shorten a conversation. */
+void refuse_long_prompt(exchange *x, size_t count, bool is_exact, size_t context) {
+    json_t *message = json_sprintf("the request (%s%zu tokens) exceeds the available context size "
+                                   "(%zu tokens); shorten it, or start the server with a larger -c",
+                                   is_exact ? "" : "at least ", count, context);
+    respond_json(x, 400,
+                 json_pack("{s{sisosssIsI}}", "error", "code", 400, "message", message, "type",
+                           "exceed_context_size_error", "n_prompt_tokens", (json_int_t)count,
+                           "n_ctx", (json_int_t)context));
+}

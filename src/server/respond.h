@@ -19,3 +19,6 @@ void respond_error(exchange *x, unsigned status, const keel_error *err);
 /* Responds with an error whose cause is `format`. */
 void refuse(exchange *x, unsigned status, const char *remedy, const char *format, ...)
     PRINTF_LIKE(4, 5);
+
+/* For a prompt of `count` tokens, or of at least so many. */
+void refuse_long_prompt(exchange *x, size_t count, bool is_exact, size_t context);

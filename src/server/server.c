@@ -110,13 +110,18 @@ static void refuse_large_body(void *self, exchange *x) {
 
 static void answer(void *self, exchange *x) {
     const server *s = self;
-    call c = {.service = &s->service, .x = x};
+    call c = {.service = &s->service,
+              .x = x,
+              .bound.context = engine_describe(s->service.served.engine)->context};
     keel_error err;
     keel_status status = KEEL_OK;
     if (has_method(x, "POST"))
         status = fields_open(&c.fields, http_body(x), s->service.served.defaults, &err);
     if (status == KEEL_OK) status = find_route(x)->handler(&c, &err);
-    if (status != KEEL_OK) respond_error(x, status_for(&err), &err);
+    if (c.bound.reached)
+        refuse_long_prompt(x, c.bound.reached, false, c.bound.context);
+    else if (status != KEEL_OK)
+        respond_error(x, status_for(&err), &err);
     fields_close(&c.fields);
 }
 

@@ -22,6 +22,7 @@ typedef struct {
     const service *service;
     exchange *x;
     fields fields; /* of a POST request */
+    prompt_bound bound;
 } call;
 
 /* A route either responds, or fails. */

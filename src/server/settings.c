@@ -9,6 +9,8 @@
 #include "server/mixed_text.h"
 #include "text/json_values.h"
 
+enum { MAX_BIAS_TEXT = 256 * KIB };
+
 /* llama-server's list may reorder the steps, which keel cannot, or leave some out, which it can. */
 static void read_sampler_list(sampler_options *o, fields *f) {
     enum { PENALTIES, DRY, SIGMA, TOP_K, TYPICAL, TOP_P, MIN_P, XTC, TEMPERATURE, STEP_COUNT };
@@ -53,6 +55,12 @@ static void read_sampling(sampler_options *o, fields *f, const tokenizer_info *v
 /* `target` is a token id, or text whose tokens all get the bias. It takes that value over. */
 static keel_status add_bias(generation_settings *s, const tokenizer *vocab, json_t *target,
                             const json_t *amount, keel_error *err) {
+    s->bias_text_size += json_string_length(target);
+    if (s->bias_text_size > MAX_BIAS_TEXT) {
+        json_decref(target);
+        return FAIL(err, KEEL_ERROR_LIMIT, "give token ids in its place",
+                    "the field 'logit_bias' has more than %d bytes of text", MAX_BIAS_TEXT);
+    }
     json_t *mixed = with_item(json_array(), target);
     if (!mixed) return FAIL_MEMORY(err, "logit_bias");
     token_list tokens = {0};

@@ -11,7 +11,7 @@ enum { MAX_STOPS = 64, MAX_STOP_SIZE = 1024, MAX_TOP_TOKENS = 100, MAX_CHOICES =
 typedef struct {
     sampler_options sampling;
     logit_bias *biases;
-    size_t bias_capacity;
+    size_t bias_capacity, bias_text_size;
     int64_t max_tokens; /* negative for no limit */
     size_t choices;     /* for each prompt */
     slice stops[MAX_STOPS];

@@ -64,6 +64,6 @@ keel_status route_text_completion(call *c, keel_error *err) {
         g->settings.odds_count = 1;
     else if (logprobs && !json_is_false(logprobs))
         g->settings.odds_count = (size_t)field_integer(f, "logprobs", 0, MAX_TOP_TOKENS, 0) + 1;
-    TRY(generation_read_prompts(g, f, err));
+    TRY(generation_read_prompts(g, c, err));
     return generation_run(g, c, err);
 }

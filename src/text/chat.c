@@ -249,8 +249,10 @@ keel_status chat_render_tokens(const chat_template *chat, const chat_request *re
                                token_list *tokens, keel_error *err) {
     jinja_output output = {0};
     TRY(render(chat, request, &output, err));
-    encode_options options = {
-        .parse_control = true, .literals = output.typed, .literal_count = output.typed_count};
+    encode_options options = {.parse_control = true,
+                              .literals = output.typed,
+                              .literal_count = output.typed_count,
+                              .bound = request->bound};
     token_list prompt = {0};
     size_t count_before = tokens->count;
     keel_status status =

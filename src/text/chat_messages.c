@@ -95,14 +95,14 @@ static keel_status prepare_content(json_t *message, content_forms forms, keel_er
     return put(message, "content", join_parts(content), err);
 }
 
-static keel_status parse_arguments(json_t *function, keel_error *err) {
+static keel_status parse_arguments(json_t *function, json_budget *budget, keel_error *err) {
     const json_t *text = json_object_get(function, "arguments");
     if (!json_is_string(text)) return KEEL_OK;
     if (json_string_length(text) == 0) return put(function, "arguments", json_object(), err);
     json_error_t fault;
-    json_t *parsed = json_parse((slice){json_string_value(text), json_string_length(text)},
-                                JSON_ALLOW_NUL, &fault);
-    if (!parsed && json_lacked_memory(&fault)) return FAIL_MEMORY(err, "a message");
+    json_t *parsed = json_parse_within((slice){json_string_value(text), json_string_length(text)},
+                                       JSON_ALLOW_NUL, budget, &fault);
+    if (!parsed) TRY(json_check_room(&fault, "the arguments of all tool calls", err));
     if (json_is_object(parsed)) return put(function, "arguments", parsed, err);
     const char *why = parsed ? "it is an array" : fault.text;
     json_decref(parsed);
@@ -111,7 +111,7 @@ static keel_status parse_arguments(json_t *function, keel_error *err) {
                 "a tool call's arguments are not a JSON object: %s", why);
 }
 
-static keel_status prepare_tool_calls(json_t *message, keel_error *err) {
+static keel_status prepare_tool_calls(json_t *message, json_budget *arguments, keel_error *err) {
     json_t *calls = json_object_get(message, "tool_calls");
     if (!calls) return KEEL_OK;
     if (!json_is_array(calls))
@@ -124,7 +124,7 @@ static keel_status prepare_tool_calls(json_t *message, keel_error *err) {
         if (!call) return FAIL_MEMORY(err, "a message");
         json_t *function = json_duplicate(json_object_get(call, "function"));
         if (json_object_get(call, "function")) TRY(put(call, "function", function, err));
-        TRY(parse_arguments(function ? function : call, err));
+        TRY(parse_arguments(function ? function : call, arguments, err));
     }
     return KEEL_OK;
 }
@@ -140,11 +140,11 @@ static keel_status share_reasoning(json_t *message, keel_error *err) {
 }
 
 static keel_status prepare_message(json_t *message, content_forms forms, const json_t *roles,
-                                   keel_error *err) {
+                                   json_budget *arguments, keel_error *err) {
     TRY(prepare_role(message, roles, err));
     drop_empty_fields(message);
     TRY(prepare_content(message, forms, err));
-    TRY(prepare_tool_calls(message, err));
+    TRY(prepare_tool_calls(message, arguments, err));
     return share_reasoning(message, err);
 }
 
@@ -153,10 +153,11 @@ keel_status chat_prepare_messages(const json_t *messages, content_forms forms, c
     if (json_array_size(messages) == 0)
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give an array of one message or more",
                     "there are no messages");
+    json_budget arguments = json_usual_budget();
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_duplicate(json_array_get(messages, i));
         if (json_array_append_new(prepared, message) != 0) return FAIL_MEMORY(err, "a message");
-        keel_status status = prepare_message(message, forms, roles, err);
+        keel_status status = prepare_message(message, forms, roles, &arguments, err);
         if (status != KEEL_OK) {
             error_prefix(err, "message %zu", i + 1);
             return status;

@@ -24,14 +24,6 @@ static bool is_too_deep(slice text) {
     return depth > MAX_JSON_DEPTH;
 }
 
-/* An empty object takes about 80 times its bytes in memory. Those in strings count too, because a
- * tool call's arguments are parsed in their turn. */
-static size_t count_brackets(slice text) {
-    size_t count = 0;
-    for (size_t i = 0; i < text.size; i++) count += text.data[i] == '[' || text.data[i] == '{';
-    return count;
-}
-
 keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_error *err) {
     *f = (fields){.defaults = defaults};
     text = without_bom(text);
@@ -39,12 +31,9 @@ keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_erro
     if (is_too_deep(text))
         return FAIL(err, KEEL_ERROR_LIMIT, "nest it less deeply",
                     "the body's JSON is more than %d levels deep", MAX_JSON_DEPTH);
-    if (count_brackets(text) > MAX_JSON_BRACKETS)
-        return FAIL(err, KEEL_ERROR_LIMIT, "send less",
-                    "the body has more than %d opening brackets", MAX_JSON_BRACKETS);
     json_error_t fault;
     f->body = json_parse(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
-    if (!f->body && json_lacked_memory(&fault)) return FAIL_MEMORY(err, "the request");
+    if (!f->body) TRY(json_check_room(&fault, "the request", err));
     if (!f->body)
         return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_JSON,
                     "the body is not JSON, at line %d, column %d: %s", fault.line, fault.column,
@@ -55,7 +44,12 @@ keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_erro
 }
 
 keel_status fields_take(fields *f, json_t *object, const json_t *defaults, keel_error *err) {
-    *f = (fields){.body = object, .unread = json_duplicate(object), .defaults = defaults};
+    *f = (fields){.body = object, .defaults = defaults};
+    if (json_object_size(object) > MAX_FIELDS)
+        return FAIL(err, KEEL_ERROR_LIMIT, "leave out those that keel does not read",
+                    "there are %zu fields, and the limit is %d", json_object_size(object),
+                    MAX_FIELDS);
+    f->unread = json_duplicate(object);
     return f->unread ? KEEL_OK : FAIL_MEMORY(err, "the request");
 }
 

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 
-enum { MAX_JSON_DEPTH = 128, MAX_JSON_BRACKETS = 1 << 20 };
+enum { MAX_JSON_DEPTH = 128, MAX_FIELDS = 1024 };
 
 typedef struct {
     json_t *body;

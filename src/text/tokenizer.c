@@ -204,13 +204,39 @@ static keel_status encode_plain(const tokenizer *tok, slice text, encoder *enc, 
     return KEEL_OK;
 }
 
+/* Counts the tokens of a long text piece by piece before it is encoded whole, so that a refusal's
+ * cost depends on the context, and not on the text. Each cut may add tokens, which the margin
+ * covers. */
+static keel_status check_bound(const tokenizer *tok, slice text, prompt_bound *bound, encoder *enc,
+                               keel_error *err) {
+    enum { ALWAYS_ENCODED = 512 * KIB, PIECE = 256 * KIB, MARGIN = 256 };
+    if (bound->bytes <= ALWAYS_ENCODED) return KEEL_OK;
+    size_t before = enc->tokens->count, lost = enc->lost_bytes, count = before;
+    for (size_t at = 0; at + PIECE < text.size && count <= bound->context; at += PIECE) {
+        TRY(encode_plain(tok, (slice){text.data + at, PIECE}, enc, err));
+        count += MAX(enc->tokens->count - before, MARGIN) - MARGIN;
+        enc->tokens->count = before;
+        enc->lost_bytes = lost;
+    }
+    if (count <= bound->context) return KEEL_OK;
+    bound->reached = count;
+    return FAIL(err, KEEL_ERROR_LIMIT, "shorten it, or raise the context with -c",
+                "the prompt has at least %zu tokens, but the context holds %zu", count,
+                bound->context);
+}
+
 static keel_status encode_all(const tokenizer *tok, slice text, encode_options options,
                               encoder *enc, keel_error *err) {
     token_list *tokens = enc->tokens;
     size_t first = tokens->count;
     for (size_t at = 0; at < text.size && !enc->failed;) {
         special_match next = specials_next(&tok->specials, &tok->vocab, text, at, &options);
-        TRY(encode_plain(tok, (slice){text.data + at, next.bytes.start - at}, enc, err));
+        slice plain = {text.data + at, next.bytes.start - at};
+        if (options.bound) {
+            options.bound->bytes += next.bytes.end - at;
+            TRY(check_bound(tok, plain, options.bound, enc, err));
+        }
+        TRY(encode_plain(tok, plain, enc, err));
         if (next.token != NO_TOKEN) encoder_emit(enc, next.token);
         at = next.bytes.end;
     }

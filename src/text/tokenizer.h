@@ -49,6 +49,14 @@ typedef struct {
     size_t start, end;
 } byte_range;
 
+/* Spares the work on a prompt that is far too long. One serves all the parts of a prompt, or of
+ * several. Short texts are never refused, so the caller still compares the count at the end. */
+typedef struct {
+    size_t context;
+    size_t bytes;   /* of text, so far */
+    size_t reached; /* after a refusal, a count past the context that the prompt has at least */
+} prompt_bound;
+
 typedef struct {
     /* Add BOS and EOS if the file asks for them, and the text does not start or end with them. */
     bool add_special;
@@ -56,6 +64,7 @@ typedef struct {
     bool parse_control;
     const byte_range *literals; /* in order, and not overlapping */
     size_t literal_count;
+    prompt_bound *bound; /* or NULL */
 } encode_options;
 
 #define TOKENIZER_MAX_TEXT_SIZE GIB

@@ -1,11 +1,16 @@
 """Gives keel an input under a cap on memory and on processor time, and returns what it says."""
 
+import itertools
 import json
 import resource
 import struct
+import time
+import zlib
+
+import numpy as np
 
 import acestep_files
-from doctor_rig import amd_host, write
+from doctor_rig import amd_host, bundle, write
 from fake_hub import REPO, FakeHub
 from harness import KEEL, run
 from serving import HELLO, Server
@@ -16,6 +21,7 @@ MEMORY = 1024 * MIB
 # Far more than any refusal takes, so that only work with no bound reaches it.
 SECONDS = 20
 
+TEMPLATES = {"chat_template": [{"name": f"t{i}", "template": ""} for i in range(17)]}
 CALL_FORMS = {
     "json": '<tool_call>{"name": "pr0be", "arguments": ',
     "xml": "<tool_call><function=pr0be>",
@@ -30,13 +36,55 @@ def gguf_header(keys=0, tensors=0):
     return b"GGUF" + struct.pack("<IQQ", 3, tensors, keys)
 
 
+def checkpoint(rig, settings=None, files=None, **shapes):
+    names = [f"self_attn.{name}_proj" for name in "qkvo"]
+    names += [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
+    shapes = {"embed_tokens": [2, 2], "norm": [2]} | shapes
+    shapes |= {f"layers.0.{name}": [2, 2] for name in names}
+    shapes |= {f"layers.0.{name}_layernorm": [2] for name in ("input", "post_attention")}
+    ends = list(itertools.accumulate(4 * int(np.prod(shape)) for shape in shapes.values()))
+    header = {
+        f"{name}.weight": {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+        for (name, shape), start, end in zip(shapes.items(), [0, *ends], ends, strict=False)
+    }
+    weights = counted(str(header).replace("'", '"').encode()) + bytes(ends[-1])
+    model = {"vocab": {"a": 0}, "merges": []}
+    tokenizer = {"model": model, "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False}}
+    sizes = {"vocab_size": 2, "hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1}
+    return rig.convert(
+        sizes | {"num_attention_heads": 1, "tie_word_embeddings": True} | (settings or {}),
+        {"model.safetensors": weights, "tokenizer.json": tokenizer} | (files or {}),
+    )
+
+
+def packed_bundle(version, size):
+    """It holds 256 KiB, whatever size it claims."""
+    body = zlib.compress(bundle("gfx1030").ljust(256 << 10, b"\0"))
+    sizes = struct.pack("<II", 24 + len(body), size) if version == 2 else struct.pack("<I", size)
+    return b"CCOB" + struct.pack("<HH", version, 0) + sizes + bytes(8) + body
+
+
+def seconds_of_children():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def seconds_of(pid):
+    """The number is that of Linux's clock for a process's processor time."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 class Rig:
-    def __init__(self, folder, model, minimax_folder):
+    """`record` is told each run's processor time, which only bench/refusals.py looks at."""
+
+    def __init__(self, folder, model, record, minimax_folder=None):
         self.folder, self.model, self.minimax_folder = folder, model, minimax_folder
+        self.record = record
 
     def keel(self, *arguments, status=1, **options):
         capped = f'ulimit -d {MEMORY >> 10} && ulimit -t {SECONDS} && exec "$@"'
+        before = seconds_of_children()
         done = run("sh", "-c", capped, "sh", KEEL, *arguments, status=status, **options)
+        self.record("seconds", seconds_of_children() - before)
         return done.stdout + done.stderr
 
     def file(self, contents=b"", size=None, name="input"):
@@ -75,9 +123,13 @@ class Rig:
     def request(self, body, status=400, path="/completion", flags=()):
         """The answer, and then the server's log."""
         with Server("-m", self.model, *flags) as server:
-            resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (MEMORY, MEMORY))
-            resource.prlimit(server.process.pid, resource.RLIMIT_CPU, (SECONDS, SECONDS))
-            return str(server.ask(path, body, status=status)) + server.log()
+            pid = server.process.pid
+            resource.prlimit(pid, resource.RLIMIT_DATA, (MEMORY, MEMORY))
+            resource.prlimit(pid, resource.RLIMIT_CPU, (SECONDS, SECONDS))
+            before = seconds_of(pid)
+            answer = server.ask(path, body, status=status)
+            self.record("seconds", seconds_of(pid) - before)
+            return str(answer) + server.log()
 
     def tools(self, schemas, form="json", strict=True, name="f", status=400):
         functions = (

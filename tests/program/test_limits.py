@@ -2,9 +2,9 @@
 
 import functools
 import itertools
+import json
 import re
 import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from doctor_rig import bundle, fatbin, write
 from fake_hub import Reply
 from harness import KEEL, ROOT
 from music import minimax_fixture
-from past_limits import MIB, Rig, counted, gguf_header
+from past_limits import MIB, TEMPLATES, Rig, checkpoint, counted, gguf_header, packed_bundle
 from toy_gguf import write_model
 
 PAGE = (ROOT / "docs/limits.md").read_text().split("## Refused")[1].split("## Also refused")[0]
@@ -62,42 +62,24 @@ def wide_grammar():
     return f"root ::= root0\n{callers}root2000 ::= many\nmany ::= " + '"x" | ' * 3000
 
 
-def checkpoint(rig, settings=None, files=None, **shapes):
-    names = [f"self_attn.{name}_proj" for name in "qkvo"]
-    names += [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
-    shapes = {"embed_tokens": [2, 2], "norm": [2]} | shapes
-    shapes |= {f"layers.0.{name}": [2, 2] for name in names}
-    shapes |= {f"layers.0.{name}_layernorm": [2] for name in ("input", "post_attention")}
-    ends = list(itertools.accumulate(4 * int(np.prod(shape)) for shape in shapes.values()))
-    header = {
-        f"{name}.weight": {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
-        for (name, shape), start, end in zip(shapes.items(), [0, *ends], ends, strict=False)
-    }
-    weights = counted(str(header).replace("'", '"').encode()) + bytes(ends[-1])
-    model = {"vocab": {"a": 0}, "merges": []}
-    tokenizer = {"model": model, "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False}}
-    sizes = {"vocab_size": 2, "hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1}
-    return rig.convert(
-        sizes | {"num_attention_heads": 1, "tie_word_embeddings": True} | (settings or {}),
-        {"model.safetensors": weights, "tokenizer.json": tokenizer} | (files or {}),
-    )
-
-
 def long_header(rig):
-    rig.file(struct.pack("<Q", 101 * MIB) + b"{", 102 * MIB, "model.safetensors")
+    rig.file(struct.pack("<Q", 33 * MIB) + b"{", 34 * MIB, "model.safetensors")
     return rig.convert({})
+
+
+def vocabulary(rig, text):
+    return checkpoint(rig, files={"tokenizer.json": text})
+
+
+def tool_calls(rig, count, arguments):
+    calls = [{"function": {"name": "f", "arguments": json.dumps(arguments)}}] * count
+    messages = [{"role": "assistant", "tool_calls": calls}]
+    return rig.request({"messages": messages}, path="/v1/chat/completions")
 
 
 def requantize(rig, name):
     model = write_model(rig.folder / "model.gguf", {name: np.ones(1, np.float32)})
     return rig.keel("convert", model, rig.folder / "out.gguf")
-
-
-def packed_bundle(version, size):
-    """It holds 256 KiB, whatever size it claims."""
-    body = zlib.compress(bundle("gfx1030").ljust(256 << 10, b"\0"))
-    sizes = struct.pack("<II", 24 + len(body), size) if version == 2 else struct.pack("<I", size)
-    return b"CCOB" + struct.pack("<HH", version, 0) + sizes + bytes(8) + body
 
 
 def needing(rig, path, names):
@@ -136,9 +118,10 @@ def combinations(count):
     return b"".join(fatbin(*some) for some in list(itertools.combinations(targets, 5))[:count])
 
 
-TEMPLATES = {"chat_template": [{"name": f"t{i}", "template": ""} for i in range(17)]}
 ARRAY = gguf_header(1) + counted(b"a") + struct.pack("<IIQ", 9, 0, 2**26 + 1)
+TEXT = "a text file, or standard input"
 STEPS = "steps to read a schema"
+UNPACKED = "what is unpacked of a file's HIP or CUDA code"
 RENDERING = "steps of a rendering"
 TOOL_STEPS = "steps to read all tools' schemas"
 
@@ -168,7 +151,13 @@ CASES = [
         "expert_used_count",
         lambda r: r.keys({"llama.expert_count": 99, "llama.expert_used_count": 65}),
     ),
-    ("a text file, or standard input", "larger", lambda r: r.run("-sysf", r.file(size=2**32))),
+    (TEXT, "larger", lambda r: r.run("-sysf", r.file(size=16 * MIB + 1))),
+    (TEXT, "larger", lambda r: r.keel("run", "-m", r.model, stdin=bytes(16 * MIB + 1))),
+    (
+        "a text to tokenize or score",
+        "larger",
+        lambda r: r.keel("tokenize", "-m", r.model, "-f", r.file(size=2**32)),
+    ),
     ("tokens in the context", "-c", lambda r: r.run("-c", 2**24 + 1, status=2)),
     ("tokens in one step", "batch", lambda r: r.run("-ub", 65537, "-b", 65537)),
     ("sequences at once", "-np", lambda r: r.keel("serve", "-np", 257, status=2)),
@@ -181,11 +170,28 @@ CASES = [
         lambda r: r.keel("bench", "-p", "1-129", status=2),
     ),
     ("depth of any JSON", "not JSON", lambda r: r.schema("[" * 100_000)),
-    ("arrays and objects in any JSON", "arrays", lambda r: r.schema("[" + "{}," * 20_000_000)),
-    ("commas between its values", "commas", lambda r: r.schema('["\\"[",' + "0," * 30_000_000)),
+    ("bytes of JSON", "of JSON", long_header),
+    ("arrays and objects", "arrays", lambda r: r.request(b"[" + b"{}," * 5 * MIB)),
+    ("arrays and objects", "all tool calls", lambda r: tool_calls(r, 132, {"a": [[]] * 1000})),
+    ("keys", "keys", lambda r: r.schema("{" + '"":0,' * 3 * MIB)),
+    ("commas between values", "commas", lambda r: r.schema('["\\"[",' + "0," * 7 * MIB)),
+    (
+        "keys in a model's file",
+        "keys",
+        lambda r: checkpoint(r, files={"added_tokens.json": ":" * MIB}),
+    ),
+    ("bytes of a `tokenizer.json`", "of JSON", lambda r: vocabulary(r, " " * 101 * MIB)),
+    ("its arrays and objects", "arrays", lambda r: vocabulary(r, "[" * 100 * MIB)),
+    ("its keys", "keys", lambda r: vocabulary(r, ":" * 3 * MIB)),
+    ("its commas", "commas", lambda r: vocabulary(r, "," * 5 * MIB)),
     ("a body", "the body", lambda r: r.request(bytes(16 * MIB + 1), 413)),
     ("depth of a request's JSON", "levels", lambda r: r.request(b"[" * 129)),
-    ("opening brackets in it", "brackets", lambda r: r.request(b"[" + b"{}," * 5 * MIB)),
+    ("fields in it", "1025 fields", lambda r: r.request(dict.fromkeys(range(1025)))),
+    (
+        "bytes of text in `logit_bias`",
+        "logit_bias",
+        lambda r: r.request({"logit_bias": [["a" * 1024, 1]] * 257}),
+    ),
     ("prompts in a request", "prompts", lambda r: r.request({"prompt": ["a"] * 129})),
     ("answers in a request", "130 answers", lambda r: r.request({"prompt": ["a"] * 65, "n": 2})),
     ("stop strings", "'stop'", lambda r: r.request({"prompt": "a", "stop": ["a"] * 65})),
@@ -263,7 +269,6 @@ CASES = [
         ),
     ),
     ("steps to match one token", "one token", lambda r: r.grammar(wide_grammar())),
-    ("a JSON file, or a safetensors header", "of JSON", long_header),
     ("layers to convert", "layers", lambda r: r.convert({"num_hidden_layers": 4097})),
     ("tokens to convert", "vocab_size", lambda r: r.convert({"vocab_size": 2**22 + 1})),
     ("any other size in `config.json`", "head_dim", lambda r: r.convert({"head_dim": 2**30 + 2})),
@@ -282,11 +287,12 @@ CASES = [
     ("a saved host", "larger", lambda r: r.keel("doctor", "--root", r.file(size=2**32))),
     ("one piece of GPU code, unpacked", "piece", lambda r: r.doctor(packed_bundle(1, 2**28 + 1))),
     (
-        "what is unpacked of a file's HIP or CUDA code",
+        UNPACKED,
         "unpacks",
         # The first is corrupt, which unpacking it would show.
         lambda r: r.doctor(packed_bundle(2, 99) + packed_bundle(2, 256 << 10) * 16_384),
     ),
+    (UNPACKED, "unpacks", lambda r: r.doctor(packed_bundle(1, 256 * MIB) * 17)),
     ("entries in a HIP bundle", "entries", lambda r: r.doctor(bundle(*["gfx1030"] * 256))),
     ("targets in a file", "targets", lambda r: r.doctor(bundle(*(f"gfx{i}" for i in range(65))))),
     ("combinations of targets in a file", "sets of", lambda r: r.doctor(combinations(513))),
@@ -322,8 +328,8 @@ def minimax_folder(tmp_path_factory):
 
 
 @pytest.fixture
-def rig(tmp_path, toy_model, minimax_folder):
-    return Rig(tmp_path, toy_model, minimax_folder)
+def rig(tmp_path, toy_model, record_property, minimax_folder):
+    return Rig(tmp_path, toy_model, record_property, minimax_folder)
 
 
 def test_each_row_of_the_page_has_a_case():
@@ -350,14 +356,3 @@ def test_special_tokens_are_not_each_sought_through_the_vocabulary(rig):
     assert "chat_template must" in checkpoint(
         rig, {"vocab_size": size}, files, embed_tokens=[size, 2]
     )
-
-
-def test_a_text_far_past_the_context_is_not_tokenized_whole(rig):
-    refused = rig.run("--raw", "-f", rig.file("word " * 40_000_000))
-    assert re.search(r"the prompt has over \d+ tokens, but the context holds 512\n", refused)
-
-
-def test_a_long_text_whose_start_fits_is_tokenized_whole(rig):
-    token = "<|im_start|>"
-    refused = rig.run("--raw", "-c", 30_000, "--no-escape", "-f", rig.file(token * 30_000))
-    assert "the prompt has 30004 tokens" in refused

@@ -76,8 +76,12 @@ static keel_status play(scene s, long fault, strbuf *shown) {
     json_t *given = json_pack("[oo?o?]", parse(s.messages ? s.messages : HI), parse(s.tools),
                               parse(s.variables));
     json_t *before = json_deep_copy(given);
-    chat_request request = {
-        json_array_get(given, 0), json_array_get(given, 1), json_array_get(given, 2), true, {0}};
+    chat_request request = {json_array_get(given, 0),
+                            json_array_get(given, 1),
+                            json_array_get(given, 2),
+                            true,
+                            {0},
+                            NULL};
     chat_template *chat;
     token_list tokens = {0};
     mem_fail_nth(fault);

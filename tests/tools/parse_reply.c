@@ -38,7 +38,8 @@ static keel_status make_plan(job *j, keel_error *err) {
                                  json_object_get(j->request, "prompt_tools"),
                                  json_object_get(j->request, "variables"),
                                  true,
-                                 {0}};
+                                 {0},
+                                 NULL};
     TRY(chat_render_tokens(j->chat, &conversation, &j->prompt, err));
     reply_request wanted = {
         .prompt = j->prompt.ids,

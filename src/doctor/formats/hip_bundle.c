@@ -11,6 +11,8 @@ enum { TABLE_START = 32, ENTRY_FIELDS = 24, MAX_ENTRIES = 256 };
  * whole, which also checks it. */
 #define HEAD_SIZE (256 * KIB)
 
+static const size_t header_sizes[] = {0, 20, 24, 32}; /* by version */
+
 static keel_status cut_short(keel_error *err) {
     return FAIL_DAMAGED(err, "a HIP bundle in it is cut short or corrupt");
 }
@@ -53,9 +55,18 @@ static keel_status read_table(slice head, uint64_t size, gpu_code *code, size_t 
     return code_add_bundle(code, &bundle, err);
 }
 
+/* Up to what looks like the next compressed bundle, which is near enough for counting them. */
+static size_t bytes_before_packed(slice bytes) {
+    for (slice rest = bytes; slice_after(rest, PACKED_MAGIC, &rest);) {
+        uint64_t version = little_endian(rest, 0, 2), method = little_endian(rest, 2, 2);
+        if (version && version < COUNT_OF(header_sizes) && method <= 1)
+            return bytes.size - rest.size - strlen(PACKED_MAGIC);
+    }
+    return bytes.size;
+}
+
 static keel_status read_packed(slice bytes, unpacker *u, bool only_counts, gpu_code *code,
                                size_t *used, keel_error *err) {
-    static const size_t header_sizes[] = {0, 20, 24, 32};
     uint64_t version = little_endian(bytes, 4, 2), method = little_endian(bytes, 6, 2);
     if (!version) return cut_short(err);
     if (version >= COUNT_OF(header_sizes) || method > 1)
@@ -74,7 +85,11 @@ static keel_status read_packed(slice bytes, unpacker *u, bool only_counts, gpu_c
     if (!is_zlib && !frame) return cut_short(err);
     uint64_t wanted = is_whole ? size : HEAD_SIZE;
     *used = version == 1 && !is_zlib ? header + frame : total;
-    if (only_counts) return unpack_count(u, size, wanted, err);
+    if (only_counts) {
+        TRY(unpack_count(u, size, wanted, err));
+        if (is_whole) *used = header + bytes_before_packed(packed);
+        return KEEL_OK;
+    }
     TRY(unpack(u, is_zlib ? PACKED_ZLIB : PACKED_ZSTD, packed, size, wanted, &head, err));
     if (is_whole) *used = header + u->used;
     return read_table(head, size, code, &(size_t){0}, err);

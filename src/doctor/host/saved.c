@@ -281,7 +281,7 @@ keel_status host_parse(slice text, host_facts *host, keel_error *err) {
     take_text(&text, "\xef\xbb\xbf");
     json_error_t problem;
     json_t *all = json_parse(text, 0, &problem);
-    if (!all && json_lacked_memory(&problem)) return FAIL_MEMORY(err, "a saved host");
+    if (!all) TRY(json_check_room(&problem, "a saved host", err));
     if (!all)
         return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_SAVE, "it is not JSON: line %d: %s",
                     problem.line, problem.text);

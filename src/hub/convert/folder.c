@@ -8,8 +8,6 @@
 
 #include "base/json_parse.h"
 
-static const size_t max_json_bytes = 100 * MIB;
-
 folder_path folder_join(const char *folder, const char *name) {
     folder_path path;
     const char *gap = slice_ends_with(slice_of(folder), slice_of("/")) ? "" : "/";
@@ -48,13 +46,11 @@ keel_status folder_map(const char *folder, const char *name, file_map *map, keel
 
 keel_status parse_json_object(const char *path, slice text, size_t flags, json_t **object,
                               keel_error *err) {
-    if (text.size > max_json_bytes)
-        return FAIL(err, KEEL_ERROR_LIMIT, REMEDY_DOWNLOAD, "%s has more than %s of JSON", path,
-                    format_size(max_json_bytes).text);
+    json_budget budget = json_model_budget(path);
     json_error_t fault;
     flags |= JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
-    *object = json_parse(text, flags, &fault);
-    if (!*object && json_lacked_memory(&fault)) return FAIL_MEMORY(err, path);
+    *object = json_parse_within(text, flags, &budget, &fault);
+    if (!*object) TRY(json_check_room(&fault, path, err));
     if (!*object)
         return FAIL(err, KEEL_ERROR_FORMAT, "correct it, or download the file again",
                     "%s has invalid JSON at line %d: %s", path, fault.line, fault.text);

@@ -284,17 +284,18 @@ static keel_status convert(vocab_job *job, keel_error *err) {
     pieces->types = NEW_ARRAY(int32_t, pieces->count);
     if (!pieces->texts || !pieces->scores || !pieces->types)
         return FAIL_MEMORY(err, "the vocabulary");
-    TRY(folder_read_json(job->folder, TOKENIZER_FILE, &job->tokenizer, err));
     TRY(folder_read_json(job->folder, TOKENIZER_CONFIG_FILE, &job->settings, err));
     TRY(folder_read_json(job->folder, SPECIAL_TOKENS_FILE, &job->special_tokens, err));
     TRY(folder_read_json(job->folder, ADDED_TOKENS_FILE, &job->added_tokens, err));
     TRY(folder_read_json(job->folder, GENERATION_CONFIG_FILE, &job->generation, err));
+    TRY(chat_templates_convert(job->folder, job->settings, job->writer, err));
+    /* By far the largest comes last, so that a fault in the others is found at once. */
+    TRY(folder_read_json(job->folder, TOKENIZER_FILE, &job->tokenizer, err));
     TRY(read_base_pieces(job, err));
     TRY(read_added_tokens(job, err));
     TRY(index_pieces(job, err));
     TRY(write_special_tokens(job, err));
-    TRY(write_pieces(job, err));
-    return chat_templates_convert(job->folder, job->settings, job->writer, err);
+    return write_pieces(job, err);
 }
 
 keel_status vocab_convert(const char *folder, const json_t *config, size_t size,
