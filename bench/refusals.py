@@ -19,7 +19,7 @@ def one_round() -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.xml"
         flags = "-q", f"--junitxml={report}", "-o", "junit_family=legacy"
-        command = ROOT / "scripts/python.sh", "-m", "pytest", *flags, *TESTS
+        command = ["scripts/python.sh", "-m", "pytest", *flags, *TESTS]
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
         if done.returncode:
             sys.exit(f"{done.stdout}{done.stderr}the tests of limits must pass to be timed")
