@@ -133,17 +133,11 @@ static keel_status write_text(keel_context *c, stream *s, const token_event *pic
     if (picked->finish == FINISH_GRAMMAR_FAILED) return grammar_matcher_status(s->matcher, err);
     if (picked->finish == FINISH_END_TOKEN) return KEEL_OK;
     const tokenizer *vocab = c->source->vocab;
-    slice piece = tokenizer_piece(vocab, picked->token, false);
-    strbuf first = {0};
-    if (s->starts_message) {
-        tokenizer_decode(vocab, &picked->token, 1, false, &first);
-        piece = strbuf_slice(&first);
-        s->starts_message = false;
-    }
+    slice piece =
+        (s->starts_message ? tokenizer_first_piece : tokenizer_piece)(vocab, picked->token, false);
+    s->starts_message = false;
     utf8_stream_push(&s->characters, piece, &c->event_text);
-    bool failed = first.failed || c->event_text.failed;
-    strbuf_free(&first);
-    if (!failed) return KEEL_OK;
+    if (!c->event_text.failed) return KEEL_OK;
     strbuf_free(&c->event_text);
     return FAIL_MEMORY(err, "the answer");
 }

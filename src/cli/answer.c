@@ -42,7 +42,7 @@ void answerer_close(answerer *a) {
 
 typedef struct {
     utf8_stream characters;
-    strbuf piece, whole;
+    strbuf whole;
     bool mid_line;
     size_t picked, cached;
     finish_reason finish;
@@ -50,7 +50,7 @@ typedef struct {
 } answer_stream;
 
 static keel_status write_whole_characters(answer_stream *s, keel_error *err) {
-    if (s->whole.failed || s->piece.failed) return FAIL_MEMORY(err, "the answer");
+    if (s->whole.failed) return FAIL_MEMORY(err, "the answer");
     if (s->whole.size) s->mid_line = s->whole.data[s->whole.size - 1] != '\n';
     out_write(strbuf_slice(&s->whole));
     strbuf_truncate(&s->whole, 0);
@@ -70,10 +70,8 @@ static keel_status take_token(answerer *a, answer_stream *s, const token_event *
     slice piece = tokenizer_piece(a->loaded->vocab, event->token, special);
     /* A message, unlike continued text, does not start with SentencePiece's added space. Under
      * a grammar the space is part of the match. */
-    if (s->picked == 1 && !a->options->chat.raw && !a->matcher) {
-        tokenizer_decode(a->loaded->vocab, &event->token, 1, special, &s->piece);
-        piece = strbuf_slice(&s->piece);
-    }
+    if (s->picked == 1 && !a->options->chat.raw && !a->matcher)
+        piece = tokenizer_first_piece(a->loaded->vocab, event->token, special);
     if (s->finish != FINISH_END_TOKEN && !token_list_append(&a->answer, &event->token, 1))
         return FAIL_MEMORY(err, "the answer");
     utf8_stream_push(&s->characters, piece, &s->whole);
@@ -130,7 +128,6 @@ keel_status stream_answer(answerer *a, const token_list *prompt, keel_error *err
     if (s.mid_line || (interrupt_pending() && is_terminal(stdout))) out_printf("\n");
     keel_error unreported;
     keel_status flushed = out_flush(status == KEEL_OK ? err : &unreported);
-    strbuf_free(&s.piece);
     strbuf_free(&s.whole);
     TRY(status);
     TRY(flushed);

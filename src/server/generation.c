@@ -125,24 +125,14 @@ static keel_status prepare(generation *g, keel_error *err) {
 
 /* Receiving */
 
-static keel_status find_piece(const generation *g, const candidate *c, const pick *picked,
-                              slice *piece, keel_error *err) {
+static slice find_piece(const generation *g, const candidate *c, const pick *picked) {
     const served_model *served = &g->service->served;
-    if (served->show_control)
-        *piece = tokenizer_piece(served->vocab, picked->token, true);
-    else if (picked->finish == FINISH_END_TOKEN)
-        *piece = slice_of("");
-    else
-        *piece = g->plan ? reply_piece(g->service->format, picked->token)
-                         : tokenizer_piece(served->vocab, picked->token, false);
-    if (served->show_control || !piece->size || c->answer.count || !g->starts_message)
-        return KEEL_OK;
-    strbuf alone = {0};
-    tokenizer_decode(served->vocab, &picked->token, 1, true, &alone);
-    if (alone.size + 1 == piece->size) *piece = (slice){piece->data + 1, alone.size};
-    keel_status status = alone.failed ? FAIL_MEMORY(err, "the answer") : KEEL_OK;
-    strbuf_free(&alone);
-    return status;
+    if (served->show_control) return tokenizer_piece(served->vocab, picked->token, true);
+    if (picked->finish == FINISH_END_TOKEN) return slice_of("");
+    slice piece = g->plan ? reply_piece(g->service->format, picked->token)
+                          : tokenizer_piece(served->vocab, picked->token, false);
+    bool is_first = piece.size && !c->answer.count && g->starts_message;
+    return is_first ? tokenizer_first_piece(served->vocab, picked->token, true) : piece;
 }
 
 static void log_end(const completion *c) {
@@ -160,8 +150,7 @@ static keel_status receive(generation *g, strbuf *out, keel_error *err) {
         const pick *picked = &g->picks.items[i];
         candidate *c = &g->candidates[picked->request];
         if (c->answer.end != END_NOT_YET) continue;
-        slice piece;
-        TRY(find_piece(g, c, picked, &piece, err));
+        slice piece = find_piece(g, c, picked);
         if (!completion_add(&c->answer, picked, g->picks.odds + i * g->settings.odds_count, piece))
             return FAIL_MEMORY(err, "the answer");
         if (c->answer.end != END_NOT_YET) {

@@ -279,16 +279,20 @@ slice tokenizer_piece(const tokenizer *tok, token_id id, bool show_control) {
     return shown ? vocab_piece(&tok->vocab, (size_t)id) : slice_of("");
 }
 
+slice tokenizer_first_piece(const tokenizer *tok, token_id id, bool show_control) {
+    slice piece = tokenizer_piece(tok, id, show_control);
+    size_t added = tok->add_space_prefix && !kind_is_special(tokenizer_kind(tok, id)) &&
+                   slice_starts_with(piece, slice_of(" "));
+    return (slice){piece.data + added, piece.size - added};
+}
+
 void tokenizer_decode(const tokenizer *tok, const token_id *ids, size_t count, bool show_control,
                       strbuf *text) {
-    bool after_special = true;
     for (size_t i = 0; i < count; i++) {
-        slice piece = tokenizer_piece(tok, ids[i], show_control);
-        bool special = kind_is_special(tokenizer_kind(tok, ids[i]));
-        size_t added = tok->add_space_prefix && after_special && !special &&
-                       slice_starts_with(piece, slice_of(" "));
-        strbuf_append(text, piece.data + added, piece.size - added);
-        after_special = special;
+        bool is_first = i == 0 || kind_is_special(tokenizer_kind(tok, ids[i - 1]));
+        slice piece =
+            (is_first ? tokenizer_first_piece : tokenizer_piece)(tok, ids[i], show_control);
+        strbuf_append(text, piece.data, piece.size);
     }
 }
 

@@ -78,6 +78,9 @@ keel_status tokenizer_encode(const tokenizer *tok, slice text, encode_options op
  * unless `show_control`, and for an id that is not in the vocabulary, such as NO_TOKEN. */
 slice tokenizer_piece(const tokenizer *tok, token_id id, bool show_control);
 
+/* The same at the start of a text, where it loses the space that SentencePiece adds. */
+slice tokenizer_first_piece(const tokenizer *tok, token_id id, bool show_control);
+
 /* Appends the text that was encoded as `ids`: their pieces, less the space that SentencePiece adds
  * at the start and after a special token. */
 void tokenizer_decode(const tokenizer *tok, const token_id *ids, size_t count, bool show_control,
