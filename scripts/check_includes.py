@@ -14,6 +14,7 @@ ROWS = [
     "graph",
     "backend",
     "plan",
+    "device",
     "text",
     "model",
     "runtime",
@@ -22,7 +23,7 @@ ROWS = [
     "cli",
 ]
 RANK = {folder: rank for rank, row in enumerate(ROWS) for folder in row.split()}
-REGISTRY = "runtime/devices.c"
+REGISTRY = "device/devices.c"
 # backend/gpu is no back end of its own, but what these two have in common.
 SHARED_CODE = {("cuda", "gpu"), ("hip", "gpu")}
 # hiprtc gets these as a flat list of files.
@@ -45,7 +46,7 @@ def objection(source: PurePosixPath, header: PurePosixPath) -> str | None:
         return "includes are written from src/"
     if other != own and RANK[other] >= RANK[own]:
         return f"{other}/ is not above {own}/"
-    if own == "model" and other in ("backend", "plan"):
+    if own == "model" and other in ("backend", "plan", "device"):
         return "a model knows nothing of devices or plans"
     if str(header) == SEAL and str(source) not in SEAL_USERS:
         return "only the verifier makes a schedule"

@@ -1,4 +1,4 @@
-#include "runtime/devices.h"
+#include "device/devices.h"
 
 #include <string.h>
 

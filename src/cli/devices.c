@@ -1,5 +1,5 @@
 /* keel devices */
-#include "runtime/devices.h"
+#include "device/devices.h"
 
 #include "base/alloc.h"
 #include "cli/commands.h"

@@ -3,12 +3,12 @@
 #include "cli/load.h"
 #include "cli/parse.h"
 #include "cli/suggest.h"
+#include "device/sample_graph.h"
 #include "os/file.h"
 #include "os/process.h"
 #include "os/terminal.h"
 #include "os/tree.h"
 #include "runtime/blueprint.h"
-#include "runtime/sample_graph.h"
 
 typedef struct {
     const kernel_flags *given;

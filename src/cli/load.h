@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cli/model_file.h"
-#include "runtime/devices.h"
+#include "device/devices.h"
 #include "runtime/engine.h"
 #include "text/tokenizer.h"
 

@@ -3,8 +3,8 @@
 #include "cli/help.h"
 #include "cli/manual.h"
 #include "cli/parse.h"
+#include "device/devices.h"
 #include "os/terminal.h"
-#include "runtime/devices.h"
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 

@@ -1,7 +1,7 @@
 /* What a command line asks for. flags.c says which flag fills each field, and with what default. */
 #pragma once
 
-#include "runtime/devices.h"
+#include "device/devices.h"
 
 enum { MAX_LIST_ITEMS = 128, MAX_COMMAND_OPERANDS = 3 };
 

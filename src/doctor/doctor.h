@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "base/strbuf.h"
-#include "runtime/devices.h"
+#include "device/devices.h"
 
 /* Each path may be NULL. */
 typedef struct {

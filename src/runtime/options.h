@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "device/devices.h"
 #include "model/model.h"
-#include "runtime/devices.h"
 
 enum { MAX_BATCH = 65536, MAX_SEQUENCES = 256 };
 

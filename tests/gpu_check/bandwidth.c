@@ -2,9 +2,9 @@
  * one reads and writes rows. Either is a lower bound on what the memory can do. */
 #include <math.h>
 
+#include "device/probe/workload.h"
 #include "gpu_check/parts.h"
 #include "os/clock.h"
-#include "runtime/probe/workload.h"
 
 enum { COLS = 4096, LONG_ROW = 64 * COLS, PASSES = 16, MIN_RUNS = 3 };
 

@@ -5,11 +5,11 @@
 
 #include "base/alloc.h"
 #include "base/random.h"
+#include "device/probe/cache.h"
 #include "gpu_check/parts.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "runtime/engine.h"
-#include "runtime/probe/cache.h"
 
 typedef struct {
     size_t checked_prompt, prompt, long_prompt, generation;

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "device/devices.h"
+#include "device/probe/survey.h"
 #include "gpu_check/options.h"
 #include "gpu_check/parts.h"
 #include "gpu_check/report.h"
@@ -12,8 +14,6 @@
 #include "os/file.h"
 #include "os/resources.h"
 #include "os/terminal.h"
-#include "runtime/devices.h"
-#include "runtime/probe/survey.h"
 #include "support/unit.h"
 
 /* Each share repeats a little work, so there are only enough for the long suites to fill the cores.

@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
-#include "runtime/devices.h"
+#include "device/devices.h"
 #include "support/tiny_model.h"
 #include "support/unit.h"
 

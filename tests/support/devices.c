@@ -5,8 +5,8 @@
 #include "backend/cpu/cpu.h"
 #include "backend/reference/reference.h"
 #include "base/strings.h"
-#include "runtime/devices.h"
-#include "runtime/probe/survey.h"
+#include "device/devices.h"
+#include "device/probe/survey.h"
 #include "support/lavapipe.h"
 #include "support/unit.h"
 

@@ -9,9 +9,9 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/reference/reference.h"
+#include "device/devices.h"
+#include "device/probe/child.h"
 #include "os/clock.h"
-#include "runtime/devices.h"
-#include "runtime/probe/child.h"
 #include "support/unit.h"
 
 #define CALLS_VARIABLE "FAKE_DRIVER_CALLS"

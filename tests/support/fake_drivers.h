@@ -2,7 +2,7 @@
  * test program that uses them is its own probe helper. */
 #pragma once
 
-#include "runtime/probe/registry.h"
+#include "device/probe/registry.h"
 
 extern const registry fake_registry;
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/random.h"
-#include "runtime/devices.h"
+#include "device/devices.h"
 #include "support/random_tensor.h"
 
 enum { LAYERS = 2, WIDTH = 12, FFN = 20, HEADS = 2, HEAD_SIZE = 8, EXPERTS = 3 };

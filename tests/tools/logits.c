@@ -10,8 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "device/devices.h"
 #include "os/file.h"
-#include "runtime/devices.h"
 #include "runtime/engine.h"
 
 typedef struct {

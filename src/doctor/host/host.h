@@ -4,8 +4,8 @@
 #include <jansson.h>
 
 #include "backend/amd_topology.h"
+#include "device/devices.h"
 #include "doctor/host/cuda_library.h"
-#include "runtime/devices.h"
 
 enum { MAX_NVIDIA_GPUS = MAX_AMD_GPUS, MAX_DEVICE_NODES = 160, MAX_PROBED = 64 };
 

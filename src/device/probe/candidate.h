@@ -1,0 +1,51 @@
+/* A device that a driver offers, and what the probe has learnt of it. */
+#pragma once
+
+#include "device/probe/protocol.h"
+
+typedef struct {
+    probe_stage stage;
+    char what[64];    /* "crashed (Segmentation fault)" */
+    char detail[256]; /* the back end's message, or the driver's last words; may be empty */
+    char remedy[256]; /* empty unless the back end gave one */
+} probe_failure;
+
+typedef enum { PROOF_NONE, PROOF_PASSED, PROOF_FAILED } proof_state;
+
+typedef enum {
+    VERDICT_CHOSEN,
+    VERDICT_FAILED,
+    VERDICT_SOFTWARE,
+    VERDICT_DUPLICATE, /* a card that an earlier candidate reaches */
+    VERDICT_SPARE,     /* a better device is there */
+    VERDICT_SLOWER,    /* than the CPU */
+    VERDICT_NEEDS_PROOF,
+    VERDICT_NEEDS_SPEED,
+} device_verdict;
+
+typedef struct {
+    device_info info;
+    /* It stands for whatever a driver that failed would have listed, and has only a name, a back
+     * end and a driver. */
+    bool is_unknown;
+    proof_state proof;
+    int variant;           /* the one that passed or failed, or the next to try */
+    probe_failure failure; /* the last one, if it has failed or `variant` is not zero */
+    double speedup;        /* over the CPU; zero until measured */
+    bool from_cache;       /* its proof is */
+    device_verdict verdict;
+} candidate;
+
+const char *stage_name(probe_stage stage);
+const char *kind_name(const candidate *c);
+const char *verdict_name(device_verdict verdict);
+
+/* Its last failure as an error, which names the back end, the library and the stage. */
+void describe_failure(const candidate *c, keel_error *err);
+
+/* "vulkan0 (AMD Radeon RX 6600)" */
+typedef struct {
+    char text[200];
+} candidate_label;
+
+candidate_label label_of(const candidate *c);
