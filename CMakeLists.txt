@@ -46,7 +46,7 @@ include(cmake/kernels.cmake)
 if(NOT KEEL_COMPUTE_ONLY)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl lame
-                    libelf libzstd liblz4 zlib)
+                    nettle libelf libzstd liblz4 zlib)
   pkg_check_modules(CLI_DEPS REQUIRED IMPORTED_TARGET libedit)
 
   sources_in(engine_sources device text model runtime api hub music doctor)

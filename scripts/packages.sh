@@ -14,6 +14,7 @@ build libjansson-dev       pkg-config jansson
 build libpcre2-dev         pkg-config libpcre2-8
 build libutf8proc-dev      pkg-config libutf8proc
 build libcurl4-openssl-dev pkg-config libcurl
+build nettle-dev           pkg-config nettle
 build libmicrohttpd-dev    pkg-config libmicrohttpd
 build libedit-dev          pkg-config libedit
 build libmp3lame-dev       pkg-config lame

@@ -5,7 +5,6 @@
 #include "base/alloc.h"
 #include "hub/choose.h"
 #include "hub/convert.h"
-#include "os/cpu_features.h"
 #include "os/file.h"
 
 #define HASH_STEP (8 * MIB)
@@ -30,7 +29,7 @@ hub_path cache_snapshot(const hub_settings *settings, const hub_listing *listing
 
 hub_path cache_conversion(const hub_settings *settings, const hub_listing *listing,
                           const char *type, hex_digest *key) {
-    digest hash = digest_sha256(0);
+    digest hash = digest_sha256();
     for (size_t i = 0; i < listing->count; i++) {
         const hub_file *file = &listing->files[i];
         if (!file->wanted) continue;
@@ -60,7 +59,7 @@ keel_status cache_lock(const hub_settings *settings, const char *name, file_lock
 
 keel_status cache_hash(const hub_settings *settings, const hub_file *file, const char *path,
                        uint64_t *size, digest *hash, keel_error *err) {
-    *hash = is_in_lfs(file) ? digest_sha256(cpu_features()) : digest_git_blob(file->size);
+    *hash = is_in_lfs(file) ? digest_sha256() : digest_git_blob(file->size);
     file_map map;
     TRY(file_map_open(path, &map, err));
     *size = MIN(*size, map.size);

@@ -1,5 +1,8 @@
-/* The two hashes by which the Hub names files (FIPS 180-4). */
+/* The two hashes by which the Hub names files. */
 #pragma once
+
+#include <nettle/sha1.h>
+#include <nettle/sha2.h>
 
 #include "base/common.h"
 
@@ -10,15 +13,14 @@ typedef struct {
 } hex_digest;
 
 typedef struct {
-    void (*compress)(uint32_t *state, const uint8_t *block);
-    int digits;
-    uint32_t state[8];
-    uint64_t size;
-    uint8_t pending[64];
+    const struct nettle_hash *kind;
+    union {
+        struct sha1_ctx sha1;
+        struct sha256_ctx sha256;
+    } state;
 } digest;
 
-/* Uses the fastest code that `features`, a mask from cpu_features(), allows. */
-digest digest_sha256(unsigned features);
+digest digest_sha256(void);
 
 /* The SHA-1 that git gives a file of `size` bytes. */
 digest digest_git_blob(uint64_t size);

@@ -32,7 +32,6 @@ unsigned cpu_features(void) {
     if (!has_all(saved, SAVES_YMM) || !has_all(extended.ebx, bit_AVX2)) return 0;
     unsigned newer = extended.eax >= 1 ? read_leaf(7, 1).eax : 0;
     unsigned features = CPU_AVX2 | (has_all(newer, HAS_AVX_VNNI) ? CPU_AVX_VNNI : 0);
-    if (has_all(extended.ebx, bit_SHA)) features |= CPU_SHA;
     if (!has_all(saved, SAVES_ZMM) ||
         !has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
         return features;

@@ -10,8 +10,7 @@ typedef enum {
     CPU_AVX512_VNNI = 1 << 2, /* with F, BW, DQ and VL */
     CPU_AVX512_BF16 = 1 << 3,
     CPU_NEON_DOT = 1 << 4,
-    CPU_SHA = 1 << 5,       /* x86's SHA extensions, with AVX2 */
-    CPU_AVX512_BW = 1 << 6, /* with F, DQ and VL */
+    CPU_AVX512_BW = 1 << 5, /* with F, DQ and VL */
 } cpu_feature;
 
 /* A mask of cpu_feature. */
