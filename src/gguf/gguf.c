@@ -35,13 +35,14 @@ static shard_suffix suffix_of(split_keys split) {
     return suffix;
 }
 
-static keel_status open_expected(const char *path, split_keys wanted, gguf_shard *shard,
+static keel_status open_expected(const char *path, split_keys wanted, gguf_file *file,
                                  keel_error *err) {
-    if (!file_exists(path))
+    gguf_shard *shard = &file->shards[wanted.index];
+    if (!file->source && !file_exists(path))
         return FAIL(err, KEEL_ERROR_IO, REMEDY_SHARDS, "shard %u of %u is missing: there is no %s",
                     wanted.index + 1, wanted.count, path);
     split_keys found;
-    TRY(shard_open(path, shard, err));
+    TRY(shard_open(path, file->source, shard, err));
     TRY(read_split_keys(shard, &found, err));
     if (found.index == wanted.index && found.count == wanted.count &&
         found.tensors == wanted.tensors)
@@ -65,9 +66,8 @@ static keel_status open_siblings(gguf_file *file, split_keys given, keel_error *
         if (other.index == given.index) continue;
         strbuf path = {0};
         strbuf_printf(&path, "%.*s%s", stem, file->path, suffix_of(other).text);
-        keel_status status = path.failed
-                                 ? FAIL_MEMORY(err, file->path)
-                                 : open_expected(path.data, other, &file->shards[other.index], err);
+        keel_status status =
+            path.failed ? FAIL_MEMORY(err, file->path) : open_expected(path.data, other, file, err);
         strbuf_free(&path);
         TRY(status);
     }
@@ -113,11 +113,13 @@ static keel_status open_set(gguf_shard *given, gguf_file *file, keel_error *err)
     return gather_tensors(file, split.tensors, err);
 }
 
-keel_status gguf_open(const char *path, gguf_file **file, keel_error *err) {
+static keel_status open_from(const char *path, const gguf_source *source, gguf_file **file,
+                             keel_error *err) {
     gguf_file *made = NEW(gguf_file);
     if (!made) return FAIL_MEMORY(err, path);
+    made->source = source;
     gguf_shard given = {0};
-    keel_status status = shard_open(path, &given, err);
+    keel_status status = shard_open(path, source, &given, err);
     if (status == KEEL_OK) status = open_set(&given, made, err);
     shard_close(&given);
     if (status == KEEL_OK)
@@ -125,6 +127,15 @@ keel_status gguf_open(const char *path, gguf_file **file, keel_error *err) {
     else
         gguf_close(made);
     return status;
+}
+
+keel_status gguf_open(const char *path, gguf_file **file, keel_error *err) {
+    return open_from(path, NULL, file, err);
+}
+
+keel_status gguf_open_headers(const char *path, const gguf_source *source, gguf_file **file,
+                              keel_error *err) {
+    return open_from(path, source, file, err);
 }
 
 void gguf_close(gguf_file *file) {

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/strings.h"
+#include "base/strbuf.h"
 
 enum {
     GGUF_MAX_KEYS = 65536,
@@ -23,6 +23,19 @@ typedef struct gguf_file gguf_file;
 /* `path` may name any shard of a split file. */
 keel_status gguf_open(const char *path, gguf_file **file, keel_error *err);
 void gguf_close(gguf_file *file); /* NULL does nothing */
+
+/* Where the bytes of files that are not on this machine come from. */
+typedef struct {
+    /* Appends to `start` until it has the file's first `wanted` bytes, or all of them if there are
+     * fewer. It may give more. Sets `size` to the whole file's. */
+    keel_status (*read)(void *user, const char *path, size_t wanted, strbuf *start, size_t *size,
+                        keel_error *err);
+    void *user;
+} gguf_source;
+
+/* Reads and checks only the header of each shard. Every tensor's `data` is NULL. */
+keel_status gguf_open_headers(const char *path, const gguf_source *source, gguf_file **file,
+                              keel_error *err);
 
 const char *gguf_path(const gguf_file *file); /* as it was given */
 uint32_t gguf_version(const gguf_file *file);

@@ -23,15 +23,19 @@ typedef struct {
 
 typedef struct {
     gguf_shard *shard;
+    file_map bytes; /* the whole file, or its start */
+    size_t file_size;
+    size_t wanted; /* set if the header goes on past `bytes` */
     size_t at;
     extent *extents;
     keel_error *err;
 } parser;
 
 /* Fails unless the file has `size` more bytes. */
-static keel_status expect(const parser *p, uint64_t size) {
-    size_t found = p->shard->map.size;
-    if (size <= found - p->at) return KEEL_OK;
+static keel_status expect(parser *p, uint64_t size) {
+    size_t found = p->file_size;
+    if (size <= p->bytes.size - p->at) return KEEL_OK;
+    if (size <= found - p->at) p->wanted = p->at + (size_t)size;
     if (size > LARGEST_SIZE)
         return FAIL_DAMAGED(p->err, "the header gives the impossible size %" PRIu64, size);
     return FAIL(p->err, KEEL_ERROR_FORMAT, remedy_for_truncated(p->shard->path),
@@ -41,7 +45,7 @@ static keel_status expect(const parser *p, uint64_t size) {
 
 static keel_status read_bytes(parser *p, void *result, size_t size) {
     TRY(expect(p, size));
-    memcpy(result, p->shard->map.data + p->at, size);
+    memcpy(result, p->bytes.data + p->at, size);
     p->at += size;
     return KEEL_OK;
 }
@@ -66,15 +70,15 @@ static keel_status read_count(parser *p, const char *what, size_t limit, size_t 
 static keel_status read_name(parser *p, slice *name) {
     TRY(read_count(p, "bytes in a name", GGUF_MAX_NAME_BYTES, &name->size));
     if (name->size == 0) return FAIL_DAMAGED(p->err, "the name at byte %zu is empty", p->at);
-    name->data = (const char *)p->shard->map.data + p->at;
+    name->data = (const char *)p->bytes.data + p->at;
     return skip(p, name->size);
 }
 
 static keel_status read_version(parser *p) {
     gguf_shard *shard = p->shard;
-    if (shard->map.size == 0)
+    if (p->bytes.size == 0)
         return FAIL(p->err, KEEL_ERROR_FORMAT, "download it again", "the file is empty");
-    slice contents = {(const char *)shard->map.data, shard->map.size};
+    slice contents = {(const char *)p->bytes.data, p->bytes.size};
     if (memcmp(contents.data, GGUF_MAGIC, MIN(contents.size, 4)) != 0) {
         explain_foreign_file(shard->path, contents, p->err);
         return KEEL_ERROR_FORMAT;
@@ -107,7 +111,7 @@ static keel_status read_items(parser *p, gguf_value *value) {
                     "arrays of arrays are not supported");
     if (!gguf_kind_size(kind)) return FAIL_DAMAGED(p->err, "unknown value type %" PRIu32, kind);
     value->kind = (gguf_kind)kind;
-    value->data = p->shard->map.data + p->at;
+    value->data = p->bytes.data + p->at;
     if (kind != GGUF_STRING) return skip(p, value->count * gguf_kind_size(kind));
     for (size_t i = 0; i < value->count; i++) {
         uint64_t size;
@@ -126,7 +130,7 @@ static keel_status read_values(parser *p) {
             error_prefix(p->err, "key %.*s", SLICE_SHOWN(value->key));
             return p->err->status;
         }
-        value->bytes = (size_t)(shard->map.data + p->at - value->data);
+        value->bytes = (size_t)(p->bytes.data + p->at - value->data);
         if (name_map_get(&shard->keys, value->key) >= 0)
             return FAIL_DAMAGED(p->err, "key %.*s appears twice", SLICE_SHOWN(value->key));
         if (!name_map_put(&shard->keys, value->key, (int32_t)i))
@@ -233,13 +237,14 @@ static bool another_file_starts_at(file_map map, size_t at) {
 
 /* `end` is where the contents stop. Some writers pad after it, and some do not. */
 static keel_status check_tail(const parser *p, size_t end, size_t padded_end) {
-    file_map map = p->shard->map;
-    if (map.size < end)
+    file_map map = p->bytes;
+    if (p->file_size < end)
         return FAIL(p->err, KEEL_ERROR_FORMAT, remedy_for_truncated(p->shard->path),
-                    "the file is truncated: found %zu bytes, expected %zu", map.size, padded_end);
+                    "the file is truncated: found %zu bytes, expected %zu", p->file_size,
+                    padded_end);
     size_t count = p->shard->tensor_count;
     bool end_is_known = count == 0 || p->extents[count - 1].tensor->bytes > 0;
-    if (!end_is_known) return KEEL_OK;
+    if (!end_is_known || !p->shard->map.data) return KEEL_OK;
     if (another_file_starts_at(map, end) || another_file_starts_at(map, padded_end))
         return FAIL(p->err, KEEL_ERROR_FORMAT,
                     "keep the shards apart in one folder, under their own names, and give any one",
@@ -258,20 +263,48 @@ static keel_status parse(parser *p) {
     TRY(check_extents(p, alignment, &data_bytes));
     size_t start = round_up(p->at, alignment), end = data_bytes ? start + data_bytes : p->at;
     TRY(check_tail(p, end, round_up(end, alignment)));
-    for (size_t i = 0; i < p->shard->tensor_count; i++)
+    for (size_t i = 0; p->shard->map.data && i < p->shard->tensor_count; i++)
         p->extents[i].tensor->data = p->shard->map.data + start + p->extents[i].offset;
     return KEEL_OK;
 }
 
-keel_status shard_open(const char *path, gguf_shard *shard, keel_error *err) {
+static void free_tables(gguf_shard *shard) {
+    name_map_free(&shard->keys);
+    mem_free(shard->tensors);
+    mem_free(shard->values);
+    shard->keys = (name_map){0};
+    shard->tensors = NULL;
+    shard->values = NULL;
+}
+
+/* A header does not give its size, so this parses ever longer starts of the file. */
+static keel_status read_from(const gguf_source *source, gguf_shard *shard, keel_error *err) {
+    for (size_t wanted = 1;;) {
+        parser p = {.shard = shard, .err = err};
+        TRY(source->read(source->user, shard->path, wanted, &shard->header, &p.file_size, err));
+        p.bytes = (file_map){(const uint8_t *)shard->header.data, shard->header.size};
+        keel_status status = parse(&p);
+        mem_free(p.extents);
+        if (!p.wanted) {
+            if (status != KEEL_OK) error_prefix(err, "%s", shard->path);
+            return status;
+        }
+        wanted = p.wanted;
+        free_tables(shard);
+    }
+}
+
+keel_status shard_open(const char *path, const gguf_source *source, gguf_shard *shard,
+                       keel_error *err) {
     shard->path = mem_strdup(path);
     if (!shard->path) return FAIL_MEMORY(err, path);
+    if (source) return read_from(source, shard, err);
     keel_status status = KEEL_ERROR_FORMAT;
     if (file_is_folder(path)) {
         explain_folder(path, err);
     } else {
         TRY(file_map_open(path, &shard->map, err));
-        parser p = {.shard = shard, .err = err};
+        parser p = {shard, shard->map, shard->map.size, .err = err};
         status = parse(&p);
         mem_free(p.extents);
     }
@@ -280,9 +313,8 @@ keel_status shard_open(const char *path, gguf_shard *shard, keel_error *err) {
 }
 
 void shard_close(gguf_shard *shard) {
-    name_map_free(&shard->keys);
-    mem_free(shard->tensors);
-    mem_free(shard->values);
+    free_tables(shard);
+    strbuf_free(&shard->header);
     file_map_close(&shard->map);
     mem_free(shard->path);
 }

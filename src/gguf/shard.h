@@ -12,6 +12,7 @@ enum { GGUF_DEFAULT_ALIGNMENT = 32 };
 typedef struct {
     char *path;
     file_map map;
+    strbuf header; /* from a source, in place of the map */
     uint32_t version;
     gguf_value *values;
     gguf_tensor *tensors;
@@ -21,14 +22,16 @@ typedef struct {
 
 struct gguf_file {
     const char *path;
+    const gguf_source *source; /* while it is being opened */
     gguf_shard *shards;
     gguf_tensor *tensors; /* of all shards */
     size_t shard_count, tensor_count;
     name_map tensor_names;
 };
 
-/* Start from {0}, and close it whether or not this succeeds. */
-keel_status shard_open(const char *path, gguf_shard *shard, keel_error *err);
+/* Start from {0}, and close it whether or not this succeeds. `source` is NULL for a local file. */
+keel_status shard_open(const char *path, const gguf_source *source, gguf_shard *shard,
+                       keel_error *err);
 void shard_close(gguf_shard *shard);
 
 /* A view through which the getters read one shard's keys. */

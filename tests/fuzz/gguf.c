@@ -2,6 +2,7 @@
 #include "fuzz/support/fuzz.h"
 #include "hub/convert.h"
 #include "model/model.h"
+#include "os/file.h"
 #include "quant/types.h"
 #include "text/chat.h"
 
@@ -64,12 +65,36 @@ static void convert_file(const gguf_file *file) {
     gguf_close(copy);
 }
 
+/* Gives little more than is asked for, so that the header is cut in many places. */
+static keel_status read_start(void *user, const char *path, size_t wanted, strbuf *start,
+                              size_t *size, keel_error *err) {
+    file_map map;
+    (void)user;
+    TRY(file_map_open(path, &map, err));
+    *size = map.size;
+    size_t end = MIN(wanted + start->size / 2, map.size);
+    if (end) strbuf_append(start, map.data + start->size, end - start->size);
+    file_map_close(&map);
+    return KEEL_OK;
+}
+
+/* `file` is NULL if the whole file does not open. */
+static void read_headers(const char *path, const gguf_file *file) {
+    gguf_file *headers = NULL;
+    passed(gguf_open_headers(path, &(gguf_source){read_start, NULL}, &headers, &last_error));
+    MUST(!file || (headers && gguf_tensor_count(headers) == gguf_tensor_count(file) &&
+                   gguf_value_count(headers) == gguf_value_count(file)));
+    gguf_close(headers);
+}
+
 void fuzz_one(slice input) {
     const char *path = "model-00001-of-00002.gguf";
     put_file(slice_of(path), take_until(&input, "=shard="));
     if (input.size) put_file(slice_of("model-00002-of-00002.gguf"), input);
-    gguf_file *file;
-    if (!passed(gguf_open(path, &file, &last_error))) return;
+    gguf_file *file = NULL;
+    passed(gguf_open(path, &file, &last_error));
+    read_headers(path, file);
+    if (!file) return;
     read_values(file);
     read_tensors(file);
     read_model(file);
