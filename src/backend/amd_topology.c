@@ -18,8 +18,9 @@ static uint64_t property(const char *text, const char *name) {
 
 static gfx_version chip_of(const char *text) {
     uint64_t id = property(text, "device_id"), version = property(text, "gfx_target_version");
-    /* Some kernels call Renoir gfx902; ROCm goes by its PCI ids. */
-    if (version == 90002 && (id == 0x1636 || id == 0x1638 || id == 0x164c)) version = 90012;
+    /* Some kernels call Renoir, Lucienne, Cezanne and Barcelo gfx902; ROCm goes by their PCI ids.
+     */
+    if (id == 0x15e7 || id == 0x1636 || id == 0x1638 || id == 0x164c) version = 90012;
     return (gfx_version){version / 10000 % 100, version / 100 % 100, version % 100};
 }
 
@@ -76,6 +77,24 @@ void amd_topology_read(const char *root, amd_topology *topology) {
     read_nodes(root, "/sys/devices/virtual/kfd/kfd/topology/nodes", topology);
     /* On a real machine this is a link to the above. */
     if (!topology->count) read_nodes(root, "/sys/class/kfd/kfd/topology/nodes", topology);
+}
+
+static uint64_t read_vram(const char *root, const char *pci_address, const char *which) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/sys/bus/pci/devices/%s/mem_info_vram_%s", root, pci_address,
+             which);
+    strbuf text = {0};
+    keel_error ignored;
+    bool is_there = file_read(path, 64 * KIB, &text, &ignored) == KEEL_OK;
+    uint64_t bytes = is_there ? strtoull(strbuf_string(&text), NULL, 10) : 0;
+    strbuf_free(&text);
+    return bytes;
+}
+
+amd_vram amd_vram_read(const char *root, const char *pci_address) {
+    uint64_t total = read_vram(root, pci_address, "total");
+    uint64_t used = read_vram(root, pci_address, "used");
+    return (amd_vram){total, total - MIN(total, used)};
 }
 
 static const char *from_environment(const char *name, const void *context) {

@@ -32,6 +32,14 @@ typedef struct {
  * render device is opened and closed. */
 void amd_topology_read(const char *root, amd_topology *topology);
 
+typedef struct {
+    uint64_t total, free;
+} amd_vram;
+
+/* A GPU's own memory, which for an integrated one is what the firmware sets aside. Zero where the
+ * kernel does not say, as for another maker's GPU. */
+amd_vram amd_vram_read(const char *root, const char *pci_address);
+
 /* As getenv. */
 typedef const char *variable_lookup(const char *name, const void *context);
 

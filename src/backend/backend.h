@@ -40,6 +40,9 @@ typedef struct {
 
     /* The rest is zero for a back end without drivers. */
     uint64_t total_bytes;
+    /* Of an integrated GPU's free bytes: those that the firmware has set aside for it, which the
+     * host cannot use. They are taken first. */
+    uint64_t dedicated_bytes;
     driver_info driver;
     char driver_version[96]; /* "radv, Mesa 22.3.6" */
     /* Two devices are one card if either of these is equal and not empty. */
@@ -52,6 +55,11 @@ typedef struct {
     int variant_count;
     char absent_variants[64]; /* those that it could run, but this build lacks: "a, b" */
 } device_info;
+
+/* How much of the host's memory a GPU takes to hold so many bytes. */
+static inline uint64_t taken_from_host(const device_info *gpu, uint64_t bytes) {
+    return gpu->kind == DEVICE_DISCRETE ? 0 : bytes - MIN(bytes, gpu->dedicated_bytes);
+}
 
 typedef struct {
     int threads;                 /* zero for the default */

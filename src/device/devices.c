@@ -12,12 +12,13 @@
 #include "device/probe/child.h"
 #include "device/probe/choose.h"
 #include "device/probe/survey.h"
+#include "os/resources.h"
 
 static const backend *const with_drivers[] = {&cuda_backend, &hip_backend, &vulkan_backend, NULL};
 static const registry backends = {&cpu_backend, &reference_backend, with_drivers};
 
 keel_status devices_open(const device_request *request, device_set *set, keel_error *err) {
-    gpu_hardware hardware = gpu_hardware_under("");
+    gpu_hardware hardware = gpu_hardware_under(system_root());
     return choose_devices(&backends, &hardware, request, set, err);
 }
 
@@ -29,14 +30,14 @@ void devices_close(device_set *set) {
 
 keel_status devices_report(const device_request *request, device_report **reports, size_t *count,
                            keel_error *err) {
-    gpu_hardware hardware = gpu_hardware_under("");
+    gpu_hardware hardware = gpu_hardware_under(system_root());
     return report_devices(&backends, &hardware, request, reports, count, err);
 }
 
 keel_status devices_list(const device_request *request, device_info *found, size_t capacity,
                          size_t *count, keel_error *err) {
     survey_settings settings = {&backends, request->helper, request->progress,
-                                gpu_hardware_under(""), false};
+                                gpu_hardware_under(system_root()), false};
     survey *s;
     TRY(survey_create(&settings, false, &s, err));
     *count = 0;
@@ -53,7 +54,7 @@ keel_status devices_examine(const device_request *request, const char *backend_n
         if (has_word(backend_names, slice_of((*each)->name))) *next++ = *each;
     registry some = backends;
     some.with_drivers = named;
-    gpu_hardware hardware = gpu_hardware_under("");
+    gpu_hardware hardware = gpu_hardware_under(system_root());
     return examine_devices(&some, &hardware, request, reports, count, err);
 }
 

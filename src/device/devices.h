@@ -12,7 +12,10 @@ typedef struct {
      * the choice to keel. */
     const char *names;
     bool require_gpu; /* a set with no GPU is an error */
-    int threads;      /* for the CPU; zero for the default */
+    /* Of the GPUs chosen or named, the one with this index comes first, or is the only one. */
+    size_t main_gpu;
+    bool only_main_gpu;
+    int threads; /* for the CPU; zero for the default */
     /* The keel program, which meets each driver first. NULL looks beside the library. */
     const char *helper;
     progress_handler progress; /* of the probe, with a total of zero */

@@ -117,10 +117,15 @@ uint64_t usable_memory_under(const char *root) {
     return MIN(available, allowed);
 }
 
+const char *system_root(void) {
+    const char *root = secure_getenv("KEEL_TEST_ROOT");
+    return root ? root : "";
+}
+
 int usable_cores(void) {
     return usable_cores_under("");
 }
 
 uint64_t usable_memory(void) {
-    return usable_memory_under("");
+    return usable_memory_under(system_root());
 }

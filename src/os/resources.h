@@ -3,6 +3,9 @@
 
 #include "base/common.h"
 
+/* What stands for "/" where keel reads the machine's memory and GPUs. It is "" except in tests. */
+const char *system_root(void);
+
 /* Physical cores within the affinity mask, capped by the cgroup's quota. At least 1. */
 int usable_cores(void);
 

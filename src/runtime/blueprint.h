@@ -5,6 +5,7 @@
 #include "plan/executable.h"
 #include "plan/place.h"
 #include "runtime/fit.h"
+#include "runtime/overrides.h"
 
 enum { MAX_BUCKETS = 3 };
 
@@ -24,6 +25,8 @@ typedef struct {
 typedef struct {
     forward_shape shape;
     forward_pass pass;
+    uint8_t *pins; /* by value of the pass: see overrides_match */
+    override_outcome overridden;
     placed_graph *placed;              /* NULL for the CPU alone */
     weight_set *weights;               /* not loaded */
     plan_options buckets[MAX_BUCKETS]; /* by rising number of tokens, up to the shape's */

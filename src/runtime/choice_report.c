@@ -15,6 +15,18 @@ static void report_ignored(const workload *work) {
     }
 }
 
+static void report_overrides(const workload *work, const override_outcome *outcome) {
+    if (outcome->unmatched.size)
+        log_line(LOG_WARNING,
+                 "the -ot pattern '%.*s' matches no tensor; `keel inspect` lists their names",
+                 SLICE_SHOWN(outcome->unmatched));
+    for (size_t place = 0; work->devices->gpu_count && place <= work->devices->gpu_count; place++)
+        if (outcome->tensors[place])
+            log_line(LOG_INFO, "-ot puts %zu tensor%s on %s", outcome->tensors[place],
+                     outcome->tensors[place] == 1 ? "" : "s",
+                     device_at(work->devices, place)->info.name);
+}
+
 static void report_layers(const workload *work, const memory_choice *choice) {
     const device_set *devices = work->devices;
     const offload *share = &choice->layout.share;
@@ -66,6 +78,7 @@ static void report_context(const workload *work, const memory_choice *choice) {
 
 void report_choice(const workload *work, const memory_choice *choice) {
     report_ignored(work);
+    report_overrides(work, &choice->overridden);
     if (work->devices->gpu_count) report_layers(work, choice);
     report_context(work, choice);
     const memory_needs *host = &choice->on[HOST];

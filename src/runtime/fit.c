@@ -13,23 +13,27 @@ static uint64_t bytes_on_gpu(const fit_problem *p, const offload *share, size_t 
 /* What a GPU needs besides the layers from `first` to `end`. */
 static uint64_t overhead(const fit_problem *p, const offload *share, size_t gpu, size_t first,
                          size_t end) {
-    bool own_embedding = share->embedding && first == 0 && !(p->tied && end == p->layer_count);
-    return p->gpus[gpu].buffers + (own_embedding ? p->embedding : 0);
+    bool own_embedding =
+        share->embedding && first == 0 && end > 0 && !(p->tied && end == p->layer_count);
+    return p->gpus[gpu].buffers + p->gpus[gpu].pinned + (own_embedding ? p->embedding : 0);
 }
 
 static bool fits(const fit_problem *p, const offload *share) {
-    uint64_t in_host = share->embedding ? 0 : p->embedding;
+    uint64_t in_host = p->host_pinned + (share->embedding ? 0 : p->embedding);
     for (size_t i = 0; i < p->layer_count; i++) in_host += p->layers[i].bytes;
     bool shares_host = false;
     size_t first = p->layer_count - offload_layers(share);
     for (size_t g = 0; g < p->gpu_count; first += share->layers[g++]) {
-        if (!share->layers[g]) continue;
+        const gpu_room *gpu = &p->gpus[g];
+        if (!share->layers[g] && !gpu->pinned) continue;
         size_t end = first + share->layers[g];
         uint64_t layers = 0, besides = overhead(p, share, g, first, end);
         for (size_t i = first; i < end; i++) layers += bytes_on_gpu(p, share, i);
-        if (layers + besides > p->gpus[g].room) return false;
-        in_host = p->gpus[g].in_host ? in_host + besides : in_host - layers;
-        shares_host |= p->gpus[g].in_host;
+        uint64_t held = layers + besides;
+        if (held > gpu->room) return false;
+        uint64_t shared = gpu->in_host ? held - MIN(held, gpu->dedicated) : 0;
+        in_host = in_host - layers + shared;
+        shares_host |= shared > 0;
     }
     /* Otherwise the host's share is not this function's concern: it may be read from disk. */
     return !shares_host || in_host <= p->host_room;
@@ -53,7 +57,8 @@ static bool divide(const fit_problem *p, const double *parts, size_t count, offl
 
 static void divide_by_room(const fit_problem *p, size_t count, offload *share) {
     double parts[MAX_GPUS];
-    for (size_t g = 0; g < p->gpu_count; g++) parts[g] = (double)MAX(p->gpus[g].room, 1);
+    for (size_t g = 0; g < p->gpu_count; g++)
+        parts[g] = (double)MAX(p->gpus[g].room - MIN(p->gpus[g].room, p->gpus[g].pinned), 1);
     divide(p, parts, count, share);
 }
 

@@ -12,7 +12,9 @@ typedef struct {
 typedef struct {
     uint64_t room;
     uint64_t buffers; /* what it needs besides, if it has any layer */
-    bool in_host;     /* its memory is the host's */
+    bool in_host;     /* its memory is the host's, past the dedicated part */
+    uint64_t dedicated;
+    uint64_t pinned; /* what it holds whichever layers it gets */
 } gpu_room;
 
 typedef struct {
@@ -22,7 +24,7 @@ typedef struct {
     bool tied; /* the output layer has the embedding too */
     gpu_room gpus[MAX_GPUS];
     size_t gpu_count; /* at least 1 */
-    uint64_t host_room;
+    uint64_t host_room, host_pinned;
     bool spread; /* use every GPU, in proportion to its room, rather than as few as will do */
 } fit_problem;
 

@@ -32,8 +32,16 @@ needs_text format_needs(const memory_needs *needs) {
     return made;
 }
 
-static bool is_in_host(const budget *b, size_t place) {
-    return device_at(b->work.devices, place)->info.kind != DEVICE_DISCRETE;
+/* What the caller has set aside on a GPU uses up its dedicated part first. */
+static uint64_t host_bytes_for(const budget *b, size_t place, uint64_t bytes) {
+    const device_info *gpu = &device_at(b->work.devices, place)->info;
+    uint64_t aside = b->work.options->set_aside[place];
+    return taken_from_host(gpu, aside + bytes) - taken_from_host(gpu, aside);
+}
+
+static gpu_room room_on(const budget *b, size_t place) {
+    uint64_t room = b->available[place], shared = host_bytes_for(b, place, room);
+    return (gpu_room){.room = room, .in_host = shared > 0, .dedicated = room - shared};
 }
 
 static uint64_t excess(const budget *b, const tally *t, size_t place) {
@@ -52,15 +60,28 @@ static size_t overfull_gpu(const budget *b, const tally *t) {
 static uint64_t left_to_cpu(const budget *b, const tally *t) {
     uint64_t left = b->available[HOST];
     for (size_t place = 1; place <= b->work.devices->gpu_count; place++)
-        if (is_in_host(b, place)) left -= MIN(left, memory_total(&t->choice.on[place]));
+        left -= MIN(left, host_bytes_for(b, place, memory_total(&t->choice.on[place])));
     return left;
+}
+
+/* The CPU's KV cache takes memory only as it fills, but a GPU's is all taken at once, and cannot be
+ * swapped. So a context that keel chooses leaves a desktop as much as such a cache takes from it.
+ */
+static uint64_t kept_for_desktop(const budget *b, const tally *t) {
+    if (b->work.options->context || t->choice.layout.context <= MODEST_CONTEXT) return 0;
+    uint64_t kept = 0;
+    for (size_t place = 1; place <= b->work.devices->gpu_count; place++) {
+        const memory_needs *own = &t->choice.on[place];
+        kept += MIN(own->kv_cache, host_bytes_for(b, place, memory_total(own)));
+    }
+    return kept;
 }
 
 static bool fits(const budget *b, const tally *t) {
     const memory_needs *host = &t->choice.on[HOST];
     uint64_t left = left_to_cpu(b, t);
     if (overfull_gpu(b, t) != HOST || (b->whole && !t->choice.layout.share.embedding)) return false;
-    if (!b->from_file) return memory_total(host) <= left;
+    if (!b->from_file) return memory_total(host) + kept_for_desktop(b, t) <= left;
     bool could_shrink = !b->work.options->context && host->context > LEAST_CONTEXT;
     if (could_shrink && host->kv_cache > left / FROM_FILE_PARTS) return false;
     return memory_total(host) - t->in_place <= left && host->weights / FROM_FILE_RATIO <= left;
@@ -74,8 +95,7 @@ static keel_status count(const budget *b, size_t context, tally *t, keel_error *
     fit_problem problem = {.gpu_count = devices->gpu_count,
                            .host_room = b->available[HOST],
                            .spread = devices->is_explicit};
-    for (size_t g = 0; g < devices->gpu_count; g++)
-        problem.gpus[g] = (gpu_room){.room = b->available[g + 1], .in_host = is_in_host(b, g + 1)};
+    for (size_t g = 0; g < devices->gpu_count; g++) problem.gpus[g] = room_on(b, g + 1);
     TRY(tally_layers(&b->work, context, &problem, err));
     /* Copies, and another GPU's layouts, can make the real plans larger than those sizes say. */
     for (int i = 0; i < MOST_REFITS; i++) {
@@ -129,6 +149,8 @@ static keel_status refuse(const budget *b, const tally *t, keel_error *err) {
         error_remedy(err, "a context of %zu tokens would fit: use -c %zu%s", least->context,
                      least->context,
                      smallest_cache ? "" : ", or shrink the KV cache with -ctk q8_0 -ctv q8_0");
+    else if (place != HOST && t->choice.overridden.tensors[place])
+        error_remedy(err, "put fewer tensors there with -ot, or fewer layers with -ngl");
     else if (place != HOST && b->asked.layers != LAYERS_AUTO)
         error_remedy(err, "lower -ngl, or leave it out, and keel will place what fits");
     else if (rest < available)
@@ -147,8 +169,10 @@ static size_t largest_context(const model *m, const engine_options *options) {
 keel_status memory_count(const model *m, device *cpu, const engine_options *options,
                          memory_needs *needs, keel_error *err) {
     TRY(engine_options_check(options, model_describe(m), err));
+    engine_options alone = *options;
+    alone.offload.overrides.count = 0;
     tally t;
-    TRY(tally_layout(&(workload){m, &(device_set){.cpu = cpu}, options},
+    TRY(tally_layout(&(workload){m, &(device_set){.cpu = cpu}, &alone},
                      (engine_layout){.context = largest_context(m, options)}, &t, err));
     *needs = t.choice.needs;
     return KEEL_OK;

@@ -34,6 +34,7 @@ typedef struct {
     engine_layout layout;
     memory_needs needs;          /* of all devices together */
     memory_needs on[MAX_PLACES]; /* see device_at */
+    override_outcome overridden;
 } memory_choice;
 
 /* `caps` is NULL, or gives for each place the most that it may hold, whatever it says is free. A

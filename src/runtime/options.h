@@ -6,7 +6,7 @@
 #include "device/devices.h"
 #include "model/model.h"
 
-enum { MAX_BATCH = 65536, MAX_SEQUENCES = 256 };
+enum { MAX_BATCH = 65536, MAX_SEQUENCES = 256, MAX_OVERRIDES = 128 };
 
 #define MAX_SPLIT_PART 1e12
 #define LAYERS_AUTO SIZE_MAX /* as many as fit */
@@ -17,11 +17,19 @@ static inline size_t offloadable_layers(const model_info *info) {
     return (size_t)info->layers + 1;
 }
 
+/* Each is as -ot takes it: rules "PATTERN=DEVICE", with commas or semicolons between them. */
 typedef struct {
-    size_t layers;          /* the last so many go to the GPUs */
-    double split[MAX_GPUS]; /* each GPU's part of those; all zero leaves that to keel */
-    size_t cpu_experts;     /* the experts of so many of the first layers stay on the CPU */
-    bool require_gpu;       /* the CPU alone will not do */
+    const char *items[MAX_OVERRIDES];
+    size_t count;
+} override_list;
+
+typedef struct {
+    size_t layers;           /* the last so many go to the GPUs */
+    double split[MAX_GPUS];  /* each GPU's part of those; all zero leaves that to keel */
+    size_t cpu_experts;      /* the experts of so many of the first layers stay on the CPU */
+    override_list overrides; /* these come before all the above */
+    bool cpu_kv;             /* the KV cache stays on the CPU, and so does attention */
+    bool require_gpu;        /* the CPU alone will not do */
 } offload_options;
 
 typedef struct {

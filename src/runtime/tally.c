@@ -26,7 +26,8 @@ keel_status tally_layout(const workload *work, engine_layout layout, tally *coun
                          keel_error *err) {
     blueprint print;
     TRY(blueprint_create(work->m, work->devices, work->options, &layout, &print, err));
-    *counted = (tally){{.layout = layout}, bytes_in_place(print.weights)};
+    *counted =
+        (tally){{.layout = layout, .overridden = print.overridden}, bytes_in_place(print.weights)};
     size_t buffers[MAX_PLACES] = {[HOST] = print.shape.outputs *
                                            output_size(model_describe(work->m)) * sizeof(float)};
     keel_status status = add_buffers(&print, buffers, err);
@@ -47,14 +48,35 @@ keel_status tally_layout(const workload *work, engine_layout layout, tally *coun
     return status;
 }
 
+static uint64_t bytes_of(const weight_set *weights, value_id id) {
+    return round_up(weights->layouts[id].bytes, MEMORY_ALIGNMENT) +
+           state_bytes(&weights->where.graph->values[id]);
+}
+
+/* With every layer on the first GPU: whether a value lies where it does whatever its layer. */
+static bool is_pinned(const blueprint *print, value_id id) {
+    const placement *where = &print->weights->where;
+    return place_of(where, id) == HOST || print->pins[where->sites[id].origin] != NOT_PINNED;
+}
+
+static void add_pinned(const blueprint *print, fit_problem *problem) {
+    const placement *where = &print->weights->where;
+    problem->host_pinned = bytes_in_place(print->weights);
+    for (value_id id = 0; (size_t)id < where->graph->value_count; id++) {
+        if (!is_pinned(print, id)) continue;
+        size_t place = place_of(where, id);
+        *(place == HOST ? &problem->host_pinned : &problem->gpus[place - 1].pinned) +=
+            bytes_of(print->weights, id);
+    }
+}
+
 /* `counted_for` has, for each value, one more than the last layer that it was counted for. */
-static void add_operands(const weight_set *weights, const graph_node *node, uint32_t *counted_for,
+static void add_operands(const blueprint *print, const graph_node *node, uint32_t *counted_for,
                          fit_problem *problem) {
     for (int j = 0; j < node->operand_count; j++) {
         value_id id = node->operands[j];
-        if (place_of(&weights->where, id) == HOST || counted_for[id] == node->layer + 1) continue;
-        uint64_t bytes = round_up(weights->layouts[id].bytes, MEMORY_ALIGNMENT) +
-                         state_bytes(&weights->where.graph->values[id]);
+        if (is_pinned(print, id) || counted_for[id] == node->layer + 1) continue;
+        uint64_t bytes = bytes_of(print->weights, id);
         problem->tied |= bytes && counted_for[id] == 1;
         counted_for[id] = node->layer + 1;
         if (node->layer == 0) {
@@ -79,7 +101,8 @@ keel_status tally_layers(const workload *work, size_t context, fit_problem *prob
     keel_status status =
         counted_for ? add_buffers(&print, buffers, err) : FAIL_MEMORY(err, "counting the layers");
     for (size_t i = 0; counted_for && i < g->node_count; i++)
-        add_operands(print.weights, &g->nodes[i], counted_for, problem);
+        add_operands(&print, &g->nodes[i], counted_for, problem);
+    add_pinned(&print, problem);
     for (size_t gpu = 0; gpu < problem->gpu_count; gpu++) problem->gpus[gpu].buffers = buffers[1];
     mem_free(counted_for);
     blueprint_free(&print);

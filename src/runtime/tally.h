@@ -17,6 +17,7 @@ typedef struct {
 keel_status tally_layout(const workload *work, engine_layout layout, tally *counted,
                          keel_error *err);
 
-/* Fills in the problem's layers, embedding and buffers, as the first GPU would hold them. */
+/* Fills in the problem's layers, embedding and buffers, as the first GPU would hold them, and what
+ * is pinned. */
 keel_status tally_layers(const workload *work, size_t context, fit_problem *problem,
                          keel_error *err);

@@ -123,6 +123,20 @@ TEST(nodes_count_cpus_and_skip_gpus_without_a_render_device) {
     CHECK(topology.count == 0);
 }
 
+/* The ids are those of libhsakmt's topology.c: Barcelo, Renoir, Cezanne, Lucienne; then Picasso. */
+TEST(renoir_s_kin_are_known_by_their_ids) {
+    static const unsigned ids[] = {0x15e7, 0x1636, 0x1638, 0x164c, 0x15d8};
+    for (size_t i = 0; i < COUNT_OF(ids); i++) {
+        char text[100];
+        snprintf(text, sizeof text, "simd_count 32\ngfx_target_version 90002\ndevice_id %u\n",
+                 ids[i]);
+        write_node(0, text);
+        amd_topology topology;
+        amd_topology_read(scratch_path("host").text, &topology);
+        CHECK(gfx_equal(topology.gpus[0].chip, named(i < 4 ? "gfx90c" : "gfx902")));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_are_hexadecimal_and_overrides_decimal),
@@ -130,6 +144,7 @@ int main(void) {
         cmocka_unit_test(safety_follows_the_feature_sets),
         cmocka_unit_test(only_safe_overrides_are_offered),
         cmocka_unit_test(nodes_count_cpus_and_skip_gpus_without_a_render_device),
+        cmocka_unit_test(renoir_s_kin_are_known_by_their_ids),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -26,7 +26,7 @@ static void check_row(const row *r) {
     for (size_t i = 0; i < 4; i++)
         problem.layers[i] = (layer_size){100, r->traits & EXPERTS ? 80 : 0};
     for (size_t g = 0; g < COUNT_OF(r->rooms) && r->rooms[g]; g++)
-        problem.gpus[problem.gpu_count++] = (gpu_room){r->rooms[g], 10, false};
+        problem.gpus[problem.gpu_count++] = (gpu_room){.room = r->rooms[g], .buffers = 10};
     problem.gpus[problem.gpu_count - 1].in_host = r->traits & INTEGRATED;
     offload got;
     bool fits = fit_layers(&problem, &r->asked, &got);

@@ -223,6 +223,10 @@ TEST(what_was_asked_for_and_cannot_fit_is_refused_with_figures) {
     tiny_close(&tiny);
 }
 
+static memory_choice choice_at(size_t context) {
+    return choice_for(tiny_options(context, BATCH, 1));
+}
+
 TEST(an_integrated_gpu_shares_the_host_s_memory) {
     open_model(TINY_DENSE, 1);
     engine_options options = tiny_options(0, BATCH, 1);
@@ -230,10 +234,126 @@ TEST(an_integrated_gpu_shares_the_host_s_memory) {
     tiny.devices.cpu->info.free_bytes = host + host / 15;
     CHECK(choice_for(options).layout.context == TINY_CONTEXT);
     gpus[0]->base.info.kind = DEVICE_INTEGRATED;
+    CHECK(choice_for(options).layout.context == MODEST);
+    CHECK(choice_at(6144).layout.share.layers[0] == LAYERS);
+
+    /* A context that keel chooses leaves as much as its cache takes. */
+    host += choice_at(6144).on[1].kv_cache;
+    tiny.devices.cpu->info.free_bytes = host + host / 15;
     CHECK(choice_for(options).layout.context == 6144);
     options.offload.layers = 2;
     memory_choice choice = choice_for(options);
-    CHECK(memory_total(&choice.needs) <= host && choice.layout.context > MODEST);
+    CHECK(memory_total(&choice.needs) + choice.on[1].kv_cache <= host);
+    CHECK(choice.layout.context > 6144);
+    tiny_close(&tiny);
+}
+
+TEST(what_the_firmware_sets_aside_is_not_the_host_s) {
+    open_model(TINY_DENSE, 1);
+    engine_options options = tiny_options(0, BATCH, 1);
+    uint64_t whole = gpu_needs(LAYERS, TINY_CONTEXT);
+    tiny.devices.cpu->info.free_bytes = whole / 8;
+    device_info *gpu = &gpus[0]->base.info;
+    gpu->kind = DEVICE_INTEGRATED;
+    CHECK(choice_for(options).layout.context < MODEST);
+    gpu->dedicated_bytes = whole;
+    engine_layout layout = choice_for(options).layout;
+    CHECK(layout.context == TINY_CONTEXT && layout.share.layers[0] == LAYERS);
+    options.set_aside[1] = whole;
+    CHECK(choice_for(options).layout.context < MODEST);
+    tiny_close(&tiny);
+}
+
+static engine_options overriding(size_t layers, const char *rules) {
+    engine_options options = options_for(layers);
+    options.offload.overrides = (override_list){{rules}, 1};
+    return options;
+}
+
+static void check_counted(engine_options options) {
+    check_runs(options);
+    CHECK_THAT(!*warnings, "%s", warnings);
+    memory_choice choice = choice_for(options);
+    for (size_t g = 0; g < tiny.devices.gpu_count; g++)
+        CHECK(gpus[g]->held == memory_total(&choice.on[g + 1]));
+}
+
+TEST(overridden_tensors_and_caches_give_the_same_logits_and_are_counted) {
+    static const char *const rules[] = {"ffn_.*=CPU",
+                                        "ffn_(up|down)=cpu",
+                                        "attn_k=Fake1",
+                                        "norm=fake1;.=CPU",
+                                        "^(output|token)=CPU",
+                                        ".=fake1",
+                                        "blk\\.\\d{1,2}\\.ffn_gate=fake1,blk\\.0=fake0,"};
+    for (tiny_kind kind = TINY_DENSE; kind <= TINY_WINDOWED; kind++) {
+        open_model(kind, 2);
+        for (size_t i = 0; i < COUNT_OF(rules); i++)
+            for (size_t layers = 0; layers <= LAYERS; layers++) {
+                engine_options options = overriding(layers, rules[i]);
+                options.offload.cpu_kv = (i + layers) % 2;
+                check_counted(options);
+            }
+        tiny_close(&tiny);
+    }
+}
+
+TEST(overriding_the_experts_is_the_same_as_keeping_them_on_the_cpu) {
+    open_model(TINY_EXPERTS, 1);
+    engine_options kept = options_for(LAYERS_ALL);
+    kept.offload.cpu_experts = LAYERS_ALL;
+    memory_choice wanted_choice = choice_for(kept);
+    leave_usable(memory_total(&wanted_choice.on[1]));
+    for (int is_auto = 0; is_auto < 2; is_auto++) {
+        engine_options options = overriding(is_auto ? LAYERS_AUTO : 99, ".ffn_.*_exps.=CPU");
+        check_counted(options);
+        CHECK(strstr(notes, "-ot puts 6 tensors on reference"));
+        memory_choice got = choice_for(options);
+        assert_memory_equal(got.on, wanted_choice.on, sizeof got.on);
+    }
+    tiny_close(&tiny);
+}
+
+TEST(layers_make_way_for_what_is_pinned_to_a_gpu) {
+    keel_error err;
+    open_model(TINY_DENSE, 1);
+    uint64_t whole = gpu_needs(LAYERS, LENGTH);
+    size_t made_way = 0;
+    for (uint64_t part = 40; part >= 30; part--) {
+        leave_usable(gpus[0]->capacity = whole * part / 40);
+        size_t usual = check_runs(options_for(LAYERS_AUTO));
+        made_way += check_runs(overriding(LAYERS_AUTO, "blk.0.ffn=fake0")) < usual;
+        CHECK(!strstr(warnings, "trying again"));
+    }
+    CHECK(made_way);
+    leave_usable(whole / 4);
+    CHECK_FAILS(try_start(overriding(1, ".=fake0"), &err), KEEL_ERROR_MEMORY, "on fake0");
+    CHECK(strstr(err.remedy, "-ot"));
+    tiny_close(&tiny);
+}
+
+TEST(the_kv_cache_may_stay_on_the_cpu) {
+    open_model(TINY_WINDOWED, 1);
+    engine_options options = options_for(LAYERS_AUTO);
+    memory_choice usual = choice_for(options);
+    options.offload.cpu_kv = true;
+    memory_choice kept = choice_for(options);
+    CHECK(kept.on[1].kv_cache == 0 && kept.on[HOST].kv_cache == usual.on[1].kv_cache);
+    CHECK(kept.on[1].weights == usual.on[1].weights);
+    tiny_close(&tiny);
+}
+
+TEST(a_bad_override_is_refused_and_an_idle_one_is_named) {
+    keel_error err;
+    open_model(TINY_DENSE, 1);
+    static const char *const bad[][2] = {
+        {"exps", "cannot be 'exps'"}, {"=CPU", "cannot be"}, {"a=CPU,(=CPU", "the pattern '('"}};
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        CHECK_FAILS(try_start(overriding(1, bad[i][0]), &err), KEEL_ERROR_ARGUMENT, bad[i][1]);
+    CHECK_FAILS(try_start(overriding(1, "a=CUDA0"), &err), KEEL_ERROR_DEVICE, "'CUDA0'");
+    CHECK(strstr(err.remedy, "cpu, fake0"));
+    check_runs(overriding(LAYERS, "attn=CPU,exps=CPU"));
+    CHECK(strstr(warnings, "'exps' matches no tensor"));
     tiny_close(&tiny);
 }
 
@@ -335,6 +455,12 @@ int main(void) {
         cmocka_unit_test(the_context_shrinks_to_4096_before_layers_leave),
         cmocka_unit_test(what_was_asked_for_and_cannot_fit_is_refused_with_figures),
         cmocka_unit_test(an_integrated_gpu_shares_the_host_s_memory),
+        cmocka_unit_test(what_the_firmware_sets_aside_is_not_the_host_s),
+        cmocka_unit_test(overridden_tensors_and_caches_give_the_same_logits_and_are_counted),
+        cmocka_unit_test(overriding_the_experts_is_the_same_as_keeping_them_on_the_cpu),
+        cmocka_unit_test(layers_make_way_for_what_is_pinned_to_a_gpu),
+        cmocka_unit_test(the_kv_cache_may_stay_on_the_cpu),
+        cmocka_unit_test(a_bad_override_is_refused_and_an_idle_one_is_named),
         cmocka_unit_test(each_device_allocation_may_fail),
         cmocka_unit_test(a_gpu_that_holds_less_than_it_says_gets_less),
         cmocka_unit_test(each_host_allocation_may_fail),

@@ -112,6 +112,7 @@ static keel_status start(hip_device *dev, const hip_card *card, const device_opt
     if (dev->cache_folder) dev->code.has_explained_wait = &dev->has_explained_wait;
     TRY(gpu_start(&dev->gpu, err));
     device_info *info = &dev->gpu.base.info;
+    info->dedicated_bytes = card->info.dedicated_bytes;
     if (card->uses_host_memory) {
         info->free_bytes = card->info.free_bytes;
         info->total_bytes = card->info.total_bytes;

@@ -4,17 +4,13 @@
 #include <stdlib.h>
 
 #include "backend/hip/api.h"
+#include "os/resources.h"
 #include "os/stamps.h"
 #include "os/tree.h"
 
 #define RUNTIME_NAME "libamdhip64.so."
 
 enum { PATH_SIZE = sizeof((driver_info){0}).library };
-
-const char *hip_system_root(void) {
-    const char *root = secure_getenv("KEEL_TEST_ROOT");
-    return root ? root : "";
-}
 
 /* An empty prefix leaves the search to the loader's rules. */
 static bool locate(slice prefix, const char *below, const char *name, int major, char *path) {
@@ -51,9 +47,9 @@ static bool in_library_path(driver_info *found) {
 /* /opt/rocm is the one that the system has chosen; failing that, the highest /opt/rocm-VERSION. */
 static bool in_opt(driver_info *found) {
     char folder[PATH_SIZE];
-    snprintf(folder, sizeof folder, "%s/opt/rocm", hip_system_root());
+    snprintf(folder, sizeof folder, "%s/opt/rocm", system_root());
     if (in_installation(folder, found)) return true;
-    snprintf(folder, sizeof folder, "%s/opt", hip_system_root());
+    snprintf(folder, sizeof folder, "%s/opt", system_root());
     strbuf names = {0};
     keel_error ignored;
     if (folder_names(folder, &names, &ignored) != KEEL_OK) strbuf_free(&names);
@@ -61,7 +57,7 @@ static bool in_opt(driver_info *found) {
     for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) {
         const char *name = names.data + at;
         if (strncmp(name, "rocm-", 5) != 0 || strverscmp(name, best) < 0) continue;
-        snprintf(folder, sizeof folder, "%s/opt/%s", hip_system_root(), name);
+        snprintf(folder, sizeof folder, "%s/opt/%s", system_root(), name);
         driver_info each = {0};
         if (!in_installation(folder, &each)) continue;
         *found = each;

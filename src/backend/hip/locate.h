@@ -3,10 +3,6 @@
 
 #include "backend/backend.h"
 
-/* What stands for "/" where ROCm's folders and the kernel's list of GPUs are looked for. It is ""
- * except in tests. */
-const char *hip_system_root(void);
-
 /* Fills in the name and the library. One runtime is taken, since two cannot share a process. */
 bool hip_locate_runtime(driver_info *found);
 

@@ -18,7 +18,7 @@ keel_status hip_list_drivers(driver_info *found, size_t capacity, size_t *count,
     amd_topology topology = {.count = 0};
     /* Reading the topology wakes sleeping GPUs, so it waits until there is an override to judge. */
     if (override_gravest(&topology).standing == OVERRIDE_ABSENT) return KEEL_OK;
-    amd_topology_read(hip_system_root(), &topology);
+    amd_topology_read(system_root(), &topology);
     override_case gravest = override_gravest(&topology);
     found->has_second_way = override_has_second_way(&gravest);
     return KEEL_OK;
@@ -53,7 +53,7 @@ static const char *find_calls(library *opened, hip_runtime *runtime) {
 
 static bool has_amd_gpu(const hip_runtime *runtime) {
     char path[512];
-    snprintf(path, sizeof path, "%s/dev/kfd", hip_system_root());
+    snprintf(path, sizeof path, "%s/dev/kfd", system_root());
     return runtime->topology.count || file_exists(path);
 }
 
@@ -93,7 +93,7 @@ static keel_status explain_no_device(const hip_runtime *runtime, keel_error *err
 
 keel_status hip_runtime_start(const driver_info *driver, hip_runtime *runtime, keel_error *err) {
     *runtime = (hip_runtime){.driver = *driver};
-    amd_topology_read(hip_system_root(), &runtime->topology);
+    amd_topology_read(system_root(), &runtime->topology);
     runtime->override = override_gravest(&runtime->topology);
     if (!override_is_hidden(&runtime->override, driver->takes_second_way))
         return load_and_count(runtime, err);
@@ -132,6 +132,12 @@ static const amd_gpu *in_topology(const amd_topology *topology, const device_inf
     return NULL;
 }
 
+/* Where little is set aside, newer kernels give HIP the host's memory as if it were the GPU's. */
+static bool offers_dedicated_memory(const device_info *info, uint64_t total) {
+    amd_vram vram = amd_vram_read(system_root(), info->pci_address);
+    return !vram.total || total <= vram.total;
+}
+
 /* The memory set aside for an integrated GPU is usually small, but may be most of the machine's. */
 static keel_status measure_memory(const hip_runtime *runtime, hip_card *card, keel_error *err) {
     device_info *info = &card->info;
@@ -142,6 +148,9 @@ static keel_status measure_memory(const hip_runtime *runtime, hip_card *card, ke
     card->uses_host_memory = on_host > available;
     info->free_bytes = MAX(available, on_host);
     info->total_bytes = MAX(total, on_host);
+    if (info->kind == DEVICE_INTEGRATED && !card->uses_host_memory &&
+        offers_dedicated_memory(info, total))
+        info->dedicated_bytes = available;
     return KEEL_OK;
 }
 

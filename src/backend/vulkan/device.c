@@ -137,6 +137,7 @@ static keel_status start(vulkan_device *vk, const device_info *info, const devic
     vk->policy = policy_for(&vk->physical);
     vk->shapes = vulkan_shapes(&vk->physical, vk->physical.subgroup_size >= 32);
     vk->base.info.free_bytes = vk->physical.info.free_bytes;
+    vk->base.info.dedicated_bytes = vk->physical.info.dedicated_bytes;
     snprintf(vk->base.info.description, sizeof info->description, "%.100s, %s kernels",
              vk->physical.info.description, vulkan_variant_names[vk->variant]);
     TRY(create_device(vk, err));

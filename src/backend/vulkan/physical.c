@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "backend/amd_topology.h"
 #include "backend/vulkan/shaders.h"
 #include "backend/vulkan/vulkan.h"
 #include "base/alloc.h"
@@ -92,8 +93,9 @@ void physical_free_heaps(const vulkan_driver *driver, const physical_device *phy
     }
 }
 
-/* A discrete device keeps its data in its largest heap of its own. Any other shares the host's
- * memory, through all its heaps. */
+/* A discrete device keeps its data in its largest heap of its own. Any other uses all its heaps,
+ * which hold what the firmware has set aside and then the host's memory. Their sizes do not tell
+ * the two apart: RADV calls two thirds of the sum local. */
 static void measure_memory(const vulkan_driver *driver, physical_device *p) {
     VkPhysicalDeviceMemoryProperties2 memory = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
@@ -102,19 +104,25 @@ static void measure_memory(const vulkan_driver *driver, physical_device *p) {
     uint64_t taken[VK_MAX_MEMORY_HEAPS] = {0}, free_bytes[VK_MAX_MEMORY_HEAPS] = {0}, largest = 0;
     physical_free_heaps(driver, p, taken, free_bytes);
     device_info *info = &p->info;
+    uint64_t local = 0;
     for (uint32_t i = 0; i < p->memory.memoryHeapCount; i++) {
         const VkMemoryHeap *heap = &p->memory.memoryHeaps[i];
         if (info->kind != DEVICE_DISCRETE) {
             info->total_bytes += heap->size;
             info->free_bytes += free_bytes[i];
+            if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) local += free_bytes[i];
             largest = MAX(largest, heap->size);
         } else if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap->size > largest) {
             info->total_bytes = largest = heap->size;
             info->free_bytes = free_bytes[i];
         }
     }
-    uint64_t on_host = info->kind == DEVICE_DISCRETE ? UINT64_MAX : usable_memory();
-    info->free_bytes = MIN(info->free_bytes, on_host);
+    if (info->kind != DEVICE_DISCRETE) {
+        uint64_t set_aside = amd_vram_read(system_root(), info->pci_address).free;
+        uint64_t on_host = usable_memory();
+        info->dedicated_bytes = MIN(local, set_aside);
+        info->free_bytes = MIN(info->free_bytes, info->dedicated_bytes + on_host);
+    }
     p->block_limit = MAX(MIN(p->block_limit, largest) / MIB, 1) * MIB;
 }
 

@@ -40,22 +40,49 @@ static bool open_gpu(const survey *s, candidate *c, device_set *set) {
     return false;
 }
 
-static bool open_chosen(survey *s, device_set *set) {
-    for (candidate *c = s->candidates; c < s->candidates + s->count; c++)
-        if (c->verdict == VERDICT_CHOSEN && set->gpu_count < MAX_GPUS && !open_gpu(s, c, set))
-            return false;
-    return true;
+static keel_status put_main_first(const device_request *request, candidate **gpus, size_t *count,
+                                  keel_error *err) {
+    size_t index = request->main_gpu;
+    if (!*count) return KEEL_OK;
+    if (index >= *count) {
+        const char *verb = *count == 1 ? " is" : "s are";
+        if (request->only_main_gpu)
+            return FAIL(err, KEEL_ERROR_ARGUMENT, "count from 0, or name the GPU with --device",
+                        "--main-gpu cannot be %zu: %zu GPU%s in use", index, *count, verb);
+        log_line(LOG_WARNING, "--main-gpu %zu has no effect: %zu GPU%s in use", index, *count,
+                 verb);
+        return KEEL_OK;
+    }
+    candidate *main_gpu = gpus[index];
+    for (; index > 0; index--) gpus[index] = gpus[index - 1];
+    gpus[0] = main_gpu;
+    if (request->only_main_gpu) *count = 1;
+    return KEEL_OK;
 }
 
-static keel_status open_best(survey *s, bool require_gpu, device_set *set, keel_error *err) {
-    do {
+static keel_status open_chosen(survey *s, const device_request *request, device_set *set,
+                               bool *opened, keel_error *err) {
+    candidate *chosen[MAX_GPUS];
+    size_t count = 0;
+    for (candidate *c = s->candidates; c < s->candidates + s->count && count < MAX_GPUS; c++)
+        if (c->verdict == VERDICT_CHOSEN) chosen[count++] = c;
+    TRY(put_main_first(request, chosen, &count, err));
+    *opened = true;
+    for (size_t i = 0; i < count && *opened; i++) *opened = open_gpu(s, chosen[i], set);
+    return KEEL_OK;
+}
+
+static keel_status open_best(survey *s, const device_request *request, device_set *set,
+                             keel_error *err) {
+    for (bool opened = false; !opened;) {
         close_gpus(set);
         TRY(settle(s, false, err));
-    } while (!open_chosen(s, set));
+        TRY(open_chosen(s, request, set, &opened, err));
+    }
     for (const candidate *c = s->candidates; c < s->candidates + s->count; c++)
         if (c->verdict == VERDICT_CHOSEN || c->verdict == VERDICT_FAILED) warn_of_failure(s, c);
     if (set->gpu_count) return KEEL_OK;
-    if (!require_gpu) {
+    if (!request->require_gpu) {
         mention_no_gpu(s);
         return KEEL_OK;
     }
@@ -109,17 +136,19 @@ static keel_status prove_named(survey *s, candidate *const *named, size_t count,
     return KEEL_OK;
 }
 
-static keel_status open_named(survey *s, const device_names *names, device_set *set,
-                              keel_error *err) {
+static keel_status open_named(survey *s, const device_names *names, const device_request *request,
+                              device_set *set, keel_error *err) {
     candidate *named[MAX_GPUS];
     size_t count = names->gpu_count;
     TRY(find_all_named(s, names, named, err));
+    TRY(put_main_first(request, named, &count, err));
     TRY(prove_named(s, named, count, err));
     for (size_t i = 0; i < count; i++) {
         if (!open_gpu(s, named[i], set)) return fail_named(named[i], err);
         warn_of_failure(s, named[i]);
         if (named[i]->info.kind == DEVICE_SOFTWARE)
-            log_line(LOG_INFO, "%s is no GPU, but software that runs on the CPU", names->gpus[i]);
+            log_line(LOG_INFO, "%s is no GPU, but software that runs on the CPU",
+                     named[i]->info.name);
     }
     /* A driver that lists nothing may have shifted the numbers in the names. */
     for (size_t i = 0; i < s->count; i++)
@@ -128,11 +157,11 @@ static keel_status open_named(survey *s, const device_names *names, device_set *
 }
 
 static keel_status open_gpus(const survey_settings *settings, const device_names *names,
-                             bool require_gpu, device_set *set, keel_error *err) {
+                             const device_request *request, device_set *set, keel_error *err) {
     survey *s;
     TRY(survey_create(settings, false, &s, err));
-    keel_status status =
-        names->is_automatic ? open_best(s, require_gpu, set, err) : open_named(s, names, set, err);
+    keel_status status = names->is_automatic ? open_best(s, request, set, err)
+                                             : open_named(s, names, request, set, err);
     mem_free(s);
     return status;
 }
@@ -152,7 +181,7 @@ keel_status choose_devices(const registry *backends, const gpu_hardware *hardwar
     if (!wants_gpus) return KEEL_OK;
 
     survey_settings settings = {backends, request->helper, request->progress, *hardware, false};
-    keel_status status = open_gpus(&settings, &names, request->require_gpu, set, err);
+    keel_status status = open_gpus(&settings, &names, request, set, err);
     if (status == KEEL_ERROR_DEVICE && names.is_automatic && !request->require_gpu) {
         log_line(LOG_WARNING, "no GPU is used: %s; %s", err->cause, err->remedy);
         return KEEL_OK;

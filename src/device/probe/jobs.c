@@ -48,6 +48,7 @@ static void take_device(probe_job *job, const device_info *told) {
     info->kind = is_gpu ? told->kind : DEVICE_SOFTWARE;
     info->free_bytes = told->free_bytes;
     info->total_bytes = told->total_bytes;
+    info->dedicated_bytes = told->dedicated_bytes;
     COPY_TEXT(info->description, told->description);
     COPY_TEXT(info->driver_version, told->driver_version);
     COPY_TEXT(info->uuid, told->uuid);

@@ -27,18 +27,31 @@ static keel_status add_gpu(const char *name, device_names *names, keel_error *er
     return KEEL_OK;
 }
 
-static keel_status add_name(const registry *backends, slice typed, bool is_alone,
-                            device_names *names, keel_error *err) {
-    char name[sizeof names->gpus[0]] = "";
+static slice without_spaces(slice typed) {
     while (typed.size && typed.data[0] == ' ') typed.data++, typed.size--;
     while (typed.size && typed.data[typed.size - 1] == ' ') typed.size--;
-    for (size_t i = 0; typed.size < sizeof name && i < typed.size; i++)
+    return typed;
+}
+
+device_name names_normalize(slice typed) {
+    device_name made = {""};
+    char *name = made.text;
+    typed = without_spaces(typed);
+    for (size_t i = 0; typed.size < sizeof made.text && i < typed.size; i++)
         name[i] = (char)tolower((unsigned char)typed.data[i]);
     /* llama.cpp's ROCm0 is hip0. */
     if (is_gpu_name(name) && name[0] == 'r') {
-        memmove(name, name + 1, sizeof name - 1);
+        memmove(name, name + 1, sizeof made.text - 1);
         name[0] = 'h', name[1] = 'i', name[2] = 'p';
     }
+    return made;
+}
+
+static keel_status add_name(const registry *backends, slice typed, bool is_alone,
+                            device_names *names, keel_error *err) {
+    device_name normal = names_normalize(typed);
+    const char *name = normal.text;
+    typed = without_spaces(typed);
     if (is_gpu_name(name)) return add_gpu(name, names, err);
     if (strcmp(name, backends->cpu->name) == 0) return KEEL_OK;
     if (strcmp(name, backends->reference->name) == 0) {

@@ -11,5 +11,12 @@ typedef struct {
     size_t gpu_count;
 } device_names;
 
+typedef struct {
+    char text[32];
+} device_name;
+
+/* A name as keel spells it: "ROCm0" becomes "hip0". One that is too long becomes empty. */
+device_name names_normalize(slice typed);
+
 keel_status names_parse(const registry *backends, const char *text, device_names *names,
                         keel_error *err);

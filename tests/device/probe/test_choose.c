@@ -243,6 +243,22 @@ TEST(one_card_counts_once_and_its_other_api_takes_over) {
     CHECK_FAILS(choose("cuda0"), KEEL_ERROR_DEVICE, "cannot use cuda0");
 }
 
+TEST(the_main_gpu_comes_first_or_alone) {
+    install_fake_driver("a", "");
+    install_fake_driver("b", "");
+    install_fake_driver("c", "");
+    request.main_gpu = 2;
+    check_chosen(NULL, "vulkan2 vulkan0 vulkan1 cpu");
+    check_chosen("vulkan1,vulkan0", "vulkan1 vulkan0 cpu");
+    check_one_line("warning: --main-gpu 2 has no effect: 2 GPUs");
+    request.only_main_gpu = true;
+    take_fake_calls();
+    check_chosen(NULL, "vulkan2 cpu");
+    check_calls(0, 1);
+    check_chosen("vulkan2,vulkan0,vulkan1", "vulkan1 cpu");
+    CHECK_FAILS(choose("vulkan1,vulkan0"), KEEL_ERROR_ARGUMENT, "--main-gpu cannot be 2");
+}
+
 TEST(named_devices_never_fall_back) {
     install_fake_driver("a", "software");
     install_fake_driver("b", "crash");
@@ -416,6 +432,7 @@ int main(int argc, char **argv) {
         CASE(a_second_way_is_taken_only_where_it_helps),
         CASE(a_lack_of_memory_is_not_blamed_on_the_kernels),
         CASE(one_card_counts_once_and_its_other_api_takes_over),
+        CASE(the_main_gpu_comes_first_or_alone),
         CASE(named_devices_never_fall_back),
         CASE(a_driver_that_hangs_is_killed_with_its_children),
         CASE(the_probe_can_be_cancelled),
