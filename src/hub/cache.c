@@ -11,20 +11,29 @@
 
 enum { DEPTH_LIMIT = 16, KEY_DIGITS_SHOWN = 16 };
 
-static hub_path in_repo(const hub_settings *settings, const char *path) {
-    return hub_path_of("%s/models--%s--%s/%s", settings->cache.text, settings->owner,
-                       settings->name, path);
+hub_path cache_in_repo(const hub_settings *settings, const char *path) {
+    return hub_path_of("%s/models--%s--%s/%s", settings->cache.text, settings->address.owner,
+                       settings->address.name, path);
 }
 
 hub_path cache_blob(const hub_settings *settings, const hub_file *file, const char *suffix) {
-    return in_repo(settings, hub_path_of("blobs/%s%s", file->hash.text, suffix).text);
+    return cache_in_repo(settings, hub_path_of("blobs/%s%s", file->hash.text, suffix).text);
 }
 
 hub_path cache_snapshot(const hub_settings *settings, const hub_listing *listing,
                         const char *path) {
-    return in_repo(
+    return cache_in_repo(
         settings,
         hub_path_of("snapshots/%s%s%s", listing->commit.text, path[0] ? "/" : "", path).text);
+}
+
+hub_path cache_stored(const hub_settings *settings, const hub_listing *listing,
+                      const hub_file *file) {
+    hub_path blob = cache_blob(settings, file, ""),
+             named = cache_snapshot(settings, listing, file->path), target;
+    bool is_copy =
+        file_exists(named.text) && !link_read(named.text, target.text, sizeof target.text);
+    return is_copy || !file->hash.text[0] ? named : blob;
 }
 
 hub_path cache_conversion(const hub_settings *settings, const hub_listing *listing,
@@ -38,15 +47,16 @@ hub_path cache_conversion(const hub_settings *settings, const hub_listing *listi
         digest_add(&hash, version, strlen(version) + 1);
     }
     *key = digest_finish(hash);
-    return in_repo(settings, hub_path_of("keel/v%d/%.*s/%s-%s.gguf", CONVERT_VERSION,
-                                         KEY_DIGITS_SHOWN, key->text, settings->name, type)
-                                 .text);
+    return cache_in_repo(settings,
+                         hub_path_of("keel/v%d/%.*s/%s-%s.gguf", CONVERT_VERSION, KEY_DIGITS_SHOWN,
+                                     key->text, settings->address.name, type)
+                             .text);
 }
 
 keel_status cache_lock(const hub_settings *settings, const char *name, file_lock *lock,
                        keel_error *err) {
     hub_path path = hub_path_of("%s/.locks/models--%s--%s/%s.lock", settings->cache.text,
-                                settings->owner, settings->name, name);
+                                settings->address.owner, settings->address.name, name);
     TRY(make_parent_folders(path.text, err));
     for (bool first = true, taken;; first = false) {
         TRY(file_lock_try(path.text, lock, &taken, err));
@@ -59,7 +69,8 @@ keel_status cache_lock(const hub_settings *settings, const char *name, file_lock
 
 keel_status cache_hash(const hub_settings *settings, const hub_file *file, const char *path,
                        uint64_t *size, digest *hash, keel_error *err) {
-    *hash = is_in_lfs(file) ? digest_sha256() : digest_git_blob(file->size);
+    *hash =
+        is_hex_digest(file->hash.text, SHA1_DIGITS) ? digest_git_blob(file->size) : digest_sha256();
     file_map map;
     TRY(file_map_open(path, &map, err));
     *size = MIN(*size, map.size);
@@ -87,10 +98,14 @@ keel_status cache_link(const hub_settings *settings, const hub_listing *listing,
     return file_move(cache_blob(settings, file, "").text, path.text, err);
 }
 
+static hub_path ref_path(const hub_settings *settings) {
+    return cache_in_repo(settings, hub_path_of("refs/%s", settings->address.revision).text);
+}
+
 /* Leaves `commit` empty if the file is absent or damaged. */
-static keel_status read_main(const hub_settings *settings, hex_digest *commit, keel_error *err) {
+static keel_status read_ref(const char *path, hex_digest *commit, keel_error *err) {
     strbuf text = {0};
-    keel_status status = file_read(in_repo(settings, "refs/main").text, KIB, &text, err);
+    keel_status status = file_read(path, KIB, &text, err);
     strbuf_truncate(&text, strcspn(strbuf_string(&text), "\r\n"));
     *commit = (hex_digest){""};
     if (is_hex_digest(text.data, SHA1_DIGITS)) memcpy(commit->text, text.data, SHA1_DIGITS);
@@ -98,14 +113,32 @@ static keel_status read_main(const hub_settings *settings, hex_digest *commit, k
     return status == KEEL_ERROR_MEMORY ? status : KEEL_OK;
 }
 
-keel_status cache_set_main(const hub_settings *settings, const hub_listing *listing,
-                           keel_error *err) {
+keel_status cache_set_ref(const hub_settings *settings, const hub_listing *listing,
+                          keel_error *err) {
+    if (strcmp(settings->address.revision, listing->commit.text) == 0) return KEEL_OK;
+    hub_path path = ref_path(settings);
     hex_digest current;
-    TRY(read_main(settings, &current, err));
+    TRY(read_ref(path.text, &current, err));
     if (strcmp(current.text, listing->commit.text) == 0) return KEEL_OK;
-    hub_path path = in_repo(settings, "refs/main");
     TRY(make_parent_folders(path.text, err));
     return file_write(path.text, &(slice){listing->commit.text, SHA1_DIGITS}, 1, err);
+}
+
+/* Appends the commit of each ref at or under `path`, and a space. */
+static keel_status list_refs(const char *path, int depth, strbuf *commits, keel_error *err) {
+    if (!file_is_folder(path)) {
+        hex_digest commit;
+        TRY(read_ref(path, &commit, err));
+        strbuf_printf(commits, "%s ", commit.text);
+        return commits->failed ? FAIL_MEMORY(err, "the cache's listing") : KEEL_OK;
+    }
+    strbuf names = {0};
+    keel_status status = depth < DEPTH_LIMIT ? folder_names(path, &names, err) : KEEL_OK;
+    for (size_t at = 0; status == KEEL_OK && at < names.size; at += strlen(names.data + at) + 1)
+        status =
+            list_refs(hub_path_of("%s/%s", path, names.data + at).text, depth + 1, commits, err);
+    strbuf_free(&names);
+    return status;
 }
 
 typedef struct {
@@ -119,20 +152,24 @@ static int newest_first(const void *first, const void *second) {
     return strcmp(a->commit, b->commit);
 }
 
-static keel_status order_commits(const hub_settings *settings, const strbuf *names, strbuf *commits,
-                                 keel_error *err) {
+static keel_status order_commits(const hub_settings *settings, const strbuf *names,
+                                 const char *refs, strbuf *commits, keel_error *err) {
+    const char *revision = settings->address.revision;
     hex_digest head;
-    TRY(read_main(settings, &head, err));
+    TRY(read_ref(ref_path(settings).text, &head, err));
     dated_commit *dated = NEW_ARRAY(dated_commit, names->size / SHA1_DIGITS);
     if (!dated) return FAIL_MEMORY(err, "the cache's listing");
     size_t count = 0;
     for (size_t at = 0; at < names->size; at += strlen(names->data + at) + 1) {
         const char *name = names->data + at;
+        bool is_head = strcmp(name, head.text) == 0 || strcmp(name, revision) == 0;
+        if (!is_head && (strcmp(revision, MAIN_BRANCH) != 0 || has_word(refs, slice_of(name))))
+            continue;
         file_facts facts;
         if (is_hex_digest(name, SHA1_DIGITS) &&
-            file_examine(in_repo(settings, hub_path_of("snapshots/%s", name).text).text, &facts))
-            dated[count++] =
-                (dated_commit){name, strcmp(name, head.text) == 0 ? INT64_MAX : facts.modified};
+            file_examine(cache_in_repo(settings, hub_path_of("snapshots/%s", name).text).text,
+                         &facts))
+            dated[count++] = (dated_commit){name, is_head ? INT64_MAX : facts.modified};
     }
     qsort(dated, count, sizeof *dated, newest_first);
     for (size_t i = 0; i < count; i++) strbuf_append(commits, dated[i].commit, SHA1_DIGITS + 1);
@@ -141,9 +178,11 @@ static keel_status order_commits(const hub_settings *settings, const strbuf *nam
 }
 
 keel_status cache_commits(const hub_settings *settings, strbuf *commits, keel_error *err) {
-    strbuf names = {0};
-    keel_status status = folder_names(in_repo(settings, "snapshots").text, &names, err);
-    if (status == KEEL_OK) status = order_commits(settings, &names, commits, err);
+    strbuf names = {0}, refs = {0};
+    keel_status status = folder_names(cache_in_repo(settings, "snapshots").text, &names, err);
+    if (status == KEEL_OK) status = list_refs(cache_in_repo(settings, "refs").text, 0, &refs, err);
+    if (status == KEEL_OK) status = order_commits(settings, &names, refs.data, commits, err);
+    strbuf_free(&refs);
     strbuf_free(&names);
     return status;
 }
@@ -155,8 +194,7 @@ static keel_status list_file(const char *location, const char *path, hub_listing
     hub_path target;
     const char *slash =
         link_read(location, target.text, sizeof target.text) ? strrchr(target.text, '/') : NULL;
-    if (slash && (is_hex_digest(slash + 1, SHA256_DIGITS) || is_hex_digest(slash + 1, SHA1_DIGITS)))
-        memcpy(file.hash.text, slash + 1, strlen(slash + 1));
+    if (slash && is_file_hash(slash + 1)) memcpy(file.hash.text, slash + 1, strlen(slash + 1));
     return listing_add(listing, path, file, err);
 }
 

@@ -2,8 +2,9 @@
  *
  *   models--OWNER--NAME/blobs/HASH               a file's bytes; HASH.incomplete while they arrive
  *                       snapshots/COMMIT/PATH    a relative link to a blob
- *                       refs/main                a COMMIT
+ *                       refs/REVISION            a COMMIT
  *                       keel/vN/KEY/NAME.gguf    keel's conversions, which that package ignores
+ *                       keel/verified-v1/        see hub/record.h
  *   .locks/models--OWNER--NAME/HASH.lock
  */
 #pragma once
@@ -11,10 +12,15 @@
 #include "hub/listing.h"
 #include "os/tree.h"
 
+hub_path cache_in_repo(const hub_settings *settings, const char *path);
 hub_path cache_blob(const hub_settings *settings, const hub_file *file, const char *suffix);
 
 /* `path` may be empty, for the folder. */
 hub_path cache_snapshot(const hub_settings *settings, const hub_listing *listing, const char *path);
+
+/* Where a file's bytes are: in its blob, or without symbolic links, in the snapshot. */
+hub_path cache_stored(const hub_settings *settings, const hub_listing *listing,
+                      const hub_file *file);
 
 /* Where the wanted files' conversion goes. It depends on their hashes and not on the commit, so a
  * new README costs no conversion. `key` names its lock. */
@@ -34,10 +40,11 @@ keel_status cache_hash(const hub_settings *settings, const hub_file *file, const
 keel_status cache_link(const hub_settings *settings, const hub_listing *listing,
                        const hub_file *file, keel_error *err);
 
-keel_status cache_set_main(const hub_settings *settings, const hub_listing *listing,
-                           keel_error *err);
+keel_status cache_set_ref(const hub_settings *settings, const hub_listing *listing,
+                          keel_error *err);
 
-/* Appends the cached commits, each ending in NUL: main's first, then from newest to oldest. */
+/* Appends the cached commits that may stand for the revision, each ending in NUL. For main, these
+ * are its own and then, from newest to oldest, those that no other branch or tag names. */
 keel_status cache_commits(const hub_settings *settings, strbuf *commits, keel_error *err);
 
 /* Lists a snapshot, sorted. A conversion outlives the blobs it was made from, so files other than

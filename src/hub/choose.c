@@ -8,9 +8,11 @@
 
 /* llama.cpp's two, then the other types that keel runs: 4 bits, upwards, downwards, floats. */
 static const char *const DEFAULT_ORDER[] = {
-    "Q4_K_M", "Q8_0",   "Q4_K",      "Q4_K_S", "Q4_K_L", "Q4_K_XL", "Q4_0", "IQ4_XS", "IQ4_NL",
-    "Q4_1",   "MXFP4",  "MXFP4_MOE", "Q5_K_M", "Q5_K_S", "Q5_0",    "Q5_1", "Q6_K",   "Q3_K_L",
-    "Q3_K_M", "Q3_K_S", "Q2_K",      "F16",    "FP16",   "BF16",    "F32"};
+    "Q4_K_M",  "Q8_0",   "Q4_K",  "Q4_K_S",    "Q4_K_L",  "Q4_K_XL", "Q4_0",    "IQ4_XS",
+    "IQ4_NL",  "Q4_1",   "MXFP4", "MXFP4_MOE", "Q5_K_M",  "Q5_K",    "Q5_K_S",  "Q5_K_L",
+    "Q5_K_XL", "Q5_0",   "Q5_1",  "Q6_K",      "Q6_K_L",  "Q6_K_XL", "Q8_K_XL", "Q3_K_XL",
+    "Q3_K_L",  "Q3_K_M", "Q3_K",  "Q3_K_S",    "Q2_K_XL", "Q2_K_L",  "Q2_K",    "Q2_K_S",
+    "F16",     "FP16",   "BF16",  "F32"};
 
 static bool ends_with(const char *text, const char *suffix) {
     size_t size = strlen(text), suffix_size = strlen(suffix);
@@ -59,20 +61,50 @@ static bool has_all_shards(const hub_listing *listing, const char *path) {
     return true;
 }
 
+/* F16 is not in BF16, nor Q4_K in Q4_K_M, but Q4_K_M is in Q4_K_M_imat. */
+static bool ends_tag(const char *rest) {
+    return strchr(".-/", *rest) || strncasecmp(rest, "_imat", strlen("_imat")) == 0;
+}
+
+static bool has_tag(const char *text, const char *tag) {
+    for (const char *at = text; *at && (at = strcasestr(at, tag)); at++)
+        if ((at == text || !isalnum((unsigned char)at[-1])) && ends_tag(at + strlen(tag)))
+            return true;
+    return false;
+}
+
+/* The last word of a file's name that starts with one of `starts` and a digit; or nothing. */
+static slice find_type(const char *name, const char *starts) {
+    slice type = {name, 0};
+    for (const char *at = name; *at; at++) {
+        if (at != name && isalnum((unsigned char)at[-1])) continue;
+        for (slice rest = slice_of(starts), start; take_part(&rest, ' ', &start);)
+            if (strncasecmp(at, start.data, start.size) == 0 &&
+                isdigit((unsigned char)at[start.size]))
+                for (type = (slice){at, 1}; !ends_tag(at + type.size);) type.size++;
+    }
+    return type;
+}
+
+#define QUANTIZED_TYPES "Q IQ TQ MXFP NVFP"
+#define ALL_TYPES QUANTIZED_TYPES " F BF FP"
+
+/* Models that were quantized with one say so in their names: "m-imatrix-Q4_K_M", "m-Q6_K-imatrix".
+ * A matrix has no type, or that of the model it was measured on: "m-BF16-imatrix",
+ * "imatrix-m-Q8_0", "m-Q8_0.imatrix". */
+static bool is_importance_matrix(const char *name) {
+    const char *word = strcasestr(name, "imatrix");
+    if (!word) return false;
+    if (word == name || ends_with(name, ".imatrix.gguf")) return true;
+    return !find_type(name, QUANTIZED_TYPES).size && !find_type(word, ALL_TYPES).size;
+}
+
 /* Projectors, importance matrices and draft heads lie beside models and share their tags. */
 static bool is_model(const char *path) {
     const char *name = base_name(path);
-    return is_gguf(name) && !strcasestr(name, "mmproj") && !strcasestr(name, "imatrix") &&
+    return is_gguf(name) && !strcasestr(name, "mmproj") && !is_importance_matrix(name) &&
            !strstr(name, "mtp-") && !strstr(name, "eagle3-") && !strstr(name, "dflash-") &&
-           read_shard_name(name).number == 1;
-}
-
-/* F16 is not in BF16, nor Q4_K in Q4_K_M. */
-static bool has_tag(const char *text, const char *tag) {
-    for (const char *at = text; *at && (at = strcasestr(at, tag)); at++)
-        if ((at == text || !isalnum((unsigned char)at[-1])) && strchr(".-/", at[strlen(tag)]))
-            return true;
-    return false;
+           !strstr(name, "dspark-") && read_shard_name(name).number == 1;
 }
 
 /* Lower is better, and SIZE_MAX will not do. A tag counts for more in a file's name than in its
@@ -89,11 +121,13 @@ static size_t rank_of(const hub_listing *listing, const char *path, const char *
     return incomplete << 24 | tag << 16 | only_in_folder << 15 | split << 14 | strlen(path);
 }
 
-static const hub_file *best_model(const hub_listing *listing, const char *quant) {
+static const hub_file *best_model(const hub_listing *listing, const char *folder,
+                                  const char *quant) {
     const hub_file *best = NULL;
     size_t best_rank = SIZE_MAX;
     for (size_t i = 0; i < listing->count; i++) {
         const char *path = listing->files[i].path;
+        if (!slice_starts_with(slice_of(path), slice_of(folder))) continue;
         size_t rank = quant ? rank_of(listing, path, &quant, 1, true)
                             : rank_of(listing, path, DEFAULT_ORDER, COUNT_OF(DEFAULT_ORDER), false);
         if (rank < best_rank) best = &listing->files[i], best_rank = rank;
@@ -101,20 +135,9 @@ static const hub_file *best_model(const hub_listing *listing, const char *quant)
     return best;
 }
 
-/* The last word of the name that looks like a type, or else the whole path. */
 static slice tag_shown(const char *path) {
-    static const char *const STARTS[] = {"Q", "IQ", "TQ", "F", "BF", "FP", "MXFP", "NVFP"};
-    slice tag = slice_of(path);
-    for (const char *word = base_name(path); *word; word += strspn(word, ".-")) {
-        size_t size = strcspn(word, ".-");
-        for (size_t i = 0; i < COUNT_OF(STARTS); i++) {
-            size_t start = strlen(STARTS[i]);
-            if (strncasecmp(word, STARTS[i], start) == 0 && isdigit((unsigned char)word[start]))
-                tag = (slice){word, size};
-        }
-        word += size;
-    }
-    return tag;
+    slice type = find_type(base_name(path), ALL_TYPES);
+    return type.size ? type : slice_of(path);
 }
 
 static keel_status fail_absent(const hub_listing *listing, const char *asked, bool by_path,
@@ -134,7 +157,7 @@ static keel_status fail_absent(const hub_listing *listing, const char *asked, bo
         strbuf_truncate(&present, present.size - 1);
     const char *remedy = present.size
                              ? "name one that is there, as OWNER/REPO:QUANT or with --hf-file"
-                             : "leave out --hf-file, and keel will convert the model if it can";
+                             : "give only OWNER/REPO, and keel will convert the model if it can";
     keel_status status = present.failed ? FAIL_MEMORY(err, "a repository's listing")
                                         : FAIL(err, KEEL_ERROR_ARGUMENT, remedy,
                                                "there is no GGUF file %s \"%.100s\"; present:%s",
@@ -177,14 +200,21 @@ static keel_status want_conversion(hub_listing *listing, const char *quant, hub_
 keel_status choose_files(hub_listing *listing, const char *quant, const char *file,
                          hub_choice *choice, keel_error *err) {
     *choice = (hub_choice){0};
+    if (file && ends_with(file, "/")) {
+        const hub_file *best = best_model(listing, file, quant);
+        return best ? want_shards(listing, best->path, choice, err)
+                    : fail_absent(listing, file, true, err);
+    }
+    if (file && is_safetensors(file) && convert_reads_file(file) && listing_find(listing, file))
+        return want_conversion(listing, quant, choice, err);
     if (file) {
         if (!is_gguf(file) || !listing_find(listing, file))
             return fail_absent(listing, file, true, err);
         return want_shards(listing, file, choice, err);
     }
-    const hub_file *best = best_model(listing, quant);
+    const hub_file *best = best_model(listing, "", quant);
     if (best) return want_shards(listing, best->path, choice, err);
-    if (quant && best_model(listing, NULL)) return fail_absent(listing, quant, false, err);
+    if (quant && best_model(listing, "", NULL)) return fail_absent(listing, quant, false, err);
     return want_conversion(listing, quant, choice, err);
 }
 

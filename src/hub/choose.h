@@ -10,7 +10,8 @@ typedef struct {
     const hub_set *set;
 } hub_choice;
 
-/* Marks the files in a sorted listing as wanted. `quant` and `file` may be NULL. */
+/* Marks the files in a sorted listing as wanted. `quant` and `file` may be NULL. A `file` that
+ * ends in '/' is a folder to choose in. */
 keel_status choose_files(hub_listing *listing, const char *quant, const char *file,
                          hub_choice *choice, keel_error *err);
 

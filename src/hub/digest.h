@@ -30,3 +30,7 @@ hex_digest digest_finish(digest hash);
 
 /* Whether `text` is exactly this many lower-case hexadecimal digits. */
 bool is_hex_digest(const char *text, size_t digits);
+
+static inline bool is_file_hash(const char *text) {
+    return is_hex_digest(text, SHA256_DIGITS) || is_hex_digest(text, SHA1_DIGITS);
+}

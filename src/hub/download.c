@@ -1,8 +1,11 @@
 #include "hub/download.h"
 
 #include "hub/cache.h"
+#include "hub/record.h"
 #include "hub/reply.h"
+#include "hub/verify.h"
 #include "os/file.h"
+#include "os/stamps.h"
 
 #define PARTIAL_SUFFIX ".incomplete"
 
@@ -30,18 +33,27 @@ static keel_status append(void *user, const void *data, size_t size, keel_error 
     return partial_file_append(&job->partial, data, size, err);
 }
 
+keel_status download_range(http_client *client, const hub_settings *settings,
+                           const hub_listing *listing, const hub_file *file, http_file part,
+                           keel_error *err) {
+    strbuf url = {0};
+    strbuf_printf(&url, "%s/%s/resolve/%s/", settings->endpoint.text, settings->repo,
+                  listing->commit.text);
+    http_append_encoded(&url, file->path, "/");
+    part.name = file->path;
+    part.size = file->size;
+    keel_status status =
+        url.failed ? FAIL_MEMORY(err, "a download") : http_get_file(client, url.data, part, err);
+    strbuf_free(&url);
+    return status;
+}
+
 static keel_status fetch_rest(download *job, keel_error *err) {
     TRY(cache_hash(job->settings, job->file, job->partial.path, &job->partial.size, &job->hash,
                    err));
-    strbuf url = {0};
-    strbuf_printf(&url, "%s/%s/resolve/%s/", job->settings->endpoint.text, job->settings->repo,
-                  job->listing->commit.text);
-    http_append_path(&url, job->file->path);
-    http_file wanted = {job->file->path, job->file->size, job->partial.size, append, job};
-    keel_status status = url.failed ? FAIL_MEMORY(err, "a download")
-                                    : http_get_file(job->client, url.data, wanted, err);
-    strbuf_free(&url);
-    return status;
+    http_file rest = {
+        .held = job->partial.size, .end = job->file->size, .append = append, .user = job};
+    return download_range(job->client, job->settings, job->listing, job->file, rest, err);
 }
 
 static keel_status fetch_and_verify(download *job, keel_error *err) {
@@ -73,14 +85,21 @@ static keel_status fetch_blob(download *job, keel_error *err) {
     return status;
 }
 
+static keel_status fetch_locked(download *job, keel_error *err) {
+    /* The last holder of the lock may have fetched it, and other programs check no hash. */
+    TRY(verify_locked(job->settings, job->listing, job->file, err));
+    if (is_in_snapshot(job)) return KEEL_OK;
+    TRY(fetch_blob(job, err));
+    TRY(cache_link(job->settings, job->listing, job->file, err));
+    hub_path stored = cache_stored(job->settings, job->listing, job->file);
+    file_record record = {job->file->hash, stamp_contents(stored.text)};
+    return record_write(job->settings, stored.text, record, err);
+}
+
 static keel_status fetch_file(download *job, keel_error *err) {
     file_lock lock;
     TRY(cache_lock(job->settings, job->file->hash.text, &lock, err));
-    keel_status status = KEEL_OK;
-    if (!is_in_snapshot(job)) {
-        status = fetch_blob(job, err);
-        if (status == KEEL_OK) status = cache_link(job->settings, job->listing, job->file, err);
-    }
+    keel_status status = fetch_locked(job, err);
     file_lock_release(lock);
     if (status == KEEL_ERROR_NETWORK) error_prefix(err, "%s", job->file->path);
     return status;
@@ -101,28 +120,36 @@ static keel_status make_room(const download *job, uint64_t needed, keel_error *e
     TRY(make_parent_folders(blobs.text, err));
     uint64_t available = folder_free_space(blobs.text);
     if (needed <= available) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_IO, "free some disk space, or set HF_HOME to a larger disk",
+    return FAIL(err, KEEL_ERROR_IO,
+                settings->other_cache.text[0]
+                    ? "free some disk space, or set LLAMA_CACHE to a larger disk"
+                    : "free some disk space, or set HF_HOME to a larger disk",
                 "the download needs %s, but %s has %s free", format_size(needed).text,
                 settings->cache.text, format_size(available).text);
 }
 
-static bool is_due(download *job, size_t index, bool (*filter)(const char *path)) {
+static bool is_due(download *job, size_t index, file_filter filter) {
     job->file = &job->listing->files[index];
     return job->file->wanted && (!filter || filter(job->file->path)) && !is_in_snapshot(job);
 }
 
-keel_status download_wanted(http_client *client, const hub_settings *settings,
-                            const hub_listing *listing, bool (*filter)(const char *path),
-                            keel_error *err) {
-    download job = {.client = client, .settings = settings, .listing = listing};
+uint64_t download_size(const hub_settings *settings, const hub_listing *listing,
+                       file_filter filter) {
+    download job = {.settings = settings, .listing = listing};
     uint64_t needed = 0;
     for (size_t i = 0; i < listing->count; i++) {
-        if (!is_due(&job, i, filter)) continue;
-        if (job.file->withheld) return reply_explain_gate(settings, err);
-        uint64_t more = bytes_to_come(&job);
+        uint64_t more = is_due(&job, i, filter) ? bytes_to_come(&job) : 0;
         needed += MIN(more, UINT64_MAX - needed);
     }
-    TRY(make_room(&job, needed, err));
+    return needed;
+}
+
+keel_status download_wanted(http_client *client, const hub_settings *settings,
+                            const hub_listing *listing, file_filter filter, keel_error *err) {
+    download job = {.client = client, .settings = settings, .listing = listing};
+    for (size_t i = 0; i < listing->count; i++)
+        if (is_due(&job, i, filter) && job.file->withheld) return reply_explain_gate(settings, err);
+    TRY(make_room(&job, download_size(settings, listing, filter), err));
     for (size_t i = 0; i < listing->count; i++)
         if (is_due(&job, i, filter)) TRY(fetch_file(&job, err));
     return KEEL_OK;

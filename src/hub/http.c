@@ -17,10 +17,13 @@ enum {
     FRUITLESS_TRY_LIMIT = 5, /* in a row, with no new byte */
     TRY_LIMIT = 100,
     RETRY_AFTER_LIMIT = 60,
+    RATE_LIMIT_WINDOW = 300, /* the seconds over which the Hub counts requests */
     HURRIED_SECONDS = 3,
     POLL_MILLISECONDS = 100,
 };
 #define PAGE_LIMIT (32 * MIB)
+/* The Hub's storage serves a very large file only in ranges. */
+#define RANGE_LIMIT (2 * GIB)
 #define FIRST_PAUSE_SECONDS 0.25
 #define REMEDY_CONNECTION "check the connection, your proxy and HF_ENDPOINT, then try again"
 #define REMEDY_MIRROR "try again later; if HF_ENDPOINT names a mirror, try another"
@@ -128,9 +131,10 @@ static keel_status take_page_bytes(transfer *t, const char *data, size_t size) {
 static keel_status take_file_bytes(transfer *t, const char *data, size_t size) {
     if (size > t->file.size - t->position) return fail_size(t, "over ", t->file.size);
     size_t known = (size_t)MIN(size, t->file.held - t->position);
+    size_t fresh = (size_t)MIN(size - known, t->file.end - t->file.held);
     t->position += size;
-    t->file.held = MAX(t->file.held, t->position);
-    return t->file.append(t->file.user, data + known, size - known, t->err);
+    t->file.held += fresh;
+    return t->file.append(t->file.user, data + known, fresh, t->err);
 }
 
 static size_t on_body(char *data, size_t one, size_t size, void *user) {
@@ -141,7 +145,8 @@ static size_t on_body(char *data, size_t one, size_t size, void *user) {
     if (t->status == KEEL_OK)
         t->status = (t->page ? take_page_bytes : take_file_bytes)(t, data, one * size);
     t->last_heard = clock_seconds();
-    return t->status == KEEL_OK ? size : 0;
+    /* A server that ignores Range would go on to the file's end. */
+    return t->status == KEEL_OK && t->position <= t->file.end ? size : 0;
 }
 
 static keel_status explain_curl(transfer *t, CURLcode code) {
@@ -177,7 +182,8 @@ static keel_status drive(transfer *t) {
             return FAIL(t->err, KEEL_ERROR_NETWORK, "try again", "libcurl failed: %s",
                         curl_multi_strerror(code));
         TRY(t->status);
-        TRY(hub_report(client->settings, t->job, t->position, t->file.size, t->err));
+        TRY(hub_report(client->settings, t->job, MIN(t->position, t->file.end), t->file.end,
+                       t->err));
         if (!running) break;
         TRY(check_patience(t));
         curl_multi_poll(client->multi, NULL, 0, POLL_MILLISECONDS, NULL);
@@ -201,13 +207,16 @@ static keel_status send_request(transfer *t, const char *url) {
     t->position = t->file.held;
     t->last_heard = clock_seconds();
     if (t->page) strbuf_truncate(t->page, 0);
-    char range[24];
-    snprintf(range, sizeof range, "%" PRIu64 "-", t->file.held);
+    char range[48];
+    uint64_t end = MIN(t->file.end, t->file.held + RANGE_LIMIT);
+    int used = snprintf(range, sizeof range, "%" PRIu64 "-", t->file.held);
+    if (end < t->file.size)
+        snprintf(range + used, sizeof range - (size_t)used, "%" PRIu64, end - 1);
     CURL *easy = client->easy;
     struct curl_slist *headers =
         origin_equal(&t->peer, &client->home) ? client->authorization : NULL;
     if (curl_easy_setopt(easy, CURLOPT_URL, url) ||
-        curl_easy_setopt(easy, CURLOPT_RANGE, t->file.held ? range : NULL) ||
+        curl_easy_setopt(easy, CURLOPT_RANGE, t->page ? NULL : range) ||
         curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers) ||
         curl_easy_setopt(easy, CURLOPT_HEADERDATA, t) ||
         curl_easy_setopt(easy, CURLOPT_WRITEDATA, t) || curl_multi_add_handle(client->multi, easy))
@@ -217,22 +226,25 @@ static keel_status send_request(transfer *t, const char *url) {
     return status;
 }
 
-static keel_status judge_reply(transfer *t) {
+/* `held` is from before the request. */
+static keel_status judge_reply(transfer *t, uint64_t held) {
     if (!is_success(t)) {
         t->worth_retrying = reply_is_temporary(&t->reply);
         return reply_explain(&t->reply, t->client->settings, t->peer.host, t->err);
     }
     if (!t->body_began) TRY(begin_body(t));
-    t->worth_retrying = t->file.held < t->file.size;
+    if (t->reply.code == 206 && t->file.held > held) return KEEL_OK; /* the next range follows */
+    t->worth_retrying = t->file.held < t->file.end;
     return t->worth_retrying ? fail_size(t, "only ", t->position) : KEEL_OK;
 }
 
 static keel_status try_once(transfer *t, const char *url) {
+    uint64_t held = t->file.held;
     TRY(send_request(t, url));
     for (int hops = 0;; hops++) {
         const char *target = NULL;
         curl_easy_getinfo(t->client->easy, CURLINFO_REDIRECT_URL, &target);
-        if (!target || t->reply.code / 100 != 3) return judge_reply(t);
+        if (!target || t->reply.code / 100 != 3) return judge_reply(t, held);
         if (hops == REDIRECT_LIMIT)
             return FAIL(t->err, KEEL_ERROR_NETWORK, "check HF_ENDPOINT and your proxy",
                         "%s redirected more than %d times", t->peer.host, REDIRECT_LIMIT);
@@ -243,23 +255,38 @@ static keel_status try_once(transfer *t, const char *url) {
     }
 }
 
+/* The seconds that the server asks keel to wait. False, with a remedy, if that is too long. */
+static bool read_asked_pause(transfer *t, long long *seconds) {
+    curl_off_t asked = 0;
+    curl_easy_getinfo(t->client->easy, CURLINFO_RETRY_AFTER, &asked);
+    bool is_limited = t->reply.code == 429 && t->reply.is_quota_spent;
+    if (is_limited) asked = t->reply.quota_reset;
+    if (asked > (is_limited ? RATE_LIMIT_WINDOW : RETRY_AFTER_LIMIT)) {
+        error_remedy(t->err, "try again in %lld seconds, as the server asks", (long long)asked);
+        return false;
+    }
+    *seconds = asked + is_limited; /* the Hub's figure is rounded */
+    return true;
+}
+
 static keel_status fetch(transfer *t, const char *url) {
-    for (int tries = 1, fruitless = 0;; tries++) {
+    for (int failures = 0, fruitless = 0;;) {
         uint64_t held = t->file.held;
         keel_status status = try_once(t, url);
+        if (t->file.held > held) fruitless = 0;
+        if (status == KEEL_OK && t->file.held < t->file.end) continue;
         if (status == KEEL_OK || !t->worth_retrying || t->deadline != 0) return status;
         /* The line can drop between the last byte and the end of the reply. */
-        if (!t->page && t->file.held == t->file.size) return KEEL_OK;
-        fruitless = t->file.held > held ? 0 : fruitless + 1;
-        if (fruitless == FRUITLESS_TRY_LIMIT || tries == TRY_LIMIT) return status;
-        curl_off_t asked = 0;
-        curl_easy_getinfo(t->client->easy, CURLINFO_RETRY_AFTER, &asked);
-        if (asked > RETRY_AFTER_LIMIT) {
-            error_remedy(t->err, "try again in %lld seconds, as the server asks", (long long)asked);
-            return status;
-        }
+        if (!t->page && t->file.held == t->file.end) return KEEL_OK;
+        fruitless += t->file.held == held;
+        if (fruitless == FRUITLESS_TRY_LIMIT || ++failures == TRY_LIMIT) return status;
+        long long asked;
+        if (!read_asked_pause(t, &asked)) return status;
         double pause = MAX((double)asked, FIRST_PAUSE_SECONDS * (1 << fruitless) / 2);
-        log_line(fruitless <= 1 ? LOG_INFO : LOG_DEBUG, "%s; trying again", t->err->cause);
+        if (asked > 0)
+            log_line(LOG_INFO, "%s; waiting %lld s, as the server asks", t->err->cause, asked);
+        else
+            log_line(fruitless <= 1 ? LOG_INFO : LOG_DEBUG, "%s; trying again", t->err->cause);
         TRY(hub_wait(t->client->settings, t->job, pause, t->err));
     }
 }
@@ -281,15 +308,16 @@ keel_status http_get_page(http_client *client, const char *url, bool hurried, st
 }
 
 keel_status http_get_file(http_client *client, const char *url, http_file file, keel_error *err) {
-    if (file.held == file.size) return KEEL_OK;
-    hub_path job = hub_path_of("downloading %s", file.name);
+    if (file.held == file.end) return KEEL_OK;
+    hub_path job =
+        hub_path_of("%s %s", file.end < file.size ? "examining" : "downloading", file.name);
     transfer t = {.client = client, .err = err, .job = job.text, .file = file};
     return fetch(&t, url);
 }
 
-void http_append_path(strbuf *url, const char *path) {
-    for (const unsigned char *at = (const unsigned char *)path; *at; at++) {
-        if (*at < 0x80 && (isalnum(*at) || strchr("/-._~", *at)))
+void http_append_encoded(strbuf *url, const char *text, const char *kept) {
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        if (*at < 0x80 && (isalnum(*at) || strchr("-._~", *at) || strchr(kept, *at)))
             strbuf_putc(url, (char)*at);
         else
             strbuf_printf(url, "%%%02X", *at);

@@ -16,13 +16,14 @@ keel_status http_get_page(http_client *client, const char *url, bool hurried, st
 
 typedef struct {
     const char *name;
-    uint64_t size, held; /* the first `held` bytes are not wanted */
-    /* Gets each later byte once, in order, however many requests that takes. */
+    uint64_t size;
+    uint64_t held, end; /* the bytes from `held` up to, and without, `end` are wanted */
+    /* Gets each of those once, in order, however many requests that takes. */
     keel_status (*append)(void *user, const void *data, size_t size, keel_error *err);
     void *user;
 } http_file;
 
 keel_status http_get_file(http_client *client, const char *url, http_file file, keel_error *err);
 
-/* Appends a path with all but its '/' and unreserved characters percent-encoded. */
-void http_append_path(strbuf *url, const char *path);
+/* Appends `text` with all but `kept` and the unreserved characters percent-encoded. */
+void http_append_encoded(strbuf *url, const char *text, const char *kept);

@@ -6,7 +6,9 @@
 #include "hub/choose.h"
 #include "hub/convert.h"
 #include "hub/download.h"
-#include "hub/mend.h"
+#include "hub/preflight.h"
+#include "hub/record.h"
+#include "hub/verify.h"
 #include "os/file.h"
 
 typedef struct {
@@ -19,21 +21,23 @@ typedef struct {
 static keel_status make_plan(const hub_settings *settings, model_plan *plan, keel_error *err) {
     if (settings->sets) {
         plan->result = cache_snapshot(settings, &plan->listing, "");
-        return choose_set(&plan->listing, settings->quant, settings->sets, &plan->choice, err);
+        return choose_set(&plan->listing, settings->address.quant, settings->sets, &plan->choice,
+                          err);
     }
-    TRY(choose_files(&plan->listing, settings->quant, settings->file, &plan->choice, err));
+    TRY(choose_files(&plan->listing, settings->address.quant, settings->file, &plan->choice, err));
     plan->result = plan->choice.gguf
                        ? cache_snapshot(settings, &plan->listing, plan->choice.gguf->path)
                        : cache_conversion(settings, &plan->listing, plan->choice.type, &plan->key);
     return KEEL_OK;
 }
 
-/* A conversion would hide damage to its sources for good, so those are checked in full. */
-static keel_status mend(const hub_settings *settings, const model_plan *plan, keel_error *err) {
-    if (!plan->choice.type) return mend_wanted(settings, &plan->listing, false, err);
-    TRY(mend_conversion(settings, plan->result.text, &plan->key, err));
-    return file_exists(plan->result.text) ? KEEL_OK
-                                          : mend_wanted(settings, &plan->listing, true, err);
+/* The sources of a conversion that is there are not read. */
+static keel_status verify(const hub_settings *settings, const model_plan *plan, keel_error *err) {
+    if (plan->choice.type) {
+        TRY(verify_conversion(settings, plan->result.text, &plan->key, err));
+        if (file_exists(plan->result.text)) return KEEL_OK;
+    }
+    return verify_wanted(settings, &plan->listing, err);
 }
 
 static bool needs_no_download(const hub_settings *settings, const model_plan *plan) {
@@ -59,11 +63,26 @@ static keel_status plan_from_cache(const hub_settings *settings, model_plan *pla
         if (planned == KEEL_ERROR_MEMORY) status = planned;
         if (planned != KEEL_OK && planned != KEEL_ERROR_UNSUPPORTED && at == 0) *reason = *err;
         if (planned != KEEL_OK || !needs_no_download(settings, plan)) continue;
-        status = mend(settings, plan, err);
+        status = verify(settings, plan, err);
         *found = needs_no_download(settings, plan);
     }
     strbuf_free(&commits);
     return status;
+}
+
+static keel_status convert_locked(const hub_settings *settings, const model_plan *plan,
+                                  keel_error *err) {
+    const char *output = plan->result.text;
+    if (file_exists(output)) return KEEL_OK;
+    hub_path folder = cache_snapshot(settings, &plan->listing, "");
+    convert_options options = {.input = folder.text,
+                               .output = output,
+                               .type = plan->choice.type,
+                               .threads = settings->threads,
+                               .progress = settings->progress};
+    record_discard(settings, output);
+    TRY(convert_model(&options, err));
+    return verify_conversion(settings, output, NULL, err);
 }
 
 static keel_status convert_once(const hub_settings *settings, const model_plan *plan,
@@ -72,13 +91,7 @@ static keel_status convert_once(const hub_settings *settings, const model_plan *
     TRY(make_parent_folders(plan->result.text, err));
     file_lock lock;
     TRY(cache_lock(settings, plan->key.text, &lock, err));
-    hub_path folder = cache_snapshot(settings, &plan->listing, "");
-    convert_options options = {.input = folder.text,
-                               .output = plan->result.text,
-                               .type = plan->choice.type,
-                               .threads = settings->threads,
-                               .progress = settings->progress};
-    keel_status status = file_exists(plan->result.text) ? KEEL_OK : convert_model(&options, err);
+    keel_status status = convert_locked(settings, plan, err);
     file_lock_release(lock);
     return status;
 }
@@ -94,6 +107,8 @@ static bool is_small(const char *path) {
 static keel_status download(http_client *client, const hub_settings *settings,
                             const model_plan *plan, keel_error *err) {
     const hub_listing *listing = &plan->listing;
+    const hub_file *gguf = plan->choice.gguf;
+    if (gguf && !gguf->withheld) TRY(preflight_gguf(client, settings, listing, gguf, err));
     if (plan->choice.type) {
         if (file_exists(plan->result.text)) return KEEL_OK;
         TRY(download_wanted(client, settings, listing, is_config, err));
@@ -102,27 +117,43 @@ static keel_status download(http_client *client, const hub_settings *settings,
         TRY(download_wanted(client, settings, listing, is_small, err));
     }
     TRY(download_wanted(client, settings, listing, NULL, err));
-    return cache_set_main(settings, listing, err);
+    return cache_set_ref(settings, listing, err);
 }
 
-/* If the model is `in_cache`, its files have been mended already. */
 static keel_status plan_from_hub(const hub_settings *settings, bool in_cache, model_plan *plan,
                                  keel_error *err) {
     http_client *client;
     TRY(http_open(settings, &client, err));
     keel_status status = listing_fetch(client, settings, in_cache, &plan->listing, err);
     if (status == KEEL_OK) status = make_plan(settings, plan, err);
-    if (status == KEEL_OK && !in_cache) status = mend(settings, plan, err);
+    if (status == KEEL_OK) status = verify(settings, plan, err);
     if (status == KEEL_OK) status = download(client, settings, plan, err);
     http_close(client);
     return status;
 }
 
-static keel_status obtain(const hub_settings *settings, model_plan *cached, model_plan *latest,
+/* A model that is only in the other cache is kept, and updated, there. */
+static keel_status plan_from_caches(hub_settings *settings, model_plan *plan, bool *found,
+                                    keel_error *reason, keel_error *err) {
+    TRY(plan_from_cache(settings, plan, found, reason, err));
+    if (*found || !settings->other_cache.text[0]) return KEEL_OK;
+    hub_path first = settings->cache;
+    settings->cache = settings->other_cache;
+    keel_status status = plan_from_cache(settings, plan, found, &(keel_error){0}, err);
+    if (*found && status == KEEL_OK) {
+        settings->other_cache = (hub_path){""};
+    } else {
+        *found = false;
+        settings->cache = first;
+    }
+    return status == KEEL_ERROR_IO ? KEEL_OK : status;
+}
+
+static keel_status obtain(hub_settings *settings, model_plan *cached, model_plan *latest,
                           const model_plan **chosen, keel_error *err) {
     bool in_cache = false;
     keel_error reason = {0};
-    TRY(plan_from_cache(settings, cached, &in_cache, &reason, err));
+    TRY(plan_from_caches(settings, cached, &in_cache, &reason, err));
     *chosen = cached;
     if (settings->offline) {
         if (in_cache) return KEEL_OK;
@@ -145,6 +176,10 @@ keel_status hub_get_set(const hub_request *request, const hub_set *sets, strbuf 
                         const hub_set **set, keel_error *err) {
     hub_settings settings;
     TRY(hub_settings_read(request, &settings, err));
+    if (sets && settings.address.path[0])
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "give the repository, as OWNER/REPO:QUANT",
+                    "this model is a set of files, and the address names only %s",
+                    settings.address.path);
     settings.sets = sets;
     model_plan cached = {0}, latest = {0};
     const model_plan *chosen = NULL;

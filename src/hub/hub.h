@@ -13,18 +13,20 @@ typedef struct {
 } hub_set;
 
 typedef struct {
-    const char *model; /* "OWNER/REPO" or "OWNER/REPO:QUANT" */
-    const char *file;  /* a GGUF's exact path in the repository, which overrides QUANT; or NULL */
-    const char *token; /* NULL takes HF_TOKEN, or the token that `hf auth login` stored */
-    bool offline;      /* use only the cache; HF_HUB_OFFLINE does the same */
-    int threads;       /* for a conversion; zero means usable_cores() */
+    const char *model;   /* "OWNER/REPO", "OWNER/REPO:QUANT", or an address on the Hub */
+    const char *file;    /* a GGUF's exact path in the repository, which overrides QUANT; or NULL */
+    const char *token;   /* NULL takes HF_TOKEN, or the token that `hf auth login` stored */
+    bool offline;        /* use only the cache; HF_HUB_OFFLINE does the same */
+    bool tokenizer_only; /* so a GGUF file is fetched even if keel cannot run it */
+    int threads;         /* for a conversion; zero means usable_cores() */
     /* Called several times a second even while the server is silent, so that it can cancel. `total`
      * is zero while keel waits for something that has no size. */
     progress_handler progress;
 } hub_request;
 
 /* Appends to `path` the local path of a GGUF file (of a split model, the first shard), after
- * downloading what the cache lacks. A repository that has only safetensors is converted, once. */
+ * downloading what the cache lacks. A repository that has only safetensors is converted, once.
+ * A GGUF file that keel cannot use is refused from its header. */
 keel_status hub_get_model(const hub_request *request, strbuf *path, keel_error *err);
 
 /* The same for the first of `sets` that the repository has whole, among those of QUANT if that is

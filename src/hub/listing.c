@@ -7,18 +7,6 @@
 
 enum { PAGE_COUNT_LIMIT = 200, FILE_COUNT_LIMIT = 200000 };
 
-bool is_safe_path(const char *path) {
-    if (!path || strlen(path) > HUB_PATH_LIMIT) return false;
-    for (const unsigned char *at = (const unsigned char *)path; *at; at++)
-        if (*at < 0x20 || *at == 0x7f || *at == '\\') return false;
-    for (const char *part = path;; part++) {
-        size_t size = strcspn(part, "/");
-        if (size <= 2 && strspn(part, ".") == size) return false;
-        part += size;
-        if (!*part) return true;
-    }
-}
-
 keel_status listing_add(hub_listing *listing, const char *path, hub_file file, keel_error *err) {
     if (!is_safe_path(path)) {
         log_line(LOG_DEBUG, "ignoring a file with an unsafe name: %.200s", path ? path : "");
@@ -115,16 +103,20 @@ keel_status listing_fetch(http_client *client, const hub_settings *settings, boo
                           hub_listing *listing, keel_error *err) {
     hub_path api = hub_path_of("%s/api/models/%s", settings->endpoint.text, settings->repo);
     json_t *model = NULL;
-    TRY(get_json(client, hub_path_of("%s/revision/main", api.text).text, hurried, &model, NULL,
-                 err));
+    strbuf url = {0};
+    strbuf_printf(&url, "%s/revision/", api.text);
+    http_append_encoded(&url, settings->address.revision, "");
+    keel_status status = url.failed ? FAIL_MEMORY(err, "a repository's listing")
+                                    : get_json(client, url.data, hurried, &model, NULL, err);
+    strbuf_free(&url);
+    TRY(status);
     bool has_commit = copy_digest(string_at(model, "sha"), SHA1_DIGITS, &listing->commit);
     json_decref(model);
     if (!has_commit) return fail_malformed("commit", err);
 
     /* Every later request names the commit, so that a push cannot mix two versions. */
-    strbuf url = {0};
     strbuf_printf(&url, "%s/tree/%s?recursive=true", api.text, listing->commit.text);
-    keel_status status = url.failed ? FAIL_MEMORY(err, "a repository's listing") : KEEL_OK;
+    if (url.failed) status = FAIL_MEMORY(err, "a repository's listing");
     for (int pages = 0; status == KEEL_OK && url.size; pages++) {
         if (pages < PAGE_COUNT_LIMIT && listing->count <= FILE_COUNT_LIMIT)
             status = add_page(client, &url, listing, err);

@@ -12,19 +12,12 @@ typedef struct {
     bool wanted;
 } hub_file;
 
-static inline bool is_in_lfs(const hub_file *file) {
-    return is_hex_digest(file->hash.text, SHA256_DIGITS);
-}
-
 /* Starts from {0}. */
 typedef struct {
     hex_digest commit;
     hub_file *files;
     size_t count, capacity;
 } hub_listing;
-
-/* Relative, of bounded length, with no "..", backslash or control character. */
-bool is_safe_path(const char *path);
 
 /* Adds `file` with a copy of `path`, unless that is unsafe. */
 keel_status listing_add(hub_listing *listing, const char *path, hub_file file, keel_error *err);
@@ -34,6 +27,6 @@ void listing_sort(hub_listing *listing);
 hub_file *listing_find(const hub_listing *listing, const char *path);
 void listing_free(hub_listing *listing);
 
-/* Lists the head of the main branch, sorted. `hurried` is for the first request. */
+/* Lists the revision that was asked for, sorted. `hurried` is for the first request. */
 keel_status listing_fetch(http_client *client, const hub_settings *settings, bool hurried,
                           hub_listing *listing, keel_error *err);

@@ -21,6 +21,22 @@ static void read_range(http_reply *reply, const char *value) {
     reply->range_size = strtoull(slash + 1, NULL, 10);
 }
 
+/* "api";r=0;t=55 has the requests that remain, and the seconds until there are more. Commas part
+ * several quotas. */
+static void read_rate_limit(http_reply *reply, const char *value) {
+    for (slice quotas = slice_of(value), quota; take_part(&quotas, ',', &quota);) {
+        long remaining = -1, reset = -1;
+        for (slice field; take_part(&quota, ';', &field);) {
+            const char *name = field.data + strspn(field.data, " \t");
+            if (strncmp(name, "r=", 2) == 0) remaining = strtol(name + 2, NULL, 10);
+            if (strncmp(name, "t=", 2) == 0) reset = strtol(name + 2, NULL, 10);
+        }
+        if (remaining != 0 || reset < 0) continue;
+        reply->is_quota_spent = true;
+        reply->quota_reset = MAX(reply->quota_reset, reset);
+    }
+}
+
 /* <address>; rel="prev", <address>; rel="next" */
 static void read_links(http_reply *reply, const char *value) {
     for (const char *open = strchr(value, '<'), *close; open && (close = strchr(open, '>'));) {
@@ -46,6 +62,7 @@ void reply_read_header(http_reply *reply, slice line) {
         reply->length = strtoull(value, NULL, 10);
     }
     if ((value = value_of(text, "content-range"))) read_range(reply, value);
+    if ((value = value_of(text, "ratelimit"))) read_rate_limit(reply, value);
     if ((value = value_of(text, "link"))) read_links(reply, value);
     if ((value = value_of(text, "x-error-code"))) reply->is_gated = strcmp(value, "GatedRepo") == 0;
     /* A long message is dropped, not cut: the rest of a token in it could not be recognized. */

@@ -9,8 +9,10 @@ typedef struct {
     bool is_web_page, is_gated;
     bool has_length, has_range;
     uint64_t length, range_start, range_size;
-    char message[200]; /* the Hub's own words on an error */
-    hub_path next;     /* of a paginated listing, or empty */
+    bool is_quota_spent; /* by the RateLimit header */
+    long quota_reset;    /* seconds from now */
+    char message[200];   /* the Hub's own words on an error */
+    hub_path next;       /* of a paginated listing, or empty */
 } http_reply;
 
 /* Takes one line of the head. A status line starts the reply afresh. */

@@ -41,27 +41,11 @@ static const char *after(const char *text, const char *prefix) {
     return slice_starts_with(slice_of(text), slice_of(prefix)) ? text + strlen(prefix) : text;
 }
 
-/* The Hub's rules for a name. "--" would be mistaken for the '/' in a cache folder's name. */
-static bool take_name(const char **text, char name[HUB_NAME_LIMIT + 1]) {
-    size_t size =
-        strspn(*text, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-");
-    if (size == 0 || size > HUB_NAME_LIMIT) return false;
-    memcpy(name, *text, size);
-    *text += size;
-    return !strchr(".-", name[0]) && !strchr(".-", name[size - 1]) && !strstr(name, "--") &&
-           !strstr(name, "..");
-}
-
-static keel_status read_model(const char *model, hub_settings *settings, keel_error *err) {
-    /* As copied from a browser, or from a command for Ollama. */
-    const char *at = after(after(after(model, "https://"), "huggingface.co/"), "hf.co/");
-    if (!take_name(&at, settings->owner) || *at++ != '/' || !take_name(&at, settings->name) ||
-        (at[0] && (at[0] != ':' || !at[1])))
-        return FAIL(err, KEEL_ERROR_ARGUMENT,
-                    "write OWNER/REPO or OWNER/REPO:QUANT; name one file with --hf-file",
-                    "\"%.200s\" is not the name of a Hugging Face repository", model);
-    snprintf(settings->repo, sizeof settings->repo, "%s/%s", settings->owner, settings->name);
-    if (at[0] && strcasecmp(at + 1, "latest") != 0) settings->quant = at + 1;
+static keel_status read_model(const hub_request *request, hub_settings *settings, keel_error *err) {
+    const hub_address *address = &settings->address;
+    TRY(address_parse(request->model, variable("HF_ENDPOINT"), &settings->address, err));
+    snprintf(settings->repo, sizeof settings->repo, "%s/%s", address->owner, address->name);
+    settings->file = either(request->file, address->path[0] ? address->path : NULL);
     return KEEL_OK;
 }
 
@@ -86,6 +70,16 @@ static keel_status locate(const char *chosen, const char *name, hub_path *path, 
     const char *home = variable("HF_HOME");
     return expand_path(either(home, either(variable("XDG_CACHE_HOME"), "~/.cache")),
                        hub_path_of("%s/%s", home ? "" : "/huggingface", name).text, path, err);
+}
+
+/* llama.cpp gives LLAMA_CACHE the same layout, and puts it before the other variables. */
+static keel_status locate_caches(hub_settings *settings, keel_error *err) {
+    const char *first = variable("LLAMA_CACHE");
+    const char *usual = either(variable("HF_HUB_CACHE"), variable("HUGGINGFACE_HUB_CACHE"));
+    if (!first) return locate(usual, "hub", &settings->cache, err);
+    if (locate(usual, "hub", &settings->other_cache, err) != KEEL_OK)
+        settings->other_cache = (hub_path){""};
+    return expand_path(first, "", &settings->cache, err);
 }
 
 static keel_status set_token(const char *text, const char *source, hub_settings *settings,
@@ -144,14 +138,13 @@ static keel_status read_network(hub_settings *settings, keel_error *err) {
 
 keel_status hub_settings_read(const hub_request *request, hub_settings *settings, keel_error *err) {
     *settings = (hub_settings){
-        .file = request->file,
+        .tokenizer_only = request->tokenizer_only,
         .offline = request->offline || is_switched_on(variable("HF_HUB_OFFLINE")),
         .threads = request->threads,
         .progress = request->progress,
     };
-    TRY(read_model(request->model, settings, err));
-    TRY(locate(either(variable("HF_HUB_CACHE"), variable("HUGGINGFACE_HUB_CACHE")), "hub",
-               &settings->cache, err));
+    TRY(read_model(request, settings, err));
+    TRY(locate_caches(settings, err));
     if (settings->offline) return KEEL_OK;
     TRY(read_network(settings, err));
     return read_token(request->token, settings, err);

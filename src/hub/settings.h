@@ -1,11 +1,12 @@
 /* What a request and the environment ask for, checked. */
 #pragma once
 
+#include "hub/address.h"
 #include "hub/hub.h"
 
-/* A folder's name, a repository's and a file's are bounded so that together they fit a hub_path. */
-enum { HUB_NAME_LIMIT = 96, HUB_PATH_LIMIT = 1024, HUB_TOKEN_LIMIT = 4096 };
+enum { HUB_TOKEN_LIMIT = 4096 };
 
+/* A folder's name, a repository's and a file's are bounded so that together they fit. */
 typedef struct {
     char text[4096];
 } hub_path;
@@ -13,16 +14,17 @@ typedef struct {
 hub_path hub_path_of(const char *format, ...) PRINTF_LIKE(1, 2);
 
 typedef struct {
-    char owner[HUB_NAME_LIMIT + 1], name[HUB_NAME_LIMIT + 1];
+    hub_address address;
     char repo[2 * HUB_NAME_LIMIT + 2]; /* OWNER/NAME */
-    const char *quant, *file;          /* each may be NULL */
+    const char *file;                  /* or a folder, with '/' at its end; or NULL */
     const hub_set *sets;               /* NULL if one model is wanted */
     hub_path cache;
-    hub_path endpoint; /* with no '/' at the end */
+    hub_path other_cache; /* huggingface_hub's, if `cache` is LLAMA_CACHE; or empty */
+    hub_path endpoint;    /* with no '/' at the end */
     char token[HUB_TOKEN_LIMIT + 1];
     const char *ca_file, *ca_folder; /* NULL for libcurl's own */
     double stall_seconds;
-    bool offline;
+    bool offline, tokenizer_only;
     int threads;
     progress_handler progress;
 } hub_settings;

@@ -34,6 +34,13 @@ uint64_t stamp_file(uint64_t stamp, const char *path) {
     return stamp_numbers(stamp, facts, COUNT_OF(facts));
 }
 
+uint64_t stamp_contents(const char *path) {
+    struct stat info;
+    if (stat(path, &info) != 0) return 0;
+    int64_t changed[] = {info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+    return stamp_numbers(stamp_file(0, path), changed, COUNT_OF(changed));
+}
+
 static bool starts_with_any(const char *text, const char *const *prefixes) {
     for (; *prefixes; prefixes++)
         if (strncmp(text, *prefixes, strlen(*prefixes)) == 0) return true;

@@ -10,6 +10,10 @@ uint64_t stamp_text(uint64_t stamp, const char *text);
 /* Which file is at `path`, if any, with its size and the time that it was written. */
 uint64_t stamp_file(uint64_t stamp, const char *path);
 
+/* It changes with any write to the file, even one that puts the time of writing back. So it also
+ * changes with the file's owner, mode or name. */
+uint64_t stamp_contents(const char *path);
+
 /* The variables whose names start with one of `prefixes`, which ends in NULL. */
 uint64_t stamp_variables(uint64_t stamp, const char *const *prefixes);
 

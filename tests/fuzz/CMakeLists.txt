@@ -11,7 +11,7 @@ add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libelf libzstd
-                  liblz4 zlib)
+                  liblz4 zlib libcurl)
 
 set(folders base os quant gguf graph text model hub/convert doctor/formats doctor/checks doctor/host
     doctor/program)
@@ -19,7 +19,8 @@ list(TRANSFORM folders REPLACE ".+" "${root}/src/\\0/*.c")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 list(FILTER sources EXCLUDE REGEX
      "/(host/probed|process|sampler|shortlist|socket|terminal|version)\\.c$")
-set(others backend/amd_targets backend/amd_topology doctor/findings doctor/output doctor/scan)
+set(others backend/amd_targets backend/amd_topology doctor/findings doctor/output doctor/scan
+    hub/address)
 list(TRANSFORM others REPLACE ".+" "${root}/src/\\0.c")
 add_library(parsers STATIC ${sources} ${others})
 target_include_directories(parsers PUBLIC ${root}/include ${root}/src ${root}/tests)

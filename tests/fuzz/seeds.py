@@ -295,6 +295,11 @@ def fat_binary():
     yield from (cache, b"ld.so-1.7.0\0" + struct.pack("<I16x", 1) + cache)
 
 
+def address():
+    yield from ("a/b:Q4_K_M", "hf://a/b@refs/pr/1/c/d.gguf", "http://mirror/a/b/tree/v%2F1/c/")
+    yield from ("hf.co/a/b?show_file_info=c%2Fd.gguf", "https://hf.co/a/b/blob/main/c%20.gguf?x#y")
+
+
 def log():
     yield from (text for text in literals("test_doctor_logs.py", str) if "\n" in text)
     amd = "Device 0: AMD Radeon RX 6600 XT, gfx1030 (0x0)\ninvalid device function\n"

@@ -49,6 +49,24 @@ TEST(companion_files_are_never_the_model) {
     CHOOSES("a-MMPROJ-Q8_0.gguf " SAFETENSORS, NULL, SAFETENSORS " to Q8_0");
 }
 
+TEST(the_larger_mixes_come_before_types_that_keel_lacks) {
+    CHOOSES("a-UD-IQ1_S.gguf a-UD-Q5_K_XL.gguf", NULL, "a-UD-Q5_K_XL.gguf");
+    CHOOSES("a-F16.gguf a-IQ2_M.gguf a-Q6_K_L.gguf", NULL, "a-Q6_K_L.gguf");
+    CHOOSES("a-Q6_K.gguf a-Q6_K_L.gguf", "Q6_K_L", "a-Q6_K_L.gguf");
+    CHOOSES("a-Q4_K_M.gguf a-UD-Q4_K_XL.gguf", "Q4_K_XL", "a-UD-Q4_K_XL.gguf");
+    CHOOSES("a-Q4_K_XL.gguf UD-Q4_K_XL/a.gguf", "UD-Q4_K_XL", "UD-Q4_K_XL/a.gguf");
+}
+
+TEST(a_model_may_have_imatrix_in_its_name) {
+    static const char *const MODELS[] = {"m-IMATRIX-MAX-Q4_K_M.gguf", "m-IQ2XXS-chat-imatrix.gguf",
+                                         "m_q8_0_imatrix.gguf", "m-imatrix-F16.gguf"};
+    for (size_t i = 0; i < COUNT_OF(MODELS); i++) CHOOSES(MODELS[i], NULL, MODELS[i]);
+    CHOOSES("m-Q4_K_M.gguf m_Q8_0_imat.gguf", "Q8_0", "m_Q8_0_imat.gguf");
+    CHOOSES("Qwen3-imatrix.gguf imatrix-m-Q8_0.gguf m-BF16-imatrix.gguf "
+            "m-Q8_0.imatrix.gguf " SAFETENSORS,
+            NULL, SAFETENSORS " to Q8_0");
+}
+
 TEST(a_split_model_needs_all_its_shards) {
     CHOOSES(SHARDS " Q6_K/m-00002-of-00003.gguf", "Q6_K", SHARDS);
     CHOOSES(SHARDS " m-Q4_K_M-00001-of-00002.gguf", NULL, SHARDS);
@@ -68,6 +86,8 @@ TEST(what_is_absent_lists_what_is_present) {
 TEST(safetensors_are_converted_where_there_is_no_gguf) {
     CHOOSES(SAFETENSORS " README.md pytorch_model.bin onnx/model.onnx", "q4_k_m",
             SAFETENSORS " to Q4_K_M");
+    assert_string_equal(chosen(SAFETENSORS, NULL, "model.safetensors").text,
+                        SAFETENSORS " to Q8_0");
     CHECK(strstr(chosen(SAFETENSORS, "Q9_9", NULL).text, "Q9_9"));
     CHECK(strstr(chosen("config.json model-00001-of-00002.safetensors", NULL, NULL).text, "whole"));
     CHOOSES("config.json m-00001-of-00002.safetensors m-00002-of-00002.safetensors", NULL,
@@ -89,6 +109,8 @@ int main(void) {
         cmocka_unit_test(the_default_is_q4_k_m_then_the_next_best),
         cmocka_unit_test(a_tag_is_a_whole_word_in_any_case),
         cmocka_unit_test(companion_files_are_never_the_model),
+        cmocka_unit_test(the_larger_mixes_come_before_types_that_keel_lacks),
+        cmocka_unit_test(a_model_may_have_imatrix_in_its_name),
         cmocka_unit_test(a_split_model_needs_all_its_shards),
         cmocka_unit_test(what_is_absent_lists_what_is_present),
         cmocka_unit_test(safetensors_are_converted_where_there_is_no_gguf),

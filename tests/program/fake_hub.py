@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 REPO = "owner/model"
 
@@ -80,6 +80,7 @@ class FakeHub(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.files = {}
+        self.branch = "main"
         self.requests = []
         self.faults = []
         self.page_size = 1000
@@ -121,8 +122,8 @@ class FakeHub(ThreadingHTTPServer):
     def sound_reply(self, request):
         address = urlsplit(request.path)
         path, api = unquote(address.path), f"/api/models/{REPO}"
-        for revision in ("main", self.commit):
-            if path == f"{api}/revision/{revision}":
+        for revision in (self.branch, self.commit):
+            if address.path == f"{api}/revision/{quote(revision, safe='')}":
                 return as_json({"id": REPO, "sha": self.commit})
             if path == f"{api}/tree/{revision}":
                 return self.tree_page(path, parse_qs(address.query))
@@ -149,6 +150,7 @@ class FakeHub(ThreadingHTTPServer):
         headers = {"ETag": f'"{listed.get("lfs", listed)["oid"]}"', "X-Repo-Commit": self.commit}
         if not wanted_range:
             return Reply(200, data, headers)
-        start = int(wanted_range.removeprefix("bytes=").removesuffix("-"))
-        headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-        return Reply(206, data[start:], headers)
+        first, last = wanted_range.removeprefix("bytes=").split("-")
+        start, end = int(first), min(int(last or len(data)) + 1, len(data))
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
+        return Reply(206, data[start:end], headers)

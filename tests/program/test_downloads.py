@@ -12,15 +12,19 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gguf
+import numpy as np
 import pytest
 
 from fake_hub import REPO, FakeHub, Reply, as_json, entry, sha256
 from faults import check_ending, fault_variables, places, run_faulty
 from harness import BUILD, REAL_MODEL, keel, run, tool
 from tiny_models import save_checkpoint
+from toy_gguf import random_tensors, write_model
 
 NAME = "model-Q4_K_M.gguf"
 DATA = random.Random(1).randbytes(300_001)
+FIRST_RANGE = f"bytes=0-{2**19 - 1}"
 TOKEN = "hf_secretsecret"
 WEB_PAGE = b"\n<!DOCTYPE html><title>Sign in</title>"
 NO_ACCESS = ("cannot reach", "sent nothing", "keel is offline", "HTTP 403", "HTTP 429", "HTTP 5")
@@ -41,6 +45,8 @@ def hub(tmp_path, monkeypatch):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("HF_ENDPOINT", server.url + "/")
         monkeypatch.setenv("HF_HOME", str(server.home))
+        monkeypatch.delenv("LLAMA_CACHE", raising=False)
+        monkeypatch.setenv("KEEL_CACHE", str(tmp_path / "own cache"))
         monkeypatch.setenv("no_proxy", "*")
         yield server
 
@@ -131,7 +137,66 @@ def test_a_blob_of_the_wrong_size_is_fetched_again(hub):
     assert get().read_bytes() == DATA
 
 
-def test_a_blob_that_does_not_open_is_hashed_and_set_aside(hub):
+def flip_a_bit(path):
+    """In place, near the end, and leaving the time of writing as it was."""
+    data, before = bytearray(path.read_bytes()), path.stat()
+    data[-100] ^= 1
+    while path.stat().st_ctime_ns == before.st_ctime_ns:  # the file system's clock is coarse
+        path.write_bytes(data)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def is_hashed(env=None):
+    """A run that hashes a file is cancelled there."""
+    command = [BUILD / "tests/hub_get", REPO, "cancel_on=checking", "offline=1"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}))
+    assert done.returncode == 0 or "was interrupted" in done.stderr, done.stderr
+    return done.returncode != 0
+
+
+@pytest.mark.parametrize("converts", [False, True])
+def test_weights_are_hashed_again_only_if_they_changed(hub, tmp_path, request, converts):
+    hub.files = {NAME: write_model(tmp_path / NAME).read_bytes()}
+    if converts:
+        hub.files = request.getfixturevalue("checkpoint")
+    path = get()
+    right = path.read_bytes()
+    assert not is_hashed()
+    path.touch()
+    assert is_hashed() and get() == path and not is_hashed()
+    flip_a_bit(path)
+    assert "is set aside" in tool("hub_get", REPO).stderr
+    assert path.read_bytes() == right and not is_hashed()
+
+
+def test_a_cache_with_no_records_is_taken_as_it_is_and_then_watched(hub, checkpoint):
+    hub.files = checkpoint
+    path = get()
+    shutil.rmtree(hub.folder / "keel/verified-v1")
+    (hub.folder / "blobs" / sha256(checkpoint["model.safetensors"])).unlink()
+    assert get(offline=1) == path
+    flip_a_bit(path)
+    assert "does not have this model" in refusal(offline=1)
+
+
+def test_records_go_to_keels_own_cache_if_the_repository_cannot_take_them(hub, tmp_path):
+    hub.folder.mkdir(parents=True)
+    (hub.folder / "keel").touch()
+    get()
+    assert not is_hashed()
+    shutil.rmtree(tmp_path / "own cache")
+    assert is_hashed()
+
+
+def test_a_snapshot_that_holds_the_bytes_is_verified_too(hub):
+    path = get()
+    hub.blob.rename(path)
+    assert get() == path
+    flip_a_bit(path)
+    assert "is set aside" in refusal(offline=1)
+
+
+def test_a_damaged_blob_is_set_aside(hub):
     get().write_bytes(bytes(len(DATA)))
     assert "is damaged: cannot create" in refusal(env=fault_variables("read_only", 1))
     assert "is set aside" in tool("hub_get", REPO).stderr
@@ -171,6 +236,7 @@ def test_keel_uses_what_huggingface_hub_cached(hub):
         ({"XDG_CACHE_HOME": "~/x"}, "x/huggingface/hub"),
         ({"XDG_CACHE_HOME": "~/x", "HF_HOME": "~/h"}, "h/hub"),
         ({"HF_HOME": "~/h", "HF_HUB_CACHE": "~/c"}, "c"),
+        ({"HF_HUB_CACHE": "~/c", "LLAMA_CACHE": "~/l"}, "l"),
     ],
 )
 def test_cache_variables(hub, tmp_path, variables, cache):
@@ -178,8 +244,54 @@ def test_cache_variables(hub, tmp_path, variables, cache):
     assert path.parents[3] == tmp_path / cache
 
 
+def test_a_model_in_the_usual_cache_is_not_fetched_again_into_llama_cache(hub, tmp_path):
+    path, env = get(), {"LLAMA_CACHE": str(tmp_path / "llama")}
+    hub.files["model-Q8_0.gguf"] = b"other"
+    assert get(f"{REPO}:Q8_0", env=env).parents[3] == tmp_path / "llama"
+    assert get(f"{REPO}:Q4_K_M", env=env, offline=1) == path
+    assert get(f"{REPO}:Q4_K_M", env=env).resolve() == hub.blob
+    assert hub.downloaded() == [NAME, "model-Q8_0.gguf"]
+
+
+PAGE, PASTED = f"https://huggingface.co/{REPO}", "Q8 é/m #1.gguf"
+ENCODED = "Q8%20%C3%A9/m%20%231.gguf"
+
+
+def test_a_pasted_address_names_its_file(hub):
+    hub.files[PASTED] = b"pasted"
+    for address in [
+        f"{PAGE}/blob/main/{ENCODED}",
+        f"{PAGE}/resolve/main/{ENCODED}?download=true",
+        f"{hub.url}/{REPO}/resolve/{hub.commit}/{ENCODED}",
+        f"hf.co/{REPO}/tree/main/Q8%20%C3%A9#files",
+        f"{PAGE}?show_file_info={ENCODED.replace('/', '%2F')}&library=x",
+        f"hf://{REPO}/{ENCODED}",
+    ]:
+        assert get(address).read_bytes() == get(address, offline=1).read_bytes() == b"pasted"
+    assert get(f"{PAGE}/").name == get(f"{PAGE}/tree/main").name == NAME
+    assert f"present: {PASTED}, {NAME}" in refusal(f"{PAGE}/blob/main/absent.gguf")
+    assert "set HF_ENDPOINT" in refusal(f"https://hub.invalid/{REPO}/resolve/main/{NAME}")
+
+
+@pytest.mark.parametrize(("branch", "pasted"), [("refs/pr/3", "refs/pr/3"), ("v1/b", "v1%2Fb")])
+def test_another_revision_is_not_mistaken_for_main(hub, branch, pasted):
+    address, hub.branch = f"{PAGE}/blob/{pasted}/{NAME}", branch
+    path = get(address)
+    assert "does not have this model" in refusal(offline=1)
+    hub.branch, hub.files = "main", {NAME: b"of main"}
+    assert get().read_bytes() == b"of main"
+    assert get(address, offline=1) == path
+    assert "does not have" in refusal(f"{PAGE}/blob/v2/{NAME}", offline=1)
+    theirs = f"hf.hf_hub_download({REPO!r}, {NAME!r}, revision={branch!r}, local_files_only=True)"
+    assert python_hub(f"print({theirs})") == f"{path}\n"
+
+
 @pytest.mark.parametrize(
-    "model", ["gpt2", "../x", "a/..", "a/b/c", "a--b/c", "a/b:", "a/b?x", "a/" + "b" * 97]
+    "model",
+    [
+        *["gpt2", "../x", "a/..", "a/b/c", "a--b/c", "a/b:", "a/b?x", "a/" + "b" * 97],
+        *[f"{PAGE}/{rest}" for rest in ("blob/%2E%2E/a.gguf", "blob/main/a%00", "discussions/1")],
+    ],
 )
 def test_a_bad_name_is_refused_before_any_request(hub, model):
     assert "is not the name of a Hugging Face repository" in refusal(model)
@@ -206,13 +318,13 @@ def test_a_bad_variable_is_named(hub, name, value):
 def test_resumes_after_each_cut(hub):
     hub.fault("/resolve/", {"cut": 40_000}, times=6)
     assert get().read_bytes() == DATA
-    assert ranges(hub) == [None] + [f"bytes={40_000 * n}-" for n in range(1, 7)]
+    assert ranges(hub) == ["bytes=0-"] + [f"bytes={40_000 * n}-" for n in range(1, 7)]
 
 
 def test_resumes_a_reply_that_has_no_length_and_ends_early(hub):
-    hub.fault("/resolve/", {"cut": 1000, "headers": {"Content-Length": None}})
+    hub.fault("/resolve/", Reply(200, DATA, {"Content-Length": None}, cut=1000))
     assert get().read_bytes() == DATA
-    assert ranges(hub) == [None, "bytes=1000-"]
+    assert ranges(hub) == ["bytes=0-", "bytes=1000-"]
 
 
 def test_resumes_after_a_stall(hub):
@@ -227,7 +339,7 @@ def test_cancelling_during_a_stall_keeps_what_arrived(hub):
     assert "error 10: the download of owner/model was interrupted" in refusal(cancel_after=1000)
     assert hub.partial.read_bytes() == DATA[:1000]
     assert get().read_bytes() == DATA
-    assert ranges(hub) == [None, "bytes=1000-"]
+    assert ranges(hub) == ["bytes=0-", "bytes=1000-"]
     assert not hub.partial.exists()
 
 
@@ -240,7 +352,7 @@ def test_a_server_that_ignores_range(hub):
 
 @pytest.mark.parametrize(
     ("held", "wanted"),
-    [(b"junk", ["bytes=4-", None]), (DATA, []), (DATA + b"!", [None])],
+    [(b"junk", ["bytes=4-", "bytes=0-"]), (DATA, []), (DATA + b"!", ["bytes=0-"])],
     ids=["damaged", "whole", "too long"],
 )
 def test_what_an_earlier_run_left(hub, held, wanted):
@@ -273,12 +385,28 @@ def test_a_sign_in_page_costs_no_downloaded_bytes(hub):
     assert hub.partial.read_bytes() == DATA[:1000]
 
 
-def test_too_little_room_is_found_before_downloading(hub):
-    huge = entry(NAME, DATA)
-    huge["lfs"]["size"] = 2**60
-    hub.fault("/tree/", as_json([huge]))
+def pretend_size(hub, folder, size):
+    """List a sound model as that large, and serve its header."""
+    start = write_model(folder / NAME).read_bytes().ljust(2**19, b"\0")[: 2**19]
+    listed = entry(NAME, DATA)
+    listed["lfs"]["size"] = size
+    hub.fault("/tree/", as_json([listed]))
+    hub.fault("/resolve/", Reply(206, start, {"Content-Range": f"bytes 0-{2**19 - 1}/{size}"}))
+
+
+def test_too_little_room_is_found_before_downloading(hub, tmp_path):
+    pretend_size(hub, tmp_path, 2**60)
     assert "the download needs 1073741824.00 GiB, but" in refusal()
-    assert hub.downloaded() == []
+    assert ranges(hub) == [FIRST_RANGE]
+
+
+def test_a_large_file_is_asked_for_in_ranges(hub, tmp_path):
+    pretend_size(hub, tmp_path, 2**31 + 2000)
+    part = Reply(206, DATA[:1000], {"Content-Range": f"bytes 0-999/{2**31 + 2000}"})
+    hub.fault("/resolve/", part)
+    hub.fault("/resolve/", Reply(404))
+    assert "trying again" not in refusal()
+    assert ranges(hub) == [FIRST_RANGE, f"bytes=0-{2**31 - 1}", f"bytes=1000-{2**31 + 999}"]
 
 
 def test_a_write_that_fails_midway_can_be_resumed(hub):
@@ -287,7 +415,70 @@ def test_a_write_that_fails_midway_can_be_resumed(hub):
     assert f"cannot write {hub.partial}" in done.stderr
     held = hub.partial.stat().st_size
     assert get().read_bytes() == DATA
-    assert ranges(hub) == [None, f"bytes={held}-"]
+    assert ranges(hub) == ["bytes=0-", f"bytes={held}-"]
+
+
+# Headers
+
+
+def large_model(path, unusual=None, **options):
+    """A model whose header takes two requests, and whose last tensor is most of it."""
+    tensors = random_tensors() | {"ballast": np.zeros(2**20, np.float32)} | (unusual or {})
+    keys = {"general.description": "words " * 100_000} | options.pop("keys", {})
+    write_model(path, tensors, keys, **options)
+    return {file.name: file.read_bytes() for file in sorted(path.parent.glob("*.gguf"))}
+
+
+IQ1_S = {"odd": (np.zeros((1, 50), np.uint8), gguf.GGMLQuantizationType.IQ1_S)}
+HEADER_RANGES = [FIRST_RANGE, f"bytes={2**19}-{2**21 - 1}"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"architecture": "odd"}, "unsupported architecture odd"),
+        ({"unusual": IQ1_S}, "unsupported type IQ1_S in tensor odd"),
+        ({"keys": {"tokenizer.ggml.model": "odd"}}, "tokenizer"),
+        ({"keys": {"general.type": "imatrix"}}, "is an importance matrix"),
+    ],
+)
+def test_an_unsupported_gguf_is_refused_from_its_header(hub, tmp_path, options, words):
+    hub.files = large_model(tmp_path / NAME, **options)
+    said = refusal()
+    assert "error 4: " in said and words in said
+    assert ranges(hub) == HEADER_RANGES
+    assert not hub.cache.exists()
+
+
+def test_a_sound_gguf_is_examined_once(hub, tmp_path):
+    hub.files = large_model(tmp_path / NAME)
+    hub.fault("/resolve/", {"cut": 1000})
+    assert get().read_bytes() == get().read_bytes() == hub.files[NAME]
+    assert ranges(hub)[1:] == [f"bytes=1000-{2**19 - 1}", HEADER_RANGES[1], "bytes=0-"]
+
+
+def test_the_header_of_every_shard_is_examined(hub, tmp_path):
+    split = {"split_max_tensors": 12, "small_first_shard": True}
+    hub.files = large_model(tmp_path / NAME, IQ1_S, **split)
+    assert len(hub.files) == 3
+    assert "unsupported type IQ1_S" in refusal()
+    assert not hub.cache.exists()
+    assert get(tokenizer_only=1).name.endswith("00001-of-00003.gguf")
+    hub.files = large_model(tmp_path / NAME, **split)
+    assert get().with_name(max(hub.files)).read_bytes() == hub.files[max(hub.files)]
+
+
+def test_a_server_that_ignores_range_is_left_after_the_header(hub, tmp_path):
+    hub.files = large_model(tmp_path / NAME, architecture="odd")
+    hub.fault("/resolve/", Reply(200, hub.files[NAME], cut=3 * 2**20, stall=True), times=2)
+    said = refusal()
+    assert "unsupported architecture" in said and "sent nothing" not in said
+
+
+def test_an_upload_that_was_cut_short_is_refused_from_its_header(hub, tmp_path):
+    hub.files[NAME] = large_model(tmp_path / NAME)[NAME][:-100]
+    assert "the file is truncated" in refusal()
+    assert ranges(hub) == HEADER_RANGES
 
 
 # Refusals
@@ -301,6 +492,7 @@ def test_a_write_that_fails_midway_can_be_resumed(hub):
         (Reply(403, headers={"X-Error-Message": "Disabled."}), "403 from 127.0.0.1: Disabled."),
         (Reply(404, WEB_PAGE, {"Content-Type": "text/html"}), "it was not found (HTTP 404"),
         (Reply(429, headers={"Retry-After": 300}), "try again in 300 seconds"),
+        (Reply(429, headers={"RateLimit": '"api";r=0;t=900'}), "try again in 900 seconds"),
         (Reply(200, WEB_PAGE), "sent a web page"),
         (Reply(511), "sent a web page"),
         (Reply(200, b'{"sha": '), "no valid JSON"),
@@ -320,6 +512,14 @@ def test_passing_faults_are_retried(hub):
     hub.fault("/tree/", {"cut": 5})
     hub.fault("/resolve/", Reply(502))
     assert get().read_bytes() == DATA
+
+
+def test_a_spent_rate_limit_is_waited_out(hub):
+    hub.fault("/revision/", Reply(429, headers={"ratelimit": '"api";r=7;t=900'}))
+    hub.fault("/tree/", Reply(429, headers={"ratelimit": '"a";r=7;t=900, "api"; r=0; t=0'}))
+    assert tool("hub_get", REPO).stderr.count("waiting 1 s, as the server asks") == 1
+    hub.fault("/revision/", Reply(429, headers={"RateLimit": '"api";r=0;t=299'}))
+    assert "using the cached" in tool("hub_get", REPO).stderr
 
 
 def test_retries_end(hub):
@@ -463,11 +663,24 @@ def test_processes_that_start_together_download_once(hub):
     hub.fault("/resolve/", {"cut": 1000})
     with ThreadPoolExecutor() as pool:
         assert set(pool.map(lambda _: get().read_bytes(), range(4))) == {DATA}
-    assert ranges(hub) == [None, "bytes=1000-"]
+    assert ranges(hub) == ["bytes=0-", "bytes=1000-"]
+
+
+def test_a_blob_that_the_holder_of_the_lock_got_wrong_is_fetched(hub):
+    lock = hub.cache / ".locks" / hub.folder.name / f"{sha256(DATA)}.lock"
+    lock.parent.mkdir(parents=True)
+    with lock.open("w") as holder:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        waiter = subprocess.Popen([BUILD / "tests/hub_get", REPO], stderr=subprocess.PIPE)
+        assert b"waiting for another program" in waiter.stderr.readline()
+        hub.blob.write_bytes(bytes(len(DATA)))
+    waiter.communicate(timeout=60)
+    assert hub.blob.read_bytes() == DATA
 
 
 @pytest.mark.parametrize("cached", [False, True])
-def test_each_allocation_can_fail(hub, cached):
+def test_each_allocation_can_fail(hub, tmp_path, cached):
+    hub.files[NAME] = write_model(tmp_path / NAME, keys={"a": "a" * 2**19}).read_bytes()
     address = f"/{REPO}/resolve/main/{NAME}"
     for nth in range(1, 200):
         if cached:
@@ -522,7 +735,7 @@ def test_safetensors_are_converted_once(hub, checkpoint):
 def test_a_cancelled_conversion_leaves_nothing_and_loses_no_download(hub, checkpoint):
     hub.files = checkpoint
     assert "error 10: " in refusal(cancel_on="convert")
-    assert [file for file in (hub.folder / "keel").rglob("*") if file.is_file()] == []
+    assert [file for file in hub.folder.glob("keel/v[0-9]*/**/*") if file.is_file()] == []
     assert get(offline=1).read_bytes().startswith(b"GGUF")
 
 

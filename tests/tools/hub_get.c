@@ -1,5 +1,5 @@
 /* hub_get MODEL [file=NAME] [token=TOKEN] [offline=1] [cancel_after=BYTES] [cancel_on=JOB]
- *               [fail_allocation=N]
+ *               [fail_allocation=N] [tokenizer_only=1]
  * Prints the model's path. Log lines, each job's last progress and errors go to standard error. */
 #include <inttypes.h>
 #include <stdio.h>
@@ -39,6 +39,7 @@ int main(int count, char **arguments) {
                            .file = option(arguments, "file"),
                            .token = option(arguments, "token"),
                            .offline = number(arguments, "offline"),
+                           .tokenizer_only = number(arguments, "tokenizer_only"),
                            .progress = {report, arguments}};
     strbuf path = {0};
     keel_error err;
