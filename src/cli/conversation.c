@@ -9,7 +9,7 @@
     "give a JSON object in single quotes, such as '{\"enable_thinking\": false}'"
 
 unsigned message_rules(const cli_options *options) {
-    return TEXT_FOR_READING | TEXT_DROP_NEWLINE | (options->prompt.escape ? TEXT_ESCAPES : 0);
+    return TEXT_FOR_READING | TEXT_DROP_NEWLINE | escape_rule(options, false);
 }
 
 static keel_status read_variables(conversation *c, const chat_flags *flags, keel_error *err) {

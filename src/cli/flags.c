@@ -97,12 +97,10 @@ const flag flags[] = {
     {"-f --file", "FILE", RUN | TOKENIZE | PERPLEXITY, TEXT(prompt.file),
      .help = "read the text from a file; - is standard input"},
     {"--stdin", NULL, TOKENIZE, ON(prompt.from_stdin), .help = "read the text from standard input"},
-    {"-e --escape", NULL, RUN | TOKENIZE, ON(prompt.escape), .initial = "on",
+    {"-e --escape", NULL, RUN | TOKENIZE | PERPLEXITY, ON(prompt.escape),
      .help = "expand \\n, \\r, \\t, \\', \\\", \\\\ and \\xHH in the text"},
-    {"-e --escape", NULL, PERPLEXITY, ON(prompt.escape),
-     .help = "expand escapes such as \\n in the text"},
     {"--no-escape", NULL, RUN | TOKENIZE | PERPLEXITY, OFF(prompt.escape),
-     .help = "leave backslashes as they are"},
+     .help = "keep backslashes even in the -p of tokenize and run --raw"},
 
     /* keel run */
     {"-sys --system-prompt", "TEXT", RUN, TEXT(chat.system), .help = "the system message"},
@@ -166,7 +164,8 @@ const flag flags[] = {
     {"-a --alias", "NAME", SERVE, TEXT(serve.alias), .help = "the model's name in responses"},
     {"--api-key", "KEY,...", SERVE, TEXT(serve.keys),
      .help = "keys that clients must send, in place of LLAMA_API_KEY"},
-    {"--api-key-file", "FILE", SERVE, TEXT(serve.key_file), .help = "more keys, one on each line"},
+    {"--api-key-file", "FILE", SERVE, TEXT(serve.key_file),
+     .help = "more keys, one on each line; # starts a comment"},
     {"--allow-origin", "ORIGIN,...", SERVE, TEXT(serve.origins),
      .help = "web pages that may call the server, such as http://localhost:3000; * is all"},
     {"--allow-host", "NAME,...", SERVE, TEXT(serve.hosts),
@@ -272,6 +271,8 @@ const flag flags[] = {
     {"--check-tensors", NULL, INSPECT, ON(check_tensors),
      .help = "read every weight, and look for NaNs"},
 
+    {"--force", NULL, CONVERT | MUSIC | PERPLEXITY | DOCTOR, ON(force),
+     .help = "replace the output file if it exists"},
     {"-v --verbose --log-verbose", NULL, ALL, ON(verbose), .help = "say more on standard error"},
     {"--log-disable", NULL, ALL, ON(quiet), .help = "say only warnings and errors there"},
     {"-h --help --usage", NULL, ALL, ON(help), .help = "print this help"},
@@ -363,3 +364,4 @@ const flag flags[] = {
 };
 
 const size_t flag_count = COUNT_OF(flags);
+_Static_assert(COUNT_OF(flags) <= MAX_FLAGS, "cli_options.given is too short");

@@ -2,9 +2,8 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <utf8proc.h>
 
-#include "base/log.h"
+#include "base/text_file.h"
 #include "cli/parse.h"
 #include "os/file.h"
 #include "os/terminal.h"
@@ -13,38 +12,6 @@
 #define REMEDY_ENCODING "save it as UTF-8"
 #define MAX_TEXT_BYTES (16 * MIB)
 #define MAX_CORPUS_BYTES (256 * MIB)
-
-static int32_t unit_at(slice bytes, size_t at, bool big_endian) {
-    const uint8_t *unit = (const uint8_t *)bytes.data + at;
-    return unit[!big_endian] << 8 | unit[big_endian];
-}
-
-static keel_status decode_utf16(const char *name, slice bytes, strbuf *text, keel_error *err) {
-    bool big_endian = bytes.data[0] == '\xfe';
-    for (size_t at = 2; at < bytes.size; at += 2) {
-        int32_t code = at + 2 <= bytes.size ? unit_at(bytes, at, big_endian) : -1;
-        int32_t next = at + 4 <= bytes.size ? unit_at(bytes, at + 2, big_endian) : 0;
-        if ((code & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
-            code = 0x10000 + ((code & 0x3ff) << 10 | (next & 0x3ff));
-            at += 2;
-        }
-        if (code <= 0 || !utf8proc_codepoint_valid(code))
-            return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_ENCODING,
-                        "%s starts as UTF-16, but is not valid UTF-16 at byte %zu", name, at);
-        utf8proc_uint8_t encoded[4];
-        strbuf_append(text, encoded, (size_t)utf8proc_encode_char(code, encoded));
-    }
-    return KEEL_OK;
-}
-
-static keel_status decode(const char *name, slice bytes, strbuf *text, keel_error *err) {
-    if (slice_starts_with(bytes, slice_of("\xff\xfe")) ||
-        slice_starts_with(bytes, slice_of("\xfe\xff")))
-        return decode_utf16(name, bytes, text, err);
-    size_t mark = slice_starts_with(bytes, slice_of("\xef\xbb\xbf")) ? 3 : 0;
-    strbuf_append(text, bytes.data + mark, bytes.size - mark);
-    return KEEL_OK;
-}
 
 static void unify_line_ends(strbuf *text) {
     size_t kept = 0;
@@ -77,8 +44,7 @@ static size_t read_escape(const char *at, char *meaning) {
     return letter ? 2 : 0;
 }
 
-/* False if there were none. */
-static bool expand_escapes(strbuf *text) {
+static void expand_escapes(strbuf *text) {
     size_t kept = 0, size = text->size;
     for (size_t at = 0; at < size;) {
         char byte = text->data[at];
@@ -87,7 +53,6 @@ static bool expand_escapes(strbuf *text) {
         at += MAX(taken, 1);
     }
     strbuf_truncate(text, kept);
-    return kept != size;
 }
 
 const char *input_name(const char *path) {
@@ -98,21 +63,15 @@ keel_status read_text_file(const char *path, unsigned rules, strbuf *text, keel_
     bool piped = strcmp(path, "-") == 0;
     const char *name = input_name(path);
     size_t limit = rules & TEXT_CORPUS ? MAX_CORPUS_BYTES : MAX_TEXT_BYTES;
-    strbuf bytes = {0};
-    keel_status status =
-        piped ? file_read_stdin(limit, &bytes, err) : file_read(path, limit, &bytes, err);
-    if (status == KEEL_OK) status = decode(name, strbuf_slice(&bytes), text, err);
-    strbuf_free(&bytes);
-    TRY(status);
-    if (text->failed) return FAIL_MEMORY(err, name);
+    TRY(piped ? file_read_stdin(limit, text, err) : file_read(path, limit, text, err));
+    TRY(text_file_decode(name, text, err));
     if (rules & TEXT_FOR_READING) {
         unify_line_ends(text);
         TRY(check_readable(name, strbuf_slice(text), err));
     }
     if ((rules & TEXT_DROP_NEWLINE) && slice_ends_with(strbuf_slice(text), slice_of("\n")))
         strbuf_truncate(text, text->size - 1);
-    if ((rules & TEXT_ESCAPES) && expand_escapes(text))
-        log_line(LOG_INFO, "expanded the backslash escapes in %s; --no-escape keeps them", name);
+    if (rules & TEXT_ESCAPES) expand_escapes(text);
     return KEEL_OK;
 }
 
@@ -124,13 +83,17 @@ keel_status read_text_argument(const char *argument, unsigned rules, strbuf *tex
     return KEEL_OK;
 }
 
+unsigned escape_rule(const cli_options *options, bool by_default) {
+    const bool *escape = &options->prompt.escape;
+    return (option_is_given(options, escape) ? *escape : by_default) ? TEXT_ESCAPES : 0;
+}
+
 keel_status read_one_text(const prompt_flags *prompt, unsigned rules, strbuf *text,
                           keel_error *err) {
     int sources = (prompt->text != NULL) + (prompt->file != NULL) + prompt->from_stdin;
     if (sources > 1) return FAIL_USAGE(err, "give only one", "more than one text is given");
     if (sources == 0 && is_terminal(stdin))
         return FAIL_USAGE(err, "give -f FILE or -p TEXT, or pipe it in", "no text is given");
-    if (prompt->escape) rules |= TEXT_ESCAPES;
     if (prompt->text) return read_text_argument(prompt->text, rules, text, err);
     return read_text_file(prompt->file ? prompt->file : "-", rules | TEXT_CORPUS, text, err);
 }

@@ -20,6 +20,9 @@ const char *input_name(const char *path);
 keel_status read_text_file(const char *path, unsigned rules, strbuf *text, keel_error *err);
 keel_status read_text_argument(const char *argument, unsigned rules, strbuf *text, keel_error *err);
 
+/* TEXT_ESCAPES or nothing: what -e or --no-escape says, or else `by_default`. */
+unsigned escape_rule(const cli_options *options, bool by_default);
+
 /* The one text that -p, -f or --stdin gives, or else what is piped in, as a corpus. */
 keel_status read_one_text(const prompt_flags *prompt, unsigned rules, strbuf *text,
                           keel_error *err);

@@ -58,7 +58,7 @@ static keel_status take(void *user, const char *name, slice code, keel_error *er
     destination *to = user;
     progress_end();
     TRY(set_path(to, name, err));
-    TRY(file_write(to->path.data, &code, 1, err));
+    TRY(output_file_write(to->path.data, true, &code, 1, err));
     out_printf("%s\n", to->path.data);
     to->written++;
     return KEEL_OK;
@@ -69,7 +69,7 @@ static keel_status fulfil(const backend *owner, const kernel_order *order, keel_
     destination *to = order->user;
     TRY(set_path(to, "kernel", err));
     TRY(make_parent_folders(to->path.data, err));
-    TRY(atomic_file_check(to->path.data, err));
+    TRY(output_file_check(to->path.data, true, err));
     interrupts_hold();
     keel_status status = owner->make_kernels(order, err);
     interrupts_release();

@@ -79,7 +79,7 @@ static keel_status read_request(music_command *c, keel_error *err) {
 static keel_status find_models(music_command *c, keel_error *err) {
     c->order.folder = c->options->music.folder;
     if (c->order.folder) return KEEL_OK;
-    if (c->order.output) TRY(atomic_file_check(c->order.output, err));
+    if (c->order.output) TRY(output_file_check(c->order.output, c->order.force, err));
     const hub_set *set;
     TRY(download_model(&c->options->model, music_sets, &c->folder, &set, err));
     c->order.folder = c->folder.data;
@@ -129,6 +129,7 @@ keel_status music_main(const cli_options *options, keel_error *err) {
     music_command c = {.options = options};
     c.order = (music_order){.output = options->music.output,
                             .format = (audio_format)options->music.format,
+                            .force = options->force,
                             .codes_only = options->music.codes_only,
                             .offload = engine_options_from(&options->model).offload,
                             .loading = progress_of_loading(&c.stage),

@@ -3,7 +3,7 @@
 
 #include "device/devices.h"
 
-enum { MAX_LIST_ITEMS = 128, MAX_COMMAND_OPERANDS = 3 };
+enum { MAX_LIST_ITEMS = 128, MAX_COMMAND_OPERANDS = 3, MAX_FLAGS = 512 };
 
 typedef struct {
     int64_t items[MAX_LIST_ITEMS];
@@ -87,7 +87,8 @@ typedef struct {
 typedef struct {
     const char *operands[MAX_COMMAND_OPERANDS];
     size_t operand_count;
-    bool help, verbose, quiet;
+    bool given[MAX_FLAGS]; /* by row of the table of flags */
+    bool help, verbose, quiet, force;
     bool ids, show_count, json, check_tensors;
     model_flags model;
     prompt_flags prompt;

@@ -11,7 +11,6 @@ typedef struct {
     const command *chosen;
     char *const *next;
     cli_options *options;
-    bool given[sizeof(cli_options)]; /* by the offset of the field */
     keel_error *err;
 } parser;
 
@@ -125,8 +124,8 @@ static keel_status parse_flag(parser *p, const char *word) {
     const flag *row = find_flag(p->chosen->bit, name);
     if (!row) return refuse_unknown(p, name);
     TRY(take_value(p, row, name, &text));
+    p->options->given[row - flags] = true;
     if (flag_fills_nothing(row)) return pass_over(row, name, text, p->err);
-    p->given[row->offset] = true;
     return flag_store(row, name, text, p->options, p->err);
 }
 
@@ -140,6 +139,14 @@ static keel_status add_operand(parser *p, const char *word) {
     error_remedy(p->err, "write `keel %s %s`, with quotes round any value that has spaces",
                  p->chosen->name, p->chosen->usage);
     return KEEL_ERROR_ARGUMENT;
+}
+
+bool option_is_given(const cli_options *options, const void *field) {
+    for (size_t i = 0; i < flag_count; i++)
+        if (options->given[i] && !flag_fills_nothing(&flags[i]) &&
+            (const char *)options + flags[i].offset == field)
+            return true;
+    return false;
 }
 
 keel_status parse_options(const command *chosen, char *const *words, cli_options *options,
@@ -157,7 +164,7 @@ keel_status parse_options(const command *chosen, char *const *words, cli_options
     }
     for (const flag *row = flags; row < flags + flag_count; row++)
         if ((row->commands & chosen->bit) && row->initial && !flag_fills_nothing(row) &&
-            !p.given[row->offset])
+            !option_is_given(options, (char *)options + row->offset))
             TRY(flag_store(row, slice_of(row->spellings), row->initial, options, err));
     return KEEL_OK;
 }

@@ -10,3 +10,6 @@ keel_status parse_options(const command *chosen, char *const *words, cli_options
 
 /* The error of a command line that cannot be right. */
 #define FAIL_USAGE(err, remedy, ...) FAIL(err, KEEL_ERROR_ARGUMENT, remedy, __VA_ARGS__)
+
+/* Whether a flag filled this field of `options`, as opposed to its default. */
+bool option_is_given(const cli_options *options, const void *field);

@@ -113,7 +113,8 @@ static keel_status score_and_save(scoring *s, keel_error *err) {
     s->row = mem_alloc(log_probs_row_bytes(&s->shape), 1);
     if (!s->row) return FAIL_MEMORY(err, "the log probabilities");
     interrupts_hold();
-    keel_status status = atomic_file_create(s->options->perplexity.base_file, &s->saving, err);
+    keel_status status =
+        output_file_create(s->options->perplexity.base_file, s->options->force, &s->saving, err);
     if (status == KEEL_OK)
         status = log_probs_write_header(s->saving, &s->shape, s->tokens.ids, err);
     if (status == KEEL_OK) status = score_chunks(s, err);
@@ -127,7 +128,8 @@ static keel_status score_and_save(scoring *s, keel_error *err) {
 
 static keel_status take_tokens_from_text(scoring *s, keel_error *err) {
     strbuf text = {0};
-    keel_status status = read_one_text(&s->options->prompt, TEXT_DROP_NEWLINE, &text, err);
+    unsigned rules = TEXT_DROP_NEWLINE | escape_rule(s->options, false);
+    keel_status status = read_one_text(&s->options->prompt, rules, &text, err);
     if (status == KEEL_OK) status = load_model(s->options, &s->loaded, err);
     if (status == KEEL_OK)
         status = tokenizer_encode(s->loaded.vocab, strbuf_slice(&text),
@@ -188,9 +190,10 @@ static keel_status measure(scoring *s, keel_error *err) {
     const perplexity_flags *flags = &s->options->perplexity;
     if (flags->chunks == 0)
         return FAIL_USAGE(err, "give 1 or more, or -1 for all", "--chunks cannot be 0");
+    bool saves = flags->base_file && !flags->divergence;
+    if (saves) TRY(output_file_check(flags->base_file, s->options->force, err));
     TRY(flags->divergence ? take_tokens_from_base(s, err) : take_tokens_from_text(s, err));
     if (flags->chunks > 0) s->shape.chunks = MIN(s->shape.chunks, (size_t)flags->chunks);
-    bool saves = flags->base_file && !flags->divergence;
     if (saves) TRY(check_not_an_input(s, flags->base_file, err));
 
     engine_options wanted = engine_options_from(&s->options->model);

@@ -3,6 +3,7 @@
 #include "cli/input.h"
 #include "cli/parse.h"
 #include "cli/structure.h"
+#include "os/file.h"
 #include "os/terminal.h"
 
 typedef struct {
@@ -37,29 +38,34 @@ static keel_status check_raw_flags(const cli_options *options, keel_error *err) 
     return KEEL_OK;
 }
 
-static bool reads_stdin(const cli_options *options) {
+static bool names_stdin(const cli_options *options) {
     const char *paths[] = {options->prompt.file, options->chat.system_file,
                            options->chat.template_file, options->structure.grammar_file,
                            options->structure.schema_file};
     for (size_t i = 0; i < COUNT_OF(paths); i++)
-        if (paths[i] && (strcmp(paths[i], "-") == 0 || strcmp(paths[i], "/dev/stdin") == 0))
+        if (paths[i] && (strcmp(paths[i], "-") == 0 || file_is_same(paths[i], "/dev/stdin")))
             return true;
-    return !has_prompt(options);
+    return false;
 }
 
-/* Given both -p and -f, the file follows the text after an empty line. */
+static keel_status append_file(const cli_options *options, const char *path, strbuf *text,
+                               keel_error *err) {
+    strbuf more = {0};
+    keel_status status = read_text_file(path, message_rules(options), &more, err);
+    if (text->size && more.size) strbuf_puts(text, "\n\n");
+    strbuf_append(text, strbuf_string(&more), more.size);
+    strbuf_free(&more);
+    return status;
+}
+
+/* The text of -p, then the file, then what is piped in, with empty lines between them. */
 static keel_status read_prompt(const cli_options *options, strbuf *text, keel_error *err) {
     const prompt_flags *flags = &options->prompt;
-    if (flags->text) TRY(read_text_argument(flags->text, message_rules(options), text, err));
-    if (flags->file || (!flags->text && !is_terminal(stdin))) {
-        strbuf more = {0};
-        keel_status status =
-            read_text_file(flags->file ? flags->file : "-", message_rules(options), &more, err);
-        if (text->size) strbuf_puts(text, "\n\n");
-        strbuf_append(text, strbuf_string(&more), more.size);
-        strbuf_free(&more);
-        TRY(status);
-    }
+    if (flags->text)
+        TRY(read_text_argument(flags->text, escape_rule(options, options->chat.raw), text, err));
+    if (flags->file) TRY(append_file(options, flags->file, text, err));
+    if (has_prompt(options) ? stdin_is_redirected() && !names_stdin(options) : !is_terminal(stdin))
+        TRY(append_file(options, "-", text, err));
     if (text->failed) return FAIL_MEMORY(err, "the prompt");
     if (text->size || wants_chat(options) || (options->chat.raw && has_prompt(options)))
         return KEEL_OK;
@@ -98,8 +104,6 @@ static keel_status run(run_state *r, keel_error *err) {
     TRY(load_engine(&options->model, engine_options_from(&options->model), &r->loaded, err));
     TRY(answerer_open(&r->speaker, options, &r->loaded, err));
     if (wants_chat(options)) return chat(&r->speaker, &r->talk, strbuf_slice(&r->text), err);
-    if (!reads_stdin(options) && stdin_has_data())
-        log_line(LOG_WARNING, "standard input is not read; `-p TEXT -f -` puts it after the text");
     return stream_answer(&r->speaker, &r->prompt, err);
 }
 

@@ -23,11 +23,36 @@ typedef struct {
     server *server;
 } serve_state;
 
+/* A # inside a word is part of the key: cutting there would let a shorter key in. */
+static slice without_comment(slice line) {
+    for (size_t at = 0; at < line.size; at++)
+        if (line.data[at] == '#' && (at == 0 || strchr(" \t", line.data[at - 1])))
+            return (slice){line.data, at};
+    return line;
+}
+
+static void add_key(strbuf *keys, slice key) {
+    strbuf_append(keys, key.data, key.size);
+    strbuf_putc(keys, '\n');
+}
+
+static keel_status read_key_file(const char *path, strbuf *keys, keel_error *err) {
+    strbuf text = {0};
+    keel_status status = read_text_file(path, TEXT_FOR_READING, &text, err);
+    for (slice rest = strbuf_slice(&text), line;
+         status == KEEL_OK && take_part(&rest, '\n', &line);)
+        add_key(keys, without_comment(line));
+    strbuf_free(&text);
+    return status;
+}
+
+/* Gives one key on each line, or NULL if none is asked for. */
 static keel_status read_keys(serve_state *s, const char **keys, keel_error *err) {
     const serve_flags *flags = &s->options->serve;
     const char *typed = flags->keys ? flags->keys : getenv("LLAMA_API_KEY");
-    if (flags->key_file) TRY(read_text_file(flags->key_file, TEXT_FOR_READING, &s->keys, err));
-    if (typed) strbuf_printf(&s->keys, "\n%s", typed);
+    if (flags->key_file) TRY(read_key_file(flags->key_file, &s->keys, err));
+    for (slice rest = slice_of(typed ? typed : ""), key; take_part(&rest, ',', &key);)
+        add_key(&s->keys, key);
     *keys = typed || flags->key_file ? strbuf_string(&s->keys) : NULL;
     return s->keys.failed ? FAIL_MEMORY(err, "the API keys") : KEEL_OK;
 }

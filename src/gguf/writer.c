@@ -22,15 +22,29 @@ struct gguf_writer {
     keel_error failure;    /* the first one */
 };
 
-keel_status gguf_writer_create(const char *path, gguf_writer **writer, keel_error *err) {
+static keel_status take_file(const char *path, atomic_file *file, gguf_writer **writer,
+                             keel_error *err) {
     gguf_writer *made = NEW(gguf_writer);
-    if (!made) return FAIL_MEMORY(err, path);
-    keel_status status = atomic_file_create(path, &made->file, err);
-    if (status == KEEL_OK)
-        *writer = made;
-    else
-        mem_free(made);
-    return status;
+    if (!made) {
+        atomic_file_discard(file);
+        return FAIL_MEMORY(err, path);
+    }
+    made->file = file;
+    *writer = made;
+    return KEEL_OK;
+}
+
+keel_status gguf_writer_create(const char *path, gguf_writer **writer, keel_error *err) {
+    atomic_file *file;
+    TRY(atomic_file_create(path, &file, err));
+    return take_file(path, file, writer, err);
+}
+
+keel_status gguf_writer_create_output(const char *path, bool force, gguf_writer **writer,
+                                      keel_error *err) {
+    atomic_file *file;
+    TRY(output_file_create(path, force, &file, err));
+    return take_file(path, file, writer, err);
 }
 
 void gguf_writer_discard(gguf_writer *writer) {

@@ -9,7 +9,10 @@
 
 typedef struct gguf_writer gguf_writer;
 
+/* The second is for a path that a user gave: see output_file_create. */
 keel_status gguf_writer_create(const char *path, gguf_writer **writer, keel_error *err);
+keel_status gguf_writer_create_output(const char *path, bool force, gguf_writer **writer,
+                                      keel_error *err);
 
 void gguf_add_u32(gguf_writer *writer, const char *key, uint32_t value);
 void gguf_add_f32(gguf_writer *writer, const char *key, float value);

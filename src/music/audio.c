@@ -15,6 +15,7 @@ static const float SILENCE = 1e-6f;
 
 struct audio_file {
     const char *path;
+    bool force;
     scratch_file waiting;
     float peak;
     /* Magnitudes order as their bits do, so one of any rank is found by counting the upper half of
@@ -29,12 +30,13 @@ const char *audio_format_name(audio_format format) {
     return names[format];
 }
 
-keel_status audio_create(const char *path, audio_settings settings, audio_file **file,
+keel_status audio_create(const char *path, bool force, audio_settings settings, audio_file **file,
                          keel_error *err) {
-    TRY(atomic_file_check(path, err));
+    TRY(output_file_check(path, force, err));
     audio_file *made = NEW(audio_file);
     if (!made) return FAIL_MEMORY(err, "the audio");
     made->path = path;
+    made->force = force;
     made->encoder.settings = settings;
     keel_status status = scratch_open(path, &made->waiting, err);
     if (status == KEEL_OK)
@@ -134,7 +136,7 @@ keel_status audio_save(audio_file *file, progress_handler progress, keel_error *
     if (file->peak < SILENCE)
         return FAIL(err, KEEL_ERROR_NUMERIC, REMEDY_NUMERIC, "the song is nothing but silence");
     audio_encoder *enc = &file->encoder;
-    TRY(atomic_file_create(file->path, &enc->out, err));
+    TRY(output_file_create(file->path, file->force, &enc->out, err));
     keel_status status = encode(file, progress, err);
     encode_release(enc);
     if (status == KEEL_OK) return atomic_file_commit(enc->out, err);

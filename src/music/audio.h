@@ -24,8 +24,9 @@ bool is_mp3_bitrate(double bitrate);
 
 typedef struct audio_file audio_file;
 
-/* Checks that `path` can be written, and leaves it alone. It borrows the path. */
-keel_status audio_create(const char *path, audio_settings settings, audio_file **file,
+/* Checks that `path` can be written, and leaves it alone. It borrows the path. An existing file is
+ * an error unless `force` is set. */
+keel_status audio_create(const char *path, bool force, audio_settings settings, audio_file **file,
                          keel_error *err);
 void audio_free(audio_file *file); /* NULL does nothing */
 

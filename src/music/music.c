@@ -77,7 +77,7 @@ static keel_status open_request_output(music_job *job, keel_error *err) {
         return FAIL(err, KEEL_ERROR_ARGUMENT,
                     "give -o a name that ends in .json, or leave out --codes-only",
                     "--codes-only writes JSON, which does not suit the name %s", order->output);
-    return atomic_file_check(order->output, err);
+    return output_file_check(order->output, order->force, err);
 }
 
 static keel_status open_output(music_job *job, keel_error *err) {
@@ -86,7 +86,7 @@ static keel_status open_output(music_job *job, keel_error *err) {
     TRY(fields_check(&job->request, err));
     if (order->codes_only) return open_request_output(job, err);
     TRY(settle_format(order, &settings.format, err));
-    return audio_create(order->output, settings, &job->audio, err);
+    return audio_create(order->output, order->force, settings, &job->audio, err);
 }
 
 static keel_status prepare(music_job *job, keel_error *err) {
@@ -152,7 +152,8 @@ keel_status music_save(music_job *job, keel_error *err) {
     strbuf text = {0};
     keel_status status = music_request_text(job, &text, err);
     if (status == KEEL_OK)
-        status = file_write(job->order->output, &(slice){text.data, text.size}, 1, err);
+        status = output_file_write(job->order->output, job->order->force,
+                                   &(slice){text.data, text.size}, 1, err);
     strbuf_free(&text);
     return status;
 }

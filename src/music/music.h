@@ -13,6 +13,7 @@ typedef struct {
     const char *const *chosen_files; /* ending in NULL: to use where the folder has a choice */
     json_t *request;           /* an object; it gains the seeds, and what the models fill in */
     const char *output;        /* NULL only with codes_only */
+    bool force;                /* replace the output if it exists */
     audio_format format;       /* AUDIO_UNSET leaves it to the output's name and the request */
     bool codes_only;           /* stop after the language model, and write no audio */
     offload_options offload;   /* for each network */

@@ -1,5 +1,6 @@
 #include "os/draft.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -35,11 +36,32 @@ static bool take_name(draft_file *draft) {
     return draft->is_named;
 }
 
-keel_status draft_file_keep(draft_file *draft, const char *path, keel_error *err) {
-    if (fsync(draft->descriptor) != 0 || !take_name(draft) || rename(draft->name.data, path) != 0)
-        return FAIL_FILE(err, "write", path);
+/* Fails with EEXIST if `path` is taken. NFS has only the second way, and some FUSE mounts have
+ * only the third, which alone leaves a moment for another writer. */
+static bool rename_unless_taken(const char *from, const char *path) {
+    if (renameat2(AT_FDCWD, from, AT_FDCWD, path, RENAME_NOREPLACE) == 0) return true;
+    if (errno == EEXIST) return false;
+    if (link(from, path) == 0) {
+        unlink(from);
+        return true;
+    }
+    if (!file_exists(path)) return rename(from, path) == 0;
+    errno = EEXIST;
+    return false;
+}
+
+keel_status draft_file_keep(draft_file *draft, const char *path, bool may_replace,
+                            keel_error *err) {
+    const char *name = draft->name.data;
+    if (fsync(draft->descriptor) != 0 || !take_name(draft)) return FAIL_FILE(err, "write", path);
+    bool moved = may_replace ? rename(name, path) == 0 : rename_unless_taken(name, path);
+    if (!moved && (may_replace || errno != EEXIST)) return FAIL_FILE(err, "write", path);
     draft->is_named = false;
-    return KEEL_OK;
+    if (moved) return KEEL_OK;
+    error_set(err, KEEL_ERROR_IO, "", "%s appeared while keel was working, and is left as it is",
+              path);
+    error_remedy(err, "keel's own result is in %s: rename it or delete it", name);
+    return KEEL_ERROR_IO;
 }
 
 void draft_file_close(draft_file *draft) {

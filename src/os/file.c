@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -9,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "os/pages.h"
 
 static const char *remedy_for(int code) {
@@ -95,6 +97,16 @@ void file_map_done_with(const void *data, size_t size) {
     madvise((char *)data - lead, round_up(lead + size, HUGE_PAGE), MADV_DONTNEED);
 }
 
+/* A pipe that nobody closes would look like a hang, so the first long wait is reported. */
+static void wait_for_stdin(bool *has_reported) {
+    enum { PATIENCE_MS = 1000 };
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    while (poll(&input, 1, *has_reported ? -1 : PATIENCE_MS) == 0) {
+        log_line(LOG_INFO, "waiting for standard input to end; if it has nothing, add </dev/null");
+        *has_reported = true;
+    }
+}
+
 static keel_status read_descriptor(int descriptor, const char *path, size_t limit, strbuf *contents,
                                    keel_error *err) {
     char chunk[16384];
@@ -102,9 +114,11 @@ static keel_status read_descriptor(int descriptor, const char *path, size_t limi
     bool is_too_large =
         fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode) &&
         info.st_size - lseek(descriptor, 0, SEEK_CUR) > (off_t)MIN(limit, INT64_MAX);
+    bool is_stdin = descriptor == STDIN_FILENO, has_reported = false;
     for (size_t total = 0;;) {
+        if (is_stdin) wait_for_stdin(&has_reported);
         ssize_t got = read(descriptor, chunk, sizeof chunk);
-        if (got < 0 && errno == EINTR) continue;
+        if (got < 0 && (errno == EINTR || (errno == EAGAIN && is_stdin))) continue;
         if (got < 0) return FAIL_FILE(err, "read", path);
         total += (size_t)got;
         if (is_too_large || total > limit)

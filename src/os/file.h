@@ -34,7 +34,9 @@ bool file_is_same(const char *path, const char *other);
 void file_error(keel_error *err, const char *action, const char *path);
 #define FAIL_FILE(err, action, path) (file_error(err, action, path), KEEL_ERROR_IO)
 
-/* A file that takes its name only once it is whole and on disk. */
+/* A file that takes its name only once it is whole and on disk. It replaces whatever has that
+ * name, a link included, which suits a cache. For a path that a user gave, see output_file_create.
+ */
 typedef struct atomic_file atomic_file;
 
 keel_status atomic_file_create(const char *path, atomic_file **file, keel_error *err);
@@ -51,8 +53,16 @@ void atomic_file_discard(atomic_file *file);
 /* Writes a whole file atomically, from these parts in turn. */
 keel_status file_write(const char *path, const slice *parts, size_t count, keel_error *err);
 
-/* Whether such a file could be made now. It leaves nothing behind. */
-keel_status atomic_file_check(const char *path, keel_error *err);
+/* Call this before the work, for a path that a user gave: whether a file could be made there now.
+ * An existing one is an error unless `force` is set. It leaves nothing behind. */
+keel_status output_file_check(const char *path, bool force, keel_error *err);
+
+/* An atomic file at such a path, through any links. With `force` it takes the place, owner and mode
+ * of an existing file. Without, a file that is there at the commit is an error, and both are kept.
+ */
+keel_status output_file_create(const char *path, bool force, atomic_file **file, keel_error *err);
+keel_status output_file_write(const char *path, bool force, const slice *parts, size_t count,
+                              keel_error *err);
 
 /* For the files of this folder. `path` is for the error. */
 keel_status descriptor_write_at(int descriptor, const char *path, uint64_t offset, const void *data,

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "os/marker.h"
@@ -105,7 +106,8 @@ void end_as_broken_pipe(void) {
     end_by(SIGPIPE);
 }
 
-bool stdin_has_data(void) {
-    int waiting = 0;
-    return !isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0;
+bool stdin_is_redirected(void) {
+    struct stat info;
+    return fstat(STDIN_FILENO, &info) == 0 &&
+           (S_ISFIFO(info.st_mode) || S_ISSOCK(info.st_mode) || S_ISREG(info.st_mode));
 }

@@ -7,8 +7,8 @@
 
 bool is_terminal(FILE *stream);
 
-/* Whether a pipe or a file on standard input has bytes ready. It never waits. */
-bool stdin_has_data(void);
+/* Whether standard input is a pipe, a socket or a file: not a terminal, /dev/null or closed. */
+bool stdin_is_redirected(void);
 
 /* 80 if unknown. */
 int terminal_columns(FILE *stream);

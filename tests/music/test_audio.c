@@ -14,7 +14,7 @@ static float samples[FRAMES * AUDIO_CHANNELS];
 static keel_status write_song(const char *path, audio_settings settings, progress_handler progress,
                               keel_error *err) {
     audio_file *file;
-    TRY(audio_create(path, settings, &file, err));
+    TRY(audio_create(path, true, settings, &file, err));
     keel_status status = audio_expect(file, RATE, FRAMES, err);
     if (status == KEEL_OK) status = audio_append(file, samples, FRAMES / 2, err);
     if (status == KEEL_OK) status = audio_append(file, samples + FRAMES, FRAMES / 2, err);
@@ -69,8 +69,8 @@ TEST(a_song_that_the_format_cannot_hold_is_refused_before_it_is_made) {
     keel_error err;
     test_path path = scratch_path("long");
     audio_file *wav, *mp3;
-    CHECK_OK(audio_create(path.text, (audio_settings){AUDIO_WAV32, 0, 0}, &wav, &err));
-    CHECK_OK(audio_create(path.text, (audio_settings){AUDIO_MP3, 128, 0}, &mp3, &err));
+    CHECK_OK(audio_create(path.text, true, (audio_settings){AUDIO_WAV32, 0, 0}, &wav, &err));
+    CHECK_OK(audio_create(path.text, true, (audio_settings){AUDIO_MP3, 128, 0}, &mp3, &err));
     CHECK_FAILS(audio_expect(wav, RATE, GIB, &err), KEEL_ERROR_LIMIT, "holds 4 GiB");
     CHECK_FAILS(audio_expect(mp3, 96000, 1, &err), KEEL_ERROR_UNSUPPORTED, "96000 samples");
     CHECK_FAILS(audio_expect(mp3, RATE, GIB << 20, &err), KEEL_ERROR_IO, "of disk");

@@ -53,16 +53,17 @@ TEST(what_is_no_ordinary_file_is_refused) {
 TEST(what_could_not_be_committed_is_refused_at_the_start) {
     keel_error err;
     char name[300] = "", stream[32];
-    CHECK_FAILS(atomic_file_check(name, &err), KEEL_ERROR_IO, "No such");
+    CHECK_FAILS(output_file_check(name, true, &err), KEEL_ERROR_IO, "No such");
     memset(name, 'a', 255);
     CHECK_OK(file_write(scratch_path(name).text, &(slice){"a", 1}, 1, &err));
     FILE *held = fopen(scratch_path(name).text, "r");
     name[255] = 'a';
-    CHECK_FAILS(atomic_file_check(scratch_path(name).text, &err), KEEL_ERROR_IO, "too long");
+    CHECK_FAILS(output_file_check(scratch_path(name).text, true, &err), KEEL_ERROR_IO, "too long");
     CHECK(held);
     snprintf(stream, sizeof stream, "/proc/self/fd/%d", fileno(held));
     CHECK_OK(link_create(stream, scratch_path("stdout").text, &err));
-    CHECK_FAILS(atomic_file_check(scratch_path("stdout").text, &err), KEEL_ERROR_IO, "a device");
+    CHECK_FAILS(output_file_check(scratch_path("stdout").text, true, &err), KEEL_ERROR_IO,
+                "a device");
     fclose(held);
 }
 
@@ -111,6 +112,35 @@ TEST(a_commit_that_fails_leaves_no_draft) {
     CHECK(has_only("blocked", "file") && file_is_folder(path.text));
 }
 
+TEST(a_file_that_appears_during_the_work_survives_and_so_does_the_work) {
+    keel_error err;
+    atomic_file *file;
+    test_path path = scratch_path("race/file");
+    CHECK_OK(make_parent_folders(path.text, &err));
+    CHECK_OK(output_file_check(path.text, false, &err));
+    CHECK_OK(output_file_create(path.text, false, &file, &err));
+    CHECK_OK(atomic_file_write(file, "ours", 4, &err));
+    scratch_file("race/file", "theirs", 6);
+    CHECK_FAILS(atomic_file_commit(file, &err), KEEL_ERROR_IO, "appeared");
+    char *kept = strchr(err.remedy, '/');
+    CHECK(kept);
+    kept[strcspn(kept, ":")] = '\0';
+    CHECK(holds(path.text, "theirs") && holds(kept, "ours"));
+}
+
+TEST(an_output_goes_through_links_even_to_a_file_that_is_not_there) {
+    keel_error err;
+    test_path first = scratch_path("first"), target = scratch_path("links/target");
+    CHECK_OK(make_parent_folders(target.text, &err));
+    CHECK_OK(link_create("links/second", first.text, &err));
+    CHECK_OK(link_create("target", scratch_path("links/second").text, &err));
+    CHECK_OK(output_file_write(first.text, false, &(slice){"a", 1}, 1, &err));
+    CHECK(holds(target.text, "a") && file_is_same(first.text, target.text));
+    CHECK_FAILS(output_file_check(first.text, false, &err), KEEL_ERROR_IO, "already exists");
+    CHECK_OK(link_create("loop", scratch_path("loop").text, &err));
+    CHECK_FAILS(output_file_check(scratch_path("loop").text, true, &err), KEEL_ERROR_IO, "levels");
+}
+
 TEST(a_link_is_replaced_and_followed) {
     keel_error err;
     test_path a = scratch_file("a", "same", 4), b = scratch_file("b", "same", 4);
@@ -157,6 +187,8 @@ int main(void) {
         cmocka_unit_test(reading_appends_up_to_its_limit),
         cmocka_unit_test(an_atomic_file_replaces_the_old_only_when_committed),
         cmocka_unit_test(a_commit_that_fails_leaves_no_draft),
+        cmocka_unit_test(a_file_that_appears_during_the_work_survives_and_so_does_the_work),
+        cmocka_unit_test(an_output_goes_through_links_even_to_a_file_that_is_not_there),
         cmocka_unit_test(a_link_is_replaced_and_followed),
         cmocka_unit_test(a_lock_has_one_holder_at_a_time),
         cmocka_unit_test(pages_are_zeroed_and_aligned_on_both_sides_of_a_huge_page),

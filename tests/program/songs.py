@@ -13,7 +13,7 @@ from harness import keel, run
 def make_song(models, output, request, *flags, device="cpu", **options):
     """Returns what keel said."""
     arguments = "--models", models, "--request", "-", "-o", output, "--device", device, *flags
-    return keel("music", *arguments, stdin=json.dumps(request), **options).stderr
+    return keel("music", *arguments, "--force", stdin=json.dumps(request), **options).stderr
 
 
 def installed(program):

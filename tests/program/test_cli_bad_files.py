@@ -147,5 +147,5 @@ def test_convert_never_overwrites_its_input(tmp_path):
     before, link = path.read_bytes(), tmp_path / "link.gguf"
     link.symlink_to(path)
     for output in path, link:
-        assert "input" in refusal("convert", path, output)[0]
+        assert "input" in refusal("convert", path, output, "--force")[0]
     assert path.read_bytes() == before

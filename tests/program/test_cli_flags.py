@@ -53,7 +53,7 @@ def test_help_fits_and_the_manual_has_every_flag(command):
             "llama-server",
             {"--require-gpu", "--max-queue", "--allow-origin", "--allow-host"},
         ),
-        ("perplexity", "llama-perplexity", {"--require-gpu"}),
+        ("perplexity", "llama-perplexity", {"--require-gpu", "--force"}),
     ],
 )
 def test_flags_are_spelled_as_in_llama_cpp(command, program, own):

@@ -115,6 +115,7 @@ def test_a_prompt_file_as_editors_save_it(answer, tmp_path, encoding, newline):
         ("hi".encode("utf-16-le"), "line 1 has the byte 0x00"),
         (b"\xff\xfeh\0i", "not valid UTF-16 at byte 4"),
         (b"\xff\xfe\0\xd8i\0", "not valid UTF-16 at byte 2"),
+        ("hi".encode("utf-32"), "it has a NUL"),
         (b"\r\n", "is empty"),
     ],
 )
@@ -123,16 +124,53 @@ def test_a_prompt_file_that_is_not_text(toy_model, tmp_path, contents, cause):
     assert cause in refusal("run", "-m", toy_model, "-f", tmp_path / "p.txt")[0]
 
 
-def test_standard_input(answer, toy_model):
+def test_standard_input(answer, tmp_path):
     assert answer(stdin="hi\n") == answer("-f", "-", stdin="hi") == answer("-p", "hi")
-    assert answer("-p", "sum up", "-f", "-", stdin="hi\n") == answer("-p", "sum up\n\nhi")
-    unread = keel("run", "-m", toy_model, "-p", "sum up", "-n", 1, stdin="hi")
-    assert "standard input is not read" in unread.stderr
+    both = answer("-p", "sum up\n\nhi")
+    assert answer("-p", "sum up", stdin="hi\n") == both
+    assert answer("-p", "sum up", "-f", "-", stdin="hi\n") == both
+    assert answer("-p", "sum up", "-f", "/dev/stdin", stdin="hi\n") == both
+    (tmp_path / "p.txt").write_text("b")
+    assert answer("-p", "a", "-f", tmp_path / "p.txt", stdin="c") == answer("-p", "a\n\nb\n\nc")
+    assert answer("-p", "a", "-sysf", "-", stdin="b") == answer("-p", "a", "-sys", "b")
 
 
-def test_escapes(answer):
-    assert answer("-p", r"a\nb\x41\q\\") == answer("--no-escape", "-p", "a\nbA\\q\\")
-    assert answer("-p", r"a\nb") != answer("--no-escape", "-p", r"a\nb")
+@pytest.mark.parametrize("blocking", [True, False])
+def test_a_slow_pipe_is_waited_for(answer, toy_model, blocking):
+    source, sink = os.pipe()
+    os.set_blocking(source, blocking)
+    os.write(sink, b"h")
+    command = [KEEL, "run", "-m", toy_model, "-n", "48", "-s", "7", "-t", "1", "-p", "sum up"]
+    pipes = {"stdin": source, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        os.close(source)
+        with open(sink, "wb") as rest:
+            assert "waiting for standard input" in process.stderr.readline()
+            rest.write(b"i\n")
+        assert process.communicate()[0] == answer("-p", "sum up\n\nhi")
+
+
+def test_text_is_literal_unless_escapes_are_asked_for(answer, tmp_path):
+    typed, expanded = r"C:\new \times\x41\q\\", "C:\new \timesA\\q\\"
+    path = tmp_path / "p.txt"
+    path.write_text(typed)
+    literal = answer("-e", "-p", typed.replace("\\", "\\\\"))
+    assert answer("-p", typed) == answer("-f", path) == answer(stdin=typed) == literal
+    assert answer("-e", "-p", typed) == answer("-e", "-f", path) == answer("-p", expanded)
+    assert literal != answer("-p", expanded)
+    assert answer("-sys", typed, "-p", "a") == answer("--no-escape", "-sysf", path, "-p", "a")
+
+    literal = answer("--raw", "--no-escape", "-p", typed)
+    assert answer("--raw", "-f", path) == answer("--raw", stdin=typed) == literal
+    assert answer("--raw", "-p", typed) == answer("--raw", "--no-escape", "-p", expanded) != literal
+
+
+def test_tokenize_expands_escapes_only_in_its_argument(toy_model):
+    def ids(*flags, **options):
+        return keel("tokenize", "-m", toy_model, "--ids", *flags, **options).stdout
+
+    assert ids("-p", r"a\n") == ids("-e", stdin=r"a\n") == ids(stdin="a\n")
+    assert ids(stdin=r"a\n") == ids("--no-escape", "-p", r"a\n") != ids(stdin="a\n")
 
 
 def test_a_template_file_and_its_variables(answer, toy_model, tmp_path):

@@ -61,7 +61,7 @@ def test_tokenize(vocabulary, tmp_path):
 def test_tokenize_prints_what_llama_tokenize_does(vocabulary, tmp_path, flags):
     (tmp_path / "t.txt").write_bytes(b"a\\tb \\x41\\q\\x4<|im_end|>\r\n")
     line = ["-m", vocabulary, "-f", tmp_path / "t.txt", *flags.split()]
-    assert keel("tokenize", *line).stdout == llama_cpp("llama-tokenize", *line).stdout
+    assert keel("tokenize", "-e", *line).stdout == llama_cpp("llama-tokenize", *line).stdout
 
 
 def final_estimate(text):
@@ -107,7 +107,7 @@ def test_divergence(toy_model, text_file, tmp_path):
     assert "should have" in refusal("perplexity", toy_model, *base, "--kl-divergence")[0]
     line = ["perplexity", toy_model, "-f", text_file, "-c", 64, "--kl-divergence-base", text_file]
     assert "not a file of log probabilities" in refusal(*line, "--kl-divergence")[0]
-    assert "overwrite an input" in refusal(*line)[0]
+    assert "overwrite an input" in refusal(*line, "--force")[0]
 
 
 def test_divergence_files_pass_to_and_from_llama_cpp(toy_model, text_file, tmp_path):

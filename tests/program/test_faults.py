@@ -14,7 +14,8 @@ from music import minimax_fixture
 from stand_ins import Machine
 from toy_gguf import words
 
-WRITERS = ["convert", "perplexity", "doctor", "kernels", "music"]
+GUARDED = ["convert", "perplexity", "doctor", "music"]
+WRITERS = [*GUARDED, "kernels"]
 SCHEMA = '{"properties": {"a key of more than sixteen bytes": {"enum": [1]}}}'
 OLD = b"what was there before"
 
@@ -50,7 +51,8 @@ def command(request, toy_model, inputs, out):
         "kernels": [*model, "--target", "sm_61", "--only", "heads,gather", "-o", out],
         "music": [*song, *cpu, "--seed", 1, "-o", out / "song.wav"],
     }
-    return [KEEL, request.param, *flags[request.param]]
+    force = ["--force"] if request.param in GUARDED else []
+    return [KEEL, request.param, *flags[request.param], *force]
 
 
 def replace_with_old(out, right):
@@ -67,6 +69,18 @@ def check_files(out, right, is_done, drafts=0):
         assert found.pop(name) in ([data] if is_done else [OLD, data])
     assert len(found) <= drafts
     assert all(name.startswith(".keel-") and name.endswith(".part") for name in found)
+
+
+@pytest.mark.parametrize("command", ["perplexity", "music"], indirect=True)
+def test_an_existing_file_is_refused_before_the_work(command, out):
+    unforced = command[:-1]
+    run(*unforced)
+    right = contents(out)
+    replace_with_old(out, right)
+    done = run(*unforced, status=1)
+    cause, remedy = done.stderr.splitlines()
+    assert cause.endswith("already exists") and "--force" in remedy and done.stdout == ""
+    assert set(contents(out).values()) == {OLD}
 
 
 def steady(printed):

@@ -152,7 +152,7 @@ def test_a_bad_field_is_named(models, tmp_path, fields, words):
         ("-m M --request words -o a.wav", 1, "words is not JSON, at line 1"),
         ("-m M -p x --lyrics words -o ./words --codes-only", 1, "overwrite the input"),
         ("-m M -p x -o M/vocoder.gguf --codes-only", 1, "overwrite the model's file"),
-        ("-m M -p x -o M/config/language_model.json --codes-only", 1, "overwrite the model's file"),
+        ("-m M -p x -o M/config/language_model.json --codes-only --force", 1, "the model's file"),
         ("-m absent -p x -o a.wav", 1, "no folder absent"),
         ("-m M/vocoder.gguf -p x -o a.wav", 1, "is not a folder"),
         ("-m . -p x -o a.wav", 1, "holds no GGUF file of"),
@@ -244,10 +244,13 @@ def test_hf_fetches_one_set_and_then_works_offline(models, exact, tmp_path):
         flags = "--request", "-", "--format", "wav32", "--device", "cpu", "-o", tmp_path / "a.wav"
         cause, _ = refusal("music", "-hf", f"{REPO}:Q8_0", *flags, status=2, **options)
         assert cause.endswith('no whole set of type "Q8_0"; present: Q4_0')
-        for more in [], ["--offline"]:
+        for more in [], ["--offline", "--force"]:
             keel("music", "-hf", REPO, *flags, *more, **options)
             assert (tmp_path / "a.wav").read_bytes() == exact.read_bytes()
             assert len(list(tmp_path.glob("cache/*/blobs/*"))) == needed
         next(tmp_path.glob("cache/*/snapshots/*/vocoder.gguf")).unlink()
         del hub.files["vocoder.gguf"]
-        assert "it lacks vocoder.gguf" in refusal("music", "-hf", REPO, *flags, **options)[0]
+        assert (
+            "it lacks vocoder.gguf"
+            in refusal("music", "-hf", REPO, *flags, "--force", **options)[0]
+        )

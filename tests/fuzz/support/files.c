@@ -69,6 +69,11 @@ keel_status atomic_file_create(const char *path, atomic_file **file, keel_error 
     return KEEL_OK;
 }
 
+keel_status output_file_create(const char *path, bool force, atomic_file **file, keel_error *err) {
+    (void)force;
+    return atomic_file_create(path, file, err);
+}
+
 keel_status atomic_file_write(atomic_file *file, const void *data, size_t size, keel_error *err) {
     strbuf_append(&file->contents, data, size);
     return file->contents.failed ? FAIL_MEMORY(err, "a file") : KEEL_OK;
