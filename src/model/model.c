@@ -96,6 +96,10 @@ const model_info *model_describe(const model *m) {
     return &m->config.info;
 }
 
+const gguf_file *model_file(const model *m) {
+    return m->file;
+}
+
 keel_status model_check_weights(const model *m, keel_error *err) {
     for (size_t i = 0; i < gguf_tensor_count(m->file); i++) {
         const gguf_tensor *tensor = gguf_tensor_at(m->file, i);

@@ -42,6 +42,7 @@ keel_status model_open_trunk(const gguf_file *file, const trunk_config *config, 
 void model_close(model *m); /* NULL does nothing */
 
 const model_info *model_describe(const model *m);
+const gguf_file *model_file(const model *m);
 
 /* Reads every weight. A NaN or an infinity is KEEL_ERROR_NUMERIC, with the tensor's name. */
 keel_status model_check_weights(const model *m, keel_error *err);
