@@ -45,7 +45,7 @@ def models(tmp_path, *names, kind="F32"):
 def arguments(folder, request, device="cpu"):
     path = folder.parent / "request.json"
     path.write_text(json.dumps(request))
-    return "music", "--models", folder, "--request", path, "--device", device
+    return "music", "--models", folder, "--request", path, "--device", device, "--force"
 
 
 def completed(folder, request):
