@@ -76,26 +76,26 @@ void socket_close(int socket) {
     if (socket != NO_SOCKET) close(socket);
 }
 
-keel_status bell_open(bell *b, keel_error *err) {
-    b->descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (b->descriptor >= 0) return KEEL_OK;
+keel_status wakeup_open(wakeup *w, keel_error *err) {
+    w->descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (w->descriptor >= 0) return KEEL_OK;
     return FAIL(err, KEEL_ERROR_MEMORY, "raise the limit on open files (ulimit -n)",
                 "cannot make an event descriptor: %s", strerror(errno));
 }
 
-void bell_close(bell b) {
-    close(b.descriptor);
+void wakeup_close(wakeup w) {
+    close(w.descriptor);
 }
 
-void bell_ring(bell b) {
-    eventfd_write(b.descriptor, 1);
+void wakeup_signal(wakeup w) {
+    eventfd_write(w.descriptor, 1);
 }
 
-bool bell_wait(bell b, int peer) {
-    struct pollfd watched[] = {{b.descriptor, POLLIN, 0}, {peer, POLLRDHUP, 0}};
+bool wakeup_wait(wakeup w, int peer) {
+    struct pollfd watched[] = {{w.descriptor, POLLIN, 0}, {peer, POLLRDHUP, 0}};
     while (poll(watched, COUNT_OF(watched), -1) < 0)
         if (errno != EINTR) return false;
-    eventfd_t rings;
-    eventfd_read(b.descriptor, &rings);
+    eventfd_t signals;
+    eventfd_read(w.descriptor, &signals);
     return !watched[1].revents;
 }

@@ -21,14 +21,14 @@ keel_status socket_listen(const ip_address *address, uint16_t *port, int *listen
                           keel_error *err);
 void socket_close(int socket);
 
-/* Any thread may ring it, without waiting. It stays rung until it is heard. */
+/* Any thread may signal it, without waiting. It stays signalled until a wait ends. */
 typedef struct {
     int descriptor;
-} bell;
+} wakeup;
 
-keel_status bell_open(bell *b, keel_error *err);
-void bell_close(bell b);
-void bell_ring(bell b);
+keel_status wakeup_open(wakeup *w, keel_error *err);
+void wakeup_close(wakeup w);
+void wakeup_signal(wakeup w);
 
-/* True once the bell has rung; false once the other end of `peer`, if any, has hung up. */
-bool bell_wait(bell b, int peer);
+/* True once it is signalled; false once the other end of `peer`, if any, has hung up. */
+bool wakeup_wait(wakeup w, int peer);

@@ -77,7 +77,7 @@ keel_status batcher_submit(batcher *b, const generation_request *request, reques
 static void give_up_sequence(batcher *b, queued_request *r) {
     if (!r->is_running) return;
     r->is_running = false;
-    engine_clear(b->e, r->sequence);
+    engine_set_scope(b->e, r->sequence, 0);
     b->sequence_used[r->sequence] = false;
     b->running--;
 }
@@ -134,7 +134,7 @@ static bool next_page_is_coming(const batcher *b, const queued_request *r, size_
     size_t end = reused + PAGE_TOKENS;
     if (r->asked.no_reuse || end >= r->count) return false;
     for (const queued_request *other = b->queue; other < r; other++)
-        if (other->is_running && other->count >= end &&
+        if (other->is_running && other->asked.cache_scope == r->asked.cache_scope && other->count >= end &&
             engine_length(b->e, other->sequence) < end &&
             memcmp(other->tokens, r->tokens, end * sizeof *r->tokens) == 0)
             return true;
@@ -147,6 +147,7 @@ static size_t take_sequence(batcher *b, queued_request *r) {
     while (b->sequence_used[r->sequence]) r->sequence++;
     b->sequence_used[r->sequence] = r->is_running = true;
     b->running++;
+    engine_set_scope(b->e, r->sequence, r->asked.cache_scope);
     if (r->asked.no_reuse && !r->has_started) return 0;
     /* The last token is always run, for its logits. */
     return engine_reuse(b->e, r->sequence, r->tokens, r->count - 1);

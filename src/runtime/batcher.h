@@ -31,6 +31,7 @@ typedef struct {
     /* NULL, or borrowed likewise. The batcher resets it, then makes it accept each new token. */
     grammar_matcher *matcher;
     bool no_reuse; /* compute the whole prompt, even if it is in the cache */
+    uint32_t cache_scope; /* it shares cached work only with requests of the same scope */
 } generation_request;
 
 /* Refuses what engine_check_prompt does. */

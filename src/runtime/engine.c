@@ -377,6 +377,11 @@ void engine_clear(engine *e, size_t sequence) {
     kv_clear(&e->kv, sequence);
 }
 
+void engine_set_scope(engine *e, size_t sequence, uint32_t scope) {
+    kv_clear(&e->kv, sequence);
+    kv_set_scope(&e->kv, sequence, scope);
+}
+
 size_t engine_reuse(engine *e, size_t sequence, const token_id *tokens, size_t count) {
     kv_clear(&e->kv, sequence);
     kv_reuse(&e->kv, sequence, tokens, MIN(count, e->limits.context));

@@ -73,6 +73,10 @@ size_t engine_length(const engine *e, size_t sequence);
 /* Empties a sequence. Its full pages stay cached until their memory is needed. */
 void engine_clear(engine *e, size_t sequence);
 
+/* Empties a sequence, and moves it to a scope of the cache. Scopes share no cached work, so what
+ * was run in one cannot be told from another. Sequences start in scope zero. */
+void engine_set_scope(engine *e, size_t sequence, uint32_t scope);
+
 /* Empties a sequence, then gives it as long a start of `tokens` as the cache holds, in whole pages.
  * Returns its length. No other call reuses cached work. */
 size_t engine_reuse(engine *e, size_t sequence, const token_id *tokens, size_t count);

@@ -23,7 +23,8 @@ static int32_t *new_page_list(size_t count) {
 }
 
 bool kv_init(kv_cache *kv, const forward_shape *shape, size_t window) {
-    *kv = (kv_cache){.window = window, .table_pages = shape->table_pages};
+    /* The prefix numbers below these stand for the empty start of each scope. */
+    *kv = (kv_cache){.window = window, .table_pages = shape->table_pages, .last_prefix = UINT32_MAX};
     for (pool_kind pool = 0; pool < POOL_COUNT; pool++) {
         kv->tables[pool] = new_page_list(shape->sequences * shape->table_pages);
         kv->partners[pool] = new_page_list(shape->pool_pages[pool]);
@@ -32,9 +33,10 @@ bool kv_init(kv_cache *kv, const forward_shape *shape, size_t window) {
             return false;
     }
     kv->lengths = NEW_ARRAY(int32_t, shape->sequences);
+    kv->scopes = NEW_ARRAY(uint32_t, shape->sequences);
     kv->contents = NEW_ARRAY(page_contents, shape->pool_pages[POOL_FULL]);
     kv->chains = new_page_list(shape->pool_pages[POOL_FULL]);
-    return kv->lengths && kv->contents && kv->chains;
+    return kv->lengths && kv->scopes && kv->contents && kv->chains;
 }
 
 void kv_free(kv_cache *kv) {
@@ -44,6 +46,7 @@ void kv_free(kv_cache *kv) {
         mem_free(kv->partners[pool]);
     }
     mem_free(kv->lengths);
+    mem_free(kv->scopes);
     mem_free(kv->contents);
     mem_free(kv->chains);
 }
@@ -93,7 +96,7 @@ static void list_full_page(kv_cache *kv, size_t sequence, size_t index) {
     const int32_t *table = table_of(kv, POOL_FULL, sequence);
     int32_t page = table[index];
     page_contents *contents = &kv->contents[page];
-    contents->parent = index ? kv->contents[table[index - 1]].prefix : 0;
+    contents->parent = index ? kv->contents[table[index - 1]].prefix : kv->scopes[sequence];
     int32_t *link = find_link(kv, contents->parent, contents->tokens);
     contents->prefix = *link == NO_PAGE ? ++kv->last_prefix : kv->contents[*link].prefix;
     if (*link != NO_PAGE) unlist(kv, *link);
@@ -171,11 +174,15 @@ void kv_clear(kv_cache *kv, size_t sequence) {
     kv->lengths[sequence] = 0;
 }
 
+void kv_set_scope(kv_cache *kv, size_t sequence, uint32_t scope) {
+    kv->scopes[sequence] = scope;
+}
+
 void kv_reuse(kv_cache *kv, size_t sequence, const token_id *tokens, size_t count) {
     int32_t *table = table_of(kv, POOL_FULL, sequence);
     size_t limit = MIN(count / PAGE_TOKENS, kv->table_pages);
     size_t found = 0, usable = 0, partnered_from = 0;
-    for (uint64_t prefix = 0; found < limit;) {
+    for (uint64_t prefix = kv->scopes[sequence]; found < limit;) {
         int32_t page = *find_link(kv, prefix, tokens + found * PAGE_TOKENS);
         if (page == NO_PAGE) break;
         prefix = kv->contents[page].prefix;

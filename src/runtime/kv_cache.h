@@ -16,7 +16,7 @@ void kv_choose_pages(size_t context, size_t window, forward_shape *shape);
 /* What a page of POOL_FULL holds. A prefix number stands for all the tokens up to a page's end. */
 typedef struct {
     token_id tokens[PAGE_TOKENS];
-    uint64_t parent, prefix; /* of the page before, or zero; and its own */
+    uint64_t parent, prefix; /* of the page before, or the scope; and its own */
     bool listed;             /* it is full, and can be found */
     int32_t next;            /* in its hash chain */
 } page_contents;
@@ -27,6 +27,7 @@ typedef struct {
     page_pool pools[POOL_COUNT];
     int32_t *tables[POOL_COUNT]; /* table_pages entries for each sequence */
     int32_t *lengths;            /* committed tokens in each sequence */
+    uint32_t *scopes;            /* a sequence finds only the pages that were made in its scope */
 
     int32_t *partners[POOL_COUNT]; /* for each listed page, and each partner of one */
     page_contents *contents;
@@ -51,6 +52,9 @@ void kv_roll_back(kv_cache *kv, size_t sequence, size_t count);
 int32_t kv_slot(const kv_cache *kv, pool_kind pool, size_t sequence, size_t position);
 
 void kv_clear(kv_cache *kv, size_t sequence);
+
+/* For an empty sequence. */
+void kv_set_scope(kv_cache *kv, size_t sequence, uint32_t scope);
 
 /* Gives an empty sequence the longest start of `tokens` that is cached. */
 void kv_reuse(kv_cache *kv, size_t sequence, const token_id *tokens, size_t count);

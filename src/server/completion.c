@@ -37,7 +37,7 @@ static void settle(completion *c) {
         c->settled_tokens++;
 }
 
-bool completion_add(completion *c, const pick *picked, const token_odds *odds, slice piece) {
+bool completion_add(completion *c, const pick *picked, const token_logprob *logprobs, slice piece) {
     if (c->count == 0) {
         c->cached_tokens = picked->cached_tokens;
         c->start_time = picked->start_time;
@@ -49,11 +49,11 @@ bool completion_add(completion *c, const pick *picked, const token_odds *odds, s
         c->end = END_MAX_TOKENS;
         return true;
     }
-    size_t stride = c->settings->odds_count;
+    size_t stride = c->settings->logprob_count;
     if (!RESERVE(c->tokens, c->capacity, c->count + 1) ||
-        !RESERVE(c->odds, c->odds_capacity, (c->count + 1) * stride))
+        !RESERVE(c->logprobs, c->logprob_capacity, (c->count + 1) * stride))
         return false;
-    memcpy(c->odds + c->count * stride, odds, stride * sizeof *odds);
+    memcpy(c->logprobs + c->count * stride, logprobs, stride * sizeof *logprobs);
     c->tokens[c->count++] = (placed_token){picked->token, c->text.size};
     strbuf_append(&c->text, piece.data, piece.size);
     c->end = picked->finish == FINISH_END_TOKEN      ? END_TOKEN
@@ -78,5 +78,5 @@ completion_news completion_take(completion *c) {
 void completion_free(completion *c) {
     strbuf_free(&c->text);
     mem_free(c->tokens);
-    mem_free(c->odds);
+    mem_free(c->logprobs);
 }

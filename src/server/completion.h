@@ -24,8 +24,8 @@ typedef struct {
 
     strbuf text;
     placed_token *tokens;
-    token_odds *odds; /* the settings' odds_count for each token */
-    size_t count, capacity, odds_capacity;
+    token_logprob *logprobs; /* the settings' logprob_count for each token */
+    size_t count, capacity, logprob_capacity;
     completion_end end;
     slice stop; /* that ended it */
 
@@ -38,7 +38,7 @@ typedef struct {
 } completion;
 
 /* Adds a token with its text. False if out of memory. */
-bool completion_add(completion *c, const pick *picked, const token_odds *odds, slice piece);
+bool completion_add(completion *c, const pick *picked, const token_logprob *logprobs, slice piece);
 
 /* What is settled, and was not taken before. It lasts until the next token is added. */
 typedef struct {

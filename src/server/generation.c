@@ -113,8 +113,8 @@ static keel_status prepare(generation *g, keel_error *err) {
     if (g->count > most)
         return FAIL(err, KEEL_ERROR_LIMIT, "lower 'n', or send fewer prompts",
                     "the request asks for %zu answers, and the limit is %zu", g->count, most);
-    if (g->settings.odds_count > limits->vocab_size)
-        g->settings.odds_count = limits->vocab_size + 1;
+    if (g->settings.logprob_count > limits->vocab_size)
+        g->settings.logprob_count = limits->vocab_size + 1;
     TRY(compile_structure(g, err));
     g->candidates = NEW_ARRAY(candidate, g->count);
     g->requests = NEW_ARRAY(generation_request, g->count);
@@ -151,7 +151,7 @@ static keel_status receive(generation *g, strbuf *out, keel_error *err) {
         candidate *c = &g->candidates[picked->request];
         if (c->answer.end != END_NOT_YET) continue;
         slice piece = find_piece(g, c, picked);
-        if (!completion_add(&c->answer, picked, g->picks.odds + i * g->settings.odds_count, piece))
+        if (!completion_add(&c->answer, picked, g->picks.logprobs + i * g->settings.logprob_count, piece))
             return FAIL_MEMORY(err, "the answer");
         if (c->answer.end != END_NOT_YET) {
             job_drop(g->job, c->index);
@@ -199,7 +199,7 @@ keel_status generation_run(generation *g, call *c, keel_error *err) {
         return KEEL_OK;
     }
     TRY(prepare(g, err));
-    job_order order = {g->requests, g->count, g->settings.odds_count};
+    job_order order = {g->requests, g->count, g->settings.logprob_count};
     keel_status status = worker_submit(g->service->worker, order, &g->job, err);
     if (status == KEEL_ERROR_LIMIT) {
         respond_error(c->x, 429, err);

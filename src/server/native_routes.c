@@ -13,7 +13,7 @@ static json_t *news_json(const generation *g, const candidate *c, completion_new
         json_pack("{sisososbsisIsI}", "index", (int)c->index, "content", json_text(news.text),
                   "tokens", tokens, "stop", is_last, "id_slot", -1, "tokens_predicted",
                   (json_int_t)answer->count, "tokens_evaluated", (json_int_t)answer->prompt->count);
-    if (g->settings.odds_count && news.first_token < news.end_token)
+    if (g->settings.logprob_count && news.first_token < news.end_token)
         result = with_field(result, "completion_probabilities",
                             probabilities_json(g, answer, news.first_token, news.end_token));
     if (is_last || g->settings.timings_per_token)

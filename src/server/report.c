@@ -20,21 +20,21 @@ json_t *timings_json(const completion *c) {
                      "predicted_per_second", per(steps, time));
 }
 
-static json_t *odds_json(const tokenizer *vocab, token_odds odds) {
-    slice piece = tokenizer_piece(vocab, odds.token, true);
-    return json_pack("{sisososf}", "id", odds.token, "token", json_text(piece), "bytes",
-                     bytes_to_json(piece), "logprob", odds.logprob);
+static json_t *logprob_json(const tokenizer *vocab, token_logprob logprobs) {
+    slice piece = tokenizer_piece(vocab, logprobs.token, true);
+    return json_pack("{sisososf}", "id", logprobs.token, "token", json_text(piece), "bytes",
+                     bytes_to_json(piece), "logprob", logprobs.logprob);
 }
 
 json_t *probabilities_json(const generation *g, const completion *c, size_t first, size_t end) {
     const tokenizer *vocab = g->service->served.vocab;
-    size_t stride = g->settings.odds_count;
+    size_t stride = g->settings.logprob_count;
     json_t *items = json_array();
     for (size_t i = first; i < end; i++) {
-        const token_odds *odds = c->odds + i * stride;
+        const token_logprob *logprobs = c->logprobs + i * stride;
         json_t *top = json_array();
-        for (size_t k = 1; k < stride; k++) top = with_item(top, odds_json(vocab, odds[k]));
-        items = with_item(items, with_field(odds_json(vocab, odds[0]), "top_logprobs", top));
+        for (size_t k = 1; k < stride; k++) top = with_item(top, logprob_json(vocab, logprobs[k]));
+        items = with_item(items, with_field(logprob_json(vocab, logprobs[0]), "top_logprobs", top));
     }
     return items;
 }
@@ -56,7 +56,7 @@ json_t *openai_choice(const generation *g, const candidate *c, completion_news n
     /* OpenAI does not list the token that ends the answer. */
     size_t end = MIN(news.end_token, c->answer.count - (c->answer.end == END_TOKEN));
     json_t *logprobs =
-        g->settings.odds_count && (news.first_token < end || !g->settings.stream)
+        g->settings.logprob_count && (news.first_token < end || !g->settings.stream)
             ? json_pack("{so}", "content", probabilities_json(g, &c->answer, news.first_token, end))
             : json_null();
     return json_pack("{sisoss?}", "index", (int)c->index, "logprobs", logprobs, "finish_reason",

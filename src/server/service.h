@@ -3,7 +3,7 @@
 
 #include "server/infill.h"
 #include "server/server.h"
-#include "server/unbuilt.h"
+#include "server/unsupported.h"
 #include "server/worker.h"
 #include "text/reply.h"
 

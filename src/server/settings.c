@@ -169,7 +169,7 @@ keel_status settings_read(generation_settings *s, fields *f, const tokenizer *vo
     read_stops(s, f);
     read_lengths(s, f);
     int64_t top_count = field_integer(f, "n_probs", 0, MAX_TOP_TOKENS, 0);
-    s->odds_count = top_count ? (size_t)top_count + 1 : 0;
+    s->logprob_count = top_count ? (size_t)top_count + 1 : 0;
     s->stream = field_flag(f, "stream", false);
     s->cache_prompt = field_flag(f, "cache_prompt", true);
     s->timings_per_token = field_flag(f, "timings_per_token", false);
@@ -194,5 +194,5 @@ json_t *settings_json(const generation_settings *s) {
                      "frequency_penalty", o->frequency_penalty, "stop", stops, "max_tokens",
                      (json_int_t)s->max_tokens, "n_predict", (json_int_t)s->max_tokens,
                      "ignore_eos", o->banned_count > 0, "stream", s->stream, "n_probs",
-                     (int)MAX(s->odds_count, 1) - 1, "timings_per_token", s->timings_per_token);
+                     (int)MAX(s->logprob_count, 1) - 1, "timings_per_token", s->timings_per_token);
 }

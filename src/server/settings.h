@@ -16,7 +16,10 @@ typedef struct {
     size_t choices;     /* for each prompt */
     slice stops[MAX_STOPS];
     size_t stop_count;
-    size_t odds_count; /* as in job_order */
+    union {
+        size_t logprob_count; /* as in job_order */
+        size_t odds_count;
+    };
     bool stream, cache_prompt, timings_per_token, include_usage;
     /* At most one of these two. */
     slice gbnf;

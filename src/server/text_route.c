@@ -61,9 +61,9 @@ keel_status route_text_completion(call *c, keel_error *err) {
     TRY(generation_create(c, &text, &g, err));
     const json_t *logprobs = field_value(f, "logprobs");
     if (json_is_true(logprobs))
-        g->settings.odds_count = 1;
+        g->settings.logprob_count = 1;
     else if (logprobs && !json_is_false(logprobs))
-        g->settings.odds_count = (size_t)field_integer(f, "logprobs", 0, MAX_TOP_TOKENS, 0) + 1;
+        g->settings.logprob_count = (size_t)field_integer(f, "logprobs", 0, MAX_TOP_TOKENS, 0) + 1;
     TRY(generation_read_prompts(g, c, err));
     return generation_run(g, c, err);
 }

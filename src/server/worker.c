@@ -22,7 +22,7 @@ typedef struct {
 struct job {
     worker *w;
     job_order order;
-    bell news;
+    wakeup news;
     /* The rest is under the worker's lock. */
     job *next;
     size_t unended;
@@ -33,8 +33,8 @@ struct job {
 
 struct worker {
     engine *e;
-    batcher *batches; /* this and the odds are the thread's own */
-    odds_table odds;
+    batcher *batches; /* this and the logprobs are the thread's own */
+    logprob_table logprobs;
     size_t limit;
     thread *runner;
     monitor *lock;
@@ -61,7 +61,7 @@ static void fail_job(job *j, const keel_error *reason) {
     if (!j->unended) return;
     j->failure = *reason;
     for (size_t i = 0; i < j->order.count; i++) end_task(j, &j->tasks[i]);
-    bell_ring(j->news);
+    wakeup_signal(j->news);
 }
 
 static void update_job(worker *w, job *j) {
@@ -83,13 +83,13 @@ static keel_status add_pick(job *j, size_t index, const token_event *event, keel
     if (event->finish == FINISH_GRAMMAR_FAILED)
         return grammar_matcher_status(request->matcher, err);
     pick_list *picks = &j->picks;
-    size_t stride = j->order.odds_count;
+    size_t stride = j->order.logprob_count;
     if (!RESERVE(picks->items, picks->capacity, picks->count + 1) ||
-        !RESERVE(picks->odds, picks->odds_capacity, (picks->count + 1) * stride))
+        !RESERVE(picks->logprobs, picks->logprob_capacity, (picks->count + 1) * stride))
         return FAIL_MEMORY(err, "the answer");
     if (stride)
-        odds_compute(&j->w->odds, event->logits, event->token, stride - 1,
-                     picks->odds + picks->count * stride);
+        logprobs_compute(&j->w->logprobs, event->logits, event->token, stride - 1,
+                     picks->logprobs + picks->count * stride);
     picks->items[picks->count++] = (pick){.request = index,
                                           .token = event->token,
                                           .finish = event->finish,
@@ -117,7 +117,7 @@ static void deliver(worker *w, const token_event *events, size_t count) {
         for (size_t i = 0; i < j->order.count; i++)
             for (size_t k = 0; k < count && j->tasks[i].state == TASK_IN_BATCHER; k++)
                 if (events[k].request == j->tasks[i].id) deliver_to(j, i, &events[k]);
-        if (j->picks.count > before) bell_ring(j->news);
+        if (j->picks.count > before) wakeup_signal(j->news);
     }
 }
 
@@ -189,7 +189,7 @@ static void work(void *self) {
 
 static keel_status prepare(worker *w, keel_error *err) {
     w->lock = monitor_create();
-    if (!w->lock || !odds_init(&w->odds, engine_describe(w->e)->vocab_size))
+    if (!w->lock || !logprobs_init(&w->logprobs, engine_describe(w->e)->vocab_size))
         return FAIL_MEMORY(err, "the engine's thread");
     TRY(batcher_create(w->e, &w->batches, err));
     batcher_pace_prompts(w->batches, LEAST_PACE);
@@ -224,7 +224,7 @@ void worker_stop(worker *w) {
         thread_join(w->runner);
     }
     batcher_free(w->batches);
-    odds_free(&w->odds);
+    logprobs_free(&w->logprobs);
     monitor_free(w->lock);
     mem_free(w);
 }
@@ -261,7 +261,7 @@ static keel_status enqueue(worker *w, job *j, keel_error *err) {
     if (j->unended > w->limit - w->unended)
         return FAIL(err, KEEL_ERROR_LIMIT, "try again later, or raise --max-queue",
                     "the queue is full: it has %zu requests, and takes %zu", w->unended, w->limit);
-    TRY(bell_open(&j->news, err));
+    TRY(wakeup_open(&j->news, err));
     *link_to(w, NULL) = j;
     w->unended += j->unended;
     return KEEL_OK;
@@ -285,20 +285,20 @@ keel_status worker_submit(worker *w, job_order order, job **submitted, keel_erro
 
 void pick_list_free(pick_list *list) {
     mem_free(list->items);
-    mem_free(list->odds);
+    mem_free(list->logprobs);
 }
 
 keel_status job_wait(job *j, int peer, pick_list *picks, keel_error *err) {
     keel_status status = KEEL_OK;
     picks->count = 0;
-    while (status == KEEL_OK && !picks->count && bell_wait(j->news, peer)) {
+    while (status == KEEL_OK && !picks->count && wakeup_wait(j->news, peer)) {
         monitor_enter(j->w->lock);
         pick_list empty = *picks;
         *picks = j->picks;
         j->picks = empty;
         /* A failure is told only after the tokens that came before it. */
         if (j->failure.status != KEEL_OK && picks->count)
-            bell_ring(j->news);
+            wakeup_signal(j->news);
         else if (j->failure.status != KEEL_OK)
             status = (*err = j->failure).status;
         monitor_leave(j->w->lock);
@@ -320,7 +320,7 @@ void job_close(job *j) {
     while (j->unended) monitor_wait(w->lock);
     *link_to(w, j) = j->next;
     monitor_leave(w->lock);
-    bell_close(j->news);
+    wakeup_close(j->news);
     pick_list_free(&j->picks);
     mem_free(j);
 }

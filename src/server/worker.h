@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/batcher.h"
-#include "server/odds.h"
+#include "server/logprobs.h"
 
 typedef struct worker worker;
 
@@ -35,7 +35,7 @@ typedef struct job job;
 typedef struct {
     const generation_request *requests; /* borrowed, with all they point to, until it is closed */
     size_t count;
-    size_t odds_count; /* for each token: zero, or one more than the number of likeliest tokens */
+    size_t logprob_count; /* for each token: zero, or one more than the number of likeliest tokens */
 } job_order;
 
 /* KEEL_ERROR_LIMIT means that the queue is full. */
@@ -52,8 +52,8 @@ typedef struct {
 /* Start from {0}. */
 typedef struct {
     pick *items;
-    token_odds *odds; /* odds_count for each item, as odds_compute gives them */
-    size_t count, capacity, odds_capacity;
+    token_logprob *logprobs; /* logprob_count for each item, as logprobs_compute gives them */
+    size_t count, capacity, logprob_capacity;
 } pick_list;
 
 void pick_list_free(pick_list *list);

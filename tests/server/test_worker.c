@@ -8,7 +8,7 @@
 #include "support/tiny_model.h"
 #include "support/unit.h"
 
-enum { CONTEXT = 128, PROMPTS = 6, REPLY = 24, CLIENTS = 6, ROUNDS = 25, ODDS = 3 };
+enum { CONTEXT = 128, PROMPTS = 6, REPLY = 24, CLIENTS = 6, ROUNDS = 25, LOGPROBS = 3 };
 
 typedef struct {
     token_id prompt[CONTEXT], reply[REPLY];
@@ -24,7 +24,7 @@ typedef struct {
     job *job;
     token_id replies[2][REPLY];
     size_t counts[2];
-    bool odds_are_wrong;
+    bool logprobs_are_wrong;
 } visit;
 
 static keel_status arrive(visit *v, worker *w, const question *q, keel_error *err) {
@@ -38,7 +38,7 @@ static keel_status arrive(visit *v, worker *w, const question *q, keel_error *er
                                               .chooser = v->choosers[i],
                                               .max_tokens = REPLY};
     }
-    return worker_submit(w, (job_order){v->requests, 2, ODDS}, &v->job, err);
+    return worker_submit(w, (job_order){v->requests, 2, LOGPROBS}, &v->job, err);
 }
 
 static keel_status listen_until(visit *v, size_t wanted, keel_error *err) {
@@ -49,7 +49,7 @@ static keel_status listen_until(visit *v, size_t wanted, keel_error *err) {
         for (size_t i = 0; i < picks.count; i++) {
             const pick *p = &picks.items[i];
             v->replies[p->request][v->counts[p->request]++] = p->token;
-            v->odds_are_wrong |= picks.odds[i * ODDS + 1].token != p->token;
+            v->logprobs_are_wrong |= picks.logprobs[i * LOGPROBS + 1].token != p->token;
         }
     }
     pick_list_free(&picks);
@@ -101,7 +101,7 @@ static void keep_asking(void *self) {
         c->faults += ask(&v, c->w, q, (manner)rng_below(&c->random, 3), &err) != KEEL_OK;
         for (size_t i = 0; i < 2; i++)
             c->faults += memcmp(v.replies[i], q->reply, v.counts[i] * sizeof *q->reply) != 0;
-        c->faults += v.odds_are_wrong || worker_measure(c->w).running > 3;
+        c->faults += v.logprobs_are_wrong || worker_measure(c->w).running > 3;
         c->faults += worker_health(c->w, &err) != KEEL_OK;
         c->answered += v.counts[0] == REPLY;
     }

@@ -1,4 +1,4 @@
-#include "server/unbuilt.h"
+#include "server/unsupported.h"
 
 #include "base/json_parse.h"
 #include "base/log.h"
@@ -12,7 +12,7 @@ static const struct {
     const char *names;
     const char *neutral; /* a JSON array of more values that ask for nothing */
     const char *remedy;
-} unbuilt[] = {
+} unsupported[] = {
     {" typical_p typ_p typical tfs_z tfs length_penalty ", "[1]", SAMPLERS},
     {" mirostat mirostat_mode dry_multiplier xtc_probability dynatemp_range top_a smoothing_factor "
      "no_repeat_ngram_size ",
@@ -64,7 +64,7 @@ static bool is_empty(const json_t *value) {
 static keel_status check_neutral(const char *name, const json_t *value, size_t row,
                                  keel_error *err) {
     if (is_empty(value)) return KEEL_OK;
-    json_t *values = json_parse(slice_of(unbuilt[row].neutral), 0, &(json_error_t){0});
+    json_t *values = json_parse(slice_of(unsupported[row].neutral), 0, &(json_error_t){0});
     if (!values) return FAIL_MEMORY(err, "the request");
     bool found = false;
     for (size_t i = 0; i < json_array_size(values); i++) {
@@ -76,23 +76,23 @@ static keel_status check_neutral(const char *name, const json_t *value, size_t r
     json_decref(values);
     if (found) return KEEL_OK;
     return FAIL(
-        err, KEEL_ERROR_UNSUPPORTED, unbuilt[row].remedy,
+        err, KEEL_ERROR_UNSUPPORTED, unsupported[row].remedy,
         "keel does not have the field '%s' on this route, and would give another result without it",
         name);
 }
 
 keel_status fields_finish(fields *f, keel_error *err) {
     TRY(fields_check(f, err));
-    const char *name, *stranger = NULL;
+    const char *name, *unknown = NULL;
     json_t *value;
     json_object_foreach(f->unread, name, value) {
         size_t row = 0;
-        while (row < COUNT_OF(unbuilt) && !is_among(unbuilt[row].names, name)) row++;
-        if (row < COUNT_OF(unbuilt))
+        while (row < COUNT_OF(unsupported) && !is_among(unsupported[row].names, name)) row++;
+        if (row < COUNT_OF(unsupported))
             TRY(check_neutral(name, value, row, err));
         else if (!is_among(harmless, name) && !json_is_null(value))
-            stranger = name;
+            unknown = name;
     }
-    if (stranger) log_line(LOG_WARNING, "a request's unknown field '%.100s' is ignored", stranger);
+    if (unknown) log_line(LOG_WARNING, "a request's unknown field '%.100s' is ignored", unknown);
     return KEEL_OK;
 }

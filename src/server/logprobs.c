@@ -1,4 +1,4 @@
-#include "server/odds.h"
+#include "server/logprobs.h"
 
 #include <float.h>
 #include <math.h>
@@ -6,14 +6,14 @@
 
 #include "base/alloc.h"
 
-bool odds_init(odds_table *table, size_t vocab_size) {
-    *table = (odds_table){.vocab_size = vocab_size,
+bool logprobs_init(logprob_table *table, size_t vocab_size) {
+    *table = (logprob_table){.vocab_size = vocab_size,
                           .list = {.items = NEW_ARRAY(choice, vocab_size)},
                           .none_skipped = NEW_ARRAY(uint32_t, vocab_size)};
     return table->list.items && table->none_skipped;
 }
 
-void odds_free(odds_table *table) {
+void logprobs_free(logprob_table *table) {
     mem_free(table->list.items);
     mem_free(table->none_skipped);
 }
@@ -23,8 +23,8 @@ static int best_first(const void *left, const void *right) {
     return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->token - b->token;
 }
 
-void odds_compute(odds_table *table, const float *logits, token_id picked, size_t top_count,
-                  token_odds *odds) {
+void logprobs_compute(logprob_table *table, const float *logits, token_id picked, size_t top_count,
+                  token_logprob *logprobs) {
     shortlist *list = &table->list;
     size_t size = table->vocab_size;
     shortlist_gather(list, logits, table->none_skipped, size, MAX(top_count, 1), -FLT_MAX);
@@ -34,6 +34,6 @@ void odds_compute(odds_table *table, const float *logits, token_id picked, size_
         best + log(sum_of_weights(logits, list->allowed, table->none_skipped, size, best));
     for (size_t i = 0; i <= top_count; i++) {
         token_id token = i ? list->items[i - 1].token : picked;
-        odds[i] = (token_odds){token, (float)fmax(fmin(logits[token] - log_total, 0), -FLT_MAX)};
+        logprobs[i] = (token_logprob){token, (float)fmax(fmin(logits[token] - log_total, 0), -FLT_MAX)};
     }
 }
