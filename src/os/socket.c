@@ -76,26 +76,54 @@ void socket_close(int socket) {
     if (socket != NO_SOCKET) close(socket);
 }
 
+#define REMEDY_DESCRIPTORS "raise the limit on open files (ulimit -n)"
+
+keel_status socket_accept(int listener, int *socket, keel_error *err) {
+    *socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (*socket != NO_SOCKET || errno == EAGAIN || errno == ECONNABORTED || errno == EINTR)
+        return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_MEMORY, REMEDY_DESCRIPTORS, "cannot accept a connection: %s",
+                strerror(errno));
+}
+
+void socket_shut_down(int socket) {
+    shutdown(socket, SHUT_RDWR);
+}
+
 keel_status wakeup_open(wakeup *w, keel_error *err) {
     w->descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (w->descriptor >= 0) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_MEMORY, "raise the limit on open files (ulimit -n)",
-                "cannot make an event descriptor: %s", strerror(errno));
+    return FAIL(err, KEEL_ERROR_MEMORY, REMEDY_DESCRIPTORS, "cannot make an event descriptor: %s",
+                strerror(errno));
 }
 
 void wakeup_close(wakeup w) {
-    close(w.descriptor);
+    if (w.descriptor >= 0) close(w.descriptor);
 }
 
 void wakeup_signal(wakeup w) {
     eventfd_write(w.descriptor, 1);
 }
 
-bool wakeup_wait(wakeup w, int peer) {
-    struct pollfd watched[] = {{w.descriptor, POLLIN, 0}, {peer, POLLRDHUP, 0}};
-    while (poll(watched, COUNT_OF(watched), -1) < 0)
-        if (errno != EINTR) return false;
+/* Waits for the wakeup, or for `events` on the socket. False if the wakeup alone came, or the time
+ * ran out. */
+static bool wait_for_either(wakeup w, int socket, short events, int milliseconds) {
+    struct pollfd watched[] = {{w.descriptor, POLLIN, 0}, {socket, events, 0}};
+    while (poll(watched, COUNT_OF(watched), milliseconds) < 0)
+        if (errno != EINTR) return true;
     eventfd_t signals;
     eventfd_read(w.descriptor, &signals);
-    return !watched[1].revents;
+    return watched[1].revents;
+}
+
+bool wakeup_wait(wakeup w, int peer) {
+    return !wait_for_either(w, peer, POLLRDHUP, -1);
+}
+
+void wakeup_wait_at_most(wakeup w, double seconds) {
+    wait_for_either(w, NO_SOCKET, 0, (int)(seconds * 1e3));
+}
+
+bool socket_wait_for_client(int listener, wakeup w) {
+    return wait_for_either(w, listener, POLLIN, -1);
 }

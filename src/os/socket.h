@@ -21,14 +21,26 @@ keel_status socket_listen(const ip_address *address, uint16_t *port, int *listen
                           keel_error *err);
 void socket_close(int socket);
 
+/* It does not wait, and gives NO_SOCKET if no client does. A failure is a lack of descriptors or of
+ * memory, and leaves the client waiting. */
+keel_status socket_accept(int listener, int *socket, keel_error *err);
+
+/* Ends a connection that another thread serves, and will close. */
+void socket_shut_down(int socket);
+
 /* Any thread may signal it, without waiting. It stays signalled until a wait ends. */
 typedef struct {
     int descriptor;
 } wakeup;
 
+/* It may be closed even if this fails. */
 keel_status wakeup_open(wakeup *w, keel_error *err);
 void wakeup_close(wakeup w);
 void wakeup_signal(wakeup w);
 
 /* True once it is signalled; false once the other end of `peer`, if any, has hung up. */
 bool wakeup_wait(wakeup w, int peer);
+void wakeup_wait_at_most(wakeup w, double seconds);
+
+/* True once a client waits to be accepted; false if `w` is signalled first. */
+bool socket_wait_for_client(int listener, wakeup w);

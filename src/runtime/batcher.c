@@ -134,8 +134,8 @@ static bool next_page_is_coming(const batcher *b, const queued_request *r, size_
     size_t end = reused + PAGE_TOKENS;
     if (r->asked.no_reuse || end >= r->count) return false;
     for (const queued_request *other = b->queue; other < r; other++)
-        if (other->is_running && other->asked.cache_scope == r->asked.cache_scope && other->count >= end &&
-            engine_length(b->e, other->sequence) < end &&
+        if (other->is_running && other->asked.cache_scope == r->asked.cache_scope &&
+            other->count >= end && engine_length(b->e, other->sequence) < end &&
             memcmp(other->tokens, r->tokens, end * sizeof *r->tokens) == 0)
             return true;
     return false;

@@ -30,7 +30,7 @@ typedef struct {
     size_t end_token_count;
     /* NULL, or borrowed likewise. The batcher resets it, then makes it accept each new token. */
     grammar_matcher *matcher;
-    bool no_reuse; /* compute the whole prompt, even if it is in the cache */
+    bool no_reuse;        /* compute the whole prompt, even if it is in the cache */
     uint32_t cache_scope; /* it shares cached work only with requests of the same scope */
 } generation_request;
 

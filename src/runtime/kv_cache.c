@@ -24,7 +24,8 @@ static int32_t *new_page_list(size_t count) {
 
 bool kv_init(kv_cache *kv, const forward_shape *shape, size_t window) {
     /* The prefix numbers below these stand for the empty start of each scope. */
-    *kv = (kv_cache){.window = window, .table_pages = shape->table_pages, .last_prefix = UINT32_MAX};
+    *kv =
+        (kv_cache){.window = window, .table_pages = shape->table_pages, .last_prefix = UINT32_MAX};
     for (pool_kind pool = 0; pool < POOL_COUNT; pool++) {
         kv->tables[pool] = new_page_list(shape->sequences * shape->table_pages);
         kv->partners[pool] = new_page_list(shape->pool_pages[pool]);

@@ -17,10 +17,11 @@ typedef struct {
     size_t text_start;
 } placed_token;
 
-/* Start from {0}, then set the first two. */
+/* Start from {0}, then set the first three. */
 typedef struct {
     const generation_settings *settings;
     const token_list *prompt;
+    const tokenizer *vocab;
 
     strbuf text;
     placed_token *tokens;
@@ -39,6 +40,11 @@ typedef struct {
 
 /* Adds a token with its text. False if out of memory. */
 bool completion_add(completion *c, const pick *picked, const token_logprob *logprobs, slice piece);
+
+/* Those of token `index`: its own, then the likeliest tokens'. */
+static inline const token_logprob *completion_logprobs(const completion *c, size_t index) {
+    return c->logprobs + index * c->settings->logprob_count;
+}
 
 /* What is settled, and was not taken before. It lasts until the next token is added. */
 typedef struct {

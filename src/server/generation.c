@@ -37,10 +37,12 @@ keel_status generation_create(call *c, const dialect *d, generation **created, k
     g->dialect = d;
     g->body = json_incref(c->fields.body);
     g->created = time(NULL);
-    g->peer = http_socket(c->x);
+    g->x = c->x;
     g->prompt_count = 1;
     snprintf(g->id, sizeof g->id, "%s%016" PRIx64, d->id_prefix, fresh_bits());
-    return settings_read(&g->settings, &c->fields, c->service->served.vocab, err);
+    keel_status status = settings_read(&g->settings, &c->fields, c->service->served.vocab, err);
+    if (status != KEEL_OK) c->cause_for_log = NULL;
+    return status;
 }
 
 /* An array with an id of its own in it is one prompt. */
@@ -82,7 +84,8 @@ static keel_status prepare_candidate(generation *g, size_t index, keel_error *er
     const generation_settings *s = &g->settings;
     const token_list *prompt = &g->prompts[index / s->choices];
     candidate *c = &g->candidates[index];
-    *c = (candidate){.index = index, .answer = {.settings = s, .prompt = prompt}};
+    *c = (candidate){.index = index,
+                     .answer = {.settings = s, .prompt = prompt, .vocab = served->vocab}};
     TRY(engine_check_prompt(served->engine, prompt->ids, prompt->count, err));
 
     sampler_options sampling = s->sampling;
@@ -101,11 +104,12 @@ static keel_status prepare_candidate(generation *g, size_t index, keel_error *er
         .end_tokens = vocab->end_tokens,
         .end_token_count = vocab->end_token_count,
         .matcher = c->matcher,
-        .no_reuse = !s->cache_prompt};
+        .no_reuse = !s->cache_prompt,
+        .cache_scope = http_client(g->x)};
     return KEEL_OK;
 }
 
-static keel_status prepare(generation *g, keel_error *err) {
+static keel_status prepare(generation *g, call *c, keel_error *err) {
     const served_model *served = &g->service->served;
     const engine_limits *limits = engine_describe(served->engine);
     size_t most = MIN(MAX_CHOICES, limits->sequences + served->queue_limit);
@@ -115,7 +119,9 @@ static keel_status prepare(generation *g, keel_error *err) {
                     "the request asks for %zu answers, and the limit is %zu", g->count, most);
     if (g->settings.logprob_count > limits->vocab_size)
         g->settings.logprob_count = limits->vocab_size + 1;
+    c->cause_for_log = "the grammar or schema cannot be used";
     TRY(compile_structure(g, err));
+    c->cause_for_log = NULL;
     g->candidates = NEW_ARRAY(candidate, g->count);
     g->requests = NEW_ARRAY(generation_request, g->count);
     if (!g->candidates || !g->requests) return FAIL_MEMORY(err, "the request");
@@ -145,13 +151,14 @@ static void log_end(const completion *c) {
 /* Waits for tokens and takes them in, appending events to `out` if there is one. It leaves no
  * picks if the client has gone. */
 static keel_status receive(generation *g, strbuf *out, keel_error *err) {
-    TRY(job_wait(g->job, g->peer, &g->picks, err));
+    TRY(job_wait(g->job, http_socket(g->x), &g->picks, err));
     for (size_t i = 0; i < g->picks.count; i++) {
         const pick *picked = &g->picks.items[i];
         candidate *c = &g->candidates[picked->request];
         if (c->answer.end != END_NOT_YET) continue;
         slice piece = find_piece(g, c, picked);
-        if (!completion_add(&c->answer, picked, g->picks.logprobs + i * g->settings.logprob_count, piece))
+        if (!completion_add(&c->answer, picked, g->picks.logprobs + i * g->settings.logprob_count,
+                            piece))
             return FAIL_MEMORY(err, "the answer");
         if (c->answer.end != END_NOT_YET) {
             job_drop(g->job, c->index);
@@ -172,6 +179,7 @@ static stream_state next_events(void *self, strbuf *out) {
     }
     keel_error err;
     if (receive(g, out, &err) != KEEL_OK) {
+        http_log_refusal(g->x, status_for(&err), err.cause);
         append_event(out, error_json(status_for(&err), &err));
         return STREAM_END;
     }
@@ -191,6 +199,7 @@ static keel_status respond_whole(generation *g, exchange *x, keel_error *err) {
 }
 
 keel_status generation_run(generation *g, call *c, keel_error *err) {
+    c->cause_for_log = NULL;
     TRY(fields_finish(&c->fields, err));
     size_t longest = 0;
     for (size_t i = 0; i < g->prompt_count; i++) longest = MAX(longest, g->prompts[i].count);
@@ -198,11 +207,11 @@ keel_status generation_run(generation *g, call *c, keel_error *err) {
         refuse_long_prompt(c->x, longest, true, c->bound.context);
         return KEEL_OK;
     }
-    TRY(prepare(g, err));
-    job_order order = {g->requests, g->count, g->settings.logprob_count};
+    TRY(prepare(g, c, err));
+    job_order order = {g->requests, g->count, g->settings.logprob_count, http_wakeup(c->x)};
     keel_status status = worker_submit(g->service->worker, order, &g->job, err);
     if (status == KEEL_ERROR_LIMIT) {
-        respond_error(c->x, 429, err);
+        respond_error(c->x, 429, err, NULL);
         return KEEL_OK;
     }
     TRY(status);

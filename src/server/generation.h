@@ -45,7 +45,7 @@ struct generation {
     grammar *rules;
     generation_request *requests;
     job *job;
-    int peer;
+    exchange *x;
     pick_list picks;
     bool is_open;
 };

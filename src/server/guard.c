@@ -7,14 +7,21 @@
 #include "server/respond.h"
 
 /* Takes the next item off a list, without the blanks round it. */
-static bool next_item(const char **list, slice *item) {
+static bool next_before(const char *separators, const char **list, slice *item) {
     if (!*list) return false;
-    const char *start = *list + strspn(*list, ", \t\r\n");
-    size_t size = strcspn(start, ",\r\n");
-    *list = start + size;
-    while (size && strchr(" \t", start[size - 1])) size--;
-    *item = (slice){start, size};
-    return size > 0;
+    while (**list && (strchr(separators, **list) || strchr(" \t", **list))) ++*list;
+    *item = (slice){*list, strcspn(*list, separators)};
+    *list += item->size;
+    while (item->size && strchr(" \t", item->data[item->size - 1])) item->size--;
+    return item->size > 0;
+}
+
+static bool next_item(const char **list, slice *item) {
+    return next_before(",\r\n", list, item);
+}
+
+static bool next_key(const char **list, slice *key) {
+    return next_before("\r\n", list, key);
 }
 
 static bool same_name(slice a, slice b) {
@@ -32,7 +39,7 @@ static bool is_listed(const char *list, slice name) {
 keel_status access_check(const access_rules *rules, keel_error *err) {
     slice item;
     const char *rest = rules->keys;
-    if (rest && !next_item(&rest, &item))
+    if (rest && !next_key(&rest, &item))
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give a key, or leave the setting out",
                     "the API key is empty");
     for (rest = rules->origins; next_item(&rest, &item);)
@@ -62,7 +69,8 @@ bool guard_host(const access_rules *rules, const char *own_name, exchange *x) {
     if (is_loopback_name(name) || same_name(name, slice_of(own_name)) ||
         is_listed(rules->hosts, name) || is_listed(rules->hosts, slice_of(host)))
         return true;
-    refuse(x, 403, "call it localhost, or start it with --allow-host NAME",
+    refuse(x, 403, "its Host header is not in --allow-host",
+           "call it localhost, or start it with --allow-host NAME",
            "this server is on loopback, and does not answer to the host '%.*s'", SLICE_SHOWN(name));
     return false;
 }
@@ -77,8 +85,9 @@ bool guard_origin(const access_rules *rules, exchange *x) {
     http_add_header(x, "Vary", "Origin");
     if (!origin || is_own_origin(origin, http_header(x, "Host"))) return true;
     if (!is_listed(rules->origins, slice_of(origin))) {
-        refuse(x, 403, "start it with --allow-origin ORIGIN",
-               "pages from '%.200s' may not use this server", origin);
+        refuse(x, 403, "its Origin header is not in --allow-origin",
+               "start it with --allow-origin ORIGIN", "pages from '%.200s' may not use this server",
+               origin);
         return false;
     }
     http_add_header(x, "Access-Control-Allow-Origin", origin);
@@ -90,27 +99,33 @@ bool guard_origin(const access_rules *rules, exchange *x) {
     return false;
 }
 
-/* The time taken does not show how much of a guess was right. */
-static bool is_key(const char *keys, const char *guess) {
-    if (!guess) return false;
+/* Counts from 1, and gives zero for no key. The time taken does not show how much of a guess was
+ * right. */
+static uint32_t key_number(const char *keys, const char *guess) {
+    if (!guess) return 0;
     size_t size = strlen(guess);
-    bool found = false;
-    for (slice key; next_item(&keys, &key);) {
+    uint32_t number = 0, found = 0;
+    for (slice key; next_key(&keys, &key);) {
         size_t difference = size ^ key.size;
         for (size_t i = 0; i < size; i++)
             difference |= (uint8_t)(guess[i] ^ key.data[i % key.size]);
-        found |= difference == 0;
+        number++;
+        if (difference == 0) found = number;
     }
     return found;
 }
 
 bool guard_key(const access_rules *rules, exchange *x) {
-    if (!rules->keys) return true;
     const char *given = http_header(x, "Authorization");
     if (given && strncasecmp(given, "Bearer ", 7) == 0) given += 7;
-    if (is_key(rules->keys, given) || is_key(rules->keys, http_header(x, "X-Api-Key"))) return true;
+    uint32_t client = key_number(rules->keys, given);
+    if (!client) client = key_number(rules->keys, http_header(x, "X-Api-Key"));
+    if (client || !rules->keys) {
+        http_admit(x, client);
+        return true;
+    }
     http_add_header(x, "WWW-Authenticate", "Bearer");
-    refuse(x, 401, "send the header 'Authorization: Bearer KEY'",
+    refuse(x, 401, NULL, "send the header 'Authorization: Bearer KEY'",
            "the API key is missing or wrong");
     return false;
 }

@@ -3,7 +3,7 @@
 
 #include "server/http.h"
 
-/* Each list has commas or line ends between its items, and may be NULL. */
+/* Each list may be NULL. Line ends part the keys, and commas or line ends the other items. */
 typedef struct {
     const char *keys;    /* with none, no key is needed */
     const char *origins; /* whose pages may call, as in "https://example.org"; "*" for all */
@@ -22,4 +22,5 @@ bool guard_host(const access_rules *rules, const char *own_name, exchange *x);
 /* It also answers a browser's preflight request. */
 bool guard_origin(const access_rules *rules, exchange *x);
 
+/* It admits the request, as a client that has a number for each key. */
 bool guard_key(const access_rules *rules, exchange *x);

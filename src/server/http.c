@@ -2,12 +2,13 @@
 
 #include <errno.h>
 #include <microhttpd.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
-#include "os/socket.h"
+#include "server/connections.h"
 
 enum {
     MAX_HEADERS = 12,
@@ -19,15 +20,19 @@ enum {
 
 struct http_server {
     struct MHD_Daemon *daemon;
+    connection_table *connections;
     http_handlers handlers;
     unsigned idle_seconds;
-    atomic_size_t open_exchanges;
+    atomic_size_t admitted, answering;
 };
 
 struct exchange {
     http_server *server;
     struct MHD_Connection *connection;
+    connection *place;
     const char *method, *path;
+    bool is_admitted, is_answering;
+    uint32_t client;
     strbuf body;
     size_t received;
 
@@ -64,8 +69,35 @@ slice http_body(const exchange *x) {
     return strbuf_slice(&x->body);
 }
 
+static int socket_of(struct MHD_Connection *link) {
+    return MHD_get_connection_info(link, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
 int http_socket(const exchange *x) {
-    return MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    return socket_of(x->connection);
+}
+
+wakeup http_wakeup(const exchange *x) {
+    return connection_wakeup(x->place);
+}
+
+unsigned http_status(const exchange *x) {
+    return x->status;
+}
+
+void http_admit(exchange *x, uint32_t client) {
+    x->is_admitted = true;
+    x->client = client;
+    x->server->admitted++;
+    connection_renew(x->place, false);
+}
+
+uint32_t http_client(const exchange *x) {
+    return x->client;
+}
+
+void http_log_refusal(const exchange *x, unsigned status, const char *cause) {
+    log_line(LOG_INFO, "refused %.16s %.100s with %u: %s", x->method, x->path, status, cause);
 }
 
 void http_add_header(exchange *x, const char *name, const char *value) {
@@ -103,6 +135,14 @@ void http_respond(exchange *x, unsigned status, const char *type, slice body) {
     set_response(
         x, status, type,
         MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_MUST_COPY));
+}
+
+void http_respond_with_buffer(exchange *x, unsigned status, const char *type, strbuf *body) {
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer_with_free_callback(body->size, body->data, mem_free);
+    if (!response) strbuf_free(body);
+    *body = (strbuf){0};
+    set_response(x, status, type, response);
 }
 
 /* The time that a client spends waiting for the server is not idle time. Setting a timeout where
@@ -163,36 +203,46 @@ static enum MHD_Result take_body(exchange *x, const char *data, size_t size) {
     x->received += size;
     if (!x->status && x->received > HTTP_MAX_BODY) handlers->too_large(handlers->user, x);
     if (!x->status) strbuf_append(&x->body, data, size);
+    if (!x->status && x->is_admitted) connection_renew(x->place, false);
+    if (x->body.failed) http_log_refusal(x, 500, "out of memory for the body");
     return x->body.failed || x->received > MAX_DISCARDED ? MHD_NO : MHD_YES;
 }
 
-/* Called with the headers, then with each piece of the body, then with nothing. */
-static enum MHD_Result on_request(void *user, struct MHD_Connection *connection, const char *path,
-                                  const char *method, const char *version, const char *data,
-                                  size_t *size, void **state) {
-    (void)version;
-    http_server *server = user;
-    exchange *x = *state;
-    if (!x) {
-        if (!(x = *state = NEW(exchange))) return MHD_NO;
-        *x = (exchange){.server = server, .connection = connection, .method = method, .path = path};
-        server->open_exchanges++;
-        return take_headers(x);
+static enum MHD_Result take_end(exchange *x) {
+    const http_handlers *handlers = &x->server->handlers;
+    if (x->is_admitted) {
+        x->is_answering = true;
+        x->server->answering++;
+        connection_renew(x->place, true);
     }
-    if (*size) {
-        size_t taken = *size;
-        *size = 0;
-        return take_body(x, data, taken);
-    }
-    if (!x->status) server->handlers.answer(server->handlers.user, x);
+    if (!x->status) handlers->answer(handlers->user, x);
     strbuf_free(&x->body);
-    log_line(LOG_DEBUG, "%.16s %.200s: %u", method, path, x->status);
+    if (x->status < 400) log_line(LOG_DEBUG, "%.16s %.200s: %u", x->method, x->path, x->status);
     return send_response(x);
 }
 
-static void on_completed(void *user, struct MHD_Connection *connection, void **state,
+/* Called with the headers, then with each piece of the body, then with nothing. */
+static enum MHD_Result on_request(void *user, struct MHD_Connection *link, const char *path,
+                                  const char *method, const char *version, const char *data,
+                                  size_t *size, void **state) {
+    (void)version;
+    exchange *x = *state;
+    if (!x) {
+        if (!(x = *state = NEW(exchange))) return MHD_NO;
+        *x = (exchange){.server = user, .connection = link, .method = method, .path = path};
+        x->place =
+            MHD_get_connection_info(link, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+        return take_headers(x);
+    }
+    if (!*size) return take_end(x);
+    size_t taken = *size;
+    *size = 0;
+    return take_body(x, data, taken);
+}
+
+static void on_completed(void *user, struct MHD_Connection *link, void **state,
                          enum MHD_RequestTerminationCode why) {
-    (void)connection, (void)why;
+    (void)link, (void)why;
     http_server *server = user;
     exchange *x = *state;
     if (!x) return;
@@ -200,45 +250,84 @@ static void on_completed(void *user, struct MHD_Connection *connection, void **s
     if (x->response) MHD_destroy_response(x->response);
     strbuf_free(&x->body);
     strbuf_free(&x->part);
+    if (x->is_answering) connection_renew(x->place, false);
+    server->answering -= x->is_answering;
+    server->admitted -= x->is_admitted;
     mem_free(x);
     *state = NULL;
-    server->open_exchanges--;
+}
+
+static void on_connection(void *user, struct MHD_Connection *link, void **place,
+                          enum MHD_ConnectionNotificationCode what) {
+    const http_server *server = user;
+    if (what == MHD_CONNECTION_NOTIFY_STARTED)
+        *place = connection_opened(server->connections, socket_of(link));
+    else
+        connection_closing(*place);
+}
+
+/* libmicrohttpd refuses malformed HTTP by itself, and only its log tells of that. */
+static void on_library_log(void *user, const char *format, va_list values) {
+    (void)user;
+    slice refusal = slice_of("Error processing request (HTTP response code is %u");
+    if (!slice_starts_with(slice_of(format), refusal)) return;
+    unsigned status = va_arg(values, unsigned);
+    log_line(LOG_INFO, "refused a request with %u: it is not HTTP that the server can read (%s)",
+             status, MHD_get_reason_phrase_for(status));
+}
+
+static bool take_socket(void *self, int socket) {
+    const http_server *server = self;
+    struct sockaddr unused = {0};
+    return MHD_add_connection(server->daemon, socket, &unused, sizeof unused) == MHD_YES;
+}
+
+/* It is given no listener: its own loop would spin when descriptors run out, and cannot make room.
+ */
+static keel_status start_daemon(http_server *server, keel_error *err) {
+    struct MHD_OptionItem options[] = {
+        {MHD_OPTION_EXTERNAL_LOGGER, (intptr_t)on_library_log, NULL},
+        {MHD_OPTION_THREAD_STACK_SIZE, STACK_SIZE, NULL},
+        /* It counts a connection for a moment after that has given up its place. */
+        {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)2 * MAX_CONNECTIONS, NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, server->idle_seconds, NULL},
+        {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)on_connection, server},
+        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_completed, server},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    unsigned mode = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC |
+                    MHD_USE_NO_LISTEN_SOCKET | MHD_USE_ERROR_LOG;
+    server->daemon = MHD_start_daemon(mode, 0, NULL, NULL, on_request, server, MHD_OPTION_ARRAY,
+                                      options, MHD_OPTION_END);
+    if (server->daemon) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_NETWORK, "raise the limits on open files and processes (ulimit)",
+                "libmicrohttpd cannot start");
 }
 
 keel_status http_start(int listener, unsigned idle_seconds, http_handlers handlers,
                        http_server **started, keel_error *err) {
     http_server *server = NEW(http_server);
-    if (!server) {
+    if (server) *server = (http_server){.handlers = handlers, .idle_seconds = idle_seconds};
+    keel_status status = server ? start_daemon(server, err) : FAIL_MEMORY(err, "the server");
+    if (status == KEEL_OK)
+        status = connections_start(listener, take_socket, server, &server->connections, err);
+    else
         socket_close(listener);
-        return FAIL_MEMORY(err, "the server");
-    }
-    server->handlers = handlers;
-    server->idle_seconds = idle_seconds;
-    struct MHD_OptionItem options[] = {
-        {MHD_OPTION_LISTEN_SOCKET, listener, NULL},
-        {MHD_OPTION_THREAD_STACK_SIZE, STACK_SIZE, NULL},
-        {MHD_OPTION_CONNECTION_LIMIT, HTTP_MAX_CONNECTIONS, NULL},
-        {MHD_OPTION_CONNECTION_TIMEOUT, idle_seconds, NULL},
-        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_completed, server},
-        {MHD_OPTION_END, 0, NULL},
-    };
-    unsigned mode = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC;
-    server->daemon = MHD_start_daemon(mode, 0, NULL, NULL, on_request, server, MHD_OPTION_ARRAY,
-                                      options, MHD_OPTION_END);
-    if (server->daemon) {
+    if (status == KEEL_OK)
         *started = server;
-        return KEEL_OK;
-    }
-    mem_free(server);
-    return FAIL(err, KEEL_ERROR_NETWORK, "raise the limits on open files and processes (ulimit)",
-                "libmicrohttpd cannot start");
+    else
+        http_stop(server);
+    return status;
 }
 
-size_t http_open_exchanges(const http_server *server) {
-    return server->open_exchanges;
+size_t http_open_exchanges(const http_server *server, bool with_uploads) {
+    return with_uploads ? server->admitted : server->answering;
 }
 
 void http_stop(http_server *server) {
-    if (server) MHD_stop_daemon(server->daemon);
+    if (!server) return;
+    connections_stop_accepting(server->connections);
+    if (server->daemon) MHD_stop_daemon(server->daemon);
+    connections_free(server->connections);
     mem_free(server);
 }

@@ -3,8 +3,9 @@
 
 #include "base/error.h"
 #include "base/strbuf.h"
+#include "os/socket.h"
 
-enum { HTTP_MAX_BODY = 16 << 20, HTTP_MAX_CONNECTIONS = 480 };
+enum { HTTP_MAX_BODY = 16 << 20 };
 
 /* One request, and its response. */
 typedef struct exchange exchange;
@@ -14,12 +15,25 @@ const char *http_path(const exchange *x);
 const char *http_header(const exchange *x, const char *name); /* NULL if absent */
 slice http_body(const exchange *x);
 int http_socket(const exchange *x);
+wakeup http_wakeup(const exchange *x);   /* for a handler to wait on */
+unsigned http_status(const exchange *x); /* of the response; zero until there is one */
+
+/* Marks a request that has a key, or needs none. Only such a one keeps its connection when the
+ * server is full, and is waited for. `client` tells the keys apart. */
+void http_admit(exchange *x, uint32_t client);
+uint32_t http_client(const exchange *x);
+
+/* Logs the route, with a cause that holds none of the request's text. */
+void http_log_refusal(const exchange *x, unsigned status, const char *cause);
 
 /* Adds a header to the response that follows. The strings are borrowed until then. */
 void http_add_header(exchange *x, const char *name, const char *value);
 
 /* Copies the body. An exchange that is given no response is closed. */
 void http_respond(exchange *x, unsigned status, const char *type, slice body);
+
+/* The same with no copy: it takes over the body's memory, and leaves it empty. */
+void http_respond_with_buffer(exchange *x, unsigned status, const char *type, strbuf *body);
 
 typedef enum { STREAM_MORE, STREAM_END, STREAM_BROKEN } stream_state;
 
@@ -47,7 +61,8 @@ typedef struct http_server http_server;
 keel_status http_start(int listener, unsigned idle_seconds, http_handlers handlers,
                        http_server **started, keel_error *err);
 
-size_t http_open_exchanges(const http_server *server);
+/* Admitted requests that are under way, with or without those whose body has yet to come. */
+size_t http_open_exchanges(const http_server *server, bool with_uploads);
 
 /* Closes every connection, and waits for their threads. NULL does nothing. */
 void http_stop(http_server *server);

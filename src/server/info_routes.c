@@ -6,7 +6,7 @@ keel_status route_health(call *c, keel_error *err) {
     if (worker_health(c->service->worker, err) == KEEL_OK)
         respond_json(c->x, 200, json_pack("{ss}", "status", "ok"));
     else
-        respond_error(c->x, 503, err);
+        respond_error(c->x, 503, err, NULL);
     return KEEL_OK;
 }
 

@@ -8,8 +8,8 @@
 
 bool logprobs_init(logprob_table *table, size_t vocab_size) {
     *table = (logprob_table){.vocab_size = vocab_size,
-                          .list = {.items = NEW_ARRAY(choice, vocab_size)},
-                          .none_skipped = NEW_ARRAY(uint32_t, vocab_size)};
+                             .list = {.items = NEW_ARRAY(choice, vocab_size)},
+                             .none_skipped = NEW_ARRAY(uint32_t, vocab_size)};
     return table->list.items && table->none_skipped;
 }
 
@@ -24,7 +24,7 @@ static int best_first(const void *left, const void *right) {
 }
 
 void logprobs_compute(logprob_table *table, const float *logits, token_id picked, size_t top_count,
-                  token_logprob *logprobs) {
+                      token_logprob *logprobs) {
     shortlist *list = &table->list;
     size_t size = table->vocab_size;
     shortlist_gather(list, logits, table->none_skipped, size, MAX(top_count, 1), -FLT_MAX);
@@ -34,6 +34,7 @@ void logprobs_compute(logprob_table *table, const float *logits, token_id picked
         best + log(sum_of_weights(logits, list->allowed, table->none_skipped, size, best));
     for (size_t i = 0; i <= top_count; i++) {
         token_id token = i ? list->items[i - 1].token : picked;
-        logprobs[i] = (token_logprob){token, (float)fmax(fmin(logits[token] - log_total, 0), -FLT_MAX)};
+        logprobs[i] =
+            (token_logprob){token, (float)fmax(fmin(logits[token] - log_total, 0), -FLT_MAX)};
     }
 }

@@ -19,7 +19,7 @@ typedef struct {
 bool logprobs_init(logprob_table *table, size_t vocab_size);
 void logprobs_free(logprob_table *table);
 
-/* Gives the logprobs of `picked`, and then of the `top_count` likeliest tokens, best first. The logits
- * are finite, and at least that many. */
+/* Gives the logprobs of `picked`, and then of the `top_count` likeliest tokens, best first. The
+ * logits are finite, and at least that many. */
 void logprobs_compute(logprob_table *table, const float *logits, token_id picked, size_t top_count,
-                  token_logprob *logprobs);
+                      token_logprob *logprobs);

@@ -15,7 +15,7 @@ static json_t *news_json(const generation *g, const candidate *c, completion_new
                   (json_int_t)answer->count, "tokens_evaluated", (json_int_t)answer->prompt->count);
     if (g->settings.logprob_count && news.first_token < news.end_token)
         result = with_field(result, "completion_probabilities",
-                            probabilities_json(g, answer, news.first_token, news.end_token));
+                            logprobs_json(answer, news.first_token, news.end_token));
     if (is_last || g->settings.timings_per_token)
         result = with_field(result, "timings", timings_json(answer));
     return result;

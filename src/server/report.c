@@ -20,23 +20,23 @@ json_t *timings_json(const completion *c) {
                      "predicted_per_second", per(steps, time));
 }
 
-static json_t *logprob_json(const tokenizer *vocab, token_logprob logprobs) {
-    slice piece = tokenizer_piece(vocab, logprobs.token, true);
-    return json_pack("{sisososf}", "id", logprobs.token, "token", json_text(piece), "bytes",
-                     bytes_to_json(piece), "logprob", logprobs.logprob);
+static json_t *logprob_json(const tokenizer *vocab, token_logprob entry) {
+    slice piece = tokenizer_piece(vocab, entry.token, true);
+    return json_pack("{sisososf}", "id", entry.token, "token", json_text(piece), "bytes",
+                     bytes_to_json(piece), "logprob", entry.logprob);
 }
 
-json_t *probabilities_json(const generation *g, const completion *c, size_t first, size_t end) {
-    const tokenizer *vocab = g->service->served.vocab;
-    size_t stride = g->settings.logprob_count;
-    json_t *items = json_array();
-    for (size_t i = first; i < end; i++) {
-        const token_logprob *logprobs = c->logprobs + i * stride;
-        json_t *top = json_array();
-        for (size_t k = 1; k < stride; k++) top = with_item(top, logprob_json(vocab, logprobs[k]));
-        items = with_item(items, with_field(logprob_json(vocab, logprobs[0]), "top_logprobs", top));
-    }
-    return items;
+static json_t *token_logprobs_json(const void *answer, size_t index) {
+    const completion *c = answer;
+    const token_logprob *entries = completion_logprobs(c, index);
+    json_t *top = json_array();
+    for (size_t k = 1; k < c->settings->logprob_count; k++)
+        top = with_item(top, logprob_json(c->vocab, entries[k]));
+    return with_field(logprob_json(c->vocab, entries[0]), "top_logprobs", top);
+}
+
+json_t *logprobs_json(const completion *c, size_t first, size_t end) {
+    return packed_array(token_logprobs_json, c, first, end);
 }
 
 /* The fields round an array of choices, which it takes over. */
@@ -52,12 +52,15 @@ static const char *finish_name(const candidate *c) {
     return c->parser && reply_parser_called(c->parser) ? "tool_calls" : "stop";
 }
 
+size_t openai_listed_end(const completion *c, completion_news news) {
+    return MIN(news.end_token, c->count - (c->end == END_TOKEN));
+}
+
 json_t *openai_choice(const generation *g, const candidate *c, completion_news news, bool is_last) {
-    /* OpenAI does not list the token that ends the answer. */
-    size_t end = MIN(news.end_token, c->answer.count - (c->answer.end == END_TOKEN));
+    size_t end = openai_listed_end(&c->answer, news);
     json_t *logprobs =
         g->settings.logprob_count && (news.first_token < end || !g->settings.stream)
-            ? json_pack("{so}", "content", probabilities_json(g, &c->answer, news.first_token, end))
+            ? json_pack("{so}", "content", logprobs_json(&c->answer, news.first_token, end))
             : json_null();
     return json_pack("{sisoss?}", "index", (int)c->index, "logprobs", logprobs, "finish_reason",
                      is_last ? finish_name(c) : NULL);

@@ -5,10 +5,13 @@
 
 json_t *timings_json(const completion *c);
 
-/* An array, with an item for each token from `first` up to `end`. */
-json_t *probabilities_json(const generation *g, const completion *c, size_t first, size_t end);
+/* A packed array, with an item for each token from `first` up to `end`. */
+json_t *logprobs_json(const completion *c, size_t first, size_t end);
 
 /* OpenAI's forms */
+
+/* Where the tokens that have logprobs end: OpenAI does not list the one that ends the answer. */
+size_t openai_listed_end(const completion *c, completion_news news);
 
 /* A choice with its index, finish_reason and logprobs. The reason is null unless `is_last`. */
 json_t *openai_choice(const generation *g, const candidate *c, completion_news news, bool is_last);

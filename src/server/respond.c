@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 static void append_json(strbuf *out, json_t *value) {
-    json_append(out, value, JSON_COMPACT | JSON_REAL_PRECISION(9));
+    response_append(out, value);
     json_decref(value);
 }
 
@@ -12,13 +12,15 @@ void respond_json(exchange *x, unsigned status, json_t *value) {
     const char *type = "application/json; charset=utf-8";
     strbuf body = {0};
     append_json(&body, value);
-    if (body.failed)
-        http_respond(x, 500, type,
-                     slice_of("{\"error\":{\"code\":500,\"message\":\"out of memory for the "
-                              "response\",\"type\":\"server_error\"}}"));
-    else
-        http_respond(x, status, type, strbuf_slice(&body));
+    if (!body.failed) {
+        http_respond_with_buffer(x, status, type, &body);
+        return;
+    }
     strbuf_free(&body);
+    if (status < 400) http_log_refusal(x, 500, "out of memory for the response");
+    http_respond(x, 500, type,
+                 slice_of("{\"error\":{\"code\":500,\"message\":\"out of memory for the "
+                          "response\",\"type\":\"server_error\"}}"));
 }
 
 void append_event(strbuf *out, json_t *value) {
@@ -62,12 +64,14 @@ json_t *error_json(unsigned status, const keel_error *err) {
                      json_text(slice_of(message)), "type", error_type(status));
 }
 
-void respond_error(exchange *x, unsigned status, const keel_error *err) {
+void respond_error(exchange *x, unsigned status, const keel_error *err, const char *logged) {
+    http_log_refusal(x, status, logged ? logged : err->cause);
     if (status == 429 || status == 503) http_add_header(x, "Retry-After", "1");
     respond_json(x, status, error_json(status, err));
 }
 
-void refuse(exchange *x, unsigned status, const char *remedy, const char *format, ...) {
+void refuse(exchange *x, unsigned status, const char *logged, const char *remedy,
+            const char *format, ...) {
     keel_error err;
     char cause[sizeof err.cause];
     va_list values;
@@ -75,14 +79,17 @@ void refuse(exchange *x, unsigned status, const char *remedy, const char *format
     vsnprintf(cause, sizeof cause, format, values);
     va_end(values);
     error_set(&err, KEEL_ERROR_ARGUMENT, remedy, "%s", cause);
-    respond_error(x, status, &err);
+    respond_error(x, status, &err, logged);
 }
 
 /* Clients look for this type, these figures and these words, to shorten a conversation. */
 void refuse_long_prompt(exchange *x, size_t count, bool is_exact, size_t context) {
-    json_t *message = json_sprintf("the request (%s%zu tokens) exceeds the available context size "
-                                   "(%zu tokens); shorten it, or start the server with a larger -c",
-                                   is_exact ? "" : "at least ", count, context);
+    char cause[128];
+    snprintf(cause, sizeof cause,
+             "the request (%s%zu tokens) exceeds the available context size (%zu tokens)",
+             is_exact ? "" : "at least ", count, context);
+    http_log_refusal(x, 400, cause);
+    json_t *message = json_sprintf("%s; shorten it, or start the server with a larger -c", cause);
     respond_json(x, 400,
                  json_pack("{s{sisosssIsI}}", "error", "code", 400, "message", message, "type",
                            "exceed_context_size_error", "n_prompt_tokens", (json_int_t)count,

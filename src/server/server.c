@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
@@ -11,6 +12,9 @@
 #include "server/respond.h"
 #include "server/service.h"
 
+/* How long a server that is shutting down waits for bodies that have yet to arrive. */
+static const double UPLOAD_SECONDS = 1;
+
 typedef enum { PHASE_LOADING, PHASE_SERVING, PHASE_DRAINING } phase;
 
 struct server {
@@ -19,6 +23,7 @@ struct server {
     char url[96];
     http_server *http;
     _Atomic phase phase;
+    double upload_deadline;
     service service; /* for other threads to read only once the phase has been PHASE_SERVING */
 };
 
@@ -70,16 +75,17 @@ static bool has_method(const exchange *x, const char *method) {
 static void screen_route(const server *s, const route_row *row, exchange *x) {
     phase now = s->phase;
     if (!row) {
-        refuse(x, 404, "OpenAI's routes are under /v1, as in /v1/chat/completions",
+        refuse(x, 404, "there is no such route",
+               "OpenAI's routes are under /v1, as in /v1/chat/completions",
                "there is no route %.200s", http_path(x));
     } else if (!row->handler) {
-        refuse(x, 501, "it generates text, through /v1/chat/completions and its kin",
+        refuse(x, 501, NULL, "it generates text, through /v1/chat/completions and its kin",
                "keel does not have the route %s", row->path);
     } else if (!has_method(x, row->method)) {
         http_add_header(x, "Allow", row->method);
-        refuse(x, 405, "use that method", "%s takes %s", row->path, row->method);
+        refuse(x, 405, NULL, "use that method", "%s takes %s", row->path, row->method);
     } else if (now != PHASE_SERVING) {
-        refuse(x, 503, "try again later", "%s",
+        refuse(x, 503, NULL, "try again later", "%s",
                now == PHASE_LOADING ? "the model is loading" : "the server is shutting down");
     }
 }
@@ -105,7 +111,26 @@ static void screen(void *self, exchange *x) {
 
 static void refuse_large_body(void *self, exchange *x) {
     (void)self;
-    refuse(x, 413, "send less", "the body is past the limit of %d MiB", HTTP_MAX_BODY >> 20);
+    refuse(x, 413, NULL, "send less", "the body is past the limit of %d MiB", HTTP_MAX_BODY >> 20);
+}
+
+static keel_status read_body(call *c, keel_error *err) {
+    keel_status status = fields_open(&c->fields, http_body(c->x), c->service->served.defaults, err);
+    if (status == KEEL_ERROR_FORMAT) c->cause_for_log = "the body is not a JSON object";
+    return status;
+}
+
+static keel_status run_route(call *c, route *handler, keel_error *err) {
+    if (has_method(c->x, "POST")) TRY(read_body(c, err));
+    if (handler == route_chat || handler == route_apply_template)
+        c->cause_for_log = "the messages cannot be made into a prompt";
+    return handler(c, err);
+}
+
+static const char *cause_for_log(const call *c, const keel_error *err) {
+    /* The error for a bad field gives only keel's own name for it. */
+    if (!c->cause_for_log || strcmp(err->cause, c->fields.fault.cause) == 0) return NULL;
+    return err->status == KEEL_ERROR_MEMORY ? "out of memory" : c->cause_for_log;
 }
 
 static void answer(void *self, exchange *x) {
@@ -114,14 +139,14 @@ static void answer(void *self, exchange *x) {
               .x = x,
               .bound.context = engine_describe(s->service.served.engine)->context};
     keel_error err;
-    keel_status status = KEEL_OK;
-    if (has_method(x, "POST"))
-        status = fields_open(&c.fields, http_body(x), s->service.served.defaults, &err);
-    if (status == KEEL_OK) status = find_route(x)->handler(&c, &err);
+    route *handler = find_route(x)->handler;
+    keel_status status = run_route(&c, handler, &err);
     if (c.bound.reached)
         refuse_long_prompt(x, c.bound.reached, false, c.bound.context);
     else if (status != KEEL_OK)
-        respond_error(x, status_for(&err), &err);
+        respond_error(x, status_for(&err), &err, cause_for_log(&c, &err));
+    else if (http_status(x) == 200 && handler != route_apply_template)
+        warn_of_unknown_field(&c.fields);
     fields_close(&c.fields);
 }
 
@@ -149,6 +174,7 @@ keel_status server_start(const server_options *options, server **started, keel_e
     server *s = NEW(server);
     if (!s) return FAIL_MEMORY(err, "the server");
     s->options = *options;
+    s->upload_deadline = INFINITY;
     keel_status status = listen_for_requests(s, err);
     if (status == KEEL_OK)
         *started = s;
@@ -174,10 +200,11 @@ keel_status server_serve(server *s, const served_model *served, keel_error *err)
 
 void server_drain(server *s) {
     s->phase = PHASE_DRAINING;
+    s->upload_deadline = clock_seconds() + UPLOAD_SECONDS;
 }
 
 size_t server_open_requests(const server *s) {
-    return http_open_exchanges(s->http);
+    return http_open_exchanges(s->http, clock_seconds() < s->upload_deadline);
 }
 
 static void cut_off_requests(server *s) {

@@ -45,6 +45,7 @@ keel_status server_serve(server *s, const served_model *served, keel_error *err)
 /* Refuses new requests from now on. */
 void server_drain(server *s);
 
+/* A second after server_drain, those whose body has yet to arrive stop counting. */
 size_t server_open_requests(const server *s);
 
 /* Requests that are still generating get an error. NULL does nothing. */

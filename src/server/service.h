@@ -23,6 +23,8 @@ typedef struct {
     exchange *x;
     fields fields; /* of a POST request */
     prompt_bound bound;
+    /* Set while an error may quote the request: the log gets these words in place of its cause. */
+    const char *cause_for_log;
 } call;
 
 /* A route either responds, or fails. */

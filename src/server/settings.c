@@ -11,19 +11,42 @@
 
 enum { MAX_BIAS_TEXT = 256 * KIB };
 
-/* llama-server's list may reorder the steps, which keel cannot, or leave some out, which it can. */
+static size_t index_among(const json_t *name, const char *const *names, size_t count) {
+    size_t i = 0;
+    while (i < count && !json_string_is(name, names[i])) i++;
+    return i;
+}
+
+/* llama-server's list may reorder the steps, which keel cannot, or leave some out, which it can. A
+ * step that is off may stand anywhere. */
 static void read_sampler_list(sampler_options *o, fields *f) {
-    enum { PENALTIES, DRY, SIGMA, TOP_K, TYPICAL, TOP_P, MIN_P, XTC, TEMPERATURE, STEP_COUNT };
-    static const char *const names[STEP_COUNT] = {"penalties", "dry",   "top_n_sigma",
-                                                  "top_k",     "typ_p", "top_p",
-                                                  "min_p",     "xtc",   "temperature"};
+    enum { PENALTIES, TOP_K, TOP_P, MIN_P, TEMPERATURE, STEP_COUNT };
+    static const char *const names[STEP_COUNT] = {"penalties", "top_k", "top_p", "min_p",
+                                                  "temperature"};
+    /* These are always off, since a field that turns one on is refused. */
+    static const char *const lacking[] = {"dry",     "top_n_sigma", "typ_p", "typical_p",
+                                          "typical", "tfs_z",       "tfs",   "xtc",
+                                          "top_a",   "adaptive_p"};
     const json_t *list = field_of_type(f, "samplers", JSON_ARRAY);
     if (!list) return;
-    bool has[STEP_COUNT];
-    size_t matched = 0;
-    for (size_t step = 0; step < STEP_COUNT; step++)
-        matched += has[step] = json_string_is(json_array_get(list, matched), names[step]);
-    if (matched < json_array_size(list))
+    bool has_penalty =
+        o->repeat_penalty != 1 || o->presence_penalty != 0 || o->frequency_penalty != 0;
+    const bool is_on[STEP_COUNT] = {has_penalty && o->repeat_last_n != 0, o->top_k > 0,
+                                    o->top_p<1, o->min_p> 0, o->temperature != 1};
+    bool has[STEP_COUNT] = {0}, is_sound = true;
+    for (size_t i = 0, earliest = 0; i < json_array_size(list); i++) {
+        const json_t *name = json_array_get(list, i);
+        size_t step = index_among(name, names, STEP_COUNT);
+        if (step == STEP_COUNT) {
+            is_sound &= index_among(name, lacking, COUNT_OF(lacking)) < COUNT_OF(lacking);
+            continue;
+        }
+        has[step] = true;
+        if (!is_on[step]) continue;
+        is_sound &= step >= earliest;
+        earliest = step + 1;
+    }
+    if (!is_sound)
         field_refuse(f, "samplers",
                      "some of penalties, top_k, top_p, min_p and temperature, in that order");
     if (!has[PENALTIES]) o->repeat_last_n = 0;

@@ -1,34 +1,48 @@
 /* /v1/completions */
+#include "server/json_output.h"
 #include "server/report.h"
-#include "text/json_values.h"
 
 #define OBJECT "text_completion"
 
-static json_t *top_by_text(const json_t *top) {
+static json_t *text_of(const completion *c, token_id token) {
+    return json_text(tokenizer_piece(c->vocab, token, true));
+}
+
+static json_t *token_at(const void *answer, size_t index) {
+    return text_of(answer, completion_logprobs(answer, index)->token);
+}
+
+static json_t *logprob_at(const void *answer, size_t index) {
+    return json_real(completion_logprobs(answer, index)->logprob);
+}
+
+/* Of tokens that share a text, the likeliest is listed. */
+static json_t *top_logprobs_at(const void *answer, size_t index) {
+    const completion *c = answer;
+    const token_logprob *entries = completion_logprobs(c, index);
     json_t *by_text = json_object();
-    for (size_t i = 0; i < json_array_size(top); i++) {
-        const json_t *item = json_array_get(top, i);
-        const char *text = json_string_value(json_object_get(item, "token"));
-        if (!json_object_get(by_text, text))
-            by_text = with_field(by_text, text, json_incref(json_object_get(item, "logprob")));
+    for (size_t k = 1; k < c->settings->logprob_count; k++) {
+        json_t *text = text_of(c, entries[k].token);
+        const char *key = json_string_value(text); /* NULL fails the object */
+        if (!json_object_get(by_text, key))
+            by_text = with_field(by_text, key, json_real(entries[k].logprob));
+        json_decref(text);
     }
     return by_text;
 }
 
+static json_t *offset_at(const void *answer, size_t index) {
+    const completion *c = answer;
+    return json_integer((json_int_t)c->tokens[index].text_start);
+}
+
 /* llama-server gives the chat route's form here. OpenAI's own goes beside it. */
-static bool add_openai_logprobs(json_t *logprobs, const completion *c, size_t first) {
-    const json_t *content = json_object_get(logprobs, "content");
-    json_t *tokens = json_array(), *values = json_array(), *tops = json_array();
-    json_t *offsets = json_array();
-    for (size_t i = 0; i < json_array_size(content); i++) {
-        const json_t *item = json_array_get(content, i);
-        tokens = with_item(tokens, json_incref(json_object_get(item, "token")));
-        values = with_item(values, json_incref(json_object_get(item, "logprob")));
-        tops = with_item(tops, top_by_text(json_object_get(item, "top_logprobs")));
-        offsets = with_item(offsets, json_integer((json_int_t)c->tokens[first + i].text_start));
-    }
-    json_t *more = json_pack("{sosososo}", "tokens", tokens, "token_logprobs", values,
-                             "top_logprobs", tops, "text_offset", offsets);
+static bool add_openai_logprobs(json_t *logprobs, const completion *c, completion_news news) {
+    size_t first = news.first_token, end = openai_listed_end(c, news);
+    json_t *more = json_pack("{sosososo}", "tokens", packed_array(token_at, c, first, end),
+                             "token_logprobs", packed_array(logprob_at, c, first, end),
+                             "top_logprobs", packed_array(top_logprobs_at, c, first, end),
+                             "text_offset", packed_array(offset_at, c, first, end));
     return json_object_update_new(logprobs, more) == 0;
 }
 
@@ -36,8 +50,7 @@ static json_t *next_choice(generation *g, candidate *c) {
     completion_news news = completion_take(&c->answer);
     json_t *item = openai_choice(g, c, news, c->answer.end != END_NOT_YET);
     json_t *logprobs = json_object_get(item, "logprobs");
-    bool is_whole =
-        !json_is_object(logprobs) || add_openai_logprobs(logprobs, &c->answer, news.first_token);
+    bool is_whole = !json_is_object(logprobs) || add_openai_logprobs(logprobs, &c->answer, news);
     return with_field(item, "text", is_whole ? json_text(news.text) : NULL);
 }
 

@@ -4,8 +4,17 @@
 #include "server/respond.h"
 #include "text/utf8.h"
 
-static json_t *token_with_piece(const tokenizer *vocab, token_id id) {
-    slice piece = tokenizer_piece(vocab, id, true);
+typedef struct {
+    const tokenizer *vocab;
+    const token_id *ids;
+    bool with_pieces;
+} token_listing;
+
+static json_t *listed_token(const void *user, size_t index) {
+    const token_listing *listing = user;
+    token_id id = listing->ids[index];
+    if (!listing->with_pieces) return json_integer(id);
+    slice piece = tokenizer_piece(listing->vocab, id, true);
     bool is_text = utf8_valid_size(piece) == piece.size;
     return json_pack("{siso}", "id", id, "piece",
                      is_text ? json_text(piece) : bytes_to_json(piece));
@@ -22,10 +31,8 @@ keel_status route_tokenize(call *c, keel_error *err) {
     token_list tokens = {0};
     keel_status status = encode_mixed(vocab, "content", content, options, &tokens, err);
     if (status == KEEL_OK) {
-        json_t *list = json_array();
-        for (size_t i = 0; i < tokens.count; i++)
-            list = with_item(list, with_pieces ? token_with_piece(vocab, tokens.ids[i])
-                                               : json_integer(tokens.ids[i]));
+        token_listing listing = {vocab, tokens.ids, with_pieces};
+        json_t *list = packed_array(listed_token, &listing, 0, tokens.count);
         respond_json(c->x, 200, json_pack("{so}", "tokens", list));
     }
     token_list_free(&tokens);

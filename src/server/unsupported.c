@@ -81,18 +81,31 @@ static keel_status check_neutral(const char *name, const json_t *value, size_t r
         name);
 }
 
+/* One past the last row if it has none. */
+static size_t row_of(const char *name) {
+    size_t row = 0;
+    while (row < COUNT_OF(unsupported) && !is_among(unsupported[row].names, name)) row++;
+    return row;
+}
+
 keel_status fields_finish(fields *f, keel_error *err) {
     TRY(fields_check(f, err));
+    const char *name;
+    json_t *value;
+    json_object_foreach(f->unread, name, value) {
+        size_t row = row_of(name);
+        if (row < COUNT_OF(unsupported)) TRY(check_neutral(name, value, row, err));
+    }
+    return KEEL_OK;
+}
+
+void warn_of_unknown_field(const fields *f) {
     const char *name, *unknown = NULL;
     json_t *value;
     json_object_foreach(f->unread, name, value) {
-        size_t row = 0;
-        while (row < COUNT_OF(unsupported) && !is_among(unsupported[row].names, name)) row++;
-        if (row < COUNT_OF(unsupported))
-            TRY(check_neutral(name, value, row, err));
-        else if (!is_among(harmless, name) && !json_is_null(value))
+        if (row_of(name) == COUNT_OF(unsupported) && !is_among(harmless, name) &&
+            !json_is_null(value))
             unknown = name;
     }
     if (unknown) log_line(LOG_WARNING, "a request's unknown field '%.100s' is ignored", unknown);
-    return KEEL_OK;
 }

@@ -3,6 +3,8 @@
 
 #include "text/fields.h"
 
-/* The first failure, if any. Otherwise it refuses an unread field that would change the result, and
- * logs one that no server has. */
+/* The first failure, if any. Otherwise it refuses an unread field that would change the result. */
 keel_status fields_finish(fields *f, keel_error *err);
+
+/* Logs an unread field that no server has. */
+void warn_of_unknown_field(const fields *f);

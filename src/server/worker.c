@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "os/clock.h"
-#include "os/socket.h"
 #include "os/thread.h"
 
 /* Beside a stream, a prompt's share of a step is what takes about PAUSE_SECONDS. Below LEAST_PACE
@@ -22,7 +21,6 @@ typedef struct {
 struct job {
     worker *w;
     job_order order;
-    wakeup news;
     /* The rest is under the worker's lock. */
     job *next;
     size_t unended;
@@ -61,7 +59,7 @@ static void fail_job(job *j, const keel_error *reason) {
     if (!j->unended) return;
     j->failure = *reason;
     for (size_t i = 0; i < j->order.count; i++) end_task(j, &j->tasks[i]);
-    wakeup_signal(j->news);
+    wakeup_signal(j->order.news);
 }
 
 static void update_job(worker *w, job *j) {
@@ -89,7 +87,7 @@ static keel_status add_pick(job *j, size_t index, const token_event *event, keel
         return FAIL_MEMORY(err, "the answer");
     if (stride)
         logprobs_compute(&j->w->logprobs, event->logits, event->token, stride - 1,
-                     picks->logprobs + picks->count * stride);
+                         picks->logprobs + picks->count * stride);
     picks->items[picks->count++] = (pick){.request = index,
                                           .token = event->token,
                                           .finish = event->finish,
@@ -117,7 +115,7 @@ static void deliver(worker *w, const token_event *events, size_t count) {
         for (size_t i = 0; i < j->order.count; i++)
             for (size_t k = 0; k < count && j->tasks[i].state == TASK_IN_BATCHER; k++)
                 if (events[k].request == j->tasks[i].id) deliver_to(j, i, &events[k]);
-        if (j->picks.count > before) wakeup_signal(j->news);
+        if (j->picks.count > before) wakeup_signal(j->order.news);
     }
 }
 
@@ -261,7 +259,6 @@ static keel_status enqueue(worker *w, job *j, keel_error *err) {
     if (j->unended > w->limit - w->unended)
         return FAIL(err, KEEL_ERROR_LIMIT, "try again later, or raise --max-queue",
                     "the queue is full: it has %zu requests, and takes %zu", w->unended, w->limit);
-    TRY(wakeup_open(&j->news, err));
     *link_to(w, NULL) = j;
     w->unended += j->unended;
     return KEEL_OK;
@@ -291,14 +288,14 @@ void pick_list_free(pick_list *list) {
 keel_status job_wait(job *j, int peer, pick_list *picks, keel_error *err) {
     keel_status status = KEEL_OK;
     picks->count = 0;
-    while (status == KEEL_OK && !picks->count && wakeup_wait(j->news, peer)) {
+    while (status == KEEL_OK && !picks->count && wakeup_wait(j->order.news, peer)) {
         monitor_enter(j->w->lock);
         pick_list empty = *picks;
         *picks = j->picks;
         j->picks = empty;
         /* A failure is told only after the tokens that came before it. */
         if (j->failure.status != KEEL_OK && picks->count)
-            wakeup_signal(j->news);
+            wakeup_signal(j->order.news);
         else if (j->failure.status != KEEL_OK)
             status = (*err = j->failure).status;
         monitor_leave(j->w->lock);
@@ -320,7 +317,6 @@ void job_close(job *j) {
     while (j->unended) monitor_wait(w->lock);
     *link_to(w, j) = j->next;
     monitor_leave(w->lock);
-    wakeup_close(j->news);
     pick_list_free(&j->picks);
     mem_free(j);
 }

@@ -2,6 +2,7 @@
  * It never waits for them: tokens collect in each job until its owner takes them. */
 #pragma once
 
+#include "os/socket.h"
 #include "runtime/batcher.h"
 #include "server/logprobs.h"
 
@@ -35,7 +36,8 @@ typedef struct job job;
 typedef struct {
     const generation_request *requests; /* borrowed, with all they point to, until it is closed */
     size_t count;
-    size_t logprob_count; /* for each token: zero, or one more than the number of likeliest tokens */
+    size_t logprob_count; /* for each token: zero, or 1 + the number of likeliest tokens */
+    wakeup news;          /* borrowed; job_wait waits on it */
 } job_order;
 
 /* KEEL_ERROR_LIMIT means that the queue is full. */

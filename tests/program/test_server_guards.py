@@ -75,6 +75,7 @@ def test_bad_bodies(server, body, words):
         {"grammar": 'root ::= "a"', "json_schema": {}},
         {"reasoning_format": "other"},
         {"samplers": ["temperature", "top_k"]},
+        {"samplers": ["top_k", "infill"]},
         # These are not built.
         {"mirostat": 2},
         {"typical_p": 0.5},
@@ -118,6 +119,8 @@ def test_fields_that_ask_for_nothing_pass(server):
         "echo": False,
         "stop": None,
         "user": "me",
+        "temperature": 1,
+        "samplers": ["temperature", "top_k", "tfs_z", "top_p", "dry", "penalties"],
     }
     data = json.dumps(SHORT | neutral | {"top_k": 5.0, "prompt": "[" * 200}, indent=1)
     before = server.log().count("unknown field")

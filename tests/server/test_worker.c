@@ -21,6 +21,7 @@ typedef enum { STAYS, DROPS_ONE, LEAVES } manner;
 typedef struct {
     sampler *choosers[2];
     generation_request requests[2];
+    wakeup news;
     job *job;
     token_id replies[2][REPLY];
     size_t counts[2];
@@ -31,6 +32,7 @@ static keel_status arrive(visit *v, worker *w, const question *q, keel_error *er
     sampler_options greedy = sampler_defaults();
     greedy.temperature = 0;
     *v = (visit){0};
+    TRY(wakeup_open(&v->news, err));
     for (size_t i = 0; i < 2; i++) {
         TRY(sampler_create(&greedy, TINY_VOCAB, &v->choosers[i], err));
         v->requests[i] = (generation_request){.prompt = q->prompt,
@@ -38,7 +40,7 @@ static keel_status arrive(visit *v, worker *w, const question *q, keel_error *er
                                               .chooser = v->choosers[i],
                                               .max_tokens = REPLY};
     }
-    return worker_submit(w, (job_order){v->requests, 2, LOGPROBS}, &v->job, err);
+    return worker_submit(w, (job_order){v->requests, 2, LOGPROBS, v->news}, &v->job, err);
 }
 
 static keel_status listen_until(visit *v, size_t wanted, keel_error *err) {
@@ -58,6 +60,7 @@ static keel_status listen_until(visit *v, size_t wanted, keel_error *err) {
 
 static void leave(visit *v) {
     job_close(v->job);
+    wakeup_close(v->news);
     sampler_free(v->choosers[0]);
     sampler_free(v->choosers[1]);
 }
