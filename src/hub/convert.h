@@ -20,6 +20,10 @@ typedef struct {
 
 keel_status convert_model(const convert_options *options, keel_error *err);
 
+/* Writes what convert_model would for a folder, from `older`, which an earlier version made of it
+ * in the same type. It reads only the folder's config.json and generation_config.json. */
+keel_status convert_update(const convert_options *options, const char *older, keel_error *err);
+
 /* Name `index` of the types that can be written, or NULL past the last. */
 const char *convert_type_at(size_t index);
 

@@ -12,8 +12,7 @@
     X("qwen3moe", qwen3moe_setup)
 
 /* Adjusts a config that holds the keys common to all architectures. */
-typedef keel_status architecture_setup(const gguf_file *file, model_config *config,
-                                       keel_error *err);
+typedef void architecture_setup(key_reader *keys, model_config *config);
 
 #define DECLARE_SETUP(name, setup) architecture_setup setup;
 EACH_ARCHITECTURE(DECLARE_SETUP)

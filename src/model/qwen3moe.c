@@ -1,10 +1,10 @@
 /* Qwen3, with experts in every layer. */
 #include "model/architectures.h"
 
-keel_status qwen3moe_setup(const gguf_file *file, model_config *config, keel_error *err) {
+void qwen3moe_setup(key_reader *keys, model_config *config) {
     model_info *info = &config->info;
-    TRY(qwen3_setup(file, config, err));
-    TRY(config_read_experts(file, config, true, err));
-    return gguf_get_uint_or(file, config_key(config, "expert_feed_forward_length").text, 1,
-                            MAX_WIDTH, info->ffn_width / info->experts_used, &info->ffn_width, err);
+    qwen3_setup(keys, config);
+    config_read_experts(keys, config, true);
+    info->ffn_width = key_uint_or(keys, "expert_feed_forward_length", 1, MAX_WIDTH,
+                                  info->ffn_width / info->experts_used);
 }

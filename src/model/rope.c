@@ -2,21 +2,19 @@
 
 #include <math.h>
 
-/* YaRN leaves alone the pairs that turn often within the original context, stretches those that
- * turn seldom, and blends those between. */
-enum { OFTEN_TURNS = 32, SELDOM_TURNS = 1 };
-
 static double pair_with_turns(const rope_config *rope, double head_size, double turns) {
-    double wavelength = rope->original_context / turns;
+    double wavelength = rope->yarn.original_context / turns;
     return head_size / 2 * log(wavelength / (2 * M_PI)) / log((double)rope->base);
 }
 
 /* How much of the stretch a pair gets, from 0 to 1. */
 static double stretched_share(const rope_config *rope, double head_size, double pair) {
-    if (!rope->yarn) return 1;
-    double first = fmax(floor(pair_with_turns(rope, head_size, OFTEN_TURNS)), 0);
-    double last = fmin(ceil(pair_with_turns(rope, head_size, SELDOM_TURNS)), head_size - 1);
-    return fmin(fmax((pair - first) / fmax(last - first, 0.001), 0), 1);
+    const yarn_config *yarn = &rope->yarn;
+    if (!yarn->original_context) return 1;
+    double first = fmax(floor(pair_with_turns(rope, head_size, yarn->beta_fast)), 0);
+    double last = fmin(ceil(pair_with_turns(rope, head_size, yarn->beta_slow)), head_size - 1);
+    double ramp = fmin(fmax((pair - first) / (last == first ? 0.001 : last - first), 0), 1);
+    return ramp + (1 - ramp) * (1 - (double)yarn->extrapolation);
 }
 
 void rope_compute(const rope_config *rope, size_t head_size, const float *divisors,
@@ -28,5 +26,5 @@ void rope_compute(const rope_config *rope, size_t head_size, const float *diviso
         spectrum->frequencies[pair] = (float)(plain * (1 - share + share / rope->stretch));
     }
     spectrum->factor = rope->magnitude;
-    if (rope->yarn && rope->stretch > 1) spectrum->factor *= 1 + 0.1f * logf(rope->stretch);
+    if (rope->yarn.original_context) spectrum->factor *= rope->yarn.magnitude;
 }

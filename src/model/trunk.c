@@ -15,7 +15,9 @@ keel_status trunk_setup(const gguf_file *file, const trunk_config *trunk, model_
                              .trunk_prefix = trunk->prefix};
     config->info.architecture = "qwen3";
     config->info.is_trunk = true;
-    return qwen3_setup(file, config, err);
+    key_reader keys = {.file = file, .architecture = "qwen3", .err = err};
+    qwen3_setup(&keys, config);
+    return keys.status;
 }
 
 const char *trunk_stem(const char *stem) {

@@ -197,7 +197,7 @@ TEST(a_bad_config_is_refused_before_any_other_file_is_read) {
         {"'rope_scaling':4", INVALID, "rope_scaling"},
         {"'rope_scaling':{'type':'dynamic','factor':2}", UNSUPPORTED, "dynamic"},
         {"'rope_parameters':{'rope_type':'linear'}", INVALID, "factor"},
-        {"'rope_scaling':{'type':'yarn','beta_fast':8}", UNSUPPORTED, "beta_fast"},
+        {"'rope_scaling':{'type':'yarn','truncate':false}", UNSUPPORTED, "truncate"},
         {"'rope_scaling':{'type':'llama3','low_freq_factor':9}", INVALID, "low_freq_factor"},
         {"'model_type':'qwen2','rope_scaling':{'type':'llama3'}", UNSUPPORTED, "llama3"},
         {"'model_type':'qwen3','attention_bias':true", UNSUPPORTED, "attention_bias"},
@@ -394,6 +394,43 @@ TEST(numbers_that_cannot_be_stored) {
     check_nothing_was_left();
 }
 
+TEST(bad_sampling_settings) {
+    static const char *const cases[] = {"'top_p':1.5", "'top_k':2.5", "'temperature':'hot'"};
+    new_model();
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        put_json("generation_config.json", cases[i], "");
+        check_refused(INVALID, "generation_config.json: t");
+    }
+}
+
+static void check_same_files(const char *first, const char *second) {
+    file_map a, b;
+    CHECK_OK(file_map_open(in_model(first).text, &a, &err));
+    CHECK_OK(file_map_open(in_model(second).text, &b, &err));
+    CHECK(a.size == b.size && memcmp(a.data, b.data, a.size) == 0);
+    file_map_close(&a);
+    file_map_close(&b);
+}
+
+/* Version 1 wrote no sampling keys, and cut the context in place of a window. */
+TEST(an_older_conversion_is_updated_without_its_weights) {
+    for (size_t i = 0; convert_type_at(i); i++) {
+        new_model();
+        put_json("config.json", base_config, "'max_position_embeddings':8");
+        CHECK_OK(convert("", "older.gguf", convert_type_at(i)));
+        put_json("config.json", base_config, "'model_type':'mistral','sliding_window':8");
+        put_json("generation_config.json", "'top_k':3", "");
+        CHECK_OK(convert("", "wanted.gguf", convert_type_at(i)));
+        remove_file("model.safetensors");
+        remove_file("tokenizer.json");
+        test_path folder = in_model(""), output = in_model("updated.gguf");
+        convert_options options = {
+            .input = folder.text, .output = output.text, .type = convert_type_at(i), .threads = 1};
+        CHECK_OK(convert_update(&options, in_model("older.gguf").text, &err));
+        check_same_files("updated.gguf", "wanted.gguf");
+    }
+}
+
 TEST(no_input_is_overwritten) {
     new_model();
     shard_weights("'weight_map':{'a':'one.safetensors'}");
@@ -485,6 +522,8 @@ int main(void) {
         cmocka_unit_test(bad_tokenizers),
         cmocka_unit_test(a_damaged_sentencepiece_model_is_never_read_past_its_end),
         cmocka_unit_test(numbers_that_cannot_be_stored),
+        cmocka_unit_test(bad_sampling_settings),
+        cmocka_unit_test(an_older_conversion_is_updated_without_its_weights),
         cmocka_unit_test(no_input_is_overwritten),
         cmocka_unit_test(a_gguf_that_is_no_known_model_is_refused),
         cmocka_unit_test(cancelling_keeps_the_file_that_was_there),

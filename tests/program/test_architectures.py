@@ -123,7 +123,6 @@ OPTIONAL_KEYS = {
     "old-linear-key": ("llama", {"rope.scale_linear": 4.0}, ()),
     "scaling-none": ("llama", YARN | {"rope.scaling.type": "none"}, ()),
     "yarn-defaults": ("qwen2", YARN | {"rope.scaling.attn_factor": 1.2}, ("biases",)),
-    "llama-ignores-window": ("llama", WINDOW, ()),
     "no-window": ("gemma3", {}, GEMMA_TENSORS),
     "window-defaults": ("gemma3", WINDOW | YARN | {"block_count": 6}, GEMMA_TENSORS),
     "window-period": (

@@ -3,6 +3,7 @@
 tests/hub/test_convert.c has the bad inputs.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -148,11 +149,34 @@ def test_a_tied_matrix_that_is_stored_twice_is_written_once(tmp_path):
     assert not has_output()
 
 
-def test_a_window_that_gguf_lacks_becomes_the_context_length(tmp_path):
-    save_checkpoint("mistral", tmp_path, sliding_window=96)
-    assert "sliding_window" in keel("convert", tmp_path, tmp_path / "model.gguf").stderr
-    keys = read_keys(tmp_path / "model.gguf")
-    assert (keys["llama.context_length"], keys["general.file_type"]) == (96, 7)
+def test_the_authors_sampling_settings_become_the_keys_that_gguf_writes(tmp_path):
+    gguf = pytest.importorskip("gguf")
+    save_checkpoint("llama", tmp_path)
+
+    def sampling_keys(path):
+        fields = gguf.GGUFReader(path).fields.items()
+        return {key: (f.types, f.contents()) for key, f in fields if ".sampling." in key}
+
+    def converted_with(**settings):
+        (tmp_path / "generation_config.json").write_text(json.dumps(settings))
+        return sampling_keys(convert(tmp_path, tmp_path / "model.gguf"))
+
+    settings = {"temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0, "penalty_last_n": -1}
+    settings |= {"penalty_repeat": 1.1, "xtc_probability": 0.5, "xtc_threshold": 0.1}
+    settings |= {"mirostat": 2, "mirostat_tau": 5, "mirostat_eta": 0.1, "sequence": "top_k;top_p"}
+    ours = converted_with(**settings)
+    theirs = gguf.GGUFWriter(tmp_path / "theirs.gguf", "llama")
+    gguf.Metadata.load(model_path=tmp_path).set_gguf_meta_model(theirs)
+    theirs.write_header_to_file()
+    theirs.write_kv_data_to_file()
+    theirs.close()
+    assert len(ours) == len(settings)
+    assert ours == sampling_keys(tmp_path / "theirs.gguf")
+
+    assert converted_with(top_p=None) == {}
+    greedy = converted_with(do_sample=False, temperature=0.7, repetition_penalty=1.25, top_k=-1)
+    got = {key.split(".")[-1]: value for key, (_, value) in greedy.items()}
+    assert got == {"temp": 0, "penalty_repeat": 1.25, "top_k": 0}
 
 
 def weights_of(tensor):

@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/log.h"
 #include "hub/convert/rope.h"
 
-enum { MAX_LAYERS = 4096, MAX_VOCABULARY = 1 << 22, GEMMA3_PERIOD = 6, GEMMA3_27B_LAYERS = 62 };
+enum { MAX_VOCABULARY = 1 << 22, GEMMA3_PERIOD = 6, GEMMA3_27B_LAYERS = 62 };
 
 #define GEMMA3_DEFAULTS {262208, 2304, 9216, 26, 8, 4, 256, 131072, 4096, 0, 0}, 1e6, 1e-6
 
@@ -88,8 +89,9 @@ static void read_sizes(settings_reader *reader, const json_t *json, model_sizes 
     if (!sizes->head_size) sizes->head_size = sizes->width / sizes->heads;
     sizes->head_size = setting_count(reader, json, "head_dim", 1, sizes->head_size);
 
-    if (sizes->layers > MAX_LAYERS)
-        settings_invalid(reader, "num_hidden_layers is over the limit of %d", MAX_LAYERS);
+    if (sizes->layers > MAX_CHECKPOINT_LAYERS)
+        settings_invalid(reader, "num_hidden_layers is over the limit of %d",
+                         MAX_CHECKPOINT_LAYERS);
     if (sizes->vocabulary > MAX_VOCABULARY)
         settings_invalid(reader, "vocab_size is over the limit of %d", MAX_VOCABULARY);
     if (sizes->heads % sizes->kv_heads != 0)
@@ -99,7 +101,7 @@ static void read_sizes(settings_reader *reader, const json_t *json, model_sizes 
         settings_invalid(reader, "head_dim is %u, but must be even and positive", sizes->head_size);
 }
 
-static void read_experts(settings_reader *reader, const json_t *json, model_config *config) {
+static void read_experts(settings_reader *reader, const json_t *json, checkpoint_config *config) {
     model_sizes *sizes = &config->sizes;
     sizes->experts = setting_count(reader, json, "num_experts", 1, sizes->experts);
     sizes->experts = setting_count(reader, json, "num_local_experts", 1, sizes->experts);
@@ -139,26 +141,28 @@ static void check_layer_types(settings_reader *reader, const json_t *types, uint
     }
 }
 
-static bool uses_window(settings_reader *reader, const json_t *json, const model_config *config) {
+static bool has_window(settings_reader *reader, const json_t *json, const checkpoint_config *config,
+                       uint32_t layer) {
     const json_t *types = member(json, "layer_types");
-    uint32_t layers = config->sizes.layers;
-    if (config->kind->family == FAMILY_LLAMA) return strcmp(config->kind->model_type, "llama") != 0;
-    if (!setting_flag(reader, json, "use_sliding_window", false)) return false;
+    const model_class *kind = config->kind;
+    bool is_qwen = kind->family != FAMILY_LLAMA;
+    if (strcmp(kind->model_type, "llama") == 0) return false;
+    if (is_qwen && !setting_flag(reader, json, "use_sliding_window", false)) return false;
     if (config->sizes.experts) return true;
-    if (types) return first_layer_of_type(types, "sliding_attention") < layers;
-    return setting_count(reader, json, "max_window_layers", 0, 28) < layers;
+    if (types) return slice_is(text_of(json_array_get(types, layer)), "sliding_attention");
+    return !is_qwen || layer >= setting_count(reader, json, "max_window_layers", 0, 28);
 }
 
-/* These GGUF architectures have no window, but within one window's length it changes nothing. */
-static void cut_context_to_window(settings_reader *reader, const json_t *json,
-                                  model_config *config) {
+static void read_windows(settings_reader *reader, const json_t *json, checkpoint_config *config) {
     model_sizes *sizes = &config->sizes;
-    if (sizes->window && uses_window(reader, json, config))
-        sizes->context = MIN(sizes->context, sizes->window);
-    sizes->window = 0;
+    if (reader->status != KEEL_OK) return;
+    for (uint32_t layer = 0; layer < sizes->layers; layer++)
+        config->windowed[layer] = has_window(reader, json, config, layer);
+    if (!memchr(config->windowed, true, sizes->layers)) sizes->window = 0;
 }
 
-static void read_window_period(settings_reader *reader, const json_t *json, model_config *config) {
+static void read_window_period(settings_reader *reader, const json_t *json,
+                               checkpoint_config *config) {
     const json_t *types = member(json, "layer_types");
     uint32_t period = setting_count(reader, json, "sliding_window_pattern", 1, GEMMA3_PERIOD);
     if (types) period = first_layer_of_type(types, "full_attention") + 1;
@@ -174,7 +178,7 @@ static void read_window_period(settings_reader *reader, const json_t *json, mode
     config->window_period = period;
 }
 
-static void read_gemma3(settings_reader *reader, const json_t *json, model_config *config) {
+static void read_gemma3(settings_reader *reader, const json_t *json, checkpoint_config *config) {
     const model_sizes *sizes = &config->sizes;
     read_window_period(reader, json, config);
     config->logit_cap = setting_positive(reader, json, "final_logit_softcapping", 0);
@@ -204,17 +208,17 @@ static void check_arithmetic(settings_reader *reader, const json_t *json, model_
         settings_unsupported(reader, "attention_bias is not supported for this architecture");
 }
 
-static keel_status read_config(settings_reader *reader, const json_t *whole, model_config *config) {
+static keel_status read_config(settings_reader *reader, const json_t *whole,
+                               checkpoint_config *config) {
     const json_t *json = config_text_part(whole);
     const model_class *kind;
     TRY(find_class(reader->path.text, whole, &kind, reader->err));
     TRY(check_unquantized(reader->path.text, whole, reader->err));
     TRY(check_unquantized(reader->path.text, json, reader->err));
-    *config = (model_config){.kind = kind, .sizes = kind->sizes};
+    *config = (checkpoint_config){.kind = kind, .sizes = kind->sizes};
     bool is_gemma = kind->family == FAMILY_GEMMA3;
 
     read_sizes(reader, json, &config->sizes);
-    config->full_context = config->sizes.context;
     config->epsilon = setting_positive(reader, json, "rms_norm_eps", kind->epsilon);
     config->tied = setting_flag(reader, json, "tie_word_embeddings", is_gemma);
     config->tied = setting_flag(reader, whole, "tie_word_embeddings", config->tied);
@@ -229,11 +233,12 @@ static keel_status read_config(settings_reader *reader, const json_t *whole, mod
     if (is_gemma)
         read_gemma3(reader, json, config);
     else
-        cut_context_to_window(reader, json, config);
+        read_windows(reader, json, config);
     return reader->status;
 }
 
-keel_status config_read(const char *folder, json_t **json, model_config *config, keel_error *err) {
+keel_status config_read(const char *folder, json_t **json, checkpoint_config *config,
+                        keel_error *err) {
     TRY(folder_read_json(folder, CONFIG_FILE, json, err));
     if (!*json && folder_has(folder, "adapter_config.json"))
         return FAIL(err, KEEL_ERROR_UNSUPPORTED, "merge it into its base model, and convert that",
@@ -254,15 +259,31 @@ typedef struct {
     char text[96];
 } key_text;
 
-static key_text key_for(const model_config *config, const char *name) {
+static key_text key_for(const checkpoint_config *config, const char *name) {
     key_text key;
     snprintf(key.text, sizeof key.text, "%s.%s", config->kind->architecture, name);
     return key;
 }
 
-void config_write(const model_config *config, gguf_writer *writer) {
+static void warn_of_other_readers(const checkpoint_config *config, const char *setting) {
+    log_line(LOG_WARNING,
+             "keel applies this model's %s, but llama.cpp reads no such key for %s, and will give "
+             "other results",
+             setting, config->kind->architecture);
+}
+
+static void write_window_flags(const checkpoint_config *config, gguf_writer *writer) {
     const model_sizes *sizes = &config->sizes;
-    const rope_config *rope = &config->rope;
+    if (!sizes->window || config->window_period) return;
+    if (memchr(config->windowed, false, sizes->layers))
+        gguf_add_array(writer, key_for(config, "attention.sliding_window_pattern").text, GGUF_BOOL,
+                       config->windowed, sizes->layers);
+    if (sizes->window < sizes->context) warn_of_other_readers(config, "sliding_window");
+}
+
+void config_write(const checkpoint_config *config, gguf_writer *writer) {
+    const model_sizes *sizes = &config->sizes;
+    const checkpoint_rope *rope = &config->rope;
     bool is_llama = config->kind->family == FAMILY_LLAMA, is_yarn = rope->scaling == ROPE_YARN;
     bool is_scaled = is_yarn || rope->scaling == ROPE_LINEAR;
     bool has_own_period = sizes->window && config->window_period != GEMMA3_PERIOD;
@@ -293,6 +314,9 @@ void config_write(const model_config *config, gguf_writer *writer) {
         {"rope.freq_base_swa", GGUF_F32, config->window_rope_base},
         {"rope.scaling.factor", GGUF_F32, is_scaled ? rope->factor : 0},
         {"rope.scaling.original_context_length", GGUF_U32, is_yarn ? rope->original_context : 0},
+        {"rope.scaling.yarn_beta_fast", GGUF_F32, rope->beta_fast},
+        {"rope.scaling.yarn_beta_slow", GGUF_F32, rope->beta_slow},
+        {"rope.scaling.yarn_ext_factor", GGUF_F32, rope->extrapolation},
         {"rope.scaling.attn_factor", GGUF_F32,
          rope->attention_gain != 1 ? rope->attention_gain : 0},
     };
@@ -309,4 +333,7 @@ void config_write(const model_config *config, gguf_writer *writer) {
     if (is_scaled)
         gguf_add_string(writer, key_for(config, "rope.scaling.type").text,
                         slice_of(is_yarn ? "yarn" : "linear"));
+    write_window_flags(config, writer);
+    if (rope->beta_fast != 0 || rope->beta_slow != 0 || rope->extrapolation != 0)
+        warn_of_other_readers(config, "YaRN settings");
 }

@@ -6,6 +6,8 @@
 
 #define CONFIG_FILE "config.json"
 
+enum { MAX_CHECKPOINT_LAYERS = 4096 };
+
 typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_GEMMA3 } model_family;
 
 typedef struct {
@@ -28,29 +30,31 @@ typedef struct {
     rope_scaling scaling;
     double base, factor;
     uint32_t original_context;
-    double attention_gain;          /* YaRN's, over what its factor implies */
-    double low_factor, high_factor; /* Llama 3's */
-} rope_config;
+    double beta_fast, beta_slow, extrapolation; /* YaRN's; 0 for the defaults */
+    double attention_gain;                      /* YaRN's, over what its factor implies */
+    double low_factor, high_factor;             /* Llama 3's */
+} checkpoint_rope;
 
 typedef struct {
     const model_class *kind;
-    model_sizes sizes;     /* window is 0 unless the GGUF can hold it */
-    uint32_t full_context; /* above sizes.context, if that was cut to a window */
+    model_sizes sizes;                    /* window is 0 if no layer has one */
+    bool windowed[MAX_CHECKPOINT_LAYERS]; /* Gemma 3 has window_period instead */
     uint32_t expert_width;
     double epsilon;
-    rope_config rope;
+    checkpoint_rope rope;
     bool tied, attention_bias, ffn_bias;
     /* Gemma 3's */
     uint32_t window_period; /* the last layer of each period sees the whole context */
     double window_rope_base, logit_cap;
     double query_gain; /* over the scale that readers of the GGUF will assume */
-} model_config;
+} checkpoint_config;
 
 /* `json` is the whole file, which the caller frees. After a failure it is NULL. */
-keel_status config_read(const char *folder, json_t **json, model_config *config, keel_error *err);
+keel_status config_read(const char *folder, json_t **json, checkpoint_config *config,
+                        keel_error *err);
 
 /* The language model's part of the file. */
 const json_t *config_text_part(const json_t *json);
 
 bool config_writes_architecture(slice architecture);
-void config_write(const model_config *config, gguf_writer *writer);
+void config_write(const checkpoint_config *config, gguf_writer *writer);

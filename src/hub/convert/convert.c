@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "hub/convert/chat_templates.h"
 #include "hub/convert/requantize.h"
+#include "hub/convert/sampling.h"
 #include "hub/convert/vocab.h"
 #include "hub/convert/weights.h"
 
@@ -51,7 +52,7 @@ keel_status convert_check_type(const char *name, const char **canonical, keel_er
 
 keel_status convert_check_config(const char *folder, keel_error *err) {
     json_t *json;
-    model_config config;
+    checkpoint_config config;
     TRY(config_read(folder, &json, &config, err));
     json_decref(json);
     return KEEL_OK;
@@ -68,7 +69,7 @@ static keel_status convert_checkpoint(const conversion *job, checkpoint *model, 
     const char *folder = job->options->input, *output = job->options->output;
     for (size_t i = 0; i < COUNT_OF(folder_files); i++)
         TRY(check_not_output(folder_join(folder, folder_files[i]).text, output, err));
-    model_config config;
+    checkpoint_config config;
     TRY(config_read(folder, &model->config_json, &config, err));
     TRY(safetensors_open(folder, output, &model->stored, err));
     keel_status status =
@@ -77,12 +78,8 @@ static keel_status convert_checkpoint(const conversion *job, checkpoint *model, 
         error_prefix(err, "%s", folder);
         return status;
     }
-    if (config.sizes.context < config.full_context)
-        log_line(LOG_WARNING,
-                 "a %s GGUF cannot hold this model's sliding_window, so its context length is set "
-                 "to the window's %u tokens, not %u",
-                 config.kind->architecture, config.sizes.context, config.full_context);
     config_write(&config, job->writer);
+    TRY(sampling_convert(folder, job->writer, err));
     TRY(vocab_convert(folder, model->config_json, config.sizes.vocabulary, job->writer, err));
     return stream_tensors(job, &model->plan, err);
 }
@@ -106,6 +103,28 @@ keel_status convert_model(const convert_options *options, keel_error *err) {
                     "%s has only a model's weights", options->input);
     TRY(gguf_writer_create(options->output, &job.writer, err));
     keel_status status = is_folder ? convert_folder(&job, err) : requantize_gguf(&job, err);
+    if (status == KEEL_OK) return gguf_writer_commit(job.writer, err);
+    gguf_writer_discard(job.writer);
+    return status;
+}
+
+/* The tensors and the tokenizer are the same in every version so far. */
+static keel_status update(const conversion *job, const char *older, keel_error *err) {
+    const char *folder = job->options->input;
+    json_t *json;
+    checkpoint_config config;
+    TRY(config_read(folder, &json, &config, err));
+    json_decref(json);
+    config_write(&config, job->writer);
+    TRY(sampling_convert(folder, job->writer, err));
+    return copy_tokenizer_and_tensors(job, older, err);
+}
+
+keel_status convert_update(const convert_options *options, const char *older, keel_error *err) {
+    conversion job = {.options = options};
+    TRY(find_recipe(options->type, &job.chosen, err));
+    TRY(gguf_writer_create(options->output, &job.writer, err));
+    keel_status status = update(&job, older, err);
     if (status == KEEL_OK) return gguf_writer_commit(job.writer, err);
     gguf_writer_discard(job.writer);
     return status;

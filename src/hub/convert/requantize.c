@@ -70,29 +70,41 @@ static void warn_if_quantized(const gguf_file *file) {
     }
 }
 
-static keel_status convert_file(const conversion *job, const gguf_file *file, tensor_plan *plan,
-                                keel_error *err) {
+static bool is_kept(slice key, bool is_copy) {
+    if (is_copy) return slice_starts_with(key, slice_of("tokenizer."));
+    return !slice_is(key, "general.file_type") && !slice_is(key, "general.quantization_version");
+}
+
+static keel_status convert_file(const conversion *job, const gguf_file *file, bool is_copy,
+                                tensor_plan *plan, keel_error *err) {
     for (size_t i = 0; i < gguf_shard_count(file); i++)
         TRY(check_not_output(gguf_shard_path(file, i), job->options->output, err));
     TRY(read_outline(file, &plan->outline, err));
     for (size_t i = 0; i < gguf_tensor_count(file); i++)
         TRY(plan_tensor(file, gguf_tensor_at(file, i), plan, err));
-    warn_if_quantized(file);
+    if (!is_copy) warn_if_quantized(file);
     for (size_t i = 0; i < gguf_value_count(file); i++) {
         const gguf_value *value = gguf_value_at(file, i);
-        if (!slice_is(value->key, "general.file_type") &&
-            !slice_is(value->key, "general.quantization_version"))
-            gguf_copy_value(job->writer, value);
+        if (is_kept(value->key, is_copy)) gguf_copy_value(job->writer, value);
     }
     return stream_tensors(job, plan, err);
 }
 
-keel_status requantize_gguf(const conversion *job, keel_error *err) {
+static keel_status convert_path(const conversion *job, const char *path, bool is_copy,
+                                keel_error *err) {
     gguf_file *file;
-    TRY(gguf_open(job->options->input, &file, err));
+    TRY(gguf_open(path, &file, err));
     tensor_plan plan = {0};
-    keel_status status = convert_file(job, file, &plan, err);
+    keel_status status = convert_file(job, file, is_copy, &plan, err);
     tensor_plan_free(&plan);
     gguf_close(file);
     return status;
+}
+
+keel_status requantize_gguf(const conversion *job, keel_error *err) {
+    return convert_path(job, job->options->input, false, err);
+}
+
+keel_status copy_tokenizer_and_tensors(const conversion *job, const char *path, keel_error *err) {
+    return convert_path(job, path, true, err);
 }

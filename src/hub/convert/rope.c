@@ -20,13 +20,23 @@ static double yarn_gain(double factor, double weight) {
     return factor <= 1 ? 1 : 1 + 0.1 * weight * log(factor);
 }
 
-static void read_yarn(settings_reader *reader, const json_t *parameters, rope_config *rope) {
-    if (setting_positive(reader, parameters, "beta_fast", 32) != 32 ||
-        setting_positive(reader, parameters, "beta_slow", 1) != 1 ||
-        !setting_flag(reader, parameters, "truncate", true))
-        settings_unsupported(reader, "YaRN's beta_fast, beta_slow and truncate are supported only "
-                                     "at their defaults");
-    double usual = yarn_gain(rope->factor, 1), gain = usual;
+static double unless_default(settings_reader *reader, const json_t *parameters, const char *key,
+                             double usual) {
+    double value = setting_positive(reader, parameters, key, usual);
+    return value == usual ? 0 : value;
+}
+
+static void read_yarn(settings_reader *reader, const json_t *parameters, checkpoint_rope *rope) {
+    if (!setting_flag(reader, parameters, "truncate", true))
+        settings_unsupported(reader, "YaRN's truncate must be true for a GGUF");
+    rope->beta_fast = unless_default(reader, parameters, "beta_fast", 32);
+    rope->beta_slow = unless_default(reader, parameters, "beta_slow", 1);
+    /* This and attn_factor are the YaRN paper's names, which vLLM reads and transformers does not.
+     */
+    rope->extrapolation = unless_default(reader, parameters, "extrapolation_factor", 1);
+    if (rope->extrapolation > 1) settings_invalid(reader, "extrapolation_factor is above 1");
+    double usual = yarn_gain(rope->factor, 1);
+    double gain = usual * setting_positive(reader, parameters, "attn_factor", 1);
     double over = json_number_value(member(parameters, "mscale"));
     double under = json_number_value(member(parameters, "mscale_all_dim"));
     if (over > 0 && under > 0)
@@ -34,7 +44,7 @@ static void read_yarn(settings_reader *reader, const json_t *parameters, rope_co
     rope->attention_gain = setting_positive(reader, parameters, "attention_factor", gain) / usual;
 }
 
-static void read_llama3(settings_reader *reader, const json_t *parameters, rope_config *rope) {
+static void read_llama3(settings_reader *reader, const json_t *parameters, checkpoint_rope *rope) {
     rope->low_factor = setting_positive(reader, parameters, "low_freq_factor", 1);
     rope->high_factor = setting_positive(reader, parameters, "high_freq_factor", 4);
     if (rope->high_factor < rope->low_factor)
@@ -42,8 +52,8 @@ static void read_llama3(settings_reader *reader, const json_t *parameters, rope_
 }
 
 static void read_scaling(settings_reader *reader, const json_t *json, const json_t *parameters,
-                         model_config *config) {
-    rope_config *rope = &config->rope;
+                         checkpoint_config *config) {
+    checkpoint_rope *rope = &config->rope;
     slice name = scaling_name(parameters);
     if (slice_is(name, "default")) return;
     const char *original = "original_max_position_embeddings";
@@ -72,7 +82,8 @@ static void check_whole_head_turns(settings_reader *reader, const json_t *object
         settings_unsupported(reader, "a partial_rotary_factor other than 1 is not supported");
 }
 
-static void read_window_rope(settings_reader *reader, const json_t *json, model_config *config) {
+static void read_window_rope(settings_reader *reader, const json_t *json,
+                             checkpoint_config *config) {
     const json_t *parameters = member(member(json, "rope_parameters"), "sliding_attention");
     double base = setting_positive(reader, json, "rope_local_base_freq", 10000);
     config->window_rope_base = setting_positive(reader, parameters, "rope_theta", base);
@@ -84,7 +95,7 @@ static void read_window_rope(settings_reader *reader, const json_t *json, model_
         settings_unsupported(reader, "YaRN's attention_factor is not supported for Gemma 3");
 }
 
-void rope_read(settings_reader *reader, const json_t *json, model_config *config) {
+void rope_read(settings_reader *reader, const json_t *json, checkpoint_config *config) {
     const json_t *current = parameters_of(json, "full_attention");
     const json_t *older = member(json, "rope_scaling");
     if ((current && !json_is_object(current)) || (older && !json_is_object(older)))
@@ -100,7 +111,7 @@ void rope_read(settings_reader *reader, const json_t *json, model_config *config
     if (config->kind->family == FAMILY_GEMMA3) read_window_rope(reader, json, config);
 }
 
-void rope_frequency_divisors(const rope_config *rope, uint32_t head_size, float *divisors) {
+void rope_frequency_divisors(const checkpoint_rope *rope, uint32_t head_size, float *divisors) {
     for (uint32_t i = 0; i < head_size / 2; i++) {
         /* Pairs that turn often within the original context are kept, and slow ones stretched. */
         double turns = rope->original_context / (2 * M_PI * pow(rope->base, 2.0 * i / head_size));

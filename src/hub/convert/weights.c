@@ -9,7 +9,7 @@
 
 /* The first failure sticks, so that a layer reads as a list of its tensors. */
 typedef struct {
-    const model_config *config;
+    const checkpoint_config *config;
     safetensors *stored;
     tensor_plan *plan;
     char from_prefix[64], to_prefix[24]; /* "model.layers.3." and "blk.3." */
@@ -122,7 +122,7 @@ static void map_linear(mapper *map, linear layer) {
 }
 
 static void map_attention(mapper *map) {
-    const model_config *config = map->config;
+    const checkpoint_config *config = map->config;
     model_family family = config->kind->family;
     size_t width = config->sizes.width, head = config->sizes.head_size;
     size_t queries = config->sizes.heads * head, keys = config->sizes.kv_heads * head;
@@ -252,7 +252,7 @@ static keel_status map_rope_divisors(mapper *map, float **divisors) {
     return map->status;
 }
 
-static keel_status check_leftovers(const model_config *config, const safetensors *stored,
+static keel_status check_leftovers(const checkpoint_config *config, const safetensors *stored,
                                    keel_error *err) {
     size_t for_images = 0;
     for (size_t i = 0; i < stored->count; i++) {
@@ -281,7 +281,7 @@ static const char *find_root(const safetensors *stored) {
     return "model.";
 }
 
-keel_status weights_plan(const model_config *config, safetensors *stored, tensor_plan *plan,
+keel_status weights_plan(const checkpoint_config *config, safetensors *stored, tensor_plan *plan,
                          float **rope_divisors, keel_error *err) {
     const model_sizes *sizes = &config->sizes;
     plan->outline = (model_outline){.layers = sizes->layers, .experts = sizes->experts};

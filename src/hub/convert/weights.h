@@ -7,5 +7,5 @@
 
 /* Every tensor that the config implies must be there with its shape, and no other. The plan points
  * into `stored` and into `*rope_divisors`, which the caller frees, even after a failure. */
-keel_status weights_plan(const model_config *config, safetensors *stored, tensor_plan *plan,
+keel_status weights_plan(const checkpoint_config *config, safetensors *stored, tensor_plan *plan,
                          float **rope_divisors, keel_error *err);
