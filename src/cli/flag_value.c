@@ -140,6 +140,18 @@ static keel_status add_list(const reading *at, const char *text, number_list *li
     return KEEL_OK;
 }
 
+/* In llama-bench, commas part whole placements, and semicolons the rules of one. */
+static keel_status add_override(const reading *at, const char *text, override_list *list) {
+    if (strchr(at->row->value, ';') && (strchr(text, ',') || list->count))
+        return FAIL_USAGE(at->err, "give one, with semicolons between its rules",
+                          "%.*s is given several placements", SLICE_SHOWN(at->name));
+    if (list->count == MAX_OVERRIDES)
+        return FAIL_USAGE(at->err, "join the rules with commas", "%.*s is given more than %d times",
+                          SLICE_SHOWN(at->name), MAX_OVERRIDES);
+    list->items[list->count++] = text;
+    return KEEL_OK;
+}
+
 keel_status flag_store(const flag *row, slice name, const char *text, cli_options *options,
                        keel_error *err) {
     const reading at = {row, name, err};
@@ -149,6 +161,14 @@ keel_status flag_store(const flag *row, slice name, const char *text, cli_option
         return KEEL_OK;
     }
     switch (row->kind) {
+    case FLAG_ON:
+    case FLAG_OFF:
+        if (strlen(text) != 1)
+            return FAIL_USAGE(err, "give 0 or 1", "%.*s cannot be '%s'", SLICE_SHOWN(name), text);
+        *(bool *)field = (row->kind == FLAG_ON) == (*text == '1');
+        return KEEL_OK;
+    case FLAG_OVERRIDES:
+        return add_override(&at, text, field);
     case FLAG_TEXT:
         /* Of two models or two prompts, one would be dropped without a word. */
         if (*(const char **)field)

@@ -16,6 +16,11 @@ enum {
 static const flag_choice cache_types[] = {
     {"f16", TYPE_F16}, {"q8_0", TYPE_Q8_0}, {"f32", TYPE_F32}, {0}};
 static const flag_choice layer_words[] = {{"auto", GPU_LAYERS_AUTO}, {"all", GPU_LAYERS_ALL}, {0}};
+static const flag_choice split_modes[] = {{"none", SPLIT_NONE},
+                                          {"layer", SPLIT_LAYERS},
+                                          {"row", SPLIT_ROWS},
+                                          {"tensor", SPLIT_ROWS},
+                                          {0}};
 static const flag_choice reasoning_choices[] = {
     {"on", REASONING_ON}, {"off", REASONING_OFF}, {"auto", REASONING_AUTO}, {0}};
 static const flag_choice reasoning_formats[] = {
@@ -75,6 +80,21 @@ const flag flags[] = {
      .help = "keep all experts on the CPU"},
     {"-ncmoe --n-cpu-moe", "N", ONE_CONTEXT, INTEGER(model.cpu_expert_layers, "0", 0, INT32_MAX),
      .help = "keep the experts of the first N layers on the CPU"},
+    {"-ot --override-tensor", "PATTERN=DEVICE,...", ONE_CONTEXT,
+     FILLS(FLAG_OVERRIDES, model.overrides),
+     .help = "put the tensors whose names match on that device, such as exps=CPU"},
+    {"-ot --override-tensor", "PATTERN=DEVICE;...", BENCH, FILLS(FLAG_OVERRIDES, model.overrides),
+     .help = "put the tensors whose names match on that device, such as exps=CPU"},
+    {"-sm --split-mode", "MODE", COMPUTE | INSPECT | MUSIC,
+     CHOICE(model.split, "layer", split_modes),
+     .help = "none uses only the main GPU; the others all split by layer"},
+    {"-mg --main-gpu", "N", COMPUTE | INSPECT | MUSIC,
+     INTEGER(model.main_gpu, "0", -1, MAX_GPUS - 1),
+     .help = "the GPU to fill first, counted from 0; with -sm none, the only one"},
+    {"-nkvo --no-kv-offload", "[0 1]", COMPUTE | INSPECT, ON(model.cpu_kv),
+     .help = "keep the KV cache, and attention, on the CPU"},
+    {"-kvo --kv-offload", "[0 1]", COMPUTE | INSPECT, OFF(model.cpu_kv),
+     .help = "keep each layer's KV cache with the layer, which is the default"},
     {"-c --ctx-size", "N", GENERATE | INSPECT, INTEGER(model.context, "0", 0, MAX_TOKENS),
      .help = "context in tokens; 0 is the largest that fits, up to the model's own"},
     {"-c --ctx-size", "N", PERPLEXITY, INTEGER(model.context, "512", 4, MAX_TOKENS),
@@ -280,19 +300,10 @@ const flag flags[] = {
     /* llama.cpp's flags that ask for what keel does anyway, or that cannot change a result */
     {"-fa --flash-attn", "[on off auto 1 0 true false enabled disabled]", COMPUTE | INSPECT,
      NO_EFFECT("flash attention is keel's only attention"), .initial = "on auto 1 true enabled"},
-    {"-sm --split-mode", "MODE", COMPUTE, NO_EFFECT("keel splits by layer; --device picks GPUs"),
-     .initial = "layer"},
-    {"-mg --main-gpu", "N", COMPUTE, NO_EFFECT("--device picks GPUs, and their order"),
-     .initial = "0"},
-    {"-ot --override-tensor", "VALUE", COMPUTE,
-     NO_EFFECT("--cpu-moe and --n-cpu-moe keep experts on the CPU")},
     {"-fit --fit", "[on off]", COMPUTE, NO_EFFECT("keel fits what -ngl and -c leave open"),
      .initial = "on"},
     {"-fitt --fit-target -fitc --fit-ctx", "VALUE", COMPUTE, NO_EFFECT("give -ngl or -c instead")},
-    {"-nkvo --no-kv-offload", "[0 1]", COMPUTE,
-     NO_EFFECT("a layer's KV cache lies with the layer")},
-    {"-kvo --kv-offload --op-offload -nopo --no-op-offload --no-host", "[0 1]", COMPUTE,
-     NO_EFFECT(NULL)},
+    {"--op-offload -nopo --no-op-offload --no-host", "[0 1]", COMPUTE, NO_EFFECT(NULL)},
     {"-mmp --mmap", "[0 1]", COMPUTE, NO_EFFECT("keel always maps the file"), .initial = "1"},
     {"--no-mmap -dio --direct-io", "[0 1]", COMPUTE, NO_EFFECT("keel always maps the file")},
     {"--progress", NULL, BENCH, NO_EFFECT(NULL)},

@@ -5,13 +5,14 @@
 #include "cli/commands.h"
 
 typedef enum {
-    FLAG_ON,      /* bool */
-    FLAG_OFF,     /* bool */
-    FLAG_TEXT,    /* const char * */
-    FLAG_INTEGER, /* int64_t */
-    FLAG_REAL,    /* double */
-    FLAG_CHOICE,  /* int64_t */
-    FLAG_SPLIT,   /* double[MAX_GPUS] */
+    FLAG_ON,        /* bool */
+    FLAG_OFF,       /* bool */
+    FLAG_TEXT,      /* const char * */
+    FLAG_INTEGER,   /* int64_t */
+    FLAG_REAL,      /* double */
+    FLAG_CHOICE,    /* int64_t */
+    FLAG_SPLIT,     /* double[MAX_GPUS] */
+    FLAG_OVERRIDES, /* adds to an override_list */
     /* These add to a number_list, from values with commas between them. */
     FLAG_INTEGERS,
     FLAG_CHOICES,

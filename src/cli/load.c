@@ -22,6 +22,8 @@ engine_options engine_options_from(const model_flags *named) {
                   : named->gpu_layers == GPU_LAYERS_ALL ? LAYERS_ALL
                                                         : (size_t)named->gpu_layers,
         .cpu_experts = named->cpu_experts ? LAYERS_ALL : (size_t)named->cpu_expert_layers,
+        .overrides = named->overrides,
+        .cpu_kv = named->cpu_kv,
         .require_gpu = named->require_gpu};
     memcpy(wanted.offload.split, named->tensor_split, sizeof wanted.offload.split);
     return wanted;
@@ -33,12 +35,25 @@ static void unload_engine(loaded_model *loaded) {
     loaded->engine = NULL;
 }
 
+/* As in llama.cpp, -mg leaves the order of -ts alone, and -sm none -mg -1 is the CPU. */
+static void choose_main_gpu(const model_flags *named, device_request *wanted) {
+    bool has_split = false;
+    for (size_t g = 0; g < MAX_GPUS; g++) has_split |= named->tensor_split[g] > 0;
+    if (named->split == SPLIT_ROWS)
+        log_line(LOG_WARNING, "-sm row and -sm tensor have no effect: keel splits by layer");
+    wanted->only_main_gpu = named->split == SPLIT_NONE;
+    if (wanted->only_main_gpu && named->main_gpu < 0) wanted->names = "none";
+    if (named->main_gpu > 0 && (wanted->only_main_gpu || !has_split))
+        wanted->main_gpu = (size_t)named->main_gpu;
+}
+
 keel_status load_device(const model_flags *named, loaded_model *loaded, keel_error *err) {
     device_request wanted = {.names = named->device,
                              .require_gpu = named->require_gpu,
                              .threads = (int)MAX(named->threads, 0),
                              .helper = own_program(),
                              .progress = progress_of_bytes()};
+    choose_main_gpu(named, &wanted);
     keel_status status = devices_open(&wanted, &loaded->devices, err);
     progress_end();
     return status;

@@ -1,7 +1,7 @@
 /* What a command line asks for. flags.c says which flag fills each field, and with what default. */
 #pragma once
 
-#include "device/devices.h"
+#include "runtime/options.h"
 
 enum { MAX_LIST_ITEMS = 128, MAX_COMMAND_OPERANDS = 3, MAX_FLAGS = 512 };
 
@@ -12,6 +12,7 @@ typedef struct {
 
 /* As in llama.cpp. */
 enum { GPU_LAYERS_AUTO = -1, GPU_LAYERS_ALL = -2 };
+typedef enum { SPLIT_LAYERS, SPLIT_NONE, SPLIT_ROWS } split_mode;
 
 typedef struct {
     const char *path, *repository, *file, *token, *device;
@@ -19,7 +20,10 @@ typedef struct {
     int64_t context, threads, batch, micro_batch;
     int64_t key_type, value_type; /* a tensor_type */
     int64_t gpu_layers, cpu_expert_layers;
-    bool cpu_experts;
+    bool cpu_experts, cpu_kv;
+    override_list overrides;
+    int64_t main_gpu;
+    int64_t split; /* a split_mode */
     double tensor_split[MAX_GPUS];
 } model_flags;
 

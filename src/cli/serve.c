@@ -110,7 +110,7 @@ static keel_status describe_model(serve_state *s, keel_error *err) {
         if (share->layers[i])
             strbuf_printf(&s->devices, "%s%s: %s", s->devices.size ? "; " : "",
                           devices->gpus[i]->info.name, devices->gpus[i]->info.description);
-    if (share->cpu_experts ||
+    if (share->cpu_experts || s->options->model.cpu_kv || s->options->model.overrides.count ||
         offload_layers(share) < offloadable_layers(model_describe(s->loaded.model)))
         strbuf_printf(&s->devices, "%s%s: %s", s->devices.size ? "; " : "", devices->cpu->info.name,
                       devices->cpu->info.description);

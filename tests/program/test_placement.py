@@ -7,8 +7,9 @@ import pytest
 
 import vulkan_drivers
 from harness import keel, refusal
+from hollow_models import MIXTRAL, write_hollow
 from model_files import ModelFile, printed_perplexity
-from stand_ins import IS_FULL, TIERS, device_of
+from stand_ins import IS_FULL, TIERS, Machine, device_of
 from tiny_models import sample_text
 
 BLOCKS = 2
@@ -139,6 +140,40 @@ def test_two_gpus_and_the_cpu_share_a_model(models, two_gpus):
     done = check_perplexity(models["mixtral"], *flags, env=two_gpus())
     assert layers_said(done) == {"vulkan1": 2, "vulkan0": 1, "cpu": 0}
     assert "the experts of 1 on cpu" in done.stderr
+
+
+def test_llama_cpp_s_flags_place_tensors_caches_and_the_main_gpu(models, two_gpus):
+    flags = ["-ngl", 99, "-ot", r"blk\.0\.ffn_.*_exps=Vulkan1", "-ot", ".ffn_.*_exps.=CPU", "-nkvo"]
+    done = check_perplexity(models["mixtral"], *flags, env=two_gpus())
+    assert re.findall(r"-ot puts 3 tensors on (\w+)", done.stderr) == ["cpu", "vulkan1"]
+    assert "keel: warning" not in done.stderr
+
+    def placed(*flags):
+        done = keel("inspect", models["mixtral"], "--json", *flags, env=two_gpus())
+        devices = json.loads(done.stdout)["placement"]["devices"]
+        return {each["device"]: (each["layers"], each["kv_cache"] > 0) for each in devices}
+
+    none, whole = (0, False), (LAYERS, True)
+    assert placed("-mg", 1) == {"cpu": none, "vulkan0": none, "vulkan1": whole}
+    assert placed("-mg", 1, "-ts", "1,0") == {"cpu": none, "vulkan0": whole, "vulkan1": none}
+    assert placed("-sm", "none", "-mg", 1) == {"cpu": none, "vulkan1": whole}
+    assert placed("-sm", "none", "-mg", -1) == {"cpu": whole}
+    assert placed("-sm", "none", "-nkvo") == {"cpu": (0, True), "vulkan0": (LAYERS, False)}
+    assert placed("-sm", "none", "-nkvo", 0) == {"cpu": none, "vulkan0": whole}
+
+
+def test_the_usual_override_fits_mixtral_on_a_12_gb_card(tmp_path):
+    machine = Machine(tmp_path).have("sm_61 memory=12G")
+    machine.write("proc/meminfo", f"MemAvailable: {60 << 20} kB\n")
+    command = ["inspect", write_hollow(tmp_path / "m.gguf", MIXTRAL), "--json", "-ngl", 99]
+
+    def placed(*flags):
+        return json.loads(keel(*command, *flags, env=machine.env).stdout)["placement"]["devices"]
+
+    cpu, card = placed("-ot", ".ffn_.*_exps.=CPU")
+    assert [cpu["total"], card["total"]] == [each["total"] for each in placed("--cpu-moe")]
+    assert (card["layers"], card["kv_cache"]) == (33, 4 << 30)
+    assert card["weights"] < 1 << 30 < 23 << 30 < cpu["weights"]
 
 
 def test_inspect_and_bench_say_where_the_layers_go(models, two_gpus):
