@@ -4,6 +4,7 @@
 #include "cli/console.h"
 #include "cli/input.h"
 #include "cli/parse.h"
+#include "text/chat_formats.h"
 
 #define REMEDY_VARIABLES \
     "give a JSON object in single quotes, such as '{\"enable_thinking\": false}'"
@@ -43,18 +44,41 @@ static keel_status add_system_message(conversation *c, const cli_options *option
     return status;
 }
 
+/* As in llama.cpp, --chat-template also takes Jinja source. */
+static keel_status check_template_name(const char *text, keel_error *err) {
+    if (strstr(text, "{{") || chat_format_source(slice_of(text))) return KEEL_OK;
+    strbuf names = {0};
+    chat_format_names(&names);
+    error_set(err, KEEL_ERROR_ARGUMENT, "", "there is no built-in chat template '%.100s'", text);
+    error_remedy(err, "give a file with --chat-template-file, or one of: %s",
+                 strbuf_string(&names));
+    strbuf_free(&names);
+    return KEEL_ERROR_ARGUMENT;
+}
+
+static keel_status read_template(conversation *c, const chat_flags *flags, keel_error *err) {
+    if (flags->template_text && flags->template_file)
+        return FAIL_USAGE(err, "give only one",
+                          "both --chat-template and --chat-template-file give a template");
+    if (flags->template_file)
+        return read_text_file(flags->template_file, TEXT_FOR_READING, &c->template_source, err);
+    if (!flags->template_text) return KEEL_OK;
+    TRY(check_template_name(flags->template_text, err));
+    return read_text_argument(flags->template_text, 0, &c->template_source, err);
+}
+
 keel_status conversation_open(conversation *c, const cli_options *options, keel_error *err) {
     c->messages = json_array();
     if (!c->messages) return FAIL_MEMORY(err, "the conversation");
     TRY(read_variables(c, &options->chat, err));
     TRY(add_system_message(c, options, err));
-    const char *path = options->chat.template_file;
-    return path ? read_text_file(path, TEXT_FOR_READING, &c->template_source, err) : KEEL_OK;
+    return read_template(c, &options->chat, err);
 }
 
 keel_status conversation_load_template(conversation *c, const cli_options *options,
                                        const loaded_model *loaded, keel_error *err) {
-    const char *path = options->chat.template_file;
+    const char *path =
+        options->chat.template_text ? "--chat-template" : options->chat.template_file;
     if (!path) return chat_template_from_file(loaded->file, loaded->vocab, &c->format, err);
     if (!c->template_source.size)
         return FAIL(err, KEEL_ERROR_FORMAT, "give a file that holds a Jinja template",

@@ -14,6 +14,7 @@ static const char opening[] =
 static const char *const variables[][2] = {
     {"HF_TOKEN", "an access token for -hf"},
     {"HF_HOME", "the Hugging Face folder, under which downloads are kept"},
+    {"LLAMA_CACHE", "the folder for new downloads, as in llama.cpp"},
     {"KEEL_CACHE", "the folder for probe results and compiled kernels, in place of ~/.cache/keel; "
                    "it is safe to delete"},
     {"KEEL_CPU", "the highest CPU tier to use, such as avx2"},

@@ -20,12 +20,13 @@ keel_status check_model_flags(const cli_options *options, keel_error *err) {
     return KEEL_OK;
 }
 
-keel_status download_model(const model_flags *named, const hub_set *sets, strbuf *path,
-                           const hub_set **set, keel_error *err) {
+static keel_status download(const model_flags *named, bool tokenizer_only, const hub_set *sets,
+                            strbuf *path, const hub_set **set, keel_error *err) {
     hub_request request = {.model = named->repository,
                            .file = named->file,
                            .token = named->token,
                            .offline = named->offline,
+                           .tokenizer_only = tokenizer_only,
                            .threads = (int)MAX(named->threads, 0),
                            .progress = progress_of_bytes()};
     interrupts_hold();
@@ -38,25 +39,41 @@ keel_status download_model(const model_flags *named, const hub_set *sets, strbuf
     return status;
 }
 
-static keel_status open_from_hub(const model_flags *named, gguf_file **file, keel_error *err) {
+keel_status download_model(const model_flags *named, const hub_set *sets, strbuf *path,
+                           const hub_set **set, keel_error *err) {
+    return download(named, false, sets, path, set, err);
+}
+
+static keel_status open_from_hub(const model_flags *named, bool tokenizer_only, gguf_file **file,
+                                 keel_error *err) {
     strbuf path = {0};
-    keel_status status = download_model(named, NULL, &path, NULL, err);
+    keel_status status = download(named, tokenizer_only, NULL, &path, NULL, err);
     if (status == KEEL_OK) status = gguf_open(path.data, file, err);
     strbuf_free(&path);
     return status;
 }
 
 static bool looks_like_repository(const char *path) {
+    if (strstr(path, "://")) return true;
     const char *slash = strchr(path, '/');
     return slash && slash != path && slash == strrchr(path, '/') && path[0] != '.' &&
            !strstr(path, ".gguf") && !file_exists(path);
 }
 
-keel_status open_model_file(const cli_options *options, gguf_file **file, keel_error *err) {
-    if (options->model.repository) return open_from_hub(&options->model, file, err);
+static keel_status open_file(const cli_options *options, bool tokenizer_only, gguf_file **file,
+                             keel_error *err) {
+    if (options->model.repository) return open_from_hub(&options->model, tokenizer_only, file, err);
     const char *path = options->model.path ? options->model.path : options->operands[0];
     keel_status status = gguf_open(path, file, err);
     if (status != KEEL_OK && looks_like_repository(path))
         error_remedy(err, "check the path; for a Hugging Face repository, give -hf %s", path);
     return status;
+}
+
+keel_status open_model_file(const cli_options *options, gguf_file **file, keel_error *err) {
+    return open_file(options, false, file, err);
+}
+
+keel_status open_vocabulary_file(const cli_options *options, gguf_file **file, keel_error *err) {
+    return open_file(options, true, file, err);
 }

@@ -33,7 +33,7 @@ typedef struct {
 } prompt_flags;
 
 typedef struct {
-    const char *system, *system_file, *template_file, *template_variables;
+    const char *system, *system_file, *template_text, *template_file, *template_variables;
     int64_t reasoning; /* a reasoning_choice */
     bool raw, converse, single_turn;
 } chat_flags;

@@ -28,8 +28,8 @@ static bool wants_chat(const cli_options *options) {
 
 static keel_status check_raw_flags(const cli_options *options, keel_error *err) {
     const chat_flags *flags = &options->chat;
-    if (flags->system || flags->system_file || flags->template_file || flags->template_variables ||
-        flags->reasoning != REASONING_AUTO || flags->converse)
+    if (flags->system || flags->system_file || flags->template_text || flags->template_file ||
+        flags->template_variables || flags->reasoning != REASONING_AUTO || flags->converse)
         return FAIL_USAGE(err, "leave out --raw, or write the whole prompt yourself",
                           "--raw applies no chat template, so it cannot take a system message, a "
                           "template, its variables or -cnv");

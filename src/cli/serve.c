@@ -89,17 +89,6 @@ static keel_status make_defaults(serve_state *s, keel_error *err) {
     return s->defaults ? KEEL_OK : FAIL_MEMORY(err, "the settings");
 }
 
-/* A model with no template can still continue text. */
-static keel_status load_template(serve_state *s, slice *source, keel_error *err) {
-    bool is_given = s->options->chat.template_file;
-    *source = is_given ? strbuf_slice(&s->talk.template_source)
-                       : tokenizer_chat_template(s->loaded.vocab, NULL);
-    if (is_given || source->size)
-        return conversation_load_template(&s->talk, s->options, &s->loaded, err);
-    log_line(LOG_WARNING, "the model has no chat template, so chat needs --chat-template-file");
-    return KEEL_OK;
-}
-
 static keel_status describe_model(serve_state *s, keel_error *err) {
     const char *alias = s->options->serve.alias, *repository = s->options->model.repository;
     const char *path = gguf_path(s->loaded.file), *slash = strrchr(path, '/');
@@ -121,9 +110,8 @@ static keel_status start_serving(serve_state *s, keel_error *err) {
     const cli_options *options = s->options;
     const serve_flags *flags = &options->serve;
     loaded_model *loaded = &s->loaded;
-    slice source;
     TRY(load_model(options, loaded, err));
-    TRY(load_template(s, &source, err));
+    TRY(conversation_load_template(&s->talk, options, loaded, err));
     TRY(structure_prepare(&s->structure, &options->structure, loaded->vocab, err));
     engine_options wanted = engine_options_from(&options->model);
     wanted.sequences = flags->sequences > 0 ? (size_t)flags->sequences : AUTO_SEQUENCES;
@@ -139,7 +127,7 @@ static keel_status start_serving(serve_state *s, keel_error *err) {
                            .vocab = loaded->vocab,
                            .engine = loaded->engine,
                            .chat = s->talk.format,
-                           .chat_source = source,
+                           .chat_source = chat_template_source(s->talk.format),
                            .defaults = s->defaults,
                            .variables = s->talk.variables,
                            .queue_limit = (size_t)flags->queue,

@@ -30,7 +30,7 @@ keel_status tokenize_main(const cli_options *options, keel_error *err) {
                           .parse_control = !options->prompt.no_parse_special};
     unsigned rules = escape_rule(options, options->prompt.text != NULL);
     keel_status status = read_one_text(&options->prompt, rules, &text, err);
-    if (status == KEEL_OK) status = open_model_file(options, &file, err);
+    if (status == KEEL_OK) status = open_vocabulary_file(options, &file, err);
     if (status == KEEL_OK) status = tokenizer_load(file, &vocab, err);
     if (status == KEEL_OK) status = tokenizer_encode(vocab, strbuf_slice(&text), how, &tokens, err);
     if (status == KEEL_OK) print_tokens(options, vocab, &tokens);

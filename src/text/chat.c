@@ -1,97 +1,19 @@
 #include "text/chat.h"
 
+#include <stdio.h>
+
 #include "base/alloc.h"
 #include "base/json_parse.h"
-#include "text/chat_messages.h"
-#include "text/jinja/jinja.h"
-
-typedef struct {
-    jinja_template *compiled;
-    content_forms forms;
-} variant;
+#include "base/log.h"
+#include "text/chat_formats.h"
+#include "text/chat_render.h"
 
 struct chat_template {
     const tokenizer *tok;
-    variant plain, for_tools;
+    strbuf source;
+    chat_variant plain, for_tools;
     keel_error tools_fault; /* a bad tool_use variant spoils only the requests that need it */
 };
-
-/* Templates build control tokens from these, so they count as the template's own text. */
-static const char *const standard_roles[] = {"system",    "developer", "user",
-                                             "assistant", "tool",      "ipython"};
-
-/* What a rendering reads. */
-typedef struct {
-    json_t *variables;
-    json_t *trusted;
-} template_input;
-
-static void input_free(template_input *input) {
-    json_decref(input->variables);
-    json_decref(input->trusted);
-}
-
-static bool add_token_text(const tokenizer *tok, const char *name, token_id id,
-                           template_input *input) {
-    if (id == NO_TOKEN) return true;
-    slice piece = tokenizer_piece(tok, id, true);
-    json_t *text = json_stringn_nocheck(piece.data, piece.size);
-    return json_array_append_new(input->trusted, text) == 0 &&
-           json_object_set(input->variables, name, text) == 0;
-}
-
-static keel_status add_variables(json_t *variables, json_t *extra, keel_error *err) {
-    for (void *at = json_object_iter(extra); at; at = json_object_iter_next(extra, at)) {
-        const char *name = json_object_iter_key(at);
-        if (json_object_get(variables, name) && strcmp(name, "documents") != 0)
-            return FAIL(err, KEEL_ERROR_ARGUMENT, "leave it out of the template's variables",
-                        "keel sets the variable '%s' itself", name);
-        if (json_object_set(variables, name, json_object_iter_value(at)) != 0)
-            return FAIL_MEMORY(err, "the conversation");
-    }
-    return KEEL_OK;
-}
-
-static keel_status build_input(const tokenizer *tok, content_forms forms,
-                               const chat_request *request, template_input *input,
-                               keel_error *err) {
-    if (request->tools && !json_is_null(request->tools) && !json_is_array(request->tools))
-        return FAIL(err, KEEL_ERROR_ARGUMENT, "give the tools as an array",
-                    "the tools are not an array");
-    if (request->variables && !json_is_null(request->variables) &&
-        !json_is_object(request->variables))
-        return FAIL(err, KEEL_ERROR_ARGUMENT, "give the variables as an object",
-                    "the template's variables are not an object");
-    const json_t *tools = json_array_size(request->tools) ? request->tools : json_null();
-    input->variables = json_pack("{s[]sOsnsb}", "messages", "tools", tools, "documents",
-                                 "add_generation_prompt", request->add_generation_prompt);
-    input->trusted = json_array();
-    bool built = input->variables != NULL;
-    for (size_t i = 0; built && i < COUNT_OF(standard_roles); i++)
-        built = json_array_append_new(input->trusted, json_string(standard_roles[i])) == 0;
-    if (!built) return FAIL_MEMORY(err, "the conversation");
-    /* Before the tokens' text is trusted, or it could be had by giving it as a role. */
-    TRY(chat_prepare_messages(request->messages, forms, input->trusted,
-                              json_object_get(input->variables, "messages"), err));
-    const tokenizer_info *info = tokenizer_describe(tok);
-    if (!add_token_text(tok, "bos_token", info->bos, input) ||
-        !add_token_text(tok, "eos_token", info->eos, input))
-        return FAIL_MEMORY(err, "the conversation");
-    return add_variables(input->variables, (json_t *)request->variables, err);
-}
-
-static keel_status render_variant(const tokenizer *tok, const variant *chosen,
-                                  const chat_request *request, jinja_output *output,
-                                  keel_error *err) {
-    template_input input = {0};
-    keel_status status = build_input(tok, chosen->forms, request, &input, err);
-    if (status == KEEL_OK) {
-        status = jinja_render(chosen->compiled, input.variables, input.trusted, output, err);
-        if (status != KEEL_OK) error_prefix(err, "chat template");
-    }
-    input_free(&input);
-    return status;
-}
 
 #define PROBE_TEXT "pr0be"
 #define PROBE_USER(content) "{\"role\":\"user\",\"content\":" content "}"
@@ -106,12 +28,13 @@ static keel_status probe(const tokenizer *tok, jinja_template *compiled, const c
     json_t *parsed = json_parse(slice_of(messages), 0, &(json_error_t){0});
     json_t *tools = json_pack("[{sss{sssss{sss{}}}}]", "type", "function", "function", "name", "f",
                               "description", "d", "parameters", "type", "object", "properties");
-    variant as_given = {compiled, {true, true, true}};
+    chat_variant as_given = {compiled,
+                             {.reads_strings = true, .reads_parts = true, .reads_null = true}};
     jinja_output output = {0};
     keel_status status =
         parsed && tools
-            ? render_variant(tok, &as_given, &(chat_request){.messages = parsed, .tools = tools},
-                             &output, err)
+            ? render_as_given(tok, &as_given, &(chat_request){.messages = parsed, .tools = tools},
+                              &output, err)
             : FAIL_MEMORY(err, "the chat template");
     const char *text = strbuf_string(&output.text);
     *reads = strstr(text, PROBE_TEXT) && !strstr(text, sign);
@@ -121,7 +44,17 @@ static keel_status probe(const tokenizer *tok, jinja_template *compiled, const c
     return status == KEEL_ERROR_MEMORY || status == KEEL_ERROR_LIMIT ? status : KEEL_OK;
 }
 
-static keel_status load_variant(const tokenizer *tok, slice source, variant *loaded,
+/* Whether the role is there as a string, and not just as a word in a sentence. */
+static bool names_role(slice source, const char *role) {
+    char quoted[16];
+    for (const char *quote = "'\""; *quote; quote++) {
+        snprintf(quoted, sizeof quoted, "%c%s%c", *quote, role, *quote);
+        if (memmem(source.data, source.size, quoted, strlen(quoted))) return true;
+    }
+    return false;
+}
+
+static keel_status load_variant(const tokenizer *tok, slice source, chat_variant *loaded,
                                 keel_error *err) {
     if (source.size > CHAT_TEMPLATE_MAX_SIZE)
         return FAIL(err, KEEL_ERROR_LIMIT, "give a Jinja template with --chat-template-file",
@@ -135,7 +68,9 @@ static keel_status load_variant(const tokenizer *tok, slice source, variant *loa
         error_prefix(err, "chat template");
         return status;
     }
-    content_forms *forms = &loaded->forms;
+    message_forms *forms = &loaded->forms;
+    forms->knows_developer = names_role(source, "developer");
+    forms->knows_ipython = names_role(source, "ipython");
     TRY(probe(tok, loaded->compiled, "[" PROBE_USER("\"" PROBE_TEXT "\"") "]", "'" PROBE_TEXT "'",
               &forms->reads_strings, err));
     TRY(probe(tok, loaded->compiled,
@@ -151,7 +86,12 @@ static keel_status load(const tokenizer *tok, slice source, slice tool_source, c
     *chat = NULL;
     if (!made) return FAIL_MEMORY(err, "the chat template");
     made->tok = tok;
+    /* llama.cpp's converter stores just the name of some templates. */
+    const char *built_in = chat_format_source(source);
+    if (built_in) source = slice_of(built_in);
     keel_status status = load_variant(tok, source, &made->plain, err);
+    if (status == KEEL_OK) strbuf_append(&made->source, source.data, source.size);
+    if (made->source.failed) status = FAIL_MEMORY(err, "the chat template");
     if (status == KEEL_OK && tool_source.size) {
         keel_error fault;
         if (load_variant(tok, tool_source, &made->for_tools, &fault) != KEEL_OK)
@@ -166,24 +106,27 @@ static keel_status load(const tokenizer *tok, slice source, slice tool_source, c
     return status;
 }
 
-#define REMEDY_NO_TEMPLATE \
-    "use --raw to continue text as it is, or give a template with --chat-template-file"
-
 keel_status chat_template_from_file(const gguf_file *file, const tokenizer *tok,
                                     chat_template **chat, keel_error *err) {
     slice source = tokenizer_chat_template(tok, NULL);
-    *chat = NULL;
-    if (source.size == 0)
-        return FAIL(err, KEEL_ERROR_UNSUPPORTED, REMEDY_NO_TEMPLATE, "%s has no chat template",
-                    gguf_path(file));
-    return load(tok, source, tokenizer_chat_template(tok, "tool_use"), chat, err);
+    slice tool_source = tokenizer_chat_template(tok, "tool_use");
+    if (!source.size) source = tool_source;
+    if (!source.size) {
+        source = slice_of(chat_format_for(tok));
+        log_line(LOG_WARNING,
+                 "%s has no chat template, so keel uses %s, going by its vocabulary; "
+                 "--chat-template names another",
+                 gguf_path(file), source.data);
+    }
+    return load(tok, source, tool_source, chat, err);
 }
 
 keel_status chat_template_from_source(slice source, const tokenizer *tok, chat_template **chat,
                                       keel_error *err) {
     *chat = NULL;
     if (source.size == 0)
-        return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_NO_TEMPLATE, "the chat template is empty");
+        return FAIL(err, KEEL_ERROR_FORMAT, "give a Jinja template, or a built-in one's name",
+                    "the chat template is empty");
     return load(tok, source, (slice){0}, chat, err);
 }
 
@@ -191,7 +134,12 @@ void chat_template_free(chat_template *chat) {
     if (!chat) return;
     jinja_free(chat->plain.compiled);
     jinja_free(chat->for_tools.compiled);
+    strbuf_free(&chat->source);
     mem_free(chat);
+}
+
+slice chat_template_source(const chat_template *chat) {
+    return strbuf_slice(&chat->source);
 }
 
 static bool append_typed(jinja_output *output, slice text) {
@@ -203,7 +151,7 @@ static bool append_typed(jinja_output *output, slice text) {
     return !output->text.failed;
 }
 
-static keel_status render(const chat_template *chat, const chat_request *request,
+static keel_status render(const chat_template *chat, const chat_request *request, bool is_probe,
                           jinja_output *output, keel_error *err) {
     bool has_tools = json_array_size(request->tools) > 0;
     if (has_tools && chat->tools_fault.status != KEEL_OK) {
@@ -211,20 +159,36 @@ static keel_status render(const chat_template *chat, const chat_request *request
         error_prefix(err, "tool_use");
         return chat->tools_fault.status;
     }
-    const variant *chosen = has_tools && chat->for_tools.compiled ? &chat->for_tools : &chat->plain;
-    TRY(render_variant(chat->tok, chosen, request, output, err));
+    const chat_variant *chosen =
+        has_tools && chat->for_tools.compiled ? &chat->for_tools : &chat->plain;
+    TRY((is_probe ? render_as_given : render_as_given)(chat->tok, chosen, request, output, err));
     if (append_typed(output, request->answer_start)) return KEEL_OK;
     jinja_output_free(output);
     return FAIL_MEMORY(err, "the prompt");
 }
 
-keel_status chat_render_text(const chat_template *chat, const chat_request *request, strbuf *text,
-                             keel_error *err) {
+keel_status chat_render(const chat_template *chat, const chat_request *request,
+                        jinja_output *prompt, keel_error *err) {
+    return render(chat, request, false, prompt, err);
+}
+
+static keel_status append_text(const chat_template *chat, const chat_request *request,
+                               bool is_probe, strbuf *text, keel_error *err) {
     jinja_output output = {0};
-    TRY(render(chat, request, &output, err));
+    TRY(render(chat, request, is_probe, &output, err));
     strbuf_append(text, output.text.data, output.text.size);
     jinja_output_free(&output);
     return text->failed ? FAIL_MEMORY(err, "the prompt") : KEEL_OK;
+}
+
+keel_status chat_render_text(const chat_template *chat, const chat_request *request, strbuf *text,
+                             keel_error *err) {
+    return append_text(chat, request, false, text, err);
+}
+
+keel_status chat_render_probe(const chat_template *chat, const chat_request *request, strbuf *text,
+                              keel_error *err) {
+    return append_text(chat, request, true, text, err);
 }
 
 /* Only the start is touched: further on, some models open every turn with this same token. */
@@ -245,23 +209,29 @@ static bool append_with_one_bos(const tokenizer *tok, const token_list *prompt,
            (rest == prompt->count || token_list_append(tokens, ids + rest, prompt->count - rest));
 }
 
-keel_status chat_render_tokens(const chat_template *chat, const chat_request *request,
-                               token_list *tokens, keel_error *err) {
-    jinja_output output = {0};
-    TRY(render(chat, request, &output, err));
+keel_status chat_encode(const chat_template *chat, const jinja_output *prompt, prompt_bound *bound,
+                        token_list *tokens, keel_error *err) {
     encode_options options = {.parse_control = true,
-                              .literals = output.typed,
-                              .literal_count = output.typed_count,
-                              .bound = request->bound};
-    token_list prompt = {0};
+                              .literals = prompt->typed,
+                              .literal_count = prompt->typed_count,
+                              .bound = bound};
+    token_list encoded = {0};
     size_t count_before = tokens->count;
     keel_status status =
-        tokenizer_encode(chat->tok, strbuf_slice(&output.text), options, &prompt, err);
-    if (status == KEEL_OK && !append_with_one_bos(chat->tok, &prompt, tokens)) {
+        tokenizer_encode(chat->tok, strbuf_slice(&prompt->text), options, &encoded, err);
+    if (status == KEEL_OK && !append_with_one_bos(chat->tok, &encoded, tokens)) {
         tokens->count = count_before;
         status = FAIL_MEMORY(err, "the prompt");
     }
-    token_list_free(&prompt);
+    token_list_free(&encoded);
+    return status;
+}
+
+keel_status chat_render_tokens(const chat_template *chat, const chat_request *request,
+                               token_list *tokens, keel_error *err) {
+    jinja_output output = {0};
+    TRY(chat_render(chat, request, &output, err));
+    keel_status status = chat_encode(chat, &output, request->bound, tokens, err);
     jinja_output_free(&output);
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include "base/json_parse.h"
 #include "base/strbuf.h"
+#include "text/json_text.h"
 #include "text/json_values.h"
 
 #define REMEDY_FORM "give each message as {\"role\": \"user\", \"content\": \"text\"}"
@@ -30,11 +31,35 @@ static void drop_empty_fields(json_t *message) {
     }
 }
 
-static keel_status prepare_role(json_t *message, const json_t *roles, keel_error *err) {
-    const json_t *role = json_object_get(message, "role");
-    if (!json_is_string(role)) return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_FORM, "it has no role");
+slice usual_role(slice role) {
+    static const struct {
+        const char *name, *spellings;
+    } roles[] = {{"system", "system"},      {"developer", "developer"},
+                 {"user", "user human"},    {"assistant", "assistant ai bot chatbot gpt model"},
+                 {"tool", "tool function"}, {"ipython", "ipython"}};
+    char word[16];
+    size_t size = 0;
+    if (role.size > sizeof word) return role;
+    for (size_t at = 0; at < role.size; at++) {
+        char byte = role.data[at];
+        if (byte >= 'A' && byte <= 'Z') byte = (char)(byte - 'A' + 'a');
+        if (byte != ' ') word[size++] = byte;
+    }
+    for (size_t i = 0; i < COUNT_OF(roles); i++)
+        if (has_word(roles[i].spellings, (slice){word, size})) return slice_of(roles[i].name);
+    return role;
+}
+
+static keel_status prepare_role(json_t *message, message_forms forms, const json_t *roles,
+                                keel_error *err) {
+    const json_t *given = json_object_get(message, "role");
+    if (!json_is_string(given))
+        return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_FORM, "it has no role");
+    slice role = usual_role(text_of(given));
+    if (slice_is(role, "developer") && !forms.knows_developer) role = slice_of("system");
+    if (slice_is(role, "ipython") && !forms.knows_ipython) role = slice_of("tool");
     for (size_t i = 0; i < json_array_size(roles); i++)
-        if (json_equal(role, json_array_get(roles, i)))
+        if (slice_equal(role, text_of(json_array_get(roles, i))))
             return put(message, "role", json_incref(json_array_get(roles, i)), err);
     return KEEL_OK;
 }
@@ -66,11 +91,22 @@ static json_t *join_parts(const json_t *parts) {
     return joined;
 }
 
-static bool has_role(const json_t *message, const char *role) {
-    return strcmp(json_string_value(json_object_get(message, "role")), role) == 0;
+bool message_has_role(const json_t *message, const char *role) {
+    return slice_is(text_of(json_object_get(message, "role")), role);
 }
 
-static keel_status prepare_content(json_t *message, content_forms forms, keel_error *err) {
+bool message_is_result(const json_t *message) {
+    return message_has_role(message, "tool") || message_has_role(message, "ipython");
+}
+
+json_t *message_content(slice text, message_forms forms) {
+    json_t *string = json_stringn_nocheck(text.data, text.size);
+    if (forms.reads_strings || !forms.reads_parts) return string;
+    json_t *part = with_field(json_object(), "type", json_string("text"));
+    return with_item(json_array(), with_field(part, "text", string));
+}
+
+static keel_status prepare_content(json_t *message, message_forms forms, keel_error *err) {
     json_t *content = json_object_get(message, "content");
     bool only_parts = forms.reads_parts && !forms.reads_strings;
     if (!content || json_is_null(content)) {
@@ -79,9 +115,9 @@ static keel_status prepare_content(json_t *message, content_forms forms, keel_er
         return put(message, "content", only_parts ? json_array() : json_string(""), err);
     }
     if (json_is_string(content) && only_parts)
-        return put(message, "content", json_pack("[{sssO}]", "type", "text", "text", content), err);
+        return put(message, "content", message_content(text_of(content), forms), err);
     /* A tool's result may be any JSON, and so an array that is not of parts. */
-    bool is_result = has_role(message, "tool") || has_role(message, "ipython");
+    bool is_result = message_is_result(message);
     if (json_is_string(content)) return KEEL_OK;
     if (!json_is_array(content))
         return is_result ? KEEL_OK
@@ -91,12 +127,12 @@ static keel_status prepare_content(json_t *message, content_forms forms, keel_er
         return KEEL_OK;
     TRY(check_parts(content, err));
     /* Templates that read a user's parts often mishandle those of other roles. */
-    if (only_parts || (forms.reads_parts && has_role(message, "user"))) return KEEL_OK;
+    if (only_parts || (forms.reads_parts && message_has_role(message, "user"))) return KEEL_OK;
     return put(message, "content", join_parts(content), err);
 }
 
 static keel_status parse_arguments(json_t *function, json_budget *budget, keel_error *err) {
-    const json_t *text = json_object_get(function, "arguments");
+    json_t *text = json_object_get(function, "arguments");
     if (!json_is_string(text)) return KEEL_OK;
     if (json_string_length(text) == 0) return put(function, "arguments", json_object(), err);
     json_error_t fault;
@@ -104,11 +140,19 @@ static keel_status parse_arguments(json_t *function, json_budget *budget, keel_e
                                        JSON_ALLOW_NUL, budget, &fault);
     if (!parsed) TRY(json_check_room(&fault, "the arguments of all tool calls", err));
     if (json_is_object(parsed)) return put(function, "arguments", parsed, err);
-    const char *why = parsed ? "it is an array" : fault.text;
     json_decref(parsed);
-    return FAIL(err, KEEL_ERROR_ARGUMENT,
-                "give the arguments as a JSON object, or a string that holds one",
-                "a tool call's arguments are not a JSON object: %s", why);
+    /* Such as a call that was cut off: the model sees what was written, and the chat goes on. */
+    return put(function, "arguments",
+               with_field(json_object(), "unparsed_arguments", json_incref(text)), err);
+}
+
+/* OpenAI's older form of a call, which no template reads. */
+static keel_status adopt_function_call(json_t *message, keel_error *err) {
+    json_t *function = json_object_get(message, "function_call");
+    if (!function || json_object_get(message, "tool_calls")) return KEEL_OK;
+    json_t *call = with_field(json_object(), "type", json_string("function"));
+    call = with_field(call, "function", json_incref(function));
+    return put(message, "tool_calls", with_item(json_array(), call), err);
 }
 
 static keel_status prepare_tool_calls(json_t *message, json_budget *arguments, keel_error *err) {
@@ -120,6 +164,11 @@ static keel_status prepare_tool_calls(json_t *message, json_budget *arguments, k
     calls = json_duplicate(calls);
     TRY(put(message, "tool_calls", calls, err));
     for (size_t i = 0; i < json_array_size(calls); i++) {
+        const json_t *given = json_array_get(calls, i), *inner = json_object_get(given, "function");
+        if (!json_is_object(inner ? inner : given))
+            return FAIL(err, KEEL_ERROR_ARGUMENT,
+                        "give each call as {\"function\": {\"name\": , \"arguments\": }}",
+                        "its tool call %zu is not an object", i + 1);
         json_t *call = own_item(calls, i);
         if (!call) return FAIL_MEMORY(err, "a message");
         json_t *function = json_duplicate(json_object_get(call, "function"));
@@ -139,16 +188,17 @@ static keel_status share_reasoning(json_t *message, keel_error *err) {
     return thinking ? KEEL_OK : put(message, "thinking", json_incref(reasoning), err);
 }
 
-static keel_status prepare_message(json_t *message, content_forms forms, const json_t *roles,
+static keel_status prepare_message(json_t *message, message_forms forms, const json_t *roles,
                                    json_budget *arguments, keel_error *err) {
-    TRY(prepare_role(message, roles, err));
+    TRY(prepare_role(message, forms, roles, err));
     drop_empty_fields(message);
+    TRY(adopt_function_call(message, err));
     TRY(prepare_content(message, forms, err));
     TRY(prepare_tool_calls(message, arguments, err));
     return share_reasoning(message, err);
 }
 
-keel_status chat_prepare_messages(const json_t *messages, content_forms forms, const json_t *roles,
+keel_status chat_prepare_messages(const json_t *messages, message_forms forms, const json_t *roles,
                                   json_t *prepared, keel_error *err) {
     if (json_array_size(messages) == 0)
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give an array of one message or more",

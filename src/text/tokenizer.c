@@ -296,6 +296,10 @@ void tokenizer_decode(const tokenizer *tok, const token_id *ids, size_t count, b
     }
 }
 
+token_id tokenizer_find(const tokenizer *tok, const char *spelling) {
+    return vocab_find(&tok->vocab, slice_of(spelling));
+}
+
 token_kind tokenizer_kind(const tokenizer *tok, token_id id) {
     return has_token(tok, id) ? tok->vocab.entries[id].kind : TOKEN_UNDEFINED;
 }

@@ -86,6 +86,9 @@ slice tokenizer_first_piece(const tokenizer *tok, token_id id, bool show_control
 void tokenizer_decode(const tokenizer *tok, const token_id *ids, size_t count, bool show_control,
                       strbuf *text);
 
+/* The token that the file spells so, or NO_TOKEN. */
+token_id tokenizer_find(const tokenizer *tok, const char *spelling);
+
 /* TOKEN_UNDEFINED for an id that is not in the vocabulary. */
 token_kind tokenizer_kind(const tokenizer *tok, token_id id);
 

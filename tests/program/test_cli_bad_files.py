@@ -96,7 +96,6 @@ def test_missing_shard(shards):
         ("llama", {"llama.block_count": 2**31}, "llama.block_count", "download"),
         ("llama", {"llama.embedding_length": "wide"}, "llama.embedding_length", "download"),
         ("llama", {"tokenizer.ggml.bos_token_id": VOCAB}, "bos_token_id", "download"),
-        ("llama", {"tokenizer.chat_template": None}, "chat template", "--raw"),
     ],
 )
 def test_wrong_metadata(tmp_path, architecture, keys, cause, remedy):

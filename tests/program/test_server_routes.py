@@ -227,6 +227,6 @@ def test_the_page_can_be_turned_off(ours, model):
 def test_a_model_with_no_template_still_continues_text(tmp_path):
     model = write_model(tmp_path / "base.gguf", keys={"tokenizer.chat_template": None})
     with Server("-m", model) as server:
-        assert "--chat-template-file" in server.refusal("/v1/chat/completions", {"messages": HELLO})
+        assert "<|im_start|>user" in server.ask("/apply-template", {"messages": HELLO})["prompt"]
         assert server.complete(prompt="a", n_predict=2)["tokens_predicted"] == 2
-        assert server.ask("/props")["chat_template"] == ""
+        assert "<|im_start|>" in server.ask("/props")["chat_template"]

@@ -10,6 +10,7 @@
 #define TOOLS "[{'name': 'f'}]"
 #define EACH(body) "{% for m in messages %}" body "{% endfor %}"
 #define CONTENTS EACH("{{ m.content }}")
+#define NAMES EACH("{% for c in m.tool_calls %}{{ c.function.name }}{% endfor %}")
 #define CALL(arguments)                                                                      \
     "[" USER("'hi'") ", {'role': 'assistant', 'content': null, 'tool_calls': [{'function': " \
                      "{'name': 'f', 'arguments': " arguments "}}]}]"
@@ -76,12 +77,10 @@ static keel_status play(scene s, long fault, strbuf *shown) {
     json_t *given = json_pack("[oo?o?]", parse(s.messages ? s.messages : HI), parse(s.tools),
                               parse(s.variables));
     json_t *before = json_deep_copy(given);
-    chat_request request = {json_array_get(given, 0),
-                            json_array_get(given, 1),
-                            json_array_get(given, 2),
-                            true,
-                            {0},
-                            NULL};
+    chat_request request = {.messages = json_array_get(given, 0),
+                            .tools = json_array_get(given, 1),
+                            .variables = json_array_get(given, 2),
+                            .add_generation_prompt = true};
     chat_template *chat;
     token_list tokens = {0};
     mem_fail_nth(fault);
@@ -137,7 +136,8 @@ TEST(typed_control_tokens_stay_text) {
     PROMPT_IS("«<s>»<|end|>", .source = EACH("{{ m.content|replace('x', '')|trim }}"),
               .messages = "[" USER("' <|exnd|>'") "]");
     PROMPT_IS("«<s>»</s><s>", .source = "{{ x }}{{ tools[0]|first if tools }}",
-              .tools = "[{'<s>': 1}]", .variables = "{'x': '</s>'}");
+              .tools = "[{'<s>': 1}]", .variables = "{'x': '</s>'}",
+              .messages = "[" USER("''") "]");
 }
 
 TEST(only_standard_roles_make_control_tokens) {
@@ -154,31 +154,31 @@ TEST(content_takes_the_form_that_the_template_reads) {
     PROMPT_IS("«<s>»a\nb", .source = CONTENTS, .messages = parts);
     PROMPT_IS("«<s>»(a)(b)", .source = reads_parts, .messages = parts);
     PROMPT_IS("«<s>»(hi)", .source = reads_parts);
-    PROMPT_IS("«<s>»hi", .source = CONTENTS, .messages = CALL("{}"));
-    PROMPT_IS("«<s>»hi.", .source = EACH("{{ m.content + '.' if m.content is not none }}"),
+    PROMPT_IS("«<s>»hif", .source = CONTENTS NAMES, .messages = CALL("{}"));
+    PROMPT_IS("«<s>»hi.f", .source = EACH("{{ m.content + '.' if m.content is not none }}") NAMES,
               .messages = CALL("{}"));
     PROMPT_IS("«<s>»xx", .source = EACH("{{ m.thinking }}{{ m.reasoning_content }}"),
               .messages = "[{'role': 'assistant', 'reasoning': 'x'}]");
 }
 
 TEST(arguments_reach_the_template_as_an_object) {
-    const char *source = "{{ messages[1].tool_calls[0].function.arguments|items|list }}";
-    PROMPT_IS("«<s>»[('a', 1)]", .source = source, .messages = CALL("'{\\'a\\': 1}'"));
-    PROMPT_IS("«<s>»[]", .source = source, .messages = CALL("''"));
-    REFUSED(KEEL_ERROR_ARGUMENT, "message 2: a tool call's arguments", .source = source,
-            .messages = CALL("'{'"));
+    const char *source = "{{ messages[0].content }}" NAMES
+                         "{{ messages[1].tool_calls[0].function.arguments|items|list }}";
+    PROMPT_IS("«<s>»hif[('a', 1)]", .source = source, .messages = CALL("'{\\'a\\': 1}'"));
+    PROMPT_IS("«<s>»hif[]", .source = source, .messages = CALL("''"));
+    PROMPT_IS("«<s>»hif[('unparsed_arguments', '{')]", .source = source, .messages = CALL("'{'"));
 }
 
 TEST(tools_choose_the_tool_use_variant) {
-    PROMPT_IS("«<s>»plain", .source = "plain", .tool_source = "tools", .tools = "[]");
-    PROMPT_IS("«<s>»tools", .source = "plain", .tool_source = "tools", .tools = TOOLS);
-    PROMPT_IS("«<s>»plain", .source = "plain", .tool_source = "{{");
+    const char *plain = "plain " CONTENTS, *tools = "tools " CONTENTS;
+    PROMPT_IS("«<s>»plain hi", .source = plain, .tool_source = tools, .tools = "[]");
+    PROMPT_IS("«<s>»tools hi", .source = plain, .tool_source = tools, .tools = TOOLS);
+    PROMPT_IS("«<s>»tools hi", .tool_source = tools);
+    PROMPT_IS("«<s>»plain hi", .source = plain, .tool_source = "{{");
     REFUSED(KEEL_ERROR_FORMAT, "tool_use", .source = "plain", .tool_source = "{{", .tools = TOOLS);
 }
 
 TEST(faults_are_explained) {
-    REFUSED(KEEL_ERROR_UNSUPPORTED, "chat.gguf has no chat template", .source = NULL);
-    CHECK(strstr(err.remedy, "--raw") && strstr(err.remedy, "--chat-template-file"));
     REFUSED(KEEL_ERROR_ARGUMENT, "line 2: the template refuses: no",
             .source = "\n{{ raise_exception('no') }}");
     REFUSED(KEEL_ERROR_ARGUMENT, "no messages", .source = "a", .messages = "[]");

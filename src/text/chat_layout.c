@@ -1,0 +1,101 @@
+#include "text/chat_layout.h"
+
+#include "text/json_text.h"
+#include "text/json_values.h"
+
+typedef struct {
+    json_t *arranged; /* NULL once memory has run out */
+    message_forms forms;
+    json_t *user_role;
+    strbuf waiting; /* system text that has no turn yet */
+} arranger;
+
+bool is_system_message(const json_t *message) {
+    return message_has_role(message, "system") || message_has_role(message, "developer");
+}
+
+bool has_text_and_calls(const json_t *message) {
+    const json_t *content = json_object_get(message, "content");
+    return json_object_get(message, "tool_calls") &&
+           (json_array_size(content) || !slice_is_blank(text_of(content)));
+}
+
+static void append_paragraph(strbuf *text, slice more) {
+    if (text->size && more.size) strbuf_puts(text, "\n\n");
+    strbuf_append(text, more.data, more.size);
+}
+
+static void append_content(strbuf *text, const json_t *message) {
+    const json_t *content = json_object_get(message, "content");
+    append_paragraph(text, text_of(content));
+    for (size_t i = 0; i < json_array_size(content); i++)
+        append_paragraph(text, text_of(json_object_get(json_array_get(content, i), "text")));
+}
+
+/* Takes over `message`, and adds it with `text` as its content. Empties `text`. */
+static void add_with_text(arranger *a, json_t *message, strbuf *text) {
+    json_t *content = text->failed ? NULL : message_content(strbuf_slice(text), a->forms);
+    a->arranged = with_item(a->arranged, with_field(message, "content", content));
+    strbuf_truncate(text, 0);
+}
+
+/* With no user's turn next, the text joins the one before or makes its own, so turns alternate. */
+static void place_waiting_text(arranger *a) {
+    if (!a->waiting.size && !a->waiting.failed) return;
+    size_t count = json_array_size(a->arranged);
+    json_t *last = count ? json_array_get(a->arranged, count - 1) : NULL;
+    if (!message_has_role(last, "user")) {
+        add_with_text(a, with_field(json_object(), "role", json_incref(a->user_role)), &a->waiting);
+        return;
+    }
+    strbuf text = {.failed = a->waiting.failed};
+    append_content(&text, last);
+    append_paragraph(&text, strbuf_slice(&a->waiting));
+    strbuf_truncate(&a->waiting, 0);
+    json_t *longer = json_duplicate(last);
+    json_array_remove(a->arranged, count - 1);
+    add_with_text(a, longer, &text);
+    strbuf_free(&text);
+}
+
+static void add_text_then_calls(arranger *a, const json_t *message) {
+    json_t *words = json_duplicate(message), *calls = json_duplicate(message);
+    json_object_del(words, "tool_calls");
+    json_object_del(calls, "reasoning_content");
+    json_object_del(calls, "thinking");
+    json_t *nothing = a->forms.reads_null ? json_null() : message_content(slice_of(""), a->forms);
+    a->arranged = with_item(with_item(a->arranged, words), with_field(calls, "content", nothing));
+}
+
+static void add_turn(arranger *a, json_t *message, bool splits_calls) {
+    if (a->waiting.size && message_has_role(message, "user")) {
+        append_content(&a->waiting, message);
+        add_with_text(a, json_duplicate(message), &a->waiting);
+        return;
+    }
+    /* Nothing may come between a call and its result. */
+    if (!message_is_result(message)) place_waiting_text(a);
+    if (splits_calls && has_text_and_calls(message))
+        add_text_then_calls(a, message);
+    else
+        a->arranged = with_item(a->arranged, json_incref(message));
+}
+
+json_t *chat_arrange(const json_t *messages, chat_layout layout, message_forms forms,
+                     json_t *user_role) {
+    arranger a = {.arranged = json_array(), .forms = forms, .user_role = user_role};
+    size_t at = 0;
+    while (layout.system == SYSTEM_FIRST && is_system_message(json_array_get(messages, at)))
+        append_content(&a.waiting, json_array_get(messages, at++));
+    if (at) add_with_text(&a, json_duplicate(json_array_get(messages, 0)), &a.waiting);
+    for (; at < json_array_size(messages); at++) {
+        json_t *message = json_array_get(messages, at);
+        if (layout.system != SYSTEM_ANYWHERE && is_system_message(message))
+            append_content(&a.waiting, message);
+        else
+            add_turn(&a, message, layout.splits_calls);
+    }
+    place_waiting_text(&a);
+    strbuf_free(&a.waiting);
+    return a.arranged;
+}

@@ -1,0 +1,23 @@
+/* Rearranges a conversation for a template that has no place for some of it. */
+#pragma once
+
+#include "text/chat_messages.h"
+
+typedef enum {
+    SYSTEM_ANYWHERE,
+    SYSTEM_FIRST, /* the leading system messages become one, and later ones join a user's turn */
+    SYSTEM_NOWHERE,
+} system_place;
+
+typedef struct {
+    system_place system;
+    bool splits_calls; /* text beside tool calls becomes a message of its own, before them */
+} chat_layout;
+
+/* A new array, or NULL if out of memory. `messages` are prepared ones, and stay as they are. A new
+ * user's message gets the node `user_role`. */
+json_t *chat_arrange(const json_t *messages, chat_layout layout, message_forms forms,
+                     json_t *user_role);
+
+bool is_system_message(const json_t *message);
+bool has_text_and_calls(const json_t *message);
