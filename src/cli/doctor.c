@@ -35,7 +35,8 @@ keel_status doctor_main(const cli_options *options, keel_error *err) {
                               options->doctor.log,
                               options->doctor.root,
                               options->doctor.save,
-                              {.helper = own_program(), .progress = progress_of_bytes()}};
+                              {.helper = own_program(), .progress = progress_of_bytes()},
+                              options->force};
     diagnosis *d;
     turn_off_driver_caches();
     TRY(diagnose(&request, &d, err));

@@ -10,4 +10,5 @@ struct diagnosis {
     host_facts *host;
     program *prog;
     log_facts *log;
+    bool log_has_failure;
 };

@@ -1,4 +1,5 @@
 #include "base/alloc.h"
+#include "base/text_file.h"
 #include "doctor/diagnosis.h"
 
 #define MAX_LOG_SIZE (64 * MIB)
@@ -9,6 +10,7 @@ static keel_status read_log(const char *path, diagnosis *d, keel_error *err) {
     strbuf text = {0};
     keel_status status = strcmp(path, "-") == 0 ? file_read_stdin(MAX_LOG_SIZE, &text, err)
                                                 : file_read(path, MAX_LOG_SIZE, &text, err);
+    if (status == KEEL_OK) status = text_file_decode("the log", &text, err);
     slice bytes = strbuf_slice(&text);
     if (status == KEEL_ERROR_LIMIT) error_remedy(err, "give only its end, with `tail -n 5000`");
     if (status == KEEL_OK && !slice_trim(bytes).size)
@@ -26,6 +28,7 @@ static keel_status read_log(const char *path, diagnosis *d, keel_error *err) {
 static keel_status read_saved(const char *path, host_facts *host, keel_error *err) {
     strbuf text = {0};
     keel_status status = file_read(path, MAX_SAVED_SIZE, &text, err);
+    if (status == KEEL_OK) status = text_file_decode(path, &text, err);
     if (status == KEEL_OK) {
         status = host_parse(strbuf_slice(&text), host, err);
         if (status != KEEL_OK) error_prefix(err, "cannot use %s", path);
@@ -64,7 +67,7 @@ static keel_status check_save_path(const doctor_request *request, const diagnosi
         is_input |= file_is_same(save, d->prog->files[i]->real_path);
     return is_input ? FAIL(err, KEEL_ERROR_ARGUMENT, "give --save a new file, such as host.json",
                            "--save would overwrite %s, which is an input", save)
-                    : KEEL_OK;
+                    : output_file_check(save, request->force, err);
 }
 
 static keel_status examine_host(const doctor_request *request, diagnosis *d, keel_error *err) {
@@ -76,7 +79,7 @@ static keel_status examine_host(const doctor_request *request, diagnosis *d, kee
         backends_used(request->save ? NULL : d->prog, backends, sizeof backends);
         TRY(host_probe(d->host, &request->probe, backends, err));
     }
-    if (request->save) TRY(host_save(d->host, request->save, err));
+    if (request->save) TRY(host_save(d->host, request->save, request->force, err));
     check_host_and_program(&d->found, d->host, d->prog);
     return KEEL_OK;
 }
@@ -86,7 +89,7 @@ static keel_status examine(const doctor_request *request, diagnosis *d, keel_err
     if (request->log) TRY(read_log(request->log, d, err));
     if (!request->log || request->program || request->root || request->save)
         TRY(examine_host(request, d, err));
-    if (d->log) check_log(&d->found, d->log);
+    if (d->log) d->log_has_failure = check_log(&d->found, d->log);
     return d->found.failed ? FAIL_MEMORY(err, "the findings") : KEEL_OK;
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     const char *root;    /* a folder that stands for "/", or a saved host */
     const char *save;
     device_request probe;
+    bool force; /* `save` may replace a file that is no input */
 } doctor_request;
 
 typedef struct diagnosis diagnosis;

@@ -24,6 +24,10 @@ static long_text verdict_of(const diagnosis *d) {
         what = d->host ? "GPU programs will fail here" : "the log shows what is wrong";
     else if (has_finding(d, "cause-unknown"))
         what = "the program failed, and the cause is not known";
+    else if (has_finding(d, "unknown-error"))
+        what = "the log has an error whose meaning is not known";
+    else if (d->log_has_failure)
+        what = "the log shows that a GPU failed or was not used";
     else if (has_finding(d, "not-checked"))
         what = "no error found in what could be checked";
     long_text verdict;

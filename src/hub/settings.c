@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/text_file.h"
 #include "os/clock.h"
 #include "os/file.h"
 #include "os/tree.h"
@@ -35,10 +36,6 @@ static const char *either(const char *first, const char *second) {
 static bool is_switched_on(const char *value) {
     return value && (strcmp(value, "1") == 0 || strcasecmp(value, "on") == 0 ||
                      strcasecmp(value, "yes") == 0 || strcasecmp(value, "true") == 0);
-}
-
-static const char *after(const char *text, const char *prefix) {
-    return slice_starts_with(slice_of(text), slice_of(prefix)) ? text + strlen(prefix) : text;
 }
 
 static keel_status read_model(const hub_request *request, hub_settings *settings, keel_error *err) {
@@ -84,7 +81,6 @@ static keel_status locate_caches(hub_settings *settings, keel_error *err) {
 
 static keel_status set_token(const char *text, const char *source, hub_settings *settings,
                              keel_error *err) {
-    text = after(text, "\xef\xbb\xbf");
     while (isspace((unsigned char)*text)) text++;
     size_t size = 0;
     while (text[size] > ' ' && text[size] < 0x7f) size++;
@@ -105,6 +101,7 @@ static keel_status read_token(const char *given, hub_settings *settings, keel_er
     if (!file_exists(path.text)) return KEEL_OK;
     strbuf stored = {0};
     keel_status status = file_read(path.text, MIB, &stored, err);
+    if (status == KEEL_OK) status = text_file_decode(path.text, &stored, err);
     if (status == KEEL_OK) status = set_token(strbuf_string(&stored), path.text, settings, err);
     strbuf_free(&stored);
     /* In a home that users share, the token may be another's, and public models need none. */

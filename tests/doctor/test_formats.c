@@ -315,7 +315,7 @@ TEST(each_allocation_may_fail) {
               log = scratch_file("log", log_sample, strlen(log_sample));
     strbuf_free(&bytes);
     for (size_t i = 0; i < COUNT_OF(subjects); i++) {
-        doctor_request request = {subjects[i].text, log.text, root.text, saved.text, {0}};
+        doctor_request request = {subjects[i].text, log.text, root.text, saved.text, .force = true};
         long nth = 0;
         for (bool is_done = false; !is_done;) {
             diagnosis *d = NULL;

@@ -28,7 +28,7 @@ TARGETS = {
     "json": (10000, "base/json_parse.c"),
     "fat_binary": (10000, "doctor/formats/[bchz]*.c"),
     "address": (5000, "hub/address.c"),
-    "log": (2000, "doctor/formats/log.c doctor/checks/*.c doctor/host/[msv]*.c"),
+    "log": (2000, "doctor/formats/log*.c doctor/checks/*.c doctor/host/[msv]*.c"),
 }
 
 

@@ -304,7 +304,7 @@ def log():
     yield from (text for text in literals("test_doctor_logs.py", str) if "\n" in text)
     amd = "Device 0: AMD Radeon RX 6600 XT, gfx1030 (0x0)\ninvalid device function\n"
     yield f"export HSA_OVERRIDE_GFX_VERSION=10.3.0 GPU_TARGETS='gfx1032;gxf906'\n{amd}"
-    yield amd.encode("utf-16")
+    yield amd.replace(" ", "&nbsp;<b>").replace("\n", "\u200b<br>[0m")
     yield "Device 0: NVIDIA A, compute capability 8.6\n\033[1mno kernel image is available\n"
     host = {"format": "keel doctor host", "version": 1, "sees_devices": True, "complete": True}
     yield dumps(

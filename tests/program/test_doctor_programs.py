@@ -178,7 +178,8 @@ def test_bad_paths_and_usage(tmp_path):
         ([tmp_path], "holds no program", 1),
         (["--root", tmp_path / "absent"], "No such file", 1),
         (["--root", tmp_path, "--save", tmp_path / "absent/a"], "cannot create", 1),
-        (["--log", log, "--save", log], "would overwrite", 2),
+        (["--log", log, "--save", log, "--force"], "would overwrite", 2),
+        (["--root", tmp_path, "--save", log], "exists", 1),
         (["a", "b"], "belongs to no flag", 2),
         (["--log"], "needs a value", 2),
     ]:

@@ -569,6 +569,8 @@ def test_where_the_token_comes_from(hub):
     assert sent() == {None}
     (hub.home / "token").write_bytes(b"\xef\xbb\xbfstored\r\n")
     assert sent() == {"Bearer stored"}
+    (hub.home / "token").write_text("stored\r\n", "utf-16")
+    assert sent() == {"Bearer stored"}
     assert sent(env={"HF_TOKEN": "variable"}) == {"Bearer variable"}
     assert sent(env={"HF_TOKEN": "variable"}, token="given") == {"Bearer given"}
 

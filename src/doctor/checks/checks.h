@@ -8,7 +8,9 @@
 
 /* `prog` may be NULL. */
 void check_host_and_program(findings *out, const host_facts *host, const program *prog);
-void check_log(findings *out, const log_facts *log);
+
+/* True if the log shows a GPU that failed or was not used. */
+bool check_log(findings *out, const log_facts *log);
 
 /* The back ends whose drivers matter to `prog`, which may be NULL, as words. */
 void backends_used(const program *prog, char *list, size_t capacity);

@@ -1,57 +1,7 @@
-/* What a log proves. Its GPUs and variables are made into a host, and its build targets into a
- * program, so that the advice is the same as for real ones. */
+/* What a log proves about the program's GPU code, and the order of all the rules for logs. */
 #include "base/alloc.h"
-#include "doctor/checks/checks.h"
+#include "doctor/checks/log_exam.h"
 #include "doctor/host/models.h"
-
-typedef struct {
-    exam e;
-    const log_facts *log;
-    host_facts host;
-    const logged_gpu *lines[MAX_LOGGED_GPUS + 1]; /* for each of the host's AMD GPUs, or NULL */
-    gpu_code code;
-    program_file file;
-    load_entry entry;
-    program_part part;
-    bool is_explained;
-} log_exam;
-
-static bool shows(const log_exam *x, log_sign sign) {
-    return x->log->signs[sign].number;
-}
-
-static void show_line(const log_exam *x, const log_quote *line) {
-    if (line->number) evidence(x->e.out, "log line %zu: %s", line->number, line->text);
-}
-
-/* A program may try one back end, fail, and go on with another. */
-static bool recovered_from(const log_exam *x, log_sign sign) {
-    static const log_sign endings[] = {SIGN_NO_CODE, SIGN_NO_SYMBOL, SIGN_SEGFAULT, SIGN_ABORT};
-    size_t line = x->log->signs[sign].number;
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (x->log->signs[endings[i]].number >= line) return false;
-    return (x->log->gpu_count && x->log->gpus[0].line.number > line) ||
-           x->log->signs[SIGN_VULKAN_GPU].number > line;
-}
-
-/* Opens a finding for a sign, or adds the line to one that the host and the program gave. True if
- * the caller is to add the rest. */
-static bool report(log_exam *x, log_sign sign, severity level, const char *id,
-                   const char *summary) {
-    if (!shows(x, sign)) return false;
-    bool recovered = level == SEVERITY_ERROR && recovered_from(x, sign);
-    bool is_known = level == SEVERITY_ERROR && reopen_error(x->e.out, id);
-    if (!is_known) found(x->e.out, recovered ? SEVERITY_INFO : level, id, "%s", summary);
-    show_line(x, &x->log->signs[sign]);
-    if (recovered) evidence(x->e.out, "the program went on, and found a GPU afterwards");
-    x->is_explained |= level == SEVERITY_ERROR && !recovered;
-    return !is_known;
-}
-
-static void advise_checking(findings *out, const char *what) {
-    advise(out, "To see %s, run this on that machine, in the same shell:", what);
-    command(out, "keel doctor PROGRAM");
-}
 
 static void add_amd_gpu(log_exam *x, gfx_version chip, const logged_gpu *line) {
     amd_topology *amd = &x->host.amd;
@@ -195,47 +145,6 @@ static void check_rocblas(log_exam *x) {
     advise_checking(x->e.out, "which targets the program and rocBLAS have");
 }
 
-static void check_driver(log_exam *x) {
-    findings *out = x->e.out;
-    if (report(x, SIGN_OLD_DRIVER, SEVERITY_ERROR, "driver-too-old",
-               "the driver is older than the program's CUDA runtime, or is missing")) {
-        if (x->log->nvidia_driver[0]) evidence(out, "the driver is %s", x->log->nvidia_driver);
-        if (shows(x, SIGN_ZLUDA))
-            advise(out, "ZLUDA is the driver here: update it, or build with an older CUDA.");
-        else
-            advise_newer_driver(out, 0);
-        advise_checking(out, "which driver loads, and which the program needs");
-    }
-    if (report(x, SIGN_NEW_PTX, SEVERITY_ERROR, "ptx-too-new",
-               "the program has only PTX for this GPU, and the driver is too old to compile it")) {
-        advise_newer_driver(out, 0);
-        advise_cuda_build(out, true, x->log->gpu_count ? x->log->gpus[0].capability : 0);
-    }
-    if (!x->host.amd.count && leading_number(x->log->nvidia_driver) < FIRST_DRIVER_WITH_ZSTD &&
-        report(x, SIGN_BAD_IMAGE, SEVERITY_ERROR, "driver-too-old",
-               "the driver cannot read the program's GPU code, most often because it is compressed "
-               "in a way that needs a newer driver")) {
-        advise_newer_driver(out, FIRST_DRIVER_WITH_ZSTD);
-        advise_checking(out, "whether that is so");
-    }
-    if (report(x, SIGN_STUB, SEVERITY_ERROR, "stub-driver",
-               "the toolkit's stub loaded in place of NVIDIA's driver")) {
-        advise(out, "Take any folder named stubs off LD_LIBRARY_PATH.");
-        advise_checking(out, "where it is found");
-    }
-    if (report(x, SIGN_COMPAT, SEVERITY_ERROR, "compat-driver-shadows",
-               "the libcuda that loaded does not suit the kernel's module: a forward-compatibility "
-               "one hides the driver's, or the driver was updated without a restart")) {
-        advise(out, "Take any folder named compat off LD_LIBRARY_PATH, or restart.");
-        advise_checking(out, "which it is");
-    }
-    if (report(x, SIGN_MISMATCH, SEVERITY_ERROR, "driver-mismatch",
-               "NVIDIA's library and its kernel module are of different versions")) {
-        advise(out, "If the driver was just updated, restart; otherwise reinstall it:");
-        command(out, "sudo reboot");
-    }
-}
-
 static void check_zluda_kernels(log_exam *x) {
     const char *instruction = x->log->instruction;
     log_sign sign = shows(x, SIGN_UNKNOWN_PTX) ? SIGN_UNKNOWN_PTX : SIGN_NO_SYMBOL;
@@ -252,74 +161,11 @@ static void check_zluda_kernels(log_exam *x) {
     advise_checking(x->e.out, "all such instructions in the program");
 }
 
-static void check_surroundings(log_exam *x) {
-    findings *out = x->e.out;
-    const log_facts *log = x->log;
-    bool has_gpu = log->gpu_count || shows(x, SIGN_VULKAN_GPU), is_fatal = shows(x, SIGN_LIBRARY);
-    if ((is_fatal || !has_gpu) && report(x, is_fatal ? SIGN_LIBRARY : SIGN_OPTIONAL_LIBRARY,
-                                         is_fatal ? SEVERITY_ERROR : SEVERITY_WARNING,
-                                         "library-missing", "the loader did not find a library")) {
-        char name[256];
-        evidence(out, "missing: %s", log->missing_libraries);
-        COPY(name, slice_until(slice_of(log->missing_libraries), " "));
-        advise_on_library(&x->e, name, NULL);
-        advise_checking(out, "all that are missing");
-    }
-    if (report(x, SIGN_PERMISSION, SEVERITY_ERROR, "device-permission",
-               "the program may not open the GPU"))
-        advise_on_permission(&x->e, 0);
-    if (report(x, SIGN_MEMORY, SEVERITY_ERROR, "out-of-memory", "the GPU ran out of memory")) {
-        advise(out, "Give a smaller context (-c), or fewer layers to the GPU (-ngl). To see what a "
-                    "model needs:");
-        command(out, "keel inspect MODEL -c 4096");
-    }
-    if (report(x, SIGN_ILLEGAL_INSTRUCTION, SEVERITY_ERROR, "cpu-feature-missing",
-               "the program ran an instruction that the processor lacks, most often because it was "
-               "built for a newer one")) {
-        show_line(x, &log->signs[SIGN_CPU_FEATURES]);
-        advise(out, "Build it on that machine:");
-        command(out, "cmake -B build -DGGML_NATIVE=ON && cmake --build build");
-    }
-    if (!shows(x, SIGN_VULKAN_GPU) &&
-        report(x, SIGN_LLVMPIPE, SEVERITY_WARNING, "software-vulkan-only",
-               "the only Vulkan device in the log is llvmpipe, which is software that runs on the "
-               "CPU"))
-        advise_on_software_vulkan(out, shows(x, SIGN_WSL));
-    if (!has_gpu && !count_findings(out, SEVERITY_ERROR) &&
-        report(x, SIGN_NO_DEVICE, SEVERITY_WARNING, "no-gpu",
-               "the program found no GPU, and the log does not say why"))
-        advise_checking(out, "its drivers, permissions and variables");
-}
-
-static void check_unexplained(log_exam *x) {
-    static const log_sign failures[] = {SIGN_SEGFAULT, SIGN_DEVICE_LOST, SIGN_NO_SYMBOL,
-                                        SIGN_BAD_IMAGE, SIGN_ABORT};
-    findings *out = x->e.out;
-    /* A known cause ends in an abort, but not in a segfault. */
-    for (size_t i = 0; i < (x->is_explained ? 1 : COUNT_OF(failures)); i++) {
-        if (!report(x, failures[i], SEVERITY_WARNING, "cause-unknown",
-                    "the log shows a failure, but its cause is not known from the log"))
-            continue;
-        if (shows(x, SIGN_RESERVING))
-            evidence(out,
-                     "\"failed to allocate graph, reserving\", on line %zu, is an ordinary "
-                     "debug message and not the cause",
-                     x->log->signs[SIGN_RESERVING].number);
-        if (failures[i] == SIGN_DEVICE_LOST)
-            advise(out,
-                   "One long step can trip the kernel's watchdog: try a smaller batch (-ub 64).");
-        advise_checking(out, "whether the program suits the machine");
-        advise(out, "Then get a backtrace for the program's authors:");
-        command(out, "gdb -batch -ex run -ex bt --args PROGRAM ARGUMENTS");
-        return;
-    }
-}
-
-void check_log(findings *out, const log_facts *log) {
+bool check_log(findings *out, const log_facts *log) {
     log_exam *x = NEW(log_exam);
     out->failed |= !x;
-    if (!x) return;
-    size_t before = out->count;
+    if (!x) return false;
+    x->first_finding = out->count;
     x->log = log;
     x->e = (exam){out, &x->host, &x->part};
     make_host(x);
@@ -328,16 +174,19 @@ void check_log(findings *out, const log_facts *log) {
         check_overrides(&(exam){out, &x->host, NULL});
     check_rocblas(x);
     check_code(x);
-    check_driver(x);
     check_zluda_kernels(x);
-    check_surroundings(x);
+    check_logged_start(x);
+    check_logged_run(x);
+    check_logged_idleness(x);
     check_unexplained(x);
-    if (out->count == before && !x->is_explained) {
+    if (out->count == x->first_finding && !x->is_explained) {
         found(out, SEVERITY_INFO, "not-checked", "the log shows no failure that the doctor knows");
         advise(out, "If the program hangs or is slow, or the log is only a part:");
         command(out, "keel doctor PROGRAM");
     }
     out->failed |= x->host.variables.failed;
     strbuf_free(&x->host.variables);
+    bool has_failure = x->has_failure;
     mem_free(x);
+    return has_failure;
 }

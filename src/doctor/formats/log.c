@@ -1,95 +1,41 @@
 #include "doctor/formats/log.h"
 
 #include "backend/amd_topology.h"
+#include "doctor/formats/log_lines.h"
 
-/* Ollama lists its whole environment on one line. */
-enum { MAX_LINE = 8192, QUOTE_LEAD = 110 };
+enum { QUOTE_LEAD = 110 };
 
 #define TARGET_LETTERS LETTERS DIGITS ":+-"
 #define LIBRARY_LETTERS LETTERS DIGITS "._+-"
 
-static const struct {
-    log_sign sign;
-    const char *words, *also; /* the line has both */
-} signs[] = {
-    {SIGN_NO_CODE, "invalid device function", NULL},
-    {SIGN_NO_CODE, "no kernel image is available", NULL},
-    {SIGN_NO_CODE, "hipErrorNoBinaryForGpu", NULL},
-    {SIGN_NO_CODE, "No compatible code objects found", NULL},
-    {SIGN_NO_CODE, "has no device code compatible with", NULL},
-    {SIGN_BAD_IMAGE, "device kernel image is invalid", NULL},
-    {SIGN_NEW_PTX, "compiled with an unsupported toolchain", NULL},
-    {SIGN_NEW_PTX, "CUDA_ERROR_UNSUPPORTED_PTX_VERSION", NULL},
-    {SIGN_OLD_DRIVER, "driver version is insufficient", NULL},
-    {SIGN_STUB, "is a stub library", NULL},
-    {SIGN_STUB, "CUDA_ERROR_STUB_LIBRARY", NULL},
-    {SIGN_COMPAT, "forward compatibility was attempted", NULL},
-    {SIGN_COMPAT, "unsupported display driver / cuda driver combination", NULL},
-    {SIGN_MISMATCH, "Driver/library version mismatch", NULL},
-    {SIGN_NO_SYMBOL, "named symbol not found", NULL},
-    {SIGN_UNKNOWN_PTX, "Unrecognized statement", NULL},
-    {SIGN_ROCBLAS, "Cannot read", "TensileLibrary"},
-    {SIGN_UNSUPPORTED_CHIP, "amdgpu is not supported", NULL},
-    {SIGN_PERMISSION, "ermission denied", "/dev/kfd"},
-    {SIGN_PERMISSION, "ermission denied", "/dev/dri/renderD"},
-    {SIGN_PERMISSION, "permission problems block access", NULL},
-    {SIGN_NO_DEVICE, "-capable device is detected", NULL},
-    {SIGN_NO_DEVICE, "no compatible GPUs were discovered", NULL},
-    {SIGN_NO_DEVICE, "ggml_vulkan: No devices found", NULL},
-    {SIGN_NO_DEVICE, "no usable GPU found", NULL},
-    {SIGN_MEMORY, "error: out of memory", NULL},
-    {SIGN_MEMORY, "failed: out of memory", NULL},
-    {SIGN_MEMORY, "ErrorOutOfDeviceMemory", NULL},
-    {SIGN_MEMORY, "OutOfMemoryError", NULL},
-    {SIGN_ILLEGAL_INSTRUCTION, "Illegal instruction", NULL},
-    {SIGN_ILLEGAL_INSTRUCTION, "signal: illegal instruction", NULL},
-    {SIGN_ILLEGAL_INSTRUCTION, "SIGILL", NULL},
-    {SIGN_DEVICE_LOST, "ErrorDeviceLost", NULL},
-    {SIGN_DEVICE_LOST, "VK_ERROR_DEVICE_LOST", NULL},
-    {SIGN_DEVICE_LOST, "GPU Hang", NULL},
-    {SIGN_SEGFAULT, "egmentation fault", NULL},
-    {SIGN_SEGFAULT, "SIGSEGV", NULL},
-    {SIGN_SEGFAULT, "segfault at", NULL},
-    {SIGN_ABORT, "CUDA error", NULL},
-    {SIGN_ABORT, "ROCm error", NULL},
-    {SIGN_ABORT, "HIP error", NULL},
-    {SIGN_ABORT, "HSA_STATUS_ERROR", NULL},
-    {SIGN_ABORT, "Memory access fault", NULL},
-    {SIGN_ABORT, "GGML_ASSERT", NULL},
-    {SIGN_ABORT, "SIGABRT", NULL},
-    {SIGN_ABORT, "(core dumped)", NULL},
-    {SIGN_ABORT, "runner process has terminated", NULL},
-    {SIGN_ABORT, "failed to load model", NULL},
-    {SIGN_RESERVING, "failed to allocate graph, reserving", NULL},
-    {SIGN_LLVMPIPE, "llvmpipe", NULL},
-    {SIGN_ZLUDA, "[ZLUDA]", NULL},
-    {SIGN_ZLUDA, "zluda", NULL},
-    {SIGN_WSL, "WSL", NULL},
-    {SIGN_WSL, "/usr/lib/wsl/", NULL},
-    {SIGN_WINDOWS, "_windows.go", NULL},
-    {SIGN_WINDOWS, ".dll", NULL},
-    {SIGN_WINDOWS, "C:\\", NULL},
-    {SIGN_CPU_FEATURES, "system_info", "AVX"},
-};
-
 typedef struct {
     log_facts *facts;
     slice line;
-    size_t number;
+    size_t number, place;
     bool lists_amd; /* the runtime's list that is being read is ROCm's */
+    bool is_discovering;
+    gfx_version agent; /* in rocminfo's list, whose marketing name is still to come */
+    /* Of the model that is being loaded. */
+    log_quote cpu_buffer;
+    bool has_gpu_buffer;
 } parser;
 
 /* Of a long line, the part around `at`. */
 static log_quote quote(const parser *p, const char *at) {
-    log_quote made = {.number = p->number};
+    log_quote made = {p->number, p->place, .is_from_discovery = p->is_discovering};
     size_t lead = (size_t)(at - p->line.data);
     bool is_cut = p->line.size >= sizeof made.text && lead > QUOTE_LEAD;
     COPY(made.text, slice_from(p->line, is_cut ? lead - QUOTE_LEAD : 0));
     return made;
 }
 
+static void note_quote(log_facts *facts, log_sign sign, logged_backend backend, log_quote line) {
+    if (!facts->signs[sign].number) facts->signs[sign] = line;
+    facts->latest[sign][backend] = line;
+}
+
 static void note(parser *p, log_sign sign, const char *at) {
-    if (!p->facts->signs[sign].number) p->facts->signs[sign] = quote(p, at);
+    note_quote(p->facts, sign, backend_named_in(p->line.data), quote(p, at));
 }
 
 static logged_gpu *add_gpu(parser *p, slice name, bool is_from_runtime) {
@@ -130,6 +76,8 @@ static void read_runtime_gpu(parser *p) {
     gpu->target = target;
     gpu->is_amd = has_target || p->lists_amd || slice_has(name, "Radeon");
     if (!gpu->is_amd) gpu->capability = capability_at(detail);
+    p->facts->listed[gpu->is_amd && !slice_has(name, "[ZLUDA]") ? LOGGED_ROCM : LOGGED_CUDA] =
+        p->place;
 }
 
 /* From Ollama's key=value or key="a value". */
@@ -142,9 +90,11 @@ static slice value_of(slice line, const char *key) {
 static void add_targets(slice list, char *words, size_t capacity) {
     while (list.size) {
         slice target = slice_while(list, TARGET_LETTERS);
+        list = slice_from(list, target.size + 1);
+        if (slice_ends_with(target, slice_of(":true")))
+            target.size -= strlen(":true"); /* Go's map */
         if (target.size > 3 && (target.data[0] == 'g' || slice_is(target, "amdgcnspirv")))
             add_word(words, capacity, target);
-        list = slice_from(list, target.size + 1);
     }
 }
 
@@ -152,14 +102,22 @@ static void read_ollama(parser *p) {
     log_facts *facts = p->facts;
     slice rest, name = value_of(p->line, " description=");
     if (slice_has(p->line, "server config")) facts->gpu_count = facts->override_count = 0;
-    if (slice_has(p->line, "amdgpu is not supported")) {
-        gfx_parse_name(value_of(p->line, " gpu_type="), &facts->rocblas_target);
-        if (slice_after(p->line, "types", &rest))
+    if (slice_has(p->line, "discovering available GPUs")) p->is_discovering = true;
+    if (slice_has(p->line, "amdgpu is not supported") || slice_has(p->line, "no rocblas support")) {
+        slice target = value_of(p->line, " gfx_target=");
+        gfx_parse_name(target.size ? target : value_of(p->line, " gpu_type="),
+                       &facts->rocblas_target);
+        if (slice_after(p->line, "types", &rest) || slice_after(p->line, " supported=", &rest))
             add_targets(slice_until(rest, "]"), facts->rocblas_targets,
                         sizeof facts->rocblas_targets);
     }
+    if (!slice_has(p->line, "inference compute")) return;
+    p->is_discovering = false;
+    char library[32];
+    COPY(library, value_of(p->line, " library="));
+    if (!library[0] || strcmp(library, "cpu") == 0) return;
+    facts->listed[backend_named_in(library)] = facts->taken[backend_named_in(library)] = p->place;
     slice compute = value_of(p->line, " compute=");
-    if (!compute.size || !slice_has(p->line, "inference compute")) return;
     gfx_version target = {0};
     bool is_amd = gfx_parse_name(compute, &target);
     if (!is_amd && !capability_at(compute)) return;
@@ -248,50 +206,79 @@ static void read_details(parser *p) {
     if (slice_after(p->line, "Unrecognized statement", &rest) && !facts->instruction[0])
         COPY(facts->instruction,
              slice_while(slice_from(rest, slice_until(rest, LETTERS).size), LETTERS DIGITS "._:"));
-    bool lists_vulkan = (slice_after(p->line, "ggml_vulkan: ", &rest) &&
-                         take_number(&rest, &number) && take_text(&rest, " = ")) ||
-                        slice_has(p->line, "deviceName");
-    if (lists_vulkan && !slice_has(p->line, "llvmpipe")) note(p, SIGN_VULKAN_GPU, p->line.data);
+    if (slice_has(p->line, "llvmpipe")) return;
+    bool is_listed = slice_after(p->line, "ggml_vulkan: ", &rest) && take_number(&rest, &number) &&
+                     take_text(&rest, " = ");
+    if (is_listed) facts->listed[LOGGED_VULKAN] = p->place;
+    if (is_listed || slice_has(p->line, "deviceName")) note(p, SIGN_VULKAN_GPU, p->line.data);
 }
 
-static void read_line(parser *p) {
-    for (size_t i = 0; i < COUNT_OF(signs); i++) {
-        const char *at = strstr(p->line.data, signs[i].words);
-        if (at && (!signs[i].also || strstr(p->line.data, signs[i].also)))
-            note(p, signs[i].sign, at);
+/* "Name: gfx1103", then "Marketing Name: AMD Radeon 780M". The program's own list outweighs it. */
+static void read_rocminfo(parser *p) {
+    slice rest;
+    gfx_version target;
+    if (!slice_after(p->line, "Name: ", &rest)) return;
+    if (gfx_parse_name(slice_while(rest, LETTERS DIGITS), &target)) p->agent = target;
+    if (!p->agent.major || !slice_after(p->line, "Marketing Name: ", &rest)) return;
+    bool is_listed = p->facts->listed[LOGGED_ROCM] || p->facts->listed[LOGGED_CUDA];
+    logged_gpu *gpu = is_listed ? NULL : add_gpu(p, rest, false);
+    if (gpu) gpu->is_amd = true, gpu->target = p->agent;
+    p->agent = (gfx_version){0};
+}
+
+static void end_load(parser *p) {
+    if (p->cpu_buffer.number && !p->has_gpu_buffer)
+        note_quote(p->facts, SIGN_CPU_ONLY, LOGGED_OTHER, p->cpu_buffer);
+    p->cpu_buffer.number = 0;
+    p->has_gpu_buffer = false;
+}
+
+/* Where the weights went: "load_tensors: CUDA0 model buffer size", or Ollama's "buffer=CUDA0". The
+ * count of layers that were offloaded proves nothing, since it is printed with no GPU too. */
+static void read_buffers(parser *p) {
+    log_facts *facts = p->facts;
+    slice rest;
+    if (slice_has(p->line, "loaded meta data") || slice_has(p->line, "starting runner"))
+        end_load(p);
+    bool is_chosen = slice_after(p->line, ": using device ", &rest);
+    if (!is_chosen && !slice_after(p->line, "\"model weights\" buffer=", &rest) &&
+        !(slice_has(p->line, " buffer size =") && slice_after(p->line, "load_tensors: ", &rest)))
+        return;
+    char name[32];
+    COPY(name, slice_until(rest, " "));
+    if (strstr(name, "_Host") || starts_with_any(rest, "CPU AMX BLAS")) {
+        if (!p->cpu_buffer.number) p->cpu_buffer = quote(p, p->line.data);
+        return;
     }
+    logged_backend backend = backend_named_in(name);
+    if (backend == LOGGED_VULKAN && facts->signs[SIGN_LLVMPIPE].number && !facts->listed[backend])
+        return;
+    facts->listed[backend] = facts->taken[backend] = p->place;
+    p->has_gpu_buffer |= !is_chosen;
+}
+
+static void read_line(void *user, slice line, size_t number) {
+    parser *p = user;
+    p->line = line;
+    p->number = number;
+    p->place++;
+    const char *at[SIGN_COUNT];
+    find_signs(line, at);
+    for (log_sign sign = 0; sign < SIGN_COUNT; sign++)
+        if (at[sign]) note(p, sign, at[sign]);
     read_runtime_gpu(p);
+    read_rocminfo(p);
     read_ollama(p);
     read_overrides(p);
     read_build_targets(p);
     read_missing_library(p);
     read_details(p);
+    read_buffers(p);
 }
 
-/* PowerShell's redirection writes UTF-16, of which only the ASCII matters here. */
 void log_parse(slice text, log_facts *facts) {
     *facts = (log_facts){.failed_gpu = -1};
-    parser p = {.facts = facts, .number = 1};
-    size_t low = take_text(&text, "\xfe\xff"), width = low || take_text(&text, "\xff\xfe") ? 2 : 1;
-    take_text(&text, "\xef\xbb\xbf");
-    char line[MAX_LINE];
-    size_t size = 0;
-    bool in_colour = false;
-    for (size_t at = 0; at <= text.size; at += width) {
-        char byte = '\n';
-        if (at + width <= text.size) byte = text.data[at + low];
-        if (width == 2 && at + width <= text.size && text.data[at + !low]) byte = '?';
-        if (byte == '\n' || (byte == '\r' && size)) {
-            line[size] = '\0';
-            p.line = slice_trim((slice){line, size});
-            if (p.line.size) read_line(&p);
-            p.number += byte == '\n';
-            size = 0;
-            in_colour = false;
-        } else if (byte == '\033' || in_colour) {
-            in_colour = byte == '\033' || byte == '[' || byte < '@';
-        } else if (byte && size < MAX_LINE - 1) {
-            line[size++] = (char)(byte == '\t' ? ' ' : byte);
-        }
-    }
+    parser p = {.facts = facts};
+    log_read_lines(text, read_line, &p);
+    end_load(&p);
 }

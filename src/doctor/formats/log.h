@@ -1,53 +1,23 @@
-/* The facts in a pasted log of llama.cpp, Ollama or another program that uses a GPU. */
+/* The facts in a pasted log of llama.cpp, Ollama, another GPU program or the kernel. */
 #pragma once
 
 #include "backend/amd_targets.h"
-#include "doctor/scan.h"
+#include "doctor/formats/log_signs.h"
 
 enum { MAX_LOGGED_GPUS = 16, MAX_LOGGED_OVERRIDES = 8 };
 
 typedef struct {
-    size_t number; /* from 1; zero if the log has no such line */
+    size_t number;          /* from 1; zero if the log has no such line */
+    size_t place;           /* among the messages, of which a pasted line may hold several */
+    bool is_from_discovery; /* of the child processes in which Ollama tries each GPU */
     char text[240];
 } log_quote;
-
-typedef enum {
-    SIGN_NO_CODE,
-    SIGN_BAD_IMAGE,
-    SIGN_NEW_PTX,
-    SIGN_OLD_DRIVER,
-    SIGN_STUB,
-    SIGN_COMPAT,
-    SIGN_MISMATCH,
-    SIGN_LIBRARY,
-    SIGN_OPTIONAL_LIBRARY, /* one that the program tried, and went on without */
-    SIGN_NO_SYMBOL,
-    SIGN_UNKNOWN_PTX,
-    SIGN_ROCBLAS,
-    SIGN_UNSUPPORTED_CHIP,
-    SIGN_PERMISSION,
-    SIGN_NO_DEVICE,
-    SIGN_MEMORY,
-    SIGN_ILLEGAL_INSTRUCTION,
-    SIGN_DEVICE_LOST,
-    SIGN_SEGFAULT,
-    SIGN_ABORT,
-    /* The rest are no failures. */
-    SIGN_RESERVING,
-    SIGN_LLVMPIPE,
-    SIGN_VULKAN_GPU,
-    SIGN_ZLUDA,
-    SIGN_WSL,
-    SIGN_WINDOWS,
-    SIGN_BUILD_TARGETS,
-    SIGN_CPU_FEATURES,
-    SIGN_COUNT
-} log_sign;
 
 typedef struct {
     char name[96];
     bool is_amd;
-    /* The runtime's lines give the target that it presents. Ollama's own may give the real chip. */
+    /* The runtime's lines give the target that it presents. Ollama's and rocminfo's may give the
+     * real chip. */
     bool is_from_runtime;
     gfx_version target;
     int capability;
@@ -60,7 +30,10 @@ typedef struct {
 } logged_override;
 
 typedef struct {
-    log_quote signs[SIGN_COUNT];      /* the first line that shows each */
+    log_quote signs[SIGN_COUNT]; /* the first line that shows each */
+    log_quote latest[SIGN_COUNT][LOGGED_BACKENDS];
+    /* The last places at which the program listed a GPU, and at which it took one. */
+    size_t listed[LOGGED_BACKENDS], taken[LOGGED_BACKENDS];
     logged_gpu gpus[MAX_LOGGED_GPUS]; /* the last list of them */
     size_t gpu_count;
     int failed_gpu; /* its place in that list, or -1 */
@@ -73,5 +46,5 @@ typedef struct {
     char build_targets[512], missing_libraries[512], rocblas_targets[512];
 } log_facts;
 
-/* Takes UTF-8 or UTF-16, with or without colours. */
+/* Takes UTF-8. */
 void log_parse(slice text, log_facts *facts);

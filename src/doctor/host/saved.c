@@ -180,7 +180,7 @@ json_t *host_to_json(const host_facts *host, const char *hidden) {
     return with_field(record_json(host_fields, (const char *)host, &p), "variables", variables);
 }
 
-keel_status host_save(const host_facts *host, const char *path, keel_error *err) {
+keel_status host_save(const host_facts *host, const char *path, bool force, keel_error *err) {
     char names[1024] = "";
     own_names(names, sizeof names);
     json_t *all = with_fields(json_pack("{ss si}", "format", FORMAT, "version", VERSION),
@@ -189,8 +189,8 @@ keel_status host_save(const host_facts *host, const char *path, keel_error *err)
     json_append(&text, all, JSON_INDENT(2) | JSON_ENSURE_ASCII);
     json_decref(all);
     const slice parts[] = {strbuf_slice(&text), slice_of("\n")};
-    keel_status status =
-        text.failed ? FAIL_MEMORY(err, path) : file_write(path, parts, COUNT_OF(parts), err);
+    keel_status status = text.failed ? FAIL_MEMORY(err, path)
+                                     : output_file_write(path, force, parts, COUNT_OF(parts), err);
     strbuf_free(&text);
     return status;
 }
@@ -278,7 +278,6 @@ static keel_status read_host(json_t *all, host_facts *host, keel_error *err) {
 keel_status host_parse(slice text, host_facts *host, keel_error *err) {
     host->source = HOST_SAVED;
     host->root = "";
-    take_text(&text, "\xef\xbb\xbf");
     json_error_t problem;
     json_t *all = json_parse(text, 0, &problem);
     if (!all) TRY(json_check_room(&problem, "a saved host", err));
