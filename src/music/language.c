@@ -134,8 +134,9 @@ static engine_options options_within(const language_model *lm, const memory_room
     wanted.progress = lm->job->order->loading;
     for (size_t place = 0; place <= room->devices->gpu_count; place++) {
         wanted.set_aside[place] = room->taken[place];
-        if (place != HOST && device_at(room->devices, place)->info.kind != DEVICE_DISCRETE)
-            wanted.set_aside[HOST] += room->taken[place];
+        if (place != HOST)
+            wanted.set_aside[HOST] +=
+                taken_from_host(&device_at(room->devices, place)->info, room->taken[place]);
     }
     return wanted;
 }

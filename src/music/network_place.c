@@ -71,21 +71,19 @@ static keel_status count(network_parts *parts, const device_set *devices, size_t
     return status;
 }
 
-static bool is_in_host(const memory_room *room, size_t place) {
-    return device_at(room->devices, place)->info.kind != DEVICE_DISCRETE;
-}
-
 static uint64_t left_on(const memory_room *room, size_t place) {
     uint64_t taken = room->taken[place];
     for (size_t gpu = 1; place == HOST && gpu <= room->devices->gpu_count; gpu++)
-        if (is_in_host(room, gpu)) taken += room->taken[gpu];
+        taken += taken_from_host(&device_at(room->devices, gpu)->info, room->taken[gpu]);
     return room->available[place] - MIN(taken, room->available[place]);
 }
 
 static uint64_t left_to_cpu(const memory_room *room, const split *s) {
     uint64_t left = left_on(room, HOST);
-    if (s->layers && is_in_host(room, s->gpu)) left -= MIN(left, memory_total(&s->on[s->gpu]));
-    return left;
+    if (!s->layers) return left;
+    const device_info *gpu = &device_at(room->devices, s->gpu)->info;
+    uint64_t before = room->taken[s->gpu], after = before + memory_total(&s->on[s->gpu]);
+    return left - MIN(left, taken_from_host(gpu, after) - taken_from_host(gpu, before));
 }
 
 static bool gpu_holds(const memory_room *room, const split *s) {
