@@ -1,6 +1,7 @@
 #include "hub/convert.h"
 #include "cli/console.h"
 #include "cli/parse.h"
+#include "os/file.h"
 #include "os/terminal.h"
 
 keel_status convert_main(const cli_options *options, keel_error *err) {
@@ -9,6 +10,7 @@ keel_status convert_main(const cli_options *options, keel_error *err) {
                           options->operand_count ? "output file" : "input");
     convert_options job = {.input = options->operands[0],
                            .output = options->operands[1],
+                           .keep_existing = !options->force,
                            .threads = (int)MAX(options->model.threads, 0),
                            .progress = progress_of_bytes()};
     if (options->operand_count == 2 && convert_check_type(job.output, &job.type, err) == KEEL_OK)
@@ -16,6 +18,7 @@ keel_status convert_main(const cli_options *options, keel_error *err) {
                           "%s is a type, where the output file should be", job.output);
     const char *type = options->operand_count == 3 ? options->operands[2] : CONVERT_DEFAULT_TYPE;
     TRY(convert_check_type(type, &job.type, err));
+    TRY(output_file_check(job.output, options->force, err));
     interrupts_hold();
     keel_status status = convert_model(&job, err);
     interrupts_release();

@@ -16,6 +16,7 @@ typedef struct {
     const char *type;   /* in any case; NULL for the default */
     int threads;        /* 0 for all usable cores; the bytes written do not depend on it */
     progress_handler progress;
+    bool keep_existing; /* fail rather than replace a file at `output` */
 } convert_options;
 
 keel_status convert_model(const convert_options *options, keel_error *err);

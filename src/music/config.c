@@ -1,12 +1,11 @@
 /* The JSON in which a model's file gives its settings. */
 #include "base/json_parse.h"
 #include "music/system.h"
-#include "text/utf8.h"
 
 keel_status music_parse_json(const char *name, slice text, json_t **object, keel_error *err) {
     json_budget budget = json_model_budget(name);
     json_error_t fault;
-    *object = json_parse_within(without_bom(text), JSON_DECODE_ANY, &budget, &fault);
+    *object = json_parse_within(text, JSON_DECODE_ANY, &budget, &fault);
     if (!*object) TRY(json_check_room(&fault, name, err));
     if (json_is_object(*object)) return KEEL_OK;
     if (*object)

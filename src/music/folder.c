@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/json_parse.h"
+#include "base/text_file.h"
 #include "music/systems.h"
 #include "os/file.h"
 #include "os/tree.h"
@@ -199,6 +200,7 @@ keel_status music_read_json(const music_job *job, const char *name, json_t **obj
                     job->order->folder, job->system->name, name);
     strbuf text = {0};
     keel_status status = file_read(path, json_model_budget(path).most.bytes, &text, err);
+    if (status == KEEL_OK) status = text_file_decode(path, &text, err);
     if (status == KEEL_OK) status = music_parse_json(path, strbuf_slice(&text), object, err);
     strbuf_free(&text);
     return status;

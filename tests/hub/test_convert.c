@@ -124,7 +124,7 @@ static void use_sentencepiece(void) {
 
 static keel_status convert(const char *input, const char *output, const char *type) {
     test_path from = in_model(input), to = in_model(output);
-    return convert_model(&(convert_options){from.text, to.text, type, 1, {0}}, &err);
+    return convert_model(&(convert_options){from.text, to.text, type, .threads = 1}, &err);
 }
 
 static void check_nothing_was_left(void) {
@@ -478,7 +478,8 @@ TEST(cancelling_keeps_the_file_that_was_there) {
     put_file("old.gguf", "old", 3);
     test_path folder = in_model(""), output = in_model("old.gguf");
     uint64_t last = 0;
-    convert_options options = {folder.text, output.text, NULL, 2, {go_on_until_half, &last}};
+    convert_options options = {folder.text, output.text, NULL, 2,
+                               .progress = {go_on_until_half, &last}};
     CHECK_FAILS(convert_model(&options, &err), KEEL_ERROR_CANCELLED, "cancelled");
     file_facts facts;
     CHECK(last > 0 && file_examine(output.text, &facts) && facts.size == 3);

@@ -9,7 +9,7 @@ from harness import keel, llama_cpp
 
 
 def convert(source, output, kind="F32", *flags):
-    keel("convert", source, output, kind, *flags)
+    keel("convert", source, output, kind, "--force", *flags)
     return output
 
 

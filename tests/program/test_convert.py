@@ -222,7 +222,7 @@ def test_a_split_file_converts_from_any_shard_and_is_never_overwritten(tmp_path)
     wanted = convert(whole, tmp_path / "b.gguf", "Q4_0").read_bytes()
     assert (tmp_path / "a.gguf").read_bytes() == wanted
     kept = shutil.copy(third, tmp_path / "kept")
-    assert "would overwrite" in keel("convert", second, third, "Q4_0", status=1).stderr
+    assert "would overwrite" in keel("convert", second, third, "--force", status=1).stderr
     assert third.read_bytes() == kept.read_bytes()
 
 

@@ -180,7 +180,7 @@ CASES = [
         "keys",
         lambda r: checkpoint(r, files={"added_tokens.json": ":" * MIB}),
     ),
-    ("bytes of a `tokenizer.json`", "of JSON", lambda r: vocabulary(r, " " * 101 * MIB)),
+    ("bytes of a `tokenizer.json`", "larger than", lambda r: vocabulary(r, " " * 101 * MIB)),
     ("its arrays and objects", "arrays", lambda r: vocabulary(r, "[" * 100 * MIB)),
     ("its keys", "keys", lambda r: vocabulary(r, ":" * 3 * MIB)),
     ("its commas", "commas", lambda r: vocabulary(r, "," * 5 * MIB)),

@@ -17,7 +17,7 @@ EXPERTS = {"expert_count": 3, "expert_used_count": 2}
 
 
 def converted_logits(folder, warns=True):
-    said = keel("convert", folder, folder / "model.gguf", "F32").stderr
+    said = keel("convert", folder, folder / "model.gguf", "F32", "--force").stderr
     assert ("llama.cpp reads no such key" in said) == warns
     return logits(folder / "model.gguf", IDS, folder, keys="f32", values="f32", batch=33, singly=9)
 

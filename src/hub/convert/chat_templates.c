@@ -46,11 +46,11 @@ static void write_names(const template_list *list) {
 static keel_status add_from_file(template_list *list, const char *folder, const char *file,
                                  const char *name, keel_error *err) {
     if (!folder_has(folder, file)) return KEEL_OK;
-    file_map map;
-    TRY(folder_map(folder, file, &map, err));
-    add_template(list, slice_of(name), without_bom((slice){(const char *)map.data, map.size}));
-    file_map_close(&map);
-    return KEEL_OK;
+    strbuf text = {0};
+    keel_status status = folder_read_text(folder, file, &text, err);
+    if (status == KEEL_OK) add_template(list, slice_of(name), strbuf_slice(&text));
+    strbuf_free(&text);
+    return status;
 }
 
 /* The value is a template, or a list of named ones. */

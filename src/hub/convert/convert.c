@@ -101,7 +101,7 @@ keel_status convert_model(const convert_options *options, keel_error *err) {
     if (!is_folder && is_safetensors(options->input))
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give the folder that holds it and config.json",
                     "%s has only a model's weights", options->input);
-    TRY(gguf_writer_create(options->output, &job.writer, err));
+    TRY(gguf_writer_create_output(options->output, !options->keep_existing, &job.writer, err));
     keel_status status = is_folder ? convert_folder(&job, err) : requantize_gguf(&job, err);
     if (status == KEEL_OK) return gguf_writer_commit(job.writer, err);
     gguf_writer_discard(job.writer);

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/json_parse.h"
+#include "base/text_file.h"
 
 folder_path folder_join(const char *folder, const char *name) {
     folder_path path;
@@ -44,6 +45,13 @@ keel_status folder_map(const char *folder, const char *name, file_map *map, keel
     return status;
 }
 
+keel_status folder_read_text(const char *folder, const char *name, strbuf *text, keel_error *err) {
+    folder_path path = folder_join(folder, name);
+    TRY(file_read(path.text, json_model_budget(path.text).most.bytes, text, err));
+    TRY(text_file_decode(path.text, text, err));
+    return check_not_stand_in(path.text, strbuf_slice(text), err);
+}
+
 keel_status parse_json_object(const char *path, slice text, size_t flags, json_t **object,
                               keel_error *err) {
     json_budget budget = json_model_budget(path);
@@ -64,11 +72,12 @@ keel_status folder_read_json(const char *folder, const char *name, json_t **obje
                              keel_error *err) {
     *object = NULL;
     if (!folder_has(folder, name)) return KEEL_OK;
-    file_map map;
-    TRY(folder_map(folder, name, &map, err));
-    slice text = without_bom((slice){(const char *)map.data, map.size});
-    keel_status status = parse_json_object(folder_join(folder, name).text, text, 0, object, err);
-    file_map_close(&map);
+    strbuf text = {0};
+    keel_status status = folder_read_text(folder, name, &text, err);
+    if (status == KEEL_OK)
+        status =
+            parse_json_object(folder_join(folder, name).text, strbuf_slice(&text), 0, object, err);
+    strbuf_free(&text);
     return status;
 }
 

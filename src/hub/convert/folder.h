@@ -23,6 +23,9 @@ bool folder_has(const char *folder, const char *name);
 /* Refuses, by name, an empty file, a Git LFS pointer and a web page. */
 keel_status folder_map(const char *folder, const char *name, file_map *map, keel_error *err);
 
+/* The same for a text file, as UTF-8. The caller frees `text`, even after a failure. */
+keel_status folder_read_text(const char *folder, const char *name, strbuf *text, keel_error *err);
+
 /* The result is an object. All of its numbers are reals, since some are too large for an integer.
  */
 keel_status parse_json_object(const char *path, slice text, size_t flags, json_t **object,
