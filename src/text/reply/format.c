@@ -31,7 +31,7 @@ static const struct {
 /* A template that refuses the conversation writes nothing. */
 static keel_status append_probe(const chat_template *chat, chat_request request, strbuf *text,
                                 keel_error *err) {
-    keel_status status = chat_render_text(chat, &request, text, err);
+    keel_status status = chat_render_probe(chat, &request, text, err);
     return status == KEEL_ERROR_MEMORY ? status : KEEL_OK;
 }
 
