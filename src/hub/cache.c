@@ -4,7 +4,6 @@
 
 #include "base/alloc.h"
 #include "hub/choose.h"
-#include "hub/convert.h"
 #include "os/file.h"
 
 #define HASH_STEP (8 * MIB)
@@ -37,18 +36,18 @@ hub_path cache_stored(const hub_settings *settings, const hub_listing *listing,
 }
 
 hub_path cache_conversion(const hub_settings *settings, const hub_listing *listing,
-                          const char *type, hex_digest *key) {
+                          const char *type, int version, hex_digest *key) {
     digest hash = digest_sha256();
     for (size_t i = 0; i < listing->count; i++) {
         const hub_file *file = &listing->files[i];
         if (!file->wanted) continue;
-        const char *version = file->hash.text[0] ? file->hash.text : listing->commit.text;
+        const char *source = file->hash.text[0] ? file->hash.text : listing->commit.text;
         digest_add(&hash, file->path, strlen(file->path) + 1);
-        digest_add(&hash, version, strlen(version) + 1);
+        digest_add(&hash, source, strlen(source) + 1);
     }
     *key = digest_finish(hash);
     return cache_in_repo(settings,
-                         hub_path_of("keel/v%d/%.*s/%s-%s.gguf", CONVERT_VERSION, KEY_DIGITS_SHOWN,
+                         hub_path_of("keel/v%d/%.*s/%s-%s.gguf", version, KEY_DIGITS_SHOWN,
                                      key->text, settings->address.name, type)
                              .text);
 }

@@ -23,9 +23,9 @@ hub_path cache_stored(const hub_settings *settings, const hub_listing *listing,
                       const hub_file *file);
 
 /* Where the wanted files' conversion goes. It depends on their hashes and not on the commit, so a
- * new README costs no conversion. `key` names its lock. */
+ * new README costs no conversion. `version` is the converter's, and `key` names its lock. */
 hub_path cache_conversion(const hub_settings *settings, const hub_listing *listing,
-                          const char *type, hex_digest *key);
+                          const char *type, int version, hex_digest *key);
 
 /* Waits until no other process holds the lock of this name. */
 keel_status cache_lock(const hub_settings *settings, const char *name, file_lock *lock,

@@ -6,7 +6,7 @@
 #include "base/strings.h"
 
 /* Goes up whenever the same input would give other bytes, so that a cache converts again. */
-enum { CONVERT_VERSION = 1 };
+enum { CONVERT_VERSION = 2 };
 
 #define CONVERT_DEFAULT_TYPE "Q8_0"
 

@@ -130,7 +130,7 @@ static keel_status make_room(const download *job, uint64_t needed, keel_error *e
 
 static bool is_due(download *job, size_t index, file_filter filter) {
     job->file = &job->listing->files[index];
-    return job->file->wanted && (!filter || filter(job->file->path)) && !is_in_snapshot(job);
+    return is_chosen(job->file, filter) && !is_in_snapshot(job);
 }
 
 uint64_t download_size(const hub_settings *settings, const hub_listing *listing,

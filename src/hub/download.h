@@ -3,9 +3,6 @@
 
 #include "hub/listing.h"
 
-/* Chooses among the wanted files. NULL takes them all. */
-typedef bool (*file_filter)(const char *path);
-
 /* The bytes that the cache lacks. */
 uint64_t download_size(const hub_settings *settings, const hub_listing *listing,
                        file_filter filter);

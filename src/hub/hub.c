@@ -11,43 +11,78 @@
 #include "hub/verify.h"
 #include "os/file.h"
 
+/* Conversions of this version lack only keys that the small files give. */
+enum { UPDATABLE_VERSION = 1 };
+
 typedef struct {
     hub_listing listing;
     hub_choice choice;
     hub_path result;
-    hex_digest key; /* of a conversion */
+    /* Of a conversion. */
+    hub_path outdated; /* where UPDATABLE_VERSION put it */
+    hex_digest key;
 } model_plan;
 
 static keel_status make_plan(const hub_settings *settings, model_plan *plan, keel_error *err) {
+    hub_listing *listing = &plan->listing;
     if (settings->sets) {
-        plan->result = cache_snapshot(settings, &plan->listing, "");
-        return choose_set(&plan->listing, settings->address.quant, settings->sets, &plan->choice,
-                          err);
+        plan->result = cache_snapshot(settings, listing, "");
+        return choose_set(listing, settings->address.quant, settings->sets, &plan->choice, err);
     }
-    TRY(choose_files(&plan->listing, settings->address.quant, settings->file, &plan->choice, err));
-    plan->result = plan->choice.gguf
-                       ? cache_snapshot(settings, &plan->listing, plan->choice.gguf->path)
-                       : cache_conversion(settings, &plan->listing, plan->choice.type, &plan->key);
+    TRY(choose_files(listing, settings->address.quant, settings->file, &plan->choice, err));
+    if (plan->choice.gguf) {
+        plan->result = cache_snapshot(settings, listing, plan->choice.gguf->path);
+        return KEEL_OK;
+    }
+    const char *type = plan->choice.type;
+    plan->result = cache_conversion(settings, listing, type, CONVERT_VERSION, &plan->key);
+    plan->outdated = cache_conversion(settings, listing, type, UPDATABLE_VERSION, &plan->key);
     return KEEL_OK;
 }
 
-/* The sources of a conversion that is there are not read. */
+static bool is_config(const char *path) {
+    return strcmp(path, "config.json") == 0;
+}
+
+static bool is_small(const char *path) {
+    return !is_safetensors(path);
+}
+
+static bool is_settings(const char *path) {
+    return is_config(path) || strcmp(path, "generation_config.json") == 0;
+}
+
+static bool is_converted(const model_plan *plan) {
+    return plan->choice.type && file_exists(plan->result.text);
+}
+
+static bool is_updatable(const model_plan *plan) {
+    return plan->choice.type && file_exists(plan->outdated.text);
+}
+
+/* Only the files that will be read. */
 static keel_status verify(const hub_settings *settings, const model_plan *plan, keel_error *err) {
     if (plan->choice.type) {
         TRY(verify_conversion(settings, plan->result.text, &plan->key, err));
-        if (file_exists(plan->result.text)) return KEEL_OK;
+        if (is_converted(plan)) return KEEL_OK;
+        TRY(verify_conversion(settings, plan->outdated.text, &plan->key, err));
     }
-    return verify_wanted(settings, &plan->listing, err);
+    return verify_wanted(settings, &plan->listing, is_updatable(plan) ? is_settings : NULL, err);
+}
+
+/* NULL if the snapshot has them all. */
+static const char *first_absent(const hub_settings *settings, const hub_listing *listing,
+                                file_filter filter) {
+    for (const hub_file *file = listing->files; file < listing->files + listing->count; file++)
+        if (is_chosen(file, filter) &&
+            !file_exists(cache_snapshot(settings, listing, file->path).text))
+            return file->path;
+    return NULL;
 }
 
 static bool needs_no_download(const hub_settings *settings, const model_plan *plan) {
-    if (plan->choice.type && file_exists(plan->result.text)) return true;
-    for (size_t i = 0; i < plan->listing.count; i++) {
-        const hub_file *file = &plan->listing.files[i];
-        if (file->wanted && !file_exists(cache_snapshot(settings, &plan->listing, file->path).text))
-            return false;
-    }
-    return true;
+    return is_converted(plan) || is_updatable(plan) ||
+           !first_absent(settings, &plan->listing, NULL);
 }
 
 /* Where no snapshot will do, `reason` tells what the first one lacks, if it can. */
@@ -81,13 +116,18 @@ static keel_status convert_locked(const hub_settings *settings, const model_plan
                                .threads = settings->threads,
                                .progress = settings->progress};
     record_discard(settings, output);
-    TRY(convert_model(&options, err));
+    const char *absent = first_absent(settings, &plan->listing, is_settings);
+    if (absent)
+        return FAIL(err, KEEL_ERROR_IO, "run it once with a connection", "the cache lacks %s",
+                    absent);
+    TRY(is_updatable(plan) ? convert_update(&options, plan->outdated.text, err)
+                           : convert_model(&options, err));
     return verify_conversion(settings, output, NULL, err);
 }
 
 static keel_status convert_once(const hub_settings *settings, const model_plan *plan,
                                 keel_error *err) {
-    if (!plan->choice.type || file_exists(plan->result.text)) return KEEL_OK;
+    if (!plan->choice.type || is_converted(plan)) return KEEL_OK;
     TRY(make_parent_folders(plan->result.text, err));
     file_lock lock;
     TRY(cache_lock(settings, plan->key.text, &lock, err));
@@ -96,12 +136,16 @@ static keel_status convert_once(const hub_settings *settings, const model_plan *
     return status;
 }
 
-static bool is_config(const char *path) {
-    return strcmp(path, "config.json") == 0;
-}
-
-static bool is_small(const char *path) {
-    return !is_safetensors(path);
+/* An outdated conversion still gives the right logits, so it serves if it cannot be updated. */
+static keel_status prepare(const hub_settings *settings, model_plan *plan, keel_error *err) {
+    keel_status status = convert_once(settings, plan, err);
+    if (status == KEEL_OK || status == KEEL_ERROR_CANCELLED || !is_updatable(plan)) return status;
+    log_line(LOG_WARNING,
+             "using an older conversion, which may lack the model's sampling settings and full "
+             "context: %s",
+             err->cause);
+    plan->result = plan->outdated;
+    return KEEL_OK;
 }
 
 static keel_status download(http_client *client, const hub_settings *settings,
@@ -109,8 +153,9 @@ static keel_status download(http_client *client, const hub_settings *settings,
     const hub_listing *listing = &plan->listing;
     const hub_file *gguf = plan->choice.gguf;
     if (gguf && !gguf->withheld) TRY(preflight_gguf(client, settings, listing, gguf, err));
+    if (is_converted(plan)) return KEEL_OK;
+    if (is_updatable(plan)) return download_wanted(client, settings, listing, is_settings, err);
     if (plan->choice.type) {
-        if (file_exists(plan->result.text)) return KEEL_OK;
         TRY(download_wanted(client, settings, listing, is_config, err));
         TRY(convert_check_config(cache_snapshot(settings, listing, "").text, err));
         /* The weights come last, so that a snapshot that has them has the rest. */
@@ -150,7 +195,7 @@ static keel_status plan_from_caches(hub_settings *settings, model_plan *plan, bo
 }
 
 static keel_status obtain(hub_settings *settings, model_plan *cached, model_plan *latest,
-                          const model_plan **chosen, keel_error *err) {
+                          model_plan **chosen, keel_error *err) {
     bool in_cache = false;
     keel_error reason = {0};
     TRY(plan_from_caches(settings, cached, &in_cache, &reason, err));
@@ -182,9 +227,9 @@ keel_status hub_get_set(const hub_request *request, const hub_set *sets, strbuf 
                     settings.address.path);
     settings.sets = sets;
     model_plan cached = {0}, latest = {0};
-    const model_plan *chosen = NULL;
+    model_plan *chosen = NULL;
     keel_status status = obtain(&settings, &cached, &latest, &chosen, err);
-    if (status == KEEL_OK) status = convert_once(&settings, chosen, err);
+    if (status == KEEL_OK) status = prepare(&settings, chosen, err);
     if (status == KEEL_OK) {
         *set = chosen->choice.set;
         strbuf_puts(path, chosen->result.text);

@@ -12,6 +12,13 @@ typedef struct {
     bool wanted;
 } hub_file;
 
+/* Chooses among the wanted files. NULL takes them all. */
+typedef bool (*file_filter)(const char *path);
+
+static inline bool is_chosen(const hub_file *file, file_filter filter) {
+    return file->wanted && (!filter || filter(file->path));
+}
+
 /* Starts from {0}. */
 typedef struct {
     hex_digest commit;

@@ -73,9 +73,10 @@ static keel_status verify_download(const hub_settings *settings, const hub_listi
 }
 
 keel_status verify_wanted(const hub_settings *settings, const hub_listing *listing,
-                          keel_error *err) {
+                          file_filter filter, keel_error *err) {
     for (const hub_file *file = listing->files; file < listing->files + listing->count; file++)
-        if (file->wanted) TRY(verify_download(settings, listing, file, &file->hash, err));
+        if (is_chosen(file, filter))
+            TRY(verify_download(settings, listing, file, &file->hash, err));
     return KEEL_OK;
 }
 

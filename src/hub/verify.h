@@ -7,7 +7,7 @@
 
 /* Files that are absent pass. */
 keel_status verify_wanted(const hub_settings *settings, const hub_listing *listing,
-                          keel_error *err);
+                          file_filter filter, keel_error *err);
 
 /* The same for one file, whose lock the caller holds. */
 keel_status verify_locked(const hub_settings *settings, const hub_listing *listing,

@@ -7,6 +7,7 @@ import random
 import shutil
 import socket
 import ssl
+import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -732,6 +733,28 @@ def test_safetensors_are_converted_once(hub, checkpoint):
     hub.files["config.json"] += b"\n"
     assert get() != path
     assert hub.downloaded() == ["config.json", "model.safetensors"]
+
+
+def test_a_conversion_of_version_1_is_updated_without_its_weights(hub, checkpoint):
+    sampling = b'{"do_sample": true, "temperature": 0.25}'
+    hub.files = checkpoint | {"generation_config.json": sampling}
+    path = get()
+    right = path.read_bytes()
+    shutil.rmtree(hub.folder / "keel/verified-v1")
+    old = path.parents[1].rename(hub.folder / "keel/v1") / path.parent.name / path.name
+    old.write_bytes(right.replace(struct.pack("<If", 6, 0.25), struct.pack("<If", 6, 1), 1))
+    assert old.read_bytes() != right
+    (hub.folder / "blobs" / sha256(checkpoint["model.safetensors"])).unlink()
+    assert get(offline=1, env=fault_variables("read_only", 1)) == old
+    assert get(offline=1) == path and path.read_bytes() == right
+
+    path.unlink()
+    next(hub.folder.glob("snapshots/*/generation_config.json")).resolve().unlink()
+    assert "using an older conversion" in tool("hub_get", REPO, "offline=1").stderr
+    hub.files["README.md"] = b"a new commit"
+    hub.requests.clear()
+    assert get().read_bytes() == right and old.exists()
+    assert hub.downloaded() == ["generation_config.json"]
 
 
 def test_a_cancelled_conversion_leaves_nothing_and_loses_no_download(hub, checkpoint):
