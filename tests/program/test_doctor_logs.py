@@ -296,6 +296,10 @@ FAILED_OR_UNUSED = [
     ("Out of memory: Killed process 4000 (llama-server) total-vm:9kB\n", "!out-of-memory"),
 ]
 SURVIVED = [
+    "load_tensors: offloaded 0/33 layers to GPU\n"
+    + BUFFER.format("CPU").replace("4403.49", "0.00")
+    + LOADING
+    + BUFFER.format("CUDA0"),
     "ggml_cuda_host_malloc: failed to allocate 512.00 MiB of pinned memory: out of memory\n",
     NO_MEMORY + "compute buffer allocation failed, retrying without pipeline parallelism\n",
     NO_MEMORY + LOADED,

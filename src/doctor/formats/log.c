@@ -18,6 +18,7 @@ typedef struct {
     /* Of the model that is being loaded. */
     log_quote cpu_buffer;
     bool has_gpu_buffer;
+    bool is_trial; /* llama.cpp's --fit loads a model several times, with empty buffers */
 } parser;
 
 /* Of a long line, the part around `at`. */
@@ -227,23 +228,28 @@ static void read_rocminfo(parser *p) {
 }
 
 static void end_load(parser *p) {
-    if (p->cpu_buffer.number && !p->has_gpu_buffer)
+    if (p->cpu_buffer.number && !p->has_gpu_buffer && !p->is_trial)
         note_quote(p->facts, SIGN_CPU_ONLY, LOGGED_OTHER, p->cpu_buffer);
     p->cpu_buffer.number = 0;
-    p->has_gpu_buffer = false;
+    p->has_gpu_buffer = p->is_trial = false;
 }
 
 /* Where the weights went: "load_tensors: CUDA0 model buffer size", or Ollama's "buffer=CUDA0". The
- * count of layers that were offloaded proves nothing, since it is printed with no GPU too. */
+ * count of offloaded layers matters only if it is zero, since it is printed with no GPU too. */
 static void read_buffers(parser *p) {
     log_facts *facts = p->facts;
     slice rest;
     if (slice_has(p->line, "loaded meta data") || slice_has(p->line, "starting runner"))
         end_load(p);
+    if (slice_after(p->line, "offloaded ", &rest) && slice_has(rest, " layers to GPU")) {
+        end_load(p);
+        if (take_text(&rest, "0/")) p->cpu_buffer = quote(p, p->line.data);
+    }
     bool is_chosen = slice_after(p->line, ": using device ", &rest);
     if (!is_chosen && !slice_after(p->line, "\"model weights\" buffer=", &rest) &&
         !(slice_has(p->line, " buffer size =") && slice_after(p->line, "load_tensors: ", &rest)))
         return;
+    p->is_trial = slice_has(rest, "= 0.00 MiB");
     char name[32];
     COPY(name, slice_until(rest, " "));
     if (strstr(name, "_Host") || starts_with_any(rest, "CPU AMX BLAS")) {

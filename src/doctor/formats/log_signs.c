@@ -173,7 +173,6 @@ static const sign_row known[] = {
     {SIGN_ABORT, "ggml_vulkan: ", " error ", NULL},
     {SIGN_ABORT, ": op not supported", NULL, NULL},
     {SIGN_CPU_ONLY, " layers.offload=0 ", NULL, NULL},
-    {SIGN_CPU_ONLY, "offloaded 0/", "layers to GPU", NULL},
     {SIGN_WENT_ON, "runner started in", NULL, NULL},
     {SIGN_WENT_ON, "llama-server started in", NULL, NULL},
     {SIGN_WENT_ON, ": model loaded", NULL, NULL},
