@@ -23,7 +23,10 @@ install(FILES include/keel.h DESTINATION include)
 install(FILES ${staged}/keel.pc DESTINATION lib/pkgconfig)
 install(FILES ${staged}/keel-config.cmake ${staged}/keel-config-version.cmake
         DESTINATION lib/cmake/keel)
-install(FILES README.md DESTINATION share/doc/keel)
+install(FILES README.md LICENSE DESTINATION share/doc/keel)
+install(FILES CHANGELOG.md DESTINATION share/doc/keel OPTIONAL)
+# Debian's tools look for it under this name.
+install(FILES LICENSE DESTINATION share/doc/keel RENAME copyright)
 install(DIRECTORY docs examples DESTINATION share/doc/keel PATTERN __pycache__ EXCLUDE)
 
 set(CPACK_GENERATOR DEB)

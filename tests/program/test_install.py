@@ -80,6 +80,17 @@ def greedy(model, *flags):
     return keel("run", "-m", model, "--temp", 0, "--device", "cpu", *flags).stdout
 
 
+def test_the_licence_covers_each_library_that_the_program_links(prefix):
+    folder = prefix / "share/doc/keel"
+    assert "The keel authors" in (folder / "LICENSE").read_text()
+    linked = re.findall(
+        r"NEEDED +(lib[a-z0-9]+)", away("objdump", "-p", prefix / "bin/keel").stdout
+    )
+    listed = (folder / "docs/licences.md").read_text().replace("`zlib1g`", "`libz`")
+    assert len(linked) > 5
+    assert [name for name in linked if f"`{name}" not in listed] == []
+
+
 def test_the_program_and_the_library_answer_and_find_the_helper(prefix, toy_model, gpu, tmp_path):
     assert away("ls", ROOT).stdout == ""
     program = prefix / "bin/keel"
