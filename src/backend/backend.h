@@ -21,6 +21,13 @@ typedef struct {
     bool has_second_way, takes_second_way;
 } driver_info;
 
+/* Of several drivers that reach one card, the earliest here is tried first. */
+typedef enum {
+    DRIVER_USUAL,
+    DRIVER_ALTERNATIVE, /* such as AMDVLK, beside RADV */
+    DRIVER_LAYERED,     /* it translates to another API, as ZLUDA and dozen do */
+} driver_standing;
+
 /* A helper program is started with this as its only argument. */
 #define PROBE_ARGUMENT "--probe-child"
 
@@ -45,6 +52,8 @@ typedef struct {
     uint64_t dedicated_bytes;
     driver_info driver;
     char driver_version[96]; /* "radv, Mesa 22.3.6" */
+    driver_standing standing;
+    bool uses_graphs; /* it records a step's launches once, and replays them */
     /* Two devices are one card if either of these is equal and not empty. */
     char uuid[33];        /* 32 hex digits in lower case */
     char pci_address[16]; /* "0000:03:00.0" */
@@ -53,6 +62,7 @@ typedef struct {
     /* The sets of kernels that it can run, from fastest to plainest. */
     char variants[MAX_VARIANTS][VARIANT_NAME_SIZE];
     int variant_count;
+    bool first_may_be_slower; /* than the second, so the probe times both */
     char absent_variants[64]; /* those that it could run, but this build lacks: "a, b" */
 } device_info;
 
@@ -117,6 +127,9 @@ struct backend {
     keel_status (*list_drivers)(driver_info *found, size_t capacity, size_t *count,
                                 keel_error *err);
     const char *const *variable_prefixes;
+    /* Its drivers are different makers' work, so the probe times all that reach one card.
+     * Otherwise they are versions of one, and the first that passes is used. */
+    bool has_rival_drivers;
 
     /* These two load the one driver that they are given, which is NULL for a back end without
      * drivers. A sound driver that has none of its hardware here has no devices, which is no error.

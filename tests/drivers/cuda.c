@@ -78,7 +78,7 @@ static int get_attribute(int *value, int attribute, int device) {
     const int known[][2] = {
         {16, (int)pretended_number(gpu, "processors", 4)},
         {18, pretends(gpu, "integrated", "")},
-        {33, 0x41 + device}, /* the PCI bus, device and domain */
+        {33, (int)pretended_number(gpu, "bus", 0x41 + device)}, /* the PCI bus, device and domain */
         {34, 0},
         {50, 0},
         {75, contexts[device].capability / 10},

@@ -51,6 +51,8 @@ static int find_gpus(void) {
     const pretended_gpu *described[MAX_PRETENDED_GPUS];
     int count = (int)pretended_gpus("gfx", described);
     if (count && fate_of_call(NULL, "init") != CALL_WORKS) return UNKNOWN_ERROR;
+    const char *detection = getenv("HSA_ENABLE_DXG_DETECTION");
+    if (pretends(NULL, "wsl", "") && !(detection && strcmp(detection, "1") == 0)) return NO_DEVICE;
     for (int i = 0; i < count; i++) {
         hip_gpu *gpu = &gpus[gpu_count];
         runtime_set_up(&gpu->device, described[i]);

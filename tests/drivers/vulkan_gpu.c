@@ -19,6 +19,7 @@ enum { SPIRV_HEADER_WORDS = 5, OP_CAPABILITY = 17, OP_FADD = 129, OP_FSUB = 131 
 static struct {
     char kind[WORD_SIZE], fault[WORD_SIZE], at[WORD_SIZE];
     uint64_t devices, card, memory, usable, after, capability, idle_above, fast_dot;
+    uint64_t driver_id, bus, units, idle_for;
 } settings = {"discrete", .devices = 1, .memory = GIB, .usable = GIB};
 
 static void *lavapipe;
@@ -88,6 +89,10 @@ static void take_setting(const char *key, const char *value) {
     NUMBER(capability);
     NUMBER(idle_above);
     NUMBER(fast_dot);
+    NUMBER(driver_id);
+    NUMBER(bus);
+    NUMBER(units);
+    NUMBER(idle_for);
 }
 
 __attribute__((constructor)) static void load(void) {
@@ -108,6 +113,7 @@ __attribute__((constructor)) static void load(void) {
     X(CreateInstance)                     \
     X(DestroyInstance)                    \
     X(EnumeratePhysicalDevices)           \
+    X(EnumerateDeviceExtensionProperties) \
     X(GetPhysicalDeviceProperties)        \
     X(GetPhysicalDeviceProperties2)       \
     X(GetPhysicalDeviceMemoryProperties)  \
@@ -171,6 +177,22 @@ static VkResult EnumeratePhysicalDevices(VkInstance instance, uint32_t *count,
     return *count < settings.devices ? VK_INCOMPLETE : VK_SUCCESS;
 }
 
+static VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice physical, const char *layer,
+                                                   uint32_t *count, VkExtensionProperties *found) {
+    const char *added[2];
+    uint32_t room = found ? *count : 0, more = 0;
+    if (settings.bus) added[more++] = VK_EXT_PCI_BUS_INFO_EXTENSION_NAME;
+    if (settings.units) added[more++] = VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME;
+    VkResult result = real.EnumerateDeviceExtensionProperties(physical, layer, count, found);
+    for (uint32_t i = 0; i < more; i++, ++*count) {
+        if (!found) continue;
+        if (*count == room) return VK_INCOMPLETE;
+        found[*count] = (VkExtensionProperties){.specVersion = 1};
+        snprintf(found[*count].extensionName, VK_MAX_EXTENSION_NAME_SIZE, "%s", added[i]);
+    }
+    return result;
+}
+
 static bool is_discrete(void) {
     return is(settings.kind, "discrete");
 }
@@ -192,6 +214,12 @@ static void GetPhysicalDeviceProperties(VkPhysicalDevice physical,
     pose(physical, properties);
 }
 
+static void pose_driver(VkPhysicalDeviceDriverProperties *driver) {
+    if (!settings.driver_id) return;
+    driver->driverID = (VkDriverId)settings.driver_id;
+    snprintf(driver->driverName, sizeof driver->driverName, "driver %d", driver->driverID);
+}
+
 static void GetPhysicalDeviceProperties2(VkPhysicalDevice physical,
                                          VkPhysicalDeviceProperties2 *properties) {
     real.GetPhysicalDeviceProperties2(physical, properties);
@@ -204,6 +232,15 @@ static void GetPhysicalDeviceProperties2(VkPhysicalDevice physical,
         if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES)
             ((VkPhysicalDeviceShaderIntegerDotProductProperties *)part)
                 ->integerDotProduct4x8BitPackedSignedAccelerated = settings.fast_dot;
+        if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES)
+            pose_driver((VkPhysicalDeviceDriverProperties *)part);
+        if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT)
+            *(VkPhysicalDevicePCIBusInfoPropertiesEXT *)part =
+                (VkPhysicalDevicePCIBusInfoPropertiesEXT){part->sType, part->pNext,
+                                                          .pciBus = settings.bus};
+        if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD)
+            ((VkPhysicalDeviceShaderCoreProperties2AMD *)part)->activeComputeUnitCount =
+                settings.units;
     }
 }
 
@@ -334,6 +371,7 @@ static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *s
                             VkFence fence) {
     if (lost) return VK_ERROR_DEVICE_LOST;
     REACH("vkQueueSubmit");
+    if (getenv("KEEL_TEST_SUBMITS")) fprintf(stderr, "test driver: submit\n");
     return real.QueueSubmit(queue, count, submits, fence);
 }
 
@@ -341,6 +379,7 @@ static VkResult WaitForFences(VkDevice device, uint32_t count, const VkFence *fe
                               uint64_t timeout) {
     if (lost) return VK_ERROR_DEVICE_LOST;
     VkResult result = real.WaitForFences(device, count, fences, all, timeout);
+    if (is_idle()) usleep(settings.idle_for);
     REACH("vkWaitForFences");
     return result;
 }

@@ -165,11 +165,11 @@ def test_failure_c_a_driver_that_cannot_serve(model, machine, words, name, said)
 
 
 def test_failure_c_a_driver_that_drops_mma_kernels(model, machine):
-    log = model.ask(machine.have("drop=m16n8k32.row.col.s32.s8.s8.s32 sm_88 name=Radeon_[ZLUDA]"))
+    log = model.ask(machine.have("drop=m16n8k32.row.col.s32.s8.s8.s32 sm_88"))
     [warning] = warnings(log)
     assert "runs its dp4a kernels, since its mma ones fail" in warning
     assert "cannot load the kernel tiles_bytes on cuda0 (CUDA_ERROR_NOT_FOUND)" in warning
-    assert "[ZLUDA], sm_88, dp4a" in device_line(log, "cuda0")
+    assert "sm_88, dp4a" in device_line(log, "cuda0")
 
 
 def test_failure_c_a_driver_that_drops_only_the_kernels_of_16_bit_weights(machine, tmp_path):

@@ -20,16 +20,19 @@ def test_the_search_for_the_runtime(machine):
     if machine.gpus():
         pytest.skip("a ROCm is on the loader's path")
     places = [
+        ("opt/rocm-5.7.1/lib", 5, {}),
         ("opt/rocm-6.9.0/lib", 6, {}),
         ("opt/rocm-6.10.0/lib64", 6, {}),
-        ("opt/rocm/lib", 5, {}),
-        ("my rocm/lib", 7, {"ROCM_PATH": str(machine.root / "my rocm")}),
+        ("opt/rocm/lib", 6, {}),
+        ("opt/rocm/core-7.14/lib", 7, {}),
+        ("opt/rocm/core-10.0/lib", 7, {}),
+        ("my rocm/lib", 6, {"ROCM_PATH": str(machine.root / "my rocm")}),
         ("own", 5, {"LD_LIBRARY_PATH": f"/absent:{machine.root}/own:{STAND_INS}/rocm7"}),
     ]
     for folder, major, env in places:
         machine.install(folder, major)
         machine.env |= env
-        (gpu,) = machine.gpus()
+        gpu = machine.gpus()[0]
         assert gpu["library"] == f"{machine.root}/{folder}/libamdhip64.so.{major}"
         assert gpu["driver"].startswith(f"HIP {major}.")
 

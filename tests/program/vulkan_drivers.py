@@ -11,6 +11,7 @@ from harness import BUILD
 
 LIBRARY = BUILD / "tests" / "libvulkan_gpu.so"
 MANIFESTS = Path("/usr/share/vulkan/icd.d")
+DRIVER_IDS = {"amdvlk": 2, "radv": 3, "dozen": 23}
 
 
 def lavapipe():
@@ -40,6 +41,12 @@ def configure(manifest, kind="discrete", devices=1, memory=2**30, **settings):
     after       how many calls of that function succeed first, in each process
     capability  the fault needs a shader that declares this SPIR-V capability
     idle_above  while more bytes than this are allocated it computes nothing, and so seems fast
+    idle_for    and each wait then takes this many microseconds
+    driver_id   one of DRIVER_IDS
+    bus         the first card's place on PCI; without it, cards have no address
+    units       the compute units that each card claims, through AMD's extension
+
+    With $KEEL_TEST_SUBMITS, it prints a line for each submit.
     """
     card = zlib.crc32(manifest.stem.encode()) % 10**6
     given = dict(kind=kind, devices=devices, memory=memory, usable=memory, card=card) | settings

@@ -19,6 +19,7 @@
 static backend fake_vulkan, fake_cuda;
 static driver_info installed[8];
 static size_t installed_count;
+static bool is_being_timed; /* only the weights of that trial are so large */
 
 static size_t read_text(const char *path, char *text, size_t capacity) {
     FILE *file = fopen(path, "re");
@@ -101,7 +102,10 @@ static keel_status enumerate(const driver_info *driver, device_info *found, size
     *found = (device_info){.description = "fake",
                            .kind = does(driver, "software") ? DEVICE_SOFTWARE : DEVICE_DISCRETE,
                            .variants = {"fast", "plain"},
-                           .variant_count = 2};
+                           .variant_count = 2,
+                           .first_may_be_slower = does(driver, "timed")};
+    if (does(driver, "rival"))
+        snprintf(found->driver_version, sizeof found->driver_version, "%s", driver->name);
     snprintf(found->uuid, sizeof found->uuid, "%.32s", does(driver, "shared") ? "1" : driver->name);
     if (driver->takes_second_way) snprintf(found->note, sizeof found->note, "second way");
     return KEEL_OK;
@@ -119,6 +123,7 @@ static keel_status open_fake(const device_info *info, const device_options *opti
 }
 
 static keel_status allocate(device *dev, size_t size, device_buffer **buffer, keel_error *err) {
+    is_being_timed |= size > 64 * MIB;
     if (does(&dev->info.driver, "die")) raise(SIGKILL);
     if (does(&dev->info.driver, "lose")) return FAIL(err, KEEL_ERROR_DEVICE, "restart", "lost");
     return cpu_backend.allocate(dev, size, buffer, err);
@@ -127,6 +132,13 @@ static keel_status allocate(device *dev, size_t size, device_buffer **buffer, ke
 static keel_status submit(device *dev, device_program *program, const symbol_sizes *sizes,
                           keel_error *err) {
     static const device_program *last;
+    const device_info *info = &dev->info;
+    if (is_being_timed) {
+        char word[sizeof info->description + 8];
+        snprintf(word, sizeof word, "slow-%s", info->description);
+        clock_sleep(does(&info->driver, word) ? 0.1 : 0.001);
+        return KEEL_OK;
+    }
     if (does(&dev->info.driver, "stale") && program == last) return KEEL_OK;
     last = program;
     return cpu_backend.submit(dev, program, sizes, err);
@@ -136,6 +148,8 @@ static keel_status read_back(device *dev, device_memory from, void *to, keel_err
     TRY(cpu_backend.read(dev, from, to, err));
     float *values = to;
     size_t count = from.size / sizeof *values;
+    if (does(&dev->info.driver, "plain-nan") && strcmp(dev->info.description, "plain") == 0)
+        values[0] = NAN;
     if (does(&dev->info.driver, "nan")) values[count - 1] = NAN;
     bool drifts = does(&dev->info.driver, "drift") && count < 100;
     for (size_t i = 0; drifts && i < count; i++) values[i] *= 1.1f;
@@ -155,6 +169,7 @@ bool serve_fake_probe(int argc, char **argv) {
     fake_vulkan.submit = submit;
     fake_vulkan.read = read_back;
     fake_cuda = fake_vulkan;
+    fake_vulkan.has_rival_drivers = true;
     fake_vulkan.name = "vulkan", fake_vulkan.list_drivers = list_vulkan;
     fake_cuda.name = "cuda", fake_cuda.list_drivers = list_cuda;
     keel_error err;

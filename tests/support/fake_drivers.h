@@ -23,6 +23,9 @@ void install_fake_driver(const char *name, const char *conduct);
  *     fast-crash          opening its first variant crashes
  *     busy                opening it runs out of memory
  *     nan, drift, stale   a result has a NaN; one token is 10% too large; a replay does nothing
+ *     plain-nan           only the second variant's results have one
+ *     timed, rival        its variants are timed; it is another maker's driver than the others
+ *     slow-VARIANT        that variant, fast or plain, takes a hundred times as long
  *     die, lose           allocating kills the process, or fails
  *     two-ways            it has a second way; "1:" or "2:" before a word limits that to one way */
 void set_fake_conduct(const char *name, const char *conduct);

@@ -5,10 +5,13 @@
 #include "backend/cuda/api.h"
 #include "backend/cuda/export.h"
 #include "backend/cuda/ptx.h"
+#include "backend/graph_switch.h"
 #include "base/alloc.h"
 
 typedef struct {
     int handle, processors, capability;
+    char name[128];
+    bool is_zluda;
 } cuda_chip;
 
 typedef struct {
@@ -21,9 +24,11 @@ typedef struct {
 
 /* Finding devices */
 
+/* ZLUDA emulates the matrix instructions on most chips, which is slower than dp4a. */
 static bool runs(const cuda_api *api, const cuda_chip *chip, const ptx_variant *variant) {
     return chip->capability >= variant->capability && api->version >= variant->driver_version &&
-           (!variant->overlaps || api->launch_with);
+           (!variant->overlaps || api->launch_with) &&
+           !(chip->is_zluda && variant->tier == TIER_MATRIX);
 }
 
 static keel_status find_chip(const cuda_api *api, int index, cuda_chip *chip, keel_error *err) {
@@ -31,6 +36,10 @@ static keel_status find_chip(const cuda_api *api, int index, cuda_chip *chip, ke
     if (!code) code = api->attribute(&chip->processors, CUDA_ATTRIBUTE_PROCESSORS, chip->handle);
     if (!code) code = api->attribute(&major, CUDA_ATTRIBUTE_MAJOR, chip->handle);
     if (!code) code = api->attribute(&minor, CUDA_ATTRIBUTE_MINOR, chip->handle);
+    memset(chip->name, 0, sizeof chip->name);
+    if (!code) code = api->device_name(chip->name, sizeof chip->name - 1, chip->handle);
+    make_printable(chip->name);
+    chip->is_zluda = strstr(chip->name, "ZLUDA]");
     chip->capability = 10 * major + minor;
     return cuda_check(api, code, "describe a GPU", err);
 }
@@ -53,12 +62,10 @@ static void find_identity(const cuda_api *api, int handle, device_info *info) {
 static keel_status describe(const cuda_api *api, const driver_info *driver, int index,
                             device_info *info, keel_error *err) {
     cuda_chip chip;
-    char name[128] = "";
     size_t bytes = 0;
     int integrated = 0;
     TRY(find_chip(api, index, &chip, err));
-    int code = api->device_name(name, sizeof name - 1, chip.handle);
-    if (!code) code = api->total_bytes(&bytes, chip.handle);
+    int code = api->total_bytes(&bytes, chip.handle);
     if (!code) code = api->attribute(&integrated, CUDA_ATTRIBUTE_INTEGRATED, chip.handle);
     TRY(cuda_check(api, code, "describe a GPU", err));
     *info = (device_info){.backend = &cuda_backend,
@@ -66,10 +73,11 @@ static keel_status describe(const cuda_api *api, const driver_info *driver, int 
                           .kind = integrated ? DEVICE_INTEGRATED : DEVICE_DISCRETE,
                           .free_bytes = bytes,
                           .total_bytes = bytes,
-                          .driver = *driver};
-    make_printable(name);
+                          .driver = *driver,
+                          .standing = chip.is_zluda ? DRIVER_LAYERED : DRIVER_USUAL,
+                          .uses_graphs = api->common.has_graphs && graphs_are_wanted(true)};
     snprintf(info->name, sizeof info->name, "cuda%d", index);
-    snprintf(info->description, sizeof info->description, "%s, sm_%d", name, chip.capability);
+    snprintf(info->description, sizeof info->description, "%s, sm_%d", chip.name, chip.capability);
     snprintf(info->driver_version, sizeof info->driver_version, "CUDA %d.%d", api->version / 1000,
              api->version % 1000 / 10);
     find_identity(api, chip.handle, info);
@@ -157,6 +165,7 @@ static keel_status start(cuda_device *cuda, const device_options *options, keel_
     TRY(cuda_check(api, api->retain_context(&context, cuda->chip.handle), "open the GPU", err));
     cuda->context = context;
     cuda->base.api = api->common;
+    cuda->base.api.has_graphs &= info->uses_graphs;
     cuda->base.traits = ptx_traits(cuda->variant, (size_t)MAX(cuda->chip.processors, 1));
     size_t length = strlen(info->description);
     snprintf(info->description + length, sizeof info->description - length, ", %s",
@@ -188,7 +197,7 @@ static keel_status cuda_open(const device_info *info, const device_options *opti
 
 /* ZLUDA runs on HIP, so AMD's variables steer it too. */
 static const char *const variable_prefixes[] = {
-    "CUDA_", "NVIDIA_VISIBLE_DEVICES", "ZLUDA_", "HSA_", "HIP_", "ROCR_", NULL};
+    "CUDA_", "NVIDIA_VISIBLE_DEVICES", "ZLUDA_", "HSA_", "HIP_", "ROCR_", GRAPH_SWITCH, NULL};
 
 const backend cuda_backend = {
     .name = "cuda",

@@ -7,7 +7,8 @@
 
 #include "backend/gpu/api.h"
 
-enum { HIP_OLDEST_MAJOR = 5, HIP_NEWEST_MAJOR = 7 };
+/* Later versions than keel knows are tried too, since the probe shows whether they work. */
+enum { HIP_OLDEST_MAJOR = 5, HIP_NEWEST_MAJOR = 7, HIP_LAST_MAJOR_TRIED = 15 };
 
 /* hipRuntimeGetVersion gives major * 10000000 + minor * 100000 + patch. */
 enum { HIP_MAJOR_UNIT = 10000000, HIP_MINOR_UNIT = 100000 };

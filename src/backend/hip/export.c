@@ -38,7 +38,7 @@ keel_status hip_make_kernels(const kernel_order *order, keel_error *err) {
         return KEEL_ERROR_ARGUMENT;
     }
     driver_info runtime;
-    if (!hip_locate_runtime(&runtime))
+    if (!hip_locate_runtimes(&runtime, 1))
         return FAIL(err, KEEL_ERROR_DEVICE,
                     "install HIP's runtime, which needs no GPU, or set ROCM_PATH to its folder",
                     "kernels for %s are compiled by ROCm 5.7 to 7, and none was found",

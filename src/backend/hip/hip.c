@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "backend/graph_switch.h"
 #include "backend/hip/code.h"
 #include "backend/hip/export.h"
 #include "backend/hip/runtime.h"
@@ -144,6 +145,7 @@ static keel_status hip_open(const device_info *info, const device_options *optio
                      .hip = runtime.hip,
                      .index = info->index,
                      .code = code};
+    dev->gpu.api.has_graphs &= info->uses_graphs;
     keel_status status = start(dev, &card, options, err);
     if (status == KEEL_OK)
         *opened = &dev->gpu.base;
@@ -154,8 +156,8 @@ static keel_status hip_open(const device_info *info, const device_options *optio
 
 /* HIP reads CUDA_VISIBLE_DEVICES too. */
 static const char *const variable_prefixes[] = {
-    "HSA_",           "HIP_", "HIPRTC_", "ROC", "AMD_", "GPU_", "CUDA_VISIBLE_DEVICES",
-    "KEEL_TEST_ROOT", NULL};
+    "HSA_",       "HIP_",           "HIPRTC_", "ROC", "AMD_", "GPU_", "CUDA_VISIBLE_DEVICES",
+    GRAPH_SWITCH, "KEEL_TEST_ROOT", NULL};
 
 const backend hip_backend = {
     .name = "hip",

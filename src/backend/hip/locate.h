@@ -3,8 +3,12 @@
 
 #include "backend/backend.h"
 
-/* Fills in the name and the library. One runtime is taken, since two cannot share a process. */
-bool hip_locate_runtime(driver_info *found);
+/* Fills in each runtime's name and library, and returns how many there are. Those that the user's
+ * variables lead to come first, then the others from the newest down. */
+size_t hip_locate_runtimes(driver_info *found, size_t capacity);
+
+/* The N of libamdhip64.so.N. */
+int hip_major_of(const char *file);
 
 typedef struct {
     char library[512];

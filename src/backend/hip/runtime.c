@@ -1,11 +1,15 @@
 #include "backend/hip/runtime.h"
 
 #include <ctype.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "backend/graph_switch.h"
 #include "backend/hip/locate.h"
 #include "os/file.h"
 #include "os/resources.h"
+#include "os/stamps.h"
 
 #define REMEDY_ROCM "install ROCm 5.7 to 7 afresh, or set ROCM_PATH to one that works"
 
@@ -13,14 +17,14 @@ enum { ERROR_INVALID_DEVICE = 101 };
 
 keel_status hip_list_drivers(driver_info *found, size_t capacity, size_t *count, keel_error *err) {
     (void)err;
-    *count = capacity && hip_locate_runtime(found);
+    *count = hip_locate_runtimes(found, capacity);
     if (!*count) return KEEL_OK;
     amd_topology topology = {.count = 0};
     /* Reading the topology wakes sleeping GPUs, so it waits until there is an override to judge. */
     if (override_gravest(&topology).standing == OVERRIDE_ABSENT) return KEEL_OK;
     amd_topology_read(system_root(), &topology);
     override_case gravest = override_gravest(&topology);
-    found->has_second_way = override_has_second_way(&gravest);
+    for (size_t i = 0; i < *count; i++) found[i].has_second_way = override_has_second_way(&gravest);
     return KEEL_OK;
 }
 
@@ -45,16 +49,41 @@ static const char *find_calls(library *opened, hip_runtime *runtime) {
     hip_api *hip = &runtime->hip;
     const char *missing = gpu_api_find(opened, NAMES_OF_HIP, &runtime->shared);
     HIP_CALLS(FIND)
-    library_function *properties = library_find(opened, HIP_PROPERTIES_NAME);
-    if (!properties) properties = library_find(opened, HIP_OLD_PROPERTIES_NAME);
-    hip->properties = (__typeof__(hip->properties))properties;
-    return properties ? missing : HIP_OLD_PROPERTIES_NAME;
+    bool is_oldest = hip_major_of(runtime->driver.library) == HIP_OLDEST_MAJOR;
+    const char *name = is_oldest ? HIP_OLD_PROPERTIES_NAME : HIP_PROPERTIES_NAME;
+    hip->properties = (__typeof__(hip->properties))library_find(opened, name);
+    return hip->properties ? missing : name;
 }
 
-static bool has_amd_gpu(const hip_runtime *runtime) {
+static bool has_node(const char *name) {
     char path[512];
-    snprintf(path, sizeof path, "%s/dev/kfd", system_root());
-    return runtime->topology.count || file_exists(path);
+    snprintf(path, sizeof path, "%s/dev/%s", system_root(), name);
+    return file_exists(path);
+}
+
+/* WSL shows every maker's GPU as /dev/dxg, and there nothing but ROCm reaches AMD's. */
+static bool has_amd_gpu(const hip_runtime *runtime) {
+    return runtime->topology.count || has_node("kfd") || has_node("dxg");
+}
+
+/* ROCm 7.1 to 7.12 looks for a GPU under WSL only if this is set as it starts. */
+static int initialize(const hip_api *hip) {
+    static const char variable[] = "HSA_ENABLE_DXG_DETECTION";
+    bool sets = has_node("dxg") && !getenv(variable);
+    if (sets) setenv(variable, "1", 1);
+    int code = hip->initialize(0);
+    if (sets) unsetenv(variable);
+    return code;
+}
+
+/* Two versions of ROCm cannot share a process, since the libraries below them have the same names.
+ */
+static keel_status claim_process(const driver_info *driver, keel_error *err) {
+    static _Atomic uint64_t loaded;
+    uint64_t own = stamp_text(1, driver->library), other = 0;
+    if (atomic_compare_exchange_strong(&loaded, &other, own) || other == own) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED, "install one ROCm that knows all the GPUs",
+                "another ROCm is already loaded");
 }
 
 /* A runtime that is broken or too old is no fault on a machine that has no use for it. */
@@ -65,7 +94,7 @@ static keel_status load_and_count(hip_runtime *runtime, keel_error *err) {
         return has_amd_gpu(runtime) ? KEEL_ERROR_DEVICE : KEEL_OK;
     const char *missing = find_calls(opened, runtime);
     if (hip->initialize && hip->count_devices) {
-        int code = hip->initialize(0);
+        int code = initialize(hip);
         if (!code) code = hip->count_devices(&runtime->device_count);
         if (code) runtime->device_count = 0;
         if (code != GPU_ERROR_NO_DEVICE && code != ERROR_INVALID_DEVICE)
@@ -93,6 +122,7 @@ static keel_status explain_no_device(const hip_runtime *runtime, keel_error *err
 
 keel_status hip_runtime_start(const driver_info *driver, hip_runtime *runtime, keel_error *err) {
     *runtime = (hip_runtime){.driver = *driver};
+    TRY(claim_process(driver, err));
     amd_topology_read(system_root(), &runtime->topology);
     runtime->override = override_gravest(&runtime->topology);
     if (!override_is_hidden(&runtime->override, driver->takes_second_way))
@@ -154,6 +184,12 @@ static keel_status measure_memory(const hip_runtime *runtime, hip_card *card, ke
     return KEEL_OK;
 }
 
+/* ROCm 7.2 is reported to read stale memory in graphs, in only some processes, so a probe may pass.
+ */
+static bool has_sound_graphs(const hip_runtime *runtime) {
+    return runtime->version / HIP_MINOR_UNIT != (7 * HIP_MAJOR_UNIT) / HIP_MINOR_UNIT + 2;
+}
+
 keel_status hip_runtime_describe(const hip_runtime *runtime, int index, hip_card *card,
                                  keel_error *err) {
     const hip_api *hip = &runtime->hip;
@@ -177,6 +213,7 @@ keel_status hip_runtime_describe(const hip_runtime *runtime, int index, hip_card
     for (int tier = hip_best_tier(card->target.chip); tier >= 0; tier--)
         snprintf(info->variants[info->variant_count++], VARIANT_NAME_SIZE, "%s",
                  hip_tier_name(tier));
+    info->uses_graphs = runtime->shared.has_graphs && graphs_are_wanted(has_sound_graphs(runtime));
     read_uuid(hip, index, info);
     read_pci_address(hip, index, info);
 

@@ -210,6 +210,14 @@ static void examine_features(const vulkan_driver *driver, const extension_list *
                                 f.model.vulkanMemoryModelDeviceScope &&
                                 f.subgroups.computeFullSubgroups && choose_matrix_shape(driver, p);
     list_variants(p);
+    /* Some drivers emulate matrices, and on some chips they are slower than dot products. */
+    p->info.first_may_be_slower = p->offers[VARIANT_MATRIX] && p->info.kind != DEVICE_SOFTWARE;
+}
+
+static driver_standing standing_of(VkDriverId id) {
+    if (id == VK_DRIVER_ID_MESA_DOZEN) return DRIVER_LAYERED;
+    bool is_amd_s = id == VK_DRIVER_ID_AMD_OPEN_SOURCE || id == VK_DRIVER_ID_AMD_PROPRIETARY;
+    return is_amd_s ? DRIVER_ALTERNATIVE : DRIVER_USUAL;
 }
 
 static void examine(const vulkan_driver *driver, const extension_list *extensions,
@@ -248,6 +256,7 @@ static void examine(const vulkan_driver *driver, const extension_list *extension
         snprintf(info->driver_version, sizeof info->driver_version, "%.30s, %.60s",
                  about.driverName, about.driverInfo);
     make_printable(info->driver_version);
+    info->standing = standing_of(about.driverID);
     p->subgroup_size = MAX(subgroup.subgroupSize, 1);
     p->block_limit =
         MIN(MIN(allocation.maxMemoryAllocationSize, buffer.maxBufferSize), MAX_BLOCK_BYTES);

@@ -14,6 +14,7 @@ const backend vulkan_backend = {
     .name = "vulkan",
     .list_drivers = vulkan_list_drivers,
     .variable_prefixes = variable_prefixes,
+    .has_rival_drivers = true,
     .enumerate = vulkan_enumerate,
     .open = vulkan_open,
     .close = vulkan_close,

@@ -78,9 +78,11 @@ static bool parse(slice file, const cache_stamps *stamps, const device_info *dri
     record->count = size / sizeof(candidate);
     for (candidate *c = record->devices; c < record->devices + record->count; c++) {
         c->info.backend = driver->backend;
-        if (c->proof != PROOF_PASSED) *c = (candidate){.info = c->info};
+        if (c->proof != PROOF_PASSED)
+            *c = (candidate){
+                .info = c->info, .graphs_failed = c->graphs_failed, .speed.cost = c->speed.cost};
         c->from_cache = c->proof == PROOF_PASSED;
-        if (found.cpu != wanted.cpu) c->speedup = 0;
+        if (found.cpu != wanted.cpu) c->speed.speedup = 0;
     }
     return found.hardware == wanted.hardware;
 }

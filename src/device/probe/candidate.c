@@ -1,8 +1,8 @@
 #include "device/probe/candidate.h"
 
 const char *stage_name(probe_stage stage) {
-    static const char *const names[STAGE_COUNT] = {"load", "enumerate", "allocate", "compile",
-                                                   "run",  "compare",   "measure",  "close"};
+    static const char *const names[STAGE_COUNT] = {
+        "load", "enumerate", "allocate", "compile", "run", "compare", "replay", "measure", "close"};
     return names[stage];
 }
 

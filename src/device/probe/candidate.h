@@ -16,7 +16,7 @@ typedef enum {
     VERDICT_CHOSEN,
     VERDICT_FAILED,
     VERDICT_SOFTWARE,
-    VERDICT_DUPLICATE, /* a card that an earlier candidate reaches */
+    VERDICT_DUPLICATE, /* a card that a better candidate reaches */
     VERDICT_SPARE,     /* a better device is there */
     VERDICT_SLOWER,    /* than the CPU */
     VERDICT_NEEDS_PROOF,
@@ -30,11 +30,18 @@ typedef struct {
     bool is_unknown;
     proof_state proof;
     int variant;           /* the one that passed or failed, or the next to try */
-    probe_failure failure; /* the last one, if it has failed or `variant` is not zero */
-    double speedup;        /* over the CPU; zero until measured */
+    bool outran_first;     /* `variant` was taken for its speed */
+    bool graphs_failed;    /* so its info says not to use them */
+    probe_failure failure; /* the last one, if it has failed or has fallen back */
+    device_speed speed;    /* the cost is infinite once it has failed, and the cache keeps that */
     bool from_cache;       /* its proof is */
     device_verdict verdict;
 } candidate;
+
+/* Whether it runs plainer kernels because the faster ones fail. */
+static inline bool has_fallen_back(const candidate *c) {
+    return c->variant && !c->outran_first;
+}
 
 const char *stage_name(probe_stage stage);
 const char *kind_name(const candidate *c);

@@ -28,18 +28,21 @@ static keel_status list_devices(const backend *owner, const driver_info *driver,
 }
 
 static keel_status try_device(const registry *backends, const probe_request *request,
-                              double *speedup, keel_error *err) {
+                              device_speed *speed, keel_error *err) {
     const device_info *info = &request->subject;
     device_options options = options_for(info, request->variant, request->kernel_folder);
     bool proving = request->task == TASK_PROVE;
     device *dev = NULL, *rival = NULL;
     enter(STAGE_ALLOCATE);
-    keel_status status = open_only_device(proving ? backends->reference : backends->cpu,
-                                          &(device_options){0}, &rival, err);
+    keel_status status = KEEL_OK;
+    if (proving || info->kind == DEVICE_INTEGRATED)
+        status = open_only_device(proving ? backends->reference : backends->cpu,
+                                  &(device_options){0}, &rival, err);
     if (status == KEEL_OK) status = info->backend->open(info, &options, &dev, err);
     if (status == KEEL_OK)
         status = proving ? trial_prove(dev, rival, enter, err)
-                         : trial_measure(dev, rival, enter, speedup, err);
+                         : trial_measure(dev, rival, enter, speed, err);
+    if (status == KEEL_OK && proving && info->uses_graphs) status = trial_replay(dev, enter, err);
     /* After a failure, closing might crash and hide its cause. */
     TRY(status);
     enter(STAGE_CLOSE);
@@ -62,11 +65,11 @@ keel_status probe_child_main(const registry *backends, keel_error *err) {
         return FAIL(err, KEEL_ERROR_ARGUMENT, "run `keel devices` instead",
                     "%s serves only this build of keel", PROBE_ARGUMENT);
     enter(STAGE_LOAD);
-    double speedup = 0;
+    device_speed speed = {0};
     keel_status status = request.task == TASK_LIST
                              ? list_devices(request.subject.backend, &request.subject.driver, err)
-                             : try_device(backends, &request, &speedup, err);
-    send_report(status == KEEL_OK ? (probe_report){REPORT_PASSED, .speedup = speedup}
+                             : try_device(backends, &request, &speed, err);
+    send_report(status == KEEL_OK ? (probe_report){REPORT_PASSED, .speed = speed}
                                   : (probe_report){REPORT_FAILED, .error = *err});
     return KEEL_OK;
 }

@@ -18,6 +18,18 @@ static keel_status settle(survey *s, bool prove_all, keel_error *err) {
     return KEEL_OK;
 }
 
+/* An old ROCm that fails is no loss beside a newer one that works. */
+static bool is_superseded(const survey *s, const candidate *failed) {
+    const backend *owner = failed->info.backend;
+    if (!failed->is_unknown || owner->has_rival_drivers) return false;
+    for (const device_info *driver = s->drivers; !same_driver(driver, &failed->info); driver++)
+        for (const candidate *c = s->candidates; c < s->candidates + s->count; c++)
+            if (c->info.backend == owner && c->verdict == VERDICT_CHOSEN &&
+                same_driver(&c->info, driver))
+                return true;
+    return false;
+}
+
 static void close_gpus(device_set *set) {
     while (set->gpu_count) device_close(set->gpus[--set->gpu_count]);
 }
@@ -80,7 +92,8 @@ static keel_status open_best(survey *s, const device_request *request, device_se
         TRY(open_chosen(s, request, set, &opened, err));
     }
     for (const candidate *c = s->candidates; c < s->candidates + s->count; c++)
-        if (c->verdict == VERDICT_CHOSEN || c->verdict == VERDICT_FAILED) warn_of_failure(s, c);
+        if (c->verdict == VERDICT_CHOSEN || (c->verdict == VERDICT_FAILED && !is_superseded(s, c)))
+            warn_of_failure(s, c);
     if (set->gpu_count) return KEEL_OK;
     if (!request->require_gpu) {
         mention_no_gpu(s);
@@ -128,8 +141,10 @@ static keel_status prove_named(survey *s, candidate *const *named, size_t count,
     for (bool worked = true; worked;) {
         for (size_t i = 0; i < count; i++) {
             if (named[i]->proof == PROOF_FAILED) return fail_named(named[i], err);
-            named[i]->verdict =
-                named[i]->proof == PROOF_NONE ? VERDICT_NEEDS_PROOF : VERDICT_CHOSEN;
+            bool must_race = has_rival_variant(named[i]) && named[i]->speed.cost == 0;
+            named[i]->verdict = named[i]->proof == PROOF_NONE ? VERDICT_NEEDS_PROOF
+                                : must_race                   ? VERDICT_NEEDS_SPEED
+                                                              : VERDICT_CHOSEN;
         }
         TRY(survey_advance(s, &worked, err));
     }
@@ -152,7 +167,8 @@ static keel_status open_named(survey *s, const device_names *names, const device
     }
     /* A driver that lists nothing may have shifted the numbers in the names. */
     for (size_t i = 0; i < s->count; i++)
-        if (s->candidates[i].is_unknown) warn_of_failure(s, &s->candidates[i]);
+        if (s->candidates[i].is_unknown && !is_superseded(s, &s->candidates[i]))
+            warn_of_failure(s, &s->candidates[i]);
     return KEEL_OK;
 }
 
@@ -194,7 +210,8 @@ static device_report report_of(const survey *s, const candidate *c) {
     device_report report = {c->info, kind_name(c), verdict_name(c->verdict),
                             .is_usable = c->proof == PROOF_PASSED};
     report.variant = c->variant;
-    if (c->proof == PROOF_FAILED || c->variant) report.failed_stage = stage_name(c->failure.stage);
+    if (c->proof == PROOF_FAILED || has_fallen_back(c))
+        report.failed_stage = stage_name(c->failure.stage);
     if (report.failed_stage) memcpy(report.failure, c->failure.what, sizeof report.failure);
     explain_verdict(s, c, &report.why);
     return report;

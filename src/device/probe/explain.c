@@ -3,6 +3,8 @@
 #include "device/probe/policy.h"
 
 #define REMEDY_DRIVER "install your GPU's Vulkan driver; `keel devices` shows what keel finds"
+#define REMEDY_WSL \
+    "under WSL, update the GPU's Windows driver; an AMD GPU also needs ROCm and its librocdxg"
 
 static void explain_plainer(const survey *s, const candidate *c, keel_error *why) {
     describe_failure(c, why);
@@ -15,22 +17,37 @@ static void explain_plainer(const survey *s, const candidate *c, keel_error *why
 
 #define SAY(why, ...) error_set(why, KEEL_ERROR_DEVICE, "", __VA_ARGS__)
 
+static void explain_duplicate(const survey *s, const candidate *c, keel_error *why) {
+    const candidate *twin = policy_twin(s->candidates, s->count, (size_t)(c - s->candidates));
+    SAY(why, "it is the same card as %s%s", twin->info.name,
+        is_clearly_faster(twin->speed, c->speed) && c->proof == PROOF_PASSED
+            ? ", which measured faster"
+            : "");
+}
+
 void explain_verdict(const survey *s, const candidate *c, keel_error *why) {
     if (c->verdict == VERDICT_FAILED)
         describe_failure(c, why);
     else if (c->verdict == VERDICT_SOFTWARE)
         SAY(why, "it is software that runs on the CPU, so it is used only when named");
     else if (c->verdict == VERDICT_DUPLICATE)
-        SAY(why, "it is the same card as %s",
-            policy_twin(s->candidates, (size_t)(c - s->candidates))->info.name);
+        explain_duplicate(s, c, why);
+    else if (c->verdict == VERDICT_SPARE && c->info.standing == DRIVER_LAYERED)
+        SAY(why, "its driver translates to another API, so it is used only when no other passes");
     else if (c->verdict == VERDICT_SPARE)
         SAY(why, "it is an integrated GPU, and a better GPU is there");
     else if (c->verdict == VERDICT_SLOWER)
-        SAY(why, "it measured slower than the CPU, at %.2g times its speed or less", c->speedup);
-    else if (c->variant)
+        SAY(why, "it measured slower than the CPU, at %.2g times its speed or less",
+            c->speed.speedup);
+    else if (has_fallen_back(c))
         explain_plainer(s, c, why);
-    else if (c->speedup)
-        SAY(why, "it passed the probe, at %.1f times the CPU's speed", c->speedup);
+    else if (c->graphs_failed)
+        SAY(why, "it passed the probe, but only without graphs");
+    else if (c->outran_first)
+        SAY(why, "it passed the probe, and its %s kernels measured faster than its %s ones",
+            c->info.variants[1], c->info.variants[0]);
+    else if (c->speed.speedup)
+        SAY(why, "it passed the probe, at %.1f times the CPU's speed", c->speed.speedup);
     else
         SAY(why, "it passed the probe");
 }
@@ -38,7 +55,12 @@ void explain_verdict(const survey *s, const candidate *c, keel_error *why) {
 void warn_of_failure(const survey *s, const candidate *c) {
     keel_error why;
     bool failed = c->proof == PROOF_FAILED;
-    if (!failed && !c->variant) return;
+    if (!failed && c->graphs_failed)
+        log_line(LOG_WARNING,
+                 "%s is slowed: its driver fails to replay a long graph, so kernels are launched "
+                 "one by one; update that driver",
+                 label_of(c).text);
+    if (!failed && !has_fallen_back(c)) return;
     if (failed)
         describe_failure(c, &why);
     else
@@ -76,7 +98,8 @@ void explain_no_gpu(const survey *s, keel_error *err) {
         SAY(err, "no driver offers %s%s%s%s", hardware->node[0] ? "the GPU at " : "a GPU",
             hardware->node, software ? ", only the software device " : "",
             software ? label_of(software).text : "");
-        error_remedy(err, REMEDY_DRIVER);
+        bool is_wsl = slice_ends_with(slice_of(hardware->node), slice_of("/dev/dxg"));
+        error_remedy(err, "%s", is_wsl ? REMEDY_WSL : REMEDY_DRIVER);
     }
 }
 

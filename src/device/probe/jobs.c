@@ -10,8 +10,9 @@
 
 /* In units of the deadline for loading. Some drivers put off compiling until the first run. */
 static const double allowances[STAGE_COUNT] = {
-    [STAGE_LOAD] = 1, [STAGE_ENUMERATE] = 1, [STAGE_ALLOCATE] = 2, [STAGE_COMPILE] = 12,
-    [STAGE_RUN] = 6,  [STAGE_COMPARE] = 4,   [STAGE_MEASURE] = 6,  [STAGE_CLOSE] = 2};
+    [STAGE_LOAD] = 1,     [STAGE_ENUMERATE] = 1, [STAGE_ALLOCATE] = 2,
+    [STAGE_COMPILE] = 12, [STAGE_RUN] = 6,       [STAGE_COMPARE] = 4,
+    [STAGE_REPLAY] = 6,   [STAGE_MEASURE] = 6,   [STAGE_CLOSE] = 2};
 
 typedef struct {
     probe_job *job;
@@ -51,12 +52,15 @@ static void take_device(probe_job *job, const device_info *told) {
     info->dedicated_bytes = told->dedicated_bytes;
     COPY_TEXT(info->description, told->description);
     COPY_TEXT(info->driver_version, told->driver_version);
+    info->standing = (driver_standing)MIN((unsigned)told->standing, DRIVER_LAYERED);
+    info->uses_graphs = told->uses_graphs;
     COPY_TEXT(info->uuid, told->uuid);
     COPY_TEXT(info->pci_address, told->pci_address);
     COPY_TEXT(info->absent_variants, told->absent_variants);
     COPY_TEXT(info->note, told->note);
     info->note_is_warning = told->note_is_warning;
     info->variant_count = MAX(MIN(told->variant_count, MAX_VARIANTS), 0);
+    info->first_may_be_slower = told->first_may_be_slower && info->variant_count > 1;
     for (int i = 0; i < info->variant_count; i++) COPY_TEXT(info->variants[i], told->variants[i]);
 }
 
@@ -85,7 +89,7 @@ static void take_report(watch *w, const probe_report *report) {
     if (report->kind == REPORT_FAILED) take_error(w, &report->error);
     if (report->kind == REPORT_PASSED) {
         w->job->passed = true;
-        w->job->speedup = report->speedup;
+        w->job->speed = report->speed;
     }
     w->has_finished = report->kind == REPORT_FAILED || report->kind == REPORT_PASSED;
 }

@@ -10,7 +10,7 @@ typedef struct {
     bool passed;
     device_info found[MAX_DRIVER_DEVICES];
     size_t found_count;
-    double speedup;
+    device_speed speed;
     probe_failure failure;
     bool may_be_kernels; /* plainer kernels might not fail so */
 } probe_job;

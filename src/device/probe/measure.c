@@ -49,31 +49,40 @@ static keel_status best_time(const race *r, loaded_workload *loaded, size_t toke
     return KEEL_OK;
 }
 
+typedef struct {
+    double token, prompt; /* seconds */
+} timing;
+
+static double whole_request(timing took) {
+    return took.prompt + ANSWER_TOKENS * took.token;
+}
+
 /* A device whose answer alone takes longer than `to_beat` is spared the prompt. */
-static keel_status time_request(const race *r, device *dev, double to_beat, double *seconds,
+static keel_status time_request(const race *r, device *dev, double to_beat, timing *took,
                                 keel_error *err) {
     loaded_workload loaded = {0};
-    double token = 0, prompt = 0;
     r->enter(STAGE_MEASURE);
     keel_status status = workload_load(&r->work, dev, &loaded, err);
-    if (status == KEEL_OK) status = best_time(r, &loaded, 1, &token, err);
-    if (status == KEEL_OK && ANSWER_TOKENS * token <= to_beat)
-        status = best_time(r, &loaded, PROMPT_TOKENS, &prompt, err);
+    if (status == KEEL_OK) status = best_time(r, &loaded, 1, &took->token, err);
+    if (status == KEEL_OK && ANSWER_TOKENS * took->token <= to_beat)
+        status = best_time(r, &loaded, PROMPT_TOKENS, &took->prompt, err);
     workload_unload(&loaded);
-    *seconds = prompt + ANSWER_TOKENS * token;
     return status;
 }
 
-keel_status trial_measure(device *dev, device *cpu, stage_handler *enter, double *speedup,
+keel_status trial_measure(device *dev, device *cpu, stage_handler *enter, device_speed *speed,
                           keel_error *err) {
     race *r = NEW(race);
     if (!r) return FAIL_MEMORY(err, "the probe's weights");
     r->enter = enter;
-    double on_cpu, on_device;
+    timing on_cpu = {0}, on_device = {0};
     keel_status status = build_race(r, err);
-    if (status == KEEL_OK) status = time_request(r, cpu, INFINITY, &on_cpu, err);
-    if (status == KEEL_OK) status = time_request(r, dev, on_cpu, &on_device, err);
-    if (status == KEEL_OK) *speedup = on_cpu / on_device;
+    if (status == KEEL_OK && cpu) status = time_request(r, cpu, INFINITY, &on_cpu, err);
+    double to_beat = cpu ? whole_request(on_cpu) : INFINITY;
+    if (status == KEEL_OK) status = time_request(r, dev, to_beat, &on_device, err);
+    if (status == KEEL_OK)
+        *speed = (device_speed){whole_request(on_cpu) / whole_request(on_device),
+                                on_device.prompt ? on_device.prompt * on_device.token : INFINITY};
     workload_free(&r->work);
     mem_free(r);
     return status;

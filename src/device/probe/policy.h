@@ -16,5 +16,11 @@ void policy_arrange(candidate *all, size_t count);
  * speed that could not change the choice. */
 void policy_judge(candidate *all, size_t count);
 
-/* The earlier candidate that reaches the same card and has not failed, or NULL. */
-const candidate *policy_twin(const candidate *all, size_t index);
+/* The other candidate through which this one's card is used, or NULL. */
+const candidate *policy_twin(const candidate *all, size_t count, size_t index);
+
+/* By more than the noise of a measurement. Both must have been measured. */
+bool is_clearly_faster(device_speed a, device_speed b);
+
+/* Whether its next variant must be timed beside the one that has passed. */
+bool has_rival_variant(const candidate *c);

@@ -10,7 +10,7 @@ enum { MAX_DRIVER_DEVICES = 16, CACHE_PATH_SIZE = 1024 };
 typedef enum {
     TASK_LIST,    /* the devices of `subject.driver` */
     TASK_PROVE,   /* that `subject` computes what the reference does */
-    TASK_MEASURE, /* its speed against the CPU's */
+    TASK_MEASURE, /* its speed; for an integrated GPU, against the CPU's too */
 } probe_task;
 
 typedef enum {
@@ -20,6 +20,7 @@ typedef enum {
     STAGE_COMPILE,
     STAGE_RUN,
     STAGE_COMPARE,
+    STAGE_REPLAY,
     STAGE_MEASURE,
     STAGE_CLOSE,
     STAGE_COUNT
@@ -45,13 +46,19 @@ typedef enum {
     REPORT_PASSED,
 } report_kind;
 
+/* Both are zero until measured. */
+typedef struct {
+    double speedup; /* over the CPU; only an integrated GPU's is measured */
+    double cost;    /* a prompt's seconds times a token's, so that neither hides the other */
+} device_speed;
+
 typedef struct {
     report_kind kind;
     union {
         probe_stage stage;
         device_info device;
         keel_error error;
-        double speedup; /* how many times faster than the CPU, if measured */
+        device_speed speed;
     };
 } probe_report;
 

@@ -55,6 +55,7 @@ static keel_status prove_again(survey *s, candidate *failed, int variant, probe_
         if (same_driver(&c->info, &before.info) && !same_in(listing, &c->info)) return KEEL_OK;
 
     device_info subject = under_name(*same_in(listing, &before.info), failed);
+    subject.uses_graphs &= !before.graphs_failed;
     variant = MAX(MIN(variant, subject.variant_count - 1), 0);
     proof->request = request_for(TASK_PROVE, &subject, variant, s->cache.kernels.text);
     TRY(jobs_run(proof, 1, s->helper, s->settings.progress, err));
@@ -65,6 +66,8 @@ static keel_status prove_again(survey *s, candidate *failed, int variant, probe_
             *c = (candidate){under_name(*same_in(listing, &c->info), c), .verdict = c->verdict};
     failed->proof = PROOF_PASSED;
     failed->variant = variant;
+    failed->info.uses_graphs = subject.uses_graphs;
+    failed->graphs_failed = before.graphs_failed;
     if (variant) failed->failure = before.failure;
     return KEEL_OK;
 }

@@ -1,5 +1,7 @@
 #include "device/probe/survey.h"
 
+#include <math.h>
+
 #include "base/alloc.h"
 #include "device/probe/guard.h"
 #include "device/probe/jobs.h"
@@ -98,6 +100,7 @@ static void renew(const survey *s, const probe_job *job, const driver_record *ol
         for (size_t j = 0; j < old->count; j++)
             if (same_device(&old->devices[j].info, &job->found[i])) *c = old->devices[j];
         c->info = job->found[i];
+        c->info.uses_graphs &= !c->graphs_failed;
     }
     cache_write(&s->cache.records, &s->stamps, driver, record);
 }
@@ -155,7 +158,7 @@ static void save_driver_of(const survey *s, const device_info *info) {
 }
 
 static void take_result(candidate *c, const probe_job *job) {
-    c->speedup = job->speedup;
+    c->speed = job->speed;
     c->from_cache = false;
     c->proof = PROOF_PASSED;
     if (job->passed) return;
@@ -163,6 +166,44 @@ static void take_result(candidate *c, const probe_job *job) {
     bool has_plainer = job->may_be_kernels && c->variant + 1 < c->info.variant_count;
     c->proof = has_plainer ? PROOF_NONE : PROOF_FAILED;
     c->variant += has_plainer;
+    c->outran_first = false;
+    if (!has_plainer) c->speed.cost = INFINITY;
+}
+
+/* The kernels were sound, so they get another trial with plain launches. */
+static void drop_graphs(candidate *c) {
+    c->graphs_failed = true;
+    c->info.uses_graphs = false;
+}
+
+static keel_status run_second_variant(const survey *s, const candidate *c, probe_task task,
+                                      probe_job *job, keel_error *err) {
+    *job = (probe_job){.request = request_for(task, &c->info, 1, s->cache.kernels.text)};
+    return jobs_run(job, 1, s->helper, s->settings.progress, err);
+}
+
+/* The first variant has just been timed. The second replaces it if that is faster, and sound. */
+static keel_status race_variants(const survey *s, candidate *c, probe_job *job, keel_error *err) {
+    TRY(run_second_variant(s, c, TASK_MEASURE, job, err));
+    device_speed speed = job->speed;
+    if (!job->passed || !is_clearly_faster(speed, c->speed)) return KEEL_OK;
+    TRY(run_second_variant(s, c, TASK_PROVE, job, err));
+    if (!job->passed) return KEEL_OK;
+    c->variant = 1;
+    c->outran_first = true;
+    c->speed = speed;
+    return KEEL_OK;
+}
+
+static keel_status learn(survey *s, candidate *c, probe_job *job, keel_error *err) {
+    if (!job->passed && job->failure.stage == STAGE_REPLAY && c->info.uses_graphs) {
+        drop_graphs(c);
+        return KEEL_OK;
+    }
+    take_result(c, job);
+    if (!job->passed) return second_way_prove(s, c, job->request.variant, err);
+    bool races = job->request.task == TASK_MEASURE && has_rival_variant(c);
+    return races ? race_variants(s, c, job, err) : KEEL_OK;
 }
 
 static size_t find_verdict(survey *s, device_verdict verdict, candidate **found) {
@@ -189,9 +230,8 @@ keel_status survey_advance(survey *s, bool *worked, keel_error *err) {
         /* An earlier failure may have changed the way in which this one's driver starts. */
         if (due[i]->info.driver.takes_second_way != jobs[i].request.subject.driver.takes_second_way)
             continue;
-        take_result(due[i], &jobs[i]);
-        if (!jobs[i].passed) status = second_way_prove(s, due[i], jobs[i].request.variant, err);
-        save_driver_of(s, &due[i]->info);
+        status = learn(s, due[i], &jobs[i], err);
+        if (status == KEEL_OK) save_driver_of(s, &due[i]->info);
     }
     mem_free(jobs);
     return status;

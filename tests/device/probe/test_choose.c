@@ -191,6 +191,42 @@ TEST(plainer_kernels_take_over_and_are_remembered) {
     }
 }
 
+TEST(a_first_variant_that_is_slower_gives_way_without_a_warning) {
+    static const char *const cases[][2] = {{"timed slow-plain", "fast"},
+                                           {"timed slow-fast", "plain"},
+                                           {"timed slow-fast plain-nan", "fast"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        start_afresh(NULL);
+        install_fake_driver("a", cases[i][0]);
+        for (int start = 0; start < 2; start++) {
+            take_fake_calls();
+            check_chosen(i % 2 ? "vulkan0" : NULL, "vulkan0 cpu");
+            assert_string_equal(set.gpus[0]->info.description, cases[i][1]);
+            CHECK(!said[0]);
+        }
+        check_calls(0, 1);
+    }
+}
+
+TEST(of_two_drivers_for_one_card_the_faster_is_used) {
+    install_fake_driver("a", "shared rival slow-fast");
+    install_fake_driver("b", "shared rival");
+    check_chosen(NULL, "vulkan1 cpu");
+    take_fake_calls();
+    check_chosen(NULL, "vulkan1 cpu");
+    check_calls(0, 1);
+}
+
+TEST(a_rival_driver_that_fails_is_tried_once) {
+    install_fake_driver("a", "shared rival");
+    install_fake_driver("b", "shared rival nan");
+    check_chosen(NULL, "vulkan0 cpu");
+    check_one_line("vulkan1 (fake) is not used");
+    take_fake_calls();
+    check_start(0, false);
+    CHECK(!said[0]);
+}
+
 TEST(a_second_way_is_taken_only_where_it_helps) {
     static const struct {
         const char *conduct, *variant; /* NULL if the GPU is not used */
@@ -429,6 +465,9 @@ int main(int argc, char **argv) {
         CASE(a_damaged_or_unwritable_cache_is_an_empty_one),
         CASE(small_faults_in_results_are_caught),
         CASE(plainer_kernels_take_over_and_are_remembered),
+        CASE(a_first_variant_that_is_slower_gives_way_without_a_warning),
+        CASE(of_two_drivers_for_one_card_the_faster_is_used),
+        CASE(a_rival_driver_that_fails_is_tried_once),
         CASE(a_second_way_is_taken_only_where_it_helps),
         CASE(a_lack_of_memory_is_not_blamed_on_the_kernels),
         CASE(one_card_counts_once_and_its_other_api_takes_over),

@@ -1,17 +1,27 @@
 #include "device/probe/policy.h"
 
+#include <math.h>
+
 #include "base/strbuf.h"
 #include "support/unit.h"
 
 enum { MAX_ROW = 8 };
 
-static const backend vulkan = {.name = "vulkan"}, cuda = {.name = "cuda"};
+static const backend vulkan = {.name = "vulkan", .has_rival_drivers = true},
+                     cuda = {.name = "cuda"};
 
 static void apply_mark(candidate *c, char mark) {
     if (mark == '+') c->proof = PROOF_PASSED;
     if (mark == '!') c->proof = PROOF_FAILED;
-    if (mark == '/') c->speedup = 0.5;
-    if (mark >= '1' && mark <= '9') c->speedup = mark - '0';
+    if (mark == '/') c->speed.speedup = 0.5;
+    if (mark >= '1' && mark <= '9') c->speed.speedup = mark - '0';
+    if (mark == '~') c->info.standing = DRIVER_LAYERED;
+    if (mark == '-') c->info.standing = DRIVER_ALTERNATIVE, c->info.driver_version[0] = '-';
+    if (mark == '?') c->info.first_may_be_slower = true;
+    if (mark == '<') c->speed.cost = 1;
+    if (mark == '.') c->speed.cost = 1.05;
+    if (mark == '>') c->speed.cost = 2;
+    if (mark == '#') c->speed.cost = INFINITY;
     if (mark == '@') c->info.backend = &cuda;
     if (mark == '=') c->info.driver = c[-1].info.driver, c->info.index = c[-1].info.index + 1;
     if (mark >= 'a' && mark <= 'm') c->info.uuid[0] = mark;
@@ -20,7 +30,8 @@ static void apply_mark(candidate *c, char mark) {
 
 /* Each word is a device: Discrete, Integrated, Software or Unknown. Then + passed, ! failed, a
  * digit for its speedup or / for a half, @ through CUDA, = in the driver before, a to m its UUID,
- * and n to z its PCI address. */
+ * and n to z its PCI address. ~ is a layered driver, and - another maker's. ? has two variants to
+ * time. Once timed, < is fast, . about as fast, and > slow; # failed at an earlier start. */
 static size_t parse(const char *words, candidate *all) {
     size_t count = 0;
     for (const char *at = words; *at; at++) {
@@ -85,6 +96,27 @@ TEST(verdicts) {
         {"Da+ Da+=", "chosen chosen"},
         {"Ia+/ Ia", "slower duplicate"},
         {"Da! Da+ I+9", "failed chosen spare"},
+        {"Dn~@ Dn", "duplicate unproven"},
+        {"Dn+~@ Dn! Dn+", "duplicate failed chosen"},
+        {"Dn+~@ Dn!", "chosen failed"},
+        {"Dn+~@ In+2", "duplicate chosen"},
+        {"Da+@ Db+~", "chosen spare"},
+        {"Da@ Db~", "unproven spare"},
+        {"Da!@ Db+~ Dc+~=", "failed chosen chosen"},
+        {"Da+~@ Db+~", "chosen spare"},
+        {"I+2@ D+~", "spare chosen"},
+        {"I+2@ I+3~", "chosen spare"},
+        {"Dn- Dn", "unproven unproven"},
+        {"Dn+- Dn+", "unmeasured unmeasured"},
+        {"Dn+-< Dn+.", "duplicate chosen"},
+        {"Dn+-< Dn+>", "chosen duplicate"},
+        {"Dn+- Dn!", "chosen failed"},
+        {"Dn-# Dn+", "duplicate chosen"},
+        {"Dn-# Dn!", "unproven failed"},
+        {"Dn+@ Dn- Dn", "chosen duplicate duplicate"},
+        {"Dn+@ Dn-@", "chosen duplicate"},
+        {"D+?", "unmeasured"},
+        {"D+?>", "chosen"},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) check_row(rows[i][0], rows[i][1], false);
 }
@@ -97,6 +129,8 @@ TEST(names) {
         {"I U D", "vulkan2 vulkan1 vulkan0"},
         {"Da Da Db I", "vulkan0 vulkan3 vulkan1 vulkan2"},
         {"Da@ Db@ I Da Db", "cuda0 cuda1 vulkan2 vulkan0 vulkan1"},
+        {"Dn- Do- Dn Do", "vulkan2 vulkan3 vulkan0 vulkan1"},
+        {"U@ I@", "cuda1 cuda0"},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) check_row(rows[i][0], rows[i][1], true);
 }

@@ -45,6 +45,7 @@ typedef struct {
     runtime_object object;
     command *commands;
     size_t count, capacity;
+    size_t replays;
 } command_list;
 
 struct gpu_stream {

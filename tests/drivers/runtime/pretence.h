@@ -6,12 +6,13 @@
  * Unset, it is "sm_90 gfx1100".
  *
  * A chip (sm_90, gfx1032, gfx90a:xnack-) starts a GPU, and the words after it describe that GPU:
- *     name=TEXT  memory=SIZE  processors=N  integrated
+ *     name=TEXT  memory=SIZE  processors=N  integrated  bus=N (on PCI, for CUDA)
  *     idle_above=SIZE  while more is allocated, a kernel computes nothing
  *     idle_for=N       and takes this many microseconds
  *
  * These describe the driver, and come first:
  *     driver=N         its version, as the vendor's call gives it
+ *     wsl              HIP finds no GPU unless $HSA_ENABLE_DXG_DETECTION is 1
  *     seed=N           of the order in which threads run
  *     log=PATH         a file that gets a line for each call, and for each kernel loaded
  *
@@ -22,6 +23,7 @@
  *     crash=CALL[:N]   spin=CALL[:N]
  *     missing=SYMBOL   the library lacks it
  *     largest=SIZE     a larger allocation fails
+ *     stale_above=N    a graph with more commands runs only at its first replay
  *     drop=TEXT        a kernel whose PTX holds this text loads, but has no function
  *     miscompute=TIER  of plain, dot and matrix; that tier's kernels give wrong numbers */
 #pragma once

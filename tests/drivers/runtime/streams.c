@@ -220,7 +220,10 @@ int runtime_replay(gpu_replay *replay, gpu_stream *stream) {
     RETURN_IF_ERROR(enter_stream("replay", stream, &device));
     RETURN_IF_ERROR(check_handle(replay, REPLAY, device));
     if (stream->capture) return spoil_capture(stream, "replay");
-    append_all(&stream->queue, (const command_list *)replay);
+    command_list *list = (command_list *)replay;
+    if (!list->replays++ ||
+        list->count <= pretended_number(device->described, "stale_above", UINT64_MAX))
+        append_all(&stream->queue, list);
     return SUCCESS;
 }
 

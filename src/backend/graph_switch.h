@@ -1,0 +1,12 @@
+/* The variable that turns CUDA's and HIP's graphs off, or on where keel would not use them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+#define GRAPH_SWITCH "KEEL_GPU_GRAPHS"
+
+static inline bool graphs_are_wanted(bool by_default) {
+    const char *value = getenv(GRAPH_SWITCH);
+    return value && *value ? *value != '0' : by_default;
+}
