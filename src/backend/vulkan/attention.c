@@ -11,6 +11,12 @@ typedef struct {
     double row_work;
 } attention_job;
 
+size_t attention_reach(const graph *g, const graph_node *node) {
+    const attention_settings *settings = &node->attention;
+    size_t context = g->values[node->operands[ATTENTION_PAGES]].cols * PAGE_TOKENS;
+    return settings->window ? MIN(context, settings->window * (settings->causal ? 1 : 2)) : context;
+}
+
 static attention_job job_of(const step_query *query) {
     const graph_node *node = query->nodes;
     const attention_settings *settings = &node->attention;
@@ -31,9 +37,7 @@ static attention_job job_of(const step_query *query) {
                                        .scale = settings->scale,
                                        .soft_cap = settings->soft_cap},
                          .group = settings->heads / settings->kv_heads,
-                         .context = pages->cols * PAGE_TOKENS};
-    if (settings->window)
-        job.context = MIN(job.context, settings->window * (settings->causal ? 1 : 2));
+                         .context = MIN(attention_reach(query->graph, node), query->length)};
     job.row_work = 2 * (double)(job.context * settings->heads * (key_size + value_size));
 
     /* A few tokens are likely of different sequences, which share no keys. */
@@ -54,13 +58,24 @@ static size_t row_scratch(const attention_job *job, size_t splits) {
     return splits > 1 ? floats * sizeof(float) : 0;
 }
 
-static void describe_attention(const step_query *query, step_shape *shape) {
-    if (query->nodes->op != OP_ATTENTION) return;
+static void slice_for_length(const step_query *query, step_shape *shape) {
     attention_job job = job_of(query);
-    shape->offer.node_count = 1;
     choose_slices(query, 0, job.row_work, 1, shape);
     size_t rows = shape->slice_rows;
-    shape->offer.scratch_bytes = rows * row_scratch(&job, splits_for(query, &job, rows));
+    size_t scratch = rows * row_scratch(&job, splits_for(query, &job, rows));
+    shape->offer.scratch_bytes = MAX(shape->offer.scratch_bytes, scratch);
+}
+
+/* The recordings for all lengths share one scratch. */
+static void describe_attention(const step_query *query, step_shape *shape) {
+    if (query->nodes->op != OP_ATTENTION) return;
+    shape->offer.node_count = 1;
+    step_query other = *query;
+    for (size_t i = 0; i < LENGTH_CLASSES; i++) {
+        other.length = class_length(i);
+        slice_for_length(&other, shape);
+    }
+    slice_for_length(query, shape);
 }
 
 static void list_attention(dispatch_list *list) {

@@ -79,21 +79,28 @@ static keel_status choose_variant(vulkan_device *vk, const char *name, keel_erro
                 "%s has no kernel variant named %.40s", info->name, name ? name : "");
 }
 
-/* A submit should take a fifth of a second on the slowest devices of each kind, taken as 500 and
- * 100 billion operations a second. A software device has no watchdog, and may be very slow. */
+/* A submit should take about a fifth of a second at worst. The work for each compute unit is what
+ * llama.cpp settled on after watchdog resets; small chips from before RDNA, which have only waves
+ * of 64, get a quarter. With no count of units, a device is taken as the slowest of its kind. */
+static double submit_work_for(const physical_device *physical) {
+    double units = physical->compute_units;
+    if (units == 0) return physical->info.kind == DEVICE_DISCRETE ? 100e9 : 20e9;
+    return units * (physical->least_subgroup_size == 64 && units < 32 ? 0.5e9 : 2e9);
+}
+
+/* A software device has no watchdog, and may be very slow. */
 static device_policy policy_for(const physical_device *physical) {
     device_kind kind = physical->info.kind;
     const VkPhysicalDeviceLimits *limits = &physical->properties.limits;
     size_t range = limits->maxStorageBufferRange - limits->minStorageBufferOffsetAlignment;
+    size_t busy = kind == DEVICE_DISCRETE ? 512 : kind == DEVICE_INTEGRATED ? 64 : 8;
     return (device_policy){.block_bytes = physical->block_limit,
                            .binding_bytes = MIN(range, physical->block_limit),
                            .staging_bytes = 32 * MIB,
                            .shares_memory = kind != DEVICE_DISCRETE,
-                           .submit_work = kind == DEVICE_DISCRETE ? 100e9 : 20e9,
+                           .submit_work = submit_work_for(physical),
                            .patience = kind == DEVICE_SOFTWARE ? 1200 : 10,
-                           .busy_groups = kind == DEVICE_DISCRETE     ? 512
-                                          : kind == DEVICE_INTEGRATED ? 64
-                                                                      : 8};
+                           .busy_groups = MAX(busy, 4 * (size_t)physical->compute_units)};
 }
 
 kernel_shapes vulkan_shapes(const physical_device *physical, bool wide) {

@@ -111,9 +111,10 @@ void commands_order_dispatches(const vulkan_device *vk, VkCommandBuffer commands
 /* Orders dispatches, copies and the host's reading. */
 void commands_order_all(const vulkan_device *vk, VkCommandBuffer commands);
 
-/* Gives each its own submit. Nothing is in flight before this. */
-keel_status queue_submit(vulkan_device *vk, const VkCommandBuffer *commands, size_t count,
-                         keel_error *err);
+/* Makes `count` submits, each of the next sizes[i] command buffers. Nothing is in flight before
+ * this. */
+keel_status queue_submit(vulkan_device *vk, const VkCommandBuffer *commands, const uint32_t *sizes,
+                         size_t count, keel_error *err);
 
 /* Waits for what is in flight, if anything is. */
 keel_status queue_wait(vulkan_device *vk, keel_error *err);

@@ -6,6 +6,7 @@
 #include "backend/vulkan/driver.h"
 #include "base/json_parse.h"
 #include "base/log.h"
+#include "base/text_file.h"
 #include "os/file.h"
 #include "os/library.h"
 #include "os/tree.h"
@@ -52,11 +53,11 @@ static json_t *read_manifest(listing *list, const char *path) {
     strbuf text = {0};
     keel_error err;
     keel_status status = file_read(path, MAX_MANIFEST_BYTES, &text, &err);
+    if (status == KEEL_OK) status = text_file_decode(path, &text, &err);
     list->out_of_memory |= status == KEEL_ERROR_MEMORY;
-    size_t mark = slice_starts_with(strbuf_slice(&text), slice_of("\xef\xbb\xbf")) ? 3 : 0;
     json_error_t fault = {0};
     json_t *manifest =
-        status == KEEL_OK ? json_parse(slice_of(strbuf_string(&text) + mark), 0, &fault) : NULL;
+        status == KEEL_OK ? json_parse(slice_of(strbuf_string(&text)), 0, &fault) : NULL;
     list->out_of_memory |= json_lacked_memory(&fault);
     strbuf_free(&text);
     return manifest;

@@ -135,7 +135,7 @@ static keel_status transfer(vulkan_device *vk, region from, region to, keel_erro
         vk->CmdFillBuffer(vk->transfer, to.buffer, to.offset, to.size, 0);
     commands_order_all(vk, vk->transfer);
     TRY(commands_end(vk, vk->transfer, err));
-    TRY(queue_submit(vk, &vk->transfer, 1, err));
+    TRY(queue_submit(vk, &vk->transfer, &(uint32_t){1}, 1, err));
     return queue_wait(vk, err);
 }
 

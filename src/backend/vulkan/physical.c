@@ -230,6 +230,9 @@ static void examine(const vulkan_driver *driver, const extension_list *extension
     VkPhysicalDeviceDriverProperties about = {0};
     VkPhysicalDevicePCIBusInfoPropertiesEXT bus = {0};
     VkPhysicalDeviceShaderIntegerDotProductProperties dot = {0};
+    VkPhysicalDeviceShaderCoreProperties2AMD amd = {0};
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {0};
+    VkPhysicalDeviceSubgroupSizeControlProperties sizes = {0};
     CHAIN(all, id, ID_PROPERTIES);
     CHAIN(all, subgroup, SUBGROUP_PROPERTIES);
     CHAIN(all, allocation, MAINTENANCE_3_PROPERTIES);
@@ -241,6 +244,12 @@ static void examine(const vulkan_driver *driver, const extension_list *extension
         CHAIN(all, bus, PCI_BUS_INFO_PROPERTIES_EXT);
     if (has(extensions, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME))
         CHAIN(all, dot, SHADER_INTEGER_DOT_PRODUCT_PROPERTIES);
+    if (has(extensions, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
+        CHAIN(all, amd, SHADER_CORE_PROPERTIES_2_AMD);
+    if (has(extensions, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME))
+        CHAIN(all, nvidia, SHADER_SM_BUILTINS_PROPERTIES_NV);
+    if (has(extensions, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME))
+        CHAIN(all, sizes, SUBGROUP_SIZE_CONTROL_PROPERTIES);
     driver->GetPhysicalDeviceProperties2(p->handle, &all);
 
     device_info *info = &p->info;
@@ -258,6 +267,8 @@ static void examine(const vulkan_driver *driver, const extension_list *extension
     make_printable(info->driver_version);
     info->standing = standing_of(about.driverID);
     p->subgroup_size = MAX(subgroup.subgroupSize, 1);
+    p->least_subgroup_size = sizes.minSubgroupSize;
+    p->compute_units = MAX(amd.activeComputeUnitCount, nvidia.shaderSMCount);
     p->block_limit =
         MIN(MIN(allocation.maxMemoryAllocationSize, buffer.maxBufferSize), MAX_BLOCK_BYTES);
     p->has_budget = has(extensions, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);

@@ -20,7 +20,9 @@ typedef struct {
     device_info info;  /* without its index, name and driver */
     const char *lacks; /* something that keel needs, or NULL */
     uint32_t queue_family, subgroup_size;
-    size_t block_limit; /* on one allocation, and its buffer */
+    uint32_t compute_units;       /* or multiprocessors; zero if the driver does not say */
+    uint32_t least_subgroup_size; /* zero likewise */
+    size_t block_limit;           /* on one allocation, and its buffer */
     bool has_budget, has_statistics;
     bool offers[VARIANT_COUNT];
     matrix_shape matrix;

@@ -257,6 +257,8 @@ static void set_grid(const dispatch_list *list, const product_job *job, dispatch
     made->groups[!is_tiled(job)] = (uint32_t)ceil_div(rows, group_rows(job, made));
     if (is_tiled(job)) made->groups[2] = (a->end - 1) / a->rows - a->first / a->rows + 1;
     made->work = work_of_row(job) * (double)(rows * list->rows);
+    /* A few tokens may already give every expert a tile. */
+    made->has_fixed_work = is_tiled(job) && a->choices;
 }
 
 /* The most rows of the weight for one dispatch. */

@@ -87,14 +87,14 @@ static keel_status abandon(vulkan_device *vk, keel_error *err) {
     return KEEL_ERROR_DEVICE;
 }
 
-keel_status queue_submit(vulkan_device *vk, const VkCommandBuffer *commands, size_t count,
-                         keel_error *err) {
+keel_status queue_submit(vulkan_device *vk, const VkCommandBuffer *commands, const uint32_t *sizes,
+                         size_t count, keel_error *err) {
     TRY(vulkan_check(vk, vk->ResetFences(vk->handle, 1, &vk->fence), "reset a fence", err));
     /* One call each, since a driver may join the batches of one call into one job. */
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; commands += sizes[i++]) {
         VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                             .commandBufferCount = 1,
-                             .pCommandBuffers = &commands[i]};
+                             .commandBufferCount = sizes[i],
+                             .pCommandBuffers = commands};
         VkFence fence = i + 1 == count ? vk->fence : VK_NULL_HANDLE;
         keel_status status =
             vulkan_check(vk, vk->QueueSubmit(vk->queue, 1, &info, fence), "submit work", err);

@@ -69,8 +69,12 @@ static step_shape describe(const step_query *query) {
 step_offer vulkan_query_step(device *dev, const graph *g, const weight_layout *layouts,
                              const symbol_sizes *bounds, size_t first_node, size_t node_limit) {
     (void)layouts;
-    step_query query = {(vulkan_device *)dev, g, bounds, &g->nodes[first_node],
-                        MIN(node_limit, g->node_count - first_node)};
+    step_query query = {(vulkan_device *)dev,
+                        g,
+                        bounds,
+                        &g->nodes[first_node],
+                        MIN(node_limit, g->node_count - first_node),
+                        SIZE_MAX};
     return describe(&query).offer;
 }
 
@@ -176,7 +180,8 @@ static bool next_slice(dispatch_list *list) {
 
 static step_query query_at(const dispatch_list *list, size_t first_node, size_t node_count) {
     const graph *g = list->plan->graph;
-    return (step_query){list->vk, g, &list->plan->bounds, &g->nodes[first_node], node_count};
+    return (step_query){list->vk,   g,           &list->plan->bounds, &g->nodes[first_node],
+                        node_count, list->length};
 }
 
 void list_step(dispatch_list *list, const schedule_step *step) {

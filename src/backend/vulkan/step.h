@@ -7,6 +7,13 @@
 
 enum { MAX_GROUPS = 65535 }; /* along one side of a grid, on every device */
 
+/* Programs are recorded for sequences of up to 1,024 tokens, up to 4,096, and so on. */
+enum { LENGTH_CLASSES = 8 };
+
+static inline size_t class_length(size_t index) {
+    return index + 1 < LENGTH_CLASSES ? (size_t)1024 << 2 * index : SIZE_MAX;
+}
+
 /* Of moving one number, in arithmetic operations. */
 #define NUMBER_WORK 200.0
 
@@ -25,8 +32,9 @@ typedef struct {
         };
     } push;
     uint32_t groups[3];
-    double work;  /* as device_policy counts it */
-    size_t phase; /* it starts once all dispatches of earlier phases have ended */
+    double work;         /* as device_policy counts it */
+    bool has_fixed_work; /* fewer rows do not make it less */
+    size_t phase;        /* it starts once all dispatches of earlier phases have ended */
     op_kind op;
     char subject[32]; /* for a profile: "Q4_K 512x3584" */
 } dispatch;
@@ -37,6 +45,7 @@ typedef struct {
     const symbol_sizes *bounds;
     const graph_node *nodes; /* from the step's first */
     size_t node_limit;
+    size_t length; /* of the longest sequence that the work is cut for */
 } step_query;
 
 typedef struct {
@@ -49,6 +58,7 @@ typedef struct {
 typedef struct {
     vulkan_device *vk;
     const schedule *plan;
+    size_t length; /* as in step_query */
     dispatch *items;
     size_t count, capacity;
     keel_status status;
@@ -70,6 +80,9 @@ typedef struct {
 } kernel_family;
 
 extern const kernel_family product_kernels, attention_kernels, signal_kernels, row_kernels;
+
+/* The most positions that one token of an attention node can see. */
+size_t attention_reach(const graph *g, const graph_node *node);
 
 step_offer vulkan_query_step(device *dev, const graph *g, const weight_layout *layouts,
                              const symbol_sizes *bounds, size_t first_node, size_t node_limit);
