@@ -42,7 +42,7 @@ static keel_status open_expected(const char *path, split_keys wanted, gguf_file 
         return FAIL(err, KEEL_ERROR_IO, REMEDY_SHARDS, "shard %u of %u is missing: there is no %s",
                     wanted.index + 1, wanted.count, path);
     split_keys found;
-    TRY(shard_open(path, file->source, shard, err));
+    TRY(shard_open(path, file, shard, err));
     TRY(read_split_keys(shard, &found, err));
     if (found.index == wanted.index && found.count == wanted.count &&
         found.tensors == wanted.tensors)
@@ -119,7 +119,7 @@ static keel_status open_from(const char *path, const gguf_source *source, gguf_f
     if (!made) return FAIL_MEMORY(err, path);
     made->source = source;
     gguf_shard given = {0};
-    keel_status status = shard_open(path, source, &given, err);
+    keel_status status = shard_open(path, made, &given, err);
     if (status == KEEL_OK) status = open_set(&given, made, err);
     shard_close(&given);
     if (status == KEEL_OK)
@@ -141,10 +141,33 @@ keel_status gguf_open_headers(const char *path, const gguf_source *source, gguf_
 void gguf_close(gguf_file *file) {
     if (!file) return;
     for (size_t i = 0; i < file->shard_count; i++) shard_close(&file->shards[i]);
+    file_watch_free(file->watch);
     name_map_free(&file->tensor_names);
     mem_free(file->tensors);
     mem_free(file->shards);
     mem_free(file);
+}
+
+keel_status gguf_check_unchanged(const gguf_file *file, keel_error *err) {
+    if (!file->watch || !file_watch_saw_change(file->watch)) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_IO,
+                "load it again once it is written; to replace a model that is in use, write a new "
+                "file and rename it over the old one",
+                "%s was changed while it was in use: a model file shrank or was rewritten, or its "
+                "disk failed",
+                file->path);
+}
+
+keel_status gguf_use(const gguf_file *file, keel_status (*work)(void *user, keel_error *err),
+                     void *user, keel_error *err) {
+    if (!file->watch) return work(user, err);
+    TRY(gguf_check_unchanged(file, err));
+    file_guard guard;
+    file_guard_enter(&guard, file->watch);
+    keel_status status = work(user, err);
+    file_guard_leave(&guard);
+    TRY(gguf_check_unchanged(file, err));
+    return status;
 }
 
 const char *gguf_path(const gguf_file *file) {

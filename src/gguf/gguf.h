@@ -37,6 +37,15 @@ typedef struct {
 keel_status gguf_open_headers(const char *path, const gguf_source *source, gguf_file **file,
                               keel_error *err);
 
+/* Fails with KEEL_ERROR_IO, for good, once a shard has been written in place: what was read from it
+ * may then be wrong. Replacing one by rename does no harm. Any thread may ask, and it is cheap. */
+keel_status gguf_check_unchanged(const gguf_file *file, keel_error *err);
+
+/* Runs `work` between two such checks, whose error comes before its own. If a shard shrinks
+ * meanwhile, `work` reads zeros; at any other time, reading past its end raises SIGBUS. */
+keel_status gguf_use(const gguf_file *file, keel_status (*work)(void *user, keel_error *err),
+                     void *user, keel_error *err);
+
 const char *gguf_path(const gguf_file *file); /* as it was given */
 uint32_t gguf_version(const gguf_file *file);
 uint64_t gguf_total_bytes(const gguf_file *file); /* of all shards */

@@ -294,16 +294,16 @@ static keel_status read_from(const gguf_source *source, gguf_shard *shard, keel_
     }
 }
 
-keel_status shard_open(const char *path, const gguf_source *source, gguf_shard *shard,
-                       keel_error *err) {
+keel_status shard_open(const char *path, gguf_file *set, gguf_shard *shard, keel_error *err) {
     shard->path = mem_strdup(path);
     if (!shard->path) return FAIL_MEMORY(err, path);
-    if (source) return read_from(source, shard, err);
+    if (set->source) return read_from(set->source, shard, err);
     keel_status status = KEEL_ERROR_FORMAT;
     if (file_is_folder(path)) {
         explain_folder(path, err);
     } else {
         TRY(file_map_open(path, &shard->map, err));
+        if (!file_watch_add(&set->watch, path, shard->map)) return FAIL_MEMORY(err, path);
         parser p = {shard, shard->map, shard->map.size, .err = err};
         status = parse(&p);
         mem_free(p.extents);

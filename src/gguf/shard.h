@@ -3,7 +3,7 @@
 
 #include "base/name_map.h"
 #include "gguf/gguf.h"
-#include "os/file.h"
+#include "os/file_watch.h"
 
 #define GGUF_MAGIC "GGUF"
 #define GGUF_ALIGNMENT_KEY "general.alignment"
@@ -23,15 +23,16 @@ typedef struct {
 struct gguf_file {
     const char *path;
     const gguf_source *source; /* while it is being opened */
+    file_watch *watch;         /* over the shards that are mapped */
     gguf_shard *shards;
     gguf_tensor *tensors; /* of all shards */
     size_t shard_count, tensor_count;
     name_map tensor_names;
 };
 
-/* Start from {0}, and close it whether or not this succeeds. `source` is NULL for a local file. */
-keel_status shard_open(const char *path, const gguf_source *source, gguf_shard *shard,
-                       keel_error *err);
+/* Start from {0}, and close it whether or not this succeeds. It is read from the set's source if
+ * there is one, and otherwise mapped and added to the set's watch. */
+keel_status shard_open(const char *path, gguf_file *set, gguf_shard *shard, keel_error *err);
 void shard_close(gguf_shard *shard);
 
 /* A view through which the getters read one shard's keys. */

@@ -66,11 +66,14 @@ double gguf_number_at(const gguf_value *value, size_t index) {
     return number;
 }
 
+/* The sizes were checked on opening, but the file may have been rewritten since. */
 slice gguf_next_string(const gguf_value *value, size_t *position) {
     uint64_t size;
+    if (value->bytes - *position < sizeof size) return slice_of("");
     memcpy(&size, value->data + *position, sizeof size);
-    slice string = {(const char *)value->data + *position + sizeof size, (size_t)size};
-    *position += sizeof size + string.size;
+    *position += sizeof size;
+    slice string = {(const char *)value->data + *position, MIN(size, value->bytes - *position)};
+    *position += string.size;
     return string;
 }
 

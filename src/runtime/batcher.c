@@ -9,7 +9,8 @@ typedef struct {
     request_id id;
     generation_request asked; /* its prompt is the start of `tokens` */
     token_id *tokens;         /* with room for the whole reply */
-    size_t count;
+    size_t count, capacity;
+    size_t draft_count; /* of guesses, which follow the tokens */
     size_t cached_tokens;
     double start_time;
     bool has_started, is_running;
@@ -27,8 +28,8 @@ struct batcher {
     step_sizes last_step;
     bool sequence_used[MAX_SEQUENCES];
     engine_chunk chunks[MAX_SEQUENCES];
-    queued_request *picking[MAX_SEQUENCES]; /* for each row of logits, in the queue's order */
-    token_event events[MAX_SEQUENCES];
+    queued_request *stepping[MAX_SEQUENCES]; /* for each chunk, in the queue's order */
+    token_event events[MAX_SEQUENCES];       /* at most one for each row of logits */
 };
 
 keel_status batcher_create(engine *e, batcher **created, keel_error *err) {
@@ -36,6 +37,7 @@ keel_status batcher_create(engine *e, batcher **created, keel_error *err) {
     if (!b) return FAIL_MEMORY(err, "the batcher");
     b->e = e;
     b->limits = *engine_describe(e);
+    b->limits.outputs = MIN(b->limits.outputs, COUNT_OF(b->events));
     b->pace = b->limits.batch;
     for (size_t i = 0; i < b->limits.sequences; i++) engine_clear(e, i);
     return KEEL_OK;
@@ -70,6 +72,7 @@ keel_status batcher_submit(batcher *b, const generation_request *request, reques
     queued_request *r = &b->queue[b->count++];
     *r = (queued_request){.id = *id, .asked = *request, .tokens = tokens, .count = count};
     r->asked.prompt = tokens;
+    r->capacity = count + reply;
     r->cached_tokens = count;
     return KEEL_OK;
 }
@@ -82,15 +85,29 @@ static void give_up_sequence(batcher *b, queued_request *r) {
     b->running--;
 }
 
+static queued_request *find_request(const batcher *b, request_id id) {
+    for (queued_request *r = b->queue; r < b->queue + b->count; r++)
+        if (r->id == id) return r;
+    return NULL;
+}
+
 void batcher_cancel(batcher *b, request_id id) {
-    for (size_t i = 0; i < b->count; i++) {
-        queued_request *r = &b->queue[i];
-        if (r->id != id) continue;
-        give_up_sequence(b, r);
-        mem_free(r->tokens);
-        memmove(r, r + 1, (--b->count - i) * sizeof *r);
-        return;
-    }
+    queued_request *r = find_request(b, id);
+    if (!r) return;
+    give_up_sequence(b, r);
+    mem_free(r->tokens);
+    memmove(r, r + 1, (--b->count - (size_t)(r - b->queue)) * sizeof *r);
+}
+
+void batcher_offer_draft(batcher *b, request_id id, const token_id *draft, size_t count) {
+    queued_request *r = find_request(b, id);
+    if (!r) return;
+    /* A token is picked after the draft's last. An id that the model lacks cannot be right. */
+    size_t most = MIN(count, r->capacity - r->count - 1), taken = 0;
+    for (; taken < most && draft[taken] >= 0 && (size_t)draft[taken] < b->limits.vocab_size;
+         taken++)
+        r->tokens[r->count + taken] = draft[taken];
+    r->draft_count = taken;
 }
 
 size_t batcher_pending(const batcher *b) {
@@ -102,9 +119,8 @@ size_t batcher_running(const batcher *b) {
 }
 
 bool batcher_is_running(const batcher *b, request_id id) {
-    for (size_t i = 0; i < b->count; i++)
-        if (b->queue[i].id == id) return b->queue[i].is_running;
-    return false;
+    const queued_request *r = find_request(b, id);
+    return r && r->is_running;
 }
 
 void batcher_pace_prompts(batcher *b, size_t tokens) {
@@ -122,11 +138,15 @@ static size_t tokens_left(const batcher *b, const queued_request *r) {
     return r->is_running ? r->count - engine_length(b->e, r->sequence) : 0;
 }
 
-static bool pages_suffice(const batcher *b) {
+static size_t pages_needed(const batcher *b) {
     size_t needed = 0;
     for (const queued_request *r = b->queue; r < b->queue + b->count; r++)
         if (r->is_running) needed += engine_pages_needed(b->e, r->sequence, tokens_left(b, r));
-    return needed <= engine_free_pages(b->e);
+    return needed;
+}
+
+static bool pages_suffice(const batcher *b) {
+    return pages_needed(b) <= engine_free_pages(b->e);
 }
 
 /* Whether an earlier request has yet to compute the page that follows `reused` tokens of `r`. */
@@ -210,18 +230,35 @@ static step_sizes share_batch(batcher *b) {
     return sizes;
 }
 
-/* Returns the number of requests that will be given logits. */
-static size_t fill_chunks(batcher *b) {
+/* Drafts take only the tokens, rows of logits and pages that the sure work leaves. */
+static void add_drafts(batcher *b) {
+    step_sizes *sizes = &b->last_step;
+    size_t rows = b->limits.outputs, pages = engine_free_pages(b->e) - pages_needed(b);
+    for (size_t i = 0; i < sizes->requests; i++) rows -= b->chunks[i].outputs;
+    size_t room = MIN(rows, b->limits.batch - sizes->generated - sizes->prompt);
+    for (size_t i = 0; i < sizes->requests; i++) {
+        const queued_request *r = b->stepping[i];
+        if (!r->draft_count || !is_generating(b, r)) continue;
+        size_t fitting = round_up(r->count, PAGE_TOKENS) - r->count + pages * PAGE_TOKENS;
+        size_t count = MIN(r->draft_count, MIN(room, fitting));
+        pages -= ceil_div(r->count + count, PAGE_TOKENS) - ceil_div(r->count, PAGE_TOKENS);
+        room -= count;
+        sizes->generated += count;
+        b->chunks[i].count += count;
+        b->chunks[i].outputs += count;
+    }
+}
+
+static void fill_chunks(batcher *b) {
     b->last_step = share_batch(b);
-    size_t outputs = 0;
     for (queued_request *r = b->queue; r < b->queue + b->count; r++) {
         if (!r->share) continue;
         size_t left = tokens_left(b, r);
+        b->stepping[b->last_step.requests] = r;
         b->chunks[b->last_step.requests++] =
             (engine_chunk){r->sequence, r->tokens + r->count - left, r->share, r->share == left};
-        if (r->share == left) b->picking[outputs++] = r;
     }
-    return outputs;
+    add_drafts(b);
 }
 
 /* Tokens */
@@ -234,45 +271,52 @@ static finish_reason finish_of(const batcher *b, const queued_request *r) {
     return r->count > b->limits.context ? FINISH_CONTEXT_FULL : FINISH_NOT_YET;
 }
 
-static keel_status pick_tokens(batcher *b, size_t count, keel_error *err) {
-    for (size_t i = 0; i < count; i++) {
-        const queued_request *r = b->picking[i];
-        token_event *event = &b->events[i];
-        *event = (token_event){.request = r->id,
-                               .logits = engine_logits(b->e, i),
-                               .cached_tokens = r->cached_tokens,
-                               .start_time = r->start_time};
-        keel_status status = sampler_sample_matching(r->asked.chooser, r->asked.matcher,
-                                                     event->logits, &event->token, err);
-        if (status == KEEL_OK) continue;
-        /* One request's grammar must not fail the others. */
-        if (status != KEEL_ERROR_NUMERIC) {
-            event->token = NO_TOKEN;
-            continue;
-        }
-        /* The engine has run these tokens, and the next step must run them again for logits. */
-        for (size_t k = b->count; k-- > 0;) give_up_sequence(b, &b->queue[k]);
-        return status;
+/* The engine has seen that the logits are finite, so only the request's own grammar can fail here,
+ * and that must not fail the others. */
+static token_event pick_token(const batcher *b, queued_request *r, const float *logits) {
+    token_event event = {.request = r->id,
+                         .logits = logits,
+                         .cached_tokens = r->cached_tokens,
+                         .start_time = r->start_time};
+    keel_error ignored;
+    if (sampler_sample_matching(r->asked.chooser, r->asked.matcher, logits, &event.token,
+                                &ignored) != KEEL_OK)
+        event.token = NO_TOKEN;
+    r->tokens[r->count++] = event.token;
+    sampler_accept(r->asked.chooser, event.token);
+    if (r->asked.matcher) grammar_matcher_accept(r->asked.matcher, event.token);
+    event.finish = finish_of(b, r);
+    return event;
+}
+
+/* Picks from a chunk's rows of logits for as long as its draft is right. Returns how many it used.
+ */
+static size_t pick_tokens(const batcher *b, queued_request *r, size_t first_row, size_t rows,
+                          token_event *events) {
+    for (size_t i = 0; i < rows; i++) {
+        token_id guess = r->tokens[r->count];
+        events[i] = pick_token(b, r, engine_logits(b->e, first_row + i));
+        if (events[i].token != guess || events[i].finish != FINISH_NOT_YET) return i + 1;
     }
-    return KEEL_OK;
+    return rows;
 }
 
 keel_status batcher_step(batcher *b, const token_event **events, size_t *count, keel_error *err) {
     *events = b->events;
     *count = 0;
     choose_running(b);
-    size_t picked = fill_chunks(b);
-    TRY(engine_step(b->e, b->chunks, b->last_step.requests, err));
-    TRY(pick_tokens(b, picked, err));
-    for (size_t i = picked; i-- > 0;) {
-        queued_request *r = b->picking[i];
-        token_event *event = &b->events[i];
-        r->tokens[r->count++] = event->token;
-        sampler_accept(r->asked.chooser, event->token);
-        if (r->asked.matcher) grammar_matcher_accept(r->asked.matcher, event->token);
-        event->finish = finish_of(b, r);
-        if (event->finish != FINISH_NOT_YET) batcher_cancel(b, r->id);
+    fill_chunks(b);
+    TRY(engine_run(b->e, b->chunks, b->last_step.requests, err));
+    size_t accepted[MAX_SEQUENCES];
+    for (size_t i = 0, row = 0; i < b->last_step.requests; row += b->chunks[i++].outputs) {
+        const engine_chunk *chunk = &b->chunks[i];
+        size_t picked = pick_tokens(b, b->stepping[i], row, chunk->outputs, b->events + *count);
+        accepted[i] = chunk->count - chunk->outputs + picked;
+        *count += picked;
     }
-    *count = picked;
+    engine_accept(b->e, accepted);
+    for (size_t i = 0; i < b->count; i++) b->queue[i].draft_count = 0;
+    for (size_t i = *count; i-- > 0;)
+        if (b->events[i].finish != FINISH_NOT_YET) batcher_cancel(b, b->events[i].request);
     return KEEL_OK;
 }

@@ -41,6 +41,12 @@ keel_status batcher_submit(batcher *b, const generation_request *request, reques
 /* Ends a request at once, with no event. Ignores one that has ended. */
 void batcher_cancel(batcher *b, request_id id);
 
+/* Offers a guess at the tokens that will follow a request's latest, for the next step only. If the
+ * request is generating, that step runs as much of the draft as it has room for, which takes an
+ * engine with many_logits. It samples as usual, and goes on to the next token for as long as the
+ * draft is right, so a draft changes only the number of steps. */
+void batcher_offer_draft(batcher *b, request_id id, const token_id *draft, size_t count);
+
 /* Requests that have not ended. */
 size_t batcher_pending(const batcher *b);
 
@@ -70,12 +76,12 @@ typedef struct {
     double start_time;    /* by clock_seconds, when the request first stopped waiting */
 } token_event;
 
-/* Runs one batch, and only matchers allocate. It gives at most one event for each request, and none
- * for one that is still in its prompt; they last until the next step. After a failure no request
- * has gained a token. */
+/* Runs one batch, and only matchers allocate. A request that is still in its prompt gets no event.
+ * Any other gets one, and then one more for each token of its draft that was right. They last until
+ * the next step. After a failure no request has gained a token, or lost its place. */
 keel_status batcher_step(batcher *b, const token_event **events, size_t *count, keel_error *err);
 
-/* The tokens that the last step ran: one for each request that was generating, and the rest. */
+/* The tokens that the last step ran: those of the requests that were generating, and the rest. */
 typedef struct {
     size_t requests, generated, prompt;
 } step_sizes;

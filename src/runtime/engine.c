@@ -7,18 +7,19 @@
 #include "runtime/choice_report.h"
 #include "runtime/kv_cache.h"
 
+_Static_assert((int)POOL_COUNT <= MAX_POOLS, "the cache can hold every pool of a model");
+
 /* A step's inputs are staged as columns of integers. */
 typedef enum {
     COLUMN_TOKENS,
     COLUMN_POSITIONS,
     COLUMN_SEQUENCES,
-    COLUMN_FULL_SLOTS,
-    COLUMN_WINDOW_SLOTS,
     COLUMN_OUTPUT_ROWS,
     COLUMN_OUTPUT_POSITIONS,
     COLUMN_OUTPUT_SEQUENCES,
     COLUMN_LENGTHS,
-    COLUMN_COUNT
+    COLUMN_SLOTS, /* one for each pool */
+    COLUMN_COUNT = COLUMN_SLOTS + POOL_COUNT
 } column;
 
 struct engine {
@@ -29,6 +30,8 @@ struct engine {
     state_set *states;
     executable *buckets[MAX_BUCKETS];
     kv_cache kv;
+    engine_chunk chunks[MAX_SEQUENCES]; /* that have pages reserved */
+    size_t chunk_count;
     int32_t *columns[COLUMN_COUNT];
     const float *embeddings; /* a trunk's, during a step */
     float *logits;
@@ -41,7 +44,8 @@ struct engine {
 
 static keel_status allocate_on_host(engine *e, keel_error *err) {
     const engine_limits *limits = &e->limits;
-    bool ok = kv_init(&e->kv, &e->print.shape, model_describe(e->m)->window);
+    size_t window = model_describe(e->m)->window;
+    bool ok = kv_init(&e->kv, &e->print.shape, &window, window ? 1 : 0);
     for (column c = 0; c < COLUMN_COUNT; c++) {
         e->columns[c] = NEW_ARRAY(int32_t, c == COLUMN_LENGTHS ? limits->sequences : limits->batch);
         ok = ok && e->columns[c];
@@ -122,18 +126,30 @@ static keel_status try_layout(const workload *work, uint64_t *caps, size_t *full
     return status;
 }
 
-keel_status engine_create(const model *m, const device_set *devices, const engine_options *options,
-                          engine **created, keel_error *err) {
-    *created = NULL;
+typedef struct {
+    workload work;
+    engine *made;
+} creation;
+
+static keel_status create(void *user, keel_error *err) {
+    creation *job = user;
     uint64_t caps[MAX_PLACES];
     for (size_t place = 0; place < MAX_PLACES; place++) caps[place] = UINT64_MAX;
     for (;;) {
         size_t full;
-        keel_status status =
-            try_layout(&(workload){m, devices, options}, caps, &full, created, err);
-        if (full == HOST || options->offload.layers != LAYERS_AUTO) return status;
+        keel_status status = try_layout(&job->work, caps, &full, &job->made, err);
+        if (full == HOST || job->work.options->offload.layers != LAYERS_AUTO) return status;
         log_line(LOG_WARNING, "%s; trying again with less there", err->cause);
     }
+}
+
+keel_status engine_create(const model *m, const device_set *devices, const engine_options *options,
+                          engine **created, keel_error *err) {
+    creation job = {.work = {m, devices, options}};
+    keel_status status = gguf_use(model_file(m), create, &job, err);
+    if (status != KEEL_OK) engine_free(job.made);
+    *created = status == KEEL_OK ? job.made : NULL;
+    return status;
 }
 
 void engine_free(engine *e) {
@@ -157,6 +173,11 @@ const offload *engine_offload(const engine *e) {
 
 const keel_error *engine_device_failure(const engine *e) {
     return e->device_failed ? &e->device_failure : NULL;
+}
+
+keel_status engine_health(const engine *e, keel_error *err) {
+    if (e->device_failed) return (*err = e->device_failure).status;
+    return gguf_check_unchanged(model_file(e->m), err);
 }
 
 /* Checks */
@@ -263,8 +284,8 @@ static step_rows stage_inputs(engine *e, const engine_chunk *chunks, size_t coun
             if (!e->embeddings) columns[COLUMN_TOKENS][row] = chunk->tokens[i];
             columns[COLUMN_POSITIONS][row] = (int32_t)position;
             columns[COLUMN_SEQUENCES][row] = (int32_t)sequence;
-            columns[COLUMN_FULL_SLOTS][row] = kv_slot(&e->kv, POOL_FULL, sequence, position);
-            columns[COLUMN_WINDOW_SLOTS][row] = kv_slot(&e->kv, POOL_WINDOW, sequence, position);
+            for (size_t pool = 0; pool < e->kv.pool_count; pool++)
+                columns[COLUMN_SLOTS + pool][row] = kv_slot(&e->kv, pool, sequence, position);
             if (i + chunk->outputs < chunk->count) continue;
             columns[COLUMN_OUTPUT_ROWS][rows.outputs] = (int32_t)row;
             columns[COLUMN_OUTPUT_POSITIONS][rows.outputs] = (int32_t)position;
@@ -272,6 +293,11 @@ static step_rows stage_inputs(engine *e, const engine_chunk *chunks, size_t coun
         }
     }
     return rows;
+}
+
+static keel_status write_input(executable *exe, value_id input, const void *data, size_t rows,
+                               keel_error *err) {
+    return input == NO_VALUE ? KEEL_OK : executable_write(exe, input, data, rows, err);
 }
 
 static keel_status write_inputs(const engine *e, executable *exe, step_rows rows, keel_error *err) {
@@ -285,25 +311,24 @@ static keel_status write_inputs(const engine *e, executable *exe, step_rows rows
         {in->tokens, e->columns[COLUMN_TOKENS], rows.tokens},
         {in->positions, e->columns[COLUMN_POSITIONS], rows.tokens},
         {in->sequences, e->columns[COLUMN_SEQUENCES], rows.tokens},
-        {in->slots[POOL_FULL], e->columns[COLUMN_FULL_SLOTS], rows.tokens},
-        {in->slots[POOL_WINDOW], e->columns[COLUMN_WINDOW_SLOTS], rows.tokens},
         {in->output_rows, e->columns[COLUMN_OUTPUT_ROWS], rows.outputs},
         {in->output_positions, e->columns[COLUMN_OUTPUT_POSITIONS], rows.outputs},
         {in->output_sequences, e->columns[COLUMN_OUTPUT_SEQUENCES], rows.outputs},
         {in->lengths, e->columns[COLUMN_LENGTHS], rows.sequences},
-        {in->pages[POOL_FULL], e->kv.tables[POOL_FULL], rows.sequences},
-        {in->pages[POOL_WINDOW], e->kv.tables[POOL_WINDOW], rows.sequences},
     };
     for (size_t i = 0; i < COUNT_OF(writes); i++)
-        if (writes[i].input != NO_VALUE)
-            TRY(executable_write(exe, writes[i].input, writes[i].data, writes[i].rows, err));
+        TRY(write_input(exe, writes[i].input, writes[i].data, writes[i].rows, err));
+    for (size_t pool = 0; pool < e->kv.pool_count; pool++) {
+        TRY(write_input(exe, in->slots[pool], e->columns[COLUMN_SLOTS + pool], rows.tokens, err));
+        TRY(write_input(exe, in->pages[pool], e->kv.pools[pool].tables, rows.sequences, err));
+    }
     return KEEL_OK;
 }
 
-static keel_status run_reserved(engine *e, const engine_chunk *chunks, size_t count,
-                                keel_error *err) {
+static keel_status run_reserved(void *self, keel_error *err) {
+    engine *e = self;
     const forward_pass *pass = &e->print.pass;
-    step_rows rows = stage_inputs(e, chunks, count);
+    step_rows rows = stage_inputs(e, e->chunks, e->chunk_count);
     size_t bucket = 0;
     while (e->print.buckets[bucket].bounds.of[pass->token_symbol] < rows.tokens) bucket++;
     executable *exe = e->buckets[bucket];
@@ -316,26 +341,36 @@ static keel_status run_reserved(engine *e, const engine_chunk *chunks, size_t co
     return check_logits(e, rows.outputs, err);
 }
 
-keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
+keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
+    if (e->chunk_count)
+        return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT,
+                    "a step was run before the last one was accepted");
     if (count == 0) return KEEL_OK;
-    if (e->device_failed) {
-        *err = e->device_failure;
-        return KEEL_ERROR_DEVICE;
-    }
+    if (e->device_failed) return engine_health(e, err);
     TRY(check_step(e, chunks, count, err));
-    for (size_t i = 0; i < count; i++) kv_reserve(&e->kv, chunks[i].sequence, chunks[i].count);
-    keel_status status = run_reserved(e, chunks, count, err);
+    for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        kv_reserve(&e->kv, chunk->sequence, chunk->tokens, chunk->count);
+        e->chunks[e->chunk_count++] = *chunk;
+    }
+    keel_status status = gguf_use(model_file(e->m), run_reserved, e, err);
     if (status == KEEL_ERROR_DEVICE) {
         e->device_failure = *err;
         e->device_failed = true;
     }
-    for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
-        if (status == KEEL_OK)
-            kv_commit(&e->kv, chunk->sequence, chunk->tokens, chunk->count);
-        else
-            kv_roll_back(&e->kv, chunk->sequence, chunk->count);
-    }
+    if (status != KEEL_OK) engine_accept(e, (const size_t[MAX_SEQUENCES]){0});
     return status;
+}
+
+void engine_accept(engine *e, const size_t *counts) {
+    for (size_t i = 0; i < e->chunk_count; i++)
+        kv_accept(&e->kv, e->chunks[i].sequence, counts ? counts[i] : SIZE_MAX);
+    e->chunk_count = 0;
+}
+
+keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
+    TRY(engine_run(e, chunks, count, err));
+    engine_accept(e, NULL);
+    return KEEL_OK;
 }
 
 keel_status engine_step_trunk(engine *e, const engine_chunk *chunks, size_t count,
@@ -370,7 +405,7 @@ keel_status engine_feed(engine *e, const engine_chunk *chunk, logits_handler *ha
 /* Sequences */
 
 size_t engine_length(const engine *e, size_t sequence) {
-    return e->kv.lengths[sequence];
+    return e->kv.sequences[sequence].length;
 }
 
 void engine_clear(engine *e, size_t sequence) {
@@ -389,7 +424,7 @@ size_t engine_reuse(engine *e, size_t sequence, const token_id *tokens, size_t c
 }
 
 size_t engine_free_pages(const engine *e) {
-    return e->kv.pools[POOL_FULL].free_count;
+    return kv_free_pages(&e->kv);
 }
 
 size_t engine_pages_needed(const engine *e, size_t sequence, size_t count) {

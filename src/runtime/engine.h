@@ -33,6 +33,10 @@ const offload *engine_offload(const engine *e);
  * gives it again, since the KV cache went with the device. Any thread may ask, at any time. */
 const keel_error *engine_device_failure(const engine *e);
 
+/* Fails if no step can succeed again: after a device failed, or the model's file was written in
+ * place (KEEL_ERROR_IO). Any thread may ask, at any time. */
+keel_status engine_health(const engine *e, keel_error *err);
+
 /* The next tokens of one sequence. */
 typedef struct {
     size_t sequence;
@@ -42,7 +46,17 @@ typedef struct {
 } engine_chunk;
 
 /* Runs chunks of different sequences together, within the limits. A failure leaves every sequence
- * as it was. A NaN or an infinity among the logits is KEEL_ERROR_NUMERIC. */
+ * as it was. A NaN or an infinity among the logits is KEEL_ERROR_NUMERIC.
+ *
+ * After a success, call engine_accept before the next run. Until then the sequences keep their
+ * lengths and all their pages, and no other sequence can reuse the new tokens. */
+keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel_error *err);
+
+/* Keeps the first counts[i] tokens of chunk i of the last run, or all of them if `counts` is NULL.
+ * The rest leave no trace in later logits. A sequence that was emptied meanwhile keeps none. */
+void engine_accept(engine *e, const size_t *counts);
+
+/* Runs, and accepts every token. */
 keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, keel_error *err);
 
 /* The only step that a trunk takes. `embeddings` has a row for each token, through the chunks in

@@ -1,16 +1,22 @@
 /* Which KV pages each sequence holds, and which prefixes the pages hold. It touches no device.
  *
- * Every 32 tokens of a sequence have a page in POOL_FULL, and while they are within its window, a
- * partner in POOL_WINDOW. A page that is full never changes, so sequences may share it, and it
- * stays cached after its last holder has gone, until it is taken for other tokens. */
+ * There is a list of pools. Every 32 tokens of a sequence have a page in the first, POOL_FULL, and
+ * a partner in each later pool while they are within its window. A page that is full never changes,
+ * so sequences may share it, and it stays cached after its last holder has gone, until it is taken
+ * for other tokens. */
 #pragma once
 
 #include "model/model.h"
 #include "runtime/page_pool.h"
 #include "text/token.h"
 
-/* Sets the shape's page counts from its tokens and sequences. Any sequences whose lengths add up to
- * `context` then fit, and POOL_WINDOW never runs short before POOL_FULL does. */
+enum { MAX_POOLS = 4 };
+
+/* The size of a pool, from the shape's tokens, sequences and table_pages. Any sequences whose
+ * lengths add up to a table's then fit, and no pool runs short before POOL_FULL does. */
+size_t kv_pool_pages(const forward_shape *shape, size_t window);
+
+/* Sets the shape's page counts, for a model with this window, or none. */
 void kv_choose_pages(size_t context, size_t window, forward_shape *shape);
 
 /* What a page of POOL_FULL holds. A prefix number stands for all the tokens up to a page's end. */
@@ -21,35 +27,53 @@ typedef struct {
     int32_t next;            /* in its hash chain */
 } page_contents;
 
+typedef struct {
+    size_t window; /* zero for POOL_FULL, which keeps every token */
+    page_pool pages;
+    int32_t *tables; /* table_pages entries for each sequence */
+    /* A window's pool pairs its pages with the listed pages of POOL_FULL. */
+    int32_t *partner_of_full, *full_of_partner;
+} kv_pool;
+
+typedef struct {
+    size_t length;   /* of the tokens that were accepted */
+    size_t reserved; /* tokens after those, which have pages */
+    bool has_ids;    /* the reserved tokens do */
+    uint32_t scope;  /* it finds only the pages that were made in this */
+} kv_sequence;
+
 /* Read-only to its users. */
 typedef struct {
-    size_t window, table_pages;
-    page_pool pools[POOL_COUNT];
-    int32_t *tables[POOL_COUNT]; /* table_pages entries for each sequence */
-    int32_t *lengths;            /* committed tokens in each sequence */
-    uint32_t *scopes;            /* a sequence finds only the pages that were made in its scope */
+    size_t table_pages, pool_count;
+    kv_pool pools[MAX_POOLS];
+    kv_sequence *sequences;
 
-    int32_t *partners[POOL_COUNT]; /* for each listed page, and each partner of one */
     page_contents *contents;
     int32_t *chains; /* as many as POOL_FULL has pages */
     uint64_t last_prefix;
 } kv_cache;
 
-/* False if out of memory. Free it either way. */
-bool kv_init(kv_cache *kv, const forward_shape *shape, size_t window);
+/* `windows` has one for each pool after the first. False if out of memory. Free it either way. */
+bool kv_init(kv_cache *kv, const forward_shape *shape, const size_t *windows, size_t window_count);
 void kv_free(kv_cache *kv);
+
+static inline size_t kv_free_pages(const kv_cache *kv) {
+    return (size_t)kv->pools[POOL_FULL].pages.free_count;
+}
 
 /* Of POOL_FULL, for `count` more tokens. */
 size_t kv_pages_needed(const kv_cache *kv, size_t sequence, size_t count);
 
-/* Takes the pages for `count` more tokens; the caller has seen that enough are free. Follow it with
- * one of the next two, with the same count. Pages committed with no tokens are never reused. */
-void kv_reserve(kv_cache *kv, size_t sequence, size_t count);
-void kv_commit(kv_cache *kv, size_t sequence, const token_id *tokens, size_t count);
-void kv_roll_back(kv_cache *kv, size_t sequence, size_t count);
+/* Takes the pages for `count` more tokens; the caller has seen that enough are free. If `tokens` is
+ * NULL, the pages are never reused. All that is reserved at once must fit in the shape's tokens. */
+void kv_reserve(kv_cache *kv, size_t sequence, const token_id *tokens, size_t count);
+
+/* Keeps at most `count` of the reserved tokens, and gives back the pages of the rest. Only this
+ * lists a page for reuse, or lets go of one that the window has passed. */
+void kv_accept(kv_cache *kv, size_t sequence, size_t count);
 
 /* Where a reserved position is stored. */
-int32_t kv_slot(const kv_cache *kv, pool_kind pool, size_t sequence, size_t position);
+int32_t kv_slot(const kv_cache *kv, size_t pool, size_t sequence, size_t position);
 
 void kv_clear(kv_cache *kv, size_t sequence);
 

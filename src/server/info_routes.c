@@ -3,8 +3,12 @@
 #include "server/service.h"
 
 keel_status route_health(call *c, keel_error *err) {
-    if (worker_health(c->service->worker, err) == KEEL_OK)
+    keel_status health = worker_health(c->service->worker, err);
+    if (health == KEEL_OK)
         respond_json(c->x, 200, json_pack("{ss}", "status", "ok"));
+    else if (health == KEEL_ERROR_IO) /* this route needs no key, so it shows no path */
+        refuse(c->x, 503, err->cause, "start the server again",
+               "the model's file was changed, or its disk failed, while it was in use");
     else
         respond_error(c->x, 503, err, NULL);
     return KEEL_OK;

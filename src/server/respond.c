@@ -36,6 +36,7 @@ unsigned status_for(const keel_error *err) {
     case KEEL_ERROR_UNSUPPORTED:
     case KEEL_ERROR_LIMIT:
         return 400;
+    case KEEL_ERROR_IO:
     case KEEL_ERROR_DEVICE:
     case KEEL_ERROR_CANCELLED:
         return 503;

@@ -127,7 +127,8 @@ static bool is_running(const job *j) {
 
 /* The step would fail again, so those in it must go. If the batcher has none left, all go. */
 static void fail_step(worker *w, const keel_error *reason) {
-    if (engine_device_failure(w->e)) w->halt = *reason;
+    keel_error lasting;
+    if (engine_health(w->e, &lasting) != KEEL_OK) w->halt = lasting;
     bool fails_all = batcher_running(w->batches) == 0;
     for (job *j = w->jobs; j; j = j->next)
         if (fails_all || is_running(j)) fail_job(j, reason);
@@ -237,7 +238,7 @@ keel_status worker_health(worker *w, keel_error *err) {
     monitor_enter(w->lock);
     *err = w->halt;
     monitor_leave(w->lock);
-    return err->status;
+    return err->status != KEEL_OK ? err->status : engine_health(w->e, err);
 }
 
 worker_figures worker_measure(worker *w) {
@@ -265,6 +266,7 @@ static keel_status enqueue(worker *w, job *j, keel_error *err) {
 }
 
 keel_status worker_submit(worker *w, job_order order, job **submitted, keel_error *err) {
+    TRY(engine_health(w->e, err));
     job *j = mem_alloc(1, sizeof *j + order.count * sizeof(task));
     if (!j) return FAIL_MEMORY(err, "a request");
     j->w = w;

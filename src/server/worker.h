@@ -14,7 +14,7 @@ keel_status worker_start(engine *e, size_t queue_limit, worker **started, keel_e
 /* Every job must be closed first. NULL does nothing. */
 void worker_stop(worker *w);
 
-/* Fails every job, and all that come later, with `reason`. A lost device does the same. */
+/* Fails every job, and all that come later, with `reason`. So does a failure of engine_health. */
 void worker_halt(worker *w, const keel_error *reason);
 
 /* KEEL_OK, or the reason that it has halted. */

@@ -13,6 +13,7 @@ typedef struct {
     request_id id;
     finish_reason finish;
     bool no_reuse;
+    uint32_t scope;
     token_id text[CONTEXT + 1]; /* the prompt, then the reply */
 } client;
 
@@ -32,7 +33,8 @@ static generation_request request_of(client *c) {
                                 .prompt_count = c->prompt_count,
                                 .chooser = c->chooser,
                                 .max_tokens = c->max_tokens,
-                                .no_reuse = c->no_reuse};
+                                .no_reuse = c->no_reuse,
+                                .cache_scope = c->scope};
 }
 
 static void submit(batcher *b, client *c) {
@@ -140,6 +142,58 @@ TEST(answers_are_the_same_alone_and_in_a_crowd) {
         serve_crowd(&tiny, asked, alone, 100, 6);
         tiny_close(&tiny);
     }
+}
+
+/* The right tokens, up to one that may be wrong or outside the vocabulary. */
+static void offer_draft(batcher *b, const client *c, const client *alone, rng *random) {
+    token_id draft[CONTEXT + 1];
+    size_t count = MIN(rng_below(random, 40), COUNT_OF(draft) - c->count);
+    memcpy(draft, alone->text + c->count, count * sizeof *draft);
+    draft[rng_below(random, 20)] = (token_id)rng_below(random, TINY_VOCAB + 9) - 4;
+    batcher_offer_draft(b, c->id, draft, count);
+}
+
+TEST(drafts_change_only_the_number_of_steps) {
+    enum { COUNT = 8 };
+    keel_error err;
+    for (tiny_kind kind = TINY_EXPERTS; kind <= TINY_WINDOWED; kind++) {
+        tiny_model tiny = tiny_open(kind, NULL);
+        rng random = {kind};
+        client clients[COUNT], alone[COUNT];
+        for (size_t i = 0; i < COUNT; i++) {
+            clients[i] = new_client(i % 3, 1 + rng_below(&random, 60), i ? 20 * i : SIZE_MAX);
+            alone[i] = served_alone(&tiny, clients[i]);
+        }
+        engine_options options = tiny_options(CONTEXT, 48, 3);
+        options.many_logits = true;
+        tiny_start(&tiny, options);
+        batcher *b;
+        CHECK_OK(batcher_create(tiny.e, &b, &err));
+        for (size_t i = 0; i < COUNT; i++) submit(b, &clients[i]);
+        size_t steps = 0, tokens = 0;
+        for (; batcher_pending(b); steps++) {
+            for (size_t i = 0; i < COUNT; i++) offer_draft(b, &clients[i], &alone[i], &random);
+            tokens += step(b, clients, COUNT);
+        }
+        for (size_t i = 0; i < COUNT; i++) check_same(&clients[i], &alone[i]);
+        CHECK_THAT(tokens > 4 * steps, "%zu tokens took %zu steps", tokens, steps);
+        batcher_free(b);
+        tiny_close(&tiny);
+    }
+}
+
+/* Even a wait for another's prompt would show that the prompts are alike. */
+TEST(scopes_share_no_work) {
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    batcher *b = start(&tiny, CONTEXT, 2);
+    client clients[] = {new_client(1, 40, 1), new_client(1, 40, 1)}, later = clients[0];
+    clients[1].scope = 1;
+    for (size_t i = 0; i < 2; i++) submit(b, &clients[i]);
+    CHECK(step(b, clients, 2) == 2);
+    for (later.scope = 0; later.scope < 3; later.scope++)
+        CHECK(served(b, later).cached_tokens == (later.scope < 2 ? 32 : 0));
+    batcher_free(b);
+    tiny_close(&tiny);
 }
 
 TEST(a_second_turn_reuses_the_first) {
@@ -259,6 +313,8 @@ TEST(a_refused_request_leaves_nothing_behind) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(answers_are_the_same_alone_and_in_a_crowd),
+        cmocka_unit_test(drafts_change_only_the_number_of_steps),
+        cmocka_unit_test(scopes_share_no_work),
         cmocka_unit_test(a_second_turn_reuses_the_first),
         cmocka_unit_test(a_long_prompt_does_not_stop_a_stream),
         cmocka_unit_test(the_pace_holds_only_beside_a_stream),

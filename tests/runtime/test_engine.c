@@ -1,6 +1,8 @@
 #include <math.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/random.h"
 #include "device/devices.h"
 #include "support/tiny_model.h"
 #include "support/unit.h"
@@ -73,6 +75,77 @@ TEST(a_cached_prefix_is_reused_only_while_its_window_is_cached) {
     tiny_close(&tiny);
 }
 
+enum { DRAFTERS = 3, LONGEST_DRAFT = TINY_WINDOW + 5 };
+
+/* Each sequence runs some of the prompt and then wrong tokens, and keeps only the former. */
+static void run_drafts(engine *e, rng *random) {
+    keel_error err;
+    token_id tokens[DRAFTERS][2 * LONGEST_DRAFT];
+    engine_chunk chunks[DRAFTERS];
+    size_t right[DRAFTERS], before[DRAFTERS], count = 0, room = engine_describe(e)->outputs;
+    for (size_t s = 0; s < DRAFTERS; s++) {
+        size_t start = engine_length(e, s);
+        if (start == LENGTH || !room) continue;
+        size_t good = rng_below(random, rng_below(random, 4) ? 4 : LONGEST_DRAFT);
+        size_t bad = 1 + rng_below(random, LONGEST_DRAFT),
+               size = MIN(good + bad, MIN(LENGTH - start, room));
+        room -= size;
+        for (size_t i = 0; i < size; i++)
+            tokens[s][i] = (prompt[start + i] + (i >= good)) % TINY_VOCAB;
+        right[count] = MIN(good, size);
+        before[count] = start;
+        chunks[count++] = (engine_chunk){s, tokens[s], size, size};
+    }
+    CHECK_OK(engine_run(e, chunks, count, &err));
+    for (size_t i = 0, row = 0; i < count; row += chunks[i++].count) {
+        CHECK(engine_length(e, chunks[i].sequence) == before[i]);
+        assert_memory_equal(engine_logits(e, row), wanted.rows[before[i]],
+                            right[i] * sizeof wanted.rows[0]);
+    }
+    engine_accept(e, right);
+    for (size_t i = 0; i < count; i++)
+        CHECK(engine_length(e, chunks[i].sequence) == before[i] + right[i]);
+}
+
+TEST(a_rejected_draft_changes_no_logit) {
+    keel_error err;
+    for (size_t i = 0; i < 4; i++) {
+        tiny_model tiny = tiny_open(i % 2 ? TINY_WINDOWED : TINY_DENSE, NULL);
+        device *reference = tiny.devices.cpu, *cpu;
+        CHECK_OK(device_open("cpu", &(device_options){.threads = 1}, &cpu, &err));
+        if (i >= 2) tiny.devices.cpu = cpu;
+        tiny_prompt(1, prompt, LENGTH);
+        run_whole(&tiny, LENGTH, prompt, &wanted);
+        engine_options options = tiny_options(DRAFTERS * LENGTH, 128, DRAFTERS);
+        options.many_logits = true;
+        tiny_start(&tiny, options);
+        size_t pages = engine_free_pages(tiny.e);
+        rng random = {i};
+        for (size_t s = 0; s < DRAFTERS; s++)
+            while (engine_length(tiny.e, s) < LENGTH) run_drafts(tiny.e, &random);
+        CHECK(engine_reuse(tiny.e, 0, prompt, LENGTH - 1) == 192);
+        check_ending(tiny.e, 0, prompt, LENGTH, &wanted);
+        for (size_t s = 0; s < DRAFTERS; s++) engine_clear(tiny.e, s);
+        CHECK(engine_free_pages(tiny.e) == pages);
+        tiny_close(&tiny);
+        device_close(i >= 2 ? reference : cpu);
+    }
+}
+
+TEST(only_accepted_tokens_can_be_reused) {
+    keel_error err;
+    tiny_model tiny = open_with_answers(TINY_WINDOWED);
+    tiny_start(&tiny, tiny_options(2 * LENGTH, 100, 2));
+    const engine_chunk chunk = {0, prompt, 100, 1};
+    CHECK_OK(engine_run(tiny.e, &chunk, 1, &err));
+    CHECK(engine_reuse(tiny.e, 1, prompt, 100) == 0);
+    CHECK_FAILS(engine_run(tiny.e, &chunk, 1, &err), KEEL_ERROR_INTERNAL, "accepted");
+    engine_accept(tiny.e, (size_t[]){95});
+    CHECK(engine_reuse(tiny.e, 1, prompt, 100) == 64);
+    check_ending(tiny.e, 1, prompt, 100, &wanted);
+    tiny_close(&tiny);
+}
+
 static const backend *sound_backend;
 
 static keel_status wait_and_fail(device *dev, keel_error *err) {
@@ -116,6 +189,36 @@ TEST(a_failed_step_leaves_the_sequences_as_they_were) {
     CHECK(engine_length(tiny.e, 0) == 0 && engine_length(tiny.e, 1) == 90);
     CHECK(engine_free_pages(tiny.e) == free_pages);
     check_ending(tiny.e, 1, prompt, LENGTH, &wanted);
+    tiny_close(&tiny);
+}
+
+static const char *shrinking_path;
+
+static keel_status shrink_and_write(device *dev, const void *from, device_memory to,
+                                    keel_error *err) {
+    CHECK(truncate(shrinking_path, 0) == 0);
+    return sound_backend->write(dev, from, to, err);
+}
+
+/* The CPU back end looks embeddings up in the file. */
+TEST(a_file_that_shrinks_inside_a_step_is_an_error) {
+    keel_error err;
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    device_close(tiny.devices.cpu);
+    CHECK_OK(device_open("cpu", &(device_options){.threads = 2}, &tiny.devices.cpu, &err));
+    sound_backend = tiny.devices.cpu->info.backend;
+    backend faulty = *sound_backend;
+    tiny.devices.cpu->info.backend = &faulty;
+    tiny_start(&tiny, tiny_options(64, 64, 1));
+    CHECK_OK(engine_health(tiny.e, &err));
+    shrinking_path = gguf_path(tiny.file);
+    faulty.write = shrink_and_write;
+    for (int i = 0; i < 2; i++)
+        CHECK_FAILS(engine_step(tiny.e, &(engine_chunk){0, prompt, 40, 1}, 1, &err), KEEL_ERROR_IO,
+                    "was changed");
+    CHECK_FAILS(engine_health(tiny.e, &err), KEEL_ERROR_IO, shrinking_path);
+    CHECK(engine_length(tiny.e, 0) == 0);
+    CHECK_FAILS(tiny_try(&tiny, tiny_options(64, 64, 1), &err), KEEL_ERROR_IO, "was changed");
     tiny_close(&tiny);
 }
 
@@ -201,7 +304,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_batch_size_changes_no_logit),
         cmocka_unit_test(a_cached_prefix_is_reused_only_while_its_window_is_cached),
+        cmocka_unit_test(a_rejected_draft_changes_no_logit),
+        cmocka_unit_test(only_accepted_tokens_can_be_reused),
         cmocka_unit_test(a_failed_step_leaves_the_sequences_as_they_were),
+        cmocka_unit_test(a_file_that_shrinks_inside_a_step_is_an_error),
         cmocka_unit_test(a_nan_weight_is_named),
         cmocka_unit_test(bad_steps_are_refused_whole),
         cmocka_unit_test(bad_options_are_refused),

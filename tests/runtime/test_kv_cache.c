@@ -9,33 +9,37 @@ typedef struct {
     kv_cache kv;
     rng random;
     token_id text[SEQUENCES][CONTEXT]; /* what each sequence is, and will be */
-    uint64_t slots[POOL_COUNT][MAX_PAGES * PAGE_TOKENS];
+    uint64_t slots[MAX_POOLS][MAX_PAGES * PAGE_TOKENS];
     size_t reused;
 } world;
 
-static void start(world *w, uint64_t seed, size_t window) {
+/* A window of zero is none, and only the second may be none alone. */
+static void start(world *w, uint64_t seed, size_t window, size_t second_window) {
     *w = (world){.random = {seed}};
     forward_shape shape = {.tokens = BATCH, .sequences = SEQUENCES};
     kv_choose_pages(CONTEXT, window, &shape);
     CHECK(shape.pool_pages[POOL_FULL] <= MAX_PAGES);
-    CHECK(kv_init(&w->kv, &shape, window));
+    const size_t windows[] = {window, second_window};
+    CHECK(kv_init(&w->kv, &shape, windows, !window ? 0 : !second_window ? 1 : 2));
 }
 
-static pool_kind pools_in_use(const world *w) {
-    return w->kv.window ? POOL_COUNT : POOL_WINDOW;
+static size_t length_of(const world *w, size_t sequence) {
+    return w->kv.sequences[sequence].length;
 }
 
 /* Stores tokens `first` to `end`, then checks all that they, and the next token, would see. */
 static void run(world *w, size_t sequence, size_t first, size_t end) {
-    for (pool_kind pool = 0; pool < pools_in_use(w); pool++) {
-        uint64_t hash = 0;
+    for (size_t pool = 0; pool < w->kv.pool_count; pool++) {
+        const page_pool *pages = &w->kv.pools[pool].pages;
+        size_t window = w->kv.pools[pool].window;
+        uint64_t hash = w->kv.sequences[sequence].scope * 1000003ull;
         for (size_t position = 0; position < end; position++) {
             hash = mix_bits(hash + 1 + w->text[sequence][position]);
-            if (pool == POOL_WINDOW && position + w->kv.window <= first) continue;
+            if (window && position + window <= first) continue;
             int32_t slot = kv_slot(&w->kv, pool, sequence, position);
-            CHECK(slot >= 0 && slot < w->kv.pools[pool].count * PAGE_TOKENS);
+            CHECK(slot >= 0 && slot < pages->count * PAGE_TOKENS);
             if (position >= first) {
-                CHECK(w->kv.pools[pool].pages[slot / PAGE_TOKENS].holders == 1);
+                CHECK(pages->pages[slot / PAGE_TOKENS].holders == 1);
                 w->slots[pool][slot] = hash;
             }
             CHECK(w->slots[pool][slot] == hash);
@@ -43,11 +47,11 @@ static void run(world *w, size_t sequence, size_t first, size_t end) {
     }
 }
 
-static void check_accounts(const world *w, pool_kind kind) {
-    const page_pool *pool = &w->kv.pools[kind];
+static void check_accounts(const world *w, size_t kind) {
+    const page_pool *pool = &w->kv.pools[kind].pages;
     int32_t holders[MAX_PAGES] = {0}, unheld = 0, queued = 0;
     for (size_t i = 0; i < SEQUENCES * w->kv.table_pages; i++)
-        if (w->kv.tables[kind][i] != NO_PAGE) holders[w->kv.tables[kind][i]]++;
+        if (w->kv.pools[kind].tables[i] != NO_PAGE) holders[w->kv.pools[kind].tables[i]]++;
     for (int32_t page = 0; page < pool->count; page++) {
         CHECK(pool->pages[page].holders == holders[page]);
         unheld += holders[page] == 0;
@@ -63,74 +67,81 @@ static void restart(world *w, size_t sequence) {
     for (size_t i = 0; i < CONTEXT; i++)
         text[i] = i % PAGE_TOKENS == 7 && rng_below(&w->random, 6) == 0;
     kv_clear(&w->kv, sequence);
+    kv_set_scope(&w->kv, sequence, rng_below(&w->random, 4) == 0);
     if (rng_below(&w->random, 4)) kv_reuse(&w->kv, sequence, text, rng_below(&w->random, CONTEXT));
-    w->reused += w->kv.lengths[sequence];
+    w->reused += length_of(w, sequence);
 }
 
 static void step(world *w) {
     size_t counts[SEQUENCES], room = BATCH, total = 0;
-    for (size_t s = 0; s < SEQUENCES; s++) total += w->kv.lengths[s];
+    for (size_t s = 0; s < SEQUENCES; s++) total += length_of(w, s);
     for (size_t s = 0; s < SEQUENCES; s++) {
-        size_t count = rng_below(&w->random, MIN(room, CONTEXT - (size_t)w->kv.lengths[s]) + 1);
-        if (kv_pages_needed(&w->kv, s, count) > (size_t)w->kv.pools[POOL_FULL].free_count) {
+        size_t count = rng_below(&w->random, MIN(room, CONTEXT - length_of(w, s)) + 1);
+        if (kv_pages_needed(&w->kv, s, count) > kv_free_pages(&w->kv)) {
             CHECK(total + count > CONTEXT);
             count = 0;
         }
-        kv_reserve(&w->kv, s, count);
+        kv_reserve(&w->kv, s, w->text[s] + length_of(w, s), count);
         counts[s] = count;
         room -= count;
         total += count;
     }
-    bool fails = rng_below(&w->random, 8) == 0;
+    for (size_t s = 0; s < SEQUENCES; s++) run(w, s, length_of(w, s), length_of(w, s) + counts[s]);
+    /* Some keep only a part, and a few are emptied first. What follows the part may then differ. */
     for (size_t s = 0; s < SEQUENCES; s++) {
-        size_t length = w->kv.lengths[s];
-        run(w, s, length, length + counts[s]);
-        if (fails)
-            kv_roll_back(&w->kv, s, counts[s]);
-        else
-            kv_commit(&w->kv, s, w->text[s] + length, counts[s]);
-        CHECK((size_t)w->kv.lengths[s] == length + (fails ? 0 : counts[s]));
+        size_t kept = rng_below(&w->random, 4) ? counts[s] : rng_below(&w->random, counts[s] + 1);
+        size_t end = length_of(w, s) + kept;
+        if (rng_below(&w->random, 50) == 0) {
+            restart(w, s);
+            end = length_of(w, s);
+        } else if (kept < counts[s]) {
+            w->text[s][end] ^= 1;
+        }
+        kv_accept(&w->kv, s, kept);
+        CHECK(length_of(w, s) == end);
     }
 }
 
 TEST(random_work_sees_the_right_tokens_and_leaks_no_page) {
-    const size_t windows[] = {0, 1, 2, 31, 32, 33, 34, 65, 100, 1000};
-    for (uint64_t seed = 0; seed < 3 * COUNT_OF(windows); seed++) {
+    const size_t windows[] = {0, 1, 2, 31, 32, 33, 34, 65, 100, 1000}, count = COUNT_OF(windows);
+    for (uint64_t seed = 0; seed < 4 * count; seed++) {
         world w;
-        start(&w, seed, windows[seed % COUNT_OF(windows)]);
+        start(&w, seed, windows[seed % count],
+              seed < 2 * count ? 0 : windows[seed * 7 / 2 % count]);
         for (int round = 0; round < 600; round++) {
             if (rng_below(&w.random, 3) == 0) restart(&w, rng_below(&w.random, SEQUENCES));
             step(&w);
-            for (pool_kind pool = 0; pool < POOL_COUNT; pool++) check_accounts(&w, pool);
+            for (size_t pool = 0; pool < w.kv.pool_count; pool++) check_accounts(&w, pool);
         }
-        CHECK(w.reused > 1000);
+        CHECK_THAT(w.reused > 300, "%zu tokens were reused", w.reused);
         for (size_t s = 0; s < SEQUENCES; s++) kv_clear(&w.kv, s);
-        for (pool_kind pool = 0; pool < POOL_COUNT; pool++)
-            CHECK(w.kv.pools[pool].free_count == w.kv.pools[pool].count);
+        for (size_t pool = 0; pool < w.kv.pool_count; pool++)
+            CHECK(w.kv.pools[pool].pages.free_count == w.kv.pools[pool].pages.count);
         kv_free(&w.kv);
     }
 }
 
 static void fill(world *w, size_t sequence, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        kv_reserve(&w->kv, sequence, 1);
-        kv_commit(&w->kv, sequence, w->text[sequence] + w->kv.lengths[sequence], 1);
+        kv_reserve(&w->kv, sequence, w->text[sequence] + length_of(w, sequence), 1);
+        kv_accept(&w->kv, sequence, 1);
     }
 }
 
 TEST(sequences_share_pages_and_eviction_takes_a_prefix_from_its_end) {
     world w;
-    start(&w, 0, 0);
-    int32_t pages = w.kv.pools[POOL_FULL].count;
+    start(&w, 0, 0, 0);
+    int32_t pages = w.kv.pools[POOL_FULL].pages.count;
     fill(&w, 0, 10 * PAGE_TOKENS);
     kv_reuse(&w.kv, 1, w.text[0], 4 * PAGE_TOKENS + 5);
-    CHECK(w.kv.lengths[1] == 4 * PAGE_TOKENS && w.kv.pools[POOL_FULL].free_count == pages - 10);
+    CHECK(length_of(&w, 1) == 4 * PAGE_TOKENS &&
+          w.kv.pools[POOL_FULL].pages.free_count == pages - 10);
     kv_clear(&w.kv, 1);
     kv_clear(&w.kv, 0);
     w.text[2][0] = 9;
     fill(&w, 2, (pages - 7) * PAGE_TOKENS);
     kv_reuse(&w.kv, 1, w.text[0], CONTEXT);
-    CHECK(w.kv.lengths[1] == 7 * PAGE_TOKENS);
+    CHECK(length_of(&w, 1) == 7 * PAGE_TOKENS);
     kv_free(&w.kv);
 }
 
@@ -140,9 +151,9 @@ TEST(windowed_layers_keep_only_their_window) {
     CHECK(shape.pool_pages[POOL_FULL] == 4096 && shape.pool_pages[POOL_WINDOW] == 50);
 
     world w;
-    start(&w, 0, 40);
+    start(&w, 0, 40, 0);
     fill(&w, 0, CONTEXT);
-    CHECK(w.kv.pools[POOL_WINDOW].free_count == w.kv.pools[POOL_WINDOW].count - 2);
+    CHECK(w.kv.pools[POOL_WINDOW].pages.free_count == w.kv.pools[POOL_WINDOW].pages.count - 2);
     kv_free(&w.kv);
 }
 
