@@ -3,9 +3,11 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 keel_status address_resolve(const char *host, ip_address *address, keel_error *err) {
@@ -84,6 +86,15 @@ keel_status socket_accept(int listener, int *socket, keel_error *err) {
         return KEEL_OK;
     return FAIL(err, KEEL_ERROR_MEMORY, REMEDY_DESCRIPTORS, "cannot accept a connection: %s",
                 strerror(errno));
+}
+
+double socket_silent_seconds(int socket) {
+    struct tcp_info info;
+    int waiting;
+    if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) != 0 ||
+        ioctl(socket, FIONREAD, &waiting) != 0 || waiting)
+        return 0;
+    return info.tcpi_last_data_recv / 1e3;
 }
 
 void socket_shut_down(int socket) {

@@ -25,6 +25,9 @@ void socket_close(int socket);
  * memory, and leaves the client waiting. */
 keel_status socket_accept(int listener, int *socket, keel_error *err);
 
+/* For how long the client has sent nothing, even before it was accepted; zero if bytes wait. */
+double socket_silent_seconds(int socket);
+
 /* Ends a connection that another thread serves, and will close. */
 void socket_shut_down(int socket);
 

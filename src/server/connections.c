@@ -148,7 +148,8 @@ connection *connection_opened(connection_table *table, int socket) {
     monitor_enter(table->lock);
     connection *c = find_place(table, PLACE_HANDED_OVER, socket);
     c->state = PLACE_WAITING;
-    c->grace_end = clock_seconds() + GRACE_SECONDS;
+    /* Silence while it waited to be accepted counts, so a long line of idle ones is soon gone. */
+    c->grace_end = clock_seconds() + GRACE_SECONDS - socket_silent_seconds(socket);
     monitor_leave(table->lock);
     return c;
 }

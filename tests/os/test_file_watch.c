@@ -25,6 +25,7 @@ static watched start(const char *name) {
     watched w = {.path = scratch_file(name, "hello", 5)};
     CHECK(utimensat(AT_FDCWD, w.path.text, long_ago, 0) == 0);
     CHECK_OK(file_map_open(w.path.text, &w.map, &err));
+    CHECK(w.map.data);
     CHECK(file_watch_add(&w.watch, w.path.text, w.map) && !file_watch_saw_change(w.watch));
     return w;
 }

@@ -53,7 +53,9 @@ def test_each_key_has_its_own_prefix_cache(server):
 
     assert [cached(ONE), cached(ONE), cached(TWO), cached(TWO)] == [0, 192, 0, 192]
     assert cached({"X-Api-Key": "one"}) == 192
-    shown = b"".join(server.fetch(path, None, TWO).data for path in ["/props", "/metrics", "/slots"])
+    shown = b"".join(
+        server.fetch(path, None, TWO).data for path in ["/props", "/metrics", "/slots"]
+    )
     assert words(20, seed=5).encode() not in shown
 
 
