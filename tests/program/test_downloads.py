@@ -472,8 +472,8 @@ def test_the_header_of_every_shard_is_examined(hub, tmp_path):
 def test_a_server_that_ignores_range_is_left_after_the_header(hub, tmp_path):
     hub.files = large_model(tmp_path / NAME, architecture="odd")
     hub.fault("/resolve/", Reply(200, hub.files[NAME], cut=3 * 2**20, stall=True), times=2)
-    said = refusal()
-    assert "unsupported architecture" in said and "sent nothing" not in said
+    # It never ends the reply, so a client that went on reading would hang.
+    assert "unsupported architecture" in refusal(env={"HF_HUB_DOWNLOAD_TIMEOUT": "3600"})
 
 
 def test_an_upload_that_was_cut_short_is_refused_from_its_header(hub, tmp_path):
