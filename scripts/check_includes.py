@@ -16,6 +16,7 @@ ROWS = [
     "plan",
     "device",
     "text",
+    "nn",
     "model",
     "runtime",
     "api hub music doctor",
@@ -46,7 +47,7 @@ def objection(source: PurePosixPath, header: PurePosixPath) -> str | None:
         return "includes are written from src/"
     if other != own and RANK[other] >= RANK[own]:
         return f"{other}/ is not above {own}/"
-    if own == "model" and other in ("backend", "plan", "device"):
+    if own in ("nn", "model") and other in ("backend", "plan", "device"):
         return "a model knows nothing of devices or plans"
     if str(header) == SEAL and str(source) not in SEAL_USERS:
         return "only the verifier makes a schedule"

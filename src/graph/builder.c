@@ -97,6 +97,7 @@ value_id builder_add_node(builder *b, graph_node node) {
     for (int i = 0; i < node.operand_count; i++)
         g->values[g->values[node.operands[i]].root].readers++;
     node.layer = b->layer;
+    node.is_expert = b->is_expert;
     g->nodes[g->node_count++] = node;
     return node.result;
 }

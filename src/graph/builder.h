@@ -12,6 +12,7 @@ typedef struct {
     graph made;
     size_t value_capacity, node_capacity;
     uint32_t layer; /* of the nodes to come; the caller raises it as it goes */
+    bool is_expert; /* they are the experts' work, from the first product to the weighted sum */
     keel_error error;
 } builder; /* start from {0} */
 

@@ -167,6 +167,7 @@ typedef struct {
 typedef struct {
     op_kind op;
     uint32_t layer; /* placement keeps a layer's nodes together; see builder.layer */
+    bool is_expert; /* and may leave its experts on the host; see builder.is_expert */
     value_id result;
     int operand_count;
     value_id operands[MAX_OPERANDS];

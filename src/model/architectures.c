@@ -2,8 +2,14 @@
 
 #include <stdio.h>
 
-#define ROW(name, setup) {name, setup},
-static const architecture architectures[] = {EACH_ARCHITECTURE(ROW)};
+#define ROW(name) &name##_architecture,
+static const architecture *const architectures[] = {EACH_ARCHITECTURE(ROW)};
+
+const architecture *architecture_named(slice name) {
+    for (size_t i = 0; i < COUNT_OF(architectures); i++)
+        if (slice_is(name, architectures[i]->name)) return architectures[i];
+    return NULL;
+}
 
 static keel_status check_is_model(const gguf_file *file, keel_error *err) {
     const char *path = gguf_path(file);
@@ -36,12 +42,13 @@ keel_status model_architecture(const gguf_file *file, const architecture **found
     TRY(check_is_model(file, err));
     slice name;
     TRY(gguf_get_string(file, "general.architecture", &name, err));
+    *found = architecture_named(name);
+    if (*found) return KEEL_OK;
     char remedy[sizeof err->remedy] = "use a model of one of these architectures:";
     for (size_t i = 0; i < COUNT_OF(architectures); i++) {
-        *found = &architectures[i];
-        if (slice_is(name, architectures[i].name)) return KEEL_OK;
         size_t used = strlen(remedy);
-        snprintf(remedy + used, sizeof remedy - used, "%s %s", i ? "," : "", architectures[i].name);
+        snprintf(remedy + used, sizeof remedy - used, "%s %s", i ? "," : "",
+                 architectures[i]->name);
     }
     return FAIL(err, KEEL_ERROR_UNSUPPORTED, remedy, "%s: unsupported architecture %.*s",
                 gguf_path(file), SLICE_SHOWN(name));

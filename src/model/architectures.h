@@ -1,26 +1,33 @@
-/* The table of architectures. Each is the decoder in forward.c, with its own settings. */
+/* The list of architectures. Each is a file of this folder. */
 #pragma once
 
-#include "model/config.h"
+#include "model/decoder.h"
 
-/* Its general.architecture, and the function in its file. */
-#define EACH_ARCHITECTURE(X)  \
-    X("gemma3", gemma3_setup) \
-    X("llama", llama_setup)   \
-    X("qwen2", qwen2_setup)   \
-    X("qwen3", qwen3_setup)   \
-    X("qwen3moe", qwen3moe_setup)
+/* A row is a general.architecture, whose file defines NAME_architecture. */
+#define EACH_ARCHITECTURE(X) \
+    X(gemma3)                \
+    X(llama)                 \
+    X(qwen2)                 \
+    X(qwen3)                 \
+    X(qwen3moe)
 
-/* Adjusts a config that holds the keys common to all architectures. */
-typedef void architecture_setup(key_reader *keys, model_config *config);
-
-#define DECLARE_SETUP(name, setup) architecture_setup setup;
-EACH_ARCHITECTURE(DECLARE_SETUP)
-
-typedef struct {
+typedef struct architecture {
     const char *name;
-    architecture_setup *setup;
+    const tensor_info *tensors;
+    activation_kind activation;
+
+    /* Reads its own keys, into a config that holds those common to all. It may be NULL. */
+    void (*configure)(key_reader *keys, model_config *config);
+
+    /* Builds d->layer: from the residual stream before it to the one after. */
+    value_id (*layer)(decoder *d, value_id x);
 } architecture;
+
+#define DECLARE_ARCHITECTURE(name) extern const architecture name##_architecture;
+EACH_ARCHITECTURE(DECLARE_ARCHITECTURE)
+
+/* NULL if there is none. */
+const architecture *architecture_named(slice name);
 
 /* Fails for a file that is not a language model that keel runs, saying what it is. */
 keel_status model_architecture(const gguf_file *file, const architecture **found, keel_error *err);

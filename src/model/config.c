@@ -6,25 +6,53 @@
 
 #include "model/architectures.h"
 
-static void read_sizes(key_reader *keys, model_info *info) {
-    info->layers = key_uint(keys, "block_count", 1, MAX_LAYERS);
-    info->trained_context = key_uint(keys, "context_length", 1, UINT32_MAX);
-    info->width = key_uint(keys, "embedding_length", 1, MAX_WIDTH);
-    info->heads = key_uint(keys, "attention.head_count", 1, MAX_HEADS);
-    /* A model with experts may give only their width. */
-    info->ffn_width = key_find(keys, "expert_feed_forward_length")
-                          ? key_uint_or(keys, "feed_forward_length", 0, MAX_WIDTH, 0)
-                          : key_uint(keys, "feed_forward_length", 1, MAX_WIDTH);
+/* One number, or an array with one for each layer. Returns the largest. */
+static uint32_t read_per_layer(key_reader *keys, const char *suffix, uint32_t layers, uint32_t min,
+                               uint32_t max, uint32_t *values) {
+    const gguf_value *array = key_array(keys, suffix, layers);
+    uint32_t largest = array ? min : key_uint(keys, suffix, min, max);
+    for (uint32_t i = 0; i < layers; i++) {
+        int64_t value = array ? gguf_integer_at(array, i) : largest;
+        if (value < min || value > max)
+            keys_fail(keys, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
+                      "key %s gives %lld for layer %u, but it must be from %u to %u",
+                      key_name(keys, suffix).text, (long long)value, i, min, max);
+        values[i] = keys->status == KEEL_OK ? (uint32_t)value : min;
+        largest = MAX(largest, values[i]);
+    }
+    return largest;
 }
 
-static void read_heads(key_reader *keys, model_info *info) {
-    const char *suffix = "attention.head_count_kv";
-    info->kv_heads = key_uint_or(keys, suffix, 1, MAX_HEADS, info->heads);
-    if (info->heads % info->kv_heads)
-        key_invalid(keys, suffix, info->kv_heads, "divide attention.head_count");
+static void read_sizes(key_reader *keys, model_config *config) {
+    model_info *info = &config->info;
+    uint32_t count = info->layers = key_uint(keys, "block_count", 1, MAX_LAYERS);
+    info->trained_context = key_uint(keys, "context_length", 1, UINT32_MAX);
+    info->width = key_uint(keys, "embedding_length", 1, MAX_WIDTH);
 
-    suffix = "attention.key_length";
-    info->head_size = key_uint_or(keys, suffix, 2, MAX_HEAD_SIZE, info->width / info->heads);
+    uint32_t heads[MAX_LAYERS], kv_heads[MAX_LAYERS], ffn_widths[MAX_LAYERS] = {0};
+    const char *ffn = "feed_forward_length", *all = "attention.head_count";
+    const char *kv = key_find(keys, "attention.head_count_kv") ? "attention.head_count_kv" : all;
+    info->heads = read_per_layer(keys, all, count, 1, MAX_HEADS, heads);
+    info->kv_heads = read_per_layer(keys, kv, count, 1, MAX_HEADS, kv_heads);
+    /* A model with experts may give only their width. */
+    bool is_optional = key_find(keys, "expert_feed_forward_length") != NULL;
+    if (!is_optional || key_find(keys, ffn))
+        info->ffn_width = read_per_layer(keys, ffn, count, !is_optional, MAX_WIDTH, ffn_widths);
+    for (uint32_t i = 0; i < count; i++) {
+        if (heads[i] % kv_heads[i])
+            key_invalid(keys, kv, kv_heads[i], "divide attention.head_count");
+        config->layers[i] = (layer_config){.heads = heads[i],
+                                           .kv_heads = kv_heads[i],
+                                           .cache_layer = i,
+                                           .ffn_width = ffn_widths[i]};
+    }
+}
+
+static void read_head_size(key_reader *keys, model_config *config) {
+    model_info *info = &config->info;
+    const char *suffix = "attention.key_length";
+    info->head_size =
+        key_uint_or(keys, suffix, 2, MAX_HEAD_SIZE, info->width / config->layers[0].heads);
     if (info->head_size == 0 || info->head_size % 2 || info->head_size > MAX_HEAD_SIZE)
         keys_fail(keys, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
                   "the head size is %u, but it must be even, from 2 to %d; it is key %s, or else "
@@ -38,6 +66,7 @@ static void read_heads(key_reader *keys, model_info *info) {
         uint32_t size = key_uint_or(keys, same[i], 0, UINT32_MAX, info->head_size);
         if (size != info->head_size) key_invalid(keys, same[i], size, "equal the size of a head");
     }
+    for (uint32_t i = 0; i < info->layers; i++) config->layers[i].head_size = info->head_size;
 }
 
 static float positive_or(key_reader *keys, const char *suffix, float fallback) {
@@ -88,18 +117,16 @@ static rope_config read_rope(key_reader *keys) {
 
 /* The pattern is a flag for each layer, or a period whose last layer sees the whole sequence. */
 static void read_window(key_reader *keys, model_config *config) {
-    model_info *info = &config->info;
-    rope_config *rope = &config->rope[POOL_WINDOW];
+    uint32_t layers = config->info.layers;
+    rope_config *rope = &config->rope[WINDOW_ROPE];
     rope->base = key_float_or(keys, "rope.freq_base_swa", MIN_ROPE_BASE, FLT_MAX, rope->base);
-    info->window = key_uint_or(keys, "attention.sliding_window", 0, MAX_CONTEXT, 0);
+    uint32_t window = key_uint_or(keys, "attention.sliding_window", 0, MAX_CONTEXT, 0);
     const char *suffix = "attention.sliding_window_pattern";
-    if (!key_find(keys, suffix) && !info->window) return;
-    const gguf_value *flags = key_array(keys, suffix, info->layers);
+    const gguf_value *flags = key_array(keys, suffix, layers);
     uint32_t period = flags ? 0 : key_uint_or(keys, suffix, 0, UINT32_MAX, config->window_period);
-    for (uint32_t i = 0; i < info->layers && info->window; i++)
-        config->windowed[i] =
-            flags ? gguf_integer_at(flags, i) != 0 : period == 0 || (i + 1) % period != 0;
-    if (!memchr(config->windowed, true, info->layers)) info->window = 0;
+    for (uint32_t i = 0; i < layers; i++)
+        if (flags ? gguf_integer_at(flags, i) != 0 : period == 0 || (i + 1) % period != 0)
+            config->layers[i].window = window;
 }
 
 void config_read_experts(key_reader *keys, model_config *config, bool required) {
@@ -109,6 +136,20 @@ void config_read_experts(key_reader *keys, model_config *config, bool required) 
     info->experts_used = info->experts
                              ? key_uint(keys, "expert_used_count", 1, MIN(info->experts, MAX_TOP_K))
                              : key_uint_or(keys, "expert_used_count", 0, 0, 0);
+    for (uint32_t i = 0; i < info->layers && info->experts; i++) {
+        layer_config *layer = &config->layers[i];
+        layer->experts = info->experts;
+        layer->experts_used = info->experts_used;
+        layer->expert_width = layer->ffn_width;
+        layer->ffn_width = 0;
+    }
+}
+
+/* A layer with neither would pass the table, which lists no tensor for a size of zero. */
+static void check_ffn_widths(key_reader *keys, const model_config *config) {
+    for (uint32_t i = 0; i < config->info.layers; i++)
+        if (!config->layers[i].ffn_width && !config->layers[i].expert_width)
+            key_invalid(keys, "feed_forward_length", 0, "give each layer a width");
 }
 
 static void check_activation(key_reader *keys, activation_kind activation) {
@@ -123,22 +164,43 @@ static void check_activation(key_reader *keys, activation_kind activation) {
 keel_status model_config_read(const gguf_file *file, model_config *config, keel_error *err) {
     const architecture *arch;
     TRY(model_architecture(file, &arch, err));
-    *config = (model_config){
-        .info.architecture = arch->name, .embedding_scale = 1, .activation = ACTIVATION_SILU};
+    config->architecture = arch;
+    config->info.architecture = arch->name;
+    config->embedding_scale = 1;
     key_reader keys = {.file = file, .architecture = arch->name, .err = err};
     if (!key_bool_or(&keys, "attention.causal", true))
         keys.status = FAIL(err, KEEL_ERROR_UNSUPPORTED, "use a model that generates text",
                            "%s is an embedding model: key %s is false", gguf_path(file),
                            key_name(&keys, "attention.causal").text);
-    read_sizes(&keys, &config->info);
-    read_heads(&keys, &config->info);
+    read_sizes(&keys, config);
+    read_head_size(&keys, config);
     config->attention_scale = 1 / sqrtf((float)config->info.head_size);
     config->norm_epsilon = key_float(&keys, "attention.layer_norm_rms_epsilon", 0, 1);
-    config->rope[POOL_WINDOW] = config->rope[POOL_FULL] = read_rope(&keys);
-    arch->setup(&keys, config);
+    config->rope[WINDOW_ROPE] = config->rope[FULL_ROPE] = read_rope(&keys);
+    if (arch->configure) arch->configure(&keys, config);
     float scale = key_float_or(&keys, "attention.scale", 0, FLT_MAX, 0);
     if (scale != 0) config->attention_scale = scale;
     read_window(&keys, config);
-    check_activation(&keys, config->activation);
+    check_ffn_widths(&keys, config);
+    check_activation(&keys, arch->activation);
     return keys_finish(&keys);
+}
+
+void model_config_of_trunk(const trunk_config *trunk, model_config *config) {
+    model_info *info = &config->info;
+    *info = trunk->info;
+    config->architecture = &qwen3_architecture;
+    info->architecture = config->architecture->name;
+    info->is_trunk = true;
+    config->source_prefix = trunk->prefix;
+    config->norm_epsilon = trunk->norm_epsilon;
+    config->attention_scale = 1 / sqrtf((float)info->head_size);
+    config->rope[WINDOW_ROPE] = config->rope[FULL_ROPE] =
+        (rope_config){.base = trunk->rope_base, .stretch = 1, .magnitude = 1};
+    for (uint32_t i = 0; i < info->layers; i++)
+        config->layers[i] = (layer_config){.heads = info->heads,
+                                           .kv_heads = info->kv_heads,
+                                           .head_size = info->head_size,
+                                           .cache_layer = i,
+                                           .ffn_width = info->ffn_width};
 }

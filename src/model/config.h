@@ -1,49 +1,46 @@
-/* All that sets one model apart from another, but for its weights. */
+/* All that sets one model apart from another of its architecture, but for its weights. */
 #pragma once
 
 #include "model/keys.h"
 #include "model/model.h"
+#include "nn/rope.h"
 
 /* Bounds that no real model nears, so that products of sizes cannot overflow. */
 enum { MAX_WIDTH = 1 << 20, MAX_HEADS = 1024, MAX_EXPERTS = 1024 };
 
-enum { MIN_ROPE_BASE = 2, DEFAULT_ROPE_BASE = 10000 };
-
-enum { YARN_BETA_FAST = 32, YARN_BETA_SLOW = 1 };
-
-/* YaRN leaves alone the pairs that turn often within the original context, stretches those that
- * turn seldom, and blends those between. */
+/* A size is zero for a part that the layer lacks. */
 typedef struct {
-    uint32_t original_context;  /* zero if the stretch is linear */
-    float beta_fast, beta_slow; /* the turns that count as often, and as seldom */
-    float extrapolation;        /* how far a fast pair is left alone: 1 is wholly */
-    float magnitude;
-} yarn_config;
+    uint32_t heads, kv_heads, head_size;
+    uint32_t window;      /* zero if it sees the whole sequence */
+    uint32_t cache_layer; /* whose cache it reads: its own, or an earlier layer's */
+    uint32_t ffn_width;
+    uint32_t experts, experts_used, expert_width;
+} layer_config;
 
-typedef struct {
-    float base;
-    float stretch;   /* how many times the context was lengthened; 1 for none */
-    float magnitude; /* multiplies queries and keys, on top of YaRN's own factor */
-    yarn_config yarn;
-    const char *divisors; /* a tensor that, if the file has it, divides each frequency; or NULL */
-} rope_config;
+/* Layers that have a window may rotate otherwise than those that have none. */
+typedef enum { FULL_ROPE, WINDOW_ROPE, ROPE_COUNT } rope_kind;
+
+static inline rope_kind rope_of(const layer_config *layer) {
+    return layer->window ? WINDOW_ROPE : FULL_ROPE;
+}
 
 typedef struct {
+    const struct architecture *architecture;
     model_info info;
+    layer_config layers[MAX_LAYERS];
     float norm_epsilon;
     float embedding_scale, attention_scale;
     float logit_cap; /* zero for none */
-    activation_kind activation;
-    rope_pairing pairing;
-    rope_config rope[POOL_COUNT];
-    bool head_norms;        /* on each head of the queries and keys */
-    bool post_norms;        /* on the results of attention and of the feed-forward block */
+    rope_config rope[ROPE_COUNT];
     uint32_t window_period; /* if no key gives one; with zero, every layer has the window */
-    bool windowed[MAX_LAYERS];
-    const char *trunk_prefix;
+
+    /* If it is not NULL, the tensors have transformers' names, after this prefix. */
+    const char *source_prefix;
 } model_config;
 
+/* `config` starts as zeros. Neither sets the vocabulary's size or lists the caches. */
 keel_status model_config_read(const gguf_file *file, model_config *config, keel_error *err);
+void model_config_of_trunk(const trunk_config *trunk, model_config *config);
 
-/* For the architectures' own files. */
+/* For an architecture: if the file has experts, each layer gets them in place of its FFN. */
 void config_read_experts(key_reader *keys, model_config *config, bool required);

@@ -3,17 +3,15 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "model/architectures.h"
 #include "model/contents.h"
-#include "model/tensors.h"
-#include "model/trunk.h"
 
 static keel_status read_vocab_size(model *m, keel_error *err) {
     const char *path = gguf_path(m->file), *key = "tokenizer.ggml.tokens";
-    const gguf_tensor *embedding = gguf_find_tensor(m->file, EMBEDDING_TENSOR);
-    size_t rows = embedding ? embedding->dims[1] : 0;
-    TRY(tensor_find(m->file, EMBEDDING_TENSOR, (tensor_shape){1, rows, m->config.info.width},
-                    &embedding, err));
-    if (rows == 0 || rows > GGUF_MAX_ARRAY_ITEMS)
+    const gguf_tensor *embedding;
+    TRY(tensor_get(m->file, EMBEDDING_TENSOR, &embedding, err));
+    size_t rows = embedding->dims[1];
+    if (rows > GGUF_MAX_ARRAY_ITEMS)
         return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED, "%s: tensor %s has %zu rows", path,
                     EMBEDDING_TENSOR, rows);
     m->config.info.vocab_size = (uint32_t)rows;
@@ -26,27 +24,43 @@ static keel_status read_vocab_size(model *m, keel_error *err) {
                 tokens->count, EMBEDDING_TENSOR, rows);
 }
 
-static keel_status prepare_rope(model *m, pool_kind pool, keel_error *err) {
-    const rope_config *rope = &m->config.rope[pool];
+static void list_caches(model *m) {
+    model_info *info = &m->config.info;
+    info->caches = m->caches;
+    for (uint32_t i = 0; i < info->layers; i++) {
+        const layer_config *layer = &m->config.layers[i];
+        if (layer->cache_layer != i) continue;
+        m->caches[info->cache_count++] =
+            (cache_info){.pool = layer->window ? POOL_WINDOW : POOL_FULL,
+                         .window = layer->window,
+                         .kv_heads = layer->kv_heads,
+                         .head_size = layer->head_size};
+        info->window = MAX(info->window, layer->window);
+    }
+}
+
+/* The table has checked the shape of the divisors. */
+static keel_status prepare_ropes(model *m, keel_error *err) {
     size_t head_size = m->config.info.head_size, pairs = head_size / 2;
+    const gguf_tensor *tensor = gguf_find_tensor(m->file, DIVISORS_TENSOR);
     float divisors[MAX_HEAD_SIZE / 2];
-    bool divided = rope->divisors && gguf_find_tensor(m->file, rope->divisors);
-    if (divided) {
-        const gguf_tensor *tensor;
-        TRY(tensor_find(m->file, rope->divisors, (tensor_shape){1, 1, pairs}, &tensor, err));
+    m->has_divisors = tensor && table_find(m->config.architecture->tensors, "rope_freqs");
+    if (m->has_divisors) {
         type_decode_row(tensor->type, tensor->data, pairs, divisors);
         for (size_t i = 0; i < pairs; i++)
             if (!isfinite(divisors[i]) || divisors[i] <= 0)
                 return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
                             "%s: tensor %s holds %g, where a positive number must be",
-                            gguf_path(m->file), rope->divisors, divisors[i]);
+                            gguf_path(m->file), DIVISORS_TENSOR, divisors[i]);
     }
-    rope_compute(rope, head_size, divided ? divisors : NULL, &m->rope[pool]);
+    for (rope_kind kind = 0; kind < ROPE_COUNT; kind++)
+        rope_compute(&m->config.rope[kind], head_size, m->has_divisors ? divisors : NULL,
+                     &m->rope[kind]);
     return KEEL_OK;
 }
 
-/* The forward pass is the only list of a model's tensors, so building one checks them all. */
-static keel_status check_tensors(const model *m, keel_error *err) {
+/* Building a pass finds any tensor that no layer uses. */
+static keel_status try_building(const model *m, keel_error *err) {
     forward_shape smallest = {1, 1, 1, 1, {1, 1}, TYPE_F32, TYPE_F32};
     forward_pass pass;
     TRY(forward_build(m, &smallest, &pass, err));
@@ -56,13 +70,15 @@ static keel_status check_tensors(const model *m, keel_error *err) {
 
 static keel_status read_model(model *m, const trunk_config *trunk, keel_error *err) {
     if (trunk) {
-        TRY(trunk_setup(m->file, trunk, &m->config, err));
+        model_config_of_trunk(trunk, &m->config);
     } else {
         TRY(model_config_read(m->file, &m->config, err));
         TRY(read_vocab_size(m, err));
     }
-    for (pool_kind pool = 0; pool < POOL_COUNT; pool++) TRY(prepare_rope(m, pool, err));
-    return check_tensors(m, err);
+    list_caches(m);
+    TRY(table_check_file(m->file, &m->config, err));
+    TRY(prepare_ropes(m, err));
+    return try_building(m, err);
 }
 
 static keel_status open_model(const gguf_file *file, const trunk_config *trunk, model **opened,

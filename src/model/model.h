@@ -7,13 +7,27 @@
 /* Positions are exact in F32 up to MAX_CONTEXT. */
 enum { MAX_LAYERS = 512, MAX_CONTEXT = 1 << 24 };
 
+/* Caches that hold a whole sequence keep their pages apart from those that hold a window. All the
+ * caches of a pool use the same page numbers. */
+typedef enum { POOL_FULL, POOL_WINDOW, POOL_COUNT } pool_kind;
+
+/* What one layer keeps of each token. Later layers may read it too. */
+typedef struct {
+    pool_kind pool;
+    uint32_t window; /* zero in POOL_FULL */
+    uint32_t kv_heads, head_size;
+} cache_info;
+
+/* Where the layers differ, a size is the largest of theirs. */
 typedef struct {
     const char *architecture;
     uint32_t layers, width, ffn_width, vocab_size;
     uint32_t heads, kv_heads, head_size;
     uint32_t experts, experts_used; /* zero for a dense model */
     uint32_t trained_context;
-    uint32_t window; /* tokens that a windowed layer sees; zero if no layer is windowed */
+    const cache_info *caches;
+    size_t cache_count;
+    uint32_t window; /* the longest of any cache; zero if none has one */
     bool is_trunk;   /* see model_open_trunk */
 } model_info;
 
@@ -47,9 +61,6 @@ const gguf_file *model_file(const model *m);
 /* Reads every weight. A NaN or an infinity is KEEL_ERROR_NUMERIC, with the tensor's name. */
 keel_status model_check_weights(const model *m, keel_error *err);
 
-/* Layers that see the whole sequence keep their KV pages apart from those that see a window. */
-typedef enum { POOL_FULL, POOL_WINDOW, POOL_COUNT } pool_kind;
-
 typedef struct {
     size_t tokens, outputs; /* the most that one run takes, and gives logits for */
     size_t sequences;
@@ -66,23 +77,14 @@ typedef struct {
     value_id lengths, pages[POOL_COUNT];                      /* for each sequence */
 } forward_inputs;
 
-typedef struct {
-    char name[64];
-    tensor_type type;
-    size_t matrices, rows, cols;
-    const void **data; /* one address for each matrix, in the file or in the model */
-    bool in_file;
-} model_weight;
-
 /* The nodes' layers are 0 for the embedding and the rotations, one for each of the model's layers,
  * and a last for the logits. */
 typedef struct {
-    graph *graph;
+    struct network *net;
+    const graph *graph; /* the network's */
     symbol_id token_symbol, output_symbol;
     forward_inputs inputs;
     value_id logits;
-    model_weight *weights; /* indexed by each weight's `source` */
-    size_t weight_count;
 } forward_pass;
 
 /* A failure leaves nothing to free. */

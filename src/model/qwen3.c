@@ -1,7 +1,41 @@
-/* Qwen3: Qwen2, with each head of the queries and keys normalized. */
+/* Qwen3: Qwen2 without biases, and with each head of the queries and keys normalized. */
 #include "model/architectures.h"
 
-void qwen3_setup(key_reader *keys, model_config *config) {
-    config->head_norms = true;
-    qwen2_setup(keys, config);
+static const tensor_info tensors[] = {
+    {ONCE, "token_embd", "embed_tokens", {VOCABULARY, WIDTH}, 0},
+    {ONCE, "output_norm", "norm", {WIDTH}, 0},
+    {ONCE, "output", "lm_head", {VOCABULARY, WIDTH}, OUTPUT_HEAD},
+    {LAYER, "attn_norm", "input_layernorm", {WIDTH}, 0},
+    {LAYER, "attn_q", "self_attn.q_proj", {QUERIES, WIDTH}, 0},
+    {LAYER, "attn_k", "self_attn.k_proj", {KEYS, WIDTH}, 0},
+    {LAYER, "attn_v", "self_attn.v_proj", {KEYS, WIDTH}, 0},
+    {LAYER, "attn_output", "self_attn.o_proj", {WIDTH, QUERIES}, 0},
+    {LAYER, "attn_q_norm", "self_attn.q_norm", {HEAD}, 0},
+    {LAYER, "attn_k_norm", "self_attn.k_norm", {HEAD}, 0},
+    {LAYER, "ffn_norm", "post_attention_layernorm", {WIDTH}, 0},
+    {LAYER, "ffn_gate", "mlp.gate_proj", {FFN, WIDTH}, 0},
+    {LAYER, "ffn_up", "mlp.up_proj", {FFN, WIDTH}, 0},
+    {LAYER, "ffn_down", "mlp.down_proj", {WIDTH, FFN}, 0},
+    {0},
+};
+
+static value_id layer(decoder *d, value_id x) {
+    qkv heads = decoder_qkv(d, decoder_norm(d, "attn_norm", x));
+    heads.q = decoder_norm(d, "attn_q_norm", heads.q);
+    heads.k = decoder_norm(d, "attn_k_norm", heads.k);
+    heads = decoder_rope(d, heads, ROPE_HALVES);
+    value_id h = decoder_attention(d, heads, &x);
+    h = decoder_linear(d, "attn_output", h);
+    x = build_add(d->b, h, x);
+
+    h = decoder_norm(d, "ffn_norm", x);
+    h = decoder_ffn(d, h);
+    return build_add(d->b, h, x);
 }
+
+const architecture qwen3_architecture = {
+    .name = "qwen3",
+    .tensors = tensors,
+    .activation = ACTIVATION_SILU,
+    .layer = layer,
+};

@@ -8,7 +8,7 @@
 enum { PROMPT_BATCH = 256 };
 
 typedef struct {
-    network *net;
+    runner *run;
     symbol_id rows;
     value_id states, logits;
 } head_network;
@@ -34,17 +34,17 @@ struct language_model {
 /* Opening */
 
 static keel_status read_model(language_model *lm, json_t *json, keel_error *err) {
-    trunk_config config = {.prefix = music_find_tensor(lm->file, "norm.weight") ? "" : "model."};
+    trunk_config config = {.prefix = tensor_find(lm->file, "norm.weight") ? "" : "model."};
     TRY(language_config_read(lm->file, json, &config, err));
     const char *table = *config.prefix ? "model.embed_tokens.weight" : "embed_tokens.weight";
-    TRY(music_get_tensor(lm->file, table, &lm->embedding, err));
+    TRY(tensor_get(lm->file, table, &lm->embedding, err));
     lm->info = (language_info){.width = config.info.width,
                                .vocab_size = lm->embedding->dims[1],
                                .trained_context = config.info.trained_context};
-    TRY(music_get_shaped(lm->file, table, SHAPE(lm->info.vocab_size, lm->info.width),
-                         &lm->embedding, err));
+    TRY(tensor_get_shaped(lm->file, table, SHAPE(lm->info.vocab_size, lm->info.width),
+                          &lm->embedding, err));
     bool tied = !json_is_false(json_object_get(json, "tie_word_embeddings")) &&
-                !music_find_tensor(lm->file, "lm_head.weight");
+                !tensor_find(lm->file, "lm_head.weight");
     lm->head_name = tied ? table : "lm_head.weight";
     return model_open_trunk(lm->file, &config, &lm->trunk, err);
 }
@@ -64,7 +64,7 @@ keel_status language_open(const gguf_file *file, json_t *config, language_model 
 
 static void forget_plan(language_model *lm) {
     language_unload(lm);
-    for (size_t i = 0; i < MAX_LANGUAGE_HEADS; i++) network_free(lm->heads[i].net);
+    for (size_t i = 0; i < MAX_LANGUAGE_HEADS; i++) runner_free(lm->heads[i].run);
     memset(lm->heads, 0, sizeof lm->heads);
 }
 
@@ -102,17 +102,17 @@ static keel_status plan_head(language_model *lm, token_range range, head_network
         return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
                     "%s: the vocabulary has %zu tokens, and %zu are needed", gguf_path(lm->file),
                     info->vocab_size, (size_t)range.first + range.count);
-    TRY(network_create(lm->file, "the language model's head", &head->net, err));
-    builder *b = &head->net->b;
+    TRY(runner_create(lm->file, "the language model's head", &head->run, err));
+    builder *b = &head->run->net.b;
     row_count rows = build_symbol(b, lm->options.sequences);
     head->rows = rows.symbol;
     head->states = build_input(b, "states", TYPE_F32, rows, info->width);
-    value_id weight = network_matrix_rows(head->net, lm->head_name, info->vocab_size, info->width,
-                                          (size_t)range.first, range.count);
+    value_id weight = network_matrix_rows(&head->run->net, lm->head_name, info->vocab_size,
+                                          info->width, (size_t)range.first, range.count);
     head->logits = build_matmul(b, weight, head->states);
     build_output(b, "logits", head->logits);
-    TRY(network_finish(head->net, err));
-    return network_place(head->net, room, err);
+    TRY(runner_finish(head->run, err));
+    return runner_place(head->run, room, err);
 }
 
 static bool is_all_f32(const gguf_file *file) {
@@ -192,7 +192,7 @@ keel_status language_load(language_model *lm, keel_error *err) {
     size_t most_logits = 0;
     for (size_t i = 0; i < MAX_LANGUAGE_HEADS; i++) {
         most_logits = MAX(most_logits, lm->options.heads[i].count);
-        if (lm->heads[i].net) TRY(network_load(lm->heads[i].net, lm->wanted.progress, err));
+        if (lm->heads[i].run) TRY(runner_load(lm->heads[i].run, lm->wanted.progress, err));
     }
     lm->rows = NEW_ARRAY(float, PROMPT_BATCH * lm->info.width);
     lm->states = NEW_ARRAY(float, lm->options.sequences * lm->info.width);
@@ -205,7 +205,7 @@ keel_status language_load(language_model *lm, keel_error *err) {
 void language_unload(language_model *lm) {
     engine_free(lm->engine);
     for (size_t i = 0; i < MAX_LANGUAGE_HEADS; i++)
-        if (lm->heads[i].net) network_unload(lm->heads[i].net);
+        if (lm->heads[i].run) runner_unload(lm->heads[i].run);
     mem_free(lm->rows);
     mem_free(lm->states);
     mem_free(lm->logits);
@@ -278,11 +278,11 @@ keel_status language_logits(language_model *lm, size_t head, size_t sequences, f
     const head_network *h = &lm->heads[head];
     symbol_sizes sizes = {0};
     sizes.of[h->rows] = sequences;
-    TRY(network_begin(h->net, sizes, err));
-    TRY(network_write(h->net, h->states, lm->states, err));
-    TRY(network_run(h->net, err));
+    TRY(runner_begin(h->run, sizes, err));
+    TRY(runner_write(h->run, h->states, lm->states, err));
+    TRY(runner_run(h->run, err));
     *logits = lm->logits;
-    return network_read(h->net, h->logits, 0, sequences, lm->logits, err);
+    return runner_read(h->run, h->logits, 0, sequences, lm->logits, err);
 }
 
 void language_clear(language_model *lm, size_t sequence) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "music/music.h"
-#include "music/network.h"
+#include "runtime/runner.h"
 #include "text/fields.h"
 
 enum { MAX_PARTS = 5 };
@@ -25,7 +25,7 @@ typedef struct {
      * device. It may set job->song before it fails. Afterwards a field that nothing read draws a
      * warning. */
     keel_status (*open)(music_job *job, keel_error *err);
-    /* Checks the memory of each stage, with network_place and language_plan. It loads nothing. */
+    /* Checks the memory of each stage, with runner_place and language_plan. It loads nothing. */
     keel_status (*plan)(music_job *job, keel_error *err);
     /* Loads, runs and frees one stage at a time. It puts what its language model makes into the
      * request with music_set_field; then, unless order->codes_only, the song into job->audio. */

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
-#include "music/layers.h"
+#include "nn/layers.h"
 
 /* The default tile. Longer ones repeat less work at their edges, and need more memory. */
 enum { TILE_SAMPLES = 1 << 19, TILE_FRAMES = 700 };
@@ -31,8 +31,8 @@ static const vocoder_design designs[] = {
 static value_id snake_vector(network *net, const vocoder_design *design, const char *name,
                              size_t count, bool inverted) {
     float *values;
-    if (network_failed(net) || music_read_floats(net->file, network_name(net, name).text,
-                                                 SHAPE(count), &values, &net->b.error) != KEEL_OK)
+    if (network_failed(net) || tensor_read_floats(net->file, network_name(net, name).text,
+                                                  SHAPE(count), &values, &net->b.error) != KEEL_OK)
         return NO_VALUE;
     for (size_t i = 0; i < count; i++) {
         if (design->logarithmic) values[i] = expf(values[i]);
@@ -107,8 +107,8 @@ static size_t reach_in_frames(const graph *g) {
 static keel_status build(const gguf_file *file, const vocoder_design *design, size_t run_frames,
                          vocoder *v, keel_error *err) {
     *v = (vocoder){.passes = design->passes, .run_frames = run_frames};
-    TRY(network_create(file, design->title, &v->net, err));
-    network *net = v->net;
+    TRY(runner_create(file, design->title, &v->run, err));
+    network *net = &v->run->net;
     network_scope(net, "%s", design->scope);
     size_t inputs =
         layer_conv_inputs(net, design->projection ? design->projection : design->first_conv);
@@ -118,9 +118,9 @@ static keel_status build(const gguf_file *file, const vocoder_design *design, si
     v->samples = decoder(net, design, v->latents);
     build_output(&net->b, "samples", v->samples);
     v->reach = reach_in_frames(&net->b.made);
-    TRY(network_finish(net, err));
+    TRY(runner_finish(v->run, err));
     v->channels = inputs * v->passes;
-    v->frame_samples = network_rows(net, v->samples) / run_frames;
+    v->frame_samples = runner_rows(v->run, v->samples) / run_frames;
     size_t sides = network_cols(net, v->samples) * v->passes;
     if (sides == SIDES) return KEEL_OK;
     return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use the model's published files",
@@ -143,7 +143,7 @@ keel_status vocoder_create(const gguf_file *file, vocoder_kind kind, size_t tile
 }
 
 void vocoder_free(vocoder *v) {
-    network_free(v->net);
+    runner_free(v->run);
     *v = (vocoder){0};
 }
 
@@ -157,17 +157,17 @@ static keel_status run_tile(vocoder *v, tile t, const float *latents, float *sta
                             float *samples, keel_error *err) {
     symbol_sizes sizes = {0};
     sizes.of[v->frames] = t.to - t.from;
-    TRY(network_begin(v->net, sizes, err));
+    TRY(runner_begin(v->run, sizes, err));
     size_t inputs = v->channels / v->passes, outputs = SIDES / v->passes;
     size_t count = (t.end - t.first) * v->frame_samples;
     for (size_t pass = 0; pass < v->passes; pass++) {
         for (size_t frame = t.from; frame < t.to; frame++)
             memcpy(staging + (frame - t.from) * inputs,
                    latents + frame * v->channels + pass * inputs, inputs * sizeof *staging);
-        TRY(network_write(v->net, v->latents, staging, err));
-        TRY(network_run(v->net, err));
-        TRY(network_read(v->net, v->samples, (t.first - t.from) * v->frame_samples, count, staging,
-                         err));
+        TRY(runner_write(v->run, v->latents, staging, err));
+        TRY(runner_run(v->run, err));
+        TRY(runner_read(v->run, v->samples, (t.first - t.from) * v->frame_samples, count, staging,
+                        err));
         for (size_t i = 0; i < count * outputs; i++) samples[i * v->passes + pass] = staging[i];
     }
     return KEEL_OK;

@@ -4,12 +4,12 @@
 #pragma once
 
 #include "music/audio.h"
-#include "music/network.h"
+#include "runtime/runner.h"
 
 typedef enum { VOCODER_OOBLECK, VOCODER_MINIMAX } vocoder_kind;
 
 typedef struct {
-    network *net;         /* finished: the caller places, loads and unloads it */
+    runner *run;          /* finished: the caller places, loads and unloads it */
     size_t channels;      /* of a latent frame; for MiniMax, of both sides together */
     size_t frame_samples; /* for each side, from one frame */
 

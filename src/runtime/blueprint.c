@@ -61,13 +61,11 @@ static void follow_pins(const graph *g, const uint8_t *pins, uint8_t *places) {
  * Attention goes where its cache is stored. */
 static void choose_places(const graph *g, const offload *share, bool cpu_kv, uint8_t *places) {
     size_t last = g->nodes[g->node_count - 1].layer;
-    bool among_experts = false;
     for (size_t i = 0; i < g->node_count; i++) {
         const graph_node *node = &g->nodes[i];
-        among_experts |= node->op == OP_EXPERT_MATMUL && node->layer <= share->cpu_experts;
+        bool among_experts = node->is_expert && node->layer <= share->cpu_experts;
         bool on_host = among_experts || (cpu_kv && g->values[node->result].role == ROLE_STATE);
         places[i] = on_host ? HOST : place_of_layer(share, node->layer, last);
-        among_experts &= node->op != OP_WEIGHTED_SUM;
     }
 }
 

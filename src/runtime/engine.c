@@ -6,6 +6,7 @@
 #include "quant/half.h"
 #include "runtime/choice_report.h"
 #include "runtime/kv_cache.h"
+#include "runtime/network_weights.h"
 
 _Static_assert((int)POOL_COUNT <= MAX_POOLS, "the cache can hold every pool of a model");
 
@@ -55,19 +56,6 @@ static keel_status allocate_on_host(engine *e, keel_error *err) {
     return ok && e->logits ? KEEL_OK : FAIL_MEMORY(err, "the page tables and logits");
 }
 
-static keel_status load_weights(blueprint *print, progress_handler progress, keel_error *err) {
-    weight_source *sources = NEW_ARRAY(weight_source, print->pass.weight_count);
-    if (!sources) return FAIL_MEMORY(err, "the list of weights");
-    for (size_t i = 0; i < print->pass.weight_count; i++) {
-        const model_weight *w = &print->pass.weights[i];
-        sources[i] =
-            (weight_source){w->name, w->type, w->matrices, w->rows, w->cols, w->data, w->in_file};
-    }
-    keel_status status = weights_load(print->weights, sources, progress, err);
-    mem_free(sources);
-    return status;
-}
-
 static keel_status check_gpu_has_work(const workload *work, const placed_graph *placed,
                                       keel_error *err) {
     if (placed) report_unsupported(work->devices, placed);
@@ -93,7 +81,7 @@ static keel_status load(engine *e, const workload *work, keel_error *err) {
     TRY(states_create_placed(&print->weights->where, &e->states, err));
     for (size_t i = 0; i < print->bucket_count; i++)
         TRY(executable_reserve(print->weights, e->states, &print->buckets[i], &e->buckets[i], err));
-    TRY(load_weights(print, work->options->progress, err));
+    TRY(network_load_weights(print->pass.net, print->weights, work->options->progress, err));
     for (size_t i = 0; i < print->bucket_count; i++) TRY(executable_compile(e->buckets[i], err));
     return KEEL_OK;
 }

@@ -40,10 +40,12 @@ static keel_status check_kv_type(tensor_type type, const model_info *info, keel_
     if (!is_kv_type(type))
         return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_KV_TYPE, "unsupported KV cache type %d", type);
     int block = type_info_of(type)->scheme.block_weights;
-    if (info->head_size % block == 0) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use an f16 KV cache",
-                "a %s KV cache needs a head size that %d divides, and this model's is %u",
-                type_name(type), block, info->head_size);
+    for (const cache_info *cache = info->caches; cache < info->caches + info->cache_count; cache++)
+        if (cache->head_size % block)
+            return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use an f16 KV cache",
+                        "a %s KV cache needs a head size that %d divides, and this model's is %u",
+                        type_name(type), block, cache->head_size);
+    return KEEL_OK;
 }
 
 static keel_status check_offload(const offload_options *offload, keel_error *err) {

@@ -84,7 +84,7 @@ static void add_operands(const blueprint *print, const graph_node *node, uint32_
             continue;
         }
         problem->layers[node->layer - 1].bytes += bytes;
-        if (node->op == OP_EXPERT_MATMUL) problem->layers[node->layer - 1].experts += bytes;
+        if (node->is_expert) problem->layers[node->layer - 1].experts += bytes;
     }
 }
 

@@ -13,7 +13,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libelf libzstd
                   liblz4 zlib libcurl)
 
-set(folders base os quant gguf graph text model hub/convert doctor/formats doctor/checks doctor/host
+set(folders base os quant gguf graph text nn model hub/convert doctor/formats doctor/checks doctor/host
     doctor/program)
 list(TRANSFORM folders REPLACE ".+" "${root}/src/\\0/*.c")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})

@@ -29,6 +29,31 @@ TEST(a_layer_is_in_the_order_that_back_ends_fuse) {
     check_ops(TINY_EXPERTS, 13, experts, COUNT_OF(experts));
 }
 
+TEST(the_experts_nodes_are_tagged) {
+    keel_error err;
+    tiny_model tiny = tiny_open(TINY_EXPERTS, NULL);
+    forward_pass pass;
+    CHECK_OK(forward_build(tiny.m, &(forward_shape){8, 2, 1, 1, {1, 1}, TYPE_F16, TYPE_F16}, &pass,
+                           &err));
+    for (size_t i = 0; i < pass.graph->node_count; i++) {
+        const graph_node *node = &pass.graph->nodes[i];
+        CHECK(node->is_expert ==
+              (node->op == OP_EXPERT_MATMUL || node->op == OP_GLU || node->op == OP_WEIGHTED_SUM));
+    }
+    forward_free(&pass);
+    tiny_close(&tiny);
+}
+
+TEST(a_model_lists_its_caches) {
+    tiny_model tiny = tiny_open(TINY_WINDOWED, NULL);
+    const model_info *info = model_describe(tiny.m);
+    CHECK(info->cache_count == 2 && info->window == TINY_WINDOW);
+    CHECK(info->caches[0].pool == POOL_WINDOW && info->caches[0].window == TINY_WINDOW);
+    CHECK(info->caches[1].pool == POOL_FULL && info->caches[1].window == 0);
+    CHECK(info->caches[1].kv_heads == 1 && info->caches[1].head_size == 8);
+    tiny_close(&tiny);
+}
+
 TEST(each_allocation_may_fail) {
     tiny_model tiny = tiny_open(TINY_EXPERTS, NULL);
     for (long nth = 1;; nth++) {
@@ -56,6 +81,8 @@ TEST(a_scan_names_the_damaged_tensor) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_layer_is_in_the_order_that_back_ends_fuse),
+        cmocka_unit_test(the_experts_nodes_are_tagged),
+        cmocka_unit_test(a_model_lists_its_caches),
         cmocka_unit_test(each_allocation_may_fail),
         cmocka_unit_test(a_scan_names_the_damaged_tensor),
     };

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 from converted import edit_json
@@ -135,3 +136,28 @@ def test_keys_that_change_nothing_are_accepted(tmp_path):
     assert (
         logits_with(tmp_path, EXPERTS | idle).tobytes() == logits_with(tmp_path, EXPERTS).tobytes()
     )
+
+
+def test_each_layer_may_have_its_own_sizes(tmp_path):
+    """A wider FFN whose new units count for nothing, and a KV head for each query head."""
+    model = ModelFile("llama", SMALL)
+    wanted = logits(model.write(tmp_path / "model.gguf"), IDS, tmp_path, batch=33)
+    model.keys |= {"feed_forward_length": [80, 72], "attention.head_count_kv": [2, 4]}
+    for part, padding in ("gate", (8, 0)), ("up", (8, 0)), ("down", (0, 8)):
+        name = f"blk.0.ffn_{part}.weight"
+        model.tensors[name] = np.pad(model.tensors[name], [(0, more) for more in padding])
+    for name in "blk.1.attn_k.weight", "blk.1.attn_v.weight":
+        model.tensors[name] = model.tensors[name].reshape(2, 24, 96).repeat(2, 0).reshape(96, 96)
+    got = logits(model.write(tmp_path / "model.gguf"), IDS, tmp_path, batch=33)
+    assert relative_error(got, wanted) < 1e-4
+
+
+def test_a_norm_may_be_stored_in_any_type(tmp_path):
+    def rounded(*types):
+        def change(tensors):
+            for kind in types:
+                tensors["output_norm.weight"] = tensors["output_norm.weight"].astype(kind)
+
+        return logits_with(tmp_path, {}, change).tobytes()
+
+    assert rounded("f2") == rounded("f2", "f4") != rounded()

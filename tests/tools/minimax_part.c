@@ -92,12 +92,12 @@ static keel_status run_flow(const trial *t, keel_error *err) {
     return KEEL_OK;
 }
 
-static keel_status load(music_job *job, network *net, keel_error *err) {
+static keel_status load(music_job *job, runner *run, keel_error *err) {
     minimax_song *song = job->song;
     memory_room room = music_room(job, 0);
-    if (net) {
-        TRY(network_place(net, &room, err));
-        return network_load(net, (progress_handler){0}, err);
+    if (run) {
+        TRY(runner_place(run, &room, err));
+        return runner_load(run, (progress_handler){0}, err);
     }
     language_options options = {.sequences = song->depth.sequences,
                                 .context = 512,
@@ -112,18 +112,18 @@ static keel_status run_network(music_job *job, const char *name, trial *t, keel_
     minimax_song *song = t->song = job->song;
     const struct {
         const char *name;
-        network *net;
-        keel_status (*run)(const trial *t, keel_error *err);
-    } parts[] = {{"depth", song->depth.net, run_depth},
-                 {"condition", song->condition.net, run_condition},
-                 {"flow", song->flow.net, run_flow},
+        runner *run;
+        keel_status (*compute)(const trial *t, keel_error *err);
+    } parts[] = {{"depth", song->depth.run, run_depth},
+                 {"condition", song->condition.run, run_condition},
+                 {"flow", song->flow.run, run_flow},
                  {"language", NULL, run_language}};
     size_t i = 0;
-    while (parts[i].net && strcmp(parts[i].name, name) != 0) i++;
-    TRY(load(job, parts[i].net, err));
+    while (parts[i].run && strcmp(parts[i].name, name) != 0) i++;
+    TRY(load(job, parts[i].run, err));
     for (int round = 0; round < 3; round++) {
         t->shown = round != 1;
-        TRY(parts[i].run(t, err));
+        TRY(parts[i].compute(t, err));
         for (size_t j = 0; j < t->count; j++) t->input[j] = -t->input[j];
     }
     return KEEL_OK;

@@ -34,10 +34,10 @@ static size_t input_rows(const trial *t, int index, size_t cols) {
     return t->inputs[index].size / sizeof(float) / cols;
 }
 
-static keel_status load(trial *t, network *net, keel_error *err) {
+static keel_status load(trial *t, runner *run, keel_error *err) {
     memory_room room = music_room(&t->job, 0);
-    TRY(network_place(net, &room, err));
-    return network_load(net, (progress_handler){0}, err);
+    TRY(runner_place(run, &room, err));
+    return runner_load(run, (progress_handler){0}, err);
 }
 
 static keel_status run_qwen(trial *t, bool wants_logits, keel_error *err) {
@@ -73,7 +73,7 @@ static keel_status make_prompt(trial *t, keel_error *err) {
 static keel_status run_detokenizer(trial *t, const ace_config *config, keel_error *err) {
     ace_detokenizer *d = &t->parts.detokenizer;
     TRY(ace_detokenizer_create(config, d, err));
-    TRY(load(t, d->net, err));
+    TRY(load(t, d->run, err));
     size_t count = input_rows(t, 0, 1);
     t->output_count = count * config->frames_per_code * config->channels;
     return ace_detokenize(d, input(t, 0), count, t->output, &t->job, err);
@@ -82,7 +82,7 @@ static keel_status run_detokenizer(trial *t, const ace_config *config, keel_erro
 static keel_status run_conditioner(trial *t, const ace_config *config, keel_error *err) {
     ace_conditioner *c = &t->parts.conditioner;
     TRY(ace_conditioner_create(config, ACE_MAX_TEXT_TOKENS, ACE_MAX_TEXT_TOKENS, c, err));
-    TRY(load(t, c->net, err));
+    TRY(load(t, c->run, err));
     ace_texts texts = {input(t, 0), input(t, 1), input_rows(t, 0, c->text_width),
                        input_rows(t, 1, c->text_width)};
     t->output_count = ace_condition_rows(texts.lyric_rows, texts.text_rows) * c->width;
@@ -94,7 +94,7 @@ static keel_status run_transformer(trial *t, const ace_config *config, keel_erro
     ace_moment moment = {input(t, 1), input(t, 2), input_rows(t, 1, config->channels), 0};
     memcpy(&moment.time, input(t, 3), sizeof moment.time);
     TRY(ace_transformer_create(config, moment.frames + SPARE_ROWS, ACE_MAX_TEXT_TOKENS, dit, err));
-    TRY(load(t, dit->net, err));
+    TRY(load(t, dit->run, err));
     TRY(ace_transformer_condition(dit, input(t, 0), input_rows(t, 0, dit->condition_width), err));
     for (ace_branch branch = ACE_CONDITIONED; branch <= ACE_UNCONDITIONED; branch++) {
         TRY(ace_transformer_run(dit, &moment, branch, t->output + t->output_count, err));

@@ -33,9 +33,9 @@ static keel_status load(job *j, char **given, keel_error *err) {
                               .helper = given[KEEL]};
     TRY(devices_open(&request, &j->devices, err));
     memory_room room = memory_room_of(&j->devices, &(offload_options){.layers = LAYERS_AUTO});
-    TRY(network_place(j->v.net, &room, err));
+    TRY(runner_place(j->v.run, &room, err));
     printf("host_bytes %zu\ngpu_bytes %zu\n", (size_t)room.taken[HOST], (size_t)room.taken[1]);
-    return network_load(j->v.net, (progress_handler){0}, err);
+    return runner_load(j->v.run, (progress_handler){0}, err);
 }
 
 static keel_status keep(void *user, const float *samples, size_t count, keel_error *err) {

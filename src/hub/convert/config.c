@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "hub/convert/rope.h"
+#include "model/tensor_table.h"
 
 enum { MAX_VOCABULARY = 1 << 22, GEMMA3_PERIOD = 6, GEMMA3_27B_LAYERS = 62 };
 
@@ -30,12 +31,6 @@ static const model_class classes[] = {
     {"gemma3", "Gemma3ForConditionalGeneration", "gemma3", FAMILY_GEMMA3, GEMMA3_DEFAULTS},
 };
 /* clang-format on */
-
-bool config_writes_architecture(slice architecture) {
-    for (size_t i = 0; i < COUNT_OF(classes); i++)
-        if (slice_is(architecture, classes[i].architecture)) return true;
-    return false;
-}
 
 const json_t *config_text_part(const json_t *json) {
     const json_t *text = member(json, "text_config");
@@ -223,9 +218,11 @@ static keel_status read_config(settings_reader *reader, const json_t *whole,
     config->tied = setting_flag(reader, json, "tie_word_embeddings", is_gemma);
     config->tied = setting_flag(reader, whole, "tie_word_embeddings", config->tied);
     if (strcmp(kind->model_type, "llama") == 0) {
-        config->attention_bias = setting_flag(reader, json, "attention_bias", false);
-        config->ffn_bias = setting_flag(reader, json, "mlp_bias", false);
+        if (setting_flag(reader, json, "attention_bias", false))
+            config->biases = QKV_BIAS | OUTPUT_BIAS;
+        if (setting_flag(reader, json, "mlp_bias", false)) config->biases |= FFN_BIAS;
     }
+    if (kind->family == FAMILY_QWEN2) config->biases = QKV_BIAS;
     if (kind->sizes.experts) read_experts(reader, json, config);
     check_arithmetic(reader, json, kind->family);
     check_layer_types(reader, member(json, "layer_types"), config->sizes.layers);
@@ -254,10 +251,6 @@ keel_status config_read(const char *folder, json_t **json, checkpoint_config *co
     }
     return status;
 }
-
-typedef struct {
-    char text[96];
-} key_text;
 
 static key_text key_for(const checkpoint_config *config, const char *name) {
     key_text key;

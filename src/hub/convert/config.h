@@ -42,7 +42,8 @@ typedef struct {
     uint32_t expert_width;
     double epsilon;
     checkpoint_rope rope;
-    bool tied, attention_bias, ffn_bias;
+    bool tied;
+    unsigned biases; /* the flags of the table's rows that have one */
     /* Gemma 3's */
     uint32_t window_period; /* the last layer of each period sees the whole context */
     double window_rope_base, logit_cap;
@@ -56,5 +57,4 @@ keel_status config_read(const char *folder, json_t **json, checkpoint_config *co
 /* The language model's part of the file. */
 const json_t *config_text_part(const json_t *json);
 
-bool config_writes_architecture(slice architecture);
 void config_write(const checkpoint_config *config, gguf_writer *writer);

@@ -2,40 +2,42 @@
 
 #include <stdio.h>
 
-#include "hub/convert/config.h"
+#include "model/architectures.h"
 
-/* An absent key gives 0. */
-static keel_status read_count(const gguf_file *file, slice architecture, const char *name,
+/* An absent key gives 0, and so does one that has a number for each layer. */
+static keel_status read_count(const gguf_file *file, slice family, const char *name,
                               uint32_t *count, keel_error *err) {
     char key[96];
-    snprintf(key, sizeof key, "%.*s.%s", (int)architecture.size, architecture.data, name);
+    snprintf(key, sizeof key, "%.*s.%s", (int)family.size, family.data, name);
+    const gguf_value *value = gguf_find_value(file, key);
+    *count = 0;
+    if (value && value->is_array) return KEEL_OK;
     return gguf_get_uint_or(file, key, 0, UINT32_MAX, 0, count, err);
 }
 
 static keel_status read_outline(const gguf_file *file, model_outline *outline, keel_error *err) {
-    slice kind, architecture;
+    slice kind, family;
     TRY(gguf_get_string_or(file, "general.type", "model", &kind, err));
     if (!slice_is(kind, "model"))
         return FAIL(err, KEEL_ERROR_UNSUPPORTED, "give the language model's own file",
                     "%s is not a model: its general.type is \"%.*s\"", gguf_path(file),
                     SLICE_SHOWN(kind));
-    TRY(gguf_get_string(file, "general.architecture", &architecture, err));
+    TRY(gguf_get_string(file, "general.architecture", &family, err));
     /* Other architectures have matrices that must not be quantized, and we would not know which. */
-    if (!config_writes_architecture(architecture))
+    if (!architecture_named(family))
         return FAIL(err, KEEL_ERROR_UNSUPPORTED, "convert it with llama-quantize",
                     "%s has the unsupported architecture \"%.*s\"", gguf_path(file),
-                    SLICE_SHOWN(architecture));
+                    SLICE_SHOWN(family));
     if (gguf_tensor_count(file) == 0)
         return FAIL(err, KEEL_ERROR_FORMAT, "give a file that has the model's weights",
                     "%s has no tensors", gguf_path(file));
     uint32_t heads, kv_heads;
-    TRY(read_count(file, architecture, "block_count", &outline->layers, err));
-    TRY(read_count(file, architecture, "expert_count", &outline->experts, err));
-    TRY(read_count(file, architecture, "attention.head_count", &heads, err));
-    TRY(read_count(file, architecture, "attention.head_count_kv", &kv_heads, err));
+    TRY(read_count(file, family, "block_count", &outline->layers, err));
+    TRY(read_count(file, family, "expert_count", &outline->experts, err));
+    TRY(read_count(file, family, "attention.head_count", &heads, err));
+    TRY(read_count(file, family, "attention.head_count_kv", &kv_heads, err));
     outline->has_output = gguf_find_tensor(file, "output.weight") != NULL;
-    outline->is_70b =
-        recipe_is_70b(architecture, outline->layers, heads, kv_heads ? kv_heads : heads);
+    outline->is_70b = recipe_is_70b(family, outline->layers, heads, kv_heads ? kv_heads : heads);
     return KEEL_OK;
 }
 
@@ -87,7 +89,8 @@ static keel_status convert_file(const conversion *job, const gguf_file *file, bo
         const gguf_value *value = gguf_value_at(file, i);
         if (is_kept(value->key, is_copy)) gguf_copy_value(job->writer, value);
     }
-    return stream_tensors(job, plan, err);
+    TRY(stream_tensors(job, plan, err));
+    return gguf_check_unchanged(file, err);
 }
 
 static keel_status convert_path(const conversion *job, const char *path, bool is_copy,

@@ -3,7 +3,7 @@
 #include "base/alloc.h"
 
 static void build_lyrics(ace_conditioner *c, size_t most) {
-    network *net = c->net;
+    network *net = &c->run->net;
     row_count rows = build_symbol(&net->b, most);
     c->lyric_rows = rows.symbol;
     c->lyric_layout = layout_create(net, rows, 1, most);
@@ -17,7 +17,7 @@ static void build_lyrics(ace_conditioner *c, size_t most) {
 
 /* Every file has the learned first token, but only the XL models use it. */
 static void build_timbre(ace_conditioner *c) {
-    network *net = c->net;
+    network *net = &c->run->net;
     const ace_config *config = c->config;
     row_count rows = fixed_rows(ACE_TIMBRE_FRAMES + config->is_xl);
     c->timbre_layout = layout_create(net, rows, 1, rows.fixed);
@@ -35,7 +35,7 @@ static void build_timbre(ace_conditioner *c) {
 }
 
 static void build_text(ace_conditioner *c, size_t most) {
-    network *net = c->net;
+    network *net = &c->run->net;
     row_count rows = build_symbol(&net->b, most);
     c->text_rows = rows.symbol;
     c->text = build_input(&net->b, "text", TYPE_F32, rows, c->text_width);
@@ -47,8 +47,8 @@ static void build_text(ace_conditioner *c, size_t most) {
 keel_status ace_conditioner_create(const ace_config *config, size_t most_lyric_rows,
                                    size_t most_text_rows, ace_conditioner *c, keel_error *err) {
     *c = (ace_conditioner){.config = config};
-    TRY(network_create(config->file, "the condition encoder", &c->net, err));
-    network *net = c->net;
+    TRY(runner_create(config->file, "the condition encoder", &c->run, err));
+    network *net = &c->run->net;
     c->text_width = network_side(net, "encoder.text_projector.weight", 0);
     c->width = network_side(net, "encoder.text_projector.weight", 1);
     /* These fix the width of each kind of row. */
@@ -57,40 +57,40 @@ keel_status ace_conditioner_create(const ace_config *config, size_t most_lyric_r
     build_lyrics(c, most_lyric_rows);
     build_timbre(c);
     build_text(c, most_text_rows);
-    return network_finish(net, err);
+    return runner_finish(c->run, err);
 }
 
 static keel_status write_timbre(ace_conditioner *c, keel_error *err) {
-    size_t rows = network_rows(c->net, c->timbre), channels = c->config->channels;
-    TRY(layout_write(c->net, &c->timbre_layout, &(token_run){.count = rows}, 1, err));
+    size_t rows = runner_rows(c->run, c->timbre), channels = c->config->channels;
+    TRY(runner_write_layout(c->run, &c->timbre_layout, &(token_run){.count = rows}, 1, err));
     if (c->config->is_xl) {
         float shares[ACE_TIMBRE_FRAMES + 1][2] = {{0, 1}};
         for (size_t i = 1; i < rows; i++) shares[i][0] = 1;
-        TRY(network_write(c->net, c->timbre_shares, shares, err));
+        TRY(runner_write(c->run, c->timbre_shares, shares, err));
     }
     float *frames;
     TRY(ace_read_silence(c->config, &frames, err));
     memmove(frames + (rows - ACE_TIMBRE_FRAMES) * channels, frames,
             ACE_TIMBRE_FRAMES * channels * sizeof *frames);
-    keel_status status = network_write(c->net, c->timbre, frames, err);
+    keel_status status = runner_write(c->run, c->timbre, frames, err);
     mem_free(frames);
     return status;
 }
 
 keel_status ace_condition(ace_conditioner *c, const ace_texts *texts, float *condition,
                           keel_error *err) {
-    network *net = c->net;
     symbol_sizes sizes = {0};
     sizes.of[c->lyric_rows] = texts->lyric_rows;
     sizes.of[c->text_rows] = texts->text_rows;
-    TRY(network_begin(net, sizes, err));
-    TRY(layout_write(net, &c->lyric_layout, &(token_run){.count = texts->lyric_rows}, 1, err));
-    TRY(network_write(net, c->lyrics, texts->lyrics, err));
-    TRY(network_write(net, c->text, texts->text, err));
+    TRY(runner_begin(c->run, sizes, err));
+    TRY(runner_write_layout(c->run, &c->lyric_layout, &(token_run){.count = texts->lyric_rows}, 1,
+                            err));
+    TRY(runner_write(c->run, c->lyrics, texts->lyrics, err));
+    TRY(runner_write(c->run, c->text, texts->text, err));
     TRY(write_timbre(c, err));
-    TRY(network_run(net, err));
+    TRY(runner_run(c->run, err));
     float *timbre = condition + texts->lyric_rows * c->width;
-    TRY(network_read(net, c->encoded_lyrics, 0, texts->lyric_rows, condition, err));
-    TRY(network_read(net, c->encoded_timbre, 0, 1, timbre, err));
-    return network_read(net, c->encoded_text, 0, texts->text_rows, timbre + c->width, err);
+    TRY(runner_read(c->run, c->encoded_lyrics, 0, texts->lyric_rows, condition, err));
+    TRY(runner_read(c->run, c->encoded_timbre, 0, 1, timbre, err));
+    return runner_read(c->run, c->encoded_text, 0, texts->text_rows, timbre + c->width, err);
 }

@@ -5,7 +5,7 @@
 #include "music/acestep/config.h"
 
 typedef struct {
-    network *net; /* finished: the caller places, loads and frees it */
+    runner *run; /* finished: the caller places, loads and frees it */
     size_t text_width, width;
 
     const ace_config *config;

@@ -52,22 +52,22 @@ keel_status ace_config_read(const gguf_file *file, ace_config *config, keel_erro
     TRY(music_read_json_key(file, "acestep.config_json", &object, err));
     TRY(music_read_config(file, object, read_fields, config, err));
     const gguf_tensor *silence;
-    TRY(music_get_tensor(file, SILENCE, &silence, err));
+    TRY(tensor_get(file, SILENCE, &silence, err));
     config->silence_frames = MAX(silence->dims[1], ACE_TIMBRE_FRAMES + 1);
-    return music_get_shaped(file, SILENCE, SHAPE(config->silence_frames, config->channels),
-                            &silence, err);
+    return tensor_get_shaped(file, SILENCE, SHAPE(config->silence_frames, config->channels),
+                             &silence, err);
 }
 
 keel_status ace_read_silence(const ace_config *config, float **floats, keel_error *err) {
-    return music_read_floats(config->file, SILENCE, SHAPE(config->silence_frames, config->channels),
-                             floats, err);
+    return tensor_read_floats(config->file, SILENCE,
+                              SHAPE(config->silence_frames, config->channels), floats, err);
 }
 
 kv_store ace_store_for(network *net, const char *stem, const token_layout *layout) {
     tensor_name keys = name_with(stem, ".k_proj.weight");
     size_t head_size = network_side(net, name_with(stem, ".k_norm.weight").text, 0);
     size_t heads = network_side(net, keys.text, 1) / MAX(head_size, 1);
-    const gguf_tensor *weights = music_find_tensor(net->file, network_name(net, keys.text).text);
+    const gguf_tensor *weights = tensor_find(net->file, network_name(net, keys.text).text);
     tensor_type type = weights && weights->type == TYPE_F32 ? TYPE_F32 : TYPE_F16;
     return kv_store_create(net, layout, type, heads, head_size);
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "music/layers.h"
+#include "runtime/runner.h"
 
 enum { ACE_MAX_LAYERS = 64, ACE_MAX_LEVELS = 16 };
 

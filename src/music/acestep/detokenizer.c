@@ -7,8 +7,8 @@ enum { RUN_CODES = 100 };
 
 keel_status ace_detokenizer_create(const ace_config *config, ace_detokenizer *d, keel_error *err) {
     *d = (ace_detokenizer){.config = config};
-    TRY(network_create(config->file, "the detokenizer", &d->net, err));
-    network *net = d->net;
+    TRY(runner_create(config->file, "the detokenizer", &d->run, err));
+    network *net = &d->run->net;
     builder *b = &net->b;
     row_count rows = build_symbol(b, RUN_CODES * config->frames_per_code);
     d->rows = rows.symbol;
@@ -26,7 +26,7 @@ keel_status ace_detokenizer_create(const ace_config *config, ace_detokenizer *d,
     x = ace_encoder_stack(net, config, config->detokenizer_layers, &d->layout, x);
     d->frames = layer_linear(net, "proj_out", x);
     build_output(b, "frames", d->frames);
-    return network_finish(net, err);
+    return runner_finish(d->run, err);
 }
 
 /* Finite scalar quantization: each digit picks one of its evenly spaced levels from -1 to 1. */
@@ -49,11 +49,11 @@ static keel_status run_codes(ace_detokenizer *d, const int32_t *codes, size_t co
                    digits + row * config->level_count);
     symbol_sizes sizes = {0};
     sizes.of[d->rows] = rows;
-    TRY(network_begin(d->net, sizes, err));
-    TRY(layout_write(d->net, &d->layout, runs, count, err));
-    TRY(network_write(d->net, d->digits, digits, err));
-    TRY(network_run(d->net, err));
-    return network_read(d->net, d->frames, 0, rows, frames, err);
+    TRY(runner_begin(d->run, sizes, err));
+    TRY(runner_write_layout(d->run, &d->layout, runs, count, err));
+    TRY(runner_write(d->run, d->digits, digits, err));
+    TRY(runner_run(d->run, err));
+    return runner_read(d->run, d->frames, 0, rows, frames, err);
 }
 
 keel_status ace_detokenize(ace_detokenizer *d, const int32_t *codes, size_t count, float *frames,

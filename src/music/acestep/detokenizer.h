@@ -6,7 +6,7 @@
 #include "music/system.h"
 
 typedef struct {
-    network *net; /* finished: the caller places, loads and frees it */
+    runner *run; /* finished: the caller places, loads and frees it */
 
     const ace_config *config;
     symbol_id rows;

@@ -66,16 +66,16 @@ keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
 
 void ace_synthesis_close(ace_synthesis *s) {
     ace_qwen_close(&s->text_encoder);
-    network_free(s->conditioner.net);
-    network_free(s->detokenizer.net);
-    network_free(s->transformer.net);
+    runner_free(s->conditioner.run);
+    runner_free(s->detokenizer.run);
+    runner_free(s->transformer.run);
     vocoder_free(&s->vae);
 }
 
-static keel_status plan_stage(const music_job *job, const char *stage, network *net,
+static keel_status plan_stage(const music_job *job, const char *stage, runner *run,
                               uint64_t host_floats, keel_error *err) {
     memory_room room = music_room(job, host_floats * sizeof(float));
-    TRY(network_place(net, &room, err));
+    TRY(runner_place(run, &room, err));
     music_report_plan(stage, &room);
     return KEEL_OK;
 }
@@ -91,11 +91,11 @@ keel_status ace_synthesis_plan(ace_synthesis *s, const music_job *job, keel_erro
                              .name = "text encoder",
                              .room = &room};
     TRY(language_plan(s->text_encoder.model, job, &text, err));
-    TRY(plan_stage(job, "condition encoder", s->conditioner.net, held, err));
-    TRY(plan_stage(job, "detokenizer", s->detokenizer.net, held, err));
-    TRY(plan_stage(job, "diffusion transformer", s->transformer.net,
+    TRY(plan_stage(job, "condition encoder", s->conditioner.run, held, err));
+    TRY(plan_stage(job, "detokenizer", s->detokenizer.run, held, err));
+    TRY(plan_stage(job, "diffusion transformer", s->transformer.run,
                    held + (ACE_FLOW_ARRAYS + ACE_INPUT_PARTS) * latents, err));
-    TRY(plan_stage(job, "VAE", s->vae.net, held + vocoder_host_floats(&s->vae), err));
+    TRY(plan_stage(job, "VAE", s->vae.run, held + vocoder_host_floats(&s->vae), err));
     return audio_expect(job->audio, s->sample_rate, frames * s->vae.frame_samples, err);
 }
 
@@ -122,18 +122,18 @@ static keel_status encode_text(ace_synthesis *s, handover *h, keel_error *err) {
 static keel_status encode_condition(ace_synthesis *s, const music_job *job, handover *h,
                                     keel_error *err) {
     ace_texts texts = {h->lyric_rows, h->text_rows, h->lyrics.count, h->text.count};
-    TRY(network_load(s->conditioner.net, job->order->loading, err));
+    TRY(runner_load(s->conditioner.run, job->order->loading, err));
     TRY(music_progress(job, "condition", 0, 1, err));
     TRY(ace_condition(&s->conditioner, &texts, h->condition, err));
-    network_unload(s->conditioner.net);
+    runner_unload(s->conditioner.run);
     return music_progress(job, "condition", 1, 1, err);
 }
 
 static keel_status draw_sketch(ace_synthesis *s, const music_job *job, const ace_request *request,
                                handover *h, keel_error *err) {
-    TRY(network_load(s->detokenizer.net, job->order->loading, err));
+    TRY(runner_load(s->detokenizer.run, job->order->loading, err));
     TRY(ace_detokenize(&s->detokenizer, request->codes, request->code_count, h->sketch, job, err));
-    network_unload(s->detokenizer.net);
+    runner_unload(s->detokenizer.run);
     size_t missing = h->padded_frames - h->frames, channels = s->config.channels;
     if (!missing) return KEEL_OK;
     float *silence;
@@ -146,18 +146,18 @@ static keel_status draw_sketch(ace_synthesis *s, const music_job *job, const ace
 static keel_status denoise(ace_synthesis *s, const music_job *job, const ace_flow_settings *flow,
                            handover *h, keel_error *err) {
     ace_transformer *t = &s->transformer;
-    TRY(network_load(t->net, job->order->loading, err));
+    TRY(runner_load(t->run, job->order->loading, err));
     ace_flow_inputs inputs = {h->condition, h->condition_rows, h->sketch, h->padded_frames};
     TRY(ace_flow(t, flow, job, inputs, h->latents, err));
-    network_unload(t->net);
+    runner_unload(t->run);
     return KEEL_OK;
 }
 
 static keel_status decode(vocoder *vae, const music_job *job, handover *h, keel_error *err) {
-    TRY(network_load(vae->net, job->order->loading, err));
+    TRY(runner_load(vae->run, job->order->loading, err));
     latent_span span = {h->latents, h->frames, 0, h->frames};
     TRY(vocoder_decode(vae, span, sink_into_audio(job->audio), job->order->progress, err));
-    network_unload(vae->net);
+    runner_unload(vae->run);
     return KEEL_OK;
 }
 

@@ -10,7 +10,7 @@ enum { ACE_INPUT_PARTS = 3, ACE_TIME_FEATURES = 256 };
 typedef enum { ACE_CONDITIONED, ACE_UNCONDITIONED } ace_branch;
 
 typedef struct {
-    network *net; /* finished: the caller places, loads and frees it */
+    runner *run; /* finished: the caller places, loads and frees it */
     size_t condition_width;
 
     const ace_config *config;

@@ -22,8 +22,8 @@ static keel_status make_patch_reader(const gguf_file *file, const void *recipe, 
                                      keel_error *err) {
     patch_shape s = *(const patch_shape *)recipe;
     float *stored;
-    TRY(music_read_floats(file, "decoder.proj_in.1.weight", SHAPE(s.width, s.channels, s.patch),
-                          &stored, err));
+    TRY(tensor_read_floats(file, "decoder.proj_in.1.weight", SHAPE(s.width, s.channels, s.patch),
+                           &stored, err));
     const float *from = stored;
     for (size_t w = 0; w < s.width; w++)
         for (size_t c = 0; c < s.channels; c++)
@@ -38,8 +38,8 @@ static keel_status make_patch_writer(const gguf_file *file, const void *recipe, 
                                      keel_error *err) {
     patch_shape s = *(const patch_shape *)recipe;
     float *stored;
-    TRY(music_read_floats(file, "decoder.proj_out.1.weight", SHAPE(s.width, s.channels, s.patch),
-                          &stored, err));
+    TRY(tensor_read_floats(file, "decoder.proj_out.1.weight", SHAPE(s.width, s.channels, s.patch),
+                           &stored, err));
     for (size_t i = 0; i < s.width * s.channels * s.patch; i++) {
         size_t p = i % s.patch, c = i / s.patch % s.channels, w = i / s.patch / s.channels;
         weights[(p * s.channels + c) * s.width + w] = stored[i];
@@ -52,7 +52,7 @@ static keel_status make_patch_bias(const gguf_file *file, const void *recipe, fl
                                    keel_error *err) {
     patch_shape s = *(const patch_shape *)recipe;
     float *stored;
-    TRY(music_read_floats(file, "decoder.proj_out.1.bias", SHAPE(s.channels), &stored, err));
+    TRY(tensor_read_floats(file, "decoder.proj_out.1.bias", SHAPE(s.channels), &stored, err));
     for (size_t i = 0; i < s.patch * s.channels; i++) weights[i] = stored[i % s.channels];
     mem_free(stored);
     return KEEL_OK;
@@ -62,12 +62,12 @@ static keel_status make_patch_bias(const gguf_file *file, const void *recipe, fl
 static void expect_shape(network *net, const char *name, torch_shape shape) {
     const gguf_tensor *tensor;
     if (!network_failed(net))
-        (void)music_get_shaped(net->file, network_name(net, name).text, shape, &tensor,
-                               &net->b.error);
+        (void)tensor_get_shaped(net->file, network_name(net, name).text, shape, &tensor,
+                                &net->b.error);
 }
 
 static value_id read_patches(const parts *p) {
-    network *net = p->t->net;
+    network *net = &p->t->run->net;
     patch_shape s = {p->width, ACE_INPUT_PARTS * p->t->config->channels, p->t->config->patch};
     expect_shape(net, "proj_in.1.weight", SHAPE(s.width, s.channels, s.patch));
     value_id weight = network_computed(net, "proj_in", s.width, s.patch * s.channels,
@@ -77,7 +77,7 @@ static value_id read_patches(const parts *p) {
 }
 
 static value_id write_patches(const parts *p, value_id x) {
-    network *net = p->t->net;
+    network *net = &p->t->run->net;
     patch_shape s = {p->width, p->t->config->channels, p->t->config->patch};
     size_t outputs = s.patch * s.channels;
     expect_shape(net, "proj_out.1.weight", SHAPE(s.width, s.channels, s.patch));
@@ -99,7 +99,7 @@ static value_id embed_time(network *net, const char *stem, value_id features, va
 }
 
 static void build_time(parts *p) {
-    network *net = p->t->net;
+    network *net = &p->t->run->net;
     builder *b = &net->b;
     value_id features = build_view_rows(b, p->t->time, 0, 1), rows, span_rows;
     value_id span_features = build_view_rows(b, p->t->time, 1, 1);
@@ -113,8 +113,8 @@ static void build_time(parts *p) {
 static value_id read_table(network *net, size_t rows, size_t width, size_t first, size_t count) {
     float *table;
     if (network_failed(net) ||
-        music_read_floats(net->file, network_name(net, "scale_shift_table").text,
-                          SHAPE(rows, width), &table, &net->b.error) != KEEL_OK)
+        tensor_read_floats(net->file, network_name(net, "scale_shift_table").text,
+                           SHAPE(rows, width), &table, &net->b.error) != KEEL_OK)
         return NO_VALUE;
     /* A norm's result is multiplied by one plus the scale. */
     for (size_t row = SCALE; row < rows; row += MODULATION_ROWS)
@@ -129,7 +129,7 @@ typedef struct {
 } modulation;
 
 static modulation modulation_at(const parts *p, const char *norm, value_id table, size_t first) {
-    network *net = p->t->net;
+    network *net = &p->t->run->net;
     value_id rows[MODULATION_ROWS];
     for (size_t i = 0; i < MODULATION_ROWS; i++)
         rows[i] = build_view_cols(&net->b, table, (first + i) * p->width, p->width);
@@ -138,8 +138,8 @@ static modulation modulation_at(const parts *p, const char *norm, value_id table
 }
 
 static value_id modulated_norm(const parts *p, value_id x, modulation m) {
-    x = build_rms_norm(&p->t->net->b, x, m.gain, p->t->config->epsilon);
-    return build_add(&p->t->net->b, x, m.shift);
+    x = build_rms_norm(&p->t->run->net.b, x, m.gain, p->t->config->epsilon);
+    return build_add(&p->t->run->net.b, x, m.shift);
 }
 
 static value_id add_gated(builder *b, value_id x, value_id change, modulation m) {
@@ -149,10 +149,9 @@ static value_id add_gated(builder *b, value_id x, value_id change, modulation m)
 
 /* The unconditioned branch has one key, since its rows would all be the same: it needs one page. */
 static kv_store store_condition(const parts *p) {
-    network *net = p->t->net;
+    network *net = &p->t->run->net;
     token_layout room = p->t->condition_layout;
-    room.sequence_count = 1;
-    room.sequence_pages++;
+    room.page_count = room.sequence_pages + 1;
     kv_store store = ace_store_for(net, "cross_attn", &room);
     store.layout = p->t->condition_layout;
     value_id k = layer_linear_without_bias(net, "cross_attn.k_proj", p->condition);
@@ -163,7 +162,7 @@ static kv_store store_condition(const parts *p) {
 }
 
 static value_id attend_to_condition(const parts *p, const kv_store *store, value_id x) {
-    network *net = p->t->net;
+    network *net = &p->t->run->net;
     float epsilon = p->t->config->epsilon;
     value_id h = layer_rms_norm(net, "cross_attn_norm", x, p->width, epsilon);
     h = layer_linear_without_bias(net, "cross_attn.q_proj", h);
@@ -175,7 +174,7 @@ static value_id attend_to_condition(const parts *p, const kv_store *store, value
 
 /* The small operations come first, so that none parts two that a back end could fuse. */
 static value_id build_block(const parts *p, value_id x) {
-    network *net = p->t->net;
+    network *net = &p->t->run->net;
     builder *b = &net->b;
     kv_store store = store_condition(p);
     size_t rows = 2 * MODULATION_ROWS;
@@ -193,7 +192,7 @@ static value_id build_block(const parts *p, value_id x) {
 }
 
 static value_id build_last_norm(const parts *p, value_id x) {
-    network *net = p->t->net;
+    network *net = &p->t->run->net;
     builder *b = &net->b;
     modulation m = {.shift = build_add(b, p->time, read_table(net, 2, p->width, SHIFT, 1))};
     value_id scale = build_add(b, p->time, read_table(net, 2, p->width, SCALE, 1));
@@ -202,7 +201,7 @@ static value_id build_last_norm(const parts *p, value_id x) {
 }
 
 static void build_inputs(ace_transformer *t, size_t most_patches, size_t most_condition_rows) {
-    network *net = t->net;
+    network *net = &t->run->net;
     builder *b = &net->b;
     row_count patches = build_symbol(b, most_patches);
     row_count conditions = build_symbol(b, most_condition_rows);
@@ -221,8 +220,8 @@ keel_status ace_transformer_create(const ace_config *config, size_t most_frames,
                                    size_t most_condition_rows, ace_transformer *t,
                                    keel_error *err) {
     *t = (ace_transformer){.config = config};
-    TRY(network_create(config->file, "the diffusion transformer", &t->net, err));
-    network *net = t->net;
+    TRY(runner_create(config->file, "the diffusion transformer", &t->run, err));
+    network *net = &t->run->net;
     t->condition_width = network_side(net, "encoder.text_projector.weight", 1);
     expect_shape(net, "null_condition_emb", SHAPE(t->condition_width));
     build_inputs(t, ceil_div(most_frames, config->patch), most_condition_rows);
@@ -246,5 +245,5 @@ keel_status ace_transformer_create(const ace_config *config, size_t most_frames,
     x = build_last_norm(&p, x);
     t->velocity = write_patches(&p, x);
     build_output(&net->b, "velocity", t->velocity);
-    return network_finish(net, err);
+    return runner_finish(t->run, err);
 }

@@ -7,17 +7,17 @@ static keel_status store_branch(ace_transformer *t, const float *condition, size
                                 const token_run runs[2], keel_error *err) {
     symbol_sizes sizes = {0};
     sizes.of[t->condition_rows] = rows;
-    TRY(network_begin(t->net, sizes, err));
-    TRY(layout_write(t->net, &t->condition_layout, runs, 2, err));
-    TRY(network_write(t->net, t->condition, condition, err));
-    return network_run(t->net, err);
+    TRY(runner_begin(t->run, sizes, err));
+    TRY(runner_write_layout(t->run, &t->condition_layout, runs, 2, err));
+    TRY(runner_write(t->run, t->condition, condition, err));
+    return runner_run(t->run, err);
 }
 
 keel_status ace_transformer_condition(ace_transformer *t, const float *condition, size_t rows,
                                       keel_error *err) {
     size_t width = t->condition_width;
     float *nothing;
-    TRY(music_read_floats(t->config->file, "null_condition_emb", SHAPE(width), &nothing, err));
+    TRY(tensor_read_floats(t->config->file, "null_condition_emb", SHAPE(width), &nothing, err));
     const token_run first[] = {{ACE_CONDITIONED, 0, 0}, {ACE_UNCONDITIONED, 0, 1}};
     keel_status status = store_branch(t, nothing, 1, first, err);
     mem_free(nothing);
@@ -50,26 +50,25 @@ static void join_frames(const ace_moment *moment, size_t channels, float *patche
 /* The velocity replaces the patches. */
 static keel_status run_patches(ace_transformer *t, float time, const int32_t *branches, size_t rows,
                                float *patches, keel_error *err) {
-    network *net = t->net;
     symbol_sizes sizes = {0};
     sizes.of[t->patch_rows] = rows;
     /* The second time is the span of a mean flow, which is zero outside training. */
     float features[2][ACE_TIME_FEATURES];
     time_features(time, features[0]);
     time_features(0, features[1]);
-    TRY(network_begin(net, sizes, err));
-    TRY(layout_write(net, &t->layout, &(token_run){.count = rows}, 1, err));
-    TRY(network_write(net, t->time, features, err));
-    TRY(network_write(net, t->branch, branches, err));
-    TRY(network_write(net, t->patches, patches, err));
-    TRY(network_run(net, err));
-    return network_read(net, t->velocity, 0, rows, patches, err);
+    TRY(runner_begin(t->run, sizes, err));
+    TRY(runner_write_layout(t->run, &t->layout, &(token_run){.count = rows}, 1, err));
+    TRY(runner_write(t->run, t->time, features, err));
+    TRY(runner_write(t->run, t->branch, branches, err));
+    TRY(runner_write(t->run, t->patches, patches, err));
+    TRY(runner_run(t->run, err));
+    return runner_read(t->run, t->velocity, 0, rows, patches, err);
 }
 
 keel_status ace_transformer_run(ace_transformer *t, const ace_moment *moment, ace_branch branch,
                                 float *velocity, keel_error *err) {
     size_t channels = t->config->channels, rows = ceil_div(moment->frames, t->config->patch);
-    float *patches = NEW_ARRAY(float, network_cols(t->net, t->patches) * rows);
+    float *patches = NEW_ARRAY(float, network_cols(&t->run->net, t->patches) * rows);
     int32_t *branches = NEW_ARRAY(int32_t, rows);
     keel_status status = patches && branches ? KEEL_OK : FAIL_MEMORY(err, "the latent frames");
     if (status == KEEL_OK) {

@@ -3,13 +3,14 @@
 #include <math.h>
 
 #include "base/alloc.h"
-#include "music/layers.h"
+#include "nn/layers.h"
 
 static keel_status read_shares(condition_encoder *c, const gguf_file *file, size_t count,
                                keel_error *err) {
     float *logits, *scale = NULL;
-    keel_status status = music_read_floats(file, "layer_weight_logits", SHAPE(count), &logits, err);
-    if (status == KEEL_OK) status = music_read_floats(file, "layer_scale", SHAPE(1), &scale, err);
+    keel_status status =
+        tensor_read_floats(file, "layer_weight_logits", SHAPE(count), &logits, err);
+    if (status == KEEL_OK) status = tensor_read_floats(file, "layer_scale", SHAPE(1), &scale, err);
     for (size_t i = 0; status == KEEL_OK && i < count; i++) {
         double sum = 0;
         for (size_t j = 0; j < count; j++) sum += exp((double)logits[j] - logits[i]);
@@ -24,21 +25,21 @@ keel_status condition_create(condition_encoder *c, const gguf_file *file,
                              const minimax_config *config, size_t most_frames, keel_error *err) {
     *c = (condition_encoder){.config = config->condition, .width = config->depth.width};
     TRY(read_shares(c, file, config->depth.codebooks, err));
-    TRY(network_create(file, "the condition encoder", &c->net, err));
-    builder *b = &c->net->b;
+    TRY(runner_create(file, "the condition encoder", &c->run, err));
+    builder *b = &c->run->net.b;
     row_count frames = build_symbol(b, most_frames);
     c->frames = frames.symbol;
     c->mixed = build_input(b, "hidden states", TYPE_F32, frames, c->width);
-    c->projected = layer_conv(c->net, "proj", c->mixed, 1);
+    c->projected = layer_conv(&c->run->net, "proj", c->mixed, 1);
     build_output(b, "condition", c->projected);
-    TRY(network_finish(c->net, err));
-    c->output_width = network_cols(c->net, c->projected);
+    TRY(runner_finish(c->run, err));
+    c->output_width = network_cols(&c->run->net, c->projected);
     c->staging = NEW_ARRAY(float, most_frames * c->output_width);
     return c->staging ? KEEL_OK : FAIL_MEMORY(err, "the condition encoder");
 }
 
 void condition_free(condition_encoder *c) {
-    network_free(c->net);
+    runner_free(c->run);
     mem_free(c->staging);
     *c = (condition_encoder){0};
 }
@@ -57,10 +58,10 @@ keel_status condition_encode(condition_encoder *c, const float *mixed, size_t fr
                              float *condition, keel_error *err) {
     symbol_sizes sizes = {0};
     sizes.of[c->frames] = frames;
-    TRY(network_begin(c->net, sizes, err));
-    TRY(network_write(c->net, c->mixed, mixed, err));
-    TRY(network_run(c->net, err));
-    TRY(network_read(c->net, c->projected, 0, frames, c->staging, err));
+    TRY(runner_begin(c->run, sizes, err));
+    TRY(runner_write(c->run, c->mixed, mixed, err));
+    TRY(runner_run(c->run, err));
+    TRY(runner_read(c->run, c->projected, 0, frames, c->staging, err));
     /* In F32, as PyTorch has it: exact arithmetic would pick another frame at some edges. */
     size_t latents = latents_of(&c->config, frames), width = c->output_width;
     float pace = (float)frames / (float)latents;

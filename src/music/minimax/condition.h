@@ -5,7 +5,7 @@
 #include "music/minimax/config.h"
 
 typedef struct {
-    network *net; /* finished: the caller places, loads and unloads it */
+    runner *run; /* finished: the caller places, loads and unloads it */
     condition_config config;
     size_t width, output_width;
     float shares[MAX_CODEBOOKS]; /* of each codebook's hidden state in the mix */

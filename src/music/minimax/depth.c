@@ -8,7 +8,7 @@ enum { FIRST_STEP_TOKENS = 2, MOST_SEQUENCES = 2 };
 static const float EPSILON = 1e-6f;
 
 static value_id block(depth_decoder *d, value_id x) {
-    network *net = d->net;
+    network *net = &d->run->net;
     size_t width = d->config.width, heads = d->config.heads;
     value_id h = layer_rms_norm(net, "input_layernorm", x, width, EPSILON);
     value_id q = layer_linear_without_bias(net, "attn.to_q", h);
@@ -21,28 +21,26 @@ static value_id block(depth_decoder *d, value_id x) {
     x = build_add(&net->b, h, x);
 
     h = layer_rms_norm(net, "post_attention_layernorm", x, width, EPSILON);
-    value_id gate = layer_linear_without_bias(net, "gate_proj", h);
-    value_id up = layer_linear_without_bias(net, "up_proj", h);
-    h = build_glu(&net->b, gate, up, ACTIVATION_SILU);
-    h = layer_linear_without_bias(net, "down_proj", h);
+    h = layer_gated_ffn(net, (ffn_stems){"gate_proj", "up_proj", "down_proj"}, h, ACTIVATION_SILU,
+                        NO_BIAS);
     return build_add(&net->b, h, x);
 }
 
 /* Each head has a symbol of its own, so a step runs one head and gives the others no rows. */
 static void add_head(depth_decoder *d, size_t book) {
-    builder *b = &d->net->b;
-    network_scope(d->net, "audio_heads.%zu.", book - 1);
+    builder *b = &d->run->net.b;
+    network_scope(&d->run->net, "audio_heads.%zu.", book - 1);
     row_count rows = build_symbol(b, d->sequences);
     d->heads[book].rows = rows.symbol;
     d->heads[book].picks = build_input(b, "last tokens", TYPE_I32, rows, 1);
     value_id last = build_gather(b, d->states, d->heads[book].picks);
-    value_id weight = network_matrix(d->net, "weight", d->config.codes, d->config.width);
+    value_id weight = network_matrix(&d->run->net, "weight", d->config.codes, d->config.width);
     d->heads[book].logits = build_matmul(b, weight, last);
     build_output(b, "logits", d->heads[book].logits);
 }
 
 static void build(depth_decoder *d) {
-    network *net = d->net;
+    network *net = &d->run->net;
     const depth_config *config = &d->config;
     row_count tokens = build_symbol(&net->b, FIRST_STEP_TOKENS * d->sequences);
     d->tokens = tokens.symbol;
@@ -70,20 +68,20 @@ static void build(depth_decoder *d) {
 keel_status depth_create(depth_decoder *d, const gguf_file *file, const depth_config *config,
                          size_t sequences, keel_error *err) {
     *d = (depth_decoder){.config = *config, .sequences = sequences};
-    TRY(music_get_shaped(file, "audio_embeddings.weight",
-                         SHAPE((config->codebooks - 1) * config->codes, config->width),
-                         &d->embeddings, err));
+    TRY(tensor_get_shaped(file, "audio_embeddings.weight",
+                          SHAPE((config->codebooks - 1) * config->codes, config->width),
+                          &d->embeddings, err));
     d->state = NEW_ARRAY(float, config->width);
     d->logits = NEW_ARRAY(float, sequences * config->codes);
     d->staging = NEW_ARRAY(float, FIRST_STEP_TOKENS *sequences * config->width);
     if (!d->state || !d->logits || !d->staging) return FAIL_MEMORY(err, "the depth decoder");
-    TRY(network_create(file, "the depth decoder", &d->net, err));
+    TRY(runner_create(file, "the depth decoder", &d->run, err));
     build(d);
-    return network_finish(d->net, err);
+    return runner_finish(d->run, err);
 }
 
 void depth_free(depth_decoder *d) {
-    network_free(d->net);
+    runner_free(d->run);
     mem_free(d->state);
     mem_free(d->logits);
     mem_free(d->staging);
@@ -112,11 +110,11 @@ keel_status depth_step(depth_decoder *d, size_t book, const float *states, const
     symbol_sizes sizes = {0};
     sizes.of[d->tokens] = each * d->sequences;
     sizes.of[d->heads[book].rows] = d->sequences;
-    TRY(network_begin(d->net, sizes, err));
-    TRY(layout_write(d->net, &d->layout, runs, d->sequences, err));
-    TRY(network_write(d->net, d->inputs, d->staging, err));
-    TRY(network_write(d->net, d->heads[book].picks, picks, err));
-    TRY(network_run(d->net, err));
-    TRY(network_read(d->net, d->states, each - 1, 1, d->state, err));
-    return network_read(d->net, d->heads[book].logits, 0, d->sequences, d->logits, err);
+    TRY(runner_begin(d->run, sizes, err));
+    TRY(runner_write_layout(d->run, &d->layout, runs, d->sequences, err));
+    TRY(runner_write(d->run, d->inputs, d->staging, err));
+    TRY(runner_write(d->run, d->heads[book].picks, picks, err));
+    TRY(runner_run(d->run, err));
+    TRY(runner_read(d->run, d->states, each - 1, 1, d->state, err));
+    return runner_read(d->run, d->heads[book].logits, 0, d->sequences, d->logits, err);
 }

@@ -2,11 +2,11 @@
  * hidden state and the codes so far, it gives the logits of the next code. */
 #pragma once
 
-#include "music/layers.h"
 #include "music/minimax/config.h"
+#include "runtime/runner.h"
 
 typedef struct {
-    network *net; /* finished: the caller places, loads and unloads it */
+    runner *run; /* finished: the caller places, loads and unloads it */
     depth_config config;
     size_t sequences; /* 1, or 2 for guidance */
     float *state;     /* after a step, the first sequence's hidden state */

@@ -40,7 +40,7 @@ static value_id residual_projection(network *net, const char *stem, value_id x) 
 }
 
 static void build(flow_transformer *f, size_t longest) {
-    network *net = f->net;
+    network *net = &f->run->net;
     builder *b = &net->b;
     const flow_config *config = &f->config;
     row_count rows = build_symbol(b, f->sequences * longest);
@@ -78,11 +78,11 @@ static void build(flow_transformer *f, size_t longest) {
 keel_status flow_create(flow_transformer *f, const gguf_file *file, const flow_config *config,
                         size_t sequences, size_t most_latents, keel_error *err) {
     *f = (flow_transformer){.config = *config, .sequences = sequences};
-    TRY(music_read_floats(file, "time_proj.weight", SHAPE(config->time_features / 2),
-                          &f->frequencies, err));
-    TRY(network_create(file, "the flow transformer", &f->net, err));
+    TRY(tensor_read_floats(file, "time_proj.weight", SHAPE(config->time_features / 2),
+                           &f->frequencies, err));
+    TRY(runner_create(file, "the flow transformer", &f->run, err));
     build(f, most_latents + 1);
-    TRY(network_finish(f->net, err));
+    TRY(runner_finish(f->run, err));
     size_t rows = sequences * (most_latents + 1);
     f->features = NEW_ARRAY(float, config->time_features);
     f->staging = NEW_ARRAY(float, rows *input_width(config));
@@ -92,7 +92,7 @@ keel_status flow_create(flow_transformer *f, const gguf_file *file, const flow_c
 }
 
 void flow_free(flow_transformer *f) {
-    network_free(f->net);
+    runner_free(f->run);
     mem_free(f->frequencies);
     mem_free(f->features);
     mem_free(f->staging);
@@ -106,7 +106,7 @@ keel_status flow_begin(flow_transformer *f, const float *condition, size_t laten
     size_t width = input_width(&f->config), own = f->config.condition_width;
     symbol_sizes sizes = {0};
     sizes.of[f->rows] = rows;
-    TRY(network_begin(f->net, sizes, err));
+    TRY(runner_begin(f->run, sizes, err));
     f->latents = latents;
     memset(f->staging, 0, rows * width * sizeof(float));
     for (size_t i = 0; i < latents; i++)
@@ -117,8 +117,8 @@ keel_status flow_begin(flow_transformer *f, const float *condition, size_t laten
         f->shares[2 * row + 1] = is_time;
     }
     const token_run runs[] = {{0, 0, length}, {1, 0, length}};
-    TRY(layout_write(f->net, &f->layout, runs, f->sequences, err));
-    return network_write(f->net, f->time_shares, f->shares, err);
+    TRY(runner_write_layout(f->run, &f->layout, runs, f->sequences, err));
+    return runner_write(f->run, f->time_shares, f->shares, err);
 }
 
 keel_status flow_velocity(flow_transformer *f, const float *x, float time, float *velocity,
@@ -134,11 +134,11 @@ keel_status flow_velocity(flow_transformer *f, const float *x, float time, float
         for (size_t i = 0; i < f->latents; i++)
             memcpy(f->staging + (sequence * length + 1 + i) * input_width(&f->config),
                    x + i * channels, channels * sizeof(float));
-    TRY(network_write(f->net, f->time, f->features, err));
-    TRY(network_write(f->net, f->inputs, f->staging, err));
-    TRY(network_run(f->net, err));
+    TRY(runner_write(f->run, f->time, f->features, err));
+    TRY(runner_write(f->run, f->inputs, f->staging, err));
+    TRY(runner_run(f->run, err));
     for (size_t sequence = 0; sequence < f->sequences; sequence++)
-        TRY(network_read(f->net, f->velocity, sequence * length + 1, f->latents,
-                         velocity + sequence * f->latents * channels, err));
+        TRY(runner_read(f->run, f->velocity, sequence * length + 1, f->latents,
+                        velocity + sequence * f->latents * channels, err));
     return KEEL_OK;
 }

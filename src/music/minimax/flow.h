@@ -1,11 +1,11 @@
 /* The flow transformer: the velocity of a window's latents at a time from 0, noise, to 1, music. */
 #pragma once
 
-#include "music/layers.h"
 #include "music/minimax/config.h"
+#include "runtime/runner.h"
 
 typedef struct {
-    network *net; /* finished: the caller places, loads and unloads it */
+    runner *run; /* finished: the caller places, loads and unloads it */
     flow_config config;
     size_t sequences; /* 1; or 2, of which the second has no condition */
 

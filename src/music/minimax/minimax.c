@@ -150,7 +150,7 @@ static size_t mixed_floats(const minimax_song *song) {
 static keel_status plan_song(music_job *job, keel_error *err) {
     minimax_song *song = job->song;
     memory_room room = music_room(job, mixed_floats(song) * sizeof(float));
-    TRY(network_place(song->depth.net, &room, err));
+    TRY(runner_place(song->depth.run, &room, err));
     size_t sequences = song->depth.sequences;
     language_options options = {.sequences = sequences,
                                 .context = sequences * (song->prompt.count + song->frames),
@@ -161,13 +161,13 @@ static keel_status plan_song(music_job *job, keel_error *err) {
     if (!job->audio) return KEEL_OK;
 
     room = music_room(job, (mixed_floats(song) + latent_floats(song)) * sizeof(float));
-    TRY(network_place(song->condition.net, &room, err));
-    TRY(network_place(song->flow.net, &room, err));
+    TRY(runner_place(song->condition.run, &room, err));
+    TRY(runner_place(song->flow.run, &room, err));
     music_report_plan(FLOW_STAGE, &room);
 
     room = music_room(job,
                       (latent_floats(song) + vocoder_host_floats(&song->vocoder)) * sizeof(float));
-    TRY(network_place(song->vocoder.net, &room, err));
+    TRY(runner_place(song->vocoder.run, &room, err));
     music_report_plan(VOCODER_STAGE, &room);
     return KEEL_OK;
 }
@@ -177,11 +177,11 @@ static keel_status run_language_stage(minimax_song *song, keel_error *err) {
         song->mixed = NEW_ARRAY(float, mixed_floats(song));
         if (!song->mixed) return FAIL_MEMORY(err, "the hidden states");
     }
-    TRY(network_load(song->depth.net, song->job->order->loading, err));
+    TRY(runner_load(song->depth.run, song->job->order->loading, err));
     TRY(language_load(song->lm, err));
     TRY(make_frames(song, err));
     language_unload(song->lm);
-    network_unload(song->depth.net);
+    runner_unload(song->depth.run);
     return music_set_codes(song->job, "audio_codes", song->codes,
                            (song->frames + 1) * song->config.depth.codebooks, err);
 }
@@ -192,17 +192,17 @@ static keel_status compose_song(music_job *job, keel_error *err) {
     TRY(run_language_stage(song, err));
     if (!job->audio) return KEEL_OK;
 
-    TRY(network_load(song->condition.net, job->order->loading, err));
-    TRY(network_load(song->flow.net, job->order->loading, err));
+    TRY(runner_load(song->condition.run, job->order->loading, err));
+    TRY(runner_load(song->flow.run, job->order->loading, err));
     TRY(make_latents(song, err));
     condition_free(&song->condition);
     flow_free(&song->flow);
     mem_free(song->mixed);
     song->mixed = NULL;
 
-    TRY(network_load(song->vocoder.net, job->order->loading, err));
+    TRY(runner_load(song->vocoder.run, job->order->loading, err));
     TRY(make_audio(song, err));
-    network_unload(song->vocoder.net);
+    runner_unload(song->vocoder.run);
     return KEEL_OK;
 }
 

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
-#include "music/layers.h"
+#include "nn/layers.h"
 
 /* The file holds [outputs, inputs, kernel], or for a transposed one [inputs, outputs, kernel]. */
 typedef struct {
@@ -46,10 +46,10 @@ static keel_status make_weights(const gguf_file *file, const void *recipe, float
                                 keel_error *err) {
     const conv_recipe *r = recipe;
     float *stored, *magnitudes = NULL;
-    keel_status status = music_read_floats(file, r->direction.text,
-                                           SHAPE(r->outer, r->middle, r->kernel), &stored, err);
+    keel_status status = tensor_read_floats(file, r->direction.text,
+                                            SHAPE(r->outer, r->middle, r->kernel), &stored, err);
     if (status == KEEL_OK && r->magnitude.text[0])
-        status = music_read_floats(file, r->magnitude.text, SHAPE(r->outer), &magnitudes, err);
+        status = tensor_read_floats(file, r->magnitude.text, SHAPE(r->outer), &magnitudes, err);
     if (status == KEEL_OK) {
         if (magnitudes) apply_magnitudes(r, magnitudes, stored);
         (r->transposed ? rearrange_transposed : rearrange_plain)(r, stored, weights);
@@ -86,10 +86,10 @@ static conv_recipe find_weights(network *net, const char *stem, size_t inputs, b
     const gguf_tensor *tensor;
     keel_error *err = &net->b.error;
     if (!network_failed(net))
-        (void)music_get_shaped(net->file, r.direction.text, SHAPE(r.outer, r.middle, r.kernel),
-                               &tensor, err);
+        (void)tensor_get_shaped(net->file, r.direction.text, SHAPE(r.outer, r.middle, r.kernel),
+                                &tensor, err);
     if (!network_failed(net) && r.magnitude.text[0])
-        (void)music_get_shaped(net->file, r.magnitude.text, SHAPE(r.outer), &tensor, err);
+        (void)tensor_get_shaped(net->file, r.magnitude.text, SHAPE(r.outer), &tensor, err);
     if (!network_failed(net) && (transposed ? r.kernel % 4 != 0 : r.kernel % 2 == 0))
         error_set(err, KEEL_ERROR_UNSUPPORTED, "use the model's published files",
                   "%s: tensor %s has a kernel of %zu, but keel needs %s", gguf_path(net->file),

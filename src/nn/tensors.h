@@ -1,4 +1,4 @@
-/* The tensors of a music model's GGUF file, on the host. */
+/* The tensors of a GGUF file, on the host. */
 #pragma once
 
 #include "gguf/gguf.h"
@@ -11,16 +11,16 @@ typedef struct {
 #define SHAPE(...) ((torch_shape){{__VA_ARGS__}})
 
 /* NULL if absent. It also finds a name that audio.cpp stored as "_audiocpp.N". */
-const gguf_tensor *music_find_tensor(const gguf_file *file, const char *name);
+const gguf_tensor *tensor_find(const gguf_file *file, const char *name);
 
 /* Fails if the tensor is missing, or does not hold real numbers of a type that keel reads. */
-keel_status music_get_tensor(const gguf_file *file, const char *name, const gguf_tensor **tensor,
-                             keel_error *err);
+keel_status tensor_get(const gguf_file *file, const char *name, const gguf_tensor **tensor,
+                       keel_error *err);
 
 /* The same, and fails if it has another shape. */
-keel_status music_get_shaped(const gguf_file *file, const char *name, torch_shape shape,
-                             const gguf_tensor **tensor, keel_error *err);
+keel_status tensor_get_shaped(const gguf_file *file, const char *name, torch_shape shape,
+                              const gguf_tensor **tensor, keel_error *err);
 
 /* Decodes all of it. A NaN or an infinity is KEEL_ERROR_NUMERIC. Free `floats` with mem_free. */
-keel_status music_read_floats(const gguf_file *file, const char *name, torch_shape shape,
-                              float **floats, keel_error *err);
+keel_status tensor_read_floats(const gguf_file *file, const char *name, torch_shape shape,
+                               float **floats, keel_error *err);

@@ -1,12 +1,12 @@
 #include <math.h>
 
-#include "base/alloc.h"
-#include "music/layers.h"
+#include "nn/layers.h"
 
 token_layout layout_create(network *net, row_count tokens, size_t sequences, size_t longest) {
     builder *b = &net->b;
     token_layout layout = {.sequence_count = sequences,
                            .sequence_pages = ceil_div(MAX(longest, 1), PAGE_TOKENS)};
+    layout.page_count = sequences * layout.sequence_pages;
     layout.positions = build_input(b, "positions", TYPE_I32, tokens, 1);
     layout.sequences = build_input(b, "sequences", TYPE_I32, tokens, 1);
     layout.slots = build_input(b, "slots", TYPE_I32, tokens, 1);
@@ -15,55 +15,18 @@ token_layout layout_create(network *net, row_count tokens, size_t sequences, siz
     return layout;
 }
 
-static bool runs_fit(const token_layout *layout, const token_run *runs, size_t count, size_t rows) {
-    size_t longest = layout->sequence_pages * PAGE_TOKENS, total = 0;
-    for (const token_run *run = runs; run < runs + count; run++) {
-        if (run->sequence >= layout->sequence_count || run->first > longest ||
-            run->count > longest - run->first)
-            return false;
-        total += run->count;
-    }
-    return total == rows;
-}
-
-keel_status layout_write(network *net, const token_layout *layout, const token_run *runs,
-                         size_t count, keel_error *err) {
-    size_t rows = network_rows(net, layout->positions);
-    size_t page_count = layout->sequence_count * layout->sequence_pages;
-    if (!runs_fit(layout, runs, count, rows))
-        return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT,
-                    "the tokens of %s do not fit its rows and sequences", net->title);
-    int32_t *positions = NEW_ARRAY(int32_t, 3 * rows + layout->sequence_count + page_count);
-    if (!positions) return FAIL_MEMORY(err, "the tokens' positions");
-    int32_t *sequences = positions + rows, *slots = sequences + rows, *lengths = slots + rows;
-    int32_t *pages = lengths + layout->sequence_count;
-    for (size_t i = 0; i < page_count; i++) pages[i] = (int32_t)i;
-    size_t row = 0;
-    for (const token_run *run = runs; run < runs + count; run++) {
-        size_t end = run->first + run->count;
-        lengths[run->sequence] = MAX(lengths[run->sequence], (int32_t)end);
-        for (size_t position = run->first; position < end; position++, row++) {
-            positions[row] = (int32_t)position;
-            sequences[row] = (int32_t)run->sequence;
-            slots[row] = (int32_t)(run->sequence * layout->sequence_pages * PAGE_TOKENS + position);
-        }
-    }
-    const value_id inputs[] = {layout->positions, layout->sequences, layout->slots, layout->lengths,
-                               layout->pages};
-    const int32_t *const columns[] = {positions, sequences, slots, lengths, pages};
-    keel_status status = KEEL_OK;
-    for (size_t i = 0; i < COUNT_OF(inputs) && status == KEEL_OK; i++)
-        status = network_write(net, inputs[i], columns[i], err);
-    mem_free(positions);
-    return status;
+void kv_store_add_states(network *net, kv_store *store, tensor_type key_type,
+                         tensor_type value_type) {
+    size_t pages = store->layout.page_count, cols = store->heads * store->head_size;
+    store->keys = build_kv_state(&net->b, network_name(net, "keys").text, key_type, pages, cols);
+    store->values =
+        build_kv_state(&net->b, network_name(net, "values").text, value_type, pages, cols);
 }
 
 kv_store kv_store_create(network *net, const token_layout *layout, tensor_type type, size_t heads,
                          size_t head_size) {
-    size_t pages = layout->sequence_count * layout->sequence_pages, cols = heads * head_size;
     kv_store store = {.layout = *layout, .heads = heads, .head_size = head_size};
-    store.keys = build_kv_state(&net->b, network_name(net, "keys").text, type, pages, cols);
-    store.values = build_kv_state(&net->b, network_name(net, "values").text, type, pages, cols);
+    kv_store_add_states(net, &store, type, type);
     return store;
 }
 
@@ -79,7 +42,8 @@ value_id layer_attend(network *net, value_id queries, const token_layout *askers
                                  askers->sequences, store->layout.lengths, store->layout.pages};
     attention_settings settings = {.heads = network_cols(net, queries) / store->head_size,
                                    .kv_heads = store->heads,
-                                   .scale = 1 / sqrtf((float)store->head_size),
+                                   .scale = view.scale != 0 ? view.scale
+                                                            : 1 / sqrtf((float)store->head_size),
                                    .causal = view.causal,
                                    .window = view.window};
     return build_attention(&net->b, queries, &context, &settings);

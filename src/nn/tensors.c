@@ -1,11 +1,11 @@
-#include "music/tensors.h"
+#include "nn/tensors.h"
 
 #include <stdio.h>
 
 #include "base/alloc.h"
 #include "quant/types.h"
 
-const gguf_tensor *music_find_tensor(const gguf_file *file, const char *name) {
+const gguf_tensor *tensor_find(const gguf_file *file, const char *name) {
     const gguf_tensor *tensor = gguf_find_tensor(file, name);
     const gguf_value *names = gguf_find_value(file, "audiocpp.tensor_names");
     if (tensor || !names || names->kind != GGUF_STRING) return tensor;
@@ -18,15 +18,18 @@ const gguf_tensor *music_find_tensor(const gguf_file *file, const char *name) {
     return NULL;
 }
 
-keel_status music_get_tensor(const gguf_file *file, const char *name, const gguf_tensor **tensor,
-                             keel_error *err) {
-    const gguf_tensor *found = music_find_tensor(file, name);
+keel_status tensor_get(const gguf_file *file, const char *name, const gguf_tensor **tensor,
+                       keel_error *err) {
+    const gguf_tensor *found = tensor_find(file, name);
     if (!found)
         return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED, "%s: tensor %s is missing",
                     gguf_path(file), name);
     TRY(gguf_check_type(file, found, err));
-    if (found->type == TYPE_I32 || !found->weights)
-        return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED, "%s: tensor %s holds no real numbers",
+    if (found->type == TYPE_I32)
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED, REMEDY_DAMAGED,
+                    "%s: unsupported type I32 in tensor %s", gguf_path(file), name);
+    if (!found->weights)
+        return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED, "%s: tensor %s is empty",
                     gguf_path(file), name);
     *tensor = found;
     return KEEL_OK;
@@ -46,10 +49,10 @@ static shape_text format_shape(torch_shape shape) {
     return shown;
 }
 
-keel_status music_get_shaped(const gguf_file *file, const char *name, torch_shape shape,
-                             const gguf_tensor **tensor, keel_error *err) {
+keel_status tensor_get_shaped(const gguf_file *file, const char *name, torch_shape shape,
+                              const gguf_tensor **tensor, keel_error *err) {
     const gguf_tensor *found;
-    TRY(music_get_tensor(file, name, &found, err));
+    TRY(tensor_get(file, name, &found, err));
     const size_t *dims = found->dims;
     shape_text stored = format_shape(SHAPE(dims[3], dims[2], dims[1], dims[0]));
     shape_text wanted = format_shape(shape);
@@ -61,11 +64,11 @@ keel_status music_get_shaped(const gguf_file *file, const char *name, torch_shap
     return KEEL_OK;
 }
 
-keel_status music_read_floats(const gguf_file *file, const char *name, torch_shape shape,
-                              float **floats, keel_error *err) {
+keel_status tensor_read_floats(const gguf_file *file, const char *name, torch_shape shape,
+                               float **floats, keel_error *err) {
     *floats = NULL;
     const gguf_tensor *tensor;
-    TRY(music_get_shaped(file, name, shape, &tensor, err));
+    TRY(tensor_get_shaped(file, name, shape, &tensor, err));
     if (!type_row_is_finite(tensor->type, tensor->data, tensor->weights))
         return FAIL(err, KEEL_ERROR_NUMERIC, REMEDY_DAMAGED,
                     "%s: tensor %s holds a NaN or an infinity", gguf_path(file), name);

@@ -1,4 +1,4 @@
-#include "model/rope.h"
+#include "nn/rope.h"
 
 #include <math.h>
 

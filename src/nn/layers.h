@@ -1,13 +1,25 @@
-/* Layers that several networks share. A `stem` names a PyTorch module within the network's scope,
- * so its tensors are "STEM.weight" and "STEM.bias". Sizes that are not given come from the tensors.
+/* The blocks that all networks share. A `stem` names a module within the network's scope, so its
+ * tensors are "STEM.weight" and "STEM.bias". Sizes that are not given come from the tensors.
+ *
+ * Back ends fuse only neighbouring nodes, so the order of a block's statements matters for speed.
  */
 #pragma once
 
-#include "music/network.h"
+#include "nn/network.h"
+#include "nn/rope.h"
 
 /* A convolution of kernel 1 is one too. A bias that is missing, or unexpected, is an error. */
 value_id layer_linear(network *net, const char *stem, value_id x);
 value_id layer_linear_without_bias(network *net, const char *stem, value_id x);
+
+typedef enum { NO_BIAS, OPTIONAL_BIAS } bias_rule;
+
+/* `count` projections of one input, into `y`: all the products, and then their biases. */
+void layer_linears(network *net, const char *const *stems, size_t count, value_id x, bias_rule rule,
+                   value_id *y);
+
+/* Adds STEM.bias, if the file has it. */
+value_id layer_optional_bias(network *net, const char *stem, value_id x);
 
 /* With a bias, for `count` of its outputs: a part of a fused projection. */
 value_id layer_linear_part(network *net, const char *stem, value_id x, size_t first, size_t count);
@@ -19,10 +31,32 @@ void refuse_extra_layer(network *net, const char *name);
 value_id layer_rms_norm(network *net, const char *stem, value_id x, size_t group, float epsilon);
 value_id layer_norm(network *net, const char *stem, value_id x, float epsilon);
 
-/* STEM.gate_proj, STEM.up_proj and STEM.down_proj. */
+typedef struct {
+    const char *gate, *up, *down;
+} ffn_stems;
+
+/* down(activation(gate x) * up x) */
+value_id layer_gated_ffn(network *net, ffn_stems stems, value_id x, activation_kind activation,
+                         bias_rule rule);
+
+typedef struct {
+    size_t count, used, width;
+    activation_kind activation;
+} expert_settings;
+
+/* A gated FFN for each expert; see network_experts for their names. Each row takes the experts
+ * with its highest `scores`, and weights them by the softmax of those. */
+value_id layer_experts(network *net, ffn_stems stems, value_id x, value_id scores,
+                       const expert_settings *settings);
+
+/* A gated FFN of STEM.gate_proj, STEM.up_proj and STEM.down_proj, with SiLU and no biases. */
 value_id layer_swiglu(network *net, const char *stem, value_id x);
 
-/* The table for build_rope that rotates the first `rotated` columns of a head. */
+/* The table for build_rope. `name` is given to its frequencies. */
+value_id layer_rope_spectrum(network *net, const char *name, value_id positions,
+                             const rope_spectrum *spectrum, size_t rotated);
+
+/* The table that rotates the first `rotated` columns of a head, with no scaling. */
 value_id layer_rope_table(network *net, value_id positions, size_t rotated, float base);
 
 /* x with some rows replaced, as for a prefix token. `ids` is I32 [T, 1] and picks a row of `table`;
@@ -39,26 +73,16 @@ size_t layer_conv_inputs(network *net, const char *stem); /* of a Conv1d */
 
 /* Attention */
 
-/* The inputs that say where each of some rows stands in which sequence. Every sequence has pages of
- * its own, for up to `longest` tokens. */
+/* The inputs that say where each of some rows stands in which sequence, and in which page. */
 typedef struct {
     value_id positions, sequences, slots; /* a row for each token */
     value_id lengths, pages;              /* for each sequence */
     size_t sequence_count, sequence_pages;
+    size_t page_count; /* of all sequences together */
 } token_layout;
 
+/* Every sequence has pages of its own, for up to `longest` tokens. */
 token_layout layout_create(network *net, row_count tokens, size_t sequences, size_t longest);
-
-/* Neighbouring rows: positions `first` onward of a sequence, which then ends. */
-typedef struct {
-    size_t sequence, first, count;
-} token_run;
-
-/* Call it after network_begin, with runs that cover the rows in order. A sequence with no run gets
- * a length of zero. For keys that an earlier run stored, give {sequence, length, 0}, or do not
- * write the layout again. */
-keel_status layout_write(network *net, const token_layout *layout, const token_run *runs,
-                         size_t count, keel_error *err);
 
 /* Keys and values for all the sequences of a layout. Layers that keep nothing from one run to the
  * next may share one store, and so its memory; they then all attend on one device. */
@@ -70,14 +94,18 @@ typedef struct {
 
 kv_store kv_store_create(network *net, const token_layout *layout, tensor_type type, size_t heads,
                          size_t head_size);
+/* For a store whose layout and sizes are set. */
+void kv_store_add_states(network *net, kv_store *store, tensor_type key_type,
+                         tensor_type value_type);
 void layer_store(network *net, const kv_store *store, value_id keys, value_id values);
 
 typedef struct {
     bool causal;
     size_t window; /* as in attention_settings: 129 sees 128 tokens to each side; zero for all */
+    float scale;   /* of the scores; zero for one over the root of the head size */
 } attention_view;
 
-/* Scaled by the root of the head size. `askers` is the queries' layout: for cross attention,
+/* `askers` is the queries' layout: for cross attention,
  * another than the store's. */
 value_id layer_attend(network *net, value_id queries, const token_layout *askers,
                       const kv_store *store, attention_view view);

@@ -3,7 +3,7 @@
 
 #include "base/alloc.h"
 #include "gguf/writer.h"
-#include "music/layers.h"
+#include "runtime/runner.h"
 #include "support/devices.h"
 #include "support/fake_gpu.h"
 #include "support/random_tensor.h"
@@ -60,14 +60,14 @@ static int close_model(void **state) {
 }
 
 typedef struct {
-    network *net;
+    runner *run;
     token_layout layout;
     value_id x, y;
 } decoder;
 
 static keel_status decoder_create(decoder *d, keel_error *err) {
-    TRY(network_create(file, "the decoder", &d->net, err));
-    network *net = d->net;
+    TRY(runner_create(file, "the decoder", &d->run, err));
+    network *net = &d->run->net;
     row_count tokens = build_symbol(&net->b, TOKENS);
     d->layout = layout_create(net, tokens, 2, TOKENS);
     d->y = d->x = build_input(&net->b, "x", TYPE_F32, tokens, WIDTH);
@@ -81,7 +81,7 @@ static keel_status decoder_create(decoder *d, keel_error *err) {
         d->y = layer_conv(net, "conv", d->y, 1);
     }
     build_output(&net->b, "result", d->y);
-    return network_finish(net, err);
+    return runner_finish(d->run, err);
 }
 
 typedef struct {
@@ -91,16 +91,16 @@ typedef struct {
 static keel_status decoder_run(decoder *d, token_run run, rows *out, keel_error *err) {
     rows x;
     random_tensor(TYPE_F32, TOKENS, WIDTH, 1, &x);
-    TRY(network_begin(d->net, (symbol_sizes){{run.count}}, err));
-    TRY(layout_write(d->net, &d->layout, &run, 1, err));
-    TRY(network_write(d->net, d->x, x.of[run.first], err));
-    TRY(network_run(d->net, err));
-    return network_read(d->net, d->y, 0, run.count, out->of[run.first], err);
+    TRY(runner_begin(d->run, (symbol_sizes){{run.count}}, err));
+    TRY(runner_write_layout(d->run, &d->layout, &run, 1, err));
+    TRY(runner_write(d->run, d->x, x.of[run.first], err));
+    TRY(runner_run(d->run, err));
+    return runner_read(d->run, d->y, 0, run.count, out->of[run.first], err);
 }
 
 static keel_status run_whole(decoder *d, memory_room *room, rows *out, keel_error *err) {
-    TRY(network_place(d->net, room, err));
-    TRY(network_load(d->net, (progress_handler){0}, err));
+    TRY(runner_place(d->run, room, err));
+    TRY(runner_load(d->run, (progress_handler){0}, err));
     return decoder_run(d, (token_run){0, 0, TOKENS}, out, err);
 }
 
@@ -116,7 +116,7 @@ static rows on_the_reference(void) {
     memory_room room = room_on(&devices, LAYERS_AUTO);
     CHECK_OK(decoder_create(&d, &err));
     CHECK_OK(run_whole(&d, &room, &out, &err));
-    network_free(d.net);
+    runner_free(d.run);
     return out;
 }
 
@@ -134,24 +134,24 @@ TEST(states_last_from_run_to_run_and_a_network_loads_again) {
     device_set devices = {.cpu = listed_device(0)};
     memory_room room = room_on(&devices, LAYERS_AUTO);
     CHECK_OK(decoder_create(&d, &err));
-    CHECK_FAILS(network_load(d.net, (progress_handler){0}, &err), KEEL_ERROR_INTERNAL, "placed");
-    CHECK_OK(network_place(d.net, &room, &err));
+    CHECK_FAILS(runner_load(d.run, (progress_handler){0}, &err), KEEL_ERROR_INTERNAL, "placed");
+    CHECK_OK(runner_place(d.run, &room, &err));
     for (size_t sequence = 0; sequence < 2; sequence++) {
-        CHECK_FAILS(network_run(d.net, &err), KEEL_ERROR_INTERNAL, "not loaded");
-        CHECK_OK(network_load(d.net, (progress_handler){0}, &err));
+        CHECK_FAILS(runner_run(d.run, &err), KEEL_ERROR_INTERNAL, "not loaded");
+        CHECK_OK(runner_load(d.run, (progress_handler){0}, &err));
         CHECK_OK(decoder_run(&d, (token_run){sequence, 0, 3}, &got, &err));
         for (size_t t = 3; t < TOKENS; t++)
             CHECK_OK(decoder_run(&d, (token_run){sequence, t, 1}, &got, &err));
         check_rows(&got, &wanted);
-        CHECK_FAILS(network_begin(d.net, (symbol_sizes){{TOKENS + 1}}, &err), KEEL_ERROR_INTERNAL,
+        CHECK_FAILS(runner_begin(d.run, (symbol_sizes){{TOKENS + 1}}, &err), KEEL_ERROR_INTERNAL,
                     "fewer rows");
         const token_run unsound[] = {{2, 0, 1}, {0, PAGE_TOKENS, 1}, {0, 0, 2}};
         for (size_t i = 0; i < COUNT_OF(unsound); i++)
-            CHECK_FAILS(layout_write(d.net, &d.layout, &unsound[i], 1, &err), KEEL_ERROR_INTERNAL,
-                        "do not fit");
-        network_unload(d.net);
+            CHECK_FAILS(runner_write_layout(d.run, &d.layout, &unsound[i], 1, &err),
+                        KEEL_ERROR_INTERNAL, "do not fit");
+        runner_unload(d.run);
     }
-    network_free(d.net);
+    runner_free(d.run);
 }
 
 static struct {
@@ -184,7 +184,7 @@ static int open_gpus(void **state) {
     }
     memory_room room = room_on(&bench.devices, LAYERS_AUTO);
     CHECK_OK(decoder_create(&bench.d, &err));
-    CHECK_OK(network_place(bench.d.net, &room, &err));
+    CHECK_OK(runner_place(bench.d.run, &room, &err));
     bench.whole = room.taken[1];
     CHECK(bench.whole && !bench.gpus[0]->held);
     return 0;
@@ -192,7 +192,7 @@ static int open_gpus(void **state) {
 
 static int close_gpus(void **state) {
     (void)state;
-    network_free(bench.d.net);
+    runner_free(bench.d.run);
     for (int i = 0; i < 2; i++) close_device(bench.devices.gpus[i]);
     return 0;
 }
@@ -203,7 +203,7 @@ TEST(a_network_goes_where_it_fits_and_takes_what_was_counted) {
     memory_room room = empty;
     CHECK_OK(run_with(&room, 8, 16, &err));
     CHECK(room.taken[1] == bench.whole);
-    CHECK_OK(network_place(bench.d.net, &room, &err));
+    CHECK_OK(runner_place(bench.d.run, &room, &err));
     CHECK(room.taken[1] == bench.whole && room.taken[2] == bench.whole);
 
     room = empty;
@@ -255,25 +255,26 @@ TEST(a_gpu_that_overstated_its_memory_is_an_error) {
     CHECK(!bench.gpus[0]->held && !bench.gpus[0]->weights_loaded);
 }
 
-static network *start(void) {
+static runner *start(void) {
     keel_error err;
-    network *net;
-    CHECK_OK(network_create(file, "the test", &net, &err));
-    network_scope(net, "layers.%d.", 0);
-    return net;
+    runner *run;
+    CHECK_OK(runner_create(file, "the test", &run, &err));
+    network_scope(&run->net, "layers.%d.", 0);
+    return run;
 }
 
-static void check_refused(network *net, keel_status status, const char *words) {
+static void check_refused(runner *run, keel_status status, const char *words) {
     keel_error err;
-    CHECK_FAILS(network_finish(net, &err), status, words);
-    network_free(net);
+    CHECK_FAILS(runner_finish(run, &err), status, words);
+    runner_free(run);
 }
 
 #define REFUSES(status, words, call)       \
     do {                                   \
-        network *net = start();            \
+        runner *run = start();             \
+        network *net = &run->net;          \
         (void)(call);                      \
-        check_refused(net, status, words); \
+        check_refused(run, status, words); \
     } while (0)
 
 TEST(a_tensor_that_is_missing_or_misshapen_is_named) {
@@ -289,7 +290,8 @@ TEST(a_tensor_that_is_missing_or_misshapen_is_named) {
 
 TEST(parts_of_a_projection_and_mixed_rows) {
     keel_error err;
-    network *net = start();
+    runner *run = start();
+    network *net = &run->net;
     builder *b = &net->b;
     value_id x = build_input(b, "x", TYPE_F32, fixed_rows(2), WIDTH);
     value_id ids = build_input(b, "ids", TYPE_I32, fixed_rows(2), 1);
@@ -302,29 +304,29 @@ TEST(parts_of_a_projection_and_mixed_rows) {
     build_output(b, "mixed", mixed);
     device_set devices = {.cpu = listed_device(0)};
     memory_room room = room_on(&devices, LAYERS_AUTO);
-    CHECK_OK(network_finish(net, &err));
-    CHECK_OK(network_place(net, &room, &err));
-    CHECK_OK(network_load(net, (progress_handler){0}, &err));
+    CHECK_OK(runner_finish(run, &err));
+    CHECK_OK(runner_place(run, &room, &err));
+    CHECK_OK(runner_load(run, (progress_handler){0}, &err));
 
     float given[2][WIDTH], wholes[2][WIDTH], parts[2][3], mixes[2][WIDTH];
     random_tensor(TYPE_F32, 2, WIDTH, 1, given);
-    CHECK_OK(network_write(net, x, given, &err));
-    CHECK_OK(network_write(net, ids, (int32_t[]){1, 0}, &err));
-    CHECK_OK(network_write(net, shares, (float[]){0, 1, 1, 0}, &err));
-    CHECK_OK(network_run(net, &err));
-    CHECK_OK(network_read(net, whole, 0, 2, wholes, &err));
-    CHECK_OK(network_read(net, part, 0, 2, parts, &err));
-    CHECK_OK(network_read(net, mixed, 0, 2, mixes, &err));
+    CHECK_OK(runner_write(run, x, given, &err));
+    CHECK_OK(runner_write(run, ids, (int32_t[]){1, 0}, &err));
+    CHECK_OK(runner_write(run, shares, (float[]){0, 1, 1, 0}, &err));
+    CHECK_OK(runner_run(run, &err));
+    CHECK_OK(runner_read(run, whole, 0, 2, wholes, &err));
+    CHECK_OK(runner_read(run, part, 0, 2, parts, &err));
+    CHECK_OK(runner_read(run, mixed, 0, 2, mixes, &err));
     for (size_t i = 0; i < 3; i++) CHECK(parts[1][i] == wholes[1][5 + i]);
     for (size_t i = 0; i < WIDTH; i++)
         CHECK(mixes[0][i] == wholes[1][i] && mixes[1][i] == given[1][i]);
 
     given[1][0] = INFINITY;
-    CHECK_OK(network_write(net, x, given, &err));
-    CHECK_OK(network_run(net, &err));
-    CHECK_OK(network_read(net, part, 0, 1, parts, &err));
-    CHECK_FAILS(network_read(net, part, 0, 2, parts, &err), KEEL_ERROR_NUMERIC, "the test gave a");
-    network_free(net);
+    CHECK_OK(runner_write(run, x, given, &err));
+    CHECK_OK(runner_run(run, &err));
+    CHECK_OK(runner_read(run, part, 0, 1, parts, &err));
+    CHECK_FAILS(runner_read(run, part, 0, 2, parts, &err), KEEL_ERROR_NUMERIC, "the test gave a");
+    runner_free(run);
 }
 
 TEST(each_allocation_can_fail) {
@@ -340,7 +342,7 @@ TEST(each_allocation_can_fail) {
         met_no_fault = mem_fail_nth(0);
         CHECK_THAT(status == (met_no_fault ? KEEL_OK : KEEL_ERROR_MEMORY), "allocation %ld: %s",
                    nth, status == KEEL_OK ? "no error" : err.cause);
-        network_free(d.net);
+        runner_free(d.run);
     }
 }
 

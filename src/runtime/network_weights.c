@@ -1,0 +1,59 @@
+#include "runtime/network_weights.h"
+
+#include "base/alloc.h"
+
+static void forget_computed(network_weight *weight) {
+    if (!weight->make) return;
+    mem_free(weight->floats);
+    weight->data = weight->floats = NULL;
+}
+
+void network_forget_computed(network *net) {
+    for (size_t i = 0; i < net->weight_count; i++) forget_computed(&net->weights[i]);
+}
+
+static keel_status describe_sources(network *net, weight_source *sources, keel_error *err) {
+    for (size_t i = 0; i < net->weight_count; i++) {
+        network_weight *weight = &net->weights[i];
+        const graph_value *value = &net->graph->values[weight->value];
+        if (weight->make) {
+            weight->data = weight->floats = NEW_ARRAY(float, value->rows.fixed * value->cols);
+            if (!weight->floats) return FAIL_MEMORY(err, value->name);
+            TRY(weight->make(net->file, weight->recipe, weight->floats, err));
+        }
+        sources[i] = (weight_source){.name = value->name,
+                                     .type = value->type,
+                                     .matrices = value->matrices,
+                                     .rows = value->rows.fixed,
+                                     .cols = value->cols,
+                                     .data = weight->stack ? weight->stack : &weight->data,
+                                     .in_file_map = !weight->floats};
+    }
+    return KEEL_OK;
+}
+
+/* Weights are never requantized, so a layout that is smaller than its source is a reference to it.
+ */
+static bool is_read_in_place(const weight_set *weights, int32_t source) {
+    const graph *g = weights->where.graph;
+    for (size_t i = 0; i < g->value_count; i++) {
+        const graph_value *value = &g->values[i];
+        if (value->source == source &&
+            weights->layouts[i].bytes < value->rows.fixed * value->stride)
+            return true;
+    }
+    return false;
+}
+
+keel_status network_load_weights(network *net, weight_set *weights, progress_handler progress,
+                                 keel_error *err) {
+    weight_source *sources = NEW_ARRAY(weight_source, net->weight_count);
+    if (!sources) return FAIL_MEMORY(err, "the list of weights");
+    keel_status status = describe_sources(net, sources, err);
+    if (status == KEEL_OK) status = weights_load(weights, sources, progress, err);
+    mem_free(sources);
+    for (size_t i = 0; i < net->weight_count; i++)
+        if (net->weights[i].make && !is_read_in_place(weights, (int32_t)i))
+            forget_computed(&net->weights[i]);
+    return status;
+}
