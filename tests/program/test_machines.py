@@ -103,7 +103,7 @@ def test_a_780m_s_context_leaves_the_desktop_its_memory(machine, device, words):
 
 
 def test_vulkan_s_submits_follow_the_length_in_use_and_the_compute_units(machine):
-    """The attention of an 8B model, in two narrow layers. While it is loaded nothing is computed."""
+    """The attention of an 8B model, in two narrow layers. The driver computes none of it."""
     narrow = {"block_count": 2, "embedding_length": 256, "feed_forward_length": 4096}
     heads = {"attention.head_count_kv": 1, "attention.key_length": 128}
     heads["attention.value_length"] = 128
