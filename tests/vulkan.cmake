@@ -22,6 +22,8 @@ function(vulkan_test program subgroup variant share)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77)
 endfunction()
 
+add_test(NAME vulkan_matrix_shader_is_fresh COMMAND sh ${matrix_script} check ${KEEL_GLSLC})
+
 set_tests_properties(backend_vulkan_device backend_vulkan_limits backend_vulkan_spills
                      PROPERTIES SKIP_RETURN_CODE 77)
 if(KEEL_SANITIZE)

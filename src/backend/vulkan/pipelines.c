@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "backend/vulkan/matrix_spirv.h"
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -133,13 +132,7 @@ static VkResult create_module(const vulkan_device *vk, shader_id shader, VkShade
     VkShaderModuleCreateInfo source = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                        .codeSize = code->bytes,
                                        .pCode = code->words};
-    uint32_t *translated = NULL;
-    if (shader == SHADER_MATMUL_MATRIX)
-        source.pCode = translated = matrix_spirv_translate(code, &source.codeSize);
-    VkResult result = source.pCode ? vk->CreateShaderModule(vk->handle, &source, NULL, module)
-                                   : VK_ERROR_OUT_OF_HOST_MEMORY;
-    mem_free(translated);
-    return result;
+    return vk->CreateShaderModule(vk->handle, &source, NULL, module);
 }
 
 static VkResult create_pipeline(const vulkan_device *vk, const kernel_key *key,

@@ -2,11 +2,10 @@
 // Which invocation holds which sum is the driver's secret, so scales are loaded as matrices too,
 // with a stride of zero, and the sums leave through shared memory.
 //
-// Every compiler knows NVIDIA's form of these matrices, and matrix_spirv.c turns that into the form
-// that all vendors take. It tells a matrix's use from which of its sizes is K.
+// The build takes matmul_matrix.spv: run scripts/matrix_shader.sh after changing this or its headers.
+// An older glslc must still preprocess it, so the matrices' extension is enabled, not required.
 #version 450
-#extension GL_NV_cooperative_matrix : require
-#extension GL_NV_integer_cooperative_matrix : require
+#extension GL_KHR_cooperative_matrix : enable
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
@@ -29,12 +28,13 @@ const uint GROUP_DEPTH = UNIT_WEIGHTS / UNIT_GROUPS;
 const bool SPACED = K > GROUP_DEPTH;
 #include "integer_tiles.glsl"
 
-#define X_LEVELS icoopmatNV<8, gl_ScopeSubgroup, M, K>
-#define WEIGHT_LEVELS icoopmatNV<8, gl_ScopeSubgroup, K, N>
-#define DOTS icoopmatNV<32, gl_ScopeSubgroup, M, N>
-#define FLOATS fcoopmatNV<32, gl_ScopeSubgroup, M, N>
+#define X_LEVELS coopmat<int8_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
+#define WEIGHT_LEVELS coopmat<int8_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
+#define DOTS coopmat<int, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
+#define FLOATS coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
 
-const bool BY_ROWS = false, BY_COLUMNS = true;
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor;
+const int BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 const uint STEPS = SPACED ? 1 : GROUP_DEPTH / K;
 
 // A subgroup's matrices of sums form a rectangle.
@@ -61,23 +61,23 @@ void add_group(uint group) {
     [[unroll]] for (uint d = 0; d < OWN_DOWN; d++) {
         uint place = first_place(d), at = item_levels_at(place, unit) + (SPACED ? 0 : skipped);
         [[unroll]] for (uint k = 0; k < STEPS; k++)
-            coopMatLoadNV(x[d * STEPS + k], tile_x, at + k * K / 8, 2 * ITEM_LENGTH, BY_ROWS);
-        coopMatLoadNV(steps[d], tile_steps, unit * TILE_ITEMS + place, 0, BY_COLUMNS);
+            coopMatLoad(x[d * STEPS + k], tile_x, at + k * K / 8, 2 * ITEM_LENGTH, BY_ROWS);
+        coopMatLoad(steps[d], tile_steps, unit * TILE_ITEMS + place, 0, BY_COLUMNS);
         if (HAS_MIN)
-            coopMatLoadNV(totals[d], tile_totals, group * TILE_ITEMS + place, 0, BY_COLUMNS);
+            coopMatLoad(totals[d], tile_totals, group * TILE_ITEMS + place, 0, BY_COLUMNS);
     }
     [[unroll]] for (uint a = 0; a < OWN_ACROSS; a++) {
         uint line = first_line(a), at = levels_at(line, unit) + skipped;
         WEIGHT_LEVELS levels[STEPS];
         FLOATS scales, mins;
         [[unroll]] for (uint k = 0; k < STEPS; k++)
-            coopMatLoadNV(levels[k], tile_levels, at + k * K / 8, 2 * ROW_LENGTH, BY_COLUMNS);
-        coopMatLoadNV(scales, tile_scales, group * TILE_ROWS + line, 0, BY_ROWS);
-        if (HAS_MIN) coopMatLoadNV(mins, tile_mins, group * TILE_ROWS + line, 0, BY_ROWS);
+            coopMatLoad(levels[k], tile_levels, at + k * K / 8, 2 * ROW_LENGTH, BY_COLUMNS);
+        coopMatLoad(scales, tile_scales, group * TILE_ROWS + line, 0, BY_ROWS);
+        if (HAS_MIN) coopMatLoad(mins, tile_mins, group * TILE_ROWS + line, 0, BY_ROWS);
         [[unroll]] for (uint d = 0; d < OWN_DOWN; d++) {
             DOTS dots = DOTS(0);
             [[unroll]] for (uint k = 0; k < STEPS; k++)
-                dots = coopMatMulAddNV(x[d * STEPS + k], levels[k], dots);
+                dots = coopMatMulAdd(x[d * STEPS + k], levels[k], dots);
             FLOATS product = FLOATS(dots), sum = sums[a * OWN_DOWN + d];
             [[unroll]] for (int e = 0; e < product.length(); e++) {
                 sum[e] += product[e] * scales[e] * steps[d][e];
@@ -93,7 +93,7 @@ void multiply_tile() {
     add_all_groups();
     uint own_sums = gl_SubgroupID * M * N;
     [[dont_unroll]] for (uint i = 0; i < OWN; i++) {
-        coopMatStoreNV(sums[0], tile_sums, own_sums, N, BY_ROWS);
+        coopMatStore(sums[0], tile_sums, own_sums, N, BY_ROWS);
         barrier();
         for (uint k = gl_SubgroupInvocationID; k < M * N; k += gl_SubgroupSize)
             write_place(first_place(i % OWN_DOWN) + k / N, first_line(i / OWN_DOWN) + k % N,
