@@ -3,8 +3,8 @@
 #include "device/probe/cache.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
+#include "os/cache_folder.h"
 #include "os/file.h"
 #include "os/stamps.h"
 #include "os/tree.h"
@@ -12,7 +12,7 @@
 #define RECORD_FORMAT "keel probe 1"
 #define RECORD_SUFFIX ".probe"
 
-/* For a folder's name and a file's, after the root. */
+/* For a file's name, after the folder. */
 enum { NAMES_ROOM = 128 };
 
 typedef struct {
@@ -24,26 +24,15 @@ typedef struct {
     char text[CACHE_PATH_SIZE + 256];
 } record_path;
 
-static cache_path folder_in(const char *root, const char *below, const char *name) {
-    cache_path path = {""};
-    if (root && strlen(root) < sizeof path.text - NAMES_ROOM)
-        snprintf(path.text, sizeof path.text, "%s%s/%s", root, below, name);
+static cache_path folder_named(const char *name) {
+    cache_path path;
+    cache_folder(name, path.text, sizeof path.text - NAMES_ROOM);
     return path;
 }
 
 cache_folders cache_locate(void) {
-    const char *root = getenv("KEEL_CACHE"), *below = "";
-    if (!root || !*root) {
-        root = getenv("XDG_CACHE_HOME");
-        below = "/keel";
-        /* The XDG rules have a relative path ignored. */
-        if (!root || *root != '/') {
-            root = home_folder();
-            below = "/.cache/keel";
-        }
-    }
-    return (cache_folders){folder_in(root, below, "probes"), folder_in(root, below, "kernels"),
-                           folder_in(root, below, "running")};
+    return (cache_folders){folder_named("probes"), folder_named("kernels"),
+                           folder_named("running")};
 }
 
 /* The environment is in the name, so that programs started with different ones each keep theirs. */
