@@ -3,8 +3,8 @@
  *     keel_model_open, keel_tokenize_chat, keel_context_create, keel_submit, then keel_next
  *
  * Errors. A function that can fail returns a status and fills `err`, which may be NULL. Its other
- * results are then NULL or zero, with nothing to free. keel never prints, exits, or handles a
- * signal.
+ * results are then NULL or zero, with nothing to free. keel never prints or exits. It handles one
+ * signal, SIGBUS, and only inside a call that reads a model's weights: see docs/library.md.
  *
  * Ownership. keel keeps no pointer that it is given, except the log's. A result that is not const
  * is the caller's to free, with the function that is named beside it; freeing NULL does nothing. A
@@ -114,7 +114,8 @@ typedef int32_t keel_token;
 typedef struct keel_model keel_model;
 
 /* Maps and checks a GGUF file, or any of its shards, and reads its vocabulary but not its weights.
- * The file may be replaced or deleted afterwards, but not rewritten in place. */
+ * The file may be replaced or deleted afterwards. Once it is written in place, calls that run the
+ * model fail with KEEL_ERROR_IO. */
 KEEL_API keel_status keel_model_open(const char *path, keel_model **model, keel_error *err);
 
 /* Contexts keep what they need, so their model may be freed first. */
@@ -156,12 +157,13 @@ typedef struct keel_chat {
     size_t size;
     const keel_message *messages;
     size_t message_count;
-    const char *template_source; /* Jinja; by default the model's own */
+    const char *template_source; /* Jinja, or a name such as "chatml"; by default the model's */
     const char *variables;       /* for the template, in JSON: {"enable_thinking": false} */
 } keel_chat;
 
 /* The prompt for the assistant's next message. A control token that a message spells out stays
- * text. Free `tokens` with keel_free. */
+ * text, and a message that the template would leave out is an error. Free `tokens` with keel_free.
+ */
 KEEL_API keel_status keel_tokenize_chat(const keel_model *model, const keel_chat *chat,
                                         keel_token **tokens, size_t *count, keel_error *err);
 
@@ -224,6 +226,12 @@ typedef struct keel_request {
     /* At most one of these, which the text must then match: GBNF, or a JSON Schema. */
     const char *grammar, *json_schema;
 } keel_request;
+
+/* Sets the samplers as `keel run` does by default: to what the model's file recommends, and
+ * otherwise to llama.cpp's defaults. Set `size` first, and any value of your own afterwards. A file
+ * that recommends a sampler that keel lacks is KEEL_ERROR_UNSUPPORTED. */
+KEEL_API keel_status keel_request_default_sampling(const keel_model *model, keel_request *request,
+                                                   keel_error *err);
 
 /* Queues a request, and computes nothing. `id`, which may be NULL, is never zero, or used twice by
  * one context. */

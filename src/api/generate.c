@@ -2,6 +2,7 @@
 #include "api/boundary.h"
 #include "api/context.h"
 #include "base/alloc.h"
+#include "text/sampler_keys.h"
 #include "text/utf8.h"
 
 struct stream {
@@ -21,9 +22,27 @@ static void stream_free(stream *s) {
     mem_free(s);
 }
 
+keel_status keel_request_default_sampling(const keel_model *m, keel_request *request,
+                                          keel_error *err) {
+    ALLOW_NO_ERROR(err);
+    REQUIRE(m, err);
+    REQUIRE(request, err);
+    keel_request checked;
+    TRY(COPY_SIZED(keel_request, &checked, request, json_schema, err));
+    sampler_options own;
+    TRY(sampler_defaults_of(m->file, NULL, &own, err));
+    /* In a request, zero is the default and never a value. */
+    request->temperature = own.temperature;
+    request->top_k = own.top_p == 0 ? 1 : (uint32_t)MAX(own.top_k, 0);
+    request->top_p = own.top_p;
+    request->min_p = own.min_p;
+    request->repeat_penalty = own.repeat_last_n ? own.repeat_penalty : 1;
+    request->repeat_last_n = own.repeat_last_n < 0 ? SIZE_MAX : (size_t)own.repeat_last_n;
+    return KEEL_OK;
+}
+
 static keel_status make_sampler(const keel_model *m, const keel_request *request, sampler **chooser,
                                 keel_error *err) {
-    const tokenizer_info *vocab = tokenizer_describe(m->vocab);
     size_t last_n = request->repeat_last_n;
     sampler_options wanted = {.temperature = request->temperature,
                               .top_k = (int32_t)MIN(request->top_k, INT32_MAX),
@@ -36,9 +55,8 @@ static keel_status make_sampler(const keel_model *m, const keel_request *request
                                   request->repeat_penalty == 0 ? 1 : request->repeat_penalty,
                               .frequency_penalty = request->frequency_penalty,
                               .presence_penalty = request->presence_penalty,
-                              .seed = request->seed,
-                              .banned = vocab->end_tokens,
-                              .banned_count = request->ignore_end ? vocab->end_token_count : 0};
+                              .seed = request->seed};
+    wanted.banned = tokenizer_banned(m->vocab, request->ignore_end, &wanted.banned_count);
     return sampler_create(&wanted, m->info.vocab_size, chooser, err);
 }
 

@@ -13,23 +13,20 @@ static uint64_t choose_seed(int64_t wanted) {
     return seed;
 }
 
-keel_status answerer_open(answerer *a, const cli_options *options, const loaded_model *loaded,
-                          keel_error *err) {
+keel_status answerer_open(answerer *a, const cli_options *options, const sampling_flags *sampling,
+                          const loaded_model *loaded, keel_error *err) {
     a->options = options;
     a->loaded = loaded;
-    const sampling_flags *flags = &options->sampling;
-    const tokenizer_info *vocab = tokenizer_describe(loaded->vocab);
-    sampler_options wanted = {.temperature = (float)flags->temperature,
-                              .top_k = (int32_t)flags->top_k,
-                              .top_p = (float)flags->top_p,
-                              .min_p = (float)flags->min_p,
-                              .repeat_last_n = (int32_t)flags->repeat_last_n,
-                              .repeat_penalty = (float)flags->repeat_penalty,
-                              .frequency_penalty = (float)flags->frequency_penalty,
-                              .presence_penalty = (float)flags->presence_penalty,
-                              .seed = choose_seed(flags->seed),
-                              .banned = vocab->end_tokens,
-                              .banned_count = flags->ignore_eos ? vocab->end_token_count : 0};
+    sampler_options wanted = {.temperature = (float)sampling->temperature,
+                              .top_k = (int32_t)sampling->top_k,
+                              .top_p = (float)sampling->top_p,
+                              .min_p = (float)sampling->min_p,
+                              .repeat_last_n = (int32_t)sampling->repeat_last_n,
+                              .repeat_penalty = (float)sampling->repeat_penalty,
+                              .frequency_penalty = (float)sampling->frequency_penalty,
+                              .presence_penalty = (float)sampling->presence_penalty,
+                              .seed = choose_seed(sampling->seed)};
+    wanted.banned = tokenizer_banned(loaded->vocab, sampling->ignore_eos, &wanted.banned_count);
     TRY(sampler_create(&wanted, engine_describe(loaded->engine)->vocab_size, &a->chooser, err));
     return batcher_create(loaded->engine, &a->batcher, err);
 }

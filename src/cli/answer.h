@@ -15,8 +15,8 @@ typedef struct {
 } answerer;
 
 /* `loaded` has its engine. */
-keel_status answerer_open(answerer *a, const cli_options *options, const loaded_model *loaded,
-                          keel_error *err);
+keel_status answerer_open(answerer *a, const cli_options *options, const sampling_flags *sampling,
+                          const loaded_model *loaded, keel_error *err);
 void answerer_close(answerer *a);
 
 /* An interrupt ends the answer early, is no error, and stays pending. */

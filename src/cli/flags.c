@@ -3,6 +3,7 @@
 #include "music/audio.h"
 #include "os/pool.h"
 #include "runtime/options.h"
+#include "text/sampler_keys.h"
 
 enum {
     GENERATE = RUN | SERVE,
@@ -352,11 +353,12 @@ const flag flags[] = {
     {"--models-dir --models-preset", "PATH", SERVE, NOT_BUILT("start a server for each model")},
     {"--no-jinja", NULL, SERVE, NOT_BUILT("leave it out")},
     {"--typical --typical-p", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "1"},
-    {"--mirostat --dry-multiplier --xtc-probability --dynatemp-range", "X", GENERATE,
-     NOT_BUILT(SAMPLERS), .initial = "0"},
+    {"--mirostat", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "0"},
+    {"--xtc-probability", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "0"},
+    {"--dry-multiplier --dynatemp-range", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "0"},
     {"--top-nsigma --top-n-sigma", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "-1"},
-    {"--samplers --sampler-seq --sampling-seq -l --logit-bias", "VALUE", GENERATE,
-     NOT_BUILT(SAMPLERS)},
+    {"--samplers", "NAME;...", GENERATE, NOT_BUILT(SAMPLERS), .initial = SAMPLER_ORDER},
+    {"--sampler-seq --sampling-seq -l --logit-bias", "VALUE", GENERATE, NOT_BUILT(SAMPLERS)},
     {"-r --reverse-prompt", "TEXT", GENERATE, NOT_BUILT("limit the answer with -n")},
     {"--in-prefix --in-suffix", "TEXT", GENERATE,
      NOT_BUILT("put a Jinja template in a file, and give it with --chat-template-file")},

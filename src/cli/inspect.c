@@ -5,6 +5,7 @@
 #include "cli/load.h"
 #include "cli/totals.h"
 #include "runtime/memory.h"
+#include "text/sampler_keys.h"
 
 enum { MOST_ITEMS_SHOWN = 64 };
 
@@ -21,6 +22,7 @@ static keel_status find_obstacle(const cli_options *options, findings *f, keel_e
     TRY(model_open(loaded->file, &loaded->model, err));
     TRY(memory_count(loaded->model, loaded->devices.cpu, &wanted, &f->needs, err));
     TRY(tokenizer_load(loaded->file, &loaded->vocab, err));
+    TRY(sampler_defaults_of(loaded->file, NULL, &(sampler_options){0}, err));
     if (options->check_tensors) TRY(model_check_weights(loaded->model, err));
     return memory_choose(loaded->model, &loaded->devices, &wanted, NULL, &f->choice, err);
 }

@@ -149,6 +149,12 @@ bool option_is_given(const cli_options *options, const void *field) {
     return false;
 }
 
+bool flag_is_given(const cli_options *options, const char *spelling) {
+    for (size_t i = 0; i < flag_count; i++)
+        if (options->given[i] && has_word(flags[i].spellings, slice_of(spelling))) return true;
+    return false;
+}
+
 keel_status parse_options(const command *chosen, char *const *words, cli_options *options,
                           keel_error *err) {
     *options = (cli_options){0};

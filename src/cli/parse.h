@@ -13,3 +13,6 @@ keel_status parse_options(const command *chosen, char *const *words, cli_options
 
 /* Whether a flag filled this field of `options`, as opposed to its default. */
 bool option_is_given(const cli_options *options, const void *field);
+
+/* Whether this flag was given, in any of its spellings. */
+bool flag_is_given(const cli_options *options, const char *spelling);

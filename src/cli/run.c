@@ -2,6 +2,7 @@
 #include "cli/console.h"
 #include "cli/input.h"
 #include "cli/parse.h"
+#include "cli/sampling.h"
 #include "cli/structure.h"
 #include "os/file.h"
 #include "os/terminal.h"
@@ -98,11 +99,13 @@ static keel_status run(run_state *r, keel_error *err) {
     TRY(structure_read(&r->structure, &options->structure, err));
     TRY(read_prompt(options, &r->text, err));
     TRY(load_model(options, &r->loaded, err));
+    sampling_flags sampling;
+    TRY(choose_sampling(options, r->loaded.file, &sampling, err));
     TRY(encode_prompt(r, err));
     TRY(structure_prepare(&r->structure, &options->structure, r->loaded.vocab, err));
     r->speaker.matcher = r->structure.matcher;
     TRY(load_engine(&options->model, engine_options_from(&options->model), &r->loaded, err));
-    TRY(answerer_open(&r->speaker, options, &r->loaded, err));
+    TRY(answerer_open(&r->speaker, options, &sampling, &r->loaded, err));
     if (wants_chat(options)) return chat(&r->speaker, &r->talk, strbuf_slice(&r->text), err);
     return stream_answer(&r->speaker, &r->prompt, err);
 }

@@ -4,6 +4,7 @@
 #include "cli/conversation.h"
 #include "cli/input.h"
 #include "cli/parse.h"
+#include "cli/sampling.h"
 #include "cli/structure.h"
 #include "cli/totals.h"
 #include "os/clock.h"
@@ -71,7 +72,9 @@ static keel_status start_listening(serve_state *s, keel_error *err) {
 }
 
 static keel_status make_defaults(serve_state *s, keel_error *err) {
-    const sampling_flags *flags = &s->options->sampling;
+    sampling_flags chosen;
+    TRY(choose_sampling(s->options, s->loaded.file, &chosen, err));
+    const sampling_flags *flags = &chosen;
     const serve_flags *serving = &s->options->serve;
     s->defaults = json_pack(
         "{sI sI sf sI sf sf sI sf sf sf sb sb ss}", "n_predict", (json_int_t)flags->max_tokens,
@@ -111,6 +114,7 @@ static keel_status start_serving(serve_state *s, keel_error *err) {
     const serve_flags *flags = &options->serve;
     loaded_model *loaded = &s->loaded;
     TRY(load_model(options, loaded, err));
+    TRY(make_defaults(s, err));
     TRY(conversation_load_template(&s->talk, options, loaded, err));
     TRY(structure_prepare(&s->structure, &options->structure, loaded->vocab, err));
     engine_options wanted = engine_options_from(&options->model);
@@ -158,7 +162,6 @@ static void drain(server *s) {
 static keel_status serve(serve_state *s, keel_error *err) {
     TRY(conversation_open(&s->talk, s->options, err));
     TRY(structure_read(&s->structure, &s->options->structure, err));
-    TRY(make_defaults(s, err));
     TRY(start_listening(s, err));
     TRY(start_serving(s, err));
     while (!interrupt_pending()) clock_sleep(1);

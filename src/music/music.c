@@ -148,6 +148,8 @@ keel_status music_request_text(const music_job *job, strbuf *text, keel_error *e
 }
 
 keel_status music_save(music_job *job, keel_error *err) {
+    for (size_t i = 0; i < MAX_PARTS; i++)
+        if (job->files[i]) TRY(gguf_check_unchanged(job->files[i], err));
     if (job->audio) return audio_save(job->audio, job->order->loading, err);
     strbuf text = {0};
     keel_status status = music_request_text(job, &text, err);

@@ -56,7 +56,8 @@ static void read_sampler_list(sampler_options *o, fields *f) {
     if (!has[TEMPERATURE]) o->temperature = 1;
 }
 
-static void read_sampling(sampler_options *o, fields *f, const tokenizer_info *vocab) {
+static void read_sampling(generation_settings *s, fields *f, const tokenizer *vocab) {
+    sampler_options *o = &s->sampling;
     *o = sampler_defaults();
     o->temperature = (float)field_number(f, "temperature", -1e6, 1e6, o->temperature);
     o->top_k = (int32_t)field_integer(f, "top_k", -1, INT32_MAX, o->top_k);
@@ -70,8 +71,8 @@ static void read_sampling(sampler_options *o, fields *f, const tokenizer_info *v
     /* llama.cpp keeps its seed in 32 bits, where -1 is UINT32_MAX. */
     int64_t seed = field_integer(f, "seed", INT64_MIN, INT64_MAX, -1);
     o->seed = seed == -1 || seed == UINT32_MAX ? fresh_bits() % UINT32_MAX : (uint64_t)seed;
-    o->banned = vocab->end_tokens;
-    o->banned_count = field_flag(f, "ignore_eos", false) ? vocab->end_token_count : 0;
+    s->ignore_eos = field_flag(f, "ignore_eos", false);
+    o->banned = tokenizer_banned(vocab, s->ignore_eos, &o->banned_count);
     read_sampler_list(o, f);
 }
 
@@ -187,7 +188,7 @@ static keel_status read_structure(generation_settings *s, fields *f, keel_error 
 
 keel_status settings_read(generation_settings *s, fields *f, const tokenizer *vocab,
                           keel_error *err) {
-    read_sampling(&s->sampling, f, tokenizer_describe(vocab));
+    read_sampling(s, f, vocab);
     TRY(read_biases(s, f, vocab, err));
     read_stops(s, f);
     read_lengths(s, f);
@@ -216,6 +217,6 @@ json_t *settings_json(const generation_settings *s) {
                      o->repeat_penalty, "presence_penalty", o->presence_penalty,
                      "frequency_penalty", o->frequency_penalty, "stop", stops, "max_tokens",
                      (json_int_t)s->max_tokens, "n_predict", (json_int_t)s->max_tokens,
-                     "ignore_eos", o->banned_count > 0, "stream", s->stream, "n_probs",
+                     "ignore_eos", s->ignore_eos, "stream", s->stream, "n_probs",
                      (int)MAX(s->logprob_count, 1) - 1, "timings_per_token", s->timings_per_token);
 }

@@ -20,7 +20,7 @@ typedef struct {
         size_t logprob_count; /* as in job_order */
         size_t odds_count;
     };
-    bool stream, cache_prompt, timings_per_token, include_usage;
+    bool ignore_eos, stream, cache_prompt, timings_per_token, include_usage;
     /* At most one of these two. */
     slice gbnf;
     bool json;

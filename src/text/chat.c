@@ -17,6 +17,7 @@ struct chat_template {
 
 #define PROBE_TEXT "pr0be"
 #define PROBE_USER(content) "{\"role\":\"user\",\"content\":" content "}"
+#define PROBE_SYSTEM "{\"role\":\"system\",\"content\":\"" PROBE_TEXT "\"}"
 #define PROBE_CALL                                                                              \
     ",{\"role\":\"assistant\",\"content\":null,\"tool_calls\":[{\"id\":\"123456789\",\"type\":" \
     "\"function\",\"function\":{\"name\":\"f\",\"arguments\":{}}}]}"
@@ -28,8 +29,9 @@ static keel_status probe(const tokenizer *tok, jinja_template *compiled, const c
     json_t *parsed = json_parse(slice_of(messages), 0, &(json_error_t){0});
     json_t *tools = json_pack("[{sss{sssss{sss{}}}}]", "type", "function", "function", "name", "f",
                               "description", "d", "parameters", "type", "object", "properties");
-    chat_variant as_given = {compiled,
-                             {.reads_strings = true, .reads_parts = true, .reads_null = true}};
+    chat_variant as_given = {
+        .compiled = compiled,
+        .forms = {.reads_strings = true, .reads_parts = true, .reads_null = true}};
     jinja_output output = {0};
     keel_status status =
         parsed && tools
@@ -42,6 +44,30 @@ static keel_status probe(const tokenizer *tok, jinja_template *compiled, const c
     json_decref(parsed);
     json_decref(tools);
     return status == KEEL_ERROR_MEMORY || status == KEEL_ERROR_LIMIT ? status : KEEL_OK;
+}
+
+static keel_status shows_first_message(const tokenizer *tok, const chat_variant *variant,
+                                       const char *messages, bool *shows, keel_error *err) {
+    json_t *parsed = json_parse(slice_of(messages), 0, &(json_error_t){0});
+    jinja_output output = {0};
+    keel_status status =
+        parsed ? render_as_given(tok, variant, &(chat_request){.messages = parsed}, &output, err)
+               : FAIL_MEMORY(err, "the chat template");
+    *shows = strstr(strbuf_string(&output.text), PROBE_TEXT) != NULL;
+    jinja_output_free(&output);
+    json_decref(parsed);
+    return status == KEEL_ERROR_MEMORY || status == KEEL_ERROR_LIMIT ? status : KEEL_OK;
+}
+
+/* Gemma 2's template refuses a first system message, but would print a later one's role. */
+static keel_status probe_system_role(const tokenizer *tok, chat_variant *variant, keel_error *err) {
+    bool shows_user, shows_system;
+    TRY(shows_first_message(tok, variant, "[" PROBE_USER("\"" PROBE_TEXT "\"") "]", &shows_user,
+                            err));
+    TRY(shows_first_message(tok, variant, "[" PROBE_SYSTEM "," PROBE_USER("\"u\"") "]",
+                            &shows_system, err));
+    variant->lacks_system = shows_user && !shows_system;
+    return KEEL_OK;
 }
 
 /* Whether the role is there as a string, and not just as a word in a sentence. */
@@ -76,8 +102,9 @@ static keel_status load_variant(const tokenizer *tok, slice source, chat_variant
     TRY(probe(tok, loaded->compiled,
               "[" PROBE_USER("[{\"type\":\"text\",\"text\":\"" PROBE_TEXT "\"}]") "]",
               "'" PROBE_TEXT "'", &forms->reads_parts, err));
-    return probe(tok, loaded->compiled, "[" PROBE_USER("\"" PROBE_TEXT "\"") PROBE_CALL "]", "None",
-                 &forms->reads_null, err);
+    TRY(probe(tok, loaded->compiled, "[" PROBE_USER("\"" PROBE_TEXT "\"") PROBE_CALL "]", "None",
+              &forms->reads_null, err));
+    return probe_system_role(tok, loaded, err);
 }
 
 static keel_status load(const tokenizer *tok, slice source, slice tool_source, chat_template **chat,
@@ -109,8 +136,6 @@ static keel_status load(const tokenizer *tok, slice source, slice tool_source, c
 keel_status chat_template_from_file(const gguf_file *file, const tokenizer *tok,
                                     chat_template **chat, keel_error *err) {
     slice source = tokenizer_chat_template(tok, NULL);
-    slice tool_source = tokenizer_chat_template(tok, "tool_use");
-    if (!source.size) source = tool_source;
     if (!source.size) {
         source = slice_of(chat_format_for(tok));
         log_line(LOG_WARNING,
@@ -118,7 +143,7 @@ keel_status chat_template_from_file(const gguf_file *file, const tokenizer *tok,
                  "--chat-template names another",
                  gguf_path(file), source.data);
     }
-    return load(tok, source, tool_source, chat, err);
+    return load(tok, source, tokenizer_chat_template(tok, "tool_use"), chat, err);
 }
 
 keel_status chat_template_from_source(slice source, const tokenizer *tok, chat_template **chat,
@@ -161,7 +186,8 @@ static keel_status render(const chat_template *chat, const chat_request *request
     }
     const chat_variant *chosen =
         has_tools && chat->for_tools.compiled ? &chat->for_tools : &chat->plain;
-    TRY((is_probe ? render_as_given : render_as_given)(chat->tok, chosen, request, output, err));
+    TRY((is_probe ? render_as_given : render_every_message)(chat->tok, chosen, request, output,
+                                                            err));
     if (append_typed(output, request->answer_start)) return KEEL_OK;
     jinja_output_free(output);
     return FAIL_MEMORY(err, "the prompt");

@@ -147,7 +147,8 @@ static void replace_attempt(attempt *best, attempt *next, bool is_better) {
 /* Moves the system messages as little as the template allows. Of two failures the later is kept,
  * since it is not their fault, unless only the earlier can name its message. */
 static void place_system_messages(rendering *r, bool splits_calls, attempt *best) {
-    chat_layout layout = {SYSTEM_ANYWHERE, splits_calls};
+    chat_layout layout = {r->variant->lacks_system ? SYSTEM_NOWHERE : SYSTEM_ANYWHERE,
+                          splits_calls};
     try_layout(r, layout, best);
     while (!shows_every_message(best) && !is_fatal(best->status) &&
            layout.system != SYSTEM_NOWHERE && has_any(r->messages, is_system_message)) {

@@ -7,6 +7,7 @@
 typedef struct {
     jinja_template *compiled;
     message_forms forms;
+    bool lacks_system;
 } chat_variant;
 
 /* Whatever the template makes of the messages. */

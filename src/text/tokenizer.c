@@ -21,7 +21,8 @@ struct tokenizer {
     byte_pairs pairs;
     bool add_space_prefix;
     tokenizer_info info;
-    token_list end_tokens;
+    token_list banned;    /* the suppressed tokens, then the end tokens */
+    token_list lost_mark; /* stands for what no token does */
     named_template *templates;
     size_t template_count, template_capacity;
 };
@@ -64,6 +65,68 @@ static keel_status read_bos_and_eos(tokenizer *tok, const gguf_file *file, keel_
     return KEEL_OK;
 }
 
+static keel_status read_suppressed(tokenizer *tok, const gguf_file *file, keel_error *err) {
+    const char *key = TOKENIZER_KEY("suppress_tokens");
+    const gguf_value *ids;
+    if (!gguf_find_value(file, key)) return KEEL_OK;
+    TRY(gguf_get_array(file, key, GGUF_INTEGERS, &ids, err));
+    if (ids->count > tok->vocab.size)
+        return FAIL_VOCAB(err, "%s is longer than the vocabulary", key);
+    for (size_t i = 0; i < ids->count; i++) {
+        int64_t id = gguf_integer_at(ids, i);
+        if (id < 0 || id >= (int64_t)tok->vocab.size)
+            return FAIL_VOCAB(err, "%s: item %zu is not in the vocabulary", key, i);
+        if (!token_list_append(&tok->banned, &(token_id){(token_id)id}, 1))
+            return FAIL_MEMORY(err, "the vocabulary");
+    }
+    return KEEL_OK;
+}
+
+/* Text that skipped its normalizer would give the model ids that it was never trained on. */
+static keel_status refuse_normalizers(const gguf_file *file, keel_error *err) {
+    static const char *const switches[] = {TOKENIZER_KEY("remove_extra_whitespaces"),
+                                           TOKENIZER_KEY("normalizer.lowercase"),
+                                           TOKENIZER_KEY("normalizer.strip_accents")};
+    const char *key = TOKENIZER_KEY("precompiled_charsmap");
+    const gguf_value *rules = gguf_find_value(file, key);
+    bool is_on = rules && rules->count;
+    for (size_t i = 0; !is_on && i < COUNT_OF(switches); i++) {
+        key = switches[i];
+        TRY(gguf_get_bool_or(file, key, false, &is_on, err));
+    }
+    if (!is_on) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use a model whose tokenizer takes text as it is",
+                "%s asks for text to be normalized, which keel does not do", key);
+}
+
+/* Some vocabularies use their end token as <unk>, and that would end the user's turn. */
+static token_id find_unknown(const vocabulary *vocab) {
+    token_id spelled = vocab_find_text(vocab, slice_of("<unk>"));
+    for (token_id id = 0; id < (token_id)vocab->size; id++)
+        if ((id == spelled || vocab->entries[id].kind == TOKEN_UNKNOWN) &&
+            !vocab->entries[id].ends_generation)
+            return id;
+    return NO_TOKEN;
+}
+
+/* U+FFFD as one token or as bytes, or else <unk>, or else a question mark. */
+static keel_status choose_lost_mark(tokenizer *tok, keel_error *err) {
+    const vocabulary *vocab = &tok->vocab;
+    const char *spelling = tok->family == VOCAB_BYTE_LEVEL ? "ï¿½" : "\xef\xbf\xbd";
+    token_id bytes[] = {vocab->of_byte[0xef], vocab->of_byte[0xbf], vocab->of_byte[0xbd]};
+    token_id single = vocab_find_text(vocab, slice_of(spelling));
+    bool stored;
+    if (single == NO_TOKEN && bytes[0] != NO_TOKEN && bytes[1] != NO_TOKEN &&
+        bytes[2] != NO_TOKEN) {
+        stored = token_list_append(&tok->lost_mark, bytes, COUNT_OF(bytes));
+    } else {
+        if (single == NO_TOKEN) single = find_unknown(vocab);
+        if (single == NO_TOKEN) single = vocab_find_text(vocab, slice_of("?"));
+        stored = single == NO_TOKEN || token_list_append(&tok->lost_mark, &single, 1);
+    }
+    return stored ? KEEL_OK : FAIL_MEMORY(err, "the vocabulary");
+}
+
 static keel_status find_end_tokens(tokenizer *tok, const gguf_file *file, keel_error *err) {
     static const char *const keys[] = {
         TOKENIZER_KEY("eot_token_id"),     TOKENIZER_KEY("eom_token_id"),
@@ -77,11 +140,12 @@ static keel_status find_end_tokens(tokenizer *tok, const gguf_file *file, keel_e
         TRY(read_id(tok, file, keys[i], NO_TOKEN, &id, err));
         if (id != NO_TOKEN) entries[id].ends_generation = true;
     }
+    size_t first = tok->banned.count;
     for (token_id id = 0; id < (token_id)tok->vocab.size; id++)
-        if (entries[id].ends_generation && !token_list_append(&tok->end_tokens, &id, 1))
+        if (entries[id].ends_generation && !token_list_append(&tok->banned, &id, 1))
             return FAIL_MEMORY(err, "the vocabulary");
-    tok->info.end_tokens = tok->end_tokens.ids;
-    tok->info.end_token_count = tok->end_tokens.count;
+    tok->info.end_tokens = first ? tok->banned.ids + first : tok->banned.ids;
+    tok->info.end_token_count = tok->banned.count - first;
     return KEEL_OK;
 }
 
@@ -107,6 +171,7 @@ static keel_status copy_templates(tokenizer *tok, const gguf_file *file, keel_er
 
 static keel_status load_parts(tokenizer *tok, const gguf_file *file, keel_error *err) {
     TRY(read_family(file, &tok->family, err));
+    TRY(refuse_normalizers(file, err));
     TRY(vocab_load(&tok->vocab, file, tok->family, err));
     tok->info.vocab_size = tok->vocab.size;
     if (tok->family == VOCAB_SENTENCEPIECE) {
@@ -118,7 +183,9 @@ static keel_status load_parts(tokenizer *tok, const gguf_file *file, keel_error 
     }
     TRY(specials_load(&tok->specials, &tok->vocab, err));
     TRY(read_bos_and_eos(tok, file, err));
+    TRY(read_suppressed(tok, file, err));
     TRY(find_end_tokens(tok, file, err));
+    TRY(choose_lost_mark(tok, err));
     return copy_templates(tok, file, err);
 }
 
@@ -147,6 +214,7 @@ keel_status tokenizer_load_lists(const gguf_value *tokens, const gguf_value *mer
     if (status == KEEL_OK)
         status = bpe_load_list(&tok->pairs, &tok->vocab, slice_of(rule), merges, err);
     if (status == KEEL_OK) status = specials_load(&tok->specials, &tok->vocab, err);
+    if (status == KEEL_OK) status = choose_lost_mark(tok, err);
     if (status == KEEL_OK)
         *loaded = tok;
     else
@@ -160,7 +228,8 @@ void tokenizer_free(tokenizer *tok) {
     specials_free(&tok->specials);
     sentencepiece_free(&tok->pieces);
     bpe_free(&tok->pairs);
-    token_list_free(&tok->end_tokens);
+    token_list_free(&tok->banned);
+    token_list_free(&tok->lost_mark);
     for (size_t i = 0; i < tok->template_count; i++) {
         strbuf_free(&tok->templates[i].key);
         strbuf_free(&tok->templates[i].source);
@@ -171,6 +240,11 @@ void tokenizer_free(tokenizer *tok) {
 
 const tokenizer_info *tokenizer_describe(const tokenizer *tok) {
     return &tok->info;
+}
+
+const token_id *tokenizer_banned(const tokenizer *tok, bool ignore_end, size_t *count) {
+    *count = tok->banned.count - (ignore_end ? 0 : tok->info.end_token_count);
+    return tok->banned.ids;
 }
 
 slice tokenizer_chat_template(const tokenizer *tok, const char *name) {
@@ -258,13 +332,18 @@ keel_status tokenizer_encode(const tokenizer *tok, slice text, encode_options op
                              token_list *tokens, keel_error *err) {
     TRY(check_input(text, options, err));
     size_t old_count = tokens->count;
-    encoder enc = {.vocab = &tok->vocab, .tokens = tokens};
+    encoder enc = {.vocab = &tok->vocab, .lost_mark = &tok->lost_mark, .tokens = tokens};
     keel_status status = encode_all(tok, text, options, &enc, err);
+    if (status == KEEL_OK && enc.lost_bytes && !tok->lost_mark.count)
+        status = FAIL(err, KEEL_ERROR_ARGUMENT, "take it out of the text",
+                      "the model has no token for the byte 0x%02X, and none to mark its place",
+                      enc.first_lost);
     if (status != KEEL_OK)
         tokens->count = old_count;
     else if (enc.lost_bytes)
         log_line(LOG_WARNING,
-                 "left out %zu byte%s of the text that the model has no token for, first 0x%02X",
+                 "the model has no token for %zu byte%s of the text, first 0x%02X, and sees a mark "
+                 "there",
                  enc.lost_bytes, enc.lost_bytes == 1 ? "" : "s", enc.first_lost);
     encoder_free(&enc);
     return status;

@@ -40,6 +40,10 @@ typedef struct {
 
 const tokenizer_info *tokenizer_describe(const tokenizer *tok);
 
+/* The tokens that a sampler must never pick: those that the file suppresses, and with `ignore_end`
+ * those that end generation. */
+const token_id *tokenizer_banned(const tokenizer *tok, bool ignore_end, size_t *count);
+
 /* A chat template by its name, such as "tool_use", or the default one for NULL. `data` is NULL if
  * the file has no such template. */
 slice tokenizer_chat_template(const tokenizer *tok, const char *name);
@@ -70,7 +74,7 @@ typedef struct {
 #define TOKENIZER_MAX_TEXT_SIZE GIB
 
 /* Appends to `tokens`, or leaves them as they were. `text` may hold any bytes: those that no token
- * stands for are left out, with a warning in the log. */
+ * stands for become U+FFFD, or else <unk> or '?', with a warning in the log. */
 keel_status tokenizer_encode(const tokenizer *tok, slice text, encode_options options,
                              token_list *tokens, keel_error *err);
 

@@ -50,12 +50,6 @@ size_t utf8_unfinished_size(slice text) {
     return 0;
 }
 
-slice without_bom(slice text) {
-    slice mark = slice_of("\xef\xbb\xbf");
-    if (!slice_starts_with(text, mark)) return text;
-    return (slice){text.data + mark.size, text.size - mark.size};
-}
-
 void utf8_stream_push(utf8_stream *stream, slice piece, strbuf *out) {
     size_t start = out->size;
     utf8_stream_flush(stream, out);

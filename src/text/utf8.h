@@ -13,9 +13,6 @@ size_t utf8_valid_size(slice text);
 /* How many bytes at the end begin a character that more bytes could finish: 0 to 3. */
 size_t utf8_unfinished_size(slice text);
 
-/* Without the byte order mark that some editors put first. */
-slice without_bom(slice text);
-
 /* Passes text on without splitting a character. Start from {0}. */
 typedef struct {
     char held[3];

@@ -70,6 +70,28 @@ TEST(logits_are_the_reference_engines_however_they_are_asked_for) {
     keel_context_free(context);
 }
 
+static void add_sampling(gguf_writer *writer) {
+    add_worded_vocabulary(writer);
+    gguf_add_f32(writer, "general.sampling.temp", 0.5f);
+    gguf_add_u32(writer, "general.sampling.top_k", 20);
+    gguf_add_value(writer, "general.sampling.penalty_last_n", GGUF_I32, &(int32_t){-1});
+}
+
+TEST(a_request_takes_the_sampling_that_its_file_recommends) {
+    keel_request request = asking(0, 5, 30);
+    CHECK_OK(keel_request_default_sampling(m, &request, &err));
+    CHECK(request.temperature == 0.8f && request.top_k == 40 && request.repeat_last_n == 64);
+    keel_model *own;
+    CHECK_OK(
+        keel_model_open(tiny_write("own.gguf", TINY_DENSE, NULL, add_sampling).text, &own, &err));
+    CHECK_OK(keel_request_default_sampling(own, &request, &err));
+    CHECK(request.temperature == 0.5f && request.top_k == 20 && request.top_p == 0.95f);
+    CHECK(request.repeat_last_n == SIZE_MAX && request.max_tokens == 30);
+    CHECK_FAILS(keel_request_default_sampling(own, &(keel_request){0}, &err), KEEL_ERROR_ARGUMENT,
+                "size");
+    keel_model_free(own);
+}
+
 TEST(the_default_is_greedy_and_a_seed_repeats) {
     keel_context *context = open_context(small(1));
     keel_request request = asking(0, 5, 30);
@@ -308,6 +330,7 @@ static int open_model(void **state __attribute__((unused))) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(logits_are_the_reference_engines_however_they_are_asked_for),
+        cmocka_unit_test(a_request_takes_the_sampling_that_its_file_recommends),
         cmocka_unit_test(the_default_is_greedy_and_a_seed_repeats),
         cmocka_unit_test(requests_together_answer_as_they_do_alone_and_one_can_be_cancelled),
         cmocka_unit_test(an_interrupt_fails_one_call_and_loses_nothing),

@@ -64,11 +64,13 @@ TEST(a_chat_follows_its_template_and_keeps_text_as_text) {
     size_t count;
     CHECK_OK(keel_tokenize_chat(m, &chat, &tokens, &count, &err));
     /* The vocabulary has no pieces for the tag's punctuation. */
-    check_tokens_are(tokens, count, KEEL_TEXT_CONTROL, "<s>system:be</s>user:asb</s>");
+    check_tokens_are(tokens, count, KEEL_TEXT_CONTROL,
+                     "<s>system:be</s>user:a<unk><unk>s<unk>b</s>");
     chat.template_source = "{{ messages[0].content }}{{ n }}{{ 'go' if add_generation_prompt }}";
     chat.variables = "{\"n\": 1.5}";
     CHECK_OK(keel_tokenize_chat(m, &chat, &tokens, &count, &err));
-    check_tokens_are(tokens, count, 0, "be1.5go");
+    /* This template shows one message, so the two become one. */
+    check_tokens_are(tokens, count, 0, "beasb1.5go");
     chat.variables = "{";
     CHECK_FAILS(keel_tokenize_chat(m, &chat, &tokens, &count, &err), KEEL_ERROR_FORMAT, "not JSON");
     messages[1].content = NULL;

@@ -118,7 +118,7 @@ def as_a_client_sends(messages):
 
 def test_openai_forms_give_the_same_prompt(templates):
     """Content in parts, arguments in a string, and fields that say nothing."""
-    messages = [USER, say("assistant", "Wait.", tool_calls=[WEATHER]), RESULT, REPLY, USER]
+    messages = [USER, CALLS, RESULT, REPLY, USER]
     request = {"tools": TOOLS, "add_generation_prompt": True}
     variables = {"messages": messages, **request, **SPECIAL}
     sources = list(templates.values())
@@ -127,7 +127,9 @@ def test_openai_forms_give_the_same_prompt(templates):
         [{"source": s, "messages": as_a_client_sends(messages), **request} for s in sources],
         shared("vocab/ggml-vocab-llama-spm.gguf"),
     )
-    assert [each.get("text") for each in got] == [w if isinstance(w, str) else None for w in wanted]
+    whole = [w if isinstance(w, str) and "21.5" in w and "days" in w else None for w in wanted]
+    assert [each.get("text") for each in got] == whole
+    assert sum(map(bool, whole)) >= 10
 
 
 def test_no_template_lets_a_typed_control_token_through(templates):

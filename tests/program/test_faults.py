@@ -71,7 +71,7 @@ def check_files(out, right, is_done, drafts=0):
     assert all(name.startswith(".keel-") and name.endswith(".part") for name in found)
 
 
-@pytest.mark.parametrize("command", ["perplexity", "music"], indirect=True)
+@pytest.mark.parametrize("command", GUARDED, indirect=True)
 def test_an_existing_file_is_refused_before_the_work(command, out):
     unforced = command[:-1]
     run(*unforced)
@@ -81,6 +81,21 @@ def test_an_existing_file_is_refused_before_the_work(command, out):
     cause, remedy = done.stderr.splitlines()
     assert cause.endswith("already exists") and "--force" in remedy and done.stdout == ""
     assert set(contents(out).values()) == {OLD}
+
+
+@pytest.mark.parametrize("command", WRITERS, indirect=True)
+def test_a_replaced_file_keeps_its_mode_and_its_links(command, out, tmp_path):
+    run(*command)
+    right, elsewhere = contents(out), tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    for name in right:
+        (elsewhere / name).write_bytes(OLD)
+        (elsewhere / name).chmod(0o640)
+        (out / name).unlink()
+        (out / name).symlink_to(f"../elsewhere/{name}")
+    run(*command)
+    assert contents(elsewhere) == right
+    assert all(path.is_symlink() and path.stat().st_mode == 0o100640 for path in out.iterdir())
 
 
 def steady(printed):

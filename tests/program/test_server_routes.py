@@ -181,7 +181,7 @@ def test_a_list_of_samplers_leaves_steps_out(ours):
 
 def test_flags_are_the_defaults_of_requests(ours, model, tmp_path):
     template = tmp_path / "my template.jinja"
-    template.write_text("{{ word }} {{ enable_thinking }} {{ messages[-1].content }}")
+    template.write_text("{{ word }} {{ enable_thinking }} {{ messages|join(' ', 'content') }}")
     flags = ["-n", 7, "--temp", 0, "--no-cache-prompt", "--no-prefill-assistant", "-np", 3]
     flags += ["--chat-template-file", template, "--chat-template-kwargs", '{"word": "a"}']
     with Server("-m", model, *flags, "--reasoning", "off") as server:
@@ -195,9 +195,9 @@ def test_flags_are_the_defaults_of_requests(ours, model, tmp_path):
         assert done["timings"]["cache_n"] == 0
         assert len(server.complete(prompt=prompt, max_tokens=9)["content"]) == 9
         body = {"messages": [*HELLO, {"role": "assistant", "content": "z"}]}
-        assert server.ask("/apply-template", body)["prompt"] == "a False z"
+        assert server.ask("/apply-template", body)["prompt"] == "a False hello z"
         body["chat_template_kwargs"] = {"enable_thinking": True}
-        assert server.ask("/apply-template", body)["prompt"] == "a True z"
+        assert server.ask("/apply-template", body)["prompt"] == "a True hello z"
 
 
 def test_a_grammar_flag_holds_unless_the_request_has_its_own(model):

@@ -10,7 +10,7 @@ from pathlib import Path
 import gguf
 import pytest
 
-from harness import llama_cpp, shared, tool
+from harness import keel, llama_cpp, refusal, shared, tool
 
 Kind = gguf.TokenType
 
@@ -62,14 +62,14 @@ def run_keel(path, texts, *flags):
     return ends, ids
 
 
-def check_against_llama_cpp(path, text, plain=False):
+def check_against_llama_cpp(path, text, plain=False, more_ends=()):
     flags = ["--no-bos", "--no-parse-special"] if plain else []
     done = llama_cpp(
         "llama-tokenize", "-m", path, "--ids", "--no-escape", "--stdin", *flags, stdin=text
     )
     ends, [ids] = run_keel(path, [text], *(["--plain"] if plain else []))
     assert ids == json.loads(done.stdout)
-    assert ends == sorted(map(int, re.findall(r"EOG token += (\d+)", done.stderr)))
+    assert ends == sorted([*map(int, re.findall(r"EOG token += (\d+)", done.stderr)), *more_ends])
 
 
 def write_vocabulary(path, model, tokens, kinds, **keys):
@@ -166,7 +166,9 @@ def test_special_tokens_match_llama_cpp(plain, revealing, tmp_path):
 @pytest.mark.parametrize("name", ["llama-spm", "gpt-2", "starcoder", "deepseek-coder"])
 def test_shared_vocabulary_matches_llama_cpp(name):
     parts = [*COMMON, *MARKED, "<s>", "</s>", "<0x41>", "▁", "<|endoftext|>", "<｜fim▁hole｜>", "ü"]
-    check_against_llama_cpp(shared(f"vocab/ggml-vocab-{name}.gguf"), random_text(parts, 10_000))
+    path = shared(f"vocab/ggml-vocab-{name}.gguf")
+    end_of_turn = [32021] if name == "deepseek-coder" else []  # <|EOT|>
+    check_against_llama_cpp(path, random_text(parts, 10_000), more_ends=end_of_turn)
 
 
 @pytest.mark.parametrize("add_space", [False, True])
@@ -206,6 +208,36 @@ def test_sentencepiece_matches_its_library(add_space, tmp_path):
     )
     texts = random_texts([*COMMON, *MARKED, "<s>", "<b>", "<x29>", "<x2999>", "<x29"])
     assert run_keel(path, texts, "--plain")[1] == reference.encode(texts)
+
+
+def test_turn_tokens_that_are_mistyped_as_normal_are_repaired(revealing, tmp_path):
+    added = ["<start_of_turn>", "<|own|>", "<｜wide｜>", "<b>", "<|unused|>"]
+    path = revealing.write(
+        tmp_path / "vocab.gguf",
+        dict.fromkeys(["<|stop|>", *added], Kind.NORMAL),
+        tokenizer_pre="qwen2",
+        chat_template="<|own|><b>{{ '<｜wide｜>' }}",
+    )
+    texts = ["<|stop|>", *added]
+    assert [len(ids) == 1 for ids in run_keel(path, texts)[1]] == [True] * 4 + [False] * 2
+    assert all(len(ids) > 1 for ids in run_keel(path, texts, "--plain")[1])
+
+
+@pytest.mark.parametrize(
+    "keys", [{"remove_extra_whitespaces": True}, {"precompiled_charsmap": b"rules"}]
+)
+def test_a_normalizer_is_refused(revealing, tmp_path, keys):
+    path = revealing.write(tmp_path / "vocab.gguf", tokenizer_pre="qwen2", **keys)
+    assert next(iter(keys)) in refusal("tokenize", "-m", path, "-p", "a")[0]
+
+
+def test_a_byte_with_no_token_leaves_a_mark():
+    path = shared("vocab/ggml-vocab-starcoder.gguf")
+
+    def ids(text):
+        return json.loads(keel("tokenize", "-m", path, "--ids", stdin=text).stdout)
+
+    assert ids(b"a\xffb") == ids("a") + ids("\ufffd") + ids("b")
 
 
 def test_real_model_matches_its_tokenizer(real_model_folder, tmp_path):

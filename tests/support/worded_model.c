@@ -6,7 +6,7 @@
 #include "support/tiny_model.h"
 #include "text/tokenizer.h"
 
-static void add_vocabulary(gguf_writer *writer) {
+void add_worded_vocabulary(gguf_writer *writer) {
     static const char characters[] = "abcdefghijklmnopqrstuvwxyz0123456789.:-{}\"[],";
     slice tokens[TINY_VOCAB] = {slice_of("<unk>"),  slice_of("<s>"),    slice_of("</s>"),
                                 slice_of("<0xC3>"), slice_of("<0xA9>"), slice_of("▁"),
@@ -26,7 +26,7 @@ static void add_vocabulary(gguf_writer *writer) {
 }
 
 test_path write_worded_model(void) {
-    return tiny_write("worded model.gguf", TINY_DENSE, NULL, add_vocabulary);
+    return tiny_write("worded model.gguf", TINY_DENSE, NULL, add_worded_vocabulary);
 }
 
 keel_status collect(keel_context *context, answer *answers, size_t count, keel_error *err) {

@@ -3,11 +3,14 @@
 
 #include "support/unit.h"
 
+#include "gguf/writer.h"
+
 enum { UNKNOWN_TOKEN, BOS_TOKEN, EOS_TOKEN, MAX_ANSWER = 64 };
 
 /* SentencePiece, with "é" only as two byte tokens. Its template is "ROLE:CONTENT</s>" for each
  * message. */
 test_path write_worded_model(void);
+void add_worded_vocabulary(gguf_writer *writer);
 
 typedef struct {
     uint64_t id;

@@ -173,7 +173,7 @@ TEST(tools_choose_the_tool_use_variant) {
     const char *plain = "plain " CONTENTS, *tools = "tools " CONTENTS;
     PROMPT_IS("«<s>»plain hi", .source = plain, .tool_source = tools, .tools = "[]");
     PROMPT_IS("«<s>»tools hi", .source = plain, .tool_source = tools, .tools = TOOLS);
-    PROMPT_IS("«<s>»tools hi", .tool_source = tools);
+    PROMPT_IS("«<s>»tools hi", .tool_source = tools, .tools = TOOLS);
     PROMPT_IS("«<s>»plain hi", .source = plain, .tool_source = "{{");
     REFUSED(KEEL_ERROR_FORMAT, "tool_use", .source = "plain", .tool_source = "{{", .tools = TOOLS);
 }
@@ -196,15 +196,25 @@ TEST(faults_are_explained) {
     mem_free(large);
 }
 
-TEST(every_allocation_may_fail) {
-    scene s = {.source = CONTENTS,
-               .tool_source = CONTENTS,
-               .tools = TOOLS,
-               .messages = "[" USER("[{'type': 'text', 'text': 'a'}]") "]"};
+static void check_each_fault(scene s) {
     long nth = 1;
     for (keel_status status; (status = play(s, nth, NULL)) != KEEL_OK; nth++)
         CHECK_FAILS(status, KEEL_ERROR_MEMORY, "memory");
     CHECK(nth > 10);
+}
+
+TEST(every_allocation_may_fail) {
+    check_each_fault((scene){.source = CONTENTS,
+                             .tool_source = CONTENTS,
+                             .tools = TOOLS,
+                             .messages = "[" USER("[{'type': 'text', 'text': 'a'}]") "]"});
+    /* This one moves system text, and parts a call from its text. */
+    check_each_fault((scene){
+        .source = EACH("{{ m.content if m.role != 'system' and not m.tool_calls }}") NAMES,
+        .messages = "[{'role': 'System', 'content': 'a'}," USER(
+            "'b'") ",{'role': 'system', "
+                   "'content': 'c'}, {'role': 'assistant', 'content': 'd', 'function_call': "
+                   "{'name': 'f'}}]"});
 }
 
 int main(void) {

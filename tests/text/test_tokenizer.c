@@ -216,11 +216,16 @@ TEST(a_guess_or_a_loss_gives_a_warning) {
     CHECK_OK(load(unchanged));
     CHECK_IDS("ab", plain, AB);
     CHECK(!*warning);
-    CHECK_IDS("aéb", plain, A, B);
+    CHECK_IDS("aéb", plain, A, UNK, UNK, B);
     CHECK(strstr(warning, "2 bytes") && strstr(warning, "0xC3"));
     CHECK_OK(load(CHANGES(SENTENCEPIECE)));
-    CHECK_IDS("azb", plain, SPACE, A, B);
+    CHECK_IDS("azb", plain, SPACE, A, UNK, B);
     CHECK(strstr(warning, "1 byte ") && strstr(warning, "0x7A"));
+    CHECK_OK(load(CHANGES(NUMBER(KEY("eos_token_id"), UNK))));
+    token_list ids = {0};
+    CHECK_FAILS(tokenizer_encode(tok, slice_of("az"), plain, &ids, &err), KEEL_ERROR_ARGUMENT,
+                "0x7A");
+    token_list_free(&ids);
 }
 
 /* The message names the key of the first change, and the file once. */

@@ -86,13 +86,16 @@ static void join_pair(encoder *enc, slice word, uint32_t start, join_rule *rule,
 }
 
 static void emit_bytes(encoder *enc, slice bytes) {
+    const token_id *of_byte = enc->vocab->of_byte;
     for (size_t i = 0; i < bytes.size; i++) {
-        uint8_t byte = (uint8_t)bytes.data[i];
-        if (enc->vocab->of_byte[byte] != NO_TOKEN)
-            encoder_emit(enc, enc->vocab->of_byte[byte]);
-        else if (enc->lost_bytes++ == 0)
-            enc->first_lost = byte;
+        if (of_byte[(uint8_t)bytes.data[i]] != NO_TOKEN) continue;
+        if (!enc->lost_bytes) enc->first_lost = (uint8_t)bytes.data[i];
+        enc->lost_bytes += bytes.size;
+        for (size_t k = 0; k < enc->lost_mark->count; k++)
+            encoder_emit(enc, enc->lost_mark->ids[k]);
+        return;
     }
+    for (size_t i = 0; i < bytes.size; i++) encoder_emit(enc, of_byte[(uint8_t)bytes.data[i]]);
 }
 
 void encoder_merge(encoder *enc, slice word, join_rule *rule, const void *model) {

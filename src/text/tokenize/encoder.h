@@ -23,6 +23,7 @@ typedef joining join_rule(const void *model, slice text, token_id left, token_id
 /* Running out of memory is sticky: encode freely, then check `failed` once. */
 typedef struct {
     const vocabulary *vocab;
+    const token_list *lost_mark;
     token_list *tokens;
     bool failed;
     size_t lost_bytes; /* that no token stands for */
@@ -39,5 +40,6 @@ void encoder_emit(encoder *enc, token_id token);
 /* Makes room for a word of `size` bytes, whose symbols the caller then sets. */
 bool encoder_begin_word(encoder *enc, size_t size);
 
-/* Merges the word's symbols and emits them. One with no token is emitted as its bytes. */
+/* Merges the word's symbols and emits them. One with no token is emitted as its bytes, or if the
+ * vocabulary lacks any of them, as the mark. */
 void encoder_merge(encoder *enc, slice word, join_rule *rule, const void *model);

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/random.h"
+#include "text/tokenize/token_kinds.h"
 
 #define KEY_TOKENS TOKENIZER_KEY("tokens")
 #define KEY_TYPES TOKENIZER_KEY("token_type")
@@ -158,49 +159,6 @@ static keel_status read_kinds(vocabulary *vocab, const gguf_file *file, vocab_fa
     return KEEL_OK;
 }
 
-/* Many files give their control tokens the wrong type, and name only one of their end tokens.
- * These are the spellings by which llama.cpp knows them. */
-static const char *const known_ends[] = {
-    "<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>",
-    "<end_of_turn>", "<end_of_utterance>", "<｜end▁of▁sentence｜>", "<EOT>", "_<EOT>", "[EOT]",
-    "[EOS]", "<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<turn|>", "<|tool_response>",
-    /* Padding and separators of fill-in-the-middle. */
-    "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]", "<|fim_repo|>", "<|repo_name|>",
-    "<fim-repo>", "<REPO>", "<reponame>", "<|file_sep|>"};
-
-static const char *const known_controls[] = {
-    "<|fim_prefix|>",  "<fim-prefix>",   "<fim_prefix>",   "<｜fim▁begin｜>", "<PRE>",
-    "▁<PRE>",          "<|fim_suffix|>", "<fim-suffix>",   "<fim_suffix>",    "<｜fim▁hole｜>",
-    "<SUF>",           "▁<SUF>",         "<|fim_middle|>", "<fim-middle>",    "<fim_middle>",
-    "<｜fim▁end｜>",   "<MID>",          "▁<MID>",         "<|code_prefix|>", "<|code_suffix|>",
-    "<|code_middle|>", "<|prefix|>",     "<|suffix|>",     "<|middle|>"};
-
-/* These end generation only where the file makes them control tokens: Qwen and Gemma hold </s> as
- * an HTML tag. */
-static const char *const possible_ends[] = {"</s>", "<eos>"};
-
-static vocab_entry *entry_spelled(vocabulary *vocab, const char *text) {
-    token_id id = vocab_find(vocab, slice_of(text));
-    return id == NO_TOKEN ? NULL : &vocab->entries[id];
-}
-
-static void mark_known_tokens(vocabulary *vocab) {
-    for (size_t i = 0; i < COUNT_OF(known_controls); i++) {
-        vocab_entry *entry = entry_spelled(vocab, known_controls[i]);
-        if (entry) entry->kind = TOKEN_CONTROL;
-    }
-    for (size_t i = 0; i < COUNT_OF(known_ends); i++) {
-        vocab_entry *entry = entry_spelled(vocab, known_ends[i]);
-        if (!entry) continue;
-        entry->kind = TOKEN_CONTROL;
-        entry->ends_generation = true;
-    }
-    for (size_t i = 0; i < COUNT_OF(possible_ends); i++) {
-        vocab_entry *entry = entry_spelled(vocab, possible_ends[i]);
-        if (entry) entry->ends_generation = entry->kind == TOKEN_CONTROL;
-    }
-}
-
 keel_status vocab_load(vocabulary *vocab, const gguf_file *file, vocab_family family,
                        keel_error *err) {
     const gguf_value *tokens;
@@ -224,7 +182,7 @@ keel_status vocab_load_list(vocabulary *vocab, const gguf_value *tokens, const g
         return FAIL_MEMORY(err, "the vocabulary");
     TRY(read_texts(vocab, tokens, err));
     TRY(read_kinds(vocab, file, family, err));
-    mark_known_tokens(vocab);
+    repair_token_kinds(vocab, file);
     make_pieces(vocab, family);
     return KEEL_OK;
 }

@@ -96,12 +96,13 @@ const tokenizer *chat_tokenizer(void) {
 static void check_encoding(const tokenizer *tok, slice text, encode_options options,
                            bool is_lossless) {
     token_list tokens = {0};
-    MUST_PASS(tokenizer_encode(tok, text, options, &tokens, &last_error));
+    /* A vocabulary that lacks some bytes marks them, with <unk> if need be, or else refuses. */
+    MUST(passed(tokenizer_encode(tok, text, options, &tokens, &last_error)) || !is_lossless);
     bool may_control = options.add_special || (options.parse_control && !options.literal_count);
     for (size_t i = 0; i < tokens.count; i++) {
         token_kind kind = tokenizer_kind(tok, tokens.ids[i]);
         MUST(tokens.ids[i] >= 0 && (size_t)tokens.ids[i] < tokenizer_describe(tok)->vocab_size);
-        MUST(may_control || !kind_is_control(kind));
+        MUST(may_control || !kind_is_control(kind) || (kind == TOKEN_UNKNOWN && !is_lossless));
     }
     strbuf decoded = {0};
     tokenizer_decode(tok, tokens.ids, tokens.count, true, &decoded);

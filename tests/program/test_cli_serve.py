@@ -1,0 +1,27 @@
+"""What `keel serve` reads before it serves."""
+
+import pytest
+
+from harness import refusal
+from serving import Server
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_line_of_the_key_file_is_one_key(toy_model, tmp_path, encoding):
+    path = tmp_path / "keys"
+    lines = "#\n# staff, guests\n\n  one \t# the first\ntwo,three\nfour#five\n  #six\n"
+    path.write_text(lines, encoding, newline="\r\n")
+    good = ["one", "two,three", "four#five", "a", "b"]
+    bad = ["#", "# staff", "guests", "one \t# the first", "two", "three", "four", "#six", "a,b", ""]
+    with Server("-m", toy_model, "--api-key-file", path, "--api-key", "a,b") as server:
+        statuses = [
+            server.fetch("/props", headers={"Authorization": f"Bearer {key}"}).status
+            for key in good + bad
+        ]
+    assert statuses == [200] * len(good) + [401] * len(bad)
+
+
+def test_a_key_file_of_only_comments_does_not_open_the_server(toy_model, tmp_path):
+    (tmp_path / "keys").write_text("# none yet\n")
+    flags = "-m", toy_model, "--port", 0, "--api-key-file", tmp_path / "keys"
+    assert "key is empty" in refusal("serve", *flags, status=2)[0]
