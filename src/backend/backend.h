@@ -53,16 +53,16 @@ typedef struct {
     driver_info driver;
     char driver_version[96]; /* "radv, Mesa 22.3.6" */
     driver_standing standing;
-    bool uses_graphs; /* it records a step's launches once, and replays them */
     /* Two devices are one card if either of these is equal and not empty. */
     char uuid[33];        /* 32 hex digits in lower case */
     char pci_address[16]; /* "0000:03:00.0" */
     char note[320];       /* on a variable that steers its driver, with the remedy; or empty */
     bool note_is_warning;
+    bool uses_graphs;         /* it records a step's launches once, and replays them */
+    bool first_may_be_slower; /* of the variants, than the second; so the probe times both */
     /* The sets of kernels that it can run, from fastest to plainest. */
     char variants[MAX_VARIANTS][VARIANT_NAME_SIZE];
     int variant_count;
-    bool first_may_be_slower; /* than the second, so the probe times both */
     char absent_variants[64]; /* those that it could run, but this build lacks: "a, b" */
 } device_info;
 

@@ -30,11 +30,11 @@ typedef struct {
     bool is_unknown;
     proof_state proof;
     int variant;           /* the one that passed or failed, or the next to try */
+    bool from_cache;       /* its proof is */
     bool outran_first;     /* `variant` was taken for its speed */
     bool graphs_failed;    /* so its info says not to use them */
     probe_failure failure; /* the last one, if it has failed or has fallen back */
     device_speed speed;    /* the cost is infinite once it has failed, and the cache keeps that */
-    bool from_cache;       /* its proof is */
     device_verdict verdict;
 } candidate;
 
