@@ -4,6 +4,7 @@
 #include "text/chat_layout.h"
 #include "text/chat_trace.h"
 #include "text/json_text.h"
+#include "text/json_values.h"
 
 /* Templates build control tokens from these, so they count as the template's own text. */
 static const char *const standard_roles[] = {"user",      "system", "developer",
@@ -96,6 +97,7 @@ typedef struct {
 
 /* How one layout fared. */
 typedef struct {
+    chat_layout layout;
     keel_status status;
     keel_error err;
     jinja_output output;
@@ -123,6 +125,7 @@ static keel_status run_layout(rendering *r, const json_t *messages, chat_layout 
 }
 
 static void try_layout(rendering *r, chat_layout layout, attempt *made) {
+    made->layout = layout;
     made->status = run_layout(r, r->messages, layout, &made->output, &made->err);
     if (made->status != KEEL_OK) return;
     jinja_output tagged = {0};
@@ -191,13 +194,45 @@ static keel_status report_missing(const rendering *r, const traced_item *item, k
                 text_of(json_object_get(message, "role")).data);
 }
 
+static keel_status run_first_messages(rendering *r, size_t count, chat_layout layout,
+                                      keel_error *err) {
+    json_t *first = json_array();
+    for (size_t i = 0; i < count; i++)
+        first = with_item(first, json_incref(json_array_get(r->messages, i)));
+    if (!first) return FAIL_MEMORY(err, "the conversation");
+    jinja_output output = {0};
+    keel_status status = run_layout(r, first, layout, &output, err);
+    jinja_output_free(&output);
+    json_decref(first);
+    return status;
+}
+
+/* A template's own refusal names no message, so this bisects for the one that brings it on. One
+ * that comes with the first message may have any cause, such as a variable. */
+static keel_status report_refusal(rendering *r, const attempt *failed, keel_error *err) {
+    enum { MOST_SEARCHED = 1024 };
+    size_t low = 1, high = json_array_size(r->messages);
+    bool searches = failed->status == KEEL_ERROR_ARGUMENT && high <= MOST_SEARCHED;
+    while (searches && low < high) {
+        size_t middle = (low + high) / 2;
+        keel_status status = run_first_messages(r, middle, failed->layout, err);
+        if (status == KEEL_ERROR_MEMORY) return status;
+        if (status == failed->status && strcmp(err->cause, failed->err.cause) == 0)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    *err = failed->err;
+    if (low > 1) error_prefix(err, "message %zu", low);
+    return failed->status;
+}
+
 static keel_status render_checked(rendering *r, jinja_output *output, keel_error *err) {
     r->messages = json_incref(json_object_get(r->input.variables, "messages"));
     if (!chat_trace_open(&r->trace, r->messages)) return FAIL_MEMORY(err, "the conversation");
     attempt best = {0};
     find_layout(r, &best);
-    keel_status status = best.status;
-    if (status != KEEL_OK) *err = best.err;
+    keel_status status = best.status == KEEL_OK ? KEEL_OK : report_refusal(r, &best, err);
     if (status == KEEL_OK && best.missing) status = report_missing(r, best.missing, err);
     if (status == KEEL_OK)
         *output = best.output;

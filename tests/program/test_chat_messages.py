@@ -163,6 +163,9 @@ def test_text_beside_a_call_becomes_its_own_turn_where_it_must(render, templates
 def test_the_refusal_names_the_message(render, templates, toy_model):
     [got] = render([templates["microsoft-Phi-3.5-mini-instruct"]], conversation("system user tool"))
     assert got["status"] == ARGUMENT and re.match("message 3: .* role is 'tool'", got["cause"])
+    messages = conversation("system user call tool assistant user")
+    [got] = render([templates["google-gemma-2-2b-it"]], messages[:2] + messages[1:])
+    assert re.match("message 3: .*roles must alternate", got["cause"])
     flags = "-p", "hi", "-sys", "be brief", "--chat-template", "{{ messages[0].role }}"
     assert refusal("run", "-m", toy_model, *flags, status=2)[0].startswith("message 1")
 
