@@ -3,6 +3,6 @@
 
 #include "server/service.h"
 
-/* Each appends the prompt. One that `is_continued` ends with the start of the answer. */
-keel_status chat_prompt_tokens(call *c, token_list *prompt, bool *is_continued, keel_error *err);
+/* Each appends the prompt. */
+keel_status chat_prompt_tokens(call *c, token_list *prompt, reply_start *start, keel_error *err);
 keel_status chat_prompt_text(call *c, strbuf *prompt, keel_error *err);

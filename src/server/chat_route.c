@@ -8,7 +8,8 @@
 static bool parse_news(candidate *c, completion_news news) {
     keel_error err;
     return reply_parser_push(c->parser, news.text, &err) == KEEL_OK &&
-           (c->answer.end == END_NOT_YET || reply_parser_finish(c->parser, &err) == KEEL_OK);
+           (c->answer.end == END_NOT_YET ||
+            reply_parser_finish(c->parser, c->answer.end == END_TOKEN, &err) == KEEL_OK);
 }
 
 /* Only a call's first delta has its id and name. */
@@ -71,7 +72,7 @@ static void advance(generation *g, candidate *c, strbuf *out) {
     for (reply_delta delta; reply_parser_next(c->parser, &delta); news = (completion_news){0})
         append_delta(g, c, news, delta_json(&delta), false, out);
     bool is_last = c->answer.end != END_NOT_YET;
-    if (is_last || (g->settings.odds_count && news.first_token < news.end_token))
+    if (is_last || (g->settings.logprob_count && news.first_token < news.end_token))
         append_delta(g, c, news, json_object(), is_last, out);
 }
 
@@ -82,7 +83,7 @@ static void close_stream(generation *g, strbuf *out) {
 static void read_logprobs(generation_settings *s, fields *f) {
     int64_t top_count = field_integer(f, "top_logprobs", 0, MAX_TOP_TOKENS, 0);
     if (field_flag(f, "logprobs", false))
-        s->odds_count = (size_t)top_count + 1;
+        s->logprob_count = (size_t)top_count + 1;
     else if (top_count)
         field_refuse(f, "top_logprobs", "it only with \"logprobs\": true");
 }
@@ -103,18 +104,19 @@ keel_status route_chat(call *c, keel_error *err) {
     TRY(generation_create(c, &chat, &g, err));
     generation_settings *s = &g->settings;
     read_logprobs(s, f);
-    bool is_continued;
-    TRY(chat_prompt_tokens(c, g->prompts, &is_continued, err));
-    g->starts_message = !is_continued && !s->gbnf.size;
-    reply_request request = {.prompt = g->prompts->ids,
-                             .prompt_count = g->prompts->count,
-                             .tools = field_value(f, "tools"),
+    reply_request request = {.tools = field_value(f, "tools"),
                              .tool_choice = field_value(f, "tool_choice"),
                              .single_call = !field_flag(f, "parallel_tool_calls", true),
                              .json = s->json,
                              .schema = s->schema,
                              .gbnf = s->gbnf,
                              .inline_reasoning = wants_inline_reasoning(f)};
-    TRY(reply_plan_create(c->service->format, &request, &g->plan, err));
-    return generation_run(g, c, err);
+    keel_status status = chat_prompt_tokens(c, g->prompts, &request.start, err);
+    g->starts_message = !request.start.is_prefilled && !s->gbnf.size;
+    if (status == KEEL_OK) {
+        c->cause_for_log = "the tools, grammar or schema cannot be used";
+        status = reply_plan_create(c->service->format, &request, &g->plan, err);
+    }
+    strbuf_free(&request.start.written);
+    return status == KEEL_OK ? generation_run(g, c, err) : status;
 }

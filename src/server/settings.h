@@ -16,10 +16,7 @@ typedef struct {
     size_t choices;     /* for each prompt */
     slice stops[MAX_STOPS];
     size_t stop_count;
-    union {
-        size_t logprob_count; /* as in job_order */
-        size_t odds_count;
-    };
+    size_t logprob_count; /* as in job_order */
     bool ignore_eos, stream, cache_prompt, timings_per_token, include_usage;
     /* At most one of these two. */
     slice gbnf;

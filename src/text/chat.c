@@ -167,15 +167,6 @@ slice chat_template_source(const chat_template *chat) {
     return strbuf_slice(&chat->source);
 }
 
-static bool append_typed(jinja_output *output, slice text) {
-    if (!text.size) return true;
-    if (!RESERVE(output->typed, output->typed_capacity, output->typed_count + 1)) return false;
-    size_t start = output->text.size;
-    output->typed[output->typed_count++] = (byte_range){start, start + text.size};
-    strbuf_append(&output->text, text.data, text.size);
-    return !output->text.failed;
-}
-
 static keel_status render(const chat_template *chat, const chat_request *request, bool is_probe,
                           jinja_output *output, keel_error *err) {
     bool has_tools = json_array_size(request->tools) > 0;
@@ -186,11 +177,8 @@ static keel_status render(const chat_template *chat, const chat_request *request
     }
     const chat_variant *chosen =
         has_tools && chat->for_tools.compiled ? &chat->for_tools : &chat->plain;
-    TRY((is_probe ? render_as_given : render_every_message)(chat->tok, chosen, request, output,
-                                                            err));
-    if (append_typed(output, request->answer_start)) return KEEL_OK;
-    jinja_output_free(output);
-    return FAIL_MEMORY(err, "the prompt");
+    return (is_probe ? render_as_given : render_every_message)(chat->tok, chosen, request, output,
+                                                               err);
 }
 
 keel_status chat_render(const chat_template *chat, const chat_request *request,

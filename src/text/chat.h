@@ -34,7 +34,6 @@ typedef struct {
     const json_t *tools;     /* an array of tool definitions, or NULL */
     const json_t *variables; /* an object of more variables, such as enable_thinking, or NULL */
     bool add_generation_prompt;
-    slice answer_start;  /* text to put after the prompt, for the model to go on from */
     prompt_bound *bound; /* for chat_render_tokens, or NULL */
 } chat_request;
 

@@ -21,11 +21,9 @@ keel_status grammar_from_schema(const json_t *schema, grammar **compiled, keel_e
 
 void grammar_free(grammar *rules);
 
-/* Appends GBNF rules, of which the one called `name` matches what grammar_from_schema would, with
- * no white space around it. The other rules' names start with `name` and "--". A $ref is looked up
- * in `document`, or if that is NULL in `schema`. */
-keel_status gbnf_append_schema(strbuf *gbnf, const char *name, const json_t *schema,
-                               const json_t *document, keel_error *err);
+/* Whether a text that the grammar matches can start with `prefix`. */
+keel_status grammar_allows_prefix(const grammar *rules, slice prefix, bool *allows,
+                                  keel_error *err);
 
 /* Appends UTF-8 `text` as a literal, with its quotes. */
 void gbnf_append_literal(strbuf *gbnf, slice text);
@@ -37,19 +35,8 @@ typedef struct piece_index piece_index;
 keel_status piece_index_create(const tokenizer *tok, piece_index **created, keel_error *err);
 void piece_index_free(piece_index *pieces);
 
-enum { GRAMMAR_MAX_TRIGGERS = 8, GRAMMAR_MAX_TRIGGER_SIZE = 255 };
-
-/* Text in the reply at which the grammar takes over. It may be a control token's text. */
 typedef struct {
-    slice text;
-    bool included; /* the grammar starts with this text (<tool_call>), not after it (</think>) */
-} grammar_trigger;
-
-/* With no triggers the grammar holds from the first token. */
-typedef struct {
-    const grammar_trigger *triggers; /* copied; the first to be generated counts */
-    size_t trigger_count;
-    bool trigger_required; /* the reply may not end before one */
+    slice prefix; /* the start of the reply, which is already in the prompt */
 } matcher_options;
 
 /* For one sequence, and one thread at a time. It borrows the grammar and the index. */

@@ -1,8 +1,8 @@
 /* What a chat model writes: reasoning, content and tool calls. A format belongs to a model, a plan
  * to a request, and a parser to one reply. docs/tool-calls.md has the formats.
  *
- * For each token: reply_piece, then any stop strings, then reply_parser_push, then
- * reply_parser_next until it gives false. */
+ * First reply_prompt_tokens, then reply_plan_create. For each token: reply_piece, then any stop
+ * strings, then reply_parser_push, then reply_parser_next until it gives false. */
 #pragma once
 
 #include "text/chat.h"
@@ -24,10 +24,26 @@ const char *reply_format_name(const reply_format *format);
  * those, and gives nothing for the other control tokens. */
 slice reply_piece(const reply_format *format, token_id token);
 
+typedef enum { THINK_MAY_OPEN, THINK_OPEN, THINK_CLOSED } think_state;
+
+/* Where the prompt leaves off. Start from {0}, and free `written` even after a failure. */
+typedef struct {
+    think_state think;
+    bool is_prefilled;
+    strbuf written; /* of the reasoning if that is open, and otherwise of the answer */
+} reply_start;
+
+/* As chat_render_tokens and chat_render_text. With `prefill`, a last message from the assistant
+ * that makes no call is the start of the reply, and the prompt ends inside it. */
+keel_status reply_prompt_tokens(const chat_template *chat, const chat_request *request,
+                                bool prefill, token_list *tokens, reply_start *start,
+                                keel_error *err);
+keel_status reply_prompt_text(const chat_template *chat, const chat_request *request, bool prefill,
+                              strbuf *text, keel_error *err);
+
 /* Start from {0}. Nothing here is needed once the plan is made. */
 typedef struct {
-    const token_id *prompt; /* its end shows whether the template has opened a think block */
-    size_t prompt_count;
+    reply_start start;
     const json_t *tools, *tool_choice; /* OpenAI's fields as they came, unchecked, or NULL */
     bool single_call;                  /* parallel_tool_calls is false */
     bool json;                         /* the content must be JSON */
@@ -39,8 +55,8 @@ typedef struct {
 /* Immutable likewise. Its format must outlive it. */
 typedef struct reply_plan reply_plan;
 
-/* Any failure but KEEL_ERROR_MEMORY is the request's fault. A tool that is not strict, and whose
- * schema cannot be enforced, takes any arguments, with a warning in the log. */
+/* Any failure but KEEL_ERROR_MEMORY is the request's fault. In a tool that is not strict, a keyword
+ * that cannot be enforced is passed over, with a warning in the log. */
 keel_status reply_plan_create(const reply_format *format, const reply_request *request,
                               reply_plan **plan, keel_error *err);
 void reply_plan_free(reply_plan *plan);
@@ -60,8 +76,9 @@ void reply_parser_free(reply_parser *parser);
  * fail only for memory, and the failure lasts. */
 keel_status reply_parser_push(reply_parser *parser, slice text, keel_error *err);
 
-/* At the end of the reply, whatever ended it: lets go of all that was held back. */
-keel_status reply_parser_finish(reply_parser *parser, keel_error *err);
+/* At the end of the reply, whatever ended it: lets go of all that was held back. Calls at the end
+ * of unclosed reasoning are made only if the model itself ended the reply. */
+keel_status reply_parser_finish(reply_parser *parser, bool by_end_token, keel_error *err);
 
 typedef enum { REPLY_REASONING, REPLY_CONTENT, REPLY_CALL } reply_part;
 

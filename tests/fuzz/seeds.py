@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 import struct
 import zlib
 from json import dumps
@@ -217,11 +218,17 @@ def schemas():
 def grammar():
     guide = PART + '{"a": 12, "b": ["x\\n", -1.5e3]}'
     tagged = [{"properties": {"k": {"const": k}}, "required": ["k"]} for k in (1, "a")]
-    patterns = [r"^[a-c\d]{2,4}(?:x|\.y*)?$", r"\w+@[^\s]|\u00e9.\x41"]
+    patterns = [
+        r"^[a-c\d]{2,4}(?:x|\.y*)?$",
+        r"\w+@[^\s]|\u00e9.\x41",
+        r"(?!a|^b)(?=.+$)(\S+ *){1,5}",
+    ]
     more = [
         {"type": "object", "oneOf": tagged},
         {"propertyNames": {"maxLength": 2}},
         {"items": {"$ref": "#"}},
+        {"additionalProperties": {"uniqueItems": True}},
+        {"patternProperties": {"^[ab]": {}}},
     ]
     more += [{"oneOf": [{"enum": [1, "a"]}, {"anyOf": [{"const": 2}, {"type": "null"}]}]}]
     more += [{"pattern": pattern, "maxLength": 9} for pattern in patterns]
@@ -250,6 +257,15 @@ def tool_calls():
             function = {"name": "f", "strict": index != 1, "parameters": schema}
             tools = dumps([{"type": "function", "function": function}])
             yield f"{index:c}\1{reply}{PART}{tools}"
+        # With no opening mark; inside open reasoning; after a prefill.
+        bare = re.sub(r"<think>.*</think>A|<tool_call>|\[TOOL_CALLS\]", "", reply)
+        tools = dumps([{"type": "function", "function": {"name": "f", "parameters": {}}}])
+        for options, text in [
+            (0, f"a\n```\n```\n{bare}"),
+            (8, "a\n" + reply.replace("think", "")),
+            (96, reply),
+        ]:
+            yield f"{index:c}{options:c}{text}{PART}{tools}"
 
 
 def json():

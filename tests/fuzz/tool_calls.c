@@ -1,7 +1,9 @@
 /* A byte that picks the format, a byte of options, and a reply. After "\n==\n" may come the tools,
- * and then the reply is also generated under their grammar. */
+ * and then the reply is also generated under their grammar. The options' high bits make its start a
+ * prefill. */
 #include "fuzz/support/fuzz.h"
 #include "support/parsed_reply.h"
+#include "text/utf8.h"
 
 /* The least that shows each format. */
 static const char *const templates[] = {
@@ -17,7 +19,8 @@ static const char usual_tools[] =
     "\"s\": {\"type\": \"string\"}, \"n\": {\"type\": \"integer\"}, \"e\": {\"enum\": [\"a\", 1]}"
     "}}}}]";
 
-enum { REQUIRED = 1, SINGLE = 2, INLINE_REASONING = 4, THINK_OPEN = 8, JSON = 16, OPTIONS = 32 };
+enum { LLAMA3 = 2 };
+enum { REQUIRED = 1, SINGLE = 2, INLINE_REASONING = 4, OPENED = 8, JSON = 16, OPTIONS = 32 };
 
 static const reply_format *format_at(size_t index) {
     static reply_format *formats[COUNT_OF(templates)];
@@ -31,22 +34,20 @@ static const reply_format *format_at(size_t index) {
 }
 
 /* NULL if the tools are refused. */
-static reply_plan *make_plan(size_t format, unsigned options, const json_t *tools) {
-    token_list prompt = {0};
-    MUST_PASS(tokenizer_encode(chat_tokenizer(), slice_of(options & THINK_OPEN ? "<think>" : "a"),
-                               (encode_options){0}, &prompt, &last_error));
+static reply_plan *make_plan(size_t format, unsigned options, const json_t *tools, slice prefill) {
     json_t *choice = json_string(options & REQUIRED ? "required" : "auto");
-    reply_request request = {prompt.ids,
-                             prompt.count,
+    reply_request request = {{.think = options & OPENED ? THINK_OPEN : THINK_MAY_OPEN},
                              tools,
                              choice,
                              .single_call = options & SINGLE,
                              .json = options & JSON,
                              .inline_reasoning = options & INLINE_REASONING};
+    /* As from JSON, it is UTF-8. */
+    strbuf_append(&request.start.written, prefill.data, utf8_valid_size(prefill));
     reply_plan *plan;
     passed(reply_plan_create(format_at(format), &request, &plan, &last_error));
     json_decref(choice);
-    token_list_free(&prompt);
+    strbuf_free(&request.start.written);
     return plan;
 }
 
@@ -54,7 +55,7 @@ static const reply_plan *usual_plan(size_t format, unsigned options) {
     static reply_plan *plans[COUNT_OF(templates)][OPTIONS];
     if (!plans[format][options]) {
         json_t *tools = load_json(slice_of(usual_tools));
-        plans[format][options] = make_plan(format, options, tools);
+        plans[format][options] = make_plan(format, options, tools, slice_of(""));
         json_decref(tools);
     }
     MUST(plans[format][options]);
@@ -87,10 +88,10 @@ static void check_call(const json_t *call, const json_t *tools) {
 /* What the grammar allows, the parser must read as whole and valid calls. */
 static void generate(const reply_plan *plan, size_t format, unsigned options, const json_t *tools,
                      slice guide) {
-    matcher_options triggers;
-    const grammar *rules = reply_plan_grammar(plan, &triggers);
+    matcher_options matching;
+    const grammar *rules = reply_plan_grammar(plan, &matching);
     token_list tokens = {0};
-    if (rules && walk_grammar(rules, triggers, guide, &tokens)) {
+    if (rules && walk_grammar(rules, matching, guide, &tokens)) {
         strbuf reply = {0};
         for (size_t i = 0; i < tokens.count; i++) {
             slice piece = reply_piece(format_at(format), tokens.ids[i]);
@@ -98,9 +99,11 @@ static void generate(const reply_plan *plan, size_t format, unsigned options, co
         }
         json_t *parsed = parse(plan, strbuf_slice(&reply));
         const json_t *calls = json_object_get(parsed, "calls");
-        if (options & REQUIRED) {
-            MUST(json_is_true(json_object_get(parsed, "called")));
-            MUST(!(options & SINGLE) || json_array_size(calls) == 1);
+        if (options & REQUIRED) MUST(json_is_true(json_object_get(parsed, "called")));
+        /* Llama 3's grammar lets through other spellings of a call, which it cannot tell from JSON.
+         */
+        if (options & REQUIRED || format != LLAMA3) {
+            MUST(!(options & SINGLE) || json_array_size(calls) <= 1);
             for (size_t i = 0; i < json_array_size(calls); i++)
                 check_call(json_array_get(calls, i), tools);
         }
@@ -112,14 +115,17 @@ static void generate(const reply_plan *plan, size_t format, unsigned options, co
 
 void fuzz_one(slice input) {
     size_t format = take_byte(&input) % COUNT_OF(templates);
-    unsigned options = take_byte(&input) % OPTIONS;
+    unsigned byte = take_byte(&input), options = byte % OPTIONS;
+    size_t prefill_size = (size_t)(byte / OPTIONS) * 9;
     slice reply = take_until(&input, "\n==\n");
     if (!input.size) {
         json_decref(parse(usual_plan(format, options), reply));
         return;
     }
     json_t *tools = load_json(input);
-    reply_plan *plan = tools ? make_plan(format, options, tools) : NULL;
+    slice prefill = {reply.data, MIN(prefill_size, reply.size)};
+    reply = (slice){reply.data + prefill.size, reply.size - prefill.size};
+    reply_plan *plan = tools ? make_plan(format, options, tools, prefill) : NULL;
     if (plan) {
         json_decref(parse(plan, reply));
         generate(plan, format, options, tools, reply);

@@ -61,6 +61,28 @@ def test_long_repetitions_count_exactly(match):
         assert result["accepted"] == [least <= size <= most for size in sizes]
 
 
+def test_ambiguous_repeats_count_exactly(match):
+    """Readings are merged, so the counts that each could have must not get mixed."""
+    chance = random.Random(1)
+    sizes = range(40)
+    jobs, wanted = [], []
+    for _ in range(150):
+        body, lengths = '("x" | "xxx")', {1, 3}
+        for _ in range(chance.randrange(1, 4)):
+            least = chance.randrange(4)
+            most = least + chance.randrange(3)
+            sums, found = {0}, set()
+            for count in range(most + 1):
+                found |= sums if count >= least else set()
+                sums = {a + b for a in sums for b in lengths if a + b in sizes}
+            tail = chance.randrange(2)
+            body, lengths = f'({body}{{{least},{most}}} "{"x" * tail}")', {n + tail for n in found}
+        jobs.append({"gbnf": "root ::= " + body, "texts": ["x" * size for size in sizes]})
+        wanted.append([size in lengths for size in sizes])
+    for job, result, verdicts in zip(jobs, match(jobs), wanted, strict=True):
+        assert result["accepted"] == verdicts, job["gbnf"]
+
+
 def chain(body, count, last):
     rules = [f"r{i} ::= " + body.replace("@", f"r{i + 1}") for i in range(count)]
     return "\n".join(["root ::= r0", *rules, f"r{count} ::= {last}"])
@@ -95,6 +117,7 @@ REFUSED = [
     ('root ::= "a")', "expected a rule, as name ::= ... at `)`"),
     ('root = "a"', "expected a rule"),
     ("root ::= *", "expected a literal"),
+    ("root ::= &cut", "expected a literal"),
     ('root ::= "\\q"', "expected an escape"),
     ('root ::= "\\ud800"', "surrogate"),
     ("root ::= [z-a]", "runs backwards"),
@@ -122,7 +145,8 @@ def test_matching_stops_at_its_limits(match):
     many = '"x" | ' * 3000
     callers = "".join(f'root{i} ::= r{i} "y" | root{i + 1}\nr{i} ::= many\n' for i in range(2000))
     wide = {"gbnf": f"root ::= root0\n{callers}root2000 ::= many\nmany ::= {many}"}
-    for result in match([deep, wide]):
+    steady = {"gbnf": 'root ::= ("x" | "xxx"){100000}', "texts": ["x" * 9000]}
+    for result in match([deep, wide, steady]):
         assert "more than 65535 live states" in result["error"]
 
 

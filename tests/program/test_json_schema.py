@@ -4,6 +4,7 @@ import datetime
 import decimal
 import enum
 import ipaddress
+import itertools
 import json
 import random
 import re
@@ -13,6 +14,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 import pytest
 from jsonschema import Draft202012Validator as Validator
+
+from grammars import ZOD, load_once
 
 INTEGER, STRING, NULL = {"type": "integer"}, {"type": "string"}, {"type": "null"}
 
@@ -36,7 +39,7 @@ def is_valid(schema, value):
 def check_samples(schema, result):
     assert "error" not in result, (schema, result)
     for sample in result["samples"]:
-        assert is_valid(schema, json.loads(sample)), (schema, sample)
+        assert is_valid(schema, load_once(sample)), (schema, sample)
 
 
 # Each schema, with values that keel must judge as jsonschema does.
@@ -57,7 +60,7 @@ TABLE = [
         record(False, a=NULL, ab=NULL, é=NULL) | {"additionalProperties": INTEGER},
         [{key: 1} for key in ["", "a", "ab", "abc", "ac", "b", "é", "è", "\n"]],
     ),
-    ({"required": ["x"], "additionalProperties": NULL}, [{"x": None, "y": None}, {"x": 1}, {}]),
+    ({"required": [""], "additionalProperties": NULL}, [{"y": None, "": None}, {"": 1}, {}]),
     ({"propertyNames": {"enum": ["a", "b"]}}, [{"a": 1, "b": 2}, {"c": 1}]),
     ({"items": INTEGER, "minItems": 2, "maxItems": 3}, [[1] * n for n in range(5)] + [[1, ""]]),
     ({"prefixItems": [INTEGER, STRING], "items": False}, [[], [1], [1, ""], [""], [1, "", 1]]),
@@ -69,7 +72,7 @@ TABLE = [
     ),
     (
         {"allOf": [record(a={"minimum": 3}), record(a=INTEGER | {"maximum": 5}, b=NULL)]},
-        [{"a": a, "b": None} for a in (2, 3, 4.5, 5, 6)] + [{"a": 3}],
+        [{"a": a, "b": None} for a in (2, 3, 4.5, 5, 6)] + [{"a": 3}, {"b": None, "a": 3}],
     ),
     (
         record(False, a=NULL, b=NULL) | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
@@ -87,6 +90,14 @@ TABLE = [
     ({"format": "ipv6"}, ["::1", "fe80::1:2", "1::2::3", "1:2:3:4:5:6:7:8", "1:2:3:4::5:6:7:8"]),
     ({"format": "uuid"}, [str(uuid.UUID(int=7**45)), "7"]),
     ({"format": "email", "maxLength": 254}, ["a.b+c@mail.example.org", "ab"]),
+    ({"format": "date", "pattern": "^19"}, ["1999-12-31", "1999-13-31", "2000-01-01"]),
+    ({"minProperties": 1, "maxProperties": 2}, [dict.fromkeys("abc"[:n]) for n in range(4)]),
+    (record(False, a=NULL, b=NULL) | {"minProperties": 1}, [{}, {"b": None}]),
+    ({"format": "colour", "type": "string"}, ["red", 1]),
+    ({"enum": ["ab", "b", 1], "pattern": "^a"}, ["ab", "b", 1]),
+    ({"uniqueItems": True}, [[1, True, "1", [1], {}], [0, 0.0], [[1], [1]], [[1, 1], [1, 2]]]),
+    ({"uniqueItems": True}, [[{"a": 1, "b": 2}, {"b": b, "a": 1}] for b in (1, 2)]),
+    ({"items": {"uniqueItems": True}}, [[["a"], ["a"]], [["a", "ab", "a"]]]),
 ]
 
 
@@ -113,6 +124,50 @@ def test_only_json_is_accepted(match):
     assert result["accepted"] == [True] * len(good) + [False] * len(bad)
 
 
+def test_keys_come_in_any_order_and_once(match):
+    listed = record(False, a=NULL, ab=NULL, c=NULL) | {"required": ["ab"]}
+    orders = [
+        keys for size in range(5) for keys in itertools.product(["a", "ab", "c", "x"], repeat=size)
+    ]
+    texts = ["{" + ", ".join(f'"{key}": null' for key in keys) + "}" for keys in orders]
+    schemas = [listed | {"additionalProperties": more} for more in (False, True)] + [{}]
+    for schema, result in zip(
+        schemas, match([{"schema": s, "texts": texts} for s in schemas]), strict=True
+    ):
+        assert result["accepted"] == [
+            len(set(keys)) == len(keys) and is_valid(schema, dict.fromkeys(keys)) for keys in orders
+        ]
+    spellings = ['{"é": 1, "\\u00e9": 2}', '{"😀": 1, "\\ud83d\\ude00": 2}', '{"/": 1, "\\/": 2}']
+    (result,) = match([{"schema": {}, "texts": [*spellings, '{"a": {"a": 1}, "b": {"a": 1}}']}])
+    assert result["accepted"] == [False, False, False, True]
+
+
+def test_many_properties_in_any_order(match):
+    names = [f"name{i}" for i in range(300)]
+    schema = record(**dict.fromkeys(names, NULL))
+    random.Random(4).shuffle(names)
+    texts = [dumps(dict.fromkeys(each)) for each in (names, names[1:])]
+    assert match([{"schema": schema, "texts": texts}])[0]["accepted"] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "boolean"},
+        {"enum": ["cat", "car", "dog"]},
+        INTEGER | {"minimum": 1, "maximum": 12},
+        {"pattern": "^[ab]{2}$"},
+        record(a={"type": "boolean"}, b={"enum": ["x", "y"]}),
+    ],
+)
+def test_unique_items_never_lead_into_a_dead_end(match, item):
+    """A sample keeps its logits, so it would write its first item again and again."""
+    schema = {"items": item, "uniqueItems": True, "minItems": 2}
+    (result,) = match([{"schema": schema, "samples": 40}])
+    check_samples(schema, result)
+    assert len(result["samples"]) >= 30
+
+
 def random_schema(chance, depth):
     def inner():
         return random_schema(chance, depth - 1)
@@ -132,7 +187,7 @@ def random_schema(chance, depth):
         return {"enum": chance.sample([None, True, 0, 1, "", "a", "ab"], 3)}
     if kind == 4:
         bounds = some(prefixItems=[inner(), inner()], minItems=small, maxItems=small + 1)
-        return {"type": "array", "items": inner()} | bounds
+        return {"type": "array", "items": inner()} | bounds | some(uniqueItems=True)
     if kind in (5, 6):
         schema = record(False, a=inner(), b=inner()) | some(required=[chance.choice("ab")])
         return schema | {"additionalProperties": chance.choice([False, inner()])}
@@ -145,7 +200,9 @@ def random_value(chance, depth):
         return chance.choice([None, True, -2, -1, 0, 1, 2, 3, 0.5, "", "a", "ab", "abc"])
     if kind == 1:
         return [random_value(chance, depth - 1) for _ in range(chance.randrange(4))]
-    return {key: random_value(chance, depth - 1) for key in "abc" if chance.random() < 0.5}
+    return {
+        key: random_value(chance, depth - 1) for key in chance.sample("abc", chance.randrange(4))
+    }
 
 
 def test_random_schemas_match_jsonschema(match):
@@ -201,7 +258,7 @@ def test_number_ranges_match_jsonschema(match):
         assert all(schema["type"] == "number" and abs(float(t)) >= 2**53 for t in valid - accepted)
 
 
-def random_pattern(chance, depth=2):
+def random_pattern(chance, depth=2, groups=("", "?:")):
     atoms = [
         "a",
         "b",
@@ -222,8 +279,8 @@ def random_pattern(chance, depth=2):
     for _ in range(chance.randrange(1, 4)):
         atom = chance.choice(atoms)
         if depth and chance.random() < 0.25:
-            inside = "|".join(random_pattern(chance, depth - 1) for _ in range(2))
-            atom = f"({chance.choice(['', '?:'])}{inside})"
+            inside = "|".join(random_pattern(chance, depth - 1, groups) for _ in range(2))
+            atom = f"({chance.choice(groups)}{inside})"
         parts.append(
             atom + chance.choice(["", "", "", "?", "*", "+", "+?", "{2}", "{1,2}", "{,2}"])
         )
@@ -245,6 +302,51 @@ def test_random_patterns_match_re(match):
     for pattern, result in zip(patterns, results, strict=True):
         assert "error" not in result, (pattern, result)
         assert result["accepted"] == [bool(re.search(pattern, t, re.ASCII)) for t in texts], pattern
+
+
+def test_random_patterns_together_match_jsonschema(match):
+    """With lookaheads, inner anchors and lengths, which need an automaton."""
+    chance = random.Random(5)
+
+    def pattern():
+        body = random_pattern(chance, 2, ["", "", "?=", "?!", "^|", "$|"]).replace("\\w", "[ab1_]")
+        return chance.choice(["^", ""]) + body.replace("\\W", "-") + chance.choice(["$", ""])
+
+    def schema():
+        bounds = [{}, {"minLength": 2}, {"maxLength": 3}, {"minLength": 1, "maxLength": 2}]
+        patterns = [{"pattern": pattern()} for _ in range(chance.choice([1, 1, 2]))]
+        return {"allOf": patterns} | chance.choice(bounds)
+
+    texts = ["".join(chance.choices('aab1é"\\.- ', k=chance.randrange(6))) for _ in range(80)]
+    schemas, verdicts = [schema() for _ in range(300)], []
+    results = match([{"schema": s, "texts": list(map(dumps, texts))} for s in schemas])
+    for each, result in zip(schemas, results, strict=True):
+        validator = Validator(each)
+        valid = [validator.is_valid(text) for text in texts]
+        if result.get("error") == "no value satisfies the schema":
+            assert not any(valid), each
+            continue
+        assert result["accepted"] == valid, (each, result.get("error"))
+        verdicts += valid
+    assert min(verdicts.count(True), verdicts.count(False)) > 1000
+
+
+def test_what_zod_writes(match):
+    jobs = [
+        {
+            "schema": row["schema"],
+            "samples": 10,
+            "texts": list(map(dumps, row["good"] + row["bad"])),
+        }
+        for row in ZOD
+    ]
+    for row, result in zip(ZOD, match(jobs), strict=True):
+        check_samples(row["schema"], result)
+        verdicts = [True] * len(row["good"]) + [False] * len(row["bad"])
+        assert [is_valid(row["schema"], v) for v in row["good"] + row["bad"]] == verdicts, row[
+            "zod"
+        ]
+        assert result["accepted"] == verdicts, row["zod"]
 
 
 class Colour(enum.Enum):
@@ -278,6 +380,10 @@ class Owner(pydantic.BaseModel):
     [
         (Owner, Owner(name="Al", trust=0.5, pets=[Dog()], place=(1, True), scores={"red": 1})),
         (dict[str, Any], {"a": [1]}),
+        (set[Colour], {Colour.RED, Colour.GREEN}),
+        (frozenset[int], frozenset({1, 2})),
+        (dict[Annotated[str, pydantic.Field(pattern="^a+$")], int], {"a": 1, "aa": 2}),
+        (Annotated[str, pydantic.Field(pattern="^a+b+$", min_length=3, max_length=5)], "aab"),
         (datetime.datetime, datetime.datetime(2024, 2, 29, 1, 2, 3, 4, datetime.UTC)),
         (datetime.time, datetime.time(23, 59, tzinfo=datetime.UTC)),
         (datetime.timedelta, datetime.timedelta(days=3, hours=1)),
@@ -303,19 +409,18 @@ def doubling(levels):
 TAGGED = {"oneOf": [record(False, k={"const": 1})], "discriminator": {"propertyName": "k"}}
 REFUSED = [
     (record(a={"multipleOf": 2}), '"multipleOf" at #/properties/a: cannot be enforced'),
-    *[({name: {}}, f'"{name}"') for name in ["not", "if", "patternProperties", "contains", "typ"]],
-    ({"uniqueItems": True}, '"uniqueItems"'),
-    ({"format": "regex"}, '"format" at #: cannot be enforced as "regex"'),
-    ({"format": "date", "pattern": "a"}, "another pattern or format"),
-    ({"pattern": "^a+b+$", "maxLength": 5}, "together with its minLength or maxLength"),
+    *[({name: NULL}, f'"{name}"') for name in ["not", "if", "contains", "typ"]],
+    (record(False, a=NULL, b=NULL) | {"maxProperties": 1}, '"maxProperties"'),
+    (record(a=NULL) | {"patternProperties": {"a": {}}}, '"patternProperties"'),
+    ({"pattern": "a.{30}b", "maxLength": 99}, '"maxLength" at #: cannot be enforced as'),
     *[
         ({"pattern": p}, "cannot be enforced")
-        for p in ["(?=a)", "(a)\\1", "\\bx", "(^a)", "\\p{L}"]
+        for p in ["(?<=a)", "(a)\\1", "\\bx", "(?i)a", "\\p{L}"]
     ],
     *[({"pattern": p}, '"pattern" at #: has') for p in ["(", ")", "[a", "*", "[z-a]", "a{2,1}"]],
     ({"pattern": "(" * 65 + ")" * 65}, "more than 64 deep"),
-    ({"pattern": "." * 100_000}, "larger than 4"),
-    ({"enum": ["a"], "pattern": "b"}, '"pattern" at #: cannot be enforced beside enum'),
+    ({"pattern": "." * 100_000}, "more than 4.0 MiB"),
+    ({"enum": [[]], "minItems": 1}, '"minItems" at #: cannot be enforced beside enum'),
     (record(a=NULL) | {"propertyNames": {"maxLength": 0}}, '"propertyNames"'),
     ({"oneOf": [INTEGER, NULL, {"type": "number"}]}, "both branch 0 and branch 2"),
     ({"oneOf": [record(a=NULL), record(b=NULL)]}, '"oneOf"'),

@@ -205,11 +205,11 @@ CASES = [
         lambda r: r.tools([{"properties": {"p": {"anyOf": [{}] * 256}}}], "xml"),
     ),
     (TOOL_STEPS, "steps", lambda r: r.tools([COSTLY] * 20)),
-    (TOOL_STEPS, "'f19'", lambda r: r.tools([COSTLY] * 20, strict=False, status=200)),
+    (TOOL_STEPS, "tools[19]", lambda r: r.tools([COSTLY] * 20, strict=False, status=200)),
     (
         TOOL_STEPS,
         "steps",
-        lambda r: r.tools([reused({"const": "a" * MIB})], "xml", False, status=200),
+        lambda r: r.tools([reused({"const": "a" * MIB, "maxLength": 1})], "xml", False, status=200),
     ),
     (
         TOOL_STEPS,
@@ -269,6 +269,11 @@ CASES = [
         ),
     ),
     ("steps to match one token", "one token", lambda r: r.grammar(wide_grammar())),
+    (
+        "steps to match each token of a long answer",
+        "token after token",
+        lambda r: r.run("--grammar", 'root ::= ("x" | "xxx"){9999}', "-n", 999, "-c", 1024),
+    ),
     ("layers to convert", "layers", lambda r: r.convert({"num_hidden_layers": 4097})),
     ("tokens to convert", "vocab_size", lambda r: r.convert({"vocab_size": 2**22 + 1})),
     ("any other size in `config.json`", "head_dim", lambda r: r.convert({"head_dim": 2**30 + 2})),

@@ -180,8 +180,8 @@ def test_structured_output(chat, toy):
     assert [(len(c.message.content), c.message.content.isdigit()) for c in digits.choices] == [
         (4, True)
     ] * 3
-    schema = {"type": "array", "uniqueItems": True}
-    with pytest.raises(openai.BadRequestError, match="uniqueItems"):
+    schema = {"type": "number", "multipleOf": 2}
+    with pytest.raises(openai.BadRequestError, match="multipleOf"):
         chat(toy, HELLO, response_format={"type": "json_schema", "json_schema": {"schema": schema}})
 
 

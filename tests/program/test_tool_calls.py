@@ -1,12 +1,18 @@
 """What a published template writes for some calls parses back to them, and fits the grammar."""
 
+import functools
+import itertools
 import json
 import re
+from typing import Annotated
 
+import jsonschema
+import pydantic
 import pytest
 
+from grammars import ZOD, load_once
 from harness import shared, tool
-from jinja_reference import ARGUMENT, LIMIT, UNSUPPORTED, jinja2_answers
+from jinja_reference import ARGUMENT, FORMAT, LIMIT, UNSUPPORTED, jinja2_answers
 from serving import Server
 from toy_gguf import usual_keys, write_model
 
@@ -14,6 +20,7 @@ QWEN3, QWQ, CODER = "Qwen-Qwen3-0.6B", "Qwen-QwQ-32B", "Qwen3-Coder"
 LLAMA, NEMO = "meta-llama-Llama-3.1-8B-Instruct", "mistralai-Mistral-Nemo-Instruct-2407"
 SMALL, R1 = "Mistral-Small-3.2-24B-Instruct-2506", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"
 QWEN2, GEMMA = "Qwen-Qwen2.5-7B-Instruct", "google-gemma-2-2b-it"
+QWEN35 = "recent/Qwen3.5-4B"
 FORMATS = {
     QWEN2: "Hermes",
     QWEN3: "Hermes",
@@ -81,7 +88,7 @@ def source_of(template):
 
 @pytest.fixture(scope="module")
 def parse(tmp_path_factory):
-    """parse(template, reply, ...) is parse_reply's answer."""
+    """parse(template, reply, ...) is parse_reply's answer, or a list for a list of replies."""
     keys = usual_keys()
     keys["tokenizer.ggml.tokens"] += list(MARKS)
     keys["tokenizer.ggml.token_type"] += list(MARKS.values())
@@ -89,11 +96,15 @@ def parse(tmp_path_factory):
     vocabulary = write_model(tmp_path_factory.mktemp("marks") / "vocab.gguf", {}, keys)
 
     def answer(template, reply, status=None, **more):
-        case = {"source": source_of(template), "messages": [USER], "reply": reply}
-        case |= {"tools": TOOLS, "prompt_tools": TOOLS}
-        got = json.loads(tool("parse_reply", vocabulary, stdin=json.dumps(case | more)).stdout)
-        assert got.get("status") == status, got
-        return got
+        case = {"source": source_of(template), "messages": [USER]}
+        case |= {"tools": TOOLS, "prompt_tools": TOOLS} | more
+        replies = reply if isinstance(reply, list) else [reply]
+        lines = "\n".join(json.dumps(case | {"reply": each}) for each in replies)
+        got = list(
+            map(json.loads, tool("parse_reply", vocabulary, stdin=lines).stdout.splitlines())
+        )
+        assert [each.get("status") for each in got] == [status] * len(replies), got
+        return got if isinstance(reply, list) else got[0]
 
     return answer
 
@@ -198,8 +209,8 @@ def test_whatever_the_grammar_lets_a_model_write_is_a_call(toy_model, template):
         for choice in server.ask("/v1/chat/completions", body | {"min_p": 0})["choices"]:
             assert (choice["finish_reason"], choice["message"]["content"]) == ("tool_calls", None)
             (call,) = [each["function"] for each in choice["message"]["tool_calls"]]
-            arguments = json.loads(call["arguments"])
-            assert list(arguments) == (list(values) if call["name"] == "f" else [])
+            arguments = load_once(call["arguments"])
+            assert sorted(arguments) == (sorted(values) if call["name"] == "f" else [])
             assert all(value in values[key] for key, value in arguments.items())
             names.add(call["name"])
     assert "f" in names
@@ -250,20 +261,203 @@ def test_a_users_grammar_waits_for_an_open_think_block(parse):
     assert parse(QWEN2, "yes", **more)["accepted"]
 
 
+def by_hand(template, name, *members):
+    """A call whose keys may repeat, as no template would write it."""
+    if template == CODER:
+        texts = [(k, v if isinstance(v, str) else json.dumps(v)) for k, v in members]
+        inside = "".join(f"<parameter={key}>\n{text}\n</parameter>\n" for key, text in texts)
+        return f"<tool_call>\n<function={name}>\n{inside}</function>\n</tool_call>"
+    inside = ", ".join(json.dumps({k: v}, ensure_ascii=False)[1:-1] for k, v in members)
+    return shape_of(template).replace("NAME", name).replace('"KEY": 0', inside)
+
+
+@functools.cache
+def shape_of(template):
+    return written(template, ("NAME", {"KEY": 0}))
+
+
 @pytest.mark.parametrize("template", ONE_OF_EACH)
-def test_a_schema_that_cannot_be_enforced(parse, template):
-    odd = function("odd", {"tags": typed("array", uniqueItems=True)})
-    tools, call = [odd, *TOOLS], ("odd", {"tags": [1, 1], "more": 2})
-    got = parse(template, written(template, call), tools=tools)
-    assert (calls_in(got), got["accepted"]) == ([call], True)
-    (warning,) = got["warnings"]
-    assert re.search("'odd'.*uniqueItems", warning)
-    assert not parse(template, written(template, ("write", {})), tools=tools)["accepted"]
-    odd["function"]["strict"] = True
-    assert re.search("'odd'.*uniqueItems", parse(template, "", UNSUPPORTED, tools=tools)["cause"])
+@pytest.mark.parametrize("others", [False, True])
+def test_arguments_come_in_any_order_and_once(parse, template, others):
+    listed = dict.fromkeys("ab", typed("integer"))
+    tools = [function("f", listed, ["b"], additionalProperties=others)]
+    orders = [keys for size in range(4) for keys in itertools.product("abx", repeat=size)]
+    replies = [by_hand(template, "f", *((key, 1) for key in keys)) for keys in orders]
+    for keys, got in zip(orders, parse(template, replies, tools=tools), strict=True):
+        fits = len(set(keys)) == len(keys) and "b" in keys and (others or "x" not in keys)
+        assert got["accepted"] == fits, keys
+        assert not fits or list(calls_in(got)[0][1]) == list(keys)
+    if template != LLAMA:
+        call = ("f", {"b": 1, "x" if others else "a": 1})
+        assert parse(template, written(template, call, call), tools=tools)["accepted"]
 
 
-def test_xml_values_follow_references_and_name_what_is_not_enforced(parse):
+@pytest.mark.parametrize("template", [QWEN3, CODER])
+@pytest.mark.parametrize(
+    ("odd", "value", "named"),
+    [
+        (typed("integer", multipleOf=2), 3, "multipleOf"),
+        (typed("integer", secret=1), 3, "an unknown keyword"),
+        (typed("integer", required=True), 3, None),
+        (typed("integer", minimum=0, exclusiveMinimum=True), 3, "exclusiveMinimum"),
+        (typed("string", pattern="^\\p{L}+$", maxLength=3), "é", "pattern"),
+        ({"oneOf": [typed("integer"), typed("number")]}, 3, "oneOf"),
+        ({"$ref": "https://example.org/secret", "type": "integer"}, 3, "$ref"),
+        (
+            typed("object", patternProperties={"a": {}, "b": {}}, additionalProperties=False),
+            {"a": 1},
+            "patternProperties",
+        ),
+    ],
+)
+def test_a_keyword_that_cannot_be_enforced_costs_only_itself(parse, template, odd, value, named):
+    tools = [*TOOLS, function("odd", {"p": odd, "to": typed("integer")}, ["to"])]
+    calls = [[("p", value), ("to", 1)], [("p", value)], [("p", ["long"]), ("to", 1)]]
+    got = parse(template, [by_hand(template, "odd", *each) for each in calls], tools=tools)
+    assert [each["accepted"] for each in got] == [True, False, False]
+    assert calls_in(got[0]) == [("odd", {"p": value, "to": 1})]
+    (warning,) = got[0]["warnings"]
+    assert f"tools[2]: {named or 'required'} is not" in warning and "secret" not in warning
+    tools[2]["function"]["strict"] = True
+    status = FORMAT if named in (None, "exclusiveMinimum") else UNSUPPORTED
+    assert "'odd'" in parse(template, "", status, tools=tools)["cause"]
+
+
+def strict(parameters):
+    return [
+        {"type": "function", "function": {"name": "f", "strict": True, "parameters": parameters}}
+    ]
+
+
+@pytest.mark.parametrize("template", [QWEN3, CODER])
+def test_zod_in_strict_tools(parse, template):
+    for row in ZOD:
+        tools = strict({"properties": {"p": row["schema"]}})
+        values = [v for v in row["good"] + row["bad"] if template != CODER or v is not None]
+        replies = [by_hand(template, "f", ("p", value)) for value in values]
+        for value, got in zip(values, parse(template, replies, tools=tools), strict=True):
+            assert got["accepted"] == (value in row["good"]), (row["zod"], value)
+            assert not got["accepted"] or calls_in(got) == [("f", {"p": value})]
+
+
+class Step(pydantic.BaseModel):
+    code: Annotated[str, pydantic.Field(min_length=2, max_length=20)]
+    words: Annotated[str, pydantic.Field(pattern=r"^(\S+\s*){1,500}$")] | None = None
+    tags: set[int] = set()
+    then: "Step | None" = None
+
+
+def test_pydantic_in_a_strict_xml_tool(parse):
+    schema = Step.model_json_schema()
+    assert "properties" not in schema
+    good = [
+        {"code": "12"},
+        {"then": {"code": "a<"}, "code": 'é\n"'},
+        {"tags": [2, 1], "code": "ab"},
+    ]
+    good += [{"code": "x" * 20, "words": "a </p> b"}]
+    bad = [{"code": "1"}, {"code": "x" * 21}, {"code": "ab", "tags": [1, 1]}, {"tags": []}]
+    bad += [{"code": "ab", "words": " a"}, {"code": "a</parameter>b"}]
+    bad += [{"code": "ab", "words": "a</parameter>b"}]
+    replies = [by_hand(CODER, "f", *each.items()) for each in good + bad]
+    got = parse(CODER, replies, tools=strict(schema))
+    assert [each["accepted"] for each in got] == [each in good for each in good + bad]
+    for arguments, each in zip(good, got, strict=False):
+        assert calls_in(each) == [("f", arguments)]
+        jsonschema.validate(arguments, schema)
+
+
+def without_opener(reply):
+    return re.sub(r"<tool_call>\n|\[TOOL_CALLS\]", "", reply)
+
+
+@pytest.mark.parametrize("template", [QWEN3, CODER, NEMO, SMALL])
+def test_a_call_without_its_opening_tag(parse, template):
+    def bare(*calls):
+        return without_opener(written(template, *calls)).removeprefix("<think>\n\n</think>\n\n")
+
+    call, fenced = bare(SHORT), f"Thus:\n```\n{bare(SHORT)}\n```"
+    for reply, content, calls in [
+        (call, "", [SHORT]),
+        (call.removesuffix("\n</tool_call>"), "", [SHORT]),
+        (f"I will.\n\n{bare(SHORT, BARE)}", "I will.", [SHORT, BARE]),
+        (f"{fenced}\n{call}", fenced, [SHORT]),
+        (f"Write {call}", f"Write {call}", []),
+        (bare(("read", {})), bare(("read", {})), []),
+    ]:
+        got = parse(template, reply)
+        assert (got["content"], calls_in(got), got["accepted"]) == (content, calls, True)
+    assert not parse(template, "I will.\n" + bare(("write", {"line": 1})))["accepted"]
+    assert parse(template, call, tool_choice="required")["accepted"]
+    assert parse(template, call, tool_choice="none")["content"] == call
+
+
+@pytest.mark.parametrize("template", [QWQ, QWEN35])
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_call_that_ends_unclosed_reasoning(parse, template, choice):
+    writer = QWEN2 if template == QWQ else CODER
+    call, both = written(writer, SHORT), written(writer, SHORT, BARE)
+    wrong = written(writer, ("write", {"line": 1}))
+    tried = f"Try:\n{wrong}\nNo, I need a path."
+    cases = [
+        (f"I should.\n{both}", "I should.", [SHORT, BARE]),
+        (f"I should.{call}", "I should.", [SHORT]),
+        (call + "\n", "", [SHORT]),
+        (f"{tried}\n\n{call}", tried, [SHORT]),
+        (f"Like this:\n{wrong}\n</think>\n\n{call}", f"Like this:\n{wrong}", [SHORT]),
+    ]
+    if template == QWEN35:
+        cases += [(f"I should.\n{without_opener(call)}", "I should.", [SHORT])]
+    more = {"tool_choice": choice, "variables": THINKING}
+    for (_, reasoning, calls), got in zip(
+        cases, parse(template, [c[0] for c in cases], **more), strict=True
+    ):
+        assert (got["reasoning"], got["content"], calls_in(got)) == (reasoning, "", calls)
+        assert got["accepted"] and got["called"]
+    # The reply cannot end with a call that is not valid, so the model must go on.
+    unfit = [f"Hm.\n{wrong}", f"Hm.\n{wrong}\n{call}", tried]
+    assert not any(got["accepted"] for got in parse(template, unfit, **more))
+    prose = "Calls have a <tool_call> tag:\n<tool_call>"
+    got = parse(template, prose, **more)
+    assert (got["reasoning"], got["calls"], got["accepted"]) == (prose, [], choice == "auto")
+
+
+def prefilled(content, **more):
+    return [USER, {"role": "assistant", "content": content, **more}]
+
+
+@pytest.mark.parametrize("template", ONE_OF_EACH)
+def test_a_prefill_may_end_anywhere_in_a_call(parse, template):
+    before = "" if template == LLAMA else "I will."
+    call = written(template, SHORT).removeprefix("<think>\n\n</think>\n\n")
+    whole = f"{before}\n{call}".lstrip()
+    for cut in range(1, len(whole), 7):
+        got = parse(template, whole[cut:], messages=prefilled(whole[:cut]), spelled=True)
+        assert (got["content"], calls_in(got), got["accepted"]) == (before[cut:], [SHORT], True), (
+            cut
+        )
+
+
+def test_a_prefill_continues_inside_a_schema_or_grammar(parse):
+    schema = {"properties": {"a": typed("integer"), "b": typed("string")}, "required": ["a", "b"]}
+
+    def answer(start, rest, status=None, **more):
+        more = more or {"json": True, "schema": schema}
+        return parse(QWEN35, rest, status, tools=None, messages=prefilled(start), **more)
+
+    got = answer('{"b": "x ', ' y", "a": 1}')
+    assert (got["content"], got["reasoning"], got["accepted"]) == (' y", "a": 1}', "", True)
+    assert not answer('{"b": "x', '"}')["accepted"]
+    assert not answer('{"b": "x', '", "a": 1, "b": ""}')["accepted"]
+    assert answer("<think>Hm", '.</think>{"a": 1, "b": ""}')["accepted"]
+    assert answer("Here it is:", '\n{"a": 1, "b": ""}')["accepted"]
+    assert answer('Here:\n```json\n{"a"', ': 1, "b": ""}')["accepted"]
+    assert "does not allow" in answer('{"a": "', "", ARGUMENT)["cause"]
+    assert answer("ye", "s", gbnf='root ::= "yes"')["accepted"]
+    assert answer("Answer: ", "yes", gbnf='root ::= "yes"')["accepted"]
+
+
+def test_xml_values_follow_references(parse):
     properties = {
         "level": {"anyOf": [{"$ref": "#/$defs/level"}, {"type": "null"}]},
         "count": {"$ref": "#/$defs/count"},
@@ -273,6 +467,7 @@ def test_xml_values_follow_references_and_name_what_is_not_enforced(parse):
     definitions = {"level": {"enum": ["1", "2"]}, "count": {"type": "integer", "minimum": 0}}
     tools = [function("f", properties, **{"$defs": definitions})]
     for arguments, fits in [
+        ({"word": ""}, False),
         ({"level": "1", "count": 1, "either": 1, "word": "1"}, True),
         ({"level": None, "either": "[1]"}, True),
         ({"level": "3"}, False),
@@ -280,9 +475,7 @@ def test_xml_values_follow_references_and_name_what_is_not_enforced(parse):
     ]:
         got = parse(CODER, written(CODER, ("f", arguments)), tools=tools)
         assert (calls_in(got), got["accepted"]) == ([("f", arguments)], fits)
-    assert ["minLength" in each for each in got["warnings"]] == [True]
-    tools[0]["function"]["strict"] = True
-    assert "minLength" in parse(CODER, "", UNSUPPORTED, tools=tools)["cause"]
+        assert got["warnings"] == []
 
 
 @pytest.mark.parametrize("template", [QWEN3, CODER])
@@ -292,6 +485,15 @@ def test_a_schema_with_no_end_does_not_fail_the_request(parse, template):
     got = parse(template, written(template, ("f", {"a": 1})), tools=tools)
     assert (calls_in(got), got["accepted"]) == ([("f", {"a": 1})], True)
     assert got["warnings"]
+
+
+@pytest.mark.parametrize("template", [QWEN3, CODER])
+def test_a_tool_that_nothing_satisfies_can_still_be_called(parse, template):
+    tools = [function("f", {"a": typed("integer", minimum=2, maximum=1)}, ["a"]), *TOOLS]
+    got = parse(template, written(template, ("f", {"a": 1})), tools=tools)
+    assert (got["accepted"], len(got["warnings"])) == (True, 1)
+    tools[0]["function"]["strict"] = True
+    assert "'f': no value" in parse(template, "", FORMAT, tools=tools)["cause"]
 
 
 @pytest.mark.parametrize(

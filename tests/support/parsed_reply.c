@@ -42,7 +42,7 @@ static keel_status feed(reply_parser *parser, slice text, size_t first, size_t s
         TRY(reply_parser_push(parser, (slice){text.data + at, size}, err));
         TRY(take_deltas(parser, parsed, err));
     }
-    TRY(reply_parser_finish(parser, err));
+    TRY(reply_parser_finish(parser, true, err));
     json_object_set_new(parsed, "called", json_boolean(reply_parser_called(parser)));
     return take_deltas(parser, parsed, err);
 }

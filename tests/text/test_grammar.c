@@ -1,13 +1,15 @@
-/* Masks, sampling, token references, triggers and the batcher. tests/program has the languages. */
+/* Masks, sampling, token references, work and the batcher. tests/program has the languages. */
 #include "support/unit.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/alloc.h"
 #include "base/random.h"
 #include "gguf/writer.h"
 #include "runtime/batcher.h"
 #include "support/tiny_model.h"
+#include "text/grammar/automaton.h"
 
 enum { UNK, BOS, EOS, CALL, THINK, CROSSING, BAD_CROSSING, FIRST_BYTE };
 enum { FIRST_WORD = FIRST_BYTE + 256, SIZE = FIRST_WORD + 500, LONGEST_REPLY = 40 };
@@ -141,11 +143,10 @@ TEST(a_mask_has_the_tokens_that_are_taken_one_by_one) {
         "root ::= [a-zA-Z ]{0,17} [^a]{0,3}",
         "root ::= .{3} | \"a\" .{9} | [^é]{5,30}",
         "root ::= .* \"a\" .{7}",
+        "{\"uniqueItems\": true, \"minItems\": 9, \"items\": {\"pattern\": \"^[ab]*$\"}}",
         "root ::= (<think> | !<[9]> \"a\" | <|tool|> !<think> | \"b\" (!<s> | !<think>))+",
     };
     for (size_t i = 0; i < COUNT_OF(sources); i++) check_masks(sources[i], (matcher_options){0});
-    const grammar_trigger triggers[] = {{slice_of("zQ"), false}, {slice_of("bab"), true}};
-    check_masks("root ::= [ab]{3,5}", (matcher_options){triggers, 2, true});
 }
 
 /* The same seed gives each token the same noise, so equal distributions give equal picks. */
@@ -208,41 +209,103 @@ TEST(a_reference_matches_a_whole_token) {
     close_subject(s);
 }
 
-TEST(a_grammar_waits_for_its_trigger) {
-    grammar_trigger triggers[] = {{slice_of("<<>"), false}, {slice_of("<|tool|>"), true}};
-    matcher_options options = {triggers, 2, false};
-    subject s = open_subject("root ::= \"ab\" | <|tool|> \"z\"", options);
-    CHECK(takes(s, TOKENS(BAD_CROSSING, BOS, EOS)));
+static subject open_after(const char *mark, const char *source) {
+    subject s = {0};
+    CHECK_OK(grammar_compile_after(slice_of(mark), slice_of(source), tok, &s.rules, &err));
+    CHECK_OK(grammar_matcher_create(s.rules, pieces, (matcher_options){0}, &s.matcher, &err));
+    return s;
+}
+
+TEST(a_grammar_waits_for_its_mark) {
+    subject s = open_after("<<>", "root ::= \"ab\"");
+    CHECK(takes(s, TOKENS(BAD_CROSSING, BOS, BYTE(0xff))) && !takes(s, TOKENS(BYTE('z'), EOS)));
     CHECK(takes(s, TOKENS(BYTE('<'), BYTE('<'), BYTE('<'), CROSSING, EOS)));
     CHECK(!takes(s, TOKENS(BYTE('<'), BYTE('<'), BAD_CROSSING)));
-    CHECK(takes(s, TOKENS(THINK, CALL, BYTE('z'), EOS)) && !takes(s, TOKENS(CALL, EOS)));
     close_subject(s);
-
-    options.trigger_required = true;
-    s = open_subject("root ::= \"<|tool|>z\"", options);
-    CHECK(takes(s, TOKENS(CALL, BYTE('z'), EOS)) && !takes(s, TOKENS(BYTE('z'), EOS)));
-    close_subject(s);
-
-    s = (subject){0};
-    CHECK_FAILS(try_open("root ::= \"z\"", options, &s), KEEL_ERROR_ARGUMENT, "cannot start with");
+    s = open_after("<|tool|>", "root ::= \"z\"");
+    CHECK(mask_has(mask_of(s), CALL) && !mask_has(mask_of(s), EOS));
+    CHECK(takes(s, TOKENS(THINK, CALL, BYTE('z'), EOS)) && !takes(s, TOKENS(CALL, BYTE('a'))));
     close_subject(s);
 }
 
-TEST(schemas_embed_as_named_rules) {
-    json_t *document = json_loads(
-        "{\"a\": {\"$ref\": \"#/b\"}, \"b\": {\"type\": \"integer\", \"maximum\": 3}}", 0, NULL);
-    strbuf gbnf = {0};
-    strbuf_puts(&gbnf, "root ::= tool tool-1 ");
-    gbnf_append_literal(&gbnf, slice_of("\"\n"));
-    strbuf_putc(&gbnf, '\n');
-    CHECK_OK(gbnf_append_schema(&gbnf, "tool", json_object_get(document, "a"), document, &err));
-    CHECK_OK(gbnf_append_schema(&gbnf, "tool-1", NULL, NULL, &err));
-    subject s = open_subject(gbnf.data, (matcher_options){0});
-    CHECK(takes(s, TOKENS(BYTE('3'), BYTE('{'), BYTE('}'), BYTE('"'), BYTE('\n'), EOS)));
-    CHECK(!takes(s, TOKENS(BYTE('4'))) && !takes(s, TOKENS(BYTE('3'), BYTE('['))));
+TEST(a_reset_goes_back_to_the_end_of_the_prefix) {
+    const char *schema = "{\"uniqueItems\": true}";
+    subject s = open_subject(schema, (matcher_options){slice_of("[1, ")});
+    for (int round = 0; round < 2; round++) {
+        CHECK(takes(s, TOKENS(BYTE('2'), BYTE(']'), EOS)));
+        CHECK(!takes(s, TOKENS(BYTE('1'), BYTE(']'))) && !takes(s, TOKENS(BYTE(']'))));
+    }
     close_subject(s);
-    strbuf_free(&gbnf);
-    json_decref(document);
+    s = (subject){0};
+    CHECK_FAILS(try_open(schema, (matcher_options){slice_of("[1, 1, ")}, &s), KEEL_ERROR_ARGUMENT,
+                "does not allow the start");
+    close_subject(s);
+}
+
+/* The mean of the steps that it takes to read a byte of `unit`, and to learn all the other moves.
+ */
+static size_t steps_for_a_byte(const char *source, const char *unit, size_t rounds) {
+    subject s = open_subject(source, (matcher_options){0});
+    automaton a = {.status = KEEL_OK};
+    set_id state = automaton_open(&a, s.rules);
+    if (source[0] == '{') state = automaton_move(&a, state, '"');
+    size_t steps = 0, size = strlen(unit);
+    for (size_t i = 0; i < rounds * size; i++) {
+        a.work = 0;
+        for (int byte = 0; byte < 256; byte++) automaton_move(&a, state, (uint8_t)byte);
+        state = automaton_move(&a, state, (uint8_t)unit[i % size]);
+        CHECK_THAT(state != DEAD, "%s: byte %zu", source, i);
+        steps += a.work;
+        if (automaton_is_crowded(&a)) automaton_collect(&a, &state);
+    }
+    automaton_close(&a);
+    close_subject(s);
+    return steps / (rounds * size);
+}
+
+#define PATTERN(text) "{\"pattern\": \"" text "\"}"
+
+TEST(an_ambiguous_repeat_takes_few_steps_however_long_the_text) {
+    static const char *const sources[] = {
+        PATTERN("^(\\\\S+\\\\s*){1,500}$"),
+        PATTERN("^(\\\\S+\\\\s*){400,100000}$"),
+        PATTERN("^(\\\\w*\\\\s*){5000}$"),
+        PATTERN("^(\\\\w{1,20} ?){1,500}$"),
+        PATTERN("^((\\\\w+ ?){1,50}\\\\.?){1,50}$"),
+        PATTERN("^(.{1,100}){1,100}$"),
+        PATTERN("(\\\\w+\\\\s?){300}"),
+        "root ::= (word \" \"?){1,500}\nword ::= letter+\nletter ::= [a-z]",
+        "root ::= (((([a-z ]{1,9}){1,9}){1,9}){1,9})",
+        "root ::= word root?\nword ::= [a-z]+ \" \"*",
+    };
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        size_t steps = steps_for_a_byte(sources[i], "some words ", 150);
+        CHECK_THAT(steps < 2000, "%s takes %zu steps", sources[i], steps);
+    }
+}
+
+TEST(a_hundred_properties_take_few_steps_in_any_order) {
+    json_t *properties = json_object(), *value = json_object();
+    for (int i = 0; i < 100; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "key%d", i);
+        json_object_set_new(properties, name, json_pack("{ss}", "type", "integer"));
+        snprintf(name, sizeof name, "key%d", i * 37 % 100);
+        json_object_set_new(value, name, json_integer(i));
+    }
+    json_t *schema = json_pack("{so}", "properties", properties);
+    char *source = json_dumps(schema, 0), *text = json_dumps(value, 0);
+    subject s = open_subject(source, (matcher_options){0});
+    automaton a = {.status = KEEL_OK};
+    CHECK(
+        automaton_is_complete(&a, automaton_read(&a, automaton_open(&a, s.rules), slice_of(text))));
+    CHECK_THAT(a.work < 200 * strlen(text), "%zu steps", a.work);
+    automaton_close(&a);
+    close_subject(s);
+    free(source);
+    free(text);
+    json_decref(schema);
+    json_decref(value);
 }
 
 TEST(masks_stay_right_when_old_states_are_dropped) {
@@ -263,8 +326,7 @@ static keel_status use_once(const char *source, const char *reply, subject *s) {
     piece_index *spare = NULL;
     TRY(piece_index_create(tok, &spare, &err));
     piece_index_free(spare);
-    grammar_trigger trigger = {{reply, 1}, true};
-    TRY(try_open(source, (matcher_options){&trigger, 1, true}, s));
+    TRY(try_open(source, (matcher_options){{reply++, 1}}, s));
     for (token_mask mask; *reply; reply++) {
         TRY(grammar_matcher_mask(s->matcher, &mask, &err));
         CHECK(mask_has(mask, BYTE(*reply)));
@@ -276,8 +338,10 @@ static keel_status use_once(const char *source, const char *reply, subject *s) {
 }
 
 TEST(every_allocation_may_fail) {
-    const char *cases[][2] = {{rich_schema, "{\"a\":\"\",\"b\":\"b\",\"c\":1}"},
-                              {"root ::= <think> | x{2,600}\nx ::= [^b] \"b\"?", "aba"}};
+    const char *cases[][2] = {
+        {rich_schema, "{\"a\":\"\",\"b\":\"b\",\"c\":1}"},
+        {"{\"uniqueItems\": true, \"items\": {\"pattern\": \"(?=a).b|c\"}}", "[\"ab\",\"c\"]"},
+        {"root ::= <think> | x{2,600}\nx ::= [^b] \"b\"?", "aba"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         for (long nth = 1;; nth++) {
             subject s = {0};
@@ -301,8 +365,8 @@ TEST(a_stuck_grammar_ends_only_its_own_request) {
     CHECK_OK(batcher_create(tiny.e, &b, &err));
     CHECK_OK(sampler_create(&options, TINY_VOCAB, &chooser, &err));
     /* The model's few tokens end before the letters. */
-    subject s[] = {open_subject("root ::= \"!z\"", (matcher_options){0}),
-                   open_subject("root ::= \"!#$\"", (matcher_options){0})};
+    const matcher_options plain = {0};
+    subject s[] = {open_subject("root ::= \"!z\"", plain), open_subject("root ::= \"!#$\"", plain)};
     const token_id wanted[][4] = {{BYTE('!'), NO_TOKEN}, {BYTE('!'), BYTE('#'), BYTE('$'), EOS}};
     request_id ids[2];
     for (size_t i = 0; i < 2; i++) {
@@ -339,8 +403,10 @@ int main(void) {
         cmocka_unit_test(sampling_is_the_same_as_banning_first),
         cmocka_unit_test(only_valid_utf8_is_taken_and_the_end_comes_after_it),
         cmocka_unit_test(a_reference_matches_a_whole_token),
-        cmocka_unit_test(a_grammar_waits_for_its_trigger),
-        cmocka_unit_test(schemas_embed_as_named_rules),
+        cmocka_unit_test(a_grammar_waits_for_its_mark),
+        cmocka_unit_test(a_reset_goes_back_to_the_end_of_the_prefix),
+        cmocka_unit_test(an_ambiguous_repeat_takes_few_steps_however_long_the_text),
+        cmocka_unit_test(a_hundred_properties_take_few_steps_in_any_order),
         cmocka_unit_test(masks_stay_right_when_old_states_are_dropped),
         cmocka_unit_test(every_allocation_may_fail),
         cmocka_unit_test(a_stuck_grammar_ends_only_its_own_request),

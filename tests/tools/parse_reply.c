@@ -18,6 +18,7 @@ typedef struct {
     reply_plan *plan;
     grammar_matcher *matcher;
     token_list prompt, reply;
+    reply_start start;
     strbuf text;
 } job;
 
@@ -34,16 +35,13 @@ static keel_status make_plan(job *j, keel_error *err) {
     TRY(chat_template_from_source(text_field(j, "source"), j->tok, &j->chat, err));
     TRY(reply_format_detect(j->chat, j->tok, &j->format, err));
     json_object_set_new(j->answer, "format", json_pack("s?", reply_format_name(j->format)));
-    chat_request conversation = {json_object_get(j->request, "messages"),
-                                 json_object_get(j->request, "prompt_tools"),
-                                 json_object_get(j->request, "variables"),
-                                 true,
-                                 {0},
-                                 NULL};
-    TRY(chat_render_tokens(j->chat, &conversation, &j->prompt, err));
+    chat_request conversation = {.messages = json_object_get(j->request, "messages"),
+                                 .tools = json_object_get(j->request, "prompt_tools"),
+                                 .variables = json_object_get(j->request, "variables"),
+                                 .add_generation_prompt = true};
+    TRY(reply_prompt_tokens(j->chat, &conversation, true, &j->prompt, &j->start, err));
     reply_request wanted = {
-        .prompt = j->prompt.ids,
-        .prompt_count = j->prompt.count,
+        .start = j->start,
         .tools = json_object_get(j->request, "tools"),
         .tool_choice = json_object_get(j->request, "tool_choice"),
         .single_call = json_is_true(json_object_get(j->request, "single_call")),
@@ -103,6 +101,7 @@ static void answer_line(const tokenizer *tok, const piece_index *pieces, const c
     token_list_free(&j.prompt);
     token_list_free(&j.reply);
     strbuf_free(&j.text);
+    strbuf_free(&j.start.written);
     json_decref(j.answer);
     json_decref(request);
 }

@@ -25,6 +25,9 @@ static const char *const schemas[] = {
     "{\"pattern\": \"^[a-z0-9_]+@[a-z]+\\\\.com$\"}",
     "{\"type\": \"object\"}",
     records,
+    "{\"pattern\": \"^(\\\\S+\\\\s*){1,500}$\"}",
+    "{\"pattern\": \"^((\\\\w+ ?){1,50}\\\\.?){20,50}$\"}",
+    "{\"uniqueItems\": true, \"minItems\": 50, \"items\": {\"type\": \"integer\"}}",
 };
 
 typedef struct {

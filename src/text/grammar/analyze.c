@@ -11,10 +11,20 @@ static void bypass_empty_nodes(grammar *g) {
     }
 }
 
+static bool is_call(const grammar_node *node) {
+    return node->kind == NODE_CALL || node->kind == NODE_REPEAT;
+}
+
+/* Whether the rule ends from a node only if it does from `next` and from its second. */
+static bool needs_both(const grammar_node *node) {
+    return node->kind == NODE_CALL || node->kind == NODE_NEEDS ||
+           (node->kind == NODE_REPEAT && node->low);
+}
+
 /* The node other than `next` on which a node's fate hangs. */
 static uint32_t second_of(const grammar *g, const grammar_node *node) {
-    if (node->kind == NODE_CALL) return g->rules[node->operand].start;
-    return node->kind == NODE_SPLIT ? node->operand : node->next;
+    if (is_call(node) && needs_both(node)) return g->rules[node->operand].start;
+    return node->kind == NODE_SPLIT || node->kind == NODE_NEEDS ? node->operand : node->next;
 }
 
 typedef struct {
@@ -39,8 +49,7 @@ static void mark_nodes_that_end(const grammar *g, workspace *w, bool with_text) 
     for (size_t done = 0, count = 1; done < count; done++) {
         for (uint32_t edge = w->first[w->queue[done]]; edge; edge = w->link[edge]) {
             const grammar_node *node = &g->nodes[edge / 2];
-            bool ends = node->kind == NODE_CALL
-                            ? w->marked[node->next] && w->marked[second_of(g, node)]
+            bool ends = needs_both(node) ? w->marked[node->next] && w->marked[second_of(g, node)]
                         : node->kind >= NODE_BYTE ? with_text && node->low <= node->high
                                                   : true;
             if (!ends || w->marked[edge / 2]) continue;
@@ -67,8 +76,8 @@ static void list_first_calls(const grammar *g, workspace *w) {
             const grammar_node *node = &g->nodes[w->queue[done]];
             if (node->kind >= NODE_BYTE) continue;
             if (node->kind == NODE_SPLIT) enqueue(w, &count, node->operand);
-            if (node->kind == NODE_CALL) w->link[calls++] = node->operand;
-            if (node->kind != NODE_CALL || g->nodes[second_of(g, node)].nullable)
+            if (is_call(node)) w->link[calls++] = node->operand;
+            if (!is_call(node) || !needs_both(node) || g->nodes[second_of(g, node)].nullable)
                 enqueue(w, &count, node->next);
         }
     }

@@ -2,217 +2,238 @@
 
 #include "base/alloc.h"
 #include "base/random.h"
+#include "text/grammar/readings.h"
 
-/* In place of a node, an item of a waiting state has this bit, a trigger's number times 256, and
- * how many of its bytes have been seen. */
-enum { WAITING = 1 << 30 };
+enum { SPARE_SETS = AUTOMATON_MAX_WORK / 512, SPARE_ITEMS = 1 << 20 };
 
-enum { SPARE_SETS = AUTOMATON_MAX_WORK / 512, SPARE_ITEMS = 1 << 20, CALL_ITEM_BITS = 40 };
-
-static bool require(automaton *a, bool condition, keel_status otherwise) {
-    if (!condition && a->status == KEEL_OK) a->status = otherwise;
-    return a->status == KEEL_OK;
-}
-
-static bool append(automaton *a, item_list *list, item added) {
-    return require(a, item_list_add(list, added), KEEL_ERROR_MEMORY);
-}
-
-static bool spend(automaton *a, size_t work) {
-    return require(a, (a->work += work) <= AUTOMATON_MAX_WORK, KEEL_ERROR_LIMIT);
-}
-
-/* Empties the list. */
-static set_id intern(automaton *a, item_list *list) {
-    size_t count = a->sets.count;
-    set_id id = DEAD;
-    bool fits = count < MAX_SETS && a->sets.pool.count + list->count <= MAX_STORED_ITEMS;
-    if (require(a, fits, KEEL_ERROR_LIMIT) &&
-        require(a, RESERVE(a->moves, a->move_capacity, count + 1), KEEL_ERROR_MEMORY) &&
-        require(a, sets_intern(&a->sets, list, &id), KEEL_ERROR_MEMORY) && id == count)
-        memset(a->moves[id], 0xff, sizeof *a->moves);
-    list->count = 0;
-    return id;
-}
+enum { PROBE_STEP = 17 };
 
 /* Neighbouring nodes are visited together, so with one frame they share a cache line. */
-static uint32_t *place_of(const automaton *a, item wanted) {
-    uint32_t node = item_node(wanted);
-    uint64_t line = mix_bits(item_of(node / 16, item_frame(wanted)));
-    for (uint64_t hash = line * 16 + node % 16;; hash += 17) {
-        uint32_t *place = &a->places[hash & (a->place_count - 1)];
-        if (!*place || a->visited.items[*place - 1] == wanted) return place;
+static uint64_t first_hash(item i) {
+    return mix_bits(item_place(i) & ~((uint64_t)15 << 32)) * 16 + i.node % 16;
+}
+
+/* The free slot for an item, or NULL if a visited one has its place and all of its counts. */
+static uint32_t *slot_for(automaton *a, item wanted) {
+    for (uint64_t hash = first_hash(wanted);; hash += PROBE_STEP) {
+        uint32_t *slot = &a->places[hash & (a->place_count - 1)];
+        if (!*slot) return slot;
+        item other = a->visited.items[*slot - 1];
+        if (item_place(other) != item_place(wanted)) continue;
+        if (other.least <= wanted.least && other.most >= wanted.most) return NULL;
+        a->work++;
     }
 }
 
 static bool grow_places(automaton *a) {
     size_t count = MAX(2 * a->place_count, 256);
     uint32_t *places = NEW_ARRAY(uint32_t, count);
-    if (!require(a, places != NULL, KEEL_ERROR_MEMORY)) {
+    if (!automaton_require(a, places != NULL, KEEL_ERROR_MEMORY)) {
         mem_free(places);
         return false;
     }
     mem_free(a->places);
     a->places = places;
     a->place_count = count;
-    for (uint32_t i = 0; i < a->visited.count; i++) *place_of(a, a->visited.items[i]) = i + 1;
+    for (uint32_t i = 0; i < a->visited.count; i++) *slot_for(a, a->visited.items[i]) = i + 1;
     return true;
 }
 
-static void visit(automaton *a, uint32_t node, set_id frame) {
-    if (!spend(a, 1) || !a->g->nodes[node].viable) return;
+static void forget_visits(automaton *a) {
+    if (a->visited.count > a->place_count / 16) {
+        memset(a->places, 0, a->place_count * sizeof *a->places);
+        a->visited.count = 0;
+    }
+    for (; a->visited.count; a->visited.count--) {
+        uint64_t hash = first_hash(a->visited.items[a->visited.count - 1]);
+        while (a->places[hash & (a->place_count - 1)] != a->visited.count) hash += PROBE_STEP;
+        a->places[hash & (a->place_count - 1)] = 0;
+    }
+    a->call_count = 0;
+}
+
+static const grammar_node *start_of(const automaton *a, uint32_t rule) {
+    return &a->g->nodes[a->g->rules[rule].start];
+}
+
+/* Visits `node`, with the rest of `from`. */
+static void visit(automaton *a, uint32_t node, item from) {
+    const grammar_node *found = &a->g->nodes[node];
+    if (!automaton_spend(a, 1) || !found->viable) return;
+    if (node == RETURN_NODE) from = (item){.frame = from.frame};
+    if (found->kind == NODE_REPEAT && start_of(a, found->operand)->nullable) from.least = 0;
+    from.node = node;
     if (a->visited.count >= a->place_count / 2 && !grow_places(a)) return;
-    uint32_t *place = place_of(a, item_of(node, frame));
-    if (!*place && append(a, &a->visited, item_of(node, frame)))
-        *place = (uint32_t)a->visited.count;
+    uint32_t *slot = slot_for(a, from);
+    if (slot && automaton_append(a, &a->visited, from)) *slot = (uint32_t)a->visited.count;
 }
 
 static void visit_set(automaton *a, set_id id) {
     size_t count;
     const item *items = set_items(&a->sets, id, &count);
-    for (size_t i = 0; i < count; i++) visit(a, item_node(items[i]), item_frame(items[i]));
+    for (size_t i = 0; i < count; i++) visit(a, items[i].node, items[i]);
 }
 
-/* A call is kept as its item, below the rank of the rule that it calls. */
-static void push_call(automaton *a, uint64_t rank, item caller) {
-    item call = rank << CALL_ITEM_BITS | caller;
-    if (!append(a, &a->calls, call)) return;
-    item *heap = a->calls.items;
-    size_t at = a->calls.count - 1;
-    for (; at > 0 && heap[(at - 1) / 2] > call; at = (at - 1) / 2) heap[at] = heap[(at - 1) / 2];
+static void push_call(automaton *a, uint32_t rule, item after) {
+    waiting_call call = {a->g->rules[rule].rank, after, rule};
+    if (!automaton_require(a, RESERVE(a->calls, a->call_capacity, a->call_count + 1),
+                           KEEL_ERROR_MEMORY))
+        return;
+    waiting_call *heap = a->calls;
+    size_t at = a->call_count++;
+    for (; at > 0 && heap[(at - 1) / 2].rank > call.rank; at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
     heap[at] = call;
 }
 
-static item pop_call(item_list *calls) {
-    item *heap = calls->items, first = heap[0], last = heap[--calls->count];
+static item pop_call(automaton *a) {
+    waiting_call *heap = a->calls, first = heap[0], last = heap[--a->call_count];
     size_t at = 0;
-    for (size_t child = 1; child < calls->count; at = child, child = 2 * at + 1) {
-        child += child + 1 < calls->count && heap[child + 1] < heap[child];
-        if (last <= heap[child]) break;
+    for (size_t child = 1; child < a->call_count; at = child, child = 2 * at + 1) {
+        child += child + 1 < a->call_count && heap[child + 1].rank < heap[child].rank;
+        if (last.rank <= heap[child].rank) break;
         heap[at] = heap[child];
     }
     heap[at] = last;
-    return first & (((item)1 << CALL_ITEM_BITS) - 1);
+    return first.after;
 }
 
 static void expand_call(automaton *a, const grammar_node *node, item caller) {
-    const grammar_rule *callee = &a->g->rules[node->operand];
     if (node->next == RETURN_NODE) {
-        visit(a, callee->start, item_frame(caller));
+        visit(a, a->g->rules[node->operand].start, caller);
         return;
     }
-    push_call(a, callee->rank, caller);
+    caller.node = node->next;
+    push_call(a, node->operand, caller);
     /* Going on at once lets every call of a rule be found before its frame is made. */
-    if (a->g->nodes[callee->start].nullable) visit(a, node->next, item_frame(caller));
+    if (start_of(a, node->operand)->nullable) visit(a, node->next, caller);
+}
+
+static void expand_repeat(automaton *a, const grammar_node *node, item current) {
+    if (!current.least) visit(a, node->next, (item){.frame = current.frame, .seen = current.seen});
+    if (!current.most) return;
+    current.least -= current.least > 0 && current.least != UNBOUNDED;
+    current.most -= current.most != UNBOUNDED;
+    push_call(a, node->operand, current);
+}
+
+/* Whether a reading gets past a node that tests it. It may change the reading. */
+static bool passes(automaton *a, const grammar_node *node, item *current) {
+    switch (node->kind) {
+    case NODE_LEAST:
+        current->least = node->operand;
+        return true;
+    case NODE_MOST:
+        current->most = node->operand;
+        return true;
+    case NODE_SPEND:
+        if (current->most < node->operand) return false;
+        current->most -= current->most != UNBOUNDED;
+        return true;
+    case NODE_UNSEEN:
+        return !members_has(a, current->seen, node->operand);
+    case NODE_SEE:
+        current->seen = members_with(a, current->seen, node->operand);
+        return true;
+    case NODE_MORE:
+        return members_remain(a, current->seen, node->operand);
+    case NODE_DONE:
+        return members_count_required(a, current->seen) == node->operand;
+    default:
+        return true;
+    }
 }
 
 static void expand(automaton *a, item current) {
-    const grammar_node *node = &a->g->nodes[item_node(current)];
-    set_id frame = item_frame(current);
-    if (node->kind == NODE_SPLIT) visit(a, node->operand, frame);
-    if (node->kind == NODE_SPLIT || node->kind == NODE_EMPTY)
-        visit(a, node->next, frame);
+    const grammar_node *node = &a->g->nodes[current.node];
+    if (node->kind == NODE_SPLIT) visit(a, node->operand, current);
+    if (node->kind == NODE_TRAIT) automaton_append(a, &a->result, (item){.node = current.node});
+    if (node->kind >= NODE_BYTE || (node->kind == NODE_RETURN && current.frame == EMPTY_SET))
+        automaton_append(a, &a->result, current);
+    else if (node->kind == NODE_RETURN)
+        visit_set(a, current.frame);
     else if (node->kind == NODE_CALL)
         expand_call(a, node, current);
-    else if (node->kind == NODE_RETURN && frame != EMPTY_SET)
-        visit_set(a, frame);
-    else
-        append(a, &a->result, current);
+    else if (node->kind == NODE_REPEAT)
+        expand_repeat(a, node, current);
+    else if (node->kind == NODE_CUT)
+        automaton_append(a, &a->cuts, current);
+    else if (passes(a, node, &current))
+        visit(a, node->next, current);
 }
 
 /* Enters the called rule of lowest rank, with one frame for all of its callers. */
 static void enter_rule(automaton *a) {
-    uint64_t rank = a->calls.items[0] >> CALL_ITEM_BITS;
-    const grammar_node *node;
-    do {
-        item caller = pop_call(&a->calls);
-        node = &a->g->nodes[item_node(caller)];
-        append(a, &a->frame, item_of(node->next, item_frame(caller)));
-    } while (a->calls.count && a->calls.items[0] >> CALL_ITEM_BITS == rank);
-    visit(a, a->g->rules[node->operand].start, intern(a, &a->frame));
+    uint32_t rule = a->calls[0].rule;
+    while (a->call_count && a->calls[0].rule == rule) automaton_append(a, &a->frame, pop_call(a));
+    visit(a, a->g->rules[rule].start, (item){.frame = automaton_intern(a, &a->frame)});
+}
+
+static void expand_visits(automaton *a) {
+    bool has_entered = false;
+    for (size_t done = 0; a->status == KEEL_OK;) {
+        if (done < a->visited.count) {
+            item next = a->visited.items[done++];
+            /* A rule that was only just entered has matched nothing, and its callers went on. */
+            if (!has_entered || next.node != RETURN_NODE) expand(a, next);
+        } else if (a->call_count) {
+            enter_rule(a);
+            has_entered = true;
+        } else {
+            break;
+        }
+    }
+    forget_visits(a);
 }
 
 /* The state of all that follows from the visited items with no more text. */
 static set_id finish_state(automaton *a) {
-    for (size_t done = 0; a->status == KEEL_OK;) {
-        if (done < a->visited.count)
-            expand(a, a->visited.items[done++]);
-        else if (a->calls.count)
-            enter_rule(a);
-        else
-            break;
+    for (expand_visits(a); a->cuts.count; expand_visits(a)) {
+        a->result.count = 0;
+        for (size_t i = 0; i < a->cuts.count; i++)
+            visit(a, a->g->nodes[a->cuts.items[i].node].next, a->cuts.items[i]);
+        a->cuts.count = 0;
     }
-    if (a->visited.count > a->place_count / 16) {
-        memset(a->places, 0, a->place_count * sizeof *a->places);
-        a->visited.count = 0;
-    }
-    /* Taking the items out in reverse leaves the table's runs whole. */
-    for (; a->visited.count; a->visited.count--)
-        *place_of(a, a->visited.items[a->visited.count - 1]) = 0;
-    a->calls.count = 0;
-    return intern(a, &a->result);
+    return automaton_intern(a, &a->result);
 }
 
 set_id automaton_open(automaton *a, const grammar *g) {
     a->g = g;
-    intern(a, &a->result);
-    visit(a, g->rules[ROOT_RULE].start, EMPTY_SET);
+    automaton_intern(a, &a->result);
+    visit(a, g->rules[ROOT_RULE].start, (item){0});
     return finish_state(a);
 }
 
 void automaton_close(automaton *a) {
     sets_free(&a->sets);
     mem_free(a->moves);
+    mem_free(a->traits);
     mem_free(a->visited.items);
     mem_free(a->result.items);
     mem_free(a->frame.items);
+    mem_free(a->cuts.items);
+    for (size_t i = 0; i < MAX_MERGE_DEPTH; i++) {
+        mem_free(a->merged[i].items);
+        mem_free(a->blurred[i].items);
+    }
     mem_free(a->places);
-    mem_free(a->calls.items);
-}
-
-set_id automaton_await_triggers(automaton *a) {
-    for (uint32_t i = 0; i < a->trigger_count; i++)
-        append(a, &a->result, item_of(WAITING | i << 8, EMPTY_SET));
-    return intern(a, &a->result);
-}
-
-static set_id move_while_waiting(automaton *a, set_id state, uint8_t byte) {
-    size_t count;
-    const item *items = set_items(&a->sets, state, &count);
-    for (size_t i = 0; i < count; i++) {
-        uint32_t progress = item_node(items[i]), seen = progress & 0xff;
-        const automaton_trigger *trigger = &a->triggers[progress >> 8 & 0xff];
-        if (trigger->text[seen] != byte) continue;
-        if (seen + 1 == trigger->size) {
-            a->result.count = 0;
-            return trigger->after;
-        }
-        append(a, &a->result, item_of(progress + 1, EMPTY_SET));
-    }
-    return automaton_await_triggers(a);
-}
-
-/* Narrows `low` and `high` to the bytes around `byte` that have the same move. */
-static set_id move_in_grammar(automaton *a, set_id state, int byte, int *low, int *high) {
-    size_t count;
-    const item *items = set_items(&a->sets, state, &count);
-    if (!spend(a, count / 8)) return DEAD;
-    for (size_t i = 0; i < count; i++) {
-        const grammar_node *node = &a->g->nodes[item_node(items[i])];
-        if (node->kind != NODE_BYTE) continue;
-        bool above = byte > node->high, below = byte < node->low;
-        if (!below) *low = MAX(*low, above ? node->high + 1 : node->low);
-        if (!above) *high = MIN(*high, below ? node->low - 1 : node->high);
-        if (!above && !below) visit(a, node->next, item_frame(items[i]));
-    }
-    return finish_state(a);
+    mem_free(a->calls);
 }
 
 set_id automaton_learn_move(automaton *a, set_id state, uint8_t byte) {
-    bool waiting = automaton_is_waiting(a, state);
-    int low = waiting ? byte : 0, high = waiting ? byte : UINT8_MAX;
-    set_id next =
-        waiting ? move_while_waiting(a, state, byte) : move_in_grammar(a, state, byte, &low, &high);
+    int low = 0, high = UINT8_MAX; /* the bytes around `byte` that have the same move */
+    size_t count;
+    const item *items = set_items(&a->sets, state, &count);
+    if (!automaton_spend(a, 1 + count / 8)) return DEAD;
+    for (size_t i = 0; i < count; i++) {
+        const grammar_node *node = &a->g->nodes[items[i].node];
+        if (node->kind != NODE_BYTE) continue;
+        bool above = byte > node->high, below = byte < node->low;
+        if (!below) low = MAX(low, above ? node->high + 1 : node->low);
+        if (!above) high = MIN(high, below ? node->low - 1 : node->high);
+        if (!above && !below) visit(a, node->next, items[i]);
+    }
+    set_id next = a->visited.count ? finish_state(a) : DEAD;
     for (; low <= high && a->status == KEEL_OK; low++) a->moves[state][low] = next;
     return next;
 }
@@ -227,26 +248,20 @@ set_id automaton_read_token(automaton *a, set_id state, token_id token, slice te
     size_t count;
     const item *items = set_items(&a->sets, state, &count);
     for (size_t i = 0; i < count; i++) {
-        const grammar_node *node = &a->g->nodes[item_node(items[i])];
+        const grammar_node *node = &a->g->nodes[items[i].node];
         if (node->operand == (uint32_t)token ? node->kind == NODE_TOKEN
                                              : node->kind == NODE_OTHER_TOKEN && !is_end)
-            visit(a, node->next, item_frame(items[i]));
+            visit(a, node->next, items[i]);
     }
     if (!a->visited.count) return after_text;
     visit_set(a, after_text);
     return finish_state(a);
 }
 
-bool automaton_is_waiting(const automaton *a, set_id state) {
-    size_t count;
-    const item *items = set_items(&a->sets, state, &count);
-    return count && item_node(items[0]) & WAITING;
-}
-
 bool automaton_is_complete(const automaton *a, set_id state) {
     size_t count;
     const item *items = set_items(&a->sets, state, &count);
-    return count && items[0] == item_of(RETURN_NODE, EMPTY_SET);
+    return count && items[0].node == RETURN_NODE;
 }
 
 bool automaton_is_crowded(const automaton *a) {
@@ -255,8 +270,8 @@ bool automaton_is_crowded(const automaton *a) {
 }
 
 void automaton_collect(automaton *a, set_id *live) {
-    require(a, sets_collect(&a->sets, a->pinned, live), KEEL_ERROR_MEMORY);
-    memset(a->moves, 0xff, a->sets.count * sizeof *a->moves);
+    automaton_require(a, sets_collect(&a->sets, a->pinned, live), KEEL_ERROR_MEMORY);
+    for (size_t id = 0; id < a->sets.count; id++) automaton_start_set(a, (set_id)id);
     a->sets_after_collection = a->sets.count;
     a->items_after_collection = a->sets.pool.count;
 }

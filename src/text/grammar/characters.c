@@ -41,6 +41,18 @@ void char_set_finish(char_set *set, bool complement) {
     *set = result;
 }
 
+bool char_set_has(const char_set *set, uint32_t code) {
+    size_t low = 0, high = set->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (set->ranges[middle].high < code)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < set->count && set->ranges[low].low <= code;
+}
+
 void char_set_free(char_set *set) {
     mem_free(set->ranges);
     *set = (char_set){0};

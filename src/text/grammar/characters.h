@@ -21,6 +21,9 @@ void char_set_add(char_set *set, uint32_t low, uint32_t high);
 /* Sorts and joins the ranges, takes their complement if asked, and drops the surrogates. */
 void char_set_finish(char_set *set, bool complement);
 
+/* For a finished set. */
+bool char_set_has(const char_set *set, uint32_t code);
+
 void char_set_free(char_set *set);
 
 /* Each of these moves `text` past what it takes. */

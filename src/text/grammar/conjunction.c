@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/log.h"
 #include "text/grammar/characters.h"
 
 #define REMEDY_CORRECT "correct the schema"
@@ -26,6 +27,10 @@ static const struct keyword {
     {"required", IS_ARRAY, IS_OBJECT},
     {"additionalProperties", A_SCHEMA, IS_OBJECT},
     {"propertyNames", A_SCHEMA, IS_OBJECT},
+    {"patternProperties", IS_OBJECT, IS_OBJECT},
+    {"minProperties", IS_INTEGER, IS_OBJECT},
+    {"maxProperties", IS_INTEGER, IS_OBJECT},
+    {"uniqueItems", IS_BOOLEAN, IS_ARRAY},
     {"items", A_SCHEMA | IS_ARRAY, IS_ARRAY},
     {"prefixItems", IS_ARRAY, IS_ARRAY},
     {"additionalItems", A_SCHEMA, IS_ARRAY},
@@ -42,15 +47,26 @@ static const struct keyword {
 };
 
 static bool rules_out_nothing(const char *name, const json_t *value) {
-    static const char *const annotations[] = {"title",           "description",
-                                              "default",         "examples",
-                                              "example",         "deprecated",
-                                              "readOnly",        "writeOnly",
-                                              "$schema",         "$id",
-                                              "$comment",        "$defs",
-                                              "definitions",     "discriminator",
-                                              "nullable",        "contentMediaType",
-                                              "contentEncoding", "markdownDescription"};
+    static const char *const annotations[] = {"title",
+                                              "description",
+                                              "default",
+                                              "examples",
+                                              "example",
+                                              "deprecated",
+                                              "readOnly",
+                                              "writeOnly",
+                                              "$schema",
+                                              "$id",
+                                              "$comment",
+                                              "$defs",
+                                              "definitions",
+                                              "discriminator",
+                                              "nullable",
+                                              "contentMediaType",
+                                              "contentEncoding",
+                                              "markdownDescription",
+                                              "id",
+                                              "contentSchema"};
     for (size_t i = 0; i < COUNT_OF(annotations); i++)
         if (strcmp(name, annotations[i]) == 0) return true;
     return strncmp(name, "x-", 2) == 0 ||
@@ -63,7 +79,8 @@ keel_status schema_spend(schema_reader *r, size_t work) {
                 "the schema takes more than %d steps to read", MAX_SCHEMA_WORK);
 }
 
-static bool find_path(const json_t *from, const json_t *wanted, strbuf *path) {
+static bool find_path(const json_t *from, const json_t *wanted, strbuf *path, size_t *work) {
+    *work += 2;
     if (from == wanted) return true;
     size_t size = path->size, index;
     if (size > MAX_SHOWN_PATH || path->failed) return false;
@@ -71,12 +88,12 @@ static bool find_path(const json_t *from, const json_t *wanted, strbuf *path) {
     json_t *child;
     json_object_foreach((json_t *)from, key, child) {
         strbuf_printf(path, "/%s", key);
-        if (find_path(child, wanted, path)) return true;
+        if (find_path(child, wanted, path, work)) return true;
         strbuf_truncate(path, size);
     }
     json_array_foreach(from, index, child) {
         strbuf_printf(path, "/%zu", index);
-        if (find_path(child, wanted, path)) return true;
+        if (find_path(child, wanted, path, work)) return true;
         strbuf_truncate(path, size);
     }
     return false;
@@ -86,7 +103,9 @@ keel_status schema_blame(schema_reader *r, const json_t *schema, const char *key
                          keel_status status) {
     if (status == KEEL_OK) return status;
     strbuf path = {0};
-    bool found = find_path(r->document, schema, &path);
+    r->blamed = schema;
+    r->blamed_keyword = keyword;
+    bool found = find_path(r->document, schema, &path, &r->work);
     error_prefix(r->err, "the schema's \"%.100s\"%s%s", keyword, found ? " at #" : "",
                  strbuf_string(&path));
     strbuf_free(&path);
@@ -99,6 +118,40 @@ keel_status schema_refuse(schema_reader *r, const json_t *schema, const char *ke
               "take it out of the schema, and check it after generation", "cannot be enforced%s%s",
               *when ? " " : "", when);
     return schema_blame(r, schema, keyword, KEEL_ERROR_UNSUPPORTED);
+}
+
+bool schema_pass_over(schema_reader *r, const char *subject) {
+    if (!r->warned) return false;
+    r->blamed = NULL;
+    if (!json_object_get(r->warned, subject) &&
+        json_object_set_new(r->warned, subject, json_true()) == 0)
+        log_line(LOG_WARNING, "tools[%zu]: %s is not enforced; the rest of the schema is", r->tool,
+                 subject);
+    return true;
+}
+
+bool schema_drop_blamed(schema_reader *r) {
+    json_t *schema = (json_t *)r->blamed;
+    const char *keyword = r->blamed_keyword;
+    if (!schema || !json_object_get(schema, keyword) || r->work > MAX_SCHEMA_WORK) return false;
+    /* The keys that it let in must not be shut out. */
+    bool opens = strcmp(keyword, "patternProperties") == 0 ||
+                 (strcmp(keyword, "$ref") == 0 && json_object_get(schema, "properties"));
+    if (opens && json_object_set_new(schema, "additionalProperties", json_true()) != 0)
+        return false;
+    return schema_pass_over(r, keyword) && json_object_del(schema, keyword) == 0;
+}
+
+/* For a keyword that nothing reads. It stays in the document, since a $ref may point into it. */
+static keel_status unknown(schema_reader *r, term *owner, const char *keyword, const char *when) {
+    static const char standard[] =
+        "multipleOf not if then else contains minContains maxContains "
+        "dependencies dependentRequired dependentSchemas unevaluatedItems unevaluatedProperties "
+        "$id $anchor $dynamicRef $dynamicAnchor";
+    owner->constrains = true;
+    if (schema_pass_over(r, has_word(standard, slice_of(keyword)) ? keyword : "an unknown keyword"))
+        return KEEL_OK;
+    return schema_refuse(r, owner->schema, keyword, when);
 }
 
 static keel_status invalid(schema_reader *r, const json_t *schema, const char *keyword) {
@@ -148,12 +201,15 @@ static keel_status read_keyword(schema_reader *r, conjunction *c, const char *na
     term *added = &c->terms[c->count - 1];
     TRY(schema_spend(r, 4));
     if (strcmp(name, "$id") == 0 && added->schema != r->document)
-        return schema_refuse(r, added->schema, name, "below the top");
+        return unknown(r, added, name, "below the top");
     if (rules_out_nothing(name, value)) return KEEL_OK;
+    if (strcmp(name, "not") == 0 && json_is_object(value) && !json_object_size(value)) {
+        c->types = 0;
+        return KEEL_OK;
+    }
     const struct keyword *known = keywords;
     while (strcmp(known->name, name) != 0)
-        if (++known == keywords + COUNT_OF(keywords))
-            return schema_refuse(r, added->schema, name, "");
+        if (++known == keywords + COUNT_OF(keywords)) return unknown(r, added, name, "");
     bool is_type = strcmp(name, "type") == 0;
     if (!(type_of_value(value) & known->takes) || (is_type && !types_named(value)) ||
         (known->takes == IS_INTEGER && json_number_value(value) < 0))
@@ -222,9 +278,11 @@ keel_status conjunction_add(schema_reader *r, conjunction *c, const json_t *sche
     TRY(schema_spend(r, 1));
     if (json_is_false(schema)) c->types = 0;
     if (!schema || json_is_boolean(schema)) return KEEL_OK;
-    if (!json_is_object(schema))
-        return FAIL(r->err, KEEL_ERROR_FORMAT, "write each as in {\"type\": \"string\"}",
-                    "a schema, and each schema in it, must be a JSON object, true or false");
+    if (!json_is_object(schema)) {
+        error_set(r->err, KEEL_ERROR_FORMAT, "write each as in {\"type\": \"string\"}",
+                  "a schema, and each schema in it, must be a JSON object, true or false");
+        return schema_pass_over(r, "a part that is not a schema") ? KEEL_OK : KEEL_ERROR_FORMAT;
+    }
     for (int above = parent; above != NO_TERM; above = (int)c->terms[above].parent)
         if (c->terms[above].schema == schema)
             return schema_blame(r, c->terms[parent].schema, "$ref",
@@ -265,8 +323,11 @@ keel_status conjunction_of_property(schema_reader *r, const conjunction *c, cons
     if (name) TRY(schema_spend(r, (1 + (size_t)c->count) * text_steps(strlen(name))));
     for (int i = 0; i < c->count; i++) {
         const json_t *listed = name ? json_object_get(term_get(c, i, "properties"), name) : NULL;
-        TRY(conjunction_add(r, property, listed ? listed : term_get(c, i, "additionalProperties"),
-                            NO_TERM));
+        json_t *patterned = term_get(c, i, "patternProperties");
+        const json_t *other = !patterned ? term_get(c, i, "additionalProperties")
+                              : name     ? NULL
+                                         : json_object_iter_value(json_object_iter(patterned));
+        TRY(conjunction_add(r, property, listed ? listed : other, NO_TERM));
     }
     return KEEL_OK;
 }

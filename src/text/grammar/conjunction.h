@@ -21,6 +21,12 @@ typedef struct {
     const json_t *document;
     size_t work;
     keel_error *err;
+    /* A lenient reader, for a tool that is not strict, has an object for what it has warned of. */
+    json_t *warned;
+    size_t tool;
+    /* The cause of the last failure, if that was one keyword. */
+    const json_t *blamed;
+    const char *blamed_keyword;
 } schema_reader;
 
 enum { MAX_SCHEMA_WORK = 1 << 22 };
@@ -41,6 +47,14 @@ keel_status schema_blame(schema_reader *r, const json_t *schema, const char *key
 /* A failure that says: the keyword cannot be enforced `when`. */
 keel_status schema_refuse(schema_reader *r, const json_t *schema, const char *keyword,
                           const char *when);
+
+/* For something that cannot be enforced. A lenient reader warns of it, once, and gives true.
+ * `subject` goes to the log, so it holds none of the request's own text. */
+bool schema_pass_over(schema_reader *r, const char *subject);
+
+/* After a lenient reader's failure, takes the blamed keyword out of the document, which must be the
+ * caller's own. False if no keyword is to blame. */
+bool schema_drop_blamed(schema_reader *r);
 
 enum { MAX_TERMS = 48, NO_TERM = -1 };
 

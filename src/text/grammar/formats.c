@@ -1,4 +1,6 @@
-#include "text/grammar/pattern.h"
+#include "text/grammar/formats.h"
+
+#include "base/strings.h"
 
 #define YEAR "([1-9]\\d{3}|0[1-9]\\d\\d|00[1-9]\\d|000[1-9])"
 #define BY_FOUR "(0[48]|[2468][048]|[13579][26])"
@@ -24,14 +26,15 @@
         3) "|(" WORD ":){4}:" WORDS(2) "|(" WORD ":){5}:" WORDS(1) "|(" WORD ":){6}:(" WORD     \
                                                                    ")?|(" WORD ":){7}:"
 
-/* Short enough for the limits on length that are usual beside these formats. */
+/* Short enough that a whole name keeps within 253 characters. */
 #define LABEL "[a-zA-Z0-9]([a-zA-Z0-9-]{0,29}[a-zA-Z0-9])?"
 #define DOMAIN_NAME "(" LABEL "\\.){1,4}[a-zA-Z]{2,24}"
 #define URI_CHARACTER(more) "([\\w.~!$&'()*+,;=:@/" more "-]|%" HEX HEX ")"
-#define URI_PATH URI_CHARACTER("?") "{0,480}(#" URI_CHARACTER("?") "{0,100})?"
+#define URI_PATH URI_CHARACTER("?") "*(#" URI_CHARACTER("?") "*)?"
 #define URI                                                                           \
     "[a-z][a-z0-9+.-]{0,15}://(" DOMAIN_NAME "|" LABEL "|" OCTET "(\\." OCTET "){3})" \
     "(:[1-5]?\\d{1,4})?([/?]" URI_PATH ")?"
+#define URI_WITH_NO_HOST "(file:///|(mailto|urn|tel|data):[a-zA-Z0-9+])" URI_PATH
 
 static const struct {
     const char *name, *pattern;
@@ -45,12 +48,9 @@ static const struct {
     {"ipv4", "^" OCTET "(\\." OCTET "){3}$"},
     {"ipv6", "^(" IPV6 ")$"},
     {"hostname", "^(" LABEL "\\.){0,6}" LABEL "$"},
-    {"email", "^[\\w+-]{1,24}(\\.[\\w+-]{1,12}){0,3}@" DOMAIN_NAME "$"},
-    {"uri", "^" URI "$"},
+    {"email", "^(?=[^@]{1,64}@)[\\w'+-]+(\\.[\\w'+-]+)*@" DOMAIN_NAME "$"},
+    {"uri", "^(" URI "|" URI_WITH_NO_HOST ")$"},
     {"url", "^" URI "$"},
-    {"password", ""},
-    {"binary", ""},
-    {"path", ""},
 };
 
 const char *format_pattern(const char *format) {

@@ -88,45 +88,57 @@ static fragment loop(network_builder *b, fragment part, bool at_least_once) {
     return at_least_once ? looped : split;
 }
 
-/* Each copy is a call, and a long run is made of blocks, so that a count needs few nodes. */
-enum { BLOCK = 256 };
-
-static fragment exactly(network_builder *b, uint32_t rule, uint32_t count);
-
-static uint32_t block_of(network_builder *b, uint32_t rule) {
-    return network_add_rule(b, exactly(b, rule, BLOCK).first);
-}
-
-static fragment exactly(network_builder *b, uint32_t rule, uint32_t count) {
-    bool is_long = count > BLOCK;
-    fragment all =
-        is_long ? exactly(b, block_of(b, rule), count / BLOCK) : fragment_node(b, NODE_EMPTY, 0);
-    for (uint32_t left = is_long ? count % BLOCK : count; left > 0; left--)
-        all = fragment_sequence(b, all, fragment_node(b, NODE_CALL, rule));
-    return all;
-}
-
-static fragment up_to(network_builder *b, uint32_t rule, uint32_t count) {
-    if (count > 2 * BLOCK) {
-        uint32_t block = block_of(b, rule);
-        fragment fewer = up_to(b, block, count / BLOCK - 1), all = exactly(b, block, count / BLOCK);
-        fewer = fragment_sequence(b, fewer, up_to(b, rule, BLOCK - 1));
-        return fragment_either(b, fewer, fragment_sequence(b, all, up_to(b, rule, count % BLOCK)));
-    }
-    fragment all = fragment_node(b, NODE_EMPTY, 0), end = fragment_node(b, NODE_EMPTY, 0);
-    for (; count > 0; count--) {
-        all = fragment_sequence(b, all, fragment_node(b, NODE_SPLIT, end.first));
-        all = fragment_sequence(b, all, fragment_node(b, NODE_CALL, rule));
-    }
-    return fragment_sequence(b, all, end);
-}
-
 fragment fragment_repeat(network_builder *b, fragment part, uint32_t least, uint32_t most) {
     if (least <= 1 && most == UNBOUNDED) return loop(b, part, least == 1);
     if (least == 0 && most == 1) return fragment_either(b, part, fragment_node(b, NODE_EMPTY, 0));
-    uint32_t rule = network_add_rule(b, part.first);
-    fragment required = exactly(b, rule, least);
-    return fragment_sequence(b, required,
-                             most == UNBOUNDED ? loop(b, fragment_node(b, NODE_CALL, rule), false)
-                                               : up_to(b, rule, most - least));
+    grammar_node repeat = {
+        .kind = NODE_REPEAT, .low = least > 0, .operand = network_add_rule(b, part.first)};
+    fragment counts = fragment_node(b, NODE_LEAST, least);
+    counts = fragment_sequence(b, counts, fragment_node(b, NODE_MOST, most));
+    return fragment_sequence(b, counts, add(b, repeat));
+}
+
+fragment fragment_trait(network_builder *b, unsigned trait) {
+    b->g->traits |= trait;
+    return fragment_node(b, NODE_TRAIT, trait);
+}
+
+fragment fragment_free_byte(network_builder *b) {
+    fragment trait = fragment_trait(b, TRAIT_FREE);
+    return fragment_sequence(b, trait, bytes_between(b, 0, UINT8_MAX));
+}
+
+static fragment single(uint32_t node) {
+    return (fragment){node, node};
+}
+
+void member_set_add(network_builder *b, member_set *set, fragment member, member_kind kind) {
+    if (!set->count) {
+        set->start = fragment_node(b, NODE_EMPTY, 0);
+        set->after = fragment_node(b, NODE_EMPTY, 0).first;
+        set->choices = bytes_between(b, 1, 0).first;
+    }
+    uint32_t number = 2 * set->count++ + (kind == MEMBER_REQUIRED ? REQUIRED_MEMBER : 0);
+    if (kind != MEMBER_REPEATED) {
+        member = fragment_sequence(b, fragment_node(b, NODE_UNSEEN, number), member);
+        member = fragment_sequence(b, member, fragment_node(b, NODE_SEE, number));
+    }
+    if (kind == MEMBER_REQUIRED) {
+        set->start = fragment_sequence(b, set->start, fragment_node(b, NODE_NEEDS, member.first));
+        set->required_count++;
+    }
+    fragment_sequence(b, member, single(set->after));
+    fragment choice = fragment_node(b, NODE_SPLIT, member.first);
+    set->choices = fragment_sequence(b, choice, single(set->choices)).first;
+}
+
+fragment fragment_members(network_builder *b, member_set set, fragment separator) {
+    if (!set.count) return bytes_between(b, 1, 0);
+    fragment more = fragment_sequence(b, fragment_node(b, NODE_MORE, set.choices), separator);
+    fragment_sequence(b, more, single(set.choices));
+    fragment after = fragment_node(b, NODE_SPLIT, more.first);
+    after = fragment_sequence(b, after, fragment_node(b, NODE_DONE, set.required_count));
+    fragment_sequence(b, single(set.after), after);
+    fragment_sequence(b, set.start, single(set.choices));
+    return fragment_node(b, NODE_CALL, network_add_rule(b, set.start.first));
 }

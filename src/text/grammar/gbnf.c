@@ -22,6 +22,7 @@ typedef struct {
     named_rule *named;
     size_t named_count, named_capacity;
     size_t depth;
+    bool generated; /* so it may have the forms that start with & */
     keel_error *err;
 } gbnf_parser;
 
@@ -161,7 +162,9 @@ static keel_status parse_set(gbnf_parser *p, bool is_dot, fragment *out) {
     return status;
 }
 
-keel_status find_single_token(const tokenizer *tok, slice text, token_id *id, keel_error *err) {
+/* Sets `id` to the one token that `text` is encoded as, or to NO_TOKEN. */
+static keel_status find_single_token(const tokenizer *tok, slice text, token_id *id,
+                                     keel_error *err) {
     token_list tokens = {0};
     keel_status status =
         tokenizer_encode(tok, text, (encode_options){.parse_control = true}, &tokens, err);
@@ -200,6 +203,51 @@ static keel_status parse_group(gbnf_parser *p, fragment *out) {
     return take_symbol(p, ")") ? KEEL_OK : expected(p, ")");
 }
 
+static keel_status parse_sequence(gbnf_parser *p, fragment *out);
+
+static keel_status parse_members(gbnf_parser *p, fragment *out) {
+    fragment separator, member;
+    member_set set = {0};
+    TRY(parse_sequence(p, &separator));
+    while (take_symbol(p, "|")) {
+        member_kind kind = take_prefix(&p->rest, "!")   ? MEMBER_REQUIRED
+                           : take_prefix(&p->rest, "*") ? MEMBER_REPEATED
+                                                        : MEMBER_OPTIONAL;
+        take_prefix(&p->rest, "?");
+        TRY(parse_sequence(p, &member));
+        member_set_add(&p->b, &set, member, kind);
+    }
+    *out = fragment_members(&p->b, set, separator);
+    return take_symbol(p, ")") ? KEEL_OK : expected(p, ")");
+}
+
+static keel_status parse_extension(gbnf_parser *p, fragment *out) {
+    static const struct {
+        const char *word;
+        node_kind kind;
+        unsigned trait;
+    } words[] = {{"budget", NODE_MOST, 0},
+                 {"spend", NODE_SPEND, 0},
+                 {"cut", NODE_CUT, 0},
+                 {"byte", NODE_BYTE, 0},
+                 {"tags", NODE_TRAIT, TRAIT_TAGS},
+                 {"distinct", NODE_TRAIT, TRAIT_DISTINCT},
+                 {"tag", NODE_TRAIT, TRAIT_TAG}};
+    if (take_prefix(&p->rest, "(")) return parse_members(p, out);
+    slice word = take_name(&p->rest);
+    uint32_t number = 0;
+    if (take_prefix(&p->rest, "=")) take_decimal(&p->rest, &number);
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (!slice_is(word, words[i].word)) continue;
+        if (words[i].kind == NODE_SPEND) p->b.g->largest_spend = MAX(p->b.g->largest_spend, number);
+        *out = words[i].trait               ? fragment_trait(&p->b, words[i].trait)
+               : words[i].kind == NODE_BYTE ? fragment_free_byte(&p->b)
+                                            : fragment_node(&p->b, words[i].kind, number);
+        return KEEL_OK;
+    }
+    return expected(p, "a known word after &");
+}
+
 static keel_status parse_atom(gbnf_parser *p, fragment *out) {
     slice start = p->rest;
     if (take_prefix(&p->rest, "\"")) return opened_at(p, start, parse_literal(p, out));
@@ -207,6 +255,7 @@ static keel_status parse_atom(gbnf_parser *p, fragment *out) {
     if (take_prefix(&p->rest, "(")) return opened_at(p, start, parse_group(p, out));
     if (take_prefix(&p->rest, ".")) return parse_set(p, true, out);
     if (take_prefix(&p->rest, "!")) return parse_token(p, NODE_OTHER_TOKEN, out);
+    if (p->generated && take_prefix(&p->rest, "&")) return parse_extension(p, out);
     if (*p->rest.data == '<') return parse_token(p, NODE_TOKEN, out);
     slice name = take_name(&p->rest);
     if (!name.size) return expected(p, "a literal, a class, a group or a rule's name");
@@ -282,9 +331,20 @@ static keel_status parse_rule(gbnf_parser *p) {
     return KEEL_OK;
 }
 
-static keel_status parse_rules(gbnf_parser *p) {
+/* Rule ROOT_RULE takes any text up to `mark`, and then calls the next rule. */
+static void add_preamble(network_builder *b, slice mark) {
+    fragment all = fragment_repeat(b, fragment_free_byte(b), 0, UNBOUNDED);
+    for (uint32_t code; take_character(&mark, &code);)
+        all = fragment_sequence(b, all, fragment_character(b, code));
+    all = fragment_sequence(b, all, fragment_node(b, NODE_CUT, 0));
+    all = fragment_sequence(b, all, fragment_node(b, NODE_CALL, ROOT_RULE + 1));
+    network_add_rule(b, all.first);
+}
+
+static keel_status parse_rules(gbnf_parser *p, slice mark) {
     named_rule *root;
     fragment_node(&p->b, NODE_RETURN, 0);
+    if (mark.size) add_preamble(&p->b, mark);
     TRY(find_rule(p, slice_of("root"), &root));
     take_prefix(&p->rest, "\xef\xbb\xbf");
     skip_space(&p->rest);
@@ -300,7 +360,18 @@ static keel_status located(const gbnf_parser *p, const char *place, keel_status 
     return status;
 }
 
-static keel_status check_rules(const gbnf_parser *p) {
+static void answer_query(const gbnf_parser *p, rule_query query) {
+    const grammar *g = p->b.g;
+    for (const named_rule *r = p->named; query.count && r < p->named + p->named_count; r++) {
+        slice rest = r->name;
+        uint32_t number;
+        if (take_prefix(&rest, query.prefix) && take_decimal(&rest, &number) && !rest.size &&
+            number < query.count)
+            query.viable[number] = g->nodes[g->rules[r->rule].start].viable;
+    }
+}
+
+static keel_status check_rules(const gbnf_parser *p, rule_query query) {
     if (!p->named[0].defined)
         return FAIL(p->err, KEEL_ERROR_FORMAT, "start it with a rule such as root ::= \"yes\"",
                     "the grammar has no rule named root");
@@ -317,18 +388,21 @@ static keel_status check_rules(const gbnf_parser *p) {
                            FAIL(p->err, KEEL_ERROR_UNSUPPORTED,
                                 "use repetition: write a ::= a b | c as a ::= c b*",
                                 "rule %.*s is left-recursive", SLICE_SHOWN(r->name)));
+    answer_query(p, query);
     if (g->nodes[g->rules[ROOT_RULE].start].viable) return KEEL_OK;
     return FAIL(p->err, KEEL_ERROR_FORMAT, "give each recursion a way to end", NO_TEXT_MATCHES);
 }
 
-keel_status grammar_compile(slice gbnf, const tokenizer *tok, grammar **compiled, keel_error *err) {
-    if (gbnf.size > GRAMMAR_MAX_SIZE)
+static keel_status compile(gbnf_parser p, slice mark, rule_query query, grammar **compiled) {
+    keel_error *err = p.err;
+    if (p.source.size > GRAMMAR_MAX_SIZE)
         return FAIL(err, KEEL_ERROR_LIMIT, REMEDY_SIZE, "the grammar is larger than %s",
                     format_size(GRAMMAR_MAX_SIZE).text);
-    gbnf_parser p = {.source = gbnf, .rest = gbnf, .tok = tok, .b.g = NEW(grammar), .err = err};
+    p.rest = p.source;
+    p.b.g = NEW(grammar);
     if (!p.b.g) return FAIL_MEMORY(err, "the grammar");
-    keel_status status = parse_rules(&p);
-    status = status == KEEL_OK ? check_rules(&p) : located(&p, p.rest.data, status);
+    keel_status status = parse_rules(&p, mark);
+    status = status == KEEL_OK ? check_rules(&p, query) : located(&p, p.rest.data, status);
     name_map_free(&p.places);
     mem_free(p.named);
     if (status == KEEL_OK)
@@ -336,6 +410,22 @@ keel_status grammar_compile(slice gbnf, const tokenizer *tok, grammar **compiled
     else
         grammar_free(p.b.g);
     return status;
+}
+
+keel_status grammar_compile_after(slice mark, slice gbnf, const tokenizer *tok, grammar **compiled,
+                                  keel_error *err) {
+    gbnf_parser p = {.source = gbnf, .tok = tok, .err = err};
+    return compile(p, mark, (rule_query){0}, compiled);
+}
+
+keel_status grammar_compile(slice gbnf, const tokenizer *tok, grammar **compiled, keel_error *err) {
+    return grammar_compile_after((slice){0}, gbnf, tok, compiled, err);
+}
+
+keel_status grammar_compile_generated(slice gbnf, const tokenizer *tok, rule_query query,
+                                      grammar **compiled, keel_error *err) {
+    gbnf_parser p = {.source = gbnf, .tok = tok, .generated = true, .err = err};
+    return compile(p, (slice){0}, query, compiled);
 }
 
 void grammar_free(grammar *rules) {

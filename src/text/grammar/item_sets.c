@@ -13,22 +13,48 @@ bool item_list_add(item_list *list, item added) {
     return true;
 }
 
-static int compare_items(const void *a, const void *b) {
-    return (*(const item *)a > *(const item *)b) - (*(const item *)a < *(const item *)b);
+static int order_of(uint64_t a, uint64_t b) {
+    return (a > b) - (a < b);
 }
 
-static void sort_without_repeats(item_list *list) {
-    if (list->count < 2) return;
-    qsort(list->items, list->count, sizeof(item), compare_items);
-    size_t kept = 1;
-    for (size_t i = 1; i < list->count; i++)
-        if (list->items[i] != list->items[kept - 1]) list->items[kept++] = list->items[i];
-    list->count = kept;
+static inline int compare_items(const void *left, const void *right) {
+    const item *a = left, *b = right;
+    int order = order_of(item_place(*a), item_place(*b));
+    return order ? order : order_of(item_counts(*a), item_counts(*b));
+}
+
+static inline int compare_frame_last(const void *left, const void *right) {
+    const item *a = left, *b = right;
+    int order = order_of(item_place(*a) >> 16, item_place(*b) >> 16);
+    if (!order) order = order_of(item_counts(*a), item_counts(*b));
+    return order ? order : order_of(a->frame, b->frame);
+}
+
+void item_list_sort(item_list *list, bool frame_last) {
+    enum { SHORT = 48 }; /* most lists are, and qsort would take most of the matcher's time */
+    item *items = list->items;
+    if (list->count > SHORT) {
+        qsort(items, list->count, sizeof *items, frame_last ? compare_frame_last : compare_items);
+        return;
+    }
+    for (size_t i = 1, at; i < list->count; i++) {
+        item moved = items[i];
+        for (at = i; at > 0; at--) {
+            const item *before = &items[at - 1];
+            if ((frame_last ? compare_frame_last(before, &moved) : compare_items(before, &moved)) <=
+                0)
+                break;
+            items[at] = *before;
+        }
+        items[at] = moved;
+    }
 }
 
 static set_id *slot_for(const item_sets *sets, const item *items, size_t count) {
     uint64_t hash = count;
-    for (size_t i = 0; i < count; i++) hash = mix_bits(hash ^ items[i]);
+    for (size_t i = 0; i < count; i++)
+        hash = mix_bits(hash ^ item_place(items[i])) + item_counts(items[i]);
+    hash = mix_bits(hash);
     for (;; hash++) {
         set_id *slot = &sets->table[hash & (sets->table_size - 1)];
         if (*slot == MAX_SETS) return slot;
@@ -62,9 +88,8 @@ static bool make_room(item_sets *sets, size_t items) {
     return true;
 }
 
-bool sets_intern(item_sets *sets, item_list *list, set_id *id) {
+bool sets_intern(item_sets *sets, const item_list *list, set_id *id) {
     if (!make_room(sets, list->count)) return false;
-    sort_without_repeats(list);
     set_id *slot = slot_for(sets, list->items, list->count);
     if (*slot == MAX_SETS) {
         *slot = (set_id)sets->count;
@@ -85,7 +110,8 @@ bool sets_collect(item_sets *sets, size_t pinned, set_id *live) {
     for (size_t id = sets->count, count; id-- > 0;) {
         renamed[id] |= id < pinned;
         const item *items = set_items(sets, (set_id)id, &count);
-        for (size_t i = 0; renamed[id] && i < count; i++) renamed[item_frame(items[i])] = true;
+        for (size_t i = 0; renamed[id] && i < count; i++)
+            renamed[items[i].frame] = renamed[items[i].seen] = true;
     }
     size_t kept = 0;
     sets->pool.count = 0;
@@ -94,9 +120,12 @@ bool sets_collect(item_sets *sets, size_t pinned, set_id *live) {
         const item *items = set_items(sets, (set_id)id, &count);
         renamed[id] = (set_id)kept;
         sets->starts[kept++] = (uint32_t)sets->pool.count;
-        for (size_t i = 0; i < count; i++)
-            sets->pool.items[sets->pool.count++] =
-                item_of(item_node(items[i]), renamed[item_frame(items[i])]);
+        for (size_t i = 0; i < count; i++) {
+            item moved = items[i];
+            moved.frame = renamed[moved.frame];
+            moved.seen = renamed[moved.seen];
+            sets->pool.items[sets->pool.count++] = moved;
+        }
     }
     sets->count = kept;
     sets->starts[kept] = (uint32_t)sets->pool.count;

@@ -8,22 +8,25 @@
 #include "base/common.h"
 
 typedef uint16_t set_id;
-typedef uint64_t item;
+
+typedef struct {
+    uint32_t node;
+    set_id frame;
+    set_id seen;          /* members of the rule: a set with the number of each in `least` */
+    uint32_t least, most; /* repeats that are still to come; any count between them will do */
+} item;
 
 /* As a state it is dead, and as a frame it is the root's. */
 enum { EMPTY_SET = 0 };
 enum { MAX_SETS = UINT16_MAX, MAX_STORED_ITEMS = 1 << 22 };
 
-static inline item item_of(uint32_t node, set_id frame) {
-    return (item)node << 16 | frame;
+/* All of an item but its counts. */
+static inline uint64_t item_place(item i) {
+    return (uint64_t)i.node << 32 | (uint64_t)i.seen << 16 | i.frame;
 }
 
-static inline uint32_t item_node(item i) {
-    return (uint32_t)(i >> 16);
-}
-
-static inline set_id item_frame(item i) {
-    return (set_id)i;
+static inline uint64_t item_counts(item i) {
+    return (uint64_t)i.least << 32 | i.most;
 }
 
 typedef struct {
@@ -34,7 +37,10 @@ typedef struct {
 /* False if out of memory. */
 bool item_list_add(item_list *list, item added);
 
-/* Start from {0}, and intern the empty set first. A set is numbered after its items' frames. */
+/* By place and then counts; or with the frame last, so that items that differ only in it meet. */
+void item_list_sort(item_list *list, bool frame_last);
+
+/* Start from {0}, and intern the empty set first. A set is numbered after those of its items. */
 typedef struct {
     item_list pool;
     uint32_t *starts; /* in the pool, with one more at the end */
@@ -48,10 +54,10 @@ static inline const item *set_items(const item_sets *sets, set_id id, size_t *co
     return sets->pool.items + sets->starts[id];
 }
 
-/* Sorts the list, and drops its repeats. False if out of memory. */
-bool sets_intern(item_sets *sets, item_list *list, set_id *id);
+/* The list is sorted, and has no repeats. False if out of memory. */
+bool sets_intern(item_sets *sets, const item_list *list, set_id *id);
 
-/* Keeps the first `pinned` sets, and `live` with its frames, which it numbers anew. False if out of
+/* Keeps the first `pinned` sets, and `live` with all it refers to, numbered anew. False if out of
  * memory. */
 bool sets_collect(item_sets *sets, size_t pinned, set_id *live);
 

@@ -1,6 +1,8 @@
 #include "text/grammar/listed_values.h"
 
 #include "text/grammar/characters.h"
+#include "text/grammar/schema_writer.h"
+#include "text/json_text.h"
 
 enum { MAX_PROOF_DEPTH = 6 };
 
@@ -81,11 +83,10 @@ keel_status listed_value_fits(schema_reader *r, const conjunction *c, const json
     unsigned type = type_of_value(value);
     TRY(is_in_every_list(r, c, value, fits));
     *fits = *fits && type & c->types && is_in_bounds(c, value);
+    if (type == IS_STRING) return check_patterns(r, c, text_of(value), fits);
     for (int i = 0; i < c->count && *fits && type & c->hinted; i++) {
         const char *keyword = keyword_for_types(c->terms[i].schema, type & ~IS_NUMBER);
-        /* A string's pattern and format come before its lengths. */
-        if (keyword && !strstr(keyword, "Length"))
-            return schema_refuse(r, c->terms[i].schema, keyword, "beside enum or const");
+        if (keyword) return schema_refuse(r, c->terms[i].schema, keyword, "beside enum or const");
     }
     return KEEL_OK;
 }
@@ -176,7 +177,8 @@ keel_status check_exclusive(schema_reader *r, const conjunction *c, choice_point
                       "use anyOf, or give each branch a required property with its own const",
                       "cannot be enforced, since a value may fit both branch %zu and branch %zu", k,
                       i);
-            return schema_blame(r, c->terms[choice.term].schema, "oneOf", KEEL_ERROR_UNSUPPORTED);
+            schema_blame(r, c->terms[choice.term].schema, "oneOf", KEEL_ERROR_UNSUPPORTED);
+            return schema_pass_over(r, "oneOf") ? KEEL_OK : KEEL_ERROR_UNSUPPORTED;
         }
     }
     return KEEL_OK;

@@ -11,5 +11,6 @@ bool lists_values(const conjunction *c);
 keel_status listed_value_fits(schema_reader *r, const conjunction *c, const json_t *value,
                               bool *fits);
 
-/* Refuses a oneOf unless it is plain that no value satisfies two of its branches. */
+/* Refuses a oneOf unless it is plain that no value satisfies two of its branches. A lenient
+ * reader takes it as an anyOf. */
 keel_status check_exclusive(schema_reader *r, const conjunction *c, choice_point choice);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "text/grammar/readings.h"
 
 enum { MAX_GROUPED_LENGTH = 16, MAX_FRONT = 32, MAX_PIECE_SIZE = (1 << 24) - 1 };
 
@@ -60,7 +61,7 @@ static uint32_t choose_group(piece_index *pieces, slice text, token_id token) {
     while (group < ALPHABET_COUNT && !(length = length_in(alphabets[group], text))) group++;
     for (; length && length <= MAX_GROUPED_LENGTH; length++)
         mask_add(pieces->groups[group].masks + (length - 1) * pieces->word_count, token);
-    return group;
+    return group == SHORT_PIECES && text.size > MAX_GROUPED_LENGTH ? LONG_PIECES : group;
 }
 
 /* Of two tokens with the same bytes, the second gets a last node of its own. */
@@ -87,6 +88,12 @@ static void link_trie(piece_group *group) {
     }
 }
 
+static bool separates(slice text) {
+    const char *equals = text.size ? memchr(text.data, '=', text.size) : NULL;
+    return (text.size && memchr(text.data, ',', text.size)) ||
+           (equals && memchr(equals, '>', text.size - (size_t)(equals - text.data)));
+}
+
 static bool fill(piece_index *pieces, sorted_piece *sorted) {
     const tokenizer *tok = pieces->tok;
     for (size_t i = 0; i < ALPHABET_COUNT; i++) {
@@ -101,6 +108,7 @@ static bool fill(piece_index *pieces, sorted_piece *sorted) {
             sorted[count++] = (sorted_piece){text, id, choose_group(pieces, text, id)};
         else if (!token_list_append(&pieces->textless, &id, 1))
             return false;
+        if (separates(text) && !token_list_append(&pieces->separating, &id, 1)) return false;
         pieces->longest = MAX(pieces->longest, text.size);
     }
     qsort(sorted, count, sizeof *sorted, compare_pieces);
@@ -109,7 +117,7 @@ static bool fill(piece_index *pieces, sorted_piece *sorted) {
         if (!add_to_trie(group, sorted[i], group->count ? sorted[i - 1].text : (slice){0}))
             return false;
     }
-    for (size_t i = 0; i <= ALPHABET_COUNT; i++) link_trie(&pieces->groups[i]);
+    for (size_t i = 0; i < GROUP_COUNT; i++) link_trie(&pieces->groups[i]);
     return true;
 }
 
@@ -130,11 +138,12 @@ keel_status piece_index_create(const tokenizer *tok, piece_index **created, keel
 
 void piece_index_free(piece_index *pieces) {
     if (!pieces) return;
-    for (size_t i = 0; i <= ALPHABET_COUNT; i++) {
+    for (size_t i = 0; i < GROUP_COUNT; i++) {
         mem_free(pieces->groups[i].trie);
         mem_free(pieces->groups[i].masks);
     }
     token_list_free(&pieces->textless);
+    token_list_free(&pieces->separating);
     mem_free(pieces);
 }
 
@@ -202,10 +211,12 @@ static void walk(const piece_group *group, automaton *a, set_id *path, uint32_t 
 
 void piece_index_match(const piece_index *pieces, automaton *a, set_id state, set_id *path,
                        uint32_t *mask) {
-    path[0] = state;
-    for (size_t i = 0, length; i <= ALPHABET_COUNT; i++) {
+    set_id blurred = automaton_blur(a, state, MAX_GROUPED_LENGTH + 1);
+    for (size_t i = 0, length; i < GROUP_COUNT; i++) {
         const piece_group *group = &pieces->groups[i];
-        if (i == ALPHABET_COUNT || !takes_by_length(a, state, alphabets[i], &length)) {
+        path[0] =
+            i == LONG_PIECES ? automaton_blur(a, state, (uint32_t)pieces->longest + 1) : blurred;
+        if (i >= ALPHABET_COUNT || !takes_by_length(a, blurred, alphabets[i], &length)) {
             walk(group, a, path, mask);
         } else if (length) {
             const uint32_t *ready = group->masks + (length - 1) * pieces->word_count;

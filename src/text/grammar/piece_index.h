@@ -7,7 +7,8 @@
 
 #include "text/grammar/automaton.h"
 
-enum { ALPHABET_COUNT = 8 };
+/* The last two groups have the pieces that are in no alphabet, and no masks. */
+enum { ALPHABET_COUNT = 8, SHORT_PIECES = ALPHABET_COUNT, LONG_PIECES, GROUP_COUNT };
 
 /* In depth-first order. */
 typedef struct {
@@ -24,14 +25,19 @@ typedef struct {
 
 struct piece_index {
     const tokenizer *tok;
-    size_t word_count;                      /* of a mask */
-    size_t longest;                         /* piece, in bytes */
-    piece_group groups[ALPHABET_COUNT + 1]; /* the last has the other pieces, and no masks */
-    token_list textless;                    /* control tokens, mostly; no end token */
+    size_t word_count; /* of a mask */
+    size_t longest;    /* piece, in bytes */
+    piece_group groups[GROUP_COUNT];
+    token_list textless;   /* control tokens, mostly; no end token */
+    token_list separating; /* those that can start another key, item or tag */
 };
 
 static inline void mask_add(uint32_t *mask, token_id token) {
     mask[token / MASK_WORD_BITS] |= 1u << token % MASK_WORD_BITS;
+}
+
+static inline void mask_remove(uint32_t *mask, token_id token) {
+    mask[token / MASK_WORD_BITS] &= ~(1u << token % MASK_WORD_BITS);
 }
 
 /* Adds to `mask`. `path` has room for `longest` states and one more. */

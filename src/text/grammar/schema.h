@@ -1,8 +1,32 @@
-/* For a grammar that is made of several schemas. */
+/* JSON Schema to GBNF, for grammar_compile_generated. A grammar may be made of several schemas. */
 #pragma once
 
 #include "text/grammar/conjunction.h"
 
-/* As gbnf_append_schema, but the steps are added to the reader's, so that schemas share a limit. */
-keel_status schema_append_rules(schema_reader *reader, strbuf *gbnf, const char *name,
-                                const json_t *schema);
+#define NO_VALUE_SATISFIES "no value satisfies the schema"
+#define REMEDY_CONTRADICTION "look for limits that contradict each other, or endless nesting"
+
+/* Start from {0}. Append any rules to `gbnf`. */
+typedef struct {
+    strbuf gbnf;
+    strbuf strings;         /* rules for patterns, which all the schemas share */
+    json_t *string_numbers; /* of those rules, by what they match */
+} schema_output;
+
+/* Appends `strings` to `gbnf`, once the schemas are all written. */
+void schema_output_finish(schema_output *out);
+void schema_output_free(schema_output *out);
+
+/* Writes an object as a list of <tag=name>, line break, value, line break, end tag, line break. A
+ * string is bare text there, and any other value is JSON. */
+typedef struct {
+    const char *start, *end; /* such as "<parameter=" and "</parameter>" */
+    const char *text_rule;   /* the caller's rule for any text without `end` */
+} tag_syntax;
+
+/* Appends the rule `name`, for a value that `schema` allows, or for NULL any object. It is JSON
+ * with no white space around it, unless there are `tags`. The other rules' names start with `name`
+ * and
+ * "--", or with "string-". After a failure `gbnf` is as it was. */
+keel_status schema_append_rules(schema_reader *reader, schema_output *out, const char *name,
+                                const json_t *schema, const tag_syntax *tags);

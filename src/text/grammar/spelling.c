@@ -58,6 +58,14 @@ static void append_range(strbuf *gbnf, uint32_t low, uint32_t high) {
     append_class_character(gbnf, high);
 }
 
+void spell_bare_set(strbuf *gbnf, const char_set *set) {
+    gbnf->failed |= set->failed;
+    strbuf_putc(gbnf, '[');
+    for (size_t i = 0; i < set->count; i++)
+        append_range(gbnf, set->ranges[i].low, set->ranges[i].high);
+    strbuf_putc(gbnf, ']');
+}
+
 void spell_json_set(strbuf *gbnf, const char_set *set) {
     gbnf->failed |= set->failed;
     strbuf_puts(gbnf, "([");

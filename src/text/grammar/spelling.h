@@ -6,6 +6,11 @@
 /* One item that matches any character of a finished set. */
 void spell_json_set(strbuf *gbnf, const char_set *set);
 
+/* The same for characters that are written as they are. */
+void spell_bare_set(strbuf *gbnf, const char_set *set);
+
+typedef void set_speller(strbuf *gbnf, const char_set *set);
+
 /* One literal for UTF-8 text, with no JSON quotes around it. */
 void spell_json_text(strbuf *gbnf, slice text);
 

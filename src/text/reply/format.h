@@ -33,7 +33,10 @@ extern const char *const reply_marks[MARK_COUNT];
 #define PARAMETER_START "<parameter="
 #define PARAMETER_END "</parameter>"
 
-enum { MISTRAL_ID_SIZE = 9 };
+#define CODE_FENCE "```"
+
+/* A gap is the spaces and line breaks between two parts of a call. */
+enum { MISTRAL_ID_SIZE = 9, MAX_GAP = 4 };
 
 struct reply_format {
     const tokenizer *tok;

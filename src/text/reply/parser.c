@@ -3,10 +3,31 @@
 #include "base/alloc.h"
 #include "base/json_parse.h"
 
+void parser_release(reply_parser *p, size_t size, strbuf *sink) {
+    if (!size) return;
+    strbuf_append(sink, p->held.data, size);
+    memmove(p->held.data, p->held.data + size, p->held.size - size);
+    strbuf_truncate(&p->held, p->held.size - size);
+}
+
 static void release(reply_parser *p, strbuf *sink) {
-    strbuf_append(sink, p->held.data, p->held.size);
-    strbuf_truncate(&p->held, 0);
+    parser_release(p, p->held.size, sink);
     p->matched = 0;
+}
+
+bool parser_has_failed(reply_parser *p) {
+    return p->failed |= p->reasoning.text.failed || p->content.text.failed || p->held.failed ||
+                        p->line.failed || p->name.failed || p->word.failed || p->value.failed;
+}
+
+void parser_reread(reply_parser *p, strbuf *text, parser_state *state) {
+    strbuf taken = *text;
+    p->failed |= taken.failed;
+    *text = (strbuf){0};
+    p->matched = 0;
+    p->state = state;
+    for (size_t i = 0; i < taken.size && !parser_has_failed(p); i++) p->state(p, taken.data[i]);
+    strbuf_free(&taken);
 }
 
 bool parser_seek(reply_parser *p, char byte, const char *mark, strbuf *sink) {
@@ -47,6 +68,7 @@ void parser_open_call(reply_parser *p) {
     make_id(p, call->id);
     p->name = (strbuf){0};
     p->open = true;
+    p->content.taken = MIN(p->content.taken, p->content.text.size);
     strbuf_truncate(&p->held, 0);
 }
 
@@ -70,6 +92,7 @@ static void forget_call(reply_parser *p, parser_state *next) {
 void parser_leave_call(reply_parser *p, parser_state *next) {
     strbuf_truncate(&p->held, 0);
     p->trims = true;
+    p->in_line = false;
     forget_call(p, next);
 }
 
@@ -79,7 +102,7 @@ void parser_abandon_call(reply_parser *p, char byte) {
         parser_leave_call(p, is_tagged ? read_call_end : read_content);
     } else {
         release(p, &p->content.text);
-        p->spoke = true;
+        p->spoke = p->in_line = true;
         p->trims = false;
         forget_call(p, read_content);
     }
@@ -93,18 +116,22 @@ void read_call_end(reply_parser *p, char byte) {
         if (parser_seek(p, byte, mark, &p->content.text)) parser_leave_call(p, read_content);
         return;
     }
-    /* Both tags start with '<', so that much may be the next call. */
+    /* Every tag starts with '<', so that much may be the next call. */
     if (p->matched > 1) release(p, &p->content.text);
-    p->state = read_content;
-    read_content(p, byte);
+    strbuf_putc(&p->held, byte);
+    parser_reread(p, &p->held, read_content);
 }
 
-void read_content(reply_parser *p, char byte) {
-    static parser_state *const call_readers[] = {
+parser_state *parser_call_reader(const reply_parser *p) {
+    static parser_state *const readers[] = {
         [CALLS_HERMES] = read_call_object,     [CALLS_XML] = read_function_tag,
         [CALLS_LLAMA3] = read_call_object,     [CALLS_MISTRAL_ARRAY] = read_call_array,
         [CALLS_MISTRAL_ARGS] = read_call_name,
     };
+    return readers[p->plan->format->syntax];
+}
+
+void read_content(reply_parser *p, char byte) {
     const reply_format *format = p->plan->format;
     strbuf *content = &p->content.text;
     if (p->trims && !p->spoke && !p->matched && is_blank(byte)) return;
@@ -116,34 +143,22 @@ void read_content(reply_parser *p, char byte) {
         p->spoke = true;
     } else if (is_bare && byte == '{' && !p->matched) {
         read_call_object(p, byte);
+    } else if (!p->in_line && !is_blank(byte) && plan_takes_bare_calls(p->plan)) {
+        p->in_line = true;
+        p->state = read_line_start;
+        read_line_start(p, byte);
     } else {
+        if (byte == '\n') p->in_line = false;
         size_t size_before = content->size;
         if (parser_seek(p, byte, reply_marks[format->opener], content))
-            p->state = call_readers[format->syntax];
+            p->state = parser_call_reader(p);
         if (content->size > size_before) p->spoke = true;
     }
 }
 
-static void read_reasoning(reply_parser *p, char byte) {
-    bool is_inline = p->plan->inline_reasoning;
-    strbuf *sink = is_inline ? &p->content.text : &p->reasoning.text;
-    if (!is_inline && !sink->size && !p->matched && is_blank(byte)) return;
-    if (!parser_seek(p, byte, reply_marks[MARK_THINK_END], sink)) return;
-    if (is_inline) release(p, sink);
-    strbuf_truncate(&p->held, 0);
-    p->trims = !is_inline;
-    p->state = read_content;
-}
-
 /* The reply does not start with <think>: what was held for it is read again. */
 static void leave_start(reply_parser *p) {
-    strbuf held = p->held;
-    p->failed |= held.failed;
-    p->held = (strbuf){0};
-    p->matched = 0;
-    p->state = p->plan->think == THINK_OPEN ? read_reasoning : read_content;
-    for (size_t i = 0; i < held.size; i++) p->state(p, held.data[i]);
-    strbuf_free(&held);
+    parser_reread(p, &p->held, p->plan->think == THINK_OPEN ? read_reasoning : read_content);
 }
 
 static void read_start(reply_parser *p, char byte) {
@@ -158,15 +173,30 @@ static void read_start(reply_parser *p, char byte) {
     }
 }
 
+/* The client has the prefill's text already. A call that starts in it is given whole. */
+static keel_status read_prefill(reply_parser *p, slice prefill, keel_error *err) {
+    TRY(reply_parser_push(p, prefill, err));
+    p->reasoning.taken = p->reasoning.text.size;
+    p->content.taken = p->content.text.size;
+    bool reasons = p->plan->think == THINK_OPEN && !p->plan->inline_reasoning;
+    if (!p->call_count)
+        (reasons ? &p->reasoning : &p->content)->taken += p->held.size + p->line.size;
+    return KEEL_OK;
+}
+
 keel_status reply_parser_create(const reply_plan *plan, uint64_t id_seed, reply_parser **parser,
                                 keel_error *err) {
     reply_parser *p = *parser = NEW(reply_parser);
     if (!p) return FAIL_MEMORY(err, "the reply");
     p->plan = plan;
     p->ids.state = mix_bits(id_seed);
-    p->trims = plan->think == THINK_CLOSED;
+    p->trims = plan->think == THINK_CLOSED && !plan->after_text;
     p->state = plan->think == THINK_CLOSED ? read_content : read_start;
-    return KEEL_OK;
+    keel_status status = read_prefill(p, strbuf_slice(&plan->prefix), err);
+    if (status == KEEL_OK) return status;
+    reply_parser_free(p);
+    *parser = NULL;
+    return status;
 }
 
 void reply_parser_free(reply_parser *parser) {
@@ -175,16 +205,13 @@ void reply_parser_free(reply_parser *parser) {
         strbuf_free(&parser->calls[i].name);
         strbuf_free(&parser->calls[i].arguments.text);
     }
-    strbuf *buffers[] = {&parser->reasoning.text, &parser->content.text, &parser->held,
-                         &parser->name,           &parser->word,         &parser->value};
+    strbuf *buffers[] = {
+        &parser->reasoning.text, &parser->content.text, &parser->held, &parser->name,
+        &parser->word,           &parser->value,        &parser->line};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) strbuf_free(buffers[i]);
+    reply_parser_free(parser->draft);
     mem_free(parser->calls);
     mem_free(parser);
-}
-
-static bool has_failed(reply_parser *p) {
-    return p->failed |= p->reasoning.text.failed || p->content.text.failed || p->held.failed ||
-                        p->name.failed || p->word.failed || p->value.failed;
 }
 
 /* Reads `text`, which splits no character, and frees it. */
@@ -193,12 +220,12 @@ static keel_status read_characters(reply_parser *p, strbuf *text, keel_error *er
     for (size_t at = 0; at < text->size;) {
         size_t size = utf8_decode((slice){text->data + at, text->size - at}, NULL);
         slice character = size ? (slice){text->data + at, size} : slice_of("\xEF\xBF\xBD");
-        for (size_t i = 0; i < character.size && !has_failed(p); i++)
+        for (size_t i = 0; i < character.size && !parser_has_failed(p); i++)
             p->state(p, character.data[i]);
         at += MAX(size, 1);
     }
     strbuf_free(text);
-    return has_failed(p) ? FAIL_MEMORY(err, "the reply") : KEEL_OK;
+    return parser_has_failed(p) ? FAIL_MEMORY(err, "the reply") : KEEL_OK;
 }
 
 keel_status reply_parser_push(reply_parser *parser, slice text, keel_error *err) {
@@ -207,30 +234,30 @@ keel_status reply_parser_push(reply_parser *parser, slice text, keel_error *err)
     return read_characters(parser, &whole, err);
 }
 
-static void release_at_end(reply_parser *p) {
+static void release_at_end(reply_parser *p, bool by_end_token) {
     if (p->state == read_start) leave_start(p);
+    if (p->state == read_reasoning) reasoning_cut_off(p, by_end_token);
+    while (p->state == read_line_start) parser_reread(p, &p->line, read_content);
     bool only_blanks = without_blanks(strbuf_slice(&p->held)).size == 0;
-    if (p->open) {
+    if (p->open)
         xml_cut_off(p);
-    } else if (p->state == read_reasoning && !p->plan->inline_reasoning) {
-        if (!only_blanks) release(p, &p->reasoning.text);
-    } else if (p->state != read_call_end && !(only_blanks && p->call_count)) {
+    else if (p->state != read_call_end && !(only_blanks && p->call_count))
         release(p, &p->content.text);
-    }
     parser_leave_call(p, read_content);
 }
 
-keel_status reply_parser_finish(reply_parser *parser, keel_error *err) {
+keel_status reply_parser_finish(reply_parser *parser, bool by_end_token, keel_error *err) {
     strbuf rest = {0};
     utf8_stream_flush(&parser->input, &rest);
     TRY(read_characters(parser, &rest, err));
-    release_at_end(parser);
-    return has_failed(parser) ? FAIL_MEMORY(err, "the reply") : KEEL_OK;
+    release_at_end(parser, by_end_token);
+    return parser_has_failed(parser) ? FAIL_MEMORY(err, "the reply") : KEEL_OK;
 }
 
 static bool take(reply_text *from, reply_part part, reply_delta *delta) {
-    slice text = {strbuf_string(&from->text) + from->taken, from->text.size - from->taken};
-    from->taken = from->text.size;
+    size_t start = MIN(from->taken, from->text.size);
+    slice text = {strbuf_string(&from->text) + start, from->text.size - start};
+    from->taken += text.size;
     *delta = (reply_delta){.part = part, .text = text};
     return text.size > 0;
 }

@@ -10,7 +10,7 @@ typedef void parser_state(reply_parser *p, char byte);
 
 typedef struct {
     strbuf text;
-    size_t taken; /* by reply_parser_next */
+    size_t taken; /* by reply_parser_next; a prefill that is still held takes it past the end */
 } reply_text;
 
 typedef struct {
@@ -42,6 +42,13 @@ struct reply_parser {
     bool spoke;     /* the answer has content */
     bool trims;     /* white space here only follows a think block or a call */
 
+    strbuf line;  /* the start of a line, while it may be that of a call or a code fence */
+    bool in_line; /* the line has more than white space */
+    bool fenced;
+
+    reply_parser *draft; /* reads what is held of the reasoning, while that may be calls */
+    bool has_thought, has_drafted;
+
     /* The call being read. Until it is open all of its text is held, and may yet be content. */
     bool open;
     strbuf name, word, value;
@@ -53,6 +60,17 @@ struct reply_parser {
 /* Holds `byte`, and gives true if that completes `mark`. Otherwise all that is held goes to `sink`,
  * but for white space and a start of the mark at its end. */
 bool parser_seek(reply_parser *p, char byte, const char *mark, strbuf *sink);
+
+/* Moves the first `size` bytes that are held to `sink`. */
+void parser_release(reply_parser *p, size_t size, strbuf *sink);
+
+/* Empties `text`, which is one of the parser's, and reads it again from `state` on. */
+void parser_reread(reply_parser *p, strbuf *text, parser_state *state);
+
+/* The state that reads what follows a call's opening mark. */
+parser_state *parser_call_reader(const reply_parser *p);
+
+bool parser_has_failed(reply_parser *p);
 
 /* Makes a call of `name`. There is no way back from this: the caller may have sent it on. */
 void parser_open_call(reply_parser *p);
@@ -71,7 +89,12 @@ json_t *parser_load_json(reply_parser *p, slice text);
 
 parser_state read_content, read_call_end;                       /* parser.c */
 parser_state read_call_object, read_call_array, read_call_name; /* json_calls.c */
+parser_state read_line_start;                                   /* line_starts.c */
+parser_state read_reasoning;                                    /* reasoning.c */
 parser_state read_function_tag;                                 /* xml_calls.c */
+
+/* At the end of a reply that is still in its reasoning. It may go on to read calls. */
+void reasoning_cut_off(reply_parser *p, bool by_end_token);
 
 /* At the end of a reply, gives an open XML call the part of a value that was held back. */
 void xml_cut_off(reply_parser *p);

@@ -109,21 +109,30 @@ static keel_status read_choice(reply_plan *plan, const json_t *choice, keel_erro
                 "tool_choice names '%.*s', which is not among the tools", SLICE_SHOWN(name));
 }
 
-static keel_status read_prompt_end(reply_plan *plan, const reply_request *request,
-                                   keel_error *err) {
-    enum { TOKENS_READ = 32 };
-    size_t count = request->prompt_count;
-    strbuf text = {0};
-    for (size_t i = count - MIN(count, TOKENS_READ); i < count; i++) {
-        slice piece = tokenizer_piece(plan->format->tok, request->prompt[i], true);
-        strbuf_append(&text, piece.data, piece.size);
+/* From the first bracket that starts the text or a line, or follows a colon. */
+static slice json_in(slice text) {
+    bool may_start = true;
+    for (; text.size; text.data++, text.size--) {
+        if (may_start && (*text.data == '{' || *text.data == '[')) break;
+        may_start = *text.data == '\n' || *text.data == ':' || (may_start && is_blank(*text.data));
     }
-    slice end = without_blanks(strbuf_slice(&text));
-    if (slice_ends_with(end, slice_of(reply_marks[MARK_THINK]))) plan->think = THINK_OPEN;
-    if (slice_ends_with(end, slice_of(reply_marks[MARK_THINK_END]))) plan->think = THINK_CLOSED;
-    bool failed = text.failed;
-    strbuf_free(&text);
-    return failed ? FAIL_MEMORY(err, "the prompt") : KEEL_OK;
+    return text;
+}
+
+/* What the grammar cannot start with, such as "Here is the JSON:", comes before it. */
+static keel_status take_prefill(reply_plan *plan, slice written, keel_error *err) {
+    bool fits = true;
+    if (plan->rules && written.size) TRY(grammar_allows_prefix(plan->rules, written, &fits, err));
+    if (!fits && plan->json && json_in(written).size) {
+        written = json_in(written);
+        TRY(grammar_allows_prefix(plan->rules, written, &fits, err));
+        if (!fits)
+            return FAIL(err, KEEL_ERROR_ARGUMENT, "correct the last message, or leave it out",
+                        "the assistant's last message starts JSON that the schema does not allow");
+    }
+    plan->after_text = !fits;
+    if (fits) strbuf_append(&plan->prefix, written.data, written.size);
+    return plan->prefix.failed ? FAIL_MEMORY(err, "the prefill") : KEEL_OK;
 }
 
 static keel_status fill_plan(reply_plan *plan, const reply_request *request, keel_error *err) {
@@ -137,8 +146,8 @@ static keel_status fill_plan(reply_plan *plan, const reply_request *request, kee
     if (request->gbnf.size && (plan->choice != CHOICE_NONE || plan->json))
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give only one of them",
                     "a grammar cannot be combined with %s", plan->json ? "JSON output" : "tools");
-    TRY(read_prompt_end(plan, request, err));
-    return plan_compile_rules(plan, request, err);
+    TRY(plan_compile_rules(plan, request, err));
+    return take_prefill(plan, strbuf_slice(&request->start.written), err);
 }
 
 keel_status reply_plan_create(const reply_format *format, const reply_request *request,
@@ -148,6 +157,7 @@ keel_status reply_plan_create(const reply_format *format, const reply_request *r
     if (!made) return FAIL_MEMORY(err, "the request");
     made->format = format;
     made->single_call = request->single_call;
+    made->think = request->start.think;
     made->json = request->json;
     made->inline_reasoning = request->inline_reasoning;
     keel_status status = fill_plan(made, request, err);
@@ -161,6 +171,7 @@ keel_status reply_plan_create(const reply_format *format, const reply_request *r
 void reply_plan_free(reply_plan *plan) {
     if (!plan) return;
     grammar_free(plan->rules);
+    strbuf_free(&plan->prefix);
     name_map_free(&plan->tool_numbers);
     mem_free(plan->tools);
     json_decref(plan->definitions);
@@ -168,6 +179,6 @@ void reply_plan_free(reply_plan *plan) {
 }
 
 const grammar *reply_plan_grammar(const reply_plan *plan, matcher_options *options) {
-    *options = plan->options;
+    *options = (matcher_options){strbuf_slice(&plan->prefix)};
     return plan->rules;
 }

@@ -14,9 +14,6 @@ typedef struct {
 
 typedef enum { CHOICE_NONE, CHOICE_AUTO, CHOICE_REQUIRED } call_choice;
 
-/* Where the prompt leaves off. */
-typedef enum { THINK_MAY_OPEN, THINK_OPEN, THINK_CLOSED } think_state;
-
 struct reply_plan {
     const reply_format *format;
     json_t *definitions; /* a copy of the request's tools, which `tools` points into */
@@ -26,15 +23,22 @@ struct reply_plan {
     call_choice choice;
     const reply_tool *named; /* the only one that may be called, or NULL */
     think_state think;
+    strbuf prefix;   /* the prefill, which the matcher and the parser read first */
+    bool after_text; /* there is a prefill, but the grammar starts only after it */
     bool single_call, json, inline_reasoning;
 
     grammar *rules;
-    grammar_trigger triggers[2];
-    matcher_options options;
 };
 
 /* NULL if there is no such tool. */
 const reply_tool *plan_find_tool(const reply_plan *plan, slice name);
 
-/* Sets `rules`, `triggers` and `options` from the rest of the plan. */
+/* Whether a call may lack its opening mark. Where the answer is JSON, JSON must be the answer. */
+static inline bool plan_takes_bare_calls(const reply_plan *plan) {
+    call_syntax syntax = plan->format->syntax;
+    return plan->choice != CHOICE_NONE && syntax != CALLS_LLAMA3 &&
+           (syntax == CALLS_XML || !plan->json);
+}
+
+/* Sets `rules` from the rest of the plan. */
 keel_status plan_compile_rules(reply_plan *plan, const reply_request *request, keel_error *err);

@@ -1,16 +1,27 @@
-#include "text/reply/rules.h"
-
+/* Writes the GBNF for a plan. It must find a call wherever the parser does: see line_starts.c and
+ * reasoning.c. */
 #include <stdio.h>
 
+#include "base/alloc.h"
 #include "base/log.h"
+#include "text/grammar/schema.h"
+#include "text/reply/plan.h"
+#include "text/reply/value_types.h"
+
+#define SCHEMA_RULE "schema"
 
 typedef struct {
     reply_plan *plan;
     const json_t *schema;
     bool loose; /* only strict tools' schemas are enforced */
-    strbuf gbnf;
-    size_t work[2]; /* the strict tools share one limit on steps, and the others another */
+    schema_output out;
+    size_t work[2];          /* the strict tools share one limit on steps, and the others another */
+    const reply_tool *tools; /* that may be called */
+    size_t tool_count;
+    bool *enforced; /* for each of them: its schema has a rule that some text matches */
 } rule_writer;
+
+static const tag_syntax xml_tags = {PARAMETER_START, PARAMETER_END, "xml-text"};
 
 static const char *const mark_rules[MARK_COUNT] = {
     [MARK_THINK] = "think",           [MARK_THINK_END] = "think-end",
@@ -54,152 +65,256 @@ static void append_text_without(strbuf *gbnf, const char *name, const char *mark
     strbuf_puts(gbnf, ")*\n");
 }
 
-static void append_prose(strbuf *gbnf, const reply_format *format) {
-    static const char *const call_starts[] = {"{\"name\"", "{\"type\": \"function\""};
-    if (format->syntax != CALLS_LLAMA3) {
-        append_text_without(gbnf, "prose", reply_marks[format->opener]);
-        return;
-    }
-    strbuf_puts(gbnf, "prose ::= ");
-    append_not_starting(gbnf, call_starts, COUNT_OF(call_starts), 0, "");
-    strbuf_putc(gbnf, '\n');
+static const tag_syntax *tags_of(const rule_writer *w) {
+    return w->plan->format->syntax == CALLS_XML ? &xml_tags : NULL;
 }
 
-static keel_status append_arguments(rule_writer *w, const char *name, const reply_tool *tool,
-                                    keel_error *err) {
-    bool is_xml = w->plan->format->syntax == CALLS_XML;
-    size_t size_before = w->gbnf.size;
-    if (tool->strict || !w->loose) {
-        schema_reader reader = {tool->parameters, w->work[tool->strict], err};
-        keel_status status = is_xml
-                                 ? rules_append_xml(&reader, &w->gbnf, name, tool)
-                                 : schema_append_rules(&reader, &w->gbnf, name, tool->parameters);
-        w->work[tool->strict] = reader.work;
-        if (status == KEEL_OK) return status;
-        error_prefix(err, "tool '%s'", tool->name);
-        if (tool->strict || status == KEEL_ERROR_MEMORY) return status;
-        log_line(LOG_WARNING, "%s; its arguments may be any object", err->cause);
-    }
-    strbuf_truncate(&w->gbnf, size_before);
-    strbuf_printf(&w->gbnf, "%s ::= %s\n", name, is_xml ? "xml-any" : "any-object");
-    return KEEL_OK;
+static size_t number_of(const rule_writer *w, const reply_tool *tool) {
+    return (size_t)(tool - w->plan->tools);
 }
 
-#define KEY(name) "gap \"\\\"" name "\\\"\" gap \":\" gap "
-#define NAME_START KEY("name") "\"\\\"\" "
+static keel_status append_strict(rule_writer *w, schema_reader *reader, const char *name) {
+    if (tags_of(w)) TRY(value_types_check(reader));
+    return schema_append_rules(reader, &w->out, name, reader->document, tags_of(w));
+}
+
+static keel_status append_lenient(rule_writer *w, schema_reader *reader, const char *name) {
+    reader->warned = json_object();
+    if (!reader->warned) return FAIL_MEMORY(reader->err, "the tools");
+    keel_status status;
+    do status = schema_append_rules(reader, &w->out, name, reader->document, tags_of(w));
+    while (status != KEEL_OK && status != KEEL_ERROR_MEMORY && schema_drop_blamed(reader));
+    json_decref(reader->warned);
+    if (status == KEEL_OK || status == KEEL_ERROR_MEMORY) return status;
+    /* The cause of a limit quotes nothing from the request. */
+    bool is_limit =
+        schema_spend(reader, 0) != KEEL_OK || (status == KEEL_ERROR_LIMIT && !reader->blamed);
+    log_line(LOG_WARNING, "tools[%zu]: %s; its arguments may be any object", reader->tool,
+             is_limit ? reader->err->cause : "the schema cannot be read");
+    return status;
+}
+
+static keel_status append_schema(rule_writer *w, size_t index, keel_error *err) {
+    const reply_tool *tool = &w->tools[index];
+    if (w->loose && !tool->strict) return KEEL_OK;
+    char name[32];
+    snprintf(name, sizeof name, SCHEMA_RULE "%zu", index);
+    schema_reader reader = {tool->parameters, w->work[tool->strict], err,
+                            .tool = number_of(w, tool)};
+    keel_status status = (tool->strict ? append_strict : append_lenient)(w, &reader, name);
+    w->work[tool->strict] = reader.work;
+    w->enforced[index] = status == KEEL_OK;
+    if (status == KEEL_OK || (!tool->strict && status != KEEL_ERROR_MEMORY)) return KEEL_OK;
+    error_prefix(err, "tool '%s'", tool->name);
+    return status;
+}
+
+#define KEY(name) "gap \"\\\"" name "\\\"\" gap \":\" "
+#define NAME_START KEY("name") "gap \"\\\"\" "
 #define NAME_END(key) "\"\\\"\" gap \",\" " KEY(key)
+#define ITEM_START "gap \"{\" " NAME_START
+#define ITEM_END "(\",\" " KEY("id") "gap \"\\\"\" id \"\\\"\")? gap \"}\" "
 
-/* `tool` is a name, `between`, then the arguments. */
+/* A call is the opener, `lead`, `head`, a tool's name, `between`, `pad`, the arguments, `tail` and
+ * `closer`. Several calls either repeat all that, or have `many_tail` in place of `tail`. */
 static const struct {
-    const char *between, *call, *one, *many;
+    const char *lead, *head, *between, *pad, *tail, *closer, *many_tail;
+    bool repeats;
 } call_rules[] = {
-    [CALLS_HERMES] = {NAME_END("arguments"),
-                      "call-start gap \"{\" " NAME_START "tool gap \"}\" gap call-end", "call",
-                      "call (gap call)*"},
-    [CALLS_XML] = {"\">\\n\"",
-                   "call-start gap \"" FUNCTION_START "\" tool \"" FUNCTION_END "\" gap call-end",
-                   "call", "call (gap call)*"},
+    [CALLS_HERMES] = {"{", NAME_START, NAME_END("arguments"), "gap", "gap \"}\"", "gap call-end",
+                      NULL, true},
+    [CALLS_XML] = {FUNCTION_START, "", "\">\\n\"", "", "\"" FUNCTION_END "\"", "gap call-end", NULL,
+                   true},
     /* Its template refuses a turn with two calls. */
-    [CALLS_LLAMA3] = {NAME_END("parameters"),
-                      "python-tag? \"{\" (" KEY("type") "\"\\\"function\\\",\")? " NAME_START
-                                                        "tool gap \"}\"",
-                      "call", "call"},
-    [CALLS_MISTRAL_ARRAY] = {NAME_END("arguments"),
-                             "gap \"{\" " NAME_START
-                             "tool (\",\" " KEY("id") "\"\\\"\" id \"\\\"\")? gap \"}\"",
-                             "tool-calls gap \"[\" call gap \"]\"",
-                             "tool-calls gap \"[\" call (\",\" call)* gap \"]\""},
-    [CALLS_MISTRAL_ARGS] = {"(call-id id)? args", "tool-calls tool", "call", "call+"},
+    [CALLS_LLAMA3] = {"{", "(" KEY("type") "gap \"\\\"function\\\",\")? " NAME_START,
+                      NAME_END("parameters"), "gap", "gap \"}\"", "", NULL, false},
+    [CALLS_MISTRAL_ARRAY] = {"[", ITEM_START, NAME_END("arguments"), "gap", ITEM_END "gap \"]\"",
+                             "", ITEM_END "(\",\" " ITEM_START "tool " ITEM_END ")* gap \"]\"",
+                             false},
+    [CALLS_MISTRAL_ARGS] = {"", "", "(call-id id)? args", "", "", "", NULL, true},
 };
 
-static keel_status append_calls(rule_writer *w, keel_error *err) {
-    const reply_plan *plan = w->plan;
-    const call_syntax syntax = plan->format->syntax;
-    const reply_tool *tools = plan->named ? plan->named : plan->tools;
-    size_t count = plan->named ? 1 : plan->tool_count;
-    strbuf *gbnf = &w->gbnf;
-    strbuf_printf(gbnf, "calls ::= %s gap\ncall ::= %s\nbetween ::= %s\nid ::= [a-zA-Z0-9]{%d}\n",
-                  plan->single_call ? call_rules[syntax].one : call_rules[syntax].many,
-                  call_rules[syntax].call, call_rules[syntax].between, MISTRAL_ID_SIZE);
-    for (size_t i = 0; i < count; i++) {
-        strbuf_puts(gbnf, i ? " | " : "tool ::= ");
-        gbnf_append_literal(gbnf, slice_of(tools[i].name));
-        strbuf_printf(gbnf, " between tool%zu", i);
+static void append_tool_choices(rule_writer *w, const char *rule, const char *after_name) {
+    strbuf *gbnf = &w->out.gbnf;
+    strbuf_printf(gbnf, "%s ::= []", rule);
+    for (size_t i = 0; i < w->tool_count; i++) {
+        strbuf_puts(gbnf, " | ");
+        gbnf_append_literal(gbnf, slice_of(w->tools[i].name));
+        strbuf_printf(gbnf, " between %s %s tool%zu", after_name,
+                      call_rules[w->plan->format->syntax].pad, i);
     }
     strbuf_putc(gbnf, '\n');
-    for (size_t i = 0; i < count; i++) {
-        char name[32];
-        snprintf(name, sizeof name, "tool%zu", i);
-        TRY(append_arguments(w, name, &tools[i], err));
-    }
-    if (syntax != CALLS_XML) return gbnf_append_schema(gbnf, "any-object", NULL, NULL, err);
-    append_text_without(gbnf, "xml-text", PARAMETER_END);
-    strbuf_puts(gbnf, "xml-any ::= (\"" PARAMETER_START
-                      "\" [^<>\\n]+ \">\\n\" xml-text \"" PARAMETER_END "\\n\")*\n");
+}
+
+/* `opened` is all that follows an opener, and `bare-end` all that follows a bare call's arguments.
+ */
+static void append_call_forms(rule_writer *w) {
+    const reply_plan *plan = w->plan;
+    const call_syntax syntax = plan->format->syntax;
+    strbuf *gbnf = &w->out.gbnf;
+    bool many = !plan->single_call,
+         takes_bare = plan_takes_bare_calls(plan) || syntax == CALLS_LLAMA3;
+    const char *many_tail = call_rules[syntax].many_tail;
+    strbuf_printf(
+        gbnf,
+        "opener ::= %s\nlead ::= \"%s\"\nhead ::= %s\nbetween ::= %s\ntail ::= %s\ncloser ::= %s\n"
+        "more ::= gap %s\nid ::= [a-zA-Z0-9]{%d}\n",
+        mark_rules[plan->format->opener], call_rules[syntax].lead, call_rules[syntax].head,
+        call_rules[syntax].between, many && many_tail ? many_tail : call_rules[syntax].tail,
+        call_rules[syntax].closer, many && call_rules[syntax].repeats ? "calls?" : "",
+        MISTRAL_ID_SIZE);
+    strbuf_printf(
+        gbnf,
+        "calls ::= opener opened %s\nopened ::= %s lead led\nled ::= head tool tail closer more\n"
+        "bare-end ::= tail closer? more\n",
+        takes_bare ? "| lead head tool bare-end" : "", syntax == CALLS_LLAMA3 ? "" : "gap");
+    append_tool_choices(w, "tool", "");
+}
+
+static keel_status append_calls(rule_writer *w, keel_error *err) {
+    append_call_forms(w);
+    if (tags_of(w)) append_text_without(&w->out.gbnf, xml_tags.text_rule, PARAMETER_END);
+    TRY(schema_append_rules(&(schema_reader){.err = err}, &w->out, "any-object", NULL, tags_of(w)));
+    for (size_t i = 0; i < w->tool_count; i++) TRY(append_schema(w, i, err));
     return KEEL_OK;
 }
 
-static void add_trigger(reply_plan *plan, reply_mark mark, bool included) {
-    plan->triggers[plan->options.trigger_count++] =
-        (grammar_trigger){slice_of(reply_marks[mark]), included};
-    plan->options.triggers = plan->triggers;
+/* Free text. After an opener, or a bare call that starts a line outside a code fence, only calls.
+ */
+static void append_prose_and_calls(rule_writer *w) {
+    strbuf_puts(&w->out.gbnf,
+                "answer ::= [ \\t\\r]* line | prose\n"
+                "line ::= lead head bare-tool bare-end | \"" CODE_FENCE "\" &cut fenced\n"
+                "prose ::= any (opener &cut opened | \"\\n\" [ \\t\\r]* line)?\n"
+                "fenced ::= any (opener &cut opened | \"\\n\" [ \\t\\r]* \"" CODE_FENCE
+                "\" &cut prose)?\n");
+    append_tool_choices(w, "bare-tool", "&cut");
+}
+
+static bool is_answer_free(const reply_plan *plan) {
+    return plan->choice == CHOICE_AUTO && !plan->json && plan->format->syntax != CALLS_LLAMA3;
 }
 
 /* What follows any reasoning. */
-static const char *answer_rule(const reply_plan *plan) {
-    if (plan->choice == CHOICE_REQUIRED) return "gap calls";
-    if (plan->json) return plan->choice == CHOICE_AUTO ? "gap (calls | json gap)" : "gap json gap";
-    if (plan->choice == CHOICE_NONE) return "prose";
-    return plan->format->syntax == CALLS_LLAMA3 ? "prose | gap calls" : "prose calls?";
-}
-
-static void append_root(strbuf *gbnf, reply_plan *plan) {
-    const reply_format *format = plan->format;
-    bool may_think = format->thinks && plan->think == THINK_MAY_OPEN;
-    bool waits = plan->choice == CHOICE_AUTO && !plan->json && format->syntax != CALLS_LLAMA3 &&
-                 plan->think != THINK_OPEN;
-    strbuf_printf(gbnf, "answer ::= %s\ngap ::= [ \\n]{0,4}\n", answer_rule(plan));
-    append_text_without(gbnf, "thought", reply_marks[MARK_THINK_END]);
-    if (waits) {
-        /* The second trigger keeps a call that is only thought about from being enforced. */
-        add_trigger(plan, format->opener, true);
-        if (may_think) add_trigger(plan, MARK_THINK, true);
-        strbuf_puts(gbnf, "root ::= calls | think thought (think-end answer)?\n");
+static void append_answer(rule_writer *w) {
+    static const char *const llama_calls[] = {"{\"name\"", "{\"type\": \"function\""};
+    const reply_plan *plan = w->plan;
+    strbuf *gbnf = &w->out.gbnf;
+    bool may_call = plan->choice == CHOICE_AUTO;
+    if (plan->choice == CHOICE_REQUIRED) {
+        strbuf_puts(gbnf, "answer ::= gap calls\n");
+    } else if (plan->json) {
+        strbuf_printf(gbnf, "answer ::= gap (json gap %s)\n", may_call ? "| calls" : "");
+    } else if (is_answer_free(plan)) {
+        append_prose_and_calls(w);
+    } else if (plan->format->syntax == CALLS_LLAMA3) {
+        strbuf_puts(gbnf, may_call ? "answer ::= gap calls | " : "answer ::= ");
+        append_not_starting(gbnf, llama_calls, COUNT_OF(llama_calls), 0, "");
+        strbuf_putc(gbnf, '\n');
     } else {
-        strbuf_printf(gbnf, "root ::= %s answer\n", may_think ? "(think thought think-end)?" : "");
+        append_text_without(gbnf, "answer", reply_marks[plan->format->opener]);
     }
 }
 
-static keel_status compile(rule_writer w, matcher_options options, keel_error *err) {
-    reply_plan *plan = w.plan;
-    plan->options = options;
-    append_root(&w.gbnf, plan);
-    append_marks(&w.gbnf, plan->format);
-    append_prose(&w.gbnf, plan->format);
-    keel_status status = plan->choice == CHOICE_NONE ? KEEL_OK : append_calls(&w, err);
-    if (status == KEEL_OK && plan->json)
-        status = gbnf_append_schema(&w.gbnf, "json", w.schema, NULL, err);
-    if (w.gbnf.failed) status = FAIL_MEMORY(err, "the grammar");
+/* Reasoning is free, since a call in it may be only a draft. But once one has begun, the reply ends
+ * only after valid calls, or after the reasoning is closed. */
+static void append_thinking(strbuf *gbnf, const reply_plan *plan) {
+    call_syntax syntax = plan->format->syntax;
+    bool drafts = plan->choice != CHOICE_NONE && syntax != CALLS_LLAMA3;
+    bool may_end = plan->choice != CHOICE_REQUIRED && !plan->json;
+    strbuf_printf(gbnf, "thinking ::= any (think-end &cut answer)%s\n", may_end ? "?" : "");
+    if (!drafts) return;
+    strbuf_printf(gbnf,
+                  "| any draft | (blank* | any \"\\n\") bare-draft\n"
+                  "draft ::= opener %s lead &cut (led | drafted)\n"
+                  "bare-draft ::= %s\n"
+                  "drafted ::= any (think-end &cut answer |\n"
+                  "    [^>}\\] \\t\\r\\n] blank* (draft | \"\\n\" bare-draft))\n",
+                  *call_rules[syntax].lead ? "gap" : "",
+                  syntax == CALLS_XML ? "lead &cut (tool bare-end | drafted)" : "[]");
+}
+
+static void append_root(strbuf *gbnf, const reply_plan *plan) {
+    const char *root = plan->think == THINK_OPEN     ? "thinking"
+                       : plan->think == THINK_CLOSED ? "answer"
+                       : is_answer_free(plan)        ? "blank* think &cut thinking | answer"
+                       : plan->format->thinks        ? "think &cut thinking | answer"
+                                                     : "answer";
+    strbuf_printf(gbnf,
+                  "root ::= %s\nany ::= &byte*\nblank ::= [ \\t\\r\\n]\ngap ::= [ \\n]{0,%d}\n",
+                  root, MAX_GAP);
+}
+
+static keel_status write_rules(rule_writer *w, keel_error *err) {
+    reply_plan *plan = w->plan;
+    append_root(&w->out.gbnf, plan);
+    append_marks(&w->out.gbnf, plan->format);
+    append_thinking(&w->out.gbnf, plan);
+    append_answer(w);
+    if (w->tool_count) TRY(append_calls(w, err));
+    schema_reader reader = {.document = w->schema, .err = err};
+    if (plan->json) TRY(schema_append_rules(&reader, &w->out, "json", w->schema, NULL));
+    schema_output_finish(&w->out);
+    return KEEL_OK;
+}
+
+/* Gives each tool its rule, and compiles. It clears `enforced` for a schema that nothing satisfies.
+ */
+static keel_status link_tools(rule_writer *w, keel_error *err) {
+    strbuf *gbnf = &w->out.gbnf;
+    size_t size = gbnf->size;
+    for (size_t i = 0; i < w->tool_count; i++) {
+        strbuf_printf(gbnf, "tool%zu ::= ", i);
+        if (w->enforced[i]) strbuf_printf(gbnf, SCHEMA_RULE "%zu\n", i);
+        if (!w->enforced[i]) strbuf_puts(gbnf, "any-object\n");
+    }
+    if (gbnf->failed) return FAIL_MEMORY(err, "the grammar");
+    keel_status status = grammar_compile_generated(
+        strbuf_slice(gbnf), w->plan->format->tok,
+        (rule_query){SCHEMA_RULE, w->enforced, w->tool_count}, &w->plan->rules, err);
+    strbuf_truncate(gbnf, size);
+    return status;
+}
+
+/* A tool that cannot be called would silently send the model to another. */
+static keel_status compile_written(rule_writer *w, keel_error *err) {
+    bool *before = memcpy(w->enforced + w->tool_count, w->enforced, w->tool_count), changed = false;
+    keel_status status = link_tools(w, err);
+    for (size_t i = 0; i < w->tool_count && status != KEEL_ERROR_MEMORY; i++) {
+        if (before[i] == w->enforced[i]) continue;
+        if (w->tools[i].strict)
+            return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_CONTRADICTION,
+                        "tool '%s': " NO_VALUE_SATISFIES, w->tools[i].name);
+        log_line(LOG_WARNING, "tools[%zu]: " NO_VALUE_SATISFIES "; its arguments may be any object",
+                 number_of(w, &w->tools[i]));
+        changed = true;
+    }
+    if (!changed) return status;
+    grammar_free(w->plan->rules);
+    w->plan->rules = NULL;
+    return link_tools(w, err);
+}
+
+static keel_status compile(reply_plan *plan, const json_t *schema, bool loose, keel_error *err) {
+    rule_writer w = {plan, schema, loose, .tools = plan->named ? plan->named : plan->tools};
+    w.tool_count = plan->choice == CHOICE_NONE ? 0 : plan->named ? 1 : plan->tool_count;
+    w.enforced = NEW_ARRAY(bool, 2 * w.tool_count);
+    if (!w.enforced) return FAIL_MEMORY(err, "the grammar");
+    keel_status status = write_rules(&w, err);
+    if (w.out.gbnf.failed) status = FAIL_MEMORY(err, "the grammar");
     bool written = status == KEEL_OK;
-    if (written)
-        status = grammar_compile(strbuf_slice(&w.gbnf), plan->format->tok, &plan->rules, err);
-    strbuf_free(&w.gbnf);
-    if (!written || status == KEEL_OK || status == KEEL_ERROR_MEMORY || w.loose ||
-        plan->choice == CHOICE_NONE)
-        return status;
+    if (written) status = compile_written(&w, err);
+    schema_output_free(&w.out);
+    mem_free(w.enforced);
+    if (!written || status != KEEL_ERROR_LIMIT || loose || !w.tool_count) return status;
     log_line(LOG_WARNING, "tools: %s; only strict tools' schemas are enforced", err->cause);
-    return compile((rule_writer){plan, w.schema, .loose = true}, options, err);
+    return compile(plan, schema, true, err);
 }
 
 keel_status plan_compile_rules(reply_plan *plan, const reply_request *request, keel_error *err) {
     bool has_tools = plan->tool_count && plan->format->syntax != CALLS_UNKNOWN;
-    if (plan->think == THINK_OPEN) {
-        add_trigger(plan, MARK_THINK_END, false);
-        plan->options.trigger_required =
-            plan->choice == CHOICE_REQUIRED || plan->json || request->gbnf.size;
-    }
+    slice mark = slice_of(plan->think == THINK_OPEN ? reply_marks[MARK_THINK_END] : "");
     if (request->gbnf.size)
-        return grammar_compile(request->gbnf, plan->format->tok, &plan->rules, err);
-    if (!has_tools && !plan->json) return KEEL_OK;
-    return compile((rule_writer){.plan = plan, .schema = request->schema}, plan->options, err);
+        return grammar_compile_after(mark, request->gbnf, plan->format->tok, &plan->rules, err);
+    return has_tools || plan->json ? compile(plan, request->schema, false, err) : KEEL_OK;
 }

@@ -10,7 +10,7 @@ unsigned value_type_of(const json_t *value) {
     return json_is_object(value) ? VALUE_OBJECT : VALUE_NULL;
 }
 
-const json_t *value_referred_schema(const json_t *schema, const json_t *document) {
+static const json_t *referred_schema(const json_t *schema, const json_t *document) {
     const char *path = json_string_value(json_object_get(schema, "$ref"));
     if (!path || *path++ != '#') return NULL;
     while (*path == '/') {
@@ -55,7 +55,7 @@ static unsigned allowed(schema_reader *r, const json_t *schema, int *budget) {
     unsigned types = json_is_array(type) ? types_listed(type, type_named) : type_named(type);
     types &= types_listed(json_object_get(schema, "enum"), value_type_of);
     if (only) types &= value_type_of(only);
-    types &= allowed(r, value_referred_schema(schema, r->document), budget);
+    types &= allowed(r, referred_schema(schema, r->document), budget);
     const json_t *all = json_object_get(schema, "allOf"), *any = json_object_get(schema, "anyOf");
     for (size_t i = 0; i < json_array_size(all); i++)
         types &= allowed(r, json_array_get(all, i), budget);
@@ -67,7 +67,48 @@ static unsigned allowed(schema_reader *r, const json_t *schema, int *budget) {
     return types | (json_is_true(json_object_get(schema, "nullable")) ? VALUE_NULL : 0);
 }
 
-unsigned value_types_allowed(schema_reader *reader, const json_t *schema) {
-    int budget = VALUE_MAX_SCHEMAS;
-    return allowed(reader, schema, &budget);
+/* 0 if neither the object's schema nor any that it brings in lists the property. */
+static unsigned of_property(schema_reader *r, const json_t *schema, slice name, int *budget) {
+    if (!json_is_object(schema) || --*budget < 0 ||
+        (r->work += steps_to_read(schema)) > MAX_SCHEMA_WORK)
+        return 0;
+    const json_t *own =
+        json_object_getn(json_object_get(schema, "properties"), name.data, name.size);
+    if (!own && json_is_object(json_object_get(schema, "additionalProperties")))
+        own = json_object_get(schema, "additionalProperties");
+    unsigned types = own ? allowed(r, own, &(int){VALUE_MAX_SCHEMAS}) : 0;
+    unsigned referred = of_property(r, referred_schema(schema, r->document), name, budget);
+    if (referred) types = types ? types & referred : referred;
+    static const char *const lists[] = {"allOf", "anyOf", "oneOf"};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        const json_t *list = json_object_get(schema, lists[i]);
+        unsigned either = 0;
+        for (size_t k = 0; k < json_array_size(list); k++) {
+            unsigned more = of_property(r, json_array_get(list, k), name, budget);
+            either = i == 0 && either && more ? either & more : either | more;
+        }
+        /* A branch that does not list the property leaves it as it was. */
+        if (!types || (i == 0 && either)) types = types ? types & either : either;
+    }
+    return types;
+}
+
+unsigned value_types_of_parameter(const json_t *parameters, slice name) {
+    schema_reader reader = {.document = parameters};
+    unsigned types = of_property(&reader, parameters, name, &(int){VALUE_MAX_SCHEMAS});
+    return types ? types : VALUE_ANY;
+}
+
+keel_status value_types_check(schema_reader *reader) {
+    const char *name;
+    json_t *schema;
+    json_object_foreach(json_object_get(reader->document, "properties"), name, schema) {
+        int budget = VALUE_MAX_SCHEMAS;
+        allowed(reader, schema, &budget);
+        TRY(schema_spend(reader, 0));
+        if (budget < 0)
+            return FAIL(reader->err, KEEL_ERROR_LIMIT, "simplify the parameter",
+                        "a parameter is made of more than %d schemas", VALUE_MAX_SCHEMAS);
+    }
+    return KEEL_OK;
 }

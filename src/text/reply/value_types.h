@@ -18,9 +18,9 @@ enum { VALUE_MAX_SCHEMAS = 256 };
 
 unsigned value_type_of(const json_t *value);
 
-/* The types that `schema` may allow. NULL allows any, as does all that lies past the reader's
- * limit on steps. */
-unsigned value_types_allowed(schema_reader *reader, const json_t *schema);
+/* The types that a tool's `parameters` may allow for one of them. NULL allows any, as does all that
+ * lies past the limit. */
+unsigned value_types_of_parameter(const json_t *parameters, slice name);
 
-/* What a schema's $ref names in `document`, or NULL. */
-const json_t *value_referred_schema(const json_t *schema, const json_t *document);
+/* Refuses the reader's document if one of its properties is past the limit. */
+keel_status value_types_check(schema_reader *reader);

@@ -85,9 +85,7 @@ void xml_cut_off(reply_parser *p) {
 static void start_parameter(reply_parser *p, slice key) {
     const reply_call *call = &p->calls[p->call_count - 1];
     const reply_tool *tool = plan_find_tool(p->plan, strbuf_slice(&call->name));
-    schema_reader reader = {.document = tool ? tool->parameters : NULL};
-    const json_t *properties = json_object_get(reader.document, "properties");
-    p->value_types = value_types_allowed(&reader, json_object_getn(properties, key.data, key.size));
+    p->value_types = value_types_of_parameter(tool ? tool->parameters : NULL, key);
     if (call->arguments.text.size > 1) add_text(p, ", ");
     add_string(p, key);
     add_text(p, p->value_types == VALUE_STRING ? ": \"" : ": ");

@@ -33,6 +33,7 @@ static bool object_is_valid(const json_t *object, const json_t *schema) {
     json_t *value;
     json_object_foreach((json_t *)object, key, value) {
         const json_t *own = json_object_get(json_object_get(schema, "properties"), key);
+        if (!own && json_object_get(schema, "patternProperties")) continue;
         if (!is_valid(value, own ? own : json_object_get(schema, "additionalProperties")))
             return false;
     }
@@ -44,6 +45,8 @@ static bool array_is_valid(const json_t *array, const json_t *schema) {
         const json_t *own = json_array_get(json_object_get(schema, "prefixItems"), i);
         if (!is_valid(json_array_get(array, i), own ? own : json_object_get(schema, "items")))
             return false;
+        for (size_t k = 0; k < i && json_is_true(json_object_get(schema, "uniqueItems")); k++)
+            if (json_equal(json_array_get(array, i), json_array_get(array, k))) return false;
     }
     return is_within((double)json_array_size(array), schema, "minItems", "maxItems");
 }
@@ -80,7 +83,9 @@ static bool is_valid(const json_t *value, const json_t *schema) {
 void check_json(slice text, const json_t *schema) {
     json_error_t fault;
     json_t *value = json_loadb(text.data, text.size,
-                               JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+                               JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL |
+                                   JSON_REJECT_DUPLICATES,
+                               &fault);
     /* JSON allows two things that jansson does not. */
     bool is_sound = value ? is_valid(value, schema)
                           : json_error_code(&fault) == json_error_numeric_overflow ||

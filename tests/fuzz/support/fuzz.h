@@ -50,5 +50,6 @@ void check_tokenizer(const tokenizer *tok, slice text, bool is_lossless);
  * heads for an end. Returns whether it reached one. */
 bool walk_grammar(const grammar *rules, matcher_options options, slice guide, token_list *tokens);
 
-/* The text must be JSON, and obey the keywords of `schema` that need no pattern or reference. */
+/* The text must be JSON in which no key repeats, and obey the keywords of `schema` that need no
+ * pattern or reference. */
 void check_json(slice text, const json_t *schema);

@@ -1,0 +1,28 @@
+/* A call that lacks its opening mark. It counts only at the start of a line, outside a code fence,
+ * and with the name of one of the tools. */
+#include "text/reply/forms.h"
+#include "text/reply/parser.h"
+
+#define JSON_CALL "{ \"name\" : \"@\" , \"arguments\" :"
+static const char *const bare_starts[][2] = {
+    [CALLS_HERMES] = {JSON_CALL},
+    [CALLS_XML] = {FUNCTION_START "@>\n"},
+    [CALLS_MISTRAL_ARRAY] = {"[ " JSON_CALL},
+    [CALLS_MISTRAL_ARGS] = {"@[ARGS]", "@[CALL_ID]#########[ARGS]"},
+};
+
+void read_line_start(reply_parser *p, char byte) {
+    strbuf_putc(&p->line, byte);
+    slice text = strbuf_slice(&p->line);
+    verdict fence = match_form(p->plan, CODE_FENCE, text), call = DIFFERS;
+    for (size_t i = 0; i < COUNT_OF(*bare_starts) && !p->fenced; i++) {
+        const char *form = bare_starts[p->plan->format->syntax][i];
+        verdict each = form ? match_form(p->plan, form, text) : DIFFERS;
+        call = MAX(call, each);
+    }
+    if (fence == MATCHES) p->fenced = !p->fenced;
+    if (call == MATCHES)
+        parser_reread(p, &p->line, parser_call_reader(p));
+    else if (fence == MATCHES || (fence == DIFFERS && call == DIFFERS))
+        parser_reread(p, &p->line, read_content);
+}
