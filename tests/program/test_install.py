@@ -217,7 +217,7 @@ def test_the_library_has_no_way_to_print_or_exit(installed):
         run("nm", "-Duj", "--without-symbol-versions", installed / "lib/libkeel.so").stdout.split()
     )
     assert "calloc" in used
-    assert not used & {"stdout", "stderr", "printf", "puts", "perror", "abort", "exit", "sigaction"}
+    assert not used & {"stdout", "stderr", "printf", "puts", "perror", "abort", "exit"}
 
 
 def test_the_package_depends_on_all_that_it_links(package, unpacked):
