@@ -73,6 +73,10 @@ static void use_row_operations(sample *s) {
     x = build_layer_norm(b, x, gain, bias, 1e-5f);
     x = build_activate(b, x, ACTIVATION_GELU_TANH);
     x = build_snake(b, x, bias, gain);
+    attention_context history = s->context;
+    history.values = build_kv_state(b, "history", TYPE_F32, 1, WIDTH);
+    build_store_values(b, history.values, x, s->slots, 128);
+    x = build_short_conv(b, add_row(s, (size_t)3 * WIDTH), &history, 128);
     conv_settings settings = {.taps = 7, .dilation = 1, .padding = 3, .phases = 1};
     s->x =
         build_conv(b, add_weight(s, TYPE_F32, 1, WIDTH, settings.taps * WIDTH), x, bias, &settings);

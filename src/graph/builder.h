@@ -70,3 +70,7 @@ typedef struct {
 
 value_id build_attention(builder *b, value_id queries, const attention_context *context,
                          const attention_settings *settings);
+
+/* The history is context->values, stored with `head_size`. It reads neither keys nor lengths. */
+value_id build_short_conv(builder *b, value_id weights, const attention_context *context,
+                          size_t head_size);

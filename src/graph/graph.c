@@ -34,6 +34,7 @@ const char *op_name(op_kind op) {
         [OP_ACTIVATE] = "activate",
         [OP_SNAKE] = "snake",
         [OP_CONV] = "conv",
+        [OP_SHORT_CONV] = "short_conv",
         [OP_COPY] = "copy",
     };
     return names[op];

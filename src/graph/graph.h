@@ -16,6 +16,8 @@ enum { MAX_SYMBOLS = 8, MAX_OPERANDS = 7, MAX_HEAD_SIZE = 512, MAX_TOP_K = 64 };
 /* The most rows from a convolution's first tap to its last. */
 enum { MAX_CONV_REACH = 64 };
 
+enum { MAX_SHORT_CONV_TAPS = 32 };
+
 /* Tokens in one page of a KV state. */
 enum { PAGE_TOKENS = 32 };
 
@@ -117,6 +119,10 @@ typedef enum {
     /* weight F32 [phases * N, taps * K], x [T, K], bias [1, N] -> [T * phases, N]; see
      * conv_settings */
     OP_CONV,
+    /* See short_conv_operand. -> [T, C]. A causal convolution of each column over a sequence's
+     * stored tokens: y[t][c] = sum over j < taps of w[j * C + c] * history[p - (taps - 1) + j][c],
+     * where p is the token's position, and positions below zero count as zero. */
+    OP_SHORT_CONV,
     /* x, a root on another device -> x. Only placement adds it, and no back end is given it. */
     OP_COPY,
     OP_COUNT
@@ -132,6 +138,14 @@ typedef enum {
     ATTENTION_PAGES,     /* I32 [S, P]: the page for positions from i * PAGE_TOKENS; an entry that
                             no token of this run sees may hold anything */
 } attention_operand;
+
+typedef enum {
+    SHORT_CONV_HISTORY,   /* an F32 KV state of C columns, which OP_STORE_VALUES writes */
+    SHORT_CONV_WEIGHTS,   /* [1, taps * C] */
+    SHORT_CONV_POSITIONS, /* these three are as for OP_ATTENTION */
+    SHORT_CONV_SEQUENCES,
+    SHORT_CONV_PAGES,
+} short_conv_operand;
 
 /* Back ends take whatever is not SiLU for GELU, so a third needs a case in every one. */
 typedef enum { ACTIVATION_SILU, ACTIVATION_GELU_TANH } activation_kind;
@@ -176,7 +190,7 @@ typedef struct {
         float factor;               /* OP_SCALE, OP_SOFT_CAP, OP_ROPE_TABLE */
         activation_kind activation; /* OP_GLU, OP_ACTIVATE */
         struct {
-            size_t head_size; /* OP_ROPE, OP_STORE_KEYS, OP_STORE_VALUES */
+            size_t head_size; /* OP_ROPE, the stores, OP_SHORT_CONV */
             rope_pairing pairing;
         };
         attention_settings attention;

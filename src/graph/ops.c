@@ -146,6 +146,8 @@ static bool state_serves(const graph *g, value_id state, op_kind store, size_t h
     for (size_t i = g->node_count; i--;) {
         const graph_node *node = &g->nodes[i];
         if (node->result == state) return node->op == store && node->head_size == head_size;
+        if (node->op == OP_SHORT_CONV && node->operands[SHORT_CONV_HISTORY] == state)
+            return store == OP_STORE_VALUES && node->head_size == head_size;
         if (node->op != OP_ATTENTION) continue;
         bool as_keys = node->operands[ATTENTION_KEYS] == state;
         if (as_keys || node->operands[ATTENTION_VALUES] == state)
@@ -220,6 +222,28 @@ value_id build_attention(builder *b, value_id queries, const attention_context *
     if (fault) return refuse(b, &node, fault);
     size_t value_size = in[ATTENTION_VALUES]->cols / settings->kv_heads;
     return add_floats(b, &node, in[ATTENTION_QUERIES]->rows, settings->heads * value_size);
+}
+
+value_id build_short_conv(builder *b, value_id weights, const attention_context *context,
+                          size_t head_size) {
+    graph_node node = {
+        .op = OP_SHORT_CONV,
+        OPERANDS(context->values, weights, context->positions, context->sequences, context->pages),
+        .head_size = head_size};
+    const graph_value *in[MAX_OPERANDS];
+    if (!look_up(b, &node, in)) return NO_VALUE;
+    const graph_value *history = in[SHORT_CONV_HISTORY], *taps = in[SHORT_CONV_WEIGHTS];
+    const graph_value *positions = in[SHORT_CONV_POSITIONS], *sequences = in[SHORT_CONV_SEQUENCES];
+    if (history->type != TYPE_F32 ||
+        !state_serves(&b->made, context->values, OP_STORE_VALUES, head_size))
+        return refuse(b, &node, "an F32 state of values, with the head size of its store");
+    if (!is_floats(taps) || !value_is_one_row(taps) || taps->cols % history->cols ||
+        taps->cols / history->cols > MAX_SHORT_CONV_TAPS)
+        return refuse(b, &node, "F32 weights [1, taps * C], with no more taps than keel supports");
+    if (!is_id_column(positions) || !is_id_column(sequences) || !same_rows(positions, sequences) ||
+        in[SHORT_CONV_PAGES]->type != TYPE_I32)
+        return refuse(b, &node, "I32 [T, 1] positions and sequences, and I32 [S, P] pages");
+    return add_floats(b, &node, positions->rows, history->cols);
 }
 
 value_id build_top_k(builder *b, value_id x, size_t k) {

@@ -6,6 +6,7 @@
 /* A row is a general.architecture, whose file defines NAME_architecture. */
 #define EACH_ARCHITECTURE(X) \
     X(gemma3)                \
+    X(lfm2)                  \
     X(llama)                 \
     X(qwen2)                 \
     X(qwen3)                 \
@@ -14,6 +15,7 @@
 typedef struct architecture {
     const char *name;
     const tensor_info *tensors;
+    const char *final_norm; /* its name in the table */
     activation_kind activation;
 
     /* Reads its own keys, into a config that holds those common to all. It may be NULL. */

@@ -33,13 +33,13 @@ static void read_sizes(key_reader *keys, model_config *config) {
     const char *ffn = "feed_forward_length", *all = "attention.head_count";
     const char *kv = key_find(keys, "attention.head_count_kv") ? "attention.head_count_kv" : all;
     info->heads = read_per_layer(keys, all, count, 1, MAX_HEADS, heads);
-    info->kv_heads = read_per_layer(keys, kv, count, 1, MAX_HEADS, kv_heads);
+    info->kv_heads = read_per_layer(keys, kv, count, 0, MAX_HEADS, kv_heads);
     /* A model with experts may give only their width. */
     bool is_optional = key_find(keys, "expert_feed_forward_length") != NULL;
     if (!is_optional || key_find(keys, ffn))
         info->ffn_width = read_per_layer(keys, ffn, count, !is_optional, MAX_WIDTH, ffn_widths);
     for (uint32_t i = 0; i < count; i++) {
-        if (heads[i] % kv_heads[i])
+        if (kv_heads[i] && heads[i] % kv_heads[i])
             key_invalid(keys, kv, kv_heads[i], "divide attention.head_count");
         config->layers[i] = (layer_config){.heads = heads[i],
                                            .kv_heads = kv_heads[i],
@@ -66,7 +66,10 @@ static void read_head_size(key_reader *keys, model_config *config) {
         uint32_t size = key_uint_or(keys, same[i], 0, UINT32_MAX, info->head_size);
         if (size != info->head_size) key_invalid(keys, same[i], size, "equal the size of a head");
     }
-    for (uint32_t i = 0; i < info->layers; i++) config->layers[i].head_size = info->head_size;
+    for (layer_config *each = config->layers; each < config->layers + info->layers; each++) {
+        each->head_size = each->kv_heads ? info->head_size : 0;
+        if (!each->kv_heads) each->heads = 0;
+    }
 }
 
 static float positive_or(key_reader *keys, const char *suffix, float fallback) {
@@ -145,11 +148,15 @@ void config_read_experts(key_reader *keys, model_config *config, bool required) 
     }
 }
 
-/* A layer with neither would pass the table, which lists no tensor for a size of zero. */
-static void check_ffn_widths(key_reader *keys, const model_config *config) {
-    for (uint32_t i = 0; i < config->info.layers; i++)
-        if (!config->layers[i].ffn_width && !config->layers[i].expert_width)
+/* A layer that lacks a block would pass the table, which lists no tensor for a size of zero. */
+static void check_layers(key_reader *keys, const model_config *config) {
+    for (uint32_t i = 0; i < config->info.layers; i++) {
+        const layer_config *layer = &config->layers[i];
+        if (!layer->kv_heads && !layer->conv_taps)
+            key_invalid(keys, "attention.head_count_kv", 0, "give each layer a KV head");
+        if (!layer->ffn_width && !layer->expert_width)
             key_invalid(keys, "feed_forward_length", 0, "give each layer a width");
+    }
 }
 
 static void check_activation(key_reader *keys, activation_kind activation) {
@@ -181,7 +188,7 @@ keel_status model_config_read(const gguf_file *file, model_config *config, keel_
     float scale = key_float_or(&keys, "attention.scale", 0, FLT_MAX, 0);
     if (scale != 0) config->attention_scale = scale;
     read_window(&keys, config);
-    check_ffn_widths(&keys, config);
+    check_layers(&keys, config);
     check_activation(&keys, arch->activation);
     return keys_finish(&keys);
 }

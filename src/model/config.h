@@ -13,6 +13,7 @@ typedef struct {
     uint32_t heads, kv_heads, head_size;
     uint32_t window;      /* zero if it sees the whole sequence */
     uint32_t cache_layer; /* whose cache it reads: its own, or an earlier layer's */
+    uint32_t conv_taps;   /* of a short convolution, in place of attention */
     uint32_t ffn_width;
     uint32_t experts, experts_used, expert_width;
 } layer_config;

@@ -59,17 +59,35 @@ static kv_store store_in_cache(decoder *d, qkv heads) {
     return store;
 }
 
+static bool is_last_layer(const decoder *d) {
+    return d->layer == &d->config->layers[d->config->info.layers - 1];
+}
+
+value_id decoder_wanted_rows(decoder *d, value_id x) {
+    return is_last_layer(d) ? build_gather(d->b, x, d->in.output_rows) : x;
+}
+
+static token_layout wanted_tokens(const decoder *d, token_layout layout) {
+    if (!is_last_layer(d)) return layout;
+    layout.positions = d->in.output_positions;
+    layout.sequences = d->in.output_sequences;
+    return layout;
+}
+
+value_id decoder_short_conv(decoder *d, const char *name, value_id x, value_id *residual) {
+    token_layout layout = layout_of(d, POOL_WINDOW), askers = wanted_tokens(d, layout);
+    kv_store history = layer_store_history(d->net, &layout, x);
+    *residual = decoder_wanted_rows(d, *residual);
+    return layer_short_conv(d->net, decoder_stem(d, name), d->layer->conv_taps, &askers, &history);
+}
+
 value_id decoder_attention(decoder *d, qkv heads, value_id *residual) {
     size_t index = (size_t)(d->layer - d->config->layers);
     if (d->layer->cache_layer == index) d->stores[index] = store_in_cache(d, heads);
     const kv_store *store = &d->stores[d->layer->cache_layer];
-    token_layout askers = store->layout;
-    if (index + 1 == d->config->info.layers) {
-        heads.q = build_gather(d->b, heads.q, d->in.output_rows);
-        *residual = build_gather(d->b, *residual, d->in.output_rows);
-        askers.positions = d->in.output_positions;
-        askers.sequences = d->in.output_sequences;
-    }
+    token_layout askers = wanted_tokens(d, store->layout);
+    heads.q = decoder_wanted_rows(d, heads.q);
+    *residual = decoder_wanted_rows(d, *residual);
     attention_view view = {
         .causal = true, .window = d->layer->window, .scale = d->config->attention_scale};
     return layer_attend(d->net, heads.q, &askers, store, view);

@@ -37,10 +37,16 @@ qkv decoder_qkv(decoder *d, value_id x);
 /* Rotates the queries and the keys. */
 qkv decoder_rope(decoder *d, qkv heads, rope_pairing pairing);
 
+/* Once the last layer has filled its cache, only tokens whose logits are wanted still matter. There
+ * this gives their rows of x, and in other layers, x. */
+value_id decoder_wanted_rows(decoder *d, value_id x);
+
 /* Puts the keys and values in the layer's cache, unless it reads an earlier layer's, and attends.
- * After the last layer's are stored, only tokens whose logits are wanted still matter: the result
- * then has only their rows, and `residual` is cut to match. */
+ * The result has the wanted rows, and `residual` is cut to match. */
 value_id decoder_attention(decoder *d, qkv heads, value_id *residual);
+
+/* Likewise puts x in the layer's cache, and convolves each column over the last few tokens. */
+value_id decoder_short_conv(decoder *d, const char *name, value_id x, value_id *residual);
 
 /* ffn_gate, ffn_up and ffn_down, with the architecture's activation. */
 value_id decoder_ffn(decoder *d, value_id x);

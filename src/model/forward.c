@@ -45,7 +45,7 @@ static void add_inputs(decoder *d, forward_pass *pass) {
 
 static bool uses_rope(const model_config *config, rope_kind kind) {
     for (uint32_t i = 0; i < config->info.layers; i++)
-        if (rope_of(&config->layers[i]) == kind) return true;
+        if (config->layers[i].kv_heads && rope_of(&config->layers[i]) == kind) return true;
     return false;
 }
 
@@ -69,7 +69,7 @@ static value_id add_layers(decoder *d, value_id x) {
     }
     network_scope(d->net, "%s", table_scope(config, ONCE, 0).text);
     d->b->layer++;
-    return decoder_norm(d, "output_norm", x);
+    return decoder_norm(d, config->architecture->final_norm, x);
 }
 
 /* From tokens to logits. */

@@ -57,6 +57,7 @@ static value_id layer(decoder *d, value_id x) {
 const architecture gemma3_architecture = {
     .name = "gemma3",
     .tensors = tensors,
+    .final_norm = "output_norm",
     .activation = ACTIVATION_GELU_TANH,
     .configure = configure,
     .layer = layer,

@@ -41,6 +41,7 @@ static value_id layer(decoder *d, value_id x) {
 const architecture llama_architecture = {
     .name = "llama",
     .tensors = tensors,
+    .final_norm = "output_norm",
     .activation = ACTIVATION_SILU,
     .configure = configure,
     .layer = layer,

@@ -30,12 +30,12 @@ static void list_caches(model *m) {
     for (uint32_t i = 0; i < info->layers; i++) {
         const layer_config *layer = &m->config.layers[i];
         if (layer->cache_layer != i) continue;
-        m->caches[info->cache_count++] =
-            (cache_info){.pool = layer->window ? POOL_WINDOW : POOL_FULL,
-                         .window = layer->window,
-                         .kv_heads = layer->kv_heads,
-                         .head_size = layer->head_size};
-        info->window = MAX(info->window, layer->window);
+        uint32_t window = layer->conv_taps ? layer->conv_taps : layer->window;
+        m->caches[info->cache_count++] = (cache_info){.pool = window ? POOL_WINDOW : POOL_FULL,
+                                                      .window = window,
+                                                      .kv_heads = layer->kv_heads,
+                                                      .head_size = layer->head_size};
+        info->window = MAX(info->window, window);
     }
 }
 

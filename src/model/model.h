@@ -15,6 +15,7 @@ typedef enum { POOL_FULL, POOL_WINDOW, POOL_COUNT } pool_kind;
 typedef struct {
     pool_kind pool;
     uint32_t window; /* zero in POOL_FULL */
+    /* Zero for the F32 history of a convolution, whose window is its taps. */
     uint32_t kv_heads, head_size;
 } cache_info;
 

@@ -32,6 +32,7 @@ static value_id layer(decoder *d, value_id x) {
 const architecture qwen2_architecture = {
     .name = "qwen2",
     .tensors = tensors,
+    .final_norm = "output_norm",
     .activation = ACTIVATION_SILU,
     .layer = layer,
 };

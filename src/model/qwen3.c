@@ -36,6 +36,7 @@ static value_id layer(decoder *d, value_id x) {
 const architecture qwen3_architecture = {
     .name = "qwen3",
     .tensors = tensors,
+    .final_norm = "output_norm",
     .activation = ACTIVATION_SILU,
     .layer = layer,
 };

@@ -45,6 +45,7 @@ static value_id layer(decoder *d, value_id x) {
 const architecture qwen3moe_architecture = {
     .name = "qwen3moe",
     .tensors = tensors,
+    .final_norm = "output_norm",
     .activation = ACTIVATION_SILU,
     .configure = configure,
     .layer = layer,

@@ -13,6 +13,9 @@ typedef enum {
     KEYS,    /* of all KV heads */
     HEAD,
     HEAD_PAIRS,
+    CONV,           /* the columns of a short convolution */
+    CONV_AND_GATES, /* three times as many */
+    TAPS,
     FFN,
     EXPERTS,
     EXPERT_FFN,
@@ -30,11 +33,12 @@ enum {
     QUERY_GAIN = 1 << 4,   /* folds into a gain the attention scale that readers will not assume */
     FUSED_FIRST = 1 << 5,  /* may take it from the first half of each expert's gate_up_proj */
     FUSED_SECOND = 1 << 6, /* or from the second */
+    DEPTHWISE = 1 << 7,    /* drops the side of 1 between a convolution's columns and its taps */
 
     /* In a GGUF any projection may have a bias. In a checkpoint, these settings give it one. */
-    QKV_BIAS = 1 << 7,
-    OUTPUT_BIAS = 1 << 8,
-    FFN_BIAS = 1 << 9,
+    QKV_BIAS = 1 << 8,
+    OUTPUT_BIAS = 1 << 9,
+    FFN_BIAS = 1 << 10,
 };
 
 typedef enum { ONCE, LAYER } tensor_scope;

@@ -110,6 +110,14 @@ typedef struct {
 value_id layer_attend(network *net, value_id queries, const token_layout *askers,
                       const kv_store *store, attention_view view);
 
+/* Stores x in a paged F32 history of its own, which `layout` places. */
+kv_store layer_store_history(network *net, const token_layout *layout, value_id x);
+
+/* A causal convolution of each column of a history, for the tokens of `askers`. STEM.weight is
+ * [columns, taps], with the newest token's tap last. */
+value_id layer_short_conv(network *net, const char *stem, size_t taps, const token_layout *askers,
+                          const kv_store *history);
+
 /* Qwen3's blocks, under transformers' names */
 
 typedef struct {

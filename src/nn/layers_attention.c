@@ -49,6 +49,28 @@ value_id layer_attend(network *net, value_id queries, const token_layout *askers
     return build_attention(&net->b, queries, &context, &settings);
 }
 
+kv_store layer_store_history(network *net, const token_layout *layout, value_id x) {
+    /* A state is stored in heads, whose size changes no result. */
+    size_t cols = network_cols(net, x), size = 128;
+    while (cols % size) size--;
+    kv_store store = {.layout = *layout, .keys = NO_VALUE, .heads = cols / size, .head_size = size};
+    store.values = build_kv_state(&net->b, network_name(net, "history").text, TYPE_F32,
+                                  layout->page_count, cols);
+    build_store_values(&net->b, store.values, x, layout->slots, size);
+    return store;
+}
+
+value_id layer_short_conv(network *net, const char *stem, size_t taps, const token_layout *askers,
+                          const kv_store *history) {
+    value_id weights = network_columns(net, name_with(stem, ".weight").text,
+                                       history->heads * history->head_size, taps);
+    attention_context context = {.values = history->values,
+                                 .positions = askers->positions,
+                                 .sequences = askers->sequences,
+                                 .pages = history->layout.pages};
+    return build_short_conv(&net->b, weights, &context, history->head_size);
+}
+
 value_id qwen_attention(network *net, const char *stem, value_id x, const qwen_settings *settings) {
     const kv_store *store = &settings->store;
     size_t size = store->head_size;

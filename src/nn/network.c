@@ -164,6 +164,19 @@ value_id network_vector(network *net, const char *name, size_t count) {
                       (network_weight){.data = floats, .floats = floats});
 }
 
+value_id network_columns(network *net, const char *name, size_t rows, size_t cols) {
+    const gguf_tensor *tensor = take_tensor(net, name, SHAPE(rows, cols));
+    if (!tensor) return NO_VALUE;
+    float *stored = NEW_ARRAY(float, tensor->weights);
+    float *floats = stored ? NEW_ARRAY(float, tensor->weights) : NULL;
+    if (floats) type_decode_row(tensor->type, tensor->data, tensor->weights, stored);
+    for (size_t i = 0; floats && i < tensor->weights; i++)
+        floats[i % cols * rows + i / cols] = stored[i];
+    mem_free(stored);
+    return add_weight(net, name, TYPE_F32, 1, tensor->weights,
+                      (network_weight){.data = floats, .floats = floats});
+}
+
 value_id network_constant(network *net, const char *name, const float *data, size_t rows,
                           size_t cols) {
     if (network_failed(net)) return NO_VALUE;

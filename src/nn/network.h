@@ -71,6 +71,9 @@ value_id network_experts(network *net, const char *stem, size_t count, size_t ro
 /* A tensor of any type as F32 [1, count]. */
 value_id network_vector(network *net, const char *name, size_t count);
 
+/* A matrix of any type as F32 [1, cols * rows]: its first column, then its second, and so on. */
+value_id network_columns(network *net, const char *name, size_t rows, size_t cols);
+
 /* F32 [rows, cols], copied now. NULL gives zeros. */
 value_id network_constant(network *net, const char *name, const float *data, size_t rows,
                           size_t cols);

@@ -17,6 +17,7 @@ typedef struct {
     size_t tokens;
     size_t lengths[MAX_SEQUENCES]; /* up to the first zero */
     bool rounded;                  /* the keys and values are not exact in their types */
+    bool convolves;                /* OP_SHORT_CONV stands in for the attention */
 } attention_case;
 
 /* One run stores every slot, then attends. */
@@ -135,7 +136,12 @@ static scene scene_new(attention_case k) {
     build_store_keys(b, c.context.keys, c.keys, c.slots, k.key_size);
     build_store_values(b, c.context.values, c.values, c.slots, k.value_size);
     value_id queries = build_view_cols(b, c.queries, margin, settings->heads * k.key_size);
-    sample_output(s, build_attention(b, queries, &c.context, settings));
+    if (k.convolves) {
+        value_id weights = sample_vector(s, settings->window * value_cols, 0);
+        sample_output(s, build_short_conv(b, weights, &c.context, k.value_size));
+    } else {
+        sample_output(s, build_attention(b, queries, &c.context, settings));
+    }
     lay_out_pages(&c, &k);
     place_tokens(&c, &k);
     return c;
@@ -346,6 +352,26 @@ TEST(a_slot_sequence_or_page_out_of_range_is_an_error) {
     check_ranges(prompt(TYPE_F16, 32));
 }
 
+/* The values are the history, and the window is the taps. */
+static attention_case short_conv(size_t heads, size_t head_size, size_t taps) {
+    return (attention_case){.key_type = TYPE_F32,
+                            .value_type = TYPE_F32,
+                            .key_size = 2,
+                            .value_size = head_size,
+                            .settings = {heads, heads, .causal = true, .window = taps},
+                            .tokens = 37,
+                            .lengths = {45, 1, 2, 33, 70},
+                            .convolves = true};
+}
+
+TEST(a_short_convolution_crosses_pages_and_starts_from_zeros) {
+    check_case(short_conv(3, 128, 3));
+    check_case(short_conv(5, 7, 4));
+    check_case(short_conv(2, 1, 1));
+    check_case(short_conv(1, 84, MAX_SHORT_CONV_TAPS));
+    check_ranges(short_conv(2, 16, 3));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(head_sizes_in_every_type),
@@ -359,6 +385,7 @@ int main(void) {
         cmocka_unit_test(a_token_that_sees_nothing_gives_zero),
         cmocka_unit_test(a_nan_in_a_query_key_or_value_reaches_the_result),
         cmocka_unit_test(a_slot_sequence_or_page_out_of_range_is_an_error),
+        cmocka_unit_test(a_short_convolution_crosses_pages_and_starts_from_zeros),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

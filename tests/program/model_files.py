@@ -84,6 +84,19 @@ class ModelFile:
                 part = name.replace("_exps", f".{index}")
                 self.tensors[part], self.types[part] = matrix, self.types.get(name)
 
+    def convolve_in_first_layer(self):
+        """Make it an LFM2, with a convolution in place of its first attention."""
+        width, kv_heads = self.keys["embedding_length"], self.keys["attention.head_count_kv"]
+        self.keys["attention.head_count_kv"] = [0] + [kv_heads] * (self.keys["block_count"] - 1)
+        self.tensors["token_embd_norm.weight"] = self.tensors.pop("output_norm.weight")
+        for part in "q", "k", "v", "output", "q_norm", "k_norm":
+            del self.tensors[f"blk.0.attn_{part}.weight"]
+        chance = np.random.default_rng(1)
+        shapes = {"in_proj": (3 * width, width), "out_proj": (width, width)}
+        for name, shape in (shapes | {"conv": (width, self.keys["shortconv.l_cache"])}).items():
+            noise = chance.standard_normal(shape, np.float32)
+            self.tensors[f"blk.0.shortconv.{name}.weight"] = noise / shape[-1] ** 0.5
+
     def write(self, path):
         out = gguf.GGUFWriter(path, self.architecture)
         own = {f"{self.architecture}.{key}": value for key, value in self.keys.items()}

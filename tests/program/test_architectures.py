@@ -4,8 +4,9 @@ import gguf
 import numpy as np
 import pytest
 
+import vulkan_drivers
 from harness import keel
-from model_files import ModelFile, logits, perplexity_ratio, quantized, relative_error
+from model_files import ModelFile, logits, perplexity_ratio, quantized, relative_error, run_logits
 from stand_ins import device_of, tiers_for
 from tiny_models import MODELS, reference_logits, rope, sample_text, save_checkpoint
 
@@ -56,6 +57,19 @@ def test_logits_match_transformers_on_cuda_and_hip(tiny, tier_machines, tmp_path
         got = logits(path, ids, tmp_path, **EXACT_CACHE, **settings)
         assert relative_error(got, wanted, axis=1) < 1e-4, chip
         assert machine.calls(f"launch {chip}")
+
+
+def test_lfm2_runs_wholly_on_each_kind_of_gpu(tier_machines, tmp_path):
+    model, path = converted("lfm2", tmp_path)
+    ids = random_ids(70)
+    wanted = reference_logits(model, ids)
+    devices = {device_of(chip): machine.env for chip, machine in tier_machines.items()}
+    devices["vulkan0"] = vulkan_drivers.only(vulkan_drivers.install(tmp_path))
+    for device, env in devices.items():
+        settings = {"device": device, "env": env, "context": 70, "batch": 33, "singly": 4}
+        assert "cannot run" not in run_logits(path, ids, tmp_path, **EXACT_CACHE, **settings).stderr
+        got = np.fromfile(tmp_path / "logits", np.float32).reshape(wanted.shape)
+        assert relative_error(got, wanted, axis=1) < 1e-4, device
 
 
 def test_perplexity_matches_llama_cpp(tiny, text):

@@ -56,7 +56,7 @@ def test_vocabulary_only(refusal):
 def test_unsupported_architecture(refusal):
     cause, remedy = refusal(small("mamba"))
     assert "unsupported architecture mamba" in cause
-    assert "gemma3, llama, qwen2, qwen3, qwen3moe" in remedy
+    assert "gemma3, lfm2, llama, qwen2, qwen3, qwen3moe" in remedy
 
 
 @pytest.mark.parametrize(
@@ -139,6 +139,8 @@ def test_separate_experts_must_be_whole_and_of_one_type(refusal):
         ("llama", "expert_used_count", 0),
         ("qwen3moe", "expert_count", None),
         ("gemma3", "attention.sliding_window_pattern", [True]),
+        ("lfm2", "shortconv.l_cache", None),
+        ("lfm2", "shortconv.l_cache", 33),
         ("gemma3", "final_logit_softcapping", -30.0),
     ],
 )

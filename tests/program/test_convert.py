@@ -44,6 +44,7 @@ VARIANTS = [(name, {}) for name in MODELS] + [
     ("yarn", {"rope_parameters": YARN_ROPE | {"mscale": 2.0, "mscale_all_dim": 0.5}}),
     ("gemma3", {"query_pre_attn_scalar": 50, "final_logit_softcapping": 5.0}),
     ("gemma3", {"sliding_window_pattern": 3, "rope_parameters": GEMMA_ROPES}),
+    ("lfm2", {"layer_types": ["conv", "full_attention"] * 2, "conv_L_cache": 5}),
     ("gemma3", {"num_hidden_layers": 62, "tie_word_embeddings": False}),
 ]
 
@@ -98,6 +99,20 @@ def test_absent_keys_get_the_defaults_of_transformers(name, tmp_path):
     transformers.AutoConfig.from_pretrained(tmp_path).save_pretrained(tmp_path)
     assert "rms_norm_eps" in (tmp_path / "config.json").read_text()
     assert converted_bytes(tmp_path) == from_sparse
+
+
+def test_the_first_spelling_of_lfm2s_config_gives_the_same_file(tmp_path):
+    save_checkpoint("lfm2", tmp_path)
+    wanted = converted_bytes(tmp_path)
+
+    def as_published(config):
+        del config["layer_types"]
+        config["full_attn_idxs"] = [2]
+        config["block_ff_dim"] = config.pop("intermediate_size")
+        config["tie_embedding"] = config.pop("tie_word_embeddings")
+
+    edit_json(tmp_path / "config.json", as_published)
+    assert converted_bytes(tmp_path) == wanted
 
 
 @pytest.mark.parametrize("name", ["mixtral", "qwen3moe"])
@@ -184,12 +199,14 @@ def weights_of(tensor):
 
 
 NARROW = {"hidden_size": 32, "intermediate_size": 32, "head_dim": 8}
+LFM2_LAYERS = {"num_hidden_layers": 8, "layer_types": ["conv", "full_attention"] * 4}
 MIXES = ["Q4_K_M", "Q5_K"]
 RECIPES = [
     ("qwen2", {}, ["F16", "BF16", "Q8_0", "Q6_K", "Q4_0", *MIXES]),
     ("qwen3", {"hidden_size": 96, "num_hidden_layers": 9}, ["Q6_K", "Q4_0", *MIXES]),
     ("mixtral", {"num_local_experts": 8, "intermediate_size": 32}, ["Q4_0", *MIXES]),
     ("gemma3", {"intermediate_size": 80}, ["Q4_K"]),
+    ("lfm2", {"block_auto_adjust_ff_dim": False, **LFM2_LAYERS}, ["F16", "Q8_0", *MIXES]),
     ("llama3", {"num_hidden_layers": 80, **NARROW}, ["Q4_K_M"]),
 ]
 

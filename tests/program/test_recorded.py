@@ -60,6 +60,7 @@ TEXT_MODELS = {
     "qwen3": ("qwen3", {}, ("head_norms",)),
     "qwen3moe": ("qwen3moe", EXPERTS | {"expert_feed_forward_length": 32}, ("head_norms",)),
     "gemma3": ("gemma3", GEMMA, ("head_norms", "post_norms")),
+    "lfm2": ("lfm2", {"shortconv.l_cache": 3}, ("head_norms",)),
 }
 
 
@@ -69,6 +70,8 @@ def test_text_model(name, tmp_path):
     model = ModelFile(architecture, SIZES | keys, extras)
     if name == "llama":
         model.tensors["rope_freqs.weight"] = np.linspace(1, 8, 16, dtype=np.float32)
+    if name == "lfm2":
+        model.convolve_in_first_layer()
     ids = [i * 37 % 261 for i in range(70)]
 
     def run(cache):
@@ -77,7 +80,7 @@ def test_text_model(name, tmp_path):
 
     check(f"{name} F32", run("f32"))
     for tensor, weights in model.tensors.items():
-        if weights.ndim > 1:
+        if weights.ndim > 1 and "shortconv.conv" not in tensor:
             model.types[tensor] = gguf.GGMLQuantizationType.Q8_0
             model.tensors[tensor] = gguf.quantize(weights, model.types[tensor])
     check(f"{name} Q8_0", run("f16"), limit=0.1)

@@ -62,6 +62,13 @@ GEMMA3 = {
         "sliding_attention": rope(theta=10000.0),
     },
 }
+LFM2 = {
+    "num_hidden_layers": 4,
+    "layer_types": ["conv", "conv", "full_attention", "conv"],
+    "block_multiple_of": 14,
+    "block_ffn_dim_multiplier": 1.3,
+    "norm_eps": 1e-4,
+}
 QWEN3_MOE = {"num_experts": 7, "num_experts_per_tok": 3, "norm_topk_prob": True}
 
 # name: (transformers' model type, tokenizer, settings)
@@ -77,6 +84,7 @@ MODELS = {
     "qwen3": ("qwen3", "qwen2", {"tie_word_embeddings": True}),
     "qwen3moe": ("qwen3_moe", "qwen2", QWEN3_MOE),
     "gemma3": ("gemma3_text", "spm-no-prefix", GEMMA3),
+    "lfm2": ("lfm2", "llama-bpe", LFM2),
 }
 
 SPECIAL_TOKENS = ["<unk>", "<s>", "</s>", "<|im_start|>", "<|im_end|>"]
@@ -191,8 +199,8 @@ def tiny_config(name, blocks=False, **changes):
     transformers = pytest.importorskip("transformers")
     model_type, _, own = MODELS[name]
     settings = {**COMMON, **(BLOCK_SIZES if blocks else AWKWARD_SIZES), "rope_parameters": rope()}
-    if model_type == "qwen2":
-        # Qwen2's heads always divide the hidden size, and rotation needs an even head.
+    if model_type in ("qwen2", "lfm2"):
+        # Their heads always divide the hidden size, and rotation needs an even head.
         del settings["head_dim"]
         settings["hidden_size"] = 256 if blocks else 84
     if model_type == "qwen3_moe":

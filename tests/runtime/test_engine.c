@@ -109,11 +109,12 @@ static void run_drafts(engine *e, rng *random) {
 
 TEST(a_rejected_draft_changes_no_logit) {
     keel_error err;
-    for (size_t i = 0; i < 4; i++) {
-        tiny_model tiny = tiny_open(i % 2 ? TINY_WINDOWED : TINY_DENSE, NULL);
+    for (size_t i = 0; i < 6; i++) {
+        tiny_model tiny =
+            tiny_open((tiny_kind[]){TINY_DENSE, TINY_HYBRID, TINY_WINDOWED}[i % 3], NULL);
         device *reference = tiny.devices.cpu, *cpu;
         CHECK_OK(device_open("cpu", &(device_options){.threads = 1}, &cpu, &err));
-        if (i >= 2) tiny.devices.cpu = cpu;
+        if (i >= 3) tiny.devices.cpu = cpu;
         tiny_prompt(1, prompt, LENGTH);
         run_whole(&tiny, LENGTH, prompt, &wanted);
         engine_options options = tiny_options(DRAFTERS * LENGTH, 128, DRAFTERS);
@@ -128,7 +129,7 @@ TEST(a_rejected_draft_changes_no_logit) {
         for (size_t s = 0; s < DRAFTERS; s++) engine_clear(tiny.e, s);
         CHECK(engine_free_pages(tiny.e) == pages);
         tiny_close(&tiny);
-        device_close(i >= 2 ? reference : cpu);
+        device_close(i >= 3 ? reference : cpu);
     }
 }
 

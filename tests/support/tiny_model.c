@@ -7,7 +7,7 @@
 #include "device/devices.h"
 #include "support/random_tensor.h"
 
-enum { LAYERS = 2, WIDTH = 12, FFN = 20, HEADS = 2, HEAD_SIZE = 8, EXPERTS = 3 };
+enum { LAYERS = 2, WIDTH = 12, FFN = 20, HEADS = 2, HEAD_SIZE = 8, EXPERTS = 3, TAPS = 3 };
 
 typedef struct {
     char name[48];
@@ -26,12 +26,22 @@ static void list_tensor(tensor_list *list, const char *prefix, const char *stem,
     snprintf(tensor->name, sizeof tensor->name, "%s%s%s.weight", prefix, stem, suffix);
 }
 
-static void list_layer(tensor_list *list, tiny_kind kind, const char *prefix) {
-    list_tensor(list, prefix, "attn_norm", "", 1, WIDTH);
+static void list_convolution(tensor_list *list, const char *prefix) {
+    list_tensor(list, prefix, "shortconv.in_proj", "", 3 * WIDTH, WIDTH);
+    list_tensor(list, prefix, "shortconv.conv", "", WIDTH, TAPS);
+    list_tensor(list, prefix, "shortconv.out_proj", "", WIDTH, WIDTH);
+}
+
+static void list_attention(tensor_list *list, const char *prefix) {
     list_tensor(list, prefix, "attn_q", "", HEADS * HEAD_SIZE, WIDTH);
     list_tensor(list, prefix, "attn_k", "", HEAD_SIZE, WIDTH);
     list_tensor(list, prefix, "attn_v", "", HEAD_SIZE, WIDTH);
     list_tensor(list, prefix, "attn_output", "", WIDTH, HEADS * HEAD_SIZE);
+}
+
+static void list_layer(tensor_list *list, tiny_kind kind, const char *prefix, bool convolves) {
+    list_tensor(list, prefix, "attn_norm", "", 1, WIDTH);
+    (convolves ? list_convolution : list_attention)(list, prefix);
     list_tensor(list, prefix, "ffn_norm", "", 1, WIDTH);
     const char *const suffixes[1 + EXPERTS] = {"", ".0", ".1", ".2"};
     bool experts = kind == TINY_EXPERTS;
@@ -41,15 +51,18 @@ static void list_layer(tensor_list *list, tiny_kind kind, const char *prefix) {
         list_tensor(list, prefix, "ffn_down", suffixes[i], WIDTH, FFN);
     }
     if (experts) list_tensor(list, prefix, "ffn_gate_inp", "", EXPERTS, WIDTH);
-    if (kind != TINY_WINDOWED) return;
+    if (kind < TINY_HYBRID || convolves) return;
     list_tensor(list, prefix, "attn_q_norm", "", 1, HEAD_SIZE);
     list_tensor(list, prefix, "attn_k_norm", "", 1, HEAD_SIZE);
+    if (kind != TINY_WINDOWED) return;
     list_tensor(list, prefix, "post_attention_norm", "", 1, WIDTH);
     list_tensor(list, prefix, "post_ffw_norm", "", 1, WIDTH);
 }
 
 static void add_keys(gguf_writer *writer, tiny_kind kind) {
-    const char *architecture = kind == TINY_WINDOWED ? "gemma3" : "llama";
+    const char *architecture = kind == TINY_WINDOWED ? "gemma3"
+                               : kind == TINY_HYBRID ? "lfm2"
+                                                     : "llama";
     const struct {
         const char *suffix;
         uint32_t value;
@@ -59,7 +72,7 @@ static void add_keys(gguf_writer *writer, tiny_kind kind) {
         {"embedding_length", WIDTH},
         {"feed_forward_length", FFN},
         {"attention.head_count", HEADS},
-        {"attention.head_count_kv", 1},
+        {"shortconv.l_cache", TAPS},
         {"attention.key_length", HEAD_SIZE},
         {"attention.sliding_window", kind == TINY_WINDOWED ? TINY_WINDOW : 0},
         {"attention.sliding_window_pattern", 2},
@@ -72,6 +85,8 @@ static void add_keys(gguf_writer *writer, tiny_kind kind) {
         snprintf(key, sizeof key, "%s.%s", architecture, keys[i].suffix);
         gguf_add_u32(writer, key, keys[i].value);
     }
+    snprintf(key, sizeof key, "%s.attention.head_count_kv", architecture);
+    gguf_add_array(writer, key, GGUF_I32, (int32_t[LAYERS]){kind != TINY_HYBRID, 1}, LAYERS);
     snprintf(key, sizeof key, "%s.attention.layer_norm_rms_epsilon", architecture);
     gguf_add_f32(writer, key, 1e-5f);
 }
@@ -103,10 +118,10 @@ test_path tiny_write(const char *name, tiny_kind kind, const char *damaged,
     test_path path = scratch_path(name);
     tensor_list list = {0};
     list_tensor(&list, "", "token_embd", "", TINY_VOCAB, WIDTH);
-    list_tensor(&list, "", "output_norm", "", 1, WIDTH);
+    list_tensor(&list, "", kind == TINY_HYBRID ? "token_embd_norm" : "output_norm", "", 1, WIDTH);
     if (kind != TINY_WINDOWED) list_tensor(&list, "", "output", "", TINY_VOCAB, WIDTH);
-    list_layer(&list, kind, "blk.0.");
-    list_layer(&list, kind, "blk.1.");
+    list_layer(&list, kind, "blk.0.", kind == TINY_HYBRID);
+    list_layer(&list, kind, "blk.1.", false);
 
     keel_error err;
     gguf_writer *writer;

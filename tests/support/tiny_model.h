@@ -8,6 +8,7 @@
 typedef enum {
     TINY_DENSE,    /* llama */
     TINY_EXPERTS,  /* llama, with a tensor for each expert */
+    TINY_HYBRID,   /* lfm2, with a convolution in its first layer */
     TINY_WINDOWED, /* gemma3, with one windowed layer and one that is not, and a tied output */
 } tiny_kind;
 

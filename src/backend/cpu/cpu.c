@@ -27,6 +27,7 @@ static const struct {
     [TASK_MATMUL] = {describe_matmul, run_matmul},
     [TASK_ATTENTION] = {describe_attention, run_attention},
     [TASK_CONV] = {describe_conv, run_conv},
+    [TASK_SHORT_CONV] = {describe_short_conv, run_short_conv},
     [TASK_ROWS] = {describe_rows, run_rows},
 };
 

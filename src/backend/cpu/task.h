@@ -62,7 +62,7 @@ typedef struct {
     value_id x, addend, result; /* the addend may be NO_VALUE */
 } conv_task;
 
-typedef enum { TASK_MATMUL, TASK_ATTENTION, TASK_CONV, TASK_ROWS } task_kind;
+typedef enum { TASK_MATMUL, TASK_ATTENTION, TASK_CONV, TASK_SHORT_CONV, TASK_ROWS } task_kind;
 
 typedef struct {
     step_offer offer; /* its kernel is a task_kind */
@@ -95,11 +95,13 @@ typedef struct {
 void describe_matmul(const task_query *query, cpu_task *task);
 void describe_attention(const task_query *query, cpu_task *task);
 void describe_conv(const task_query *query, cpu_task *task);
+void describe_short_conv(const task_query *query, cpu_task *task);
 void describe_rows(const task_query *query, cpu_task *task);
 
 void run_matmul(const cpu_task *task, const cpu_run *run);
 void run_attention(const cpu_task *task, const cpu_run *run);
 void run_conv(const cpu_task *task, const cpu_run *run);
+void run_short_conv(const cpu_task *task, const cpu_run *run);
 void run_rows(const cpu_task *task, const cpu_run *run);
 
 /* Takes `bytes` of scratch at *total, aligned, and returns where. */

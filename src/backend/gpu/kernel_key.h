@@ -19,6 +19,7 @@
     X(KERNEL_COMBINE, combine)           \
     X(KERNEL_HEADS, heads)               \
     X(KERNEL_CONV, conv)                 \
+    X(KERNEL_SHORT_CONV, short_conv)     \
     X(KERNEL_LAYER_NORM, layer_norm)     \
     X(KERNEL_POINTWISE, pointwise)       \
     X(KERNEL_NORM, norm)                 \

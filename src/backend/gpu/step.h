@@ -42,7 +42,7 @@ typedef struct {
 } gpu_family;
 
 extern const gpu_family gpu_product_kernels, gpu_head_kernels, gpu_attention_kernels,
-    gpu_signal_kernels, gpu_row_kernels;
+    gpu_short_conv_kernels, gpu_signal_kernels, gpu_row_kernels;
 
 /* Appends the launches of one step of the list's plan. */
 void gpu_list_step(launch_list *list, const gpu_traits *traits, const schedule_step *step);

@@ -189,6 +189,31 @@ static bool attention(const reference_call *call, size_t t) {
     return true;
 }
 
+static bool short_conv(const reference_call *call, size_t t) {
+    const reference_matrix *history = &call->in[SHORT_CONV_HISTORY];
+    const reference_matrix *table = &call->in[SHORT_CONV_PAGES];
+    int32_t sequence = *ints(&call->in[SHORT_CONV_SEQUENCES], t);
+    if (!is_below(sequence, table->rows)) return false;
+    const int32_t *pages = ints(table, (size_t)sequence);
+    const float *weights = floats(&call->in[SHORT_CONV_WEIGHTS], 0);
+    size_t cols = history->cols, taps = call->in[SHORT_CONV_WEIGHTS].cols / cols;
+    int64_t first = *ints(&call->in[SHORT_CONV_POSITIONS], t) - (int64_t)taps + 1;
+    for (size_t c = 0; c < cols; c++) {
+        double sum = 0;
+        for (size_t j = 0; j < taps; j++) {
+            int64_t at = first + (int64_t)j;
+            if (at < 0) continue;
+            if (!is_below(at / PAGE_TOKENS, table->cols) ||
+                !is_below(pages[at / PAGE_TOKENS], history->rows / PAGE_TOKENS))
+                return false;
+            size_t slot = (size_t)pages[at / PAGE_TOKENS] * PAGE_TOKENS + (size_t)at % PAGE_TOKENS;
+            sum += (double)weights[j * cols + c] * floats(history, slot)[c];
+        }
+        floats(&call->out, t)[c] = (float)sum;
+    }
+    return true;
+}
+
 static bool ranks_before(const float *x, int32_t a, int32_t b) {
     if (isnan(x[a]) || isnan(x[b])) return isnan(x[a]) && (!isnan(x[b]) || a < b);
     return x[a] > x[b] || (x[a] == x[b] && a < b);
@@ -319,6 +344,7 @@ static bool (*const for_token[OP_COUNT])(const reference_call *, size_t) = {
     [OP_ACTIVATE] = activation,
     [OP_SNAKE] = snake,
     [OP_CONV] = conv,
+    [OP_SHORT_CONV] = short_conv,
 };
 
 bool reference_has(op_kind op) {

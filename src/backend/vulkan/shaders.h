@@ -22,6 +22,7 @@ typedef enum {
     SHADER_POINTWISE,
     SHADER_ROUND,
     SHADER_ROUTE,
+    SHADER_SHORT_CONV,
     SHADER_COUNT
 } shader_id;
 

@@ -8,7 +8,7 @@
 enum { MAX_SLICE_ROWS = 15 * TILE_SIZE };
 
 static const kernel_family *const families[] = {&product_kernels, &attention_kernels,
-                                                &signal_kernels, &row_kernels};
+                                                &short_conv_kernels, &signal_kernels, &row_kernels};
 
 /* Describing */
 

@@ -79,7 +79,8 @@ typedef struct {
     void (*list)(dispatch_list *list);
 } kernel_family;
 
-extern const kernel_family product_kernels, attention_kernels, signal_kernels, row_kernels;
+extern const kernel_family product_kernels, attention_kernels, short_conv_kernels, signal_kernels,
+    row_kernels;
 
 /* The most positions that one token of an attention node can see. */
 size_t attention_reach(const graph *g, const graph_node *node);

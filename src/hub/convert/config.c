@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/log.h"
+#include "hub/convert/lfm2.h"
 #include "hub/convert/rope.h"
 #include "model/tensor_table.h"
 
@@ -29,6 +30,8 @@ static const model_class classes[] = {
      {151936, 2048, 6144, 24, 32, 4, 0, 32768, 4096, 128, 8}, 1e4, 1e-6},
     {"gemma3_text", "Gemma3ForCausalLM", "gemma3", FAMILY_GEMMA3, GEMMA3_DEFAULTS},
     {"gemma3", "Gemma3ForConditionalGeneration", "gemma3", FAMILY_GEMMA3, GEMMA3_DEFAULTS},
+    {"lfm2", "Lfm2ForCausalLM", "lfm2", FAMILY_LFM2,
+     {65536, 2560, 12288, 32, 32, 8, 0, 128000, 0, 0, 0}, 1e6, 1e-5},
 };
 /* clang-format on */
 
@@ -125,12 +128,15 @@ static uint32_t first_layer_of_type(const json_t *types, const char *wanted) {
     return layer;
 }
 
-static void check_layer_types(settings_reader *reader, const json_t *types, uint32_t layers) {
+static void check_layer_types(settings_reader *reader, const json_t *types,
+                              const checkpoint_config *config) {
+    uint32_t layers = config->sizes.layers;
+    const char *other = config->kind->family == FAMILY_LFM2 ? "conv" : "sliding_attention";
     if (types && json_array_size(types) != layers)
         settings_invalid(reader, "layer_types must list each of the %u layers", layers);
     for (size_t i = 0; i < json_array_size(types); i++) {
         slice type = text_of(json_array_get(types, i));
-        if (!slice_is(type, "full_attention") && !slice_is(type, "sliding_attention"))
+        if (!slice_is(type, "full_attention") && !slice_is(type, other))
             settings_unsupported(reader, "layer_types has the unsupported type \"%.*s\"",
                                  SLICE_SHOWN(type));
     }
@@ -215,7 +221,8 @@ static keel_status read_config(settings_reader *reader, const json_t *whole,
 
     read_sizes(reader, json, &config->sizes);
     config->epsilon = setting_positive(reader, json, "rms_norm_eps", kind->epsilon);
-    config->tied = setting_flag(reader, json, "tie_word_embeddings", is_gemma);
+    config->tied =
+        setting_flag(reader, json, "tie_word_embeddings", is_gemma || kind->family == FAMILY_LFM2);
     config->tied = setting_flag(reader, whole, "tie_word_embeddings", config->tied);
     if (strcmp(kind->model_type, "llama") == 0) {
         if (setting_flag(reader, json, "attention_bias", false))
@@ -225,10 +232,12 @@ static keel_status read_config(settings_reader *reader, const json_t *whole,
     if (kind->family == FAMILY_QWEN2) config->biases = QKV_BIAS;
     if (kind->sizes.experts) read_experts(reader, json, config);
     check_arithmetic(reader, json, kind->family);
-    check_layer_types(reader, member(json, "layer_types"), config->sizes.layers);
+    check_layer_types(reader, member(json, "layer_types"), config);
     rope_read(reader, json, config);
     if (is_gemma)
         read_gemma3(reader, json, config);
+    else if (kind->family == FAMILY_LFM2)
+        lfm2_read(reader, json, config);
     else
         read_windows(reader, json, config);
     return reader->status;
@@ -274,6 +283,14 @@ static void write_window_flags(const checkpoint_config *config, gguf_writer *wri
     if (sizes->window < sizes->context) warn_of_other_readers(config, "sliding_window");
 }
 
+static void write_kv_heads_by_layer(const checkpoint_config *config, gguf_writer *writer) {
+    int32_t counts[MAX_CHECKPOINT_LAYERS];
+    for (uint32_t i = 0; i < config->sizes.layers; i++)
+        counts[i] = config->convolves[i] ? 0 : (int32_t)config->sizes.kv_heads;
+    gguf_add_array(writer, key_for(config, "attention.head_count_kv").text, GGUF_I32, counts,
+                   config->sizes.layers);
+}
+
 void config_write(const checkpoint_config *config, gguf_writer *writer) {
     const model_sizes *sizes = &config->sizes;
     const checkpoint_rope *rope = &config->rope;
@@ -292,7 +309,7 @@ void config_write(const checkpoint_config *config, gguf_writer *writer) {
         {"feed_forward_length", GGUF_U32, sizes->ffn_width},
         {"vocab_size", GGUF_U32, is_llama ? sizes->vocabulary : 0},
         {"attention.head_count", GGUF_U32, sizes->heads},
-        {"attention.head_count_kv", GGUF_U32, sizes->kv_heads},
+        {"attention.head_count_kv", GGUF_U32, config->conv_taps ? 0 : sizes->kv_heads},
         {"attention.key_length", GGUF_U32, sizes->head_size},
         {"attention.value_length", GGUF_U32, sizes->head_size},
         {"attention.layer_norm_rms_epsilon", GGUF_F32, config->epsilon},
@@ -302,6 +319,7 @@ void config_write(const checkpoint_config *config, gguf_writer *writer) {
         {"expert_used_count", GGUF_U32, sizes->experts_used},
         {"expert_feed_forward_length", GGUF_U32, is_llama ? 0 : config->expert_width},
         {"final_logit_softcapping", GGUF_F32, config->logit_cap},
+        {"shortconv.l_cache", GGUF_U32, config->conv_taps},
         {"rope.dimension_count", GGUF_U32, is_llama ? sizes->head_size : 0},
         {"rope.freq_base", GGUF_F32, rope->base},
         {"rope.freq_base_swa", GGUF_F32, config->window_rope_base},
@@ -327,6 +345,7 @@ void config_write(const checkpoint_config *config, gguf_writer *writer) {
         gguf_add_string(writer, key_for(config, "rope.scaling.type").text,
                         slice_of(is_yarn ? "yarn" : "linear"));
     write_window_flags(config, writer);
+    if (config->conv_taps) write_kv_heads_by_layer(config, writer);
     if (rope->beta_fast != 0 || rope->beta_slow != 0 || rope->extrapolation != 0)
         warn_of_other_readers(config, "YaRN settings");
 }

@@ -3,12 +3,11 @@
 
 #include "gguf/writer.h"
 #include "hub/convert/folder.h"
+#include "hub/convert/recipe.h"
 
 #define CONFIG_FILE "config.json"
 
-enum { MAX_CHECKPOINT_LAYERS = 4096 };
-
-typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_GEMMA3 } model_family;
+typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_GEMMA3, FAMILY_LFM2 } model_family;
 
 typedef struct {
     uint32_t vocabulary, width, ffn_width, layers, heads, kv_heads, head_size, context, window;
@@ -48,6 +47,9 @@ typedef struct {
     uint32_t window_period; /* the last layer of each period sees the whole context */
     double window_rope_base, logit_cap;
     double query_gain; /* over the scale that readers of the GGUF will assume */
+    /* LFM2's */
+    uint32_t conv_taps;
+    bool convolves[MAX_CHECKPOINT_LAYERS]; /* the layers that do not attend */
 } checkpoint_config;
 
 /* `json` is the whole file, which the caller frees. After a failure it is NULL. */

@@ -30,7 +30,8 @@ bool recipe_applies_to(slice name, const size_t *dims) {
     bool is_vector = dims[1] == 1 && dims[2] == 1 && dims[3] == 1;
     return !is_vector && slice_ends_with(name, slice_of(".weight")) &&
            !slice_ends_with(name, slice_of("_norm.weight")) &&
-           !slice_ends_with(name, slice_of("ffn_gate_inp.weight"));
+           !slice_ends_with(name, slice_of("ffn_gate_inp.weight")) &&
+           !slice_ends_with(name, slice_of("shortconv.conv.weight"));
 }
 
 /* Splits "blk.12.attn_v.weight" into 12 and "attn_v.weight". */
@@ -64,9 +65,15 @@ static tensor_type preferred_type(const recipe *chosen, const model_outline *mod
         if (is_values || slice_is(role, "attn_k.weight")) return TYPE_Q8_0;
         if (base == TYPE_Q4_K && slice_is(role, "attn_output.weight")) return TYPE_Q5_K;
     }
+    /* For values, only the layers that attend are counted. */
+    uint64_t rank = layer, count = model->layers;
+    for (uint64_t i = 0; is_values && i < MIN(model->layers, COUNT_OF(model->lacks_attention));
+         i++) {
+        count -= model->lacks_attention[i];
+        rank -= i < layer && model->lacks_attention[i];
+    }
     bool is_sensitive = is_values || slice_starts_with(role, slice_of("ffn_down"));
-    if (chosen->is_mix && is_sensitive && deserves_more_bits(layer, model->layers))
-        return TYPE_Q6_K;
+    if (chosen->is_mix && is_sensitive && deserves_more_bits(rank, count)) return TYPE_Q6_K;
     return is_values && model->is_70b && base == TYPE_Q4_K ? TYPE_Q5_K : base;
 }
 

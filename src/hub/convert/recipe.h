@@ -5,6 +5,8 @@
 #include "base/strings.h"
 #include "quant/types.h"
 
+enum { MAX_CHECKPOINT_LAYERS = 4096 };
+
 typedef struct {
     const char *name, *alias;
     tensor_type base;
@@ -20,6 +22,7 @@ typedef struct {
     uint32_t layers, experts;
     bool has_output; /* without output.weight, the embedding serves as that too */
     bool is_70b;
+    bool lacks_attention[MAX_CHECKPOINT_LAYERS];
 } model_outline;
 
 /* Whether a model counts as 70B, where the values are so small a part that more bits cost little.

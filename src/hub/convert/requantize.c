@@ -36,6 +36,11 @@ static keel_status read_outline(const gguf_file *file, model_outline *outline, k
     TRY(read_count(file, family, "expert_count", &outline->experts, err));
     TRY(read_count(file, family, "attention.head_count", &heads, err));
     TRY(read_count(file, family, "attention.head_count_kv", &kv_heads, err));
+    for (uint32_t i = 0; i < MIN(outline->layers, MAX_CHECKPOINT_LAYERS); i++) {
+        char name[48];
+        snprintf(name, sizeof name, "blk.%u.attn_v.weight", i);
+        outline->lacks_attention[i] = !gguf_find_tensor(file, name);
+    }
     outline->has_output = gguf_find_tensor(file, "output.weight") != NULL;
     outline->is_70b = recipe_is_70b(family, outline->layers, heads, kv_heads ? kv_heads : heads);
     return KEEL_OK;

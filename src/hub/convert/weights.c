@@ -94,7 +94,9 @@ static void map_bias(mapper *map, const tensor_info *row, const char *source, te
 }
 
 static void map_plain(mapper *map, const tensor_info *row, const char *source, tensor_shape size) {
-    tensor_part part = take(map, source, ".weight", size);
+    tensor_shape stored = size;
+    if (row->flags & DEPTHWISE) stored = (tensor_shape){3, {size.sides[0], 1, size.sides[1]}};
+    tensor_part part = take(map, source, ".weight", stored);
     if (row->flags & PAIRED_ROWS) part.head_rows = map->config->sizes.head_size;
     if (row->flags & PLUS_ONE) {
         part.shift = 1;
@@ -134,8 +136,10 @@ static void map_experts(mapper *map, const tensor_info *row, const char *source,
     }
 }
 
-static layer_config layer_of(const checkpoint_config *config) {
+static layer_config layer_of(const checkpoint_config *config, uint32_t index) {
     const model_sizes *sizes = &config->sizes;
+    if (config->convolves[index])
+        return (layer_config){.conv_taps = config->conv_taps, .ffn_width = sizes->ffn_width};
     return (layer_config){.heads = sizes->heads,
                           .kv_heads = sizes->kv_heads,
                           .head_size = sizes->head_size,
@@ -153,8 +157,8 @@ static short_text source_of(const mapper *map, const tensor_info *row) {
 }
 
 /* The rows that every file has. */
-static void map_scope(mapper *map, tensor_scope scope) {
-    layer_config layer = layer_of(map->config);
+static void map_scope(mapper *map, tensor_scope scope, uint32_t index) {
+    layer_config layer = layer_of(map->config, index);
     for (const tensor_info *row = map->table; row->name; row++) {
         tensor_shape size;
         if (row->scope != scope || row->flags & (OUTPUT_HEAD | ROPE_DIVISORS) ||
@@ -249,11 +253,12 @@ keel_status weights_plan(const checkpoint_config *config, safetensors *stored, t
     const char *root = find_root(stored);
     snprintf(map.from_prefix, sizeof map.from_prefix, "%s", root);
     const stored_tensor *embedding = find(&map, "embed_tokens", ".weight");
-    map_scope(&map, ONCE);
+    map_scope(&map, ONCE, 0);
     for (uint32_t layer = 0; layer < sizes->layers; layer++) {
         snprintf(map.from_prefix, sizeof map.from_prefix, "%slayers.%u.", root, layer);
         snprintf(map.to_prefix, sizeof map.to_prefix, "blk.%u.", layer);
-        map_scope(&map, LAYER);
+        map_scope(&map, LAYER, layer);
+        plan->outline.lacks_attention[layer] = config->convolves[layer];
     }
     TRY(map.status);
     map_output(&map, embedding);

@@ -108,8 +108,9 @@ static void check_family(const char *family) {
     for (uint32_t mode = MAP_COPY; mode <= MAP_WEIGHTED_SUM; mode++)
         check_kernel(&s, key_of(SHADER_MAP, mode, false, 0));
     check_kernel(&s, key_of(SHADER_POINTWISE, MAP_SNAKE, false, 0));
-    static const shader_id plain[] = {SHADER_NORM,  SHADER_COMBINE, SHADER_ROUTE,
-                                      SHADER_ROUND, SHADER_CONV,    SHADER_LAYER_NORM};
+    static const shader_id plain[] = {SHADER_NORM,      SHADER_COMBINE, SHADER_ROUTE,
+                                      SHADER_ROUND,     SHADER_CONV,    SHADER_LAYER_NORM,
+                                      SHADER_SHORT_CONV};
     for (size_t i = 0; i < 2 * COUNT_OF(plain); i++)
         check_kernel(&s, key_of(plain[i / 2], 0, i % 2, 0));
     for (uint32_t type = STATE_F32; type <= STATE_Q8; type++) check_states(&s, type);

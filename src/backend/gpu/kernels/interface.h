@@ -188,6 +188,14 @@ typedef struct {
 
 /* Convolutions */
 
+typedef struct {
+    gpu_frame frame;
+    gpu_rows result, positions, sequences, pages;
+    gpu_state history;
+    uint64_t weights, sequence_count;
+    uint32_t head_size, taps;
+} short_conv_arguments;
+
 enum {
     CONSTANT_RUNS,    /* of CONV_RUN columns in a block: 1 or 2 */
     CONSTANT_ALIGNED, /* x and each tap's weights can be read in whole pieces */
@@ -215,4 +223,5 @@ typedef union {
     attention_arguments attention;
     row_arguments row;
     conv_arguments conv;
+    short_conv_arguments short_conv;
 } gpu_arguments;

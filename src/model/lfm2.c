@@ -1,0 +1,69 @@
+/* LFM2 and LFM2.5. Most layers have a short gated convolution in place of attention. */
+#include "model/architectures.h"
+
+static const tensor_info tensors[] = {
+    {ONCE, "token_embd", "embed_tokens", {VOCABULARY, WIDTH}, 0},
+    {ONCE, "token_embd_norm", "embedding_norm", {WIDTH}, 0},
+    {ONCE, "output", "lm_head", {VOCABULARY, WIDTH}, OUTPUT_HEAD},
+    {LAYER, "attn_norm", "operator_norm", {WIDTH}, 0},
+    {LAYER, "shortconv.in_proj", "conv.in_proj", {CONV_AND_GATES, WIDTH}, 0},
+    {LAYER, "shortconv.conv", "conv.conv", {CONV, TAPS}, DEPTHWISE},
+    {LAYER, "shortconv.out_proj", "conv.out_proj", {WIDTH, CONV}, 0},
+    {LAYER, "attn_q", "self_attn.q_proj", {QUERIES, WIDTH}, 0},
+    {LAYER, "attn_k", "self_attn.k_proj", {KEYS, WIDTH}, 0},
+    {LAYER, "attn_v", "self_attn.v_proj", {KEYS, WIDTH}, 0},
+    {LAYER, "attn_output", "self_attn.out_proj", {WIDTH, QUERIES}, 0},
+    {LAYER, "attn_q_norm", "self_attn.q_layernorm", {HEAD}, 0},
+    {LAYER, "attn_k_norm", "self_attn.k_layernorm", {HEAD}, 0},
+    {LAYER, "ffn_norm", "ffn_norm", {WIDTH}, 0},
+    {LAYER, "ffn_gate", "feed_forward.w1", {FFN, WIDTH}, 0},
+    {LAYER, "ffn_up", "feed_forward.w3", {FFN, WIDTH}, 0},
+    {LAYER, "ffn_down", "feed_forward.w2", {WIDTH, FFN}, 0},
+    {0},
+};
+
+static void configure(key_reader *keys, model_config *config) {
+    uint32_t taps = key_uint(keys, "shortconv.l_cache", 1, MAX_SHORT_CONV_TAPS);
+    for (layer_config *each = config->layers; each < config->layers + config->info.layers; each++)
+        if (!each->kv_heads) each->conv_taps = taps;
+}
+
+static value_id convolution(decoder *d, value_id h, value_id *residual) {
+    size_t width = d->config->info.width;
+    h = decoder_linear(d, "shortconv.in_proj", h);
+    value_id gate_before = build_view_cols(d->b, h, 0, width);
+    value_id gate_after = build_view_cols(d->b, h, width, width);
+    h = build_view_cols(d->b, h, 2 * width, width);
+    h = build_mul(d->b, gate_before, h);
+    h = decoder_short_conv(d, "shortconv.conv", h, residual);
+    h = build_mul(d->b, h, decoder_wanted_rows(d, gate_after));
+    return decoder_linear(d, "shortconv.out_proj", h);
+}
+
+static value_id attention(decoder *d, value_id h, value_id *residual) {
+    qkv heads = decoder_qkv(d, h);
+    heads.q = decoder_norm(d, "attn_q_norm", heads.q);
+    heads.k = decoder_norm(d, "attn_k_norm", heads.k);
+    heads = decoder_rope(d, heads, ROPE_HALVES);
+    h = decoder_attention(d, heads, residual);
+    return decoder_linear(d, "attn_output", h);
+}
+
+static value_id layer(decoder *d, value_id x) {
+    value_id h = decoder_norm(d, "attn_norm", x);
+    h = d->layer->conv_taps ? convolution(d, h, &x) : attention(d, h, &x);
+    x = build_add(d->b, h, x);
+
+    h = decoder_norm(d, "ffn_norm", x);
+    h = decoder_ffn(d, h);
+    return build_add(d->b, h, x);
+}
+
+const architecture lfm2_architecture = {
+    .name = "lfm2",
+    .tensors = tensors,
+    .final_norm = "token_embd_norm",
+    .activation = ACTIVATION_SILU,
+    .configure = configure,
+    .layer = layer,
+};
