@@ -2,17 +2,9 @@
  * to make it. */
 #pragma once
 
-#include "plan/executable.h"
-#include "plan/place.h"
-#include "runtime/fit.h"
-#include "runtime/overrides.h"
+#include "runtime/placer.h"
 
 enum { MAX_BUCKETS = 3 };
-
-/* The CPU is place HOST, and the GPUs follow it. */
-static inline device *device_at(const device_set *devices, size_t place) {
-    return place == HOST ? devices->cpu : devices->gpus[place - 1];
-}
 
 /* What is settled against the free memory. */
 typedef struct {
@@ -25,10 +17,7 @@ typedef struct {
 typedef struct {
     forward_shape shape;
     forward_pass pass;
-    uint8_t *pins; /* by value of the pass: see overrides_match */
-    override_outcome overridden;
-    placed_graph *placed;              /* NULL for the CPU alone */
-    weight_set *weights;               /* not loaded */
+    placed_network on;
     plan_options buckets[MAX_BUCKETS]; /* by rising number of tokens, up to the shape's */
     size_t bucket_count;
 } blueprint;

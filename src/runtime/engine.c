@@ -56,12 +56,10 @@ static keel_status allocate_on_host(engine *e, keel_error *err) {
     return ok && e->logits ? KEEL_OK : FAIL_MEMORY(err, "the page tables and logits");
 }
 
-static keel_status check_gpu_has_work(const workload *work, const placed_graph *placed,
+static keel_status check_gpu_has_work(const workload *work, const placed_network *on,
                                       keel_error *err) {
-    if (placed) report_unsupported(work->devices, placed);
-    for (size_t place = 1; placed && place < MAX_PLACES; place++)
-        if (placed->where.devices[place]) return KEEL_OK;
-    if (!gpu_is_required(work->devices, work->options)) return KEEL_OK;
+    if (on->placed) report_unsupported(work->devices, on->placed);
+    if (placer_uses_gpu(on) || !gpu_is_required(work->devices, work->options)) return KEEL_OK;
     return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use --device cpu, or another file of the model",
                 "a GPU was asked for, but none can run any part of this model");
 }
@@ -70,18 +68,19 @@ static keel_status check_gpu_has_work(const workload *work, const placed_graph *
 static keel_status load(engine *e, const workload *work, keel_error *err) {
     blueprint *print = &e->print;
     TRY(blueprint_create(e->m, work->devices, work->options, &e->choice.layout, print, err));
-    TRY(check_gpu_has_work(work, print->placed, err));
+    TRY(check_gpu_has_work(work, &print->on, err));
     e->limits = (engine_limits){.context = e->choice.layout.context,
                                 .batch = print->shape.tokens,
                                 .sequences = print->shape.sequences,
                                 .outputs = print->shape.outputs,
                                 .vocab_size = model_describe(e->m)->vocab_size};
     TRY(allocate_on_host(e, err));
-    TRY(weights_reserve(print->weights, err));
-    TRY(states_create_placed(&print->weights->where, &e->states, err));
+    TRY(weights_reserve(print->on.weights, err));
+    TRY(states_create_placed(&print->on.weights->where, &e->states, err));
     for (size_t i = 0; i < print->bucket_count; i++)
-        TRY(executable_reserve(print->weights, e->states, &print->buckets[i], &e->buckets[i], err));
-    TRY(network_load_weights(print->pass.net, print->weights, work->options->progress, err));
+        TRY(executable_reserve(print->on.weights, e->states, &print->buckets[i], &e->buckets[i],
+                               err));
+    TRY(network_load_weights(print->pass.net, print->on.weights, work->options->progress, err));
     for (size_t i = 0; i < print->bucket_count; i++) TRY(executable_compile(e->buckets[i], err));
     return KEEL_OK;
 }
@@ -99,7 +98,7 @@ static keel_status try_layout(const workload *work, uint64_t *caps, size_t *full
     e->m = work->m;
     e->choice = choice;
     keel_status status = load(e, work, err);
-    if (status == KEEL_ERROR_MEMORY && e->print.placed) *full = e->print.placed->culprit;
+    if (status == KEEL_ERROR_MEMORY && e->print.on.placed) *full = e->print.on.placed->culprit;
     if (*full != HOST) {
         const device_info *info = &device_at(work->devices, *full)->info;
         error_prefix(err, "%s said that %s was free, but could not hold %s", info->name,

@@ -5,15 +5,6 @@
 #include "runtime/blueprint.h"
 
 typedef struct {
-    size_t context;
-    uint64_t weights, kv_cache, buffers; /* bytes */
-} memory_needs;
-
-static inline uint64_t memory_total(const memory_needs *needs) {
-    return needs->weights + needs->kv_cache + needs->buffers;
-}
-
-typedef struct {
     char text[160];
 } needs_text;
 

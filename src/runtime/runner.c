@@ -1,7 +1,8 @@
 /* A runner's life: creating, loading, running and freeing it. */
+#include "runtime/runner.h"
+
 #include "base/alloc.h"
 #include "runtime/network_weights.h"
-#include "runtime/runner_parts.h"
 
 keel_status runner_create(const gguf_file *file, const char *title, runner **run, keel_error *err) {
     *run = NEW(runner);
@@ -13,7 +14,6 @@ keel_status runner_create(const gguf_file *file, const char *title, runner **run
 void runner_free(runner *run) {
     if (!run) return;
     runner_unload(run);
-    placed_graph_free(run->placed);
     network_free(&run->net);
     mem_free(run);
 }
@@ -26,17 +26,18 @@ keel_status runner_finish(runner *run, keel_error *err) {
 
 /* All device memory is taken before the slow part, which is loading the weights. */
 static keel_status load(runner *run, progress_handler progress, keel_error *err) {
-    TRY(runner_count_weights(run, &run->weights, err));
-    TRY(weights_reserve(run->weights, err));
-    TRY(states_create_placed(&run->weights->where, &run->states, err));
-    TRY(executable_reserve(run->weights, run->states, &run->plan, &run->exe, err));
-    TRY(network_load_weights(&run->net, run->weights, progress, err));
+    TRY(placer_place(&run->net, &run->devices, &(offload_options){0}, &run->share, AMPLE_ROOM,
+                     &run->on, err));
+    TRY(weights_reserve(run->on.weights, err));
+    TRY(states_create_placed(&run->on.weights->where, &run->states, err));
+    TRY(executable_reserve(run->on.weights, run->states, &run->plan, &run->exe, err));
+    TRY(network_load_weights(&run->net, run->on.weights, progress, err));
     run->sizes = run->net.graph->bounds;
     return executable_compile(run->exe, err);
 }
 
 keel_status runner_load(runner *run, progress_handler progress, keel_error *err) {
-    if (!run->cpu)
+    if (!run->devices.cpu)
         return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT, "%s was not placed", run->net.title);
     runner_unload(run);
     keel_status status = load(run, progress, err);
@@ -51,11 +52,10 @@ keel_status runner_load(runner *run, progress_handler progress, keel_error *err)
 void runner_unload(runner *run) {
     executable_free(run->exe);
     states_free(run->states);
-    weights_free(run->weights);
+    placed_network_free(&run->on);
     network_forget_computed(&run->net);
     run->exe = NULL;
     run->states = NULL;
-    run->weights = NULL;
 }
 
 static keel_status check_loaded(const runner *run, keel_error *err) {

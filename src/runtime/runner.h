@@ -9,19 +9,17 @@
 #pragma once
 
 #include "nn/layers.h"
-#include "plan/executable.h"
-#include "plan/place.h"
-#include "runtime/options.h"
+#include "runtime/placer.h"
 
 /* All but `net` is the runner's own. */
 typedef struct {
     network net;
     plan_options plan;
 
-    placed_graph *placed; /* NULL for the CPU alone */
-    device *cpu;          /* NULL until it is placed */
+    device_set devices; /* its CPU is NULL until it is placed */
+    offload share;
 
-    weight_set *weights;
+    placed_network on;
     state_set *states;
     executable *exe; /* NULL unless it is loaded */
     symbol_sizes sizes;

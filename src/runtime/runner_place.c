@@ -1,7 +1,6 @@
-/* Counts a network's memory from the plan that loading would make, and chooses its devices. */
-#include "base/alloc.h"
+/* Chooses one GPU for a network, and how many of its layers go there. */
 #include "runtime/choice_report.h"
-#include "runtime/runner_parts.h"
+#include "runtime/runner.h"
 
 memory_room memory_room_of(const device_set *devices, const offload_options *asked) {
     memory_room room = {.devices = devices,
@@ -13,61 +12,28 @@ memory_room memory_room_of(const device_set *devices, const offload_options *ask
     return room;
 }
 
-keel_status runner_count_weights(const runner *run, weight_set **weights, keel_error *err) {
-    return run->placed ? weights_create_placed(&run->placed->where, false, weights, err)
-                       : weights_create(run->cpu, run->net.graph, false, weights, err);
-}
-
 /* The last `layers` on one GPU, and what that takes. */
 typedef struct {
     size_t gpu, layers;
     memory_needs on[MAX_PLACES];
 } split;
 
+/* Here layer 0 is a layer like any other. */
 static size_t layer_count(const graph *g) {
-    size_t count = 1;
-    for (size_t i = 0; i < g->node_count; i++) count = MAX(count, (size_t)g->nodes[i].layer + 1);
-    return count;
-}
-
-static keel_status place_nodes(runner *run, const device_set *devices, const split *s,
-                               keel_error *err) {
-    const graph *g = run->net.graph;
-    placed_graph_free(run->placed);
-    run->placed = NULL;
-    if (!s->layers) return KEEL_OK;
-    device *listed[MAX_PLACES] = {[HOST] = devices->cpu};
-    listed[s->gpu] = device_at(devices, s->gpu);
-    uint8_t *places = NEW_ARRAY(uint8_t, g->node_count);
-    if (!places) return FAIL_MEMORY(err, "placing the layers");
-    size_t first = layer_count(g) - s->layers;
-    for (size_t i = 0; i < g->node_count; i++)
-        places[i] = (uint8_t)(g->nodes[i].layer >= first ? s->gpu : HOST);
-    keel_status status = place_graph(g, listed, places, &run->placed, err);
-    mem_free(places);
-    return status;
+    return placer_last_layer(g) + 1;
 }
 
 /* Leaves the network placed that way. */
 static keel_status count(runner *run, const device_set *devices, size_t gpu, size_t layers,
                          split *s, keel_error *err) {
     *s = (split){.gpu = gpu, .layers = layers};
-    TRY(place_nodes(run, devices, s, err));
-    weight_set *weights;
-    TRY(runner_count_weights(run, &weights, err));
-    size_t buffers[MAX_PLACES] = {0};
-    keel_status status = executable_add_bytes(weights, &run->plan, buffers, err);
-    /* Computed weights wait on the host until all are loaded. */
-    for (size_t i = 0; i < run->net.weight_count; i++) {
-        const graph_value *value = &run->net.graph->values[run->net.weights[i].value];
-        if (run->net.weights[i].make) buffers[HOST] += value->rows.fixed * value->stride;
-    }
-    for (size_t place = 0; place <= devices->gpu_count; place++)
-        s->on[place] = (memory_needs){.weights = weights->bytes[place],
-                                      .kv_cache = states_bytes(&weights->where, place),
-                                      .buffers = buffers[place]};
-    weights_free(weights);
-    return status;
+    size_t all = layer_count(run->net.graph);
+    run->share = (offload){.embedding = layers == all};
+    if (layers) run->share.layers[gpu - 1] = MAX(MIN(layers, all - 1), 1);
+    placed_network_free(&run->on);
+    TRY(placer_place(&run->net, devices, &(offload_options){0}, &run->share, AMPLE_ROOM, &run->on,
+                     err));
+    return placer_count(&run->on, &run->plan, 1, s->on, err);
 }
 
 static uint64_t left_on(const memory_room *room, size_t place) {
@@ -128,9 +94,8 @@ static keel_status refuse(const runner *run, const memory_room *room, const spli
 
 static keel_status report(const runner *run, const memory_room *room, const split *s,
                           keel_error *err) {
-    const placed_graph *placed = run->placed;
-    if (placed) report_unsupported(room->devices, placed);
-    if (room->require_gpu && !(placed && placed->where.devices[s->gpu]))
+    if (run->on.placed) report_unsupported(room->devices, run->on.placed);
+    if (room->require_gpu && !placer_uses_gpu(&run->on))
         return FAIL(err, KEEL_ERROR_UNSUPPORTED, "use --device cpu",
                     "a GPU was asked for, but none can run any part of %s", run->net.title);
     if (room->devices->gpu_count && room->gpu_layers == LAYERS_AUTO &&
@@ -146,12 +111,12 @@ static keel_status report(const runner *run, const memory_room *room, const spli
 
 keel_status runner_place(runner *run, memory_room *room, keel_error *err) {
     runner_unload(run);
-    run->cpu = room->devices->cpu;
     split s;
     keel_status status = choose(run, room, &s, err);
     if (status == KEEL_OK)
         status = fits(room, &s) ? report(run, room, &s, err) : refuse(run, room, &s, err);
-    if (status != KEEL_OK) run->cpu = NULL;
+    placed_network_free(&run->on);
+    run->devices = status == KEEL_OK ? *room->devices : (device_set){0};
     TRY(status);
     for (size_t place = 0; place < MAX_PLACES; place++)
         room->taken[place] += memory_total(&s.on[place]);

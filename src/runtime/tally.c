@@ -2,44 +2,19 @@
 
 #include "base/alloc.h"
 
-/* Weights are never requantized, so a layout that is smaller than the file's is a reference to it.
- */
-static uint64_t bytes_in_place(const weight_set *weights) {
-    const graph *g = weights->where.graph;
-    uint64_t bytes = 0;
-    for (value_id id = 0; (size_t)id < g->value_count; id++) {
-        const graph_value *value = &g->values[id];
-        if (value->role != ROLE_WEIGHT || place_of(&weights->where, id) != HOST) continue;
-        size_t stored = value->matrices * value->rows.fixed * value->stride;
-        if (weights->layouts[id].bytes < stored) bytes += stored;
-    }
-    return bytes;
-}
-
-static keel_status add_buffers(const blueprint *print, size_t *bytes, keel_error *err) {
-    for (size_t i = 0; i < print->bucket_count; i++)
-        TRY(executable_add_bytes(print->weights, &print->buckets[i], bytes, err));
-    return KEEL_OK;
-}
-
 keel_status tally_layout(const workload *work, engine_layout layout, tally *counted,
                          keel_error *err) {
     blueprint print;
     TRY(blueprint_create(work->m, work->devices, work->options, &layout, &print, err));
-    *counted =
-        (tally){{.layout = layout, .overridden = print.overridden}, bytes_in_place(print.weights)};
-    size_t buffers[MAX_PLACES] = {[HOST] = print.shape.outputs *
-                                           output_size(model_describe(work->m)) * sizeof(float)};
-    keel_status status = add_buffers(&print, buffers, err);
-    memory_needs *all = &counted->choice.needs;
+    *counted = (tally){{.layout = layout, .overridden = print.on.overridden},
+                       placer_bytes_in_place(&print.on)};
+    memory_needs *on = counted->choice.on, *all = &counted->choice.needs;
+    keel_status status = placer_count(&print.on, print.buckets, print.bucket_count, on, err);
+    on[HOST].buffers += print.shape.outputs * output_size(model_describe(work->m)) * sizeof(float);
     all->context = layout.context;
     for (size_t place = 0; place <= work->devices->gpu_count; place++) {
-        memory_needs *own = &counted->choice.on[place];
-        *own = (memory_needs){.context = layout.context,
-                              .weights = print.weights->bytes[place] +
-                                         (place == HOST ? counted->in_place : 0),
-                              .kv_cache = states_bytes(&print.weights->where, place),
-                              .buffers = buffers[place]};
+        memory_needs *own = &on[place];
+        own->context = layout.context;
         all->weights += own->weights;
         all->kv_cache += own->kv_cache;
         all->buffers += own->buffers;
@@ -55,18 +30,18 @@ static uint64_t bytes_of(const weight_set *weights, value_id id) {
 
 /* With every layer on the first GPU: whether a value lies where it does whatever its layer. */
 static bool is_pinned(const blueprint *print, value_id id) {
-    const placement *where = &print->weights->where;
-    return place_of(where, id) == HOST || print->pins[where->sites[id].origin] != NOT_PINNED;
+    const placement *where = &print->on.weights->where;
+    return place_of(where, id) == HOST || print->on.pins[where->sites[id].origin] != NOT_PINNED;
 }
 
 static void add_pinned(const blueprint *print, fit_problem *problem) {
-    const placement *where = &print->weights->where;
-    problem->host_pinned = bytes_in_place(print->weights);
+    const placement *where = &print->on.weights->where;
+    problem->host_pinned = placer_bytes_in_place(&print->on);
     for (value_id id = 0; (size_t)id < where->graph->value_count; id++) {
         if (!is_pinned(print, id)) continue;
         size_t place = place_of(where, id);
         *(place == HOST ? &problem->host_pinned : &problem->gpus[place - 1].pinned) +=
-            bytes_of(print->weights, id);
+            bytes_of(print->on.weights, id);
     }
 }
 
@@ -76,7 +51,7 @@ static void add_operands(const blueprint *print, const graph_node *node, uint32_
     for (int j = 0; j < node->operand_count; j++) {
         value_id id = node->operands[j];
         if (is_pinned(print, id) || counted_for[id] == node->layer + 1) continue;
-        uint64_t bytes = bytes_of(print->weights, id);
+        uint64_t bytes = bytes_of(print->on.weights, id);
         problem->tied |= bytes && counted_for[id] == 1;
         counted_for[id] = node->layer + 1;
         if (node->layer == 0) {
@@ -95,15 +70,17 @@ keel_status tally_layers(const workload *work, size_t context, fit_problem *prob
                            .share = {.layers = {problem->layer_count}, .embedding = true}};
     blueprint print;
     TRY(blueprint_create(work->m, work->devices, work->options, &whole, &print, err));
-    const graph *g = print.weights->where.graph;
-    size_t buffers[MAX_PLACES] = {0};
+    const graph *g = print.on.weights->where.graph;
+    memory_needs on[MAX_PLACES] = {0};
     uint32_t *counted_for = NEW_ARRAY(uint32_t, g->value_count);
-    keel_status status =
-        counted_for ? add_buffers(&print, buffers, err) : FAIL_MEMORY(err, "counting the layers");
+    keel_status status = counted_for
+                             ? placer_count(&print.on, print.buckets, print.bucket_count, on, err)
+                             : FAIL_MEMORY(err, "counting the layers");
     for (size_t i = 0; counted_for && i < g->node_count; i++)
         add_operands(&print, &g->nodes[i], counted_for, problem);
     add_pinned(&print, problem);
-    for (size_t gpu = 0; gpu < problem->gpu_count; gpu++) problem->gpus[gpu].buffers = buffers[1];
+    for (size_t gpu = 0; gpu < problem->gpu_count; gpu++)
+        problem->gpus[gpu].buffers = on[1].buffers;
     mem_free(counted_for);
     blueprint_free(&print);
     return status;

@@ -107,11 +107,11 @@ TEST(weights_that_do_not_fit_are_loaded_as_far_as_they_do_with_experts_last) {
     blueprint print;
     engine_options options = tiny_options(32, 1, 1);
     CHECK_OK(blueprint_create(tiny.m, &tiny.devices, &options, &choice.layout, &print, &err));
-    uint64_t held = print.weights->bytes[HOST] + choice.needs.kv_cache + choice.needs.buffers;
+    uint64_t held = print.on.weights->bytes[HOST] + choice.needs.kv_cache + choice.needs.buffers;
     CHECK(held > usable * 2 / 3 && held <= usable - usable / 16);
     size_t in_file = 0;
     for (size_t id = 0; id < print.pass.graph->value_count; id++) {
-        if (print.weights->layouts[id].kind == LAYOUT_PLAIN) continue;
+        if (print.on.weights->layouts[id].kind == LAYOUT_PLAIN) continue;
         CHECK(print.pass.graph->values[id].matrices > 1);
         in_file++;
     }

@@ -1,0 +1,134 @@
+#include "runtime/placer.h"
+
+#include "base/alloc.h"
+#include "nn/network.h"
+
+_Static_assert(MAX_GPUS + 1 <= MAX_PLACES, "every GPU has a place beside the host");
+
+size_t placer_last_layer(const graph *g) {
+    size_t last = 0;
+    for (size_t i = 0; i < g->node_count; i++) last = MAX(last, g->nodes[i].layer);
+    return last;
+}
+
+/* `layer` is a node's, and `last` the output's. */
+static uint8_t place_of_layer(const offload *share, size_t layer, size_t last) {
+    if (layer == 0 && share->embedding) layer = 1;
+    size_t end = last - offload_layers(share), place = HOST;
+    while (layer > end) end += share->layers[place++];
+    return (uint8_t)place;
+}
+
+static uint8_t pin_of(const graph_node *node, const uint8_t *pins) {
+    for (int j = 0; j < node->operand_count; j++)
+        if (pins[node->operands[j]] != NOT_PINNED) return pins[node->operands[j]];
+    return NOT_PINNED;
+}
+
+/* A node runs where its pinned weight lies. An activation or a sum of experts follows the product
+ * before it, so that only the narrow rows cross between devices. */
+static void follow_pins(const graph *g, const uint8_t *pins, uint8_t *places) {
+    uint8_t pin = NOT_PINNED;
+    for (size_t i = 0; i < g->node_count; i++) {
+        const graph_node *node = &g->nodes[i];
+        if (node->op != OP_GLU && node->op != OP_WEIGHTED_SUM) pin = pin_of(node, pins);
+        if (pin != NOT_PINNED) places[i] = pin;
+    }
+}
+
+/* Experts that stay on the CPU keep the nodes up to their sum, so that only a row goes each way.
+ * Attention goes where its cache is stored. */
+static void choose_places(const graph *g, const offload *share, bool cpu_kv, uint8_t *places) {
+    size_t last = MAX(placer_last_layer(g), 1);
+    for (size_t i = 0; i < g->node_count; i++) {
+        const graph_node *node = &g->nodes[i];
+        bool among_experts = node->is_expert && node->layer <= share->cpu_experts;
+        bool on_host = among_experts || (cpu_kv && g->values[node->result].role == ROLE_STATE);
+        places[i] = on_host ? HOST : place_of_layer(share, node->layer, last);
+    }
+}
+
+static bool wants_gpu(const placed_network *made, const offload *share) {
+    for (size_t place = 1; place < MAX_PLACES; place++)
+        if (made->overridden.tensors[place]) return true;
+    return offload_layers(share);
+}
+
+static keel_status place(placed_network *made, const device_set *devices,
+                         const offload_options *asked, const offload *share, uint64_t room,
+                         keel_error *err) {
+    const graph *g = made->net->graph;
+    made->pins = NEW_ARRAY(uint8_t, g->value_count);
+    if (!made->pins) return FAIL_MEMORY(err, "placing the layers");
+    TRY(overrides_match(&asked->overrides, devices, g, made->pins, &made->overridden, err));
+    if (!wants_gpu(made, share)) {
+        placement where = placement_on(devices->cpu, g);
+        return weights_create_within(&where, room, &made->weights, err);
+    }
+    device *listed[MAX_PLACES] = {0};
+    for (size_t i = 0; i <= devices->gpu_count; i++) listed[i] = device_at(devices, i);
+    uint8_t *places = NEW_ARRAY(uint8_t, g->node_count);
+    if (!places) return FAIL_MEMORY(err, "placing the layers");
+    choose_places(g, share, asked->cpu_kv, places);
+    follow_pins(g, made->pins, places);
+    keel_status status = place_graph(g, listed, places, &made->placed, err);
+    mem_free(places);
+    TRY(status);
+    return weights_create_within(&made->placed->where, room, &made->weights, err);
+}
+
+keel_status placer_place(const network *net, const device_set *devices,
+                         const offload_options *asked, const offload *share, uint64_t weight_room,
+                         placed_network *made, keel_error *err) {
+    *made = (placed_network){.net = net};
+    keel_status status = place(made, devices, asked, share, weight_room, err);
+    if (status != KEEL_OK) placed_network_free(made);
+    return status;
+}
+
+void placed_network_free(placed_network *made) {
+    weights_free(made->weights);
+    placed_graph_free(made->placed);
+    mem_free(made->pins);
+    *made = (placed_network){0};
+}
+
+bool placer_uses_gpu(const placed_network *made) {
+    for (size_t place = 1; made->placed && place < MAX_PLACES; place++)
+        if (made->placed->where.devices[place]) return true;
+    return false;
+}
+
+/* Weights are never requantized, so a layout that is smaller than the file's is a reference to it.
+ */
+uint64_t placer_bytes_in_place(const placed_network *made) {
+    const weight_set *weights = made->weights;
+    const graph *g = weights->where.graph;
+    uint64_t bytes = 0;
+    for (value_id id = 0; (size_t)id < g->value_count; id++) {
+        const graph_value *value = &g->values[id];
+        if (value->role != ROLE_WEIGHT || place_of(&weights->where, id) != HOST) continue;
+        size_t stored = value->matrices * value->rows.fixed * value->stride;
+        if (weights->layouts[id].bytes < stored) bytes += stored;
+    }
+    return bytes;
+}
+
+keel_status placer_count(const placed_network *made, const plan_options *plans, size_t plan_count,
+                         memory_needs *on, keel_error *err) {
+    size_t buffers[MAX_PLACES] = {0};
+    for (size_t i = 0; i < plan_count; i++)
+        TRY(executable_add_bytes(made->weights, &plans[i], buffers, err));
+    /* Computed weights wait on the host until all are loaded. */
+    const network *net = made->net;
+    for (size_t i = 0; i < net->weight_count; i++) {
+        const graph_value *value = &net->graph->values[net->weights[i].value];
+        if (net->weights[i].make) buffers[HOST] += value->rows.fixed * value->stride;
+    }
+    for (size_t place = 0; place < MAX_PLACES; place++)
+        on[place] = (memory_needs){.weights = made->weights->bytes[place],
+                                   .kv_cache = states_bytes(&made->weights->where, place),
+                                   .buffers = buffers[place]};
+    on[HOST].weights += placer_bytes_in_place(made);
+    return KEEL_OK;
+}
