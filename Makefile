@@ -1,4 +1,4 @@
-# A short front to CMake. docs/development.md describes the targets.
+# A short front to CMake. docs/internals/development.md describes the targets.
 
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=

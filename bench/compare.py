@@ -4,7 +4,7 @@
     make bench && bench/compare.py --ik IK_LLAMA_CPP/build/bin MODEL.gguf...
 
 Every run is appended to --log, and the tables come from the whole log, so that a long comparison
-can be taken in parts. docs/performance.md gives the method.
+can be taken in parts. docs/reference/performance.md gives the method.
 """
 
 import argparse

@@ -4,7 +4,7 @@
  *
  * Errors. A function that can fail returns a status and fills `err`, which may be NULL. Its other
  * results are then NULL or zero, with nothing to free. keel never prints or exits. It handles one
- * signal, SIGBUS, and only inside a call that reads a model's weights: see docs/library.md.
+ * signal, SIGBUS, and only inside a call that reads a model's weights: see docs/guides/library.md.
  *
  * Ownership. keel keeps no pointer that it is given, except the log's. A result that is not const
  * is the caller's to free, with the function that is named beside it; freeing NULL does nothing. A

@@ -1,4 +1,4 @@
-"""Checks that the folders under src/ include one another only as docs/architecture.md allows."""
+"""Checks the includes between the folders of src/ against docs/internals/architecture.md."""
 
 import re
 import sys

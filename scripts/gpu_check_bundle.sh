@@ -1,6 +1,6 @@
 #!/bin/sh
 # gpu_check_bundle.sh BUILD FOLDER
-# Makes FOLDER the bundle of docs/gpu-check.md, from the programs in BUILD.
+# Makes FOLDER the bundle of docs/guides/gpu-check.md, from the programs in BUILD.
 set -eu
 build=$1
 bundle=$2
@@ -36,7 +36,7 @@ for name in libEGL.so.1 libGLdispatch.so.0; do
     path=$(${CC:-cc} -print-file-name=$name)
     [ ! -e "$path" ] || cp -L "$path" "$bundle/lib/spare/$name"
 done
-cp "$(dirname "$0")/../docs/gpu-check.md" "$bundle/README.md"
+cp "$(dirname "$0")/../docs/guides/gpu-check.md" "$bundle/README.md"
 
 megabytes=$(du -s --apparent-size --block-size=1000000 "$bundle" | cut -f 1)
 echo "$bundle holds $megabytes MB"

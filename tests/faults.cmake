@@ -1,4 +1,4 @@
-# The tests of faults, which docs/development.md describes.
+# The tests of faults, which docs/internals/development.md describes.
 
 foreach(call calloc aligned_alloc realloc free mmap64 munmap pthread_create)
   target_link_options(runtime_faults PRIVATE -Wl,--wrap=${call})

@@ -8,8 +8,8 @@
 #include "base/strings.h"
 
 /* As json_loadb, with its flags JSON_DECODE_ANY, JSON_DECODE_INT_AS_REAL, JSON_ALLOW_NUL and
- * JSON_REJECT_DUPLICATES, and its limit on depth; docs/limits.md has the others. On failure it
- * gives NULL, and fills in the line, column and text of `fault`. */
+ * JSON_REJECT_DUPLICATES, and its limit on depth; docs/reference/limits.md has the others. On
+ * failure it gives NULL, and fills in the line, column and text of `fault`. */
 json_t *json_parse(slice text, size_t flags, json_error_t *fault);
 
 typedef struct {

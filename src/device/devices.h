@@ -41,7 +41,7 @@ void devices_close(device_set *set);
 typedef struct {
     device_info info;    /* for a driver that listed nothing, only the name and the driver */
     const char *kind;    /* "cpu", "discrete", "integrated", "software" or "unknown" */
-    const char *verdict; /* of the automatic choice; docs/devices.md lists them */
+    const char *verdict; /* of the automatic choice; docs/guides/devices.md lists them */
     bool is_usable;
     int variant;              /* if usable, the one that it runs */
     const char *failed_stage; /* where it, or a faster variant, last failed; else NULL */

@@ -7,7 +7,7 @@
 typedef enum { SEVERITY_ERROR, SEVERITY_WARNING, SEVERITY_INFO } severity;
 
 typedef struct {
-    const char *id; /* docs/doctor.md lists them */
+    const char *id; /* docs/guides/doctor.md lists them */
     severity level;
     strbuf summary;  /* the cause, in one line */
     strbuf evidence; /* lines */

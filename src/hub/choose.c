@@ -255,7 +255,7 @@ keel_status choose_set(hub_listing *listing, const char *quant, const hub_set *s
         return FAIL(err, KEEL_ERROR_ARGUMENT, "name one that is there, as OWNER/REPO:QUANT",
                     "there is no whole set of type \"%.100s\"; present:%s", quant, others.text + 1);
     return FAIL(err, KEEL_ERROR_FORMAT,
-                "name a repository that docs/music.md lists, or download the files yourself",
+                "name a repository that docs/guides/music.md lists, or download the files yourself",
                 "there is no whole set of files that keel knows%s%s", lacking ? ": it lacks " : "",
                 lacking ? lacking : "");
 }

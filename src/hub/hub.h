@@ -1,5 +1,5 @@
 /* Gets a model from the Hugging Face Hub, through the cache that huggingface_hub uses too.
- * docs/downloads.md lists the environment variables that it reads. */
+ * docs/guides/downloads.md lists the environment variables that it reads. */
 #pragma once
 
 #include "base/error.h"

@@ -10,7 +10,8 @@
 #include "os/file.h"
 #include "os/tree.h"
 
-#define REMEDY_GET "download what is missing, or let -hf fetch a whole set: see docs/music.md"
+#define REMEDY_GET \
+    "download what is missing, or let -hf fetch a whole set: see docs/guides/music.md"
 #define EXTENSION ".gguf"
 
 typedef struct {

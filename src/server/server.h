@@ -1,5 +1,5 @@
 /* The HTTP server. It listens before the model is loaded, and answers 503 until it is given one.
- * docs/server.md describes the routes. */
+ * docs/guides/server.md describes the routes. */
 #pragma once
 
 #include "runtime/engine.h"

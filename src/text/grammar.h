@@ -1,6 +1,6 @@
 /* Structured output: a grammar says which texts a reply may be, and a matcher which tokens may come
- * next. Give the matcher to the batcher in a generation_request. docs/structured-output.md has the
- * syntax and the limits. */
+ * next. Give the matcher to the batcher in a generation_request. docs/guides/structured-output.md
+ * has the syntax and the limits. */
 #pragma once
 
 #include <jansson.h>

@@ -1,5 +1,5 @@
 /* What a chat model writes: reasoning, content and tool calls. A format belongs to a model, a plan
- * to a request, and a parser to one reply. docs/tool-calls.md has the formats.
+ * to a request, and a parser to one reply. docs/guides/tool-calls.md has the formats.
  *
  * First reply_prompt_tokens, then reply_plan_create. For each token: reply_piece, then any stop
  * strings, then reply_parser_push, then reply_parser_next until it gives false. */

@@ -1,4 +1,4 @@
-/* gpu-check: docs/gpu-check.md describes it. This process loads no driver; its jobs do. */
+/* gpu-check: docs/guides/gpu-check.md describes it. This process loads no driver; its jobs do. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

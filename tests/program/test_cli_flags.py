@@ -37,9 +37,9 @@ def test_help_fits_and_the_manual_has_every_flag(command):
     text = keel(command, "-h").stdout
     assert text == keel("help", command).stdout
     assert max(map(len, text.splitlines())) <= 100
-    manual = (ROOT / "docs" / "commands.md").read_text()
+    manual = (ROOT / "docs/reference/commands.md").read_text()
     if page := {"serve": "server.md", "music": "music.md"}.get(command):
-        manual += (ROOT / "docs" / page).read_text()
+        manual += (ROOT / "docs/guides" / page).read_text()
     for spellings in documented_flags(command):
         assert re.search(f"`{spellings[0]}[` ]", manual), spellings
 

@@ -216,5 +216,5 @@ def test_names_in_files_cannot_drive_the_terminal_or_the_shell(tmp_path):
 def test_the_manual_has_every_id():
     sources = " ".join(path.read_text() for path in (ROOT / "src/doctor/checks").glob("*.c"))
     ids = set(re.findall(r'"([a-z]+(?:-[a-z]+)+)"', sources)) - {"nvidia-smi"}
-    manual = (ROOT / "docs/doctor.md").read_text()
+    manual = (ROOT / "docs/guides/doctor.md").read_text()
     assert set(re.findall(r"(?m)^\| `([a-z]+(?:-[a-z]+)+)` \|", manual)) == ids

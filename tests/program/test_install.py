@@ -86,7 +86,7 @@ def test_the_licence_covers_each_library_that_the_program_links(prefix):
     linked = re.findall(
         r"NEEDED +(lib[a-z0-9]+)", away("objdump", "-p", prefix / "bin/keel").stdout
     )
-    listed = (folder / "docs/licences.md").read_text().replace("`zlib1g`", "`libz`")
+    listed = (folder / "docs/reference/licences.md").read_text().replace("`zlib1g`", "`libz`")
     assert len(linked) > 5
     assert [name for name in linked if f"`{name}" not in listed] == []
 

@@ -1,4 +1,4 @@
-"""Goes past each limit that docs/limits.md says is refused."""
+"""Goes past each limit that docs/reference/limits.md says is refused."""
 
 import functools
 import itertools
@@ -16,7 +16,8 @@ from music import minimax_fixture
 from past_limits import MIB, TEMPLATES, Rig, checkpoint, counted, gguf_header, packed_bundle
 from toy_gguf import write_model
 
-PAGE = (ROOT / "docs/limits.md").read_text().split("## Refused")[1].split("## Also refused")[0]
+MANUAL = (ROOT / "docs/reference/limits.md").read_text()
+PAGE = MANUAL.split("## Refused")[1].split("## Also refused")[0]
 FIGURES = dict(re.findall(r"^\| (.+?) \| (\d.*?) \|", PAGE, re.MULTILINE))
 
 

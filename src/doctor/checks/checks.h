@@ -1,4 +1,4 @@
-/* The rules that turn facts into findings. docs/doctor.md lists their ids. */
+/* The rules that turn facts into findings. docs/guides/doctor.md lists their ids. */
 #pragma once
 
 #include "doctor/findings.h"

@@ -84,9 +84,9 @@ static void read_brief(fields *f, double seconds, ace_brief *brief) {
     values[ACE_KEYSCALE] =
         read_choice(f, ACE_KEYSCALE, field_text(f, "keyscale"),
                     "a note from A to G, perhaps with # or b, and then \"major\" or \"minor\"");
-    values[ACE_LANGUAGE] =
-        read_choice(f, ACE_LANGUAGE, field_text(f, "vocal_language"),
-                    "\"unknown\" or one of the 50 codes in docs/acestep.md, such as \"en\"");
+    values[ACE_LANGUAGE] = read_choice(
+        f, ACE_LANGUAGE, field_text(f, "vocal_language"),
+        "\"unknown\" or one of the 50 codes in docs/reference/acestep.md, such as \"en\"");
     values[ACE_TIMESIGNATURE] = read_time_signature(f);
     ace_brief_settle_language(brief);
 }

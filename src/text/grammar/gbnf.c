@@ -5,7 +5,7 @@
 #include "base/name_map.h"
 #include "text/grammar/fragment.h"
 
-#define REMEDY_SYNTAX "correct the grammar; docs/structured-output.md describes GBNF"
+#define REMEDY_SYNTAX "correct the grammar; docs/guides/structured-output.md describes GBNF"
 #define REMEDY_SIZE "make the grammar smaller or simpler"
 
 typedef struct {

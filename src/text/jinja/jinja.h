@@ -1,5 +1,5 @@
 /* Jinja, as Python's jinja2 runs it with the settings that transformers gives chat templates.
- * docs/chat-templates.md says what is supported. */
+ * docs/reference/chat-templates.md says what is supported. */
 #pragma once
 
 #include <jansson.h>
