@@ -205,6 +205,7 @@ TEST(a_bad_config_is_refused_before_any_other_file_is_read) {
         {"'model_type':'qwen3_moe'", UNSUPPORTED, "norm_topk_prob"},
         {QWEN_MOE "'mlp_only_layers':[0]", UNSUPPORTED, "mlp_only_layers"},
         {"'layer_types':['conv']", UNSUPPORTED, "conv"},
+        {"'model_type':'lfm2','conv_L_cache':33", UNSUPPORTED, "conv_L_cache"},
         {"'model_type':'lfm2','conv_bias':true", UNSUPPORTED, "conv_bias"},
         {"'model_type':'lfm2','full_attn_idxs':[1]", INVALID, "full_attn_idxs"},
         {"'model_type':'lfm2','block_ffn_dim_multiplier':1e30", INVALID, "width"},

@@ -55,6 +55,12 @@ def test_max_window_layers_and_a_window_that_is_turned_off(tmp_path):
     assert relative_error(converted_logits(tmp_path, warns=False), wanted) > 0.1
 
 
+def test_a_window_longer_than_any_context_is_no_window(tmp_path):
+    model = save_checkpoint("mistral", tmp_path, sliding_window=10**9)
+    got = converted_logits(tmp_path, warns=False)
+    assert relative_error(got, reference_logits(model, IDS)) < 1e-4
+
+
 def logits_with(folder, keys, change=None):
     model = ModelFile("llama", SMALL | keys)
     if change:

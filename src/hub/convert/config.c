@@ -159,7 +159,9 @@ static void read_windows(settings_reader *reader, const json_t *json, checkpoint
     if (reader->status != KEEL_OK) return;
     for (uint32_t layer = 0; layer < sizes->layers; layer++)
         config->windowed[layer] = has_window(reader, json, config, layer);
-    if (!memchr(config->windowed, true, sizes->layers)) sizes->window = 0;
+    /* No sequence is longer than MAX_CONTEXT, so a longer window changes nothing. */
+    if (!memchr(config->windowed, true, sizes->layers) || sizes->window > MAX_CONTEXT)
+        sizes->window = 0;
 }
 
 static void read_window_period(settings_reader *reader, const json_t *json,

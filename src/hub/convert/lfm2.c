@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "graph/graph.h"
+
 /* As transformers' Lfm2MLP works it out. */
 static uint32_t read_ffn_width(settings_reader *reader, const json_t *json, uint32_t given) {
     double width = setting_count(reader, json, "block_ff_dim", 1, given);
@@ -41,6 +43,8 @@ void lfm2_read(settings_reader *reader, const json_t *json, checkpoint_config *c
     config->epsilon = setting_positive(reader, json, "norm_eps", config->kind->epsilon);
     config->tied = setting_flag(reader, json, "tie_embedding", config->tied);
     config->conv_taps = setting_count(reader, json, "conv_L_cache", 1, 3);
+    if (config->conv_taps > MAX_SHORT_CONV_TAPS)
+        settings_unsupported(reader, "conv_L_cache is over the limit of %d", MAX_SHORT_CONV_TAPS);
     if (setting_flag(reader, json, "conv_bias", false))
         settings_unsupported(reader, "conv_bias is not supported");
     read_layer_kinds(reader, json, config);
