@@ -1,6 +1,6 @@
 /* keel: an inference engine for GGUF models.
  *
- *     keel_model_open, keel_tokenize_chat, keel_context_create, keel_submit, then keel_next
+ *     keel_model_open, keel_context_create, keel_submit, then keel_next
  *
  * Errors. A function that can fail returns a status and fills `err`, which may be NULL. Its other
  * results are then NULL or zero, with nothing to free. keel never prints or exits. It handles one
@@ -159,6 +159,13 @@ typedef struct keel_chat {
     size_t message_count;
     const char *template_source; /* Jinja, or a name such as "chatml"; by default the model's */
     const char *variables;       /* for the template, in JSON: {"enable_thinking": false} */
+    /* More messages, after `messages`: a JSON array in OpenAI's form. Tool calls, their results and
+     * earlier reasoning go here. */
+    const char *messages_json;
+    const char *tools; /* a JSON array in OpenAI's form */
+    bool prefill;      /* a last message from the assistant is the start of the answer */
+    /* "none" turns thinking off. Any other, such as "low", goes to the template. */
+    const char *reasoning_effort;
 } keel_chat;
 
 /* The prompt for the assistant's next message. A control token that a message spells out stays
@@ -225,6 +232,16 @@ typedef struct keel_request {
     uint64_t seed;        /* used as given, so that a request repeats */
     /* At most one of these, which the text must then match: GBNF, or a JSON Schema. */
     const char *grammar, *json_schema;
+    /* The answer ends before the first of these. Up to 64, each UTF-8 of up to 1024 bytes. */
+    const char *const *stops;
+    size_t stop_count;
+    /* In place of `prompt`. The answer is then parted into reasoning, text and tool calls. */
+    const keel_chat *chat;
+    /* These need `chat`. */
+    bool inline_reasoning; /* leave a think block in the text */
+    bool single_call;      /* allow no more than one */
+    /* "auto" by default, "none", "required", or the name of the tool that must be called. */
+    const char *tool_choice;
 } keel_request;
 
 /* Sets the samplers as `keel run` does by default: to what the model's file recommends, and
@@ -243,8 +260,17 @@ typedef enum keel_finish {
     KEEL_FINISH_END_TOKEN = 1,
     KEEL_FINISH_MAX_TOKENS = 2,
     KEEL_FINISH_CONTEXT_FULL = 3,
-    KEEL_FINISH_FAILED = 4 /* see `error`; other requests go on */
+    KEEL_FINISH_FAILED = 4, /* see `error`; other requests go on */
+    KEEL_FINISH_STOP_STRING = 5,
+    KEEL_FINISH_TOOL_CALLS = 6 /* the answer has calls, and all of them are whole */
 } keel_finish;
+
+/* A part of a tool call. This struct never grows. */
+typedef struct keel_call_delta {
+    size_t index;          /* of the call in its answer */
+    const char *id, *name; /* the same in each part */
+    const char *arguments; /* more of a JSON object, or "" */
+} keel_call_delta;
 
 /* One new token. A request ends with the event that has a reason. */
 typedef struct keel_event {
@@ -252,11 +278,20 @@ typedef struct keel_event {
     keel_token token; /* -1 if the request failed */
     keel_finish finish;
     /* What the token adds to the text, and a NUL. It never ends inside a character, and is empty
-     * for a control token. */
+     * for a control token. What may start a stop string or a call comes once that is known. */
     const char *text;
     size_t text_size;
     const float *logits;     /* that the token was picked from, before any sampler */
     const keel_error *error; /* NULL unless the request failed */
+    /* What it adds to the reasoning, likewise, and to the tool calls. */
+    const char *reasoning;
+    size_t reasoning_size;
+    const keel_call_delta *calls;
+    size_t call_count;
+    const char *stop; /* the stop string that ended the request, or NULL */
+    /* At the end of a chat's answer, all of it as one JSON object, for `messages_json`. It does not
+     * repeat a prefill. Otherwise, and after a failure, NULL. */
+    const char *message;
 } keel_event;
 
 /* Runs the queued requests together until one has a new token. `event` is NULL once all have ended,

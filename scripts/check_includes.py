@@ -19,6 +19,7 @@ ROWS = [
     "nn",
     "model",
     "runtime",
+    "generate",
     "api hub music doctor",
     "server",
     "cli",

@@ -56,6 +56,7 @@ keel_status keel_context_create(const keel_model *m, const keel_context_options 
     keel_context *made = NEW(keel_context);
     if (!made) return FAIL_MEMORY(err, "the context");
     made->source = model_hold(m);
+    made->generator.vocab = m->vocab;
     keel_status status = load(made, &own, err);
     if (status == KEEL_OK)
         *context = made;
@@ -68,8 +69,7 @@ void keel_context_free(keel_context *context) {
     if (!context) return;
     context_end_streams(context);
     batcher_free(context->queue);
-    piece_index_free(context->pieces);
-    strbuf_free(&context->event_text);
+    generator_close(&context->generator);
     token_list_free(&context->scored);
     engine_free(context->e);
     devices_close(&context->devices);

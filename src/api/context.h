@@ -1,6 +1,7 @@
 #pragma once
 
 #include "api/model.h"
+#include "generate/plan.h"
 #include "runtime/batcher.h"
 #include "runtime/device_names.h"
 
@@ -16,12 +17,12 @@ struct keel_context {
 
     /* generate.c */
     batcher *queue;
-    piece_index *pieces; /* made for the first grammar */
-    stream *streams;     /* the requests whose last event has not been taken */
+    generator generator;
+    stream *streams; /* the requests whose last event has not been taken */
+    stream *ended;   /* kept, since `event` may point into it */
     const token_event *untaken;
     size_t untaken_count;
     keel_event event;
-    strbuf event_text;
     keel_error event_error;
 
     /* logits.c */

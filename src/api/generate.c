@@ -1,102 +1,44 @@
-/* Requests, and the batcher's tokens as events with text. */
+/* The queue of requests, and their events. */
 #include "api/boundary.h"
 #include "api/context.h"
+#include "api/request.h"
 #include "base/alloc.h"
-#include "text/sampler_keys.h"
-#include "text/utf8.h"
+#include "generate/message.h"
+#include "text/json_values.h"
 
 struct stream {
     stream *next;
     request_id id;
-    sampler *chooser;
-    grammar *rules;
-    grammar_matcher *matcher;
-    utf8_stream characters;
-    bool starts_message;
+    request_parts request;
+    completion_plan plan;
+    completion answer;
+    /* Its events point into these. */
+    assistant_message message;
+    keel_call_delta *deltas;
+    size_t delta_capacity;
+    strbuf message_text;
 };
 
 static void stream_free(stream *s) {
-    grammar_matcher_free(s->matcher);
-    grammar_free(s->rules);
-    sampler_free(s->chooser);
+    if (!s) return;
+    strbuf_free(&s->message_text);
+    mem_free(s->deltas);
+    assistant_message_free(&s->message);
+    completion_close(&s->answer);
+    completion_plan_close(&s->plan);
+    request_parts_close(&s->request);
     mem_free(s);
-}
-
-keel_status keel_request_default_sampling(const keel_model *m, keel_request *request,
-                                          keel_error *err) {
-    ALLOW_NO_ERROR(err);
-    REQUIRE(m, err);
-    REQUIRE(request, err);
-    keel_request checked;
-    TRY(COPY_SIZED(keel_request, &checked, request, json_schema, err));
-    sampler_options own;
-    TRY(sampler_defaults_of(m->file, NULL, &own, err));
-    /* In a request, zero is the default and never a value. */
-    request->temperature = own.temperature;
-    request->top_k = own.top_p == 0 ? 1 : (uint32_t)MAX(own.top_k, 0);
-    request->top_p = own.top_p;
-    request->min_p = own.min_p;
-    request->repeat_penalty = own.repeat_last_n ? own.repeat_penalty : 1;
-    request->repeat_last_n = own.repeat_last_n < 0 ? SIZE_MAX : (size_t)own.repeat_last_n;
-    return KEEL_OK;
-}
-
-static keel_status make_sampler(const keel_model *m, const keel_request *request, sampler **chooser,
-                                keel_error *err) {
-    size_t last_n = request->repeat_last_n;
-    sampler_options wanted = {.temperature = request->temperature,
-                              .top_k = (int32_t)MIN(request->top_k, INT32_MAX),
-                              .top_p = request->top_p == 0 ? 1 : request->top_p,
-                              .min_p = request->min_p,
-                              .repeat_last_n = last_n > MAX_CONTEXT ? -1
-                                               : last_n             ? (int32_t)last_n
-                                                        : sampler_defaults().repeat_last_n,
-                              .repeat_penalty =
-                                  request->repeat_penalty == 0 ? 1 : request->repeat_penalty,
-                              .frequency_penalty = request->frequency_penalty,
-                              .presence_penalty = request->presence_penalty,
-                              .seed = request->seed};
-    wanted.banned = tokenizer_banned(m->vocab, request->ignore_end, &wanted.banned_count);
-    return sampler_create(&wanted, m->info.vocab_size, chooser, err);
-}
-
-static keel_status compile_schema(const char *text, grammar **rules, keel_error *err) {
-    json_t *schema;
-    TRY(parse_json(text, "the schema", &schema, err));
-    keel_status status = grammar_from_schema(schema, rules, err);
-    json_decref(schema);
-    return status;
-}
-
-static keel_status make_matcher(keel_context *c, const keel_request *request, stream *s,
-                                keel_error *err) {
-    const tokenizer *vocab = c->source->vocab;
-    if (request->grammar && request->json_schema)
-        return FAIL(err, KEEL_ERROR_ARGUMENT, "give only one",
-                    "the request has both a grammar and a schema");
-    if (request->grammar) TRY(grammar_compile(slice_of(request->grammar), vocab, &s->rules, err));
-    if (request->json_schema) TRY(compile_schema(request->json_schema, &s->rules, err));
-    if (!s->rules) return KEEL_OK;
-    if (!c->pieces) TRY(piece_index_create(vocab, &c->pieces, err));
-    return grammar_matcher_create(s->rules, c->pieces, (matcher_options){0}, &s->matcher, err);
 }
 
 static keel_status start_stream(keel_context *c, const keel_request *request, stream *s,
                                 keel_error *err) {
-    TRY(make_sampler(c->source, request, &s->chooser, err));
-    TRY(make_matcher(c, request, s, err));
-    /* Under a grammar the space is part of the match. */
-    s->starts_message = request->is_message && !s->matcher;
-    const tokenizer_info *vocab = tokenizer_describe(c->source->vocab);
-    generation_request wanted = {.prompt = request->prompt,
-                                 .prompt_count = request->prompt_count,
-                                 .chooser = s->chooser,
-                                 .max_tokens = request->max_tokens ? request->max_tokens : SIZE_MAX,
-                                 .end_tokens = vocab->end_tokens,
-                                 .end_token_count = vocab->end_token_count,
-                                 .matcher = s->matcher};
+    generation_request work;
+    TRY(request_parts_read(&s->request, c->source, request, c->info.context, err));
+    TRY(completion_plan_prompt(&s->plan, &c->generator, &s->request.wanted, err));
+    TRY(completion_plan_form(&s->plan, err));
+    TRY(completion_open(&s->answer, &s->plan, 0, c->e, &work, err));
     context_forget_scored(c);
-    return batcher_submit(c->queue, &wanted, &s->id, err);
+    return batcher_submit(c->queue, &work, &s->id, err);
 }
 
 keel_status keel_submit(keel_context *context, const keel_request *request, uint64_t *id,
@@ -105,12 +47,9 @@ keel_status keel_submit(keel_context *context, const keel_request *request, uint
     if (id) *id = 0;
     REQUIRE(context, err);
     REQUIRE(request, err);
-    keel_request own;
-    TRY(COPY_SIZED(keel_request, &own, request, json_schema, err));
-    if (own.prompt_count) REQUIRE(own.prompt, err);
     stream *s = NEW(stream);
     if (!s) return FAIL_MEMORY(err, "a request");
-    keel_status status = start_stream(context, &own, s, err);
+    keel_status status = start_stream(context, request, s, err);
     if (status != KEEL_OK) {
         stream_free(s);
         return status;
@@ -132,7 +71,9 @@ static void end_stream(keel_context *c, stream **link) {
     stream *s = *link;
     batcher_cancel(c->queue, s->id);
     *link = s->next;
-    stream_free(s);
+    bool is_shown = s->id == c->event.request;
+    stream_free(is_shown ? c->ended : s);
+    if (is_shown) c->ended = s;
 }
 
 void keel_cancel(keel_context *context, uint64_t id) {
@@ -143,38 +84,65 @@ void keel_cancel(keel_context *context, uint64_t id) {
 
 void context_end_streams(keel_context *context) {
     while (context->streams) end_stream(context, &context->streams);
+    stream_free(context->ended);
 }
 
-/* What is held back at the end is the start of a character that was cut off: it is dropped. */
-static keel_status write_text(keel_context *c, stream *s, const token_event *picked) {
-    keel_error *err = &c->event_error;
-    if (picked->finish == FINISH_GRAMMAR_FAILED) return grammar_matcher_status(s->matcher, err);
-    if (picked->finish == FINISH_END_TOKEN) return KEEL_OK;
-    const tokenizer *vocab = c->source->vocab;
-    slice piece =
-        (s->starts_message ? tokenizer_first_piece : tokenizer_piece)(vocab, picked->token, false);
-    s->starts_message = false;
-    utf8_stream_push(&s->characters, piece, &c->event_text);
-    if (!c->event_text.failed) return KEEL_OK;
-    strbuf_free(&c->event_text);
-    return FAIL_MEMORY(err, "the answer");
+/* The last `size` bytes, which end in a NUL. */
+static const char *tail(const strbuf *text, size_t size) {
+    return strbuf_string(text) + text->size - size;
+}
+
+/* One token gives at most one event for each call, so no tail moves once it is taken. */
+static bool add_delta(stream *s, const completion_event *news, keel_event *event) {
+    if (!RESERVE(s->deltas, s->delta_capacity, event->call_count + 1)) return false;
+    const gathered_call *call = &s->message.calls[news->call];
+    s->deltas[event->call_count++] =
+        (keel_call_delta){news->call, strbuf_string(&call->id), strbuf_string(&call->name),
+                          tail(&call->arguments, news->text.size)};
+    event->calls = s->deltas;
+    return true;
+}
+
+static bool add_finish(stream *s, keel_event *event) {
+    static const keel_finish reasons[] = {[END_TOKEN] = KEEL_FINISH_END_TOKEN,
+                                          [END_STOP_STRING] = KEEL_FINISH_STOP_STRING,
+                                          [END_MAX_TOKENS] = KEEL_FINISH_MAX_TOKENS,
+                                          [END_CONTEXT_FULL] = KEEL_FINISH_CONTEXT_FULL};
+    event->finish = completion_called(&s->answer) ? KEEL_FINISH_TOOL_CALLS : reasons[s->answer.end];
+    event->stop = s->answer.stop.data;
+    if (!s->request.wanted.chat.messages) return true;
+    json_t *message = assistant_message_json(&s->message);
+    json_append(&s->message_text, message, JSON_COMPACT);
+    json_decref(message);
+    event->message = s->message_text.data;
+    return !s->message_text.failed;
+}
+
+static keel_status take_token(stream *s, const token_event *picked, keel_event *event,
+                              keel_error *err) {
+    TRY(completion_add(&s->answer, pick_of(picked), NULL, err));
+    for (completion_event news; completion_next(&s->answer, &news);) {
+        assistant_message_add(&s->message, &news);
+        if (s->message.failed || (news.kind == EVENT_CALL && !add_delta(s, &news, event)) ||
+            (news.kind == EVENT_FINISH && !add_finish(s, event)))
+            return FAIL_MEMORY(err, "the answer");
+        if (news.kind == EVENT_TEXT) event->text_size = news.text.size;
+        if (news.kind == EVENT_REASONING) event->reasoning_size = news.text.size;
+    }
+    event->text = tail(&s->message.content, event->text_size);
+    event->reasoning = tail(&s->message.reasoning, event->reasoning_size);
+    event->token = picked->token;
+    return KEEL_OK;
 }
 
 static void fill_event(keel_context *c, stream *s, const token_event *picked) {
-    static const keel_finish reasons[] = {[FINISH_NOT_YET] = KEEL_FINISH_NOT_YET,
-                                          [FINISH_END_TOKEN] = KEEL_FINISH_END_TOKEN,
-                                          [FINISH_MAX_TOKENS] = KEEL_FINISH_MAX_TOKENS,
-                                          [FINISH_CONTEXT_FULL] = KEEL_FINISH_CONTEXT_FULL,
-                                          [FINISH_GRAMMAR_FAILED] = KEEL_FINISH_FAILED};
-    strbuf_truncate(&c->event_text, 0);
-    bool failed = write_text(c, s, picked) != KEEL_OK;
-    c->event = (keel_event){.request = s->id,
-                            .token = failed ? NO_TOKEN : picked->token,
-                            .finish = failed ? KEEL_FINISH_FAILED : reasons[picked->finish],
-                            .text = strbuf_string(&c->event_text),
-                            .text_size = c->event_text.size,
-                            .logits = picked->logits,
-                            .error = failed ? &c->event_error : NULL};
+    const keel_event empty = {
+        .request = s->id, .token = NO_TOKEN, .text = "", .logits = picked->logits, .reasoning = ""};
+    c->event = empty;
+    if (take_token(s, picked, &c->event, &c->event_error) == KEEL_OK) return;
+    c->event = empty;
+    c->event.finish = KEEL_FINISH_FAILED;
+    c->event.error = &c->event_error;
 }
 
 keel_status keel_next(keel_context *context, const keel_event **event, keel_error *err) {

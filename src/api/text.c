@@ -1,8 +1,6 @@
 /* Text and conversations to tokens, and back. */
 #include "api/boundary.h"
-#include "api/model.h"
-#include "text/chat.h"
-#include "text/json_values.h"
+#include "api/chat.h"
 
 static keel_status check_flags(uint32_t flags, keel_error *err) {
     if (!(flags & ~(uint32_t)(KEEL_TEXT_ADD_SPECIAL | KEEL_TEXT_CONTROL | KEEL_TEXT_PIECES)))
@@ -80,37 +78,6 @@ keel_status keel_detokenize(const keel_model *m, const keel_token *tokens, size_
     return KEEL_OK;
 }
 
-typedef struct {
-    chat_template *template;
-    json_t *messages, *variables;
-} chat_parts;
-
-static keel_status convert_messages(const keel_chat *chat, json_t **list, keel_error *err) {
-    *list = json_array();
-    for (size_t i = 0; i < chat->message_count; i++) {
-        const keel_message *given = &chat->messages[i];
-        if (!given->role || !given->content)
-            return FAIL(err, KEEL_ERROR_ARGUMENT, "give each message a role and a content",
-                        "message %zu has a NULL string", i);
-        json_t *message = with_field(json_object(), "role", json_text(slice_of(given->role)));
-        *list =
-            with_item(*list, with_field(message, "content", json_text(slice_of(given->content))));
-    }
-    return *list ? KEEL_OK : FAIL_MEMORY(err, "the conversation");
-}
-
-static keel_status encode_chat(const keel_model *m, const keel_chat *chat, chat_parts *parts,
-                               token_list *list, keel_error *err) {
-    const char *source = chat->template_source;
-    TRY(source ? chat_template_from_source(slice_of(source), m->vocab, &parts->template, err)
-               : chat_template_from_file(m->file, m->vocab, &parts->template, err));
-    TRY(convert_messages(chat, &parts->messages, err));
-    if (chat->variables) TRY(parse_json(chat->variables, "the variables", &parts->variables, err));
-    chat_request request = {
-        .messages = parts->messages, .variables = parts->variables, .add_generation_prompt = true};
-    return chat_render_tokens(parts->template, &request, list, err);
-}
-
 keel_status keel_tokenize_chat(const keel_model *m, const keel_chat *chat, keel_token **tokens,
                                size_t *count, keel_error *err) {
     ALLOW_NO_ERROR(err);
@@ -120,14 +87,13 @@ keel_status keel_tokenize_chat(const keel_model *m, const keel_chat *chat, keel_
     *count = 0;
     REQUIRE(m, err);
     REQUIRE(chat, err);
-    keel_chat own;
-    TRY(COPY_SIZED(keel_chat, &own, chat, variables, err));
-    if (own.message_count) REQUIRE(own.messages, err);
     chat_parts parts = {0};
+    chat_prompt prompt;
+    reply_start start = {0};
     token_list list = {0};
-    keel_status status = encode_chat(m, &own, &parts, &list, err);
-    chat_template_free(parts.template);
-    json_decref(parts.messages);
-    json_decref(parts.variables);
+    keel_status status = chat_parts_read(&parts, m, chat, &prompt, err);
+    if (status == KEEL_OK) status = chat_prompt_tokens(&prompt, &list, &start, err);
+    strbuf_free(&start.written);
+    chat_parts_close(&parts);
     return hand_over(status, &list, tokens, count);
 }

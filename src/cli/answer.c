@@ -1,138 +1,148 @@
 #include "cli/answer.h"
 
 #include "cli/console.h"
-#include "os/clock.h"
+#include "cli/sampling.h"
 #include "os/terminal.h"
-#include "text/utf8.h"
 
-static uint64_t choose_seed(int64_t wanted) {
-    /* llama.cpp keeps its seed in 32 bits, where -1 is this. */
-    if (wanted >= 0 && wanted != UINT32_MAX) return (uint64_t)wanted;
-    uint64_t seed = fresh_bits() % UINT32_MAX;
-    log_line(LOG_DEBUG, "the seed is %llu", (unsigned long long)seed);
-    return seed;
+keel_status answerer_open(answerer *a, const cli_options *options, const loaded_model *loaded,
+                          output_form form, keel_error *err) {
+    a->loaded = loaded;
+    a->model.vocab = loaded->vocab;
+    sampling_flags flags;
+    TRY(choose_sampling(options, loaded->file, &flags, err));
+    sampler_options sampling = {.temperature = (float)flags.temperature,
+                                .top_k = (int32_t)flags.top_k,
+                                .top_p = (float)flags.top_p,
+                                .min_p = (float)flags.min_p,
+                                .repeat_last_n = (int32_t)flags.repeat_last_n,
+                                .repeat_penalty = (float)flags.repeat_penalty,
+                                .frequency_penalty = (float)flags.frequency_penalty,
+                                .presence_penalty = (float)flags.presence_penalty,
+                                .seed = choose_seed(flags.seed)};
+    if (sampling.seed != (uint64_t)flags.seed)
+        log_line(LOG_DEBUG, "the seed is %llu", (unsigned long long)sampling.seed);
+    a->request = (completion_request){.choices = 1,
+                                      .handling = REPLY_VERBATIM,
+                                      .form = form,
+                                      .sampling = sampling,
+                                      .ignore_end = flags.ignore_eos,
+                                      .max_tokens = flags.max_tokens,
+                                      .is_message = !options->chat.raw,
+                                      .show_control = flags.show_special};
+    TRY(sampler_check(&sampling, err));
+    return read_stop_flags(options, &a->request, &a->stops, err);
 }
 
-keel_status answerer_open(answerer *a, const cli_options *options, const sampling_flags *sampling,
-                          const loaded_model *loaded, keel_error *err) {
-    a->options = options;
-    a->loaded = loaded;
-    sampler_options wanted = {.temperature = (float)sampling->temperature,
-                              .top_k = (int32_t)sampling->top_k,
-                              .top_p = (float)sampling->top_p,
-                              .min_p = (float)sampling->min_p,
-                              .repeat_last_n = (int32_t)sampling->repeat_last_n,
-                              .repeat_penalty = (float)sampling->repeat_penalty,
-                              .frequency_penalty = (float)sampling->frequency_penalty,
-                              .presence_penalty = (float)sampling->presence_penalty,
-                              .seed = choose_seed(sampling->seed)};
-    wanted.banned = tokenizer_banned(loaded->vocab, sampling->ignore_eos, &wanted.banned_count);
-    TRY(sampler_create(&wanted, engine_describe(loaded->engine)->vocab_size, &a->chooser, err));
-    return batcher_create(loaded->engine, &a->batcher, err);
+static void forget_question(answerer *a) {
+    completion_close(&a->answer);
+    completion_plan_close(&a->plan);
+    a->answer = (completion){0};
+    a->plan = (completion_plan){0};
+    a->raw_prompt.count = 0;
 }
 
 void answerer_close(answerer *a) {
     batcher_free(a->batcher);
-    sampler_free(a->chooser);
-    token_list_free(&a->answer);
+    forget_question(a);
+    generator_close(&a->model);
+    token_list_free(&a->raw_prompt);
+    json_decref(a->stops);
 }
 
-typedef struct {
-    utf8_stream characters;
-    strbuf whole;
-    bool mid_line;
-    size_t picked, cached;
-    finish_reason finish;
-    double start_time, first_time, last_time;
-} answer_stream;
+static keel_status plan_question(answerer *a, size_t *size, keel_error *err) {
+    TRY(completion_plan_prompt(&a->plan, &a->model, &a->request, err));
+    *size = a->plan.prompts->count;
+    return KEEL_OK;
+}
 
-static keel_status write_whole_characters(answer_stream *s, keel_error *err) {
-    if (s->whole.failed) return FAIL_MEMORY(err, "the answer");
-    if (s->whole.size) s->mid_line = s->whole.data[s->whole.size - 1] != '\n';
-    out_write(strbuf_slice(&s->whole));
-    strbuf_truncate(&s->whole, 0);
+keel_status ask_to_continue(answerer *a, slice text, size_t context, size_t *size,
+                            keel_error *err) {
+    forget_question(a);
+    a->bound = (prompt_bound){.context = context};
+    encode_options raw = {.add_special = true, .parse_control = true, .bound = &a->bound};
+    TRY(tokenizer_encode(a->model.vocab, text, raw, &a->raw_prompt, err));
+    a->request.prompts = &a->raw_prompt;
+    a->request.prompt_count = 1;
+    return plan_question(a, size, err);
+}
+
+keel_status ask_to_reply(answerer *a, const conversation *c, size_t context, size_t *size,
+                         keel_error *err) {
+    forget_question(a);
+    a->bound = (prompt_bound){.context = context};
+    a->request.chat = (chat_prompt){.template = c->format,
+                                    .messages = c->messages,
+                                    .variables = c->variables,
+                                    .bound = &a->bound};
+    return plan_question(a, size, err);
+}
+
+static keel_status write_news(completion *c, bool *mid_line, keel_error *err) {
+    for (completion_event event; completion_next(c, &event);) {
+        if (event.kind != EVENT_TEXT) continue;
+        *mid_line = event.text.data[event.text.size - 1] != '\n';
+        out_write(event.text);
+    }
     return out_flush(err);
 }
 
-static keel_status take_token(answerer *a, answer_stream *s, const token_event *event,
-                              keel_error *err) {
-    s->last_time = clock_seconds();
-    if (s->picked++ == 0) s->first_time = s->last_time;
-    s->cached = event->cached_tokens;
-    s->finish = event->finish;
-    if (s->finish == FINISH_GRAMMAR_FAILED) return grammar_matcher_status(a->matcher, err);
-    bool special = a->options->sampling.show_special;
-    if (s->finish == FINISH_END_TOKEN && !special) return KEEL_OK;
-
-    slice piece = tokenizer_piece(a->loaded->vocab, event->token, special);
-    /* A message, unlike continued text, does not start with SentencePiece's added space. Under
-     * a grammar the space is part of the match. */
-    if (s->picked == 1 && !a->options->chat.raw && !a->matcher)
-        piece = tokenizer_first_piece(a->loaded->vocab, event->token, special);
-    if (s->finish != FINISH_END_TOKEN && !token_list_append(&a->answer, &event->token, 1))
-        return FAIL_MEMORY(err, "the answer");
-    utf8_stream_push(&s->characters, piece, &s->whole);
-    return write_whole_characters(s, err);
-}
-
-static keel_status generate(answerer *a, size_t prompt_count, answer_stream *s, keel_error *err) {
-    while (s->finish == FINISH_NOT_YET && !interrupt_pending()) {
+static keel_status generate(answerer *a, bool *mid_line, keel_error *err) {
+    completion *c = &a->answer;
+    while (c->end == END_NOT_YET && !interrupt_pending()) {
         const token_event *events;
         size_t count;
         TRY(batcher_step(a->batcher, &events, &count, err));
-        if (count)
-            TRY(take_token(a, s, events, err));
-        else
-            progress_count("reading the prompt", engine_length(a->loaded->engine, 0), prompt_count,
-                           "tokens");
+        if (!count)
+            progress_count("reading the prompt", engine_length(a->loaded->engine, 0),
+                           c->prompt->count, "tokens");
+        for (size_t i = 0; i < count; i++) {
+            TRY(completion_add(c, pick_of(&events[i]), NULL, err));
+            TRY(write_news(c, mid_line, err));
+        }
     }
     return KEEL_OK;
 }
 
-static void report_speed(const answer_stream *s, size_t prompt_count) {
+static void report_end(const completion *c, size_t context) {
+    if (c->end == END_CONTEXT_FULL)
+        log_line(LOG_WARNING, "the answer is cut short: the context of %zu tokens is full (see -c)",
+                 context);
+    if ((c->end == END_MAX_TOKENS || c->end == END_STOP_STRING) && completion_breaks_form(c))
+        log_line(LOG_WARNING, "the answer is cut short by %s, before its grammar is complete",
+                 c->end == END_MAX_TOKENS ? "-n" : "-r");
+    if (!c->count) return;
     char cached[48] = "", rate[48] = "";
-    if (s->cached) snprintf(cached, sizeof cached, " (%zu cached)", s->cached);
+    if (c->cached_tokens) snprintf(cached, sizeof cached, " (%zu cached)", c->cached_tokens);
     /* The first token comes with the prompt. */
-    if (s->picked > 1)
+    if (c->count > 1)
         snprintf(rate, sizeof rate, ", %.1f a second",
-                 (double)(s->picked - 1) / (s->last_time - s->first_time));
-    log_line(LOG_INFO, "prompt: %zu tokens%s, %.1f a second; answer: %zu token%s%s", prompt_count,
-             cached, (double)(prompt_count - s->cached) / (s->first_time - s->start_time),
-             s->picked, s->picked == 1 ? "" : "s", rate);
+                 (double)(c->count - 1) / (c->last_time - c->first_time));
+    log_line(LOG_INFO, "prompt: %zu tokens%s, %.1f a second; answer: %zu token%s%s",
+             c->prompt->count, cached,
+             (double)(c->prompt->count - c->cached_tokens) / (c->first_time - c->start_time),
+             c->count, c->count == 1 ? "" : "s", rate);
 }
 
-keel_status stream_answer(answerer *a, const token_list *prompt, keel_error *err) {
-    const engine *e = a->loaded->engine;
-    const tokenizer_info *vocab = tokenizer_describe(a->loaded->vocab);
-    int64_t limit = a->options->sampling.max_tokens;
-    a->answer.count = 0;
-    if (limit == 0) return engine_check_prompt(e, prompt->ids, prompt->count, err);
+keel_status stream_answer(answerer *a, keel_error *err) {
+    engine *e = a->loaded->engine;
+    generation_request work;
+    TRY(completion_plan_form(&a->plan, err));
+    TRY(completion_open(&a->answer, &a->plan, 0, e, &work, err));
+    a->request.sampling.seed++; /* or a chat's turns would all draw the same numbers */
+    if (a->request.max_tokens == 0) return KEEL_OK;
 
-    generation_request request = {.prompt = prompt->ids,
-                                  .prompt_count = prompt->count,
-                                  .chooser = a->chooser,
-                                  .matcher = a->matcher,
-                                  .max_tokens = limit < 0 ? SIZE_MAX : (size_t)limit,
-                                  .end_tokens = vocab->end_tokens,
-                                  .end_token_count = vocab->end_token_count};
-    answer_stream s = {.start_time = clock_seconds()};
     request_id id;
-    TRY(batcher_submit(a->batcher, &request, &id, err));
-    keel_status status = generate(a, prompt->count, &s, err);
+    bool mid_line = false;
+    if (!a->batcher) TRY(batcher_create(e, &a->batcher, err));
+    TRY(batcher_submit(a->batcher, &work, &id, err));
+    keel_status status = generate(a, &mid_line, err);
     batcher_cancel(a->batcher, id);
     progress_end();
-    /* What the stream still holds is the start of a character that was cut off: it is dropped. */
-    if (s.mid_line || (interrupt_pending() && is_terminal(stdout))) out_printf("\n");
+    if (mid_line || (interrupt_pending() && is_terminal(stdout))) out_printf("\n");
     keel_error unreported;
     keel_status flushed = out_flush(status == KEEL_OK ? err : &unreported);
-    strbuf_free(&s.whole);
     TRY(status);
     TRY(flushed);
-    if (s.finish == FINISH_CONTEXT_FULL)
-        log_line(LOG_WARNING, "the answer is cut short: the context of %zu tokens is full (see -c)",
-                 engine_describe(e)->context);
-    if (s.finish == FINISH_MAX_TOKENS && a->matcher && !grammar_matcher_is_complete(a->matcher))
-        log_line(LOG_WARNING, "the answer is cut short by -n, before its grammar is complete");
-    if (s.picked) report_speed(&s, prompt->count);
+    report_end(&a->answer, engine_describe(e)->context);
     return KEEL_OK;
 }

@@ -1,23 +1,32 @@
 /* Generates one answer at a time, and streams it to standard output. */
 #pragma once
 
-#include "cli/load.h"
-#include "runtime/batcher.h"
+#include "cli/conversation.h"
+#include "generate/completion.h"
 
 /* Start from {0}, and close it even after a failure. */
 typedef struct {
-    const cli_options *options;
     const loaded_model *loaded;
-    sampler *chooser;
-    grammar_matcher *matcher; /* NULL, or lent by the caller */
+    generator model;
+    completion_request request;
+    json_t *stops;
+    token_list raw_prompt;
+    prompt_bound bound;
+    completion_plan plan; /* of the last question */
+    completion answer;    /* to it */
     batcher *batcher;
-    token_list answer; /* the last one, less any end token */
 } answerer;
 
-/* `loaded` has its engine. */
-keel_status answerer_open(answerer *a, const cli_options *options, const sampling_flags *sampling,
-                          const loaded_model *loaded, keel_error *err);
+/* `loaded` needs its engine only for stream_answer. */
+keel_status answerer_open(answerer *a, const cli_options *options, const loaded_model *loaded,
+                          output_form form, keel_error *err);
 void answerer_close(answerer *a);
 
+/* Each sets the next question, and gives its size in tokens. That may be too large for the context,
+ * unless it is far too large. */
+keel_status ask_to_continue(answerer *a, slice text, size_t context, size_t *size, keel_error *err);
+keel_status ask_to_reply(answerer *a, const conversation *c, size_t context, size_t *size,
+                         keel_error *err);
+
 /* An interrupt ends the answer early, is no error, and stays pending. */
-keel_status stream_answer(answerer *a, const token_list *prompt, keel_error *err);
+keel_status stream_answer(answerer *a, keel_error *err);

@@ -4,43 +4,51 @@
 #include "cli/line_editor.h"
 #include "os/terminal.h"
 
-static keel_status remember_answer(const answerer *a, conversation *c, keel_error *err) {
+/* The history has no control tokens, even where they are printed. */
+static keel_status remember_answer(const completion *answer, conversation *c, keel_error *err) {
+    if (!answer->request->show_control)
+        return conversation_add(c, "assistant", strbuf_slice(&answer->text), err);
     strbuf text = {0};
-    tokenizer_decode(a->loaded->vocab, a->answer.ids, a->answer.count, false, &text);
+    for (size_t i = 0; i < answer->count - (answer->end == END_TOKEN); i++) {
+        size_t start = MIN(answer->tokens[i].text_start, answer->text.size);
+        size_t end = i + 1 < answer->count ? answer->tokens[i + 1].text_start : SIZE_MAX;
+        if (tokenizer_piece(answer->vocab, answer->tokens[i].id, false).size)
+            strbuf_append(&text, answer->text.data + start, MIN(end, answer->text.size) - start);
+    }
     keel_status status = text.failed ? FAIL_MEMORY(err, "the answer")
                                      : conversation_add(c, "assistant", strbuf_slice(&text), err);
     strbuf_free(&text);
     return status;
 }
 
-static keel_status check_fit(const token_list *prompt, size_t context, keel_error *err) {
-    if (prompt->count < context) return KEEL_OK;
+static keel_status check_fit(size_t size, size_t context, keel_error *err) {
+    if (size < context) return KEEL_OK;
     return FAIL(
         err, KEEL_ERROR_LIMIT,
         "the chat is as it was: press Up and shorten the message, or /clear and send it "
         "again",
-        "with this message the chat is %zu tokens, and leaves no room in the context of %zu",
-        prompt->count, context);
+        "with this message the chat is %zu tokens, and leaves no room in the context of %zu", size,
+        context);
 }
 
 /* A message that the template or the context refuses is reported, and the chat goes on without it.
  */
 static keel_status take_turn(answerer *a, conversation *c, slice message, keel_error *err) {
     size_t before = conversation_length(c), context = engine_describe(a->loaded->engine)->context;
-    token_list prompt = {0};
-    keel_status status = conversation_ask(c, message, context, &prompt, err);
-    if (status == KEEL_OK) status = check_fit(&prompt, context, err);
+    size_t size = 0;
+    keel_status status = conversation_add(c, "user", message, err);
+    if (status == KEEL_OK) status = ask_to_reply(a, c, context, &size, err);
+    if (status == KEEL_OK) status = check_fit(size, context, err);
     bool refused = status != KEEL_OK;
     if (refused)
         print_error(err);
     else
-        status = stream_answer(a, &prompt, err);
-    token_list_free(&prompt);
+        status = stream_answer(a, err);
     if (refused || (interrupt_pending() && !a->answer.count)) {
         conversation_truncate(c, before);
         return KEEL_OK;
     }
-    return status == KEEL_OK ? remember_answer(a, c, err) : status;
+    return status == KEEL_OK ? remember_answer(&a->answer, c, err) : status;
 }
 
 static void print_keys(void) {
@@ -71,8 +79,8 @@ static bool obey(conversation *c, const char *message) {
     return true;
 }
 
-static keel_status converse(answerer *a, conversation *c, line_editor *editor, strbuf *message,
-                            keel_error *err) {
+static keel_status converse(answerer *a, conversation *c, line_editor *editor, bool single_turn,
+                            strbuf *message, keel_error *err) {
     while (interrupt_dismiss()) {
         read_outcome outcome = line_editor_read(editor, message);
         if (message->failed) return FAIL_MEMORY(err, "the message");
@@ -84,19 +92,19 @@ static keel_status converse(answerer *a, conversation *c, line_editor *editor, s
             break;
         }
         TRY(take_turn(a, c, strbuf_slice(message), err));
-        if (a->options->chat.single_turn) break;
+        if (single_turn) break;
     }
     return KEEL_OK;
 }
 
-keel_status chat(answerer *a, conversation *c, slice opening, keel_error *err) {
+keel_status chat(answerer *a, conversation *c, slice opening, bool single_turn, keel_error *err) {
     line_editor *editor;
     TRY(line_editor_create(&editor, err));
     print_keys();
     strbuf message = {0};
     interrupts_hold();
     keel_status status = opening.size ? take_turn(a, c, opening, err) : KEEL_OK;
-    if (status == KEEL_OK) status = converse(a, c, editor, &message, err);
+    if (status == KEEL_OK) status = converse(a, c, editor, single_turn, &message, err);
     interrupts_release();
     strbuf_free(&message);
     line_editor_free(editor);

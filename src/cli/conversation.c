@@ -108,14 +108,3 @@ size_t conversation_length(const conversation *c) {
 void conversation_truncate(conversation *c, size_t length) {
     for (size_t i = conversation_length(c); i > length; i--) json_array_remove(c->messages, i - 1);
 }
-
-keel_status conversation_ask(conversation *c, slice message, size_t context, token_list *prompt,
-                             keel_error *err) {
-    TRY(conversation_add(c, "user", message, err));
-    chat_request request = {.messages = c->messages,
-                            .variables = c->variables,
-                            .add_generation_prompt = true,
-                            .bound = &(prompt_bound){.context = context}};
-    prompt->count = 0;
-    return chat_render_tokens(c->format, &request, prompt, err);
-}

@@ -22,10 +22,5 @@ keel_status conversation_add(conversation *c, const char *role, slice text, keel
 size_t conversation_length(const conversation *c);
 void conversation_truncate(conversation *c, size_t length);
 
-/* Adds the user's message, and replaces `prompt` with the tokens that ask for an answer to it.
- * They may be too many for the context, unless they are far too many. */
-keel_status conversation_ask(conversation *c, slice message, size_t context, token_list *prompt,
-                             keel_error *err);
-
 /* The rules for reading a prompt or a system message. */
 unsigned message_rules(const cli_options *options);

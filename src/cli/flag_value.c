@@ -152,6 +152,14 @@ static keel_status add_override(const reading *at, const char *text, override_li
     return KEEL_OK;
 }
 
+static keel_status add_text(const reading *at, const char *text, text_list *list) {
+    if (list->count == MAX_LIST_ITEMS)
+        return FAIL_USAGE(at->err, "give fewer", "%.*s is given more than %d times",
+                          SLICE_SHOWN(at->name), MAX_LIST_ITEMS);
+    list->items[list->count++] = text;
+    return KEEL_OK;
+}
+
 keel_status flag_store(const flag *row, slice name, const char *text, cli_options *options,
                        keel_error *err) {
     const reading at = {row, name, err};
@@ -169,6 +177,8 @@ keel_status flag_store(const flag *row, slice name, const char *text, cli_option
         return KEEL_OK;
     case FLAG_OVERRIDES:
         return add_override(&at, text, field);
+    case FLAG_TEXTS:
+        return add_text(&at, text, field);
     case FLAG_TEXT:
         /* Of two models or two prompts, one would be dropped without a word. */
         if (*(const char **)field)

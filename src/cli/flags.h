@@ -8,6 +8,7 @@ typedef enum {
     FLAG_ON,        /* bool */
     FLAG_OFF,       /* bool */
     FLAG_TEXT,      /* const char * */
+    FLAG_TEXTS,     /* adds to a text_list */
     FLAG_INTEGER,   /* int64_t */
     FLAG_REAL,      /* double */
     FLAG_CHOICE,    /* int64_t */

@@ -10,6 +10,11 @@ typedef struct {
     size_t count;
 } number_list;
 
+typedef struct {
+    const char *items[MAX_LIST_ITEMS];
+    size_t count;
+} text_list;
+
 /* As in llama.cpp. */
 enum { GPU_LAYERS_AUTO = -1, GPU_LAYERS_ALL = -2 };
 typedef enum { SPLIT_LAYERS, SPLIT_NONE, SPLIT_ROWS } split_mode;
@@ -44,6 +49,7 @@ typedef struct {
     int64_t max_tokens, seed, top_k, repeat_last_n;
     double temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
     bool ignore_eos, show_special;
+    text_list stops;
 } sampling_flags;
 
 typedef struct {

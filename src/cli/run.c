@@ -2,7 +2,6 @@
 #include "cli/console.h"
 #include "cli/input.h"
 #include "cli/parse.h"
-#include "cli/sampling.h"
 #include "cli/structure.h"
 #include "os/file.h"
 #include "os/terminal.h"
@@ -10,7 +9,6 @@
 typedef struct {
     const cli_options *options;
     strbuf text;
-    token_list prompt;
     conversation talk;
     loaded_model loaded;
     answer_structure structure;
@@ -85,11 +83,11 @@ static keel_status encode_prompt(run_state *r, keel_error *err) {
     slice text = strbuf_slice(&r->text);
     size_t context = (size_t)options->model.context;
     if (!context) context = model_describe(r->loaded.model)->trained_context;
-    encode_options raw = {
-        .add_special = true, .parse_control = true, .bound = &(prompt_bound){.context = context}};
-    TRY(options->chat.raw ? tokenizer_encode(r->loaded.vocab, text, raw, &r->prompt, err)
-                          : conversation_ask(&r->talk, text, context, &r->prompt, err));
-    return engine_check_length(r->prompt.count, context, err);
+    size_t size;
+    if (!options->chat.raw) TRY(conversation_add(&r->talk, "user", text, err));
+    TRY(options->chat.raw ? ask_to_continue(&r->speaker, text, context, &size, err)
+                          : ask_to_reply(&r->speaker, &r->talk, context, &size, err));
+    return engine_check_length(size, context, err);
 }
 
 static keel_status run(run_state *r, keel_error *err) {
@@ -99,15 +97,12 @@ static keel_status run(run_state *r, keel_error *err) {
     TRY(structure_read(&r->structure, &options->structure, err));
     TRY(read_prompt(options, &r->text, err));
     TRY(load_model(options, &r->loaded, err));
-    sampling_flags sampling;
-    TRY(choose_sampling(options, r->loaded.file, &sampling, err));
+    TRY(answerer_open(&r->speaker, options, &r->loaded, r->structure.form, err));
     TRY(encode_prompt(r, err));
-    TRY(structure_prepare(&r->structure, &options->structure, r->loaded.vocab, err));
-    r->speaker.matcher = r->structure.matcher;
+    TRY(structure_check(&r->structure, &options->structure, r->loaded.vocab, err));
     TRY(load_engine(&options->model, engine_options_from(&options->model), &r->loaded, err));
-    TRY(answerer_open(&r->speaker, options, &sampling, &r->loaded, err));
-    if (wants_chat(options)) return chat(&r->speaker, &r->talk, strbuf_slice(&r->text), err);
-    return stream_answer(&r->speaker, &r->prompt, err);
+    if (!wants_chat(options)) return stream_answer(&r->speaker, err);
+    return chat(&r->speaker, &r->talk, strbuf_slice(&r->text), options->chat.single_turn, err);
 }
 
 keel_status run_main(const cli_options *options, keel_error *err) {
@@ -118,7 +113,6 @@ keel_status run_main(const cli_options *options, keel_error *err) {
     structure_close(&r.structure);
     conversation_close(&r.talk);
     unload(&r.loaded);
-    token_list_free(&r.prompt);
     strbuf_free(&r.text);
     return status;
 }

@@ -1,7 +1,10 @@
 #include "cli/sampling.h"
 
 #include "base/log.h"
+#include "cli/input.h"
 #include "cli/parse.h"
+#include "text/fields.h"
+#include "text/json_values.h"
 #include "text/sampler_keys.h"
 
 static const struct {
@@ -49,4 +52,19 @@ keel_status choose_sampling(const cli_options *options, const gguf_file *file,
     if (taken.size) log_line(LOG_INFO, "sampling as the file recommends:%s", taken.data);
     strbuf_free(&taken);
     return KEEL_OK;
+}
+
+keel_status read_stop_flags(const cli_options *options, completion_request *request, json_t **stops,
+                            keel_error *err) {
+    const text_list *given = &options->sampling.stops;
+    *stops = json_array();
+    for (size_t i = 0; *stops && i < given->count; i++) {
+        strbuf text = {0};
+        keel_status status =
+            read_text_argument(given->items[i], escape_rule(options, true), &text, err);
+        *stops = with_item(*stops, status == KEEL_OK ? json_text(strbuf_slice(&text)) : NULL);
+        strbuf_free(&text);
+        if (*stops) TRY(request_add_stop(request, slice_of_json(json_array_get(*stops, i)), err));
+    }
+    return *stops ? KEEL_OK : FAIL_MEMORY(err, "the stop strings");
 }

@@ -17,7 +17,7 @@ enum { AUTO_SEQUENCES = 8 };
 typedef struct {
     const cli_options *options;
     strbuf keys, name, devices;
-    json_t *defaults;
+    json_t *defaults, *stops;
     conversation talk; /* for its template and variables */
     answer_structure structure;
     loaded_model loaded;
@@ -84,6 +84,8 @@ static keel_status make_defaults(serve_state *s, keel_error *err) {
         "presence_penalty", flags->presence_penalty, "frequency_penalty", flags->frequency_penalty,
         "ignore_eos", flags->ignore_eos, "cache_prompt", serving->cache_prompt, "reasoning_format",
         serving->inline_reasoning ? "none" : "auto");
+    if (json_array_size(s->stops))
+        s->defaults = with_field(s->defaults, "stop", json_incref(s->stops));
     const answer_structure *form = &s->structure;
     if (form->schema)
         s->defaults = with_field(s->defaults, "json_schema", json_incref(form->schema));
@@ -116,7 +118,7 @@ static keel_status start_serving(serve_state *s, keel_error *err) {
     TRY(load_model(options, loaded, err));
     TRY(make_defaults(s, err));
     TRY(conversation_load_template(&s->talk, options, loaded, err));
-    TRY(structure_prepare(&s->structure, &options->structure, loaded->vocab, err));
+    TRY(structure_check(&s->structure, &options->structure, loaded->vocab, err));
     engine_options wanted = engine_options_from(&options->model);
     wanted.sequences = flags->sequences > 0 ? (size_t)flags->sequences : AUTO_SEQUENCES;
     TRY(load_engine(&options->model, wanted, loaded, err));
@@ -162,6 +164,7 @@ static void drain(server *s) {
 static keel_status serve(serve_state *s, keel_error *err) {
     TRY(conversation_open(&s->talk, s->options, err));
     TRY(structure_read(&s->structure, &s->options->structure, err));
+    TRY(read_stop_flags(s->options, &(completion_request){0}, &s->stops, err));
     TRY(start_listening(s, err));
     TRY(start_serving(s, err));
     while (!interrupt_pending()) clock_sleep(1);
@@ -178,6 +181,7 @@ keel_status serve_main(const cli_options *options, keel_error *err) {
     structure_close(&s.structure);
     unload(&s.loaded);
     json_decref(s.defaults);
+    json_decref(s.stops);
     strbuf_free(&s.keys);
     strbuf_free(&s.name);
     strbuf_free(&s.devices);

@@ -17,7 +17,8 @@ static keel_status compile_schema(answer_structure *s, keel_error *err) {
         return FAIL(err, KEEL_ERROR_FORMAT,
                     "give JSON such as '{\"type\": \"object\"}' to -j, or a file's name to -jf",
                     "line %d of the schema is not JSON: %s", fault.line, fault.text);
-    return grammar_from_schema(s->schema, &s->rules, err);
+    s->form = (output_form){.json = true, .schema = s->schema};
+    return form_check(&s->form, NULL, err);
 }
 
 keel_status structure_read(answer_structure *s, const structure_flags *flags, keel_error *err) {
@@ -28,24 +29,18 @@ keel_status structure_read(answer_structure *s, const structure_flags *flags, ke
     const char *path = flags->grammar_file ? flags->grammar_file : flags->schema_file;
     if (text) TRY(read_text_argument(text, TEXT_FOR_READING, &s->source, err));
     if (path) TRY(read_text_file(path, TEXT_FOR_READING, &s->source, err));
+    if (flags->grammar || flags->grammar_file) s->form.gbnf = strbuf_slice(&s->source);
     if (!flags->schema && !flags->schema_file) return KEEL_OK;
     return name_file(path, compile_schema(s, err), err);
 }
 
-keel_status structure_prepare(answer_structure *s, const structure_flags *flags,
-                              const tokenizer *vocab, keel_error *err) {
-    if (flags->grammar || flags->grammar_file)
-        TRY(name_file(flags->grammar_file,
-                      grammar_compile(strbuf_slice(&s->source), vocab, &s->rules, err), err));
-    if (!s->rules) return KEEL_OK;
-    TRY(piece_index_create(vocab, &s->pieces, err));
-    return grammar_matcher_create(s->rules, s->pieces, (matcher_options){0}, &s->matcher, err);
+keel_status structure_check(const answer_structure *s, const structure_flags *flags,
+                            const tokenizer *vocab, keel_error *err) {
+    if (!s->form.gbnf.data) return KEEL_OK;
+    return name_file(flags->grammar_file, form_check(&s->form, vocab, err), err);
 }
 
 void structure_close(answer_structure *s) {
-    grammar_matcher_free(s->matcher);
-    piece_index_free(s->pieces);
-    grammar_free(s->rules);
     json_decref(s->schema);
     strbuf_free(&s->source);
 }

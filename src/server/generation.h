@@ -1,17 +1,9 @@
-/* A request for generation, from its fields to the last byte of the response. A route makes the
- * prompts, and gives the dialect in which to answer. */
+/* A request for generation, from its fields to the last byte of the response. A route adds its
+ * prompts or conversation to the request, and gives the dialect in which to answer. */
 #pragma once
 
-#include "server/completion.h"
 #include "server/service.h"
-
-typedef struct {
-    size_t index;
-    completion answer;
-    sampler *chooser;
-    grammar_matcher *matcher;
-    reply_parser *parser; /* for chat */
-} candidate;
+#include "server/settings.h"
 
 typedef struct generation generation;
 
@@ -21,7 +13,7 @@ typedef struct {
     json_t *(*whole)(generation *g);
     /* These append events to a stream. The first and the last may be NULL. */
     void (*open)(generation *g, strbuf *out);
-    void (*advance)(generation *g, candidate *c, strbuf *out); /* after each token */
+    void (*advance)(generation *g, completion *c, strbuf *out); /* after each token */
     void (*close)(generation *g, strbuf *out);
 } dialect;
 
@@ -33,17 +25,14 @@ struct generation {
     char id[48];
     int64_t created;
     token_list prompts[MAX_CHOICES];
-    size_t prompt_count;
+    completion_plan plan;
 
-    reply_plan *plan;        /* for chat */
-    bool starts_message;     /* so it loses the space that SentencePiece puts first */
     const json_t *selection; /* response_fields */
     bool returns_tokens;
 
-    candidate *candidates; /* settings.choices for each prompt */
+    completion *answers;
+    generation_request *work; /* for each */
     size_t count, unended;
-    grammar *rules;
-    generation_request *requests;
     job *job;
     exchange *x;
     pick_list picks;
@@ -55,6 +44,9 @@ keel_status generation_create(call *c, const dialect *d, generation **created, k
 
 /* Reads the field "prompt", which may hold several. */
 keel_status generation_read_prompts(generation *g, call *c, keel_error *err);
+
+/* Renders the request's conversation, and compiles its tools and form. */
+keel_status generation_plan_chat(generation *g, call *c, keel_error *err);
 
 /* Finishes the fields, generates and responds. */
 keel_status generation_run(generation *g, call *c, keel_error *err);

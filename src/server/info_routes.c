@@ -43,7 +43,7 @@ keel_status route_props(call *c, keel_error *err) {
     const served_model *served = &v->served;
     const engine_limits *limits = engine_describe(served->engine);
     const tokenizer_info *vocab = tokenizer_describe(served->vocab);
-    bool has_tools = v->format && reply_format_name(v->format);
+    bool has_tools = v->generator->format && reply_format_name(v->generator->format);
     json_t *props = json_pack(
         "{s{sOsi}sis{sbsb}s{sbsb}sbsbsbsbsb}", "default_generation_settings", "params",
         served->defaults, "n_ctx", (int)limits->context, "total_slots", (int)limits->sequences,

@@ -3,21 +3,20 @@
 #include "server/report.h"
 #include "server/respond.h"
 
-static json_t *news_json(const generation *g, const candidate *c, completion_news news,
+static json_t *news_json(const generation *g, const completion *c, completion_news news,
                          bool is_last) {
-    const completion *answer = &c->answer;
     json_t *tokens = json_array();
-    for (size_t i = news.first_token; g->returns_tokens && i < news.end_token; i++)
-        tokens = with_item(tokens, json_integer(answer->tokens[i].id));
+    for (size_t i = news.tokens.first; g->returns_tokens && i < news.tokens.end; i++)
+        tokens = with_item(tokens, json_integer(c->tokens[i].id));
     json_t *result =
         json_pack("{sisososbsisIsI}", "index", (int)c->index, "content", json_text(news.text),
                   "tokens", tokens, "stop", is_last, "id_slot", -1, "tokens_predicted",
-                  (json_int_t)answer->count, "tokens_evaluated", (json_int_t)answer->prompt->count);
-    if (g->settings.logprob_count && news.first_token < news.end_token)
+                  (json_int_t)c->count, "tokens_evaluated", (json_int_t)c->prompt->count);
+    if (g->settings.request.logprob_count && news.tokens.first < news.tokens.end)
         result = with_field(result, "completion_probabilities",
-                            logprobs_json(answer, news.first_token, news.end_token));
+                            logprobs_json(c, news.tokens.first, news.tokens.end));
     if (is_last || g->settings.timings_per_token)
-        result = with_field(result, "timings", timings_json(answer));
+        result = with_field(result, "timings", timings_json(c));
     return result;
 }
 
@@ -42,40 +41,38 @@ static json_t *select_fields(json_t *result, const json_t *paths) {
     return selected;
 }
 
-static json_t *final_json(const generation *g, const candidate *c, completion_news news) {
+static json_t *final_json(const generation *g, const completion *c, completion_news news) {
     const served_model *served = &g->service->served;
-    const completion *answer = &c->answer;
-    const char *stop_type = answer->end == END_TOKEN         ? "eos"
-                            : answer->end == END_STOP_STRING ? "word"
-                                                             : "limit";
+    const char *stop_type = c->end == END_TOKEN         ? "eos"
+                            : c->end == END_STOP_STRING ? "word"
+                                                        : "limit";
     json_t *result = news_json(g, c, news, true);
-    json_t *more = json_pack("{sososo sbsb ssso sI}", "model", json_text(slice_of(served->name)),
-                             "generation_settings", settings_json(&g->settings), "prompt",
-                             decode_to_json(served->vocab, answer->prompt), "has_new_line",
-                             memchr(strbuf_string(&answer->text), '\n', answer->text.size) != NULL,
-                             "truncated", answer->end == END_CONTEXT_FULL, "stop_type", stop_type,
-                             "stopping_word", json_text(answer->stop), "tokens_cached",
-                             (json_int_t)(answer->prompt->count + MAX(answer->count, 1) - 1));
+    json_t *more = json_pack(
+        "{sososo sbsb ssso sI}", "model", json_text(slice_of(served->name)), "generation_settings",
+        settings_json(&g->settings), "prompt", decode_to_json(served->vocab, c->prompt),
+        "has_new_line", memchr(strbuf_string(&c->text), '\n', c->text.size) != NULL, "truncated",
+        c->end == END_CONTEXT_FULL, "stop_type", stop_type, "stopping_word", json_text(c->stop),
+        "tokens_cached", (json_int_t)(c->prompt->count + MAX(c->count, 1) - 1));
     return select_fields(with_fields(result, more), g->selection);
 }
 
-static json_t *whole_result(generation *g, candidate *c) {
-    return final_json(g, c, completion_take(&c->answer));
+static json_t *whole_result(generation *g, completion *c) {
+    return final_json(g, c, take_news(c));
 }
 
 static json_t *whole(generation *g) {
-    if (g->count == 1) return whole_result(g, g->candidates);
+    if (g->count == 1) return whole_result(g, g->answers);
     json_t *results = json_array();
     for (size_t i = 0; i < g->count; i++)
-        results = with_item(results, whole_result(g, &g->candidates[i]));
+        results = with_item(results, whole_result(g, &g->answers[i]));
     return results;
 }
 
-static void advance(generation *g, candidate *c, strbuf *out) {
-    completion_news news = completion_take(&c->answer);
-    if (news.text.size || news.first_token < news.end_token)
+static void advance(generation *g, completion *c, strbuf *out) {
+    completion_news news = take_news(c);
+    if (news.text.size || news.tokens.first < news.tokens.end)
         append_event(out, news_json(g, c, news, false));
-    if (c->answer.end != END_NOT_YET) append_event(out, whole_result(g, c));
+    if (c->end != END_NOT_YET) append_event(out, whole_result(g, c));
 }
 
 static keel_status create(call *c, generation **created, keel_error *err) {

@@ -3,6 +3,15 @@
 #include "server/mixed_text.h"
 #include "server/respond.h"
 
+completion_news take_news(completion *c) {
+    completion_news news = {.text = slice_of("")};
+    for (completion_event event; completion_next(c, &event);) {
+        if (event.kind == EVENT_TOKENS) news.tokens = event.tokens;
+        if (event.kind == EVENT_TEXT) news.text = event.text;
+    }
+    return news;
+}
+
 static double per(double amount, double unit) {
     return unit > 0 ? amount / unit : 0;
 }
@@ -30,7 +39,7 @@ static json_t *token_logprobs_json(const void *answer, size_t index) {
     const completion *c = answer;
     const token_logprob *entries = completion_logprobs(c, index);
     json_t *top = json_array();
-    for (size_t k = 1; k < c->settings->logprob_count; k++)
+    for (size_t k = 1; k < c->request->logprob_count; k++)
         top = with_item(top, logprob_json(c->vocab, entries[k]));
     return with_field(logprob_json(c->vocab, entries[0]), "top_logprobs", top);
 }
@@ -47,20 +56,20 @@ static json_t *openai_envelope(const generation *g, const char *object, json_t *
                      choices);
 }
 
-static const char *finish_name(const candidate *c) {
-    if (c->answer.end == END_MAX_TOKENS || c->answer.end == END_CONTEXT_FULL) return "length";
-    return c->parser && reply_parser_called(c->parser) ? "tool_calls" : "stop";
+static const char *finish_name(const completion *c) {
+    if (c->end == END_MAX_TOKENS || c->end == END_CONTEXT_FULL) return "length";
+    return completion_called(c) ? "tool_calls" : "stop";
 }
 
-size_t openai_listed_end(const completion *c, completion_news news) {
-    return MIN(news.end_token, c->count - (c->end == END_TOKEN));
+size_t openai_listed_end(const completion *c, token_span tokens) {
+    return MIN(tokens.end, c->count - (c->end == END_TOKEN));
 }
 
-json_t *openai_choice(const generation *g, const candidate *c, completion_news news, bool is_last) {
-    size_t end = openai_listed_end(&c->answer, news);
+json_t *openai_choice(const generation *g, const completion *c, token_span tokens, bool is_last) {
+    size_t end = openai_listed_end(c, tokens);
     json_t *logprobs =
-        g->settings.logprob_count && (news.first_token < end || !g->settings.stream)
-            ? json_pack("{so}", "content", logprobs_json(&c->answer, news.first_token, end))
+        g->settings.request.logprob_count && (tokens.first < end || !g->settings.stream)
+            ? json_pack("{so}", "content", logprobs_json(c, tokens.first, end))
             : json_null();
     return json_pack("{sisoss?}", "index", (int)c->index, "logprobs", logprobs, "finish_reason",
                      is_last ? finish_name(c) : NULL);
@@ -70,9 +79,9 @@ json_t *openai_choice(const generation *g, const candidate *c, completion_news n
 static json_t *with_usage(const generation *g, json_t *response) {
     json_int_t prompt = 0, cached = 0, generated = 0;
     for (size_t i = 0; i < g->count; i++) {
-        const completion *c = &g->candidates[i].answer;
+        const completion *c = &g->answers[i];
         generated += (json_int_t)c->count;
-        if (i % g->settings.choices) continue;
+        if (i % g->settings.request.choices) continue;
         prompt += (json_int_t)c->prompt->count;
         cached += (json_int_t)c->cached_tokens;
     }
@@ -80,25 +89,25 @@ static json_t *with_usage(const generation *g, json_t *response) {
                               generated, "total_tokens", prompt + generated,
                               "prompt_tokens_details", "cached_tokens", cached);
     return with_field(with_field(response, "usage", usage), "timings",
-                      timings_json(&g->candidates[0].answer));
+                      timings_json(&g->answers[0]));
 }
 
 json_t *openai_whole(generation *g, const char *object,
-                     json_t *(*choice_for)(generation *g, candidate *c)) {
+                     json_t *(*choice_for)(generation *g, completion *c)) {
     json_t *choices = json_array();
     for (size_t i = 0; i < g->count; i++)
-        choices = with_item(choices, choice_for(g, &g->candidates[i]));
+        choices = with_item(choices, choice_for(g, &g->answers[i]));
     return with_usage(g, openai_envelope(g, object, choices));
 }
 
-void openai_append_chunk(const generation *g, const char *object, const candidate *c, json_t *item,
+void openai_append_chunk(const generation *g, const char *object, const completion *c, json_t *item,
                          strbuf *out) {
     bool is_last = json_is_string(json_object_get(item, "finish_reason"));
     json_t *chunk = openai_envelope(g, object, with_item(json_array(), item));
-    if (is_last || (g->settings.timings_per_token && c->answer.count))
-        chunk = with_field(chunk, "timings", timings_json(&c->answer));
+    if (is_last || (g->settings.timings_per_token && c->count))
+        chunk = with_field(chunk, "timings", timings_json(c));
     /* llama-server's text streams end with the usage, unasked. */
-    if (is_last && !g->unended && !g->plan && !g->settings.include_usage)
+    if (is_last && !g->unended && !c->request->chat.messages && !g->settings.include_usage)
         chunk = with_usage(g, chunk);
     append_event(out, chunk);
 }

@@ -24,6 +24,7 @@ struct server {
     http_server *http;
     _Atomic phase phase;
     double upload_deadline;
+    generator generator;
     service service; /* for other threads to read only once the phase has been PHASE_SERVING */
 };
 
@@ -191,8 +192,9 @@ keel_status server_serve(server *s, const served_model *served, keel_error *err)
     service *v = &s->service;
     *v = (service){.served = *served, .start_time = time(NULL), .has_page = s->options.has_page};
     TRY(infill_find_tokens(served->file, served->vocab, &v->infill, err));
-    TRY(piece_index_create(served->vocab, &v->pieces, err));
-    if (served->chat) TRY(reply_format_detect(served->chat, served->vocab, &v->format, err));
+    s->generator.vocab = served->vocab;
+    v->generator = &s->generator;
+    TRY(generator_share(v->generator, served->chat, err));
     TRY(worker_start(served->engine, served->queue_limit, &v->worker, err));
     s->phase = PHASE_SERVING;
     return KEEL_OK;
@@ -221,7 +223,6 @@ void server_stop(server *s) {
     if (v->worker) cut_off_requests(s);
     http_stop(s->http);
     worker_stop(v->worker);
-    reply_format_free(v->format);
-    piece_index_free(v->pieces);
+    generator_close(&s->generator);
     mem_free(s);
 }

@@ -1,18 +1,17 @@
 /* What the routes work with, and the routes. */
 #pragma once
 
+#include "generate/plan.h"
 #include "server/infill.h"
 #include "server/server.h"
 #include "server/unsupported.h"
 #include "server/worker.h"
-#include "text/reply.h"
 
 /* It does not change while the server runs. */
 typedef struct {
     served_model served;
     worker *worker;
-    reply_format *format; /* NULL without a chat template */
-    piece_index *pieces;
+    generator *generator; /* shared, so it does not change either */
     infill_tokens infill;
     int64_t start_time; /* in seconds since 1970 */
     bool has_page;

@@ -1,11 +1,9 @@
 #include "server/settings.h"
 
 #include <math.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "os/clock.h"
 #include "server/mixed_text.h"
 #include "text/json_values.h"
 
@@ -56,8 +54,8 @@ static void read_sampler_list(sampler_options *o, fields *f) {
     if (!has[TEMPERATURE]) o->temperature = 1;
 }
 
-static void read_sampling(generation_settings *s, fields *f, const tokenizer *vocab) {
-    sampler_options *o = &s->sampling;
+static void read_sampling(completion_request *r, fields *f) {
+    sampler_options *o = &r->sampling;
     *o = sampler_defaults();
     o->temperature = (float)field_number(f, "temperature", -1e6, 1e6, o->temperature);
     o->top_k = (int32_t)field_integer(f, "top_k", -1, INT32_MAX, o->top_k);
@@ -68,11 +66,8 @@ static void read_sampling(generation_settings *s, fields *f, const tokenizer *vo
     o->repeat_penalty = (float)field_number(f, "repetition_penalty", 0.01, 100, o->repeat_penalty);
     o->presence_penalty = (float)field_number(f, "presence_penalty", -100, 100, 0);
     o->frequency_penalty = (float)field_number(f, "frequency_penalty", -100, 100, 0);
-    /* llama.cpp keeps its seed in 32 bits, where -1 is UINT32_MAX. */
-    int64_t seed = field_integer(f, "seed", INT64_MIN, INT64_MAX, -1);
-    o->seed = seed == -1 || seed == UINT32_MAX ? fresh_bits() % UINT32_MAX : (uint64_t)seed;
-    s->ignore_eos = field_flag(f, "ignore_eos", false);
-    o->banned = tokenizer_banned(vocab, s->ignore_eos, &o->banned_count);
+    o->seed = choose_seed(field_integer(f, "seed", INT64_MIN, INT64_MAX, -1));
+    r->ignore_end = field_flag(f, "ignore_eos", false);
     read_sampler_list(o, f);
 }
 
@@ -90,14 +85,14 @@ static keel_status add_bias(generation_settings *s, const tokenizer *vocab, json
     token_list tokens = {0};
     keel_status status =
         encode_mixed(vocab, "logit_bias", mixed, (encode_options){0}, &tokens, err);
-    size_t *count = &s->sampling.bias_count;
+    size_t *count = &s->request.sampling.bias_count;
     if (status == KEEL_OK && !RESERVE(s->biases, s->bias_capacity, *count + tokens.count))
         status = FAIL_MEMORY(err, "logit_bias");
     float bias = json_is_false(amount) ? -INFINITY
                                        : (float)fmax(fmin(json_number_value(amount), 1e30), -1e30);
     for (size_t i = 0; status == KEEL_OK && i < tokens.count; i++)
         s->biases[(*count)++] = (logit_bias){tokens.ids[i], bias};
-    s->sampling.biases = s->biases;
+    s->request.sampling.biases = s->biases;
     token_list_free(&tokens);
     json_decref(mixed);
     return status;
@@ -128,44 +123,44 @@ static keel_status read_biases(generation_settings *s, fields *f, const tokenize
     return KEEL_OK;
 }
 
-static void read_stops(generation_settings *s, fields *f) {
+static void read_stops(completion_request *r, fields *f) {
     const json_t *stops = field_value(f, "stop");
     size_t count = json_is_array(stops) ? json_array_size(stops) : stops != NULL;
     for (size_t i = 0; i < count; i++) {
         slice stop = slice_of_json(json_is_array(stops) ? json_array_get(stops, i) : stops);
-        if (!stop.data || stop.size > MAX_STOP_SIZE || count > MAX_STOPS) {
+        if (!stop.data || count > MAX_STOPS ||
+            request_add_stop(r, stop, &(keel_error){0}) != KEEL_OK) {
             field_refuse(f, "stop", "a string, or up to 64 of them, each of up to 1024 bytes");
             return;
         }
-        if (stop.size) s->stops[s->stop_count++] = stop;
     }
 }
 
-static void read_lengths(generation_settings *s, fields *f) {
+static void read_lengths(completion_request *r, fields *f) {
     static const char *const names[] = {"n_predict", "max_tokens", "max_completion_tokens"};
-    s->max_tokens = json_integer_value(json_object_get(f->defaults, "n_predict"));
+    r->max_tokens = json_integer_value(json_object_get(f->defaults, "n_predict"));
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         int64_t given = field_integer(f, names[i], -2, INT64_MAX, -1);
-        if (given >= 0) s->max_tokens = given;
+        if (given >= 0) r->max_tokens = given;
     }
-    s->choices = (size_t)field_integer(f, "n_cmpl", 1, MAX_CHOICES, 1);
-    s->choices = (size_t)field_integer(f, "n", 1, MAX_CHOICES, (int64_t)s->choices);
+    r->choices = (size_t)field_integer(f, "n_cmpl", 1, MAX_CHOICES, 1);
+    r->choices = (size_t)field_integer(f, "n", 1, MAX_CHOICES, (int64_t)r->choices);
 }
 
-static void read_response_format(generation_settings *s, fields *f, const json_t *format) {
+static void read_response_format(output_form *form, fields *f, const json_t *format) {
     const json_t *type = json_object_get(format, "type");
     const json_t *wrapper = json_object_get(format, "json_schema");
     const json_t *schema = json_object_get(wrapper ? wrapper : format, "schema");
     bool needs_schema = json_string_is(type, "json_schema");
-    s->json = needs_schema || json_string_is(type, "json_object");
-    s->schema = json_is_null(schema) ? NULL : schema;
-    if (!s->json || (needs_schema && !s->schema))
+    form->json = needs_schema || json_string_is(type, "json_object");
+    form->schema = json_is_null(schema) ? NULL : schema;
+    if (!form->json || (needs_schema && !form->schema))
         field_refuse(f, "response_format",
                      "{\"type\": \"json_object\"}, or {\"type\": \"json_schema\", \"json_schema\": "
                      "{\"schema\": ...}}");
 }
 
-static keel_status read_structure(generation_settings *s, fields *f, keel_error *err) {
+static keel_status read_structure(output_form *form, fields *f, keel_error *err) {
     const json_t *format = field_of_type(f, "response_format", JSON_OBJECT);
     if (!json_object_size(format) || json_string_is(json_object_get(format, "type"), "text"))
         format = NULL;
@@ -174,32 +169,33 @@ static keel_status read_structure(generation_settings *s, fields *f, keel_error 
     f->defaults = NULL;
     if (!format && !field_text(f, "grammar").size && !field_value(f, "json_schema"))
         f->defaults = defaults;
-    s->gbnf = field_text(f, "grammar");
-    s->schema = field_value(f, "json_schema");
+    form->gbnf = field_text(f, "grammar");
+    form->schema = field_value(f, "json_schema");
     f->defaults = defaults;
-    s->json = s->schema != NULL;
-    if (!s->gbnf.size) s->gbnf = (slice){0};
-    if ((format != NULL) + (s->gbnf.size > 0) + s->json > 1)
+    form->json = form->schema != NULL;
+    if (!form->gbnf.size) form->gbnf = (slice){0};
+    if ((format != NULL) + (form->gbnf.size > 0) + form->json > 1)
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give only one",
                     "more than one of 'response_format', 'json_schema' and 'grammar' is given");
-    if (format) read_response_format(s, f, format);
+    if (format) read_response_format(form, f, format);
     return KEEL_OK;
 }
 
 keel_status settings_read(generation_settings *s, fields *f, const tokenizer *vocab,
                           keel_error *err) {
-    read_sampling(s, f, vocab);
+    completion_request *r = &s->request;
+    read_sampling(r, f);
     TRY(read_biases(s, f, vocab, err));
-    read_stops(s, f);
-    read_lengths(s, f);
+    read_stops(r, f);
+    read_lengths(r, f);
     int64_t top_count = field_integer(f, "n_probs", 0, MAX_TOP_TOKENS, 0);
-    s->logprob_count = top_count ? (size_t)top_count + 1 : 0;
+    r->logprob_count = top_count ? (size_t)top_count + 1 : 0;
     s->stream = field_flag(f, "stream", false);
-    s->cache_prompt = field_flag(f, "cache_prompt", true);
+    r->no_reuse = !field_flag(f, "cache_prompt", true);
     s->timings_per_token = field_flag(f, "timings_per_token", false);
     s->include_usage = json_is_true(
         json_object_get(field_of_type(f, "stream_options", JSON_OBJECT), "include_usage"));
-    return read_structure(s, f, err);
+    return read_structure(&r->form, f, err);
 }
 
 void settings_free(generation_settings *s) {
@@ -207,16 +203,17 @@ void settings_free(generation_settings *s) {
 }
 
 json_t *settings_json(const generation_settings *s) {
-    const sampler_options *o = &s->sampling;
+    const completion_request *r = &s->request;
+    const sampler_options *o = &r->sampling;
     json_t *stops = json_array();
-    for (size_t i = 0; i < s->stop_count; i++)
-        stops = with_item(stops, json_stringn(s->stops[i].data, s->stops[i].size));
+    for (size_t i = 0; i < r->stop_count; i++)
+        stops = with_item(stops, json_stringn(r->stops[i].data, r->stops[i].size));
     return json_pack("{sIsfsisfsfsisfsfsfsosIsIsbsbsisb}", "seed", (json_int_t)o->seed,
                      "temperature", o->temperature, "top_k", o->top_k, "top_p", o->top_p, "min_p",
                      o->min_p, "repeat_last_n", o->repeat_last_n, "repeat_penalty",
                      o->repeat_penalty, "presence_penalty", o->presence_penalty,
                      "frequency_penalty", o->frequency_penalty, "stop", stops, "max_tokens",
-                     (json_int_t)s->max_tokens, "n_predict", (json_int_t)s->max_tokens,
-                     "ignore_eos", s->ignore_eos, "stream", s->stream, "n_probs",
-                     (int)MAX(s->logprob_count, 1) - 1, "timings_per_token", s->timings_per_token);
+                     (json_int_t)r->max_tokens, "n_predict", (json_int_t)r->max_tokens,
+                     "ignore_eos", r->ignore_end, "stream", s->stream, "n_probs",
+                     (int)MAX(r->logprob_count, 1) - 1, "timings_per_token", s->timings_per_token);
 }

@@ -21,7 +21,7 @@ static json_t *top_logprobs_at(const void *answer, size_t index) {
     const completion *c = answer;
     const token_logprob *entries = completion_logprobs(c, index);
     json_t *by_text = json_object();
-    for (size_t k = 1; k < c->settings->logprob_count; k++) {
+    for (size_t k = 1; k < c->request->logprob_count; k++) {
         json_t *text = text_of(c, entries[k].token);
         const char *key = json_string_value(text); /* NULL fails the object */
         if (!json_object_get(by_text, key))
@@ -38,7 +38,7 @@ static json_t *offset_at(const void *answer, size_t index) {
 
 /* llama-server gives the chat route's form here. OpenAI's own goes beside it. */
 static bool add_openai_logprobs(json_t *logprobs, const completion *c, completion_news news) {
-    size_t first = news.first_token, end = openai_listed_end(c, news);
+    size_t first = news.tokens.first, end = openai_listed_end(c, news.tokens);
     json_t *more = json_pack("{sosososo}", "tokens", packed_array(token_at, c, first, end),
                              "token_logprobs", packed_array(logprob_at, c, first, end),
                              "top_logprobs", packed_array(top_logprobs_at, c, first, end),
@@ -46,11 +46,11 @@ static bool add_openai_logprobs(json_t *logprobs, const completion *c, completio
     return json_object_update_new(logprobs, more) == 0;
 }
 
-static json_t *next_choice(generation *g, candidate *c) {
-    completion_news news = completion_take(&c->answer);
-    json_t *item = openai_choice(g, c, news, c->answer.end != END_NOT_YET);
+static json_t *next_choice(generation *g, completion *c) {
+    completion_news news = take_news(c);
+    json_t *item = openai_choice(g, c, news.tokens, c->end != END_NOT_YET);
     json_t *logprobs = json_object_get(item, "logprobs");
-    bool is_whole = !json_is_object(logprobs) || add_openai_logprobs(logprobs, &c->answer, news);
+    bool is_whole = !json_is_object(logprobs) || add_openai_logprobs(logprobs, c, news);
     return with_field(item, "text", is_whole ? json_text(news.text) : NULL);
 }
 
@@ -58,8 +58,8 @@ static json_t *whole(generation *g) {
     return openai_whole(g, OBJECT, next_choice);
 }
 
-static void advance(generation *g, candidate *c, strbuf *out) {
-    if (c->answer.end != END_NOT_YET || c->answer.settled_text > c->answer.sent_text)
+static void advance(generation *g, completion *c, strbuf *out) {
+    if (c->end != END_NOT_YET || completion_has_text(c))
         openai_append_chunk(g, OBJECT, c, next_choice(g, c), out);
 }
 
@@ -74,9 +74,10 @@ keel_status route_text_completion(call *c, keel_error *err) {
     TRY(generation_create(c, &text, &g, err));
     const json_t *logprobs = field_value(f, "logprobs");
     if (json_is_true(logprobs))
-        g->settings.logprob_count = 1;
+        g->settings.request.logprob_count = 1;
     else if (logprobs && !json_is_false(logprobs))
-        g->settings.logprob_count = (size_t)field_integer(f, "logprobs", 0, MAX_TOP_TOKENS, 0) + 1;
+        g->settings.request.logprob_count =
+            (size_t)field_integer(f, "logprobs", 0, MAX_TOP_TOKENS, 0) + 1;
     TRY(generation_read_prompts(g, c, err));
     return generation_run(g, c, err);
 }

@@ -1,5 +1,5 @@
 /* The routes between text and tokens, which need no engine. */
-#include "server/chat_prompt.h"
+#include "server/chat_fields.h"
 #include "server/mixed_text.h"
 #include "server/respond.h"
 #include "text/utf8.h"
@@ -54,8 +54,10 @@ keel_status route_detokenize(call *c, keel_error *err) {
 
 /* It takes a whole chat request, whose other fields have no bearing on the prompt. */
 keel_status route_apply_template(call *c, keel_error *err) {
+    chat_prompt chat;
+    TRY(read_chat_fields(c, &chat, err));
     strbuf text = {0};
-    keel_status status = chat_prompt_text(c, &text, err);
+    keel_status status = chat_prompt_text(&chat, &text, err);
     if (status == KEEL_OK)
         respond_json(c->x, 200, json_pack("{so}", "prompt", json_text(strbuf_slice(&text))));
     strbuf_free(&text);

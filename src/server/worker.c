@@ -88,12 +88,8 @@ static keel_status add_pick(job *j, size_t index, const token_event *event, keel
     if (stride)
         logprobs_compute(&j->w->logprobs, event->logits, event->token, stride - 1,
                          picks->logprobs + picks->count * stride);
-    picks->items[picks->count++] = (pick){.request = index,
-                                          .token = event->token,
-                                          .finish = event->finish,
-                                          .cached_tokens = event->cached_tokens,
-                                          .start_time = event->start_time,
-                                          .time = clock_seconds()};
+    picks->items[picks->count] = pick_of(event);
+    picks->items[picks->count++].request = index;
     return KEEL_OK;
 }
 

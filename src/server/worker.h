@@ -2,9 +2,8 @@
  * It never waits for them: tokens collect in each job until its owner takes them. */
 #pragma once
 
+#include "generate/completion.h"
 #include "os/socket.h"
-#include "runtime/batcher.h"
-#include "server/logprobs.h"
 
 typedef struct worker worker;
 
@@ -36,24 +35,16 @@ typedef struct job job;
 typedef struct {
     const generation_request *requests; /* borrowed, with all they point to, until it is closed */
     size_t count;
-    size_t logprob_count; /* for each token: zero, or 1 + the number of likeliest tokens */
+    size_t logprob_count; /* as in completion_request */
     wakeup news;          /* borrowed; job_wait waits on it */
 } job_order;
 
 /* KEEL_ERROR_LIMIT means that the queue is full. */
 keel_status worker_submit(worker *w, job_order order, job **submitted, keel_error *err);
 
-typedef struct {
-    size_t request; /* its index in the order */
-    token_id token;
-    finish_reason finish;
-    size_t cached_tokens;
-    double start_time, time;
-} pick;
-
 /* Start from {0}. */
 typedef struct {
-    pick *items;
+    pick *items;             /* `request` is an index in the order */
     token_logprob *logprobs; /* logprob_count for each item, as logprobs_compute gives them */
     size_t count, capacity, logprob_capacity;
 } pick_list;

@@ -271,7 +271,7 @@ static keel_status run_all(whole_run *r) {
     keel_context_options options = small(1);
     if (!r->own) TRY(keel_model_open(path.text, &r->own, &err));
     if (!r->context) TRY(keel_context_create(r->own, &options, &r->context, &err));
-    keel_chat chat = {sizeof chat, &(keel_message){"user", "a b"}, 1, NULL, "{\"n\": [1]}"};
+    keel_chat chat = {sizeof chat, &(keel_message){"user", "a b"}, 1, .variables = "{\"n\": [1]}"};
     keel_request request = asking(0, 0, 6);
     TRY(keel_tokenize_chat(r->own, &chat, &r->tokens, &request.prompt_count, &err));
     size_t size;

@@ -82,7 +82,7 @@ TEST(a_newer_program_works_until_it_sets_a_newer_field) {
     struct {
         keel_chat known;
         uint64_t newer;
-    } chat = {{sizeof chat, &(keel_message){"user", "a"}, 1, NULL, NULL}, 0};
+    } chat = {{sizeof chat, &(keel_message){"user", "a"}, .message_count = 1}, 0};
     keel_token *tokens;
     size_t count;
     CHECK_OK(keel_tokenize_chat(m, &chat.known, &tokens, &count, &err));

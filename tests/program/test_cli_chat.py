@@ -54,6 +54,19 @@ def one_answer(model, *flags):
     return keel("run", "-m", model, *GREEDY, *flags).stdout.rstrip("\n")
 
 
+@pytest.mark.parametrize("shown", [[], ["-sp"]])
+def test_a_chat_remembers_an_answer_up_to_its_stop_string(terminal, toy_model, shown):
+    uncut = one_answer(toy_model, "-p", "hi")
+    flags = "-r", uncut[9:12], *shown
+    child = terminal("run", "-m", toy_model, *GREEDY, *flags)
+    first = ask(child, "hi\r")[0]
+    assert first == uncut[: uncut.index(uncut[9:12])]
+    turns = [("user", "hi"), ("assistant", first), ("user", "more")]
+    whole = "".join(f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in turns)
+    wanted = one_answer(toy_model, *flags, "--raw", "-p", whole + "<|im_start|>assistant\n")
+    assert ask(child, "more\r")[0] == wanted
+
+
 def test_a_chat_remembers_and_does_not_recompute(terminal, toy_model):
     child = terminal("run", "-m", toy_model, *GREEDY, "-sys", "be brief")
     message = "tell me about keels " * 4

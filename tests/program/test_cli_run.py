@@ -229,3 +229,10 @@ def test_a_file_that_shrinks_ends_in_a_message(long_model):
         _, errors = process.communicate(timeout=60)
         assert process.returncode == 1
         assert errors.count(b"a model file shrank") == 1
+
+
+def test_a_stop_string_ends_the_answer_and_is_left_out(tmp_path):
+    run = "run", "-m", write_model(tmp_path / "m.gguf", scripted_tensors("Aye,\tsir")), "-p", "hi"
+    assert keel(*run, "-r", "sir", "-r", r",\ts").stdout == "Aye\n"
+    assert keel(*run, "-r", r",\ts", "--no-escape", "-r", "sir!").stdout == "Aye,\tsir\n"
+    assert "past the limit of 1024" in refusal(*run, "-r", "x" * 1025)[0]

@@ -3,6 +3,7 @@
 import pytest
 
 from harness import refusal
+from scripted_chat import write_scripted_model
 from serving import Server
 
 
@@ -25,3 +26,9 @@ def test_a_key_file_of_only_comments_does_not_open_the_server(toy_model, tmp_pat
     (tmp_path / "keys").write_text("# none yet\n")
     flags = "-m", toy_model, "--port", 0, "--api-key-file", tmp_path / "keys"
     assert "key is empty" in refusal("serve", *flags, status=2)[0]
+
+
+def test_stop_strings_on_the_command_line_are_the_default(tmp_path):
+    with Server("-m", write_scripted_model(tmp_path / "m.gguf"), "-r", "three") as server:
+        assert server.complete(prompt="1")["content"] == "one, two, "
+        assert server.complete(prompt="1", stop="four")["content"] == "one, two, three, "

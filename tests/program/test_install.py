@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from harness import BUILD, ROOT, keel, run
+from scripted_chat import write_scripted_model
 from stand_ins import STAND_INS, Machine
 
 pytestmark = pytest.mark.skipif(
@@ -115,6 +116,12 @@ def test_a_batch_answers_as_the_program_does(installed, toy_model, tmp_path):
     done = away(compiled(installed, example(installed, "batch.c"), tmp_path), toy_model, *texts)
     wanted = [text + greedy(toy_model, "--raw", "-p", text, "-n", 24) for text in texts]
     assert (done.stdout, done.stderr) == ("".join(wanted), "")
+
+
+def test_the_example_calls_a_tool_and_answers_from_its_result(installed, tmp_path):
+    program = compiled(installed, example(installed, "tools.c"), tmp_path)
+    done = away(program, write_scripted_model(tmp_path / "scripted.gguf"), "Oslo?")
+    assert (done.stdout, done.stderr) == ('[weather {"city": "Oslo"}: 3 C]\nIt is cold.\n', "")
 
 
 def test_python_gets_the_chances_that_transformers_gives(installed, real_model, real_model_folder):

@@ -6,13 +6,9 @@
 #include "support/tiny_model.h"
 #include "text/tokenizer.h"
 
-void add_worded_vocabulary(gguf_writer *writer) {
-    static const char characters[] = "abcdefghijklmnopqrstuvwxyz0123456789.:-{}\"[],";
-    slice tokens[TINY_VOCAB] = {slice_of("<unk>"),  slice_of("<s>"),    slice_of("</s>"),
-                                slice_of("<0xC3>"), slice_of("<0xA9>"), slice_of("▁"),
-                                slice_of("▁a"),     slice_of("▁b")};
-    int32_t kinds[TINY_VOCAB] = {TOKEN_UNKNOWN, TOKEN_CONTROL, TOKEN_CONTROL, TOKEN_BYTE,
-                                 TOKEN_BYTE};
+/* The tokens that have no text yet each get one of `characters`. */
+static void add_vocabulary(gguf_writer *writer, slice *tokens, int32_t *kinds,
+                           const char *characters, const char *template) {
     for (size_t i = 0, next = 0; i < TINY_VOCAB; i++) {
         if (!tokens[i].data) tokens[i] = (slice){&characters[next++], 1};
         if (!kinds[i]) kinds[i] = TOKEN_NORMAL;
@@ -20,9 +16,34 @@ void add_worded_vocabulary(gguf_writer *writer) {
     gguf_add_string(writer, "tokenizer.ggml.model", slice_of("llama"));
     gguf_add_array(writer, "tokenizer.ggml.tokens", GGUF_STRING, tokens, TINY_VOCAB);
     gguf_add_array(writer, "tokenizer.ggml.token_type", GGUF_I32, kinds, TINY_VOCAB);
-    gguf_add_string(writer, "tokenizer.chat_template",
-                    slice_of("{% for m in messages %}{{ m.role + ':' + m.content + eos_token }}"
-                             "{% endfor %}"));
+    gguf_add_string(writer, "tokenizer.chat_template", slice_of(template));
+}
+
+void add_worded_vocabulary(gguf_writer *writer) {
+    slice tokens[TINY_VOCAB] = {slice_of("<unk>"),  slice_of("<s>"),    slice_of("</s>"),
+                                slice_of("<0xC3>"), slice_of("<0xA9>"), slice_of("▁"),
+                                slice_of("▁a"),     slice_of("▁b")};
+    int32_t kinds[TINY_VOCAB] = {TOKEN_UNKNOWN, TOKEN_CONTROL, TOKEN_CONTROL, TOKEN_BYTE,
+                                 TOKEN_BYTE};
+    add_vocabulary(writer, tokens, kinds, "abcdefghijklmnopqrstuvwxyz0123456789.:-{}\"[],",
+                   "{% for m in messages %}{{ m.role + ':' + m.content + eos_token }}{% endfor %}");
+}
+
+static void add_calling_vocabulary(gguf_writer *writer) {
+    slice tokens[TINY_VOCAB] = {slice_of("<unk>"), slice_of("<s>"), slice_of("</s>"),
+                                slice_of("▁")};
+    int32_t kinds[TINY_VOCAB] = {TOKEN_UNKNOWN, TOKEN_CONTROL, TOKEN_CONTROL};
+    add_vocabulary(
+        writer, tokens, kinds, "abcdefghijklmnopqrstuvwxyz0123456789.:{}\"[],<>/_\n",
+        "{% for t in tools or [] %}{{ t.function.name }},{% endfor %}"
+        "{% for m in messages %}{{ m.role }}:{{ m.content or '' }}{% for c in m.tool_calls %}"
+        "<tool_call>{\"name\": \"{{ c.function.name }}\", \"arguments\": "
+        "{{ c.function.arguments | tojson }}}</tool_call>{% endfor %}{% endfor %}"
+        "assistant:{{ reasoning_effort }}{{ '<think></think>' if enable_thinking is false }}");
+}
+
+test_path write_calling_model(void) {
+    return tiny_write("calling model.gguf", TINY_DENSE, NULL, add_calling_vocabulary);
 }
 
 test_path write_worded_model(void) {

@@ -12,6 +12,10 @@ enum { UNKNOWN_TOKEN, BOS_TOKEN, EOS_TOKEN, MAX_ANSWER = 64 };
 test_path write_worded_model(void);
 void add_worded_vocabulary(gguf_writer *writer);
 
+/* A token for each small letter, and enough others for think blocks and Hermes's tool calls. Its
+ * template is "ROLE:CONTENT" and the calls for each message, and then "assistant:". */
+test_path write_calling_model(void);
+
 typedef struct {
     uint64_t id;
     keel_token tokens[MAX_ANSWER];

@@ -1,4 +1,4 @@
-#include "server/logprobs.h"
+#include "generate/logprobs.h"
 
 #include <float.h>
 #include <math.h>
