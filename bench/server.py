@@ -3,7 +3,7 @@
 
     bench/server.py MODEL.gguf --peer PEER/build/bin/llama-server
 
-It prints the median and the range of each figure. docs/guides/server.md gives the method.
+It prints the median and the range of each figure. docs/reference/performance.md gives the method.
 """
 
 import argparse

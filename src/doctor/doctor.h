@@ -25,6 +25,7 @@ void diagnosis_free(diagnosis *d); /* NULL does nothing */
 
 bool diagnosis_has_errors(const diagnosis *d);
 
-/* For people, with nothing in it that drives a terminal; and as docs/guides/doctor.md describes. */
+/* For people, with nothing in it that drives a terminal; and as docs/reference/doctor-rules.md
+ * describes. */
 void diagnosis_to_text(const diagnosis *d, strbuf *text);
 json_t *diagnosis_to_json(const diagnosis *d);

@@ -80,8 +80,8 @@ static inline bool host_shows_nvidia(const host_facts *host) {
     return host->nvidia_count || host->nvidia_driver[0] || host->has_wsl_libcuda;
 }
 
-/* The saved form, which docs/guides/doctor.md describes. `hidden` lists names to leave out of it,
- * as words; with NULL, nothing is left out. The result is NULL if memory ran out. */
+/* The saved form, which docs/reference/doctor-rules.md describes. `hidden` lists names to leave out
+ * of it, as words; with NULL, nothing is left out. The result is NULL if memory ran out. */
 json_t *host_to_json(const host_facts *host, const char *hidden);
 keel_status host_save(const host_facts *host, const char *path, bool force, keel_error *err);
 keel_status host_parse(slice text, host_facts *host, keel_error *err);
