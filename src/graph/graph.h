@@ -226,6 +226,10 @@ static inline bool value_is_private(const graph_value *value, size_t readers) {
     return value->role == ROLE_TEMPORARY && (size_t)value->readers == readers;
 }
 
+static inline bool op_is_product(op_kind op) {
+    return op == OP_MATMUL || op == OP_EXPERT_MATMUL;
+}
+
 static inline bool op_is_store(op_kind op) {
     return op == OP_STORE_KEYS || op == OP_STORE_VALUES;
 }

@@ -14,39 +14,12 @@ typedef struct {
     float packed[(CONV_CHANNELS + FLOAT_BLOCK_COLS) * MAX_PANEL_ROWS];
 } conv_workspace;
 
-static bool feeds_only(const graph *g, const graph_node *node, value_id operand) {
-    return operand == node->result && value_is_private(&g->values[operand], 1);
-}
-
-/* What `next` adds to the result of `node`, row for row; or NO_VALUE. */
-static value_id addend_of(const graph *g, const graph_node *node, const graph_node *next) {
-    if (next->op != OP_ADD || value_is_one_row(&g->values[next->operands[1]])) return NO_VALUE;
-    for (int side = 0; side < 2; side++)
-        if (feeds_only(g, node, next->operands[side])) return next->operands[1 - side];
-    return NO_VALUE;
-}
-
 void describe_conv(const task_query *query, cpu_task *task) {
-    const graph *g = query->graph;
-    conv_task *c = &task->conv;
-    const graph_node *node = task->nodes, *end = node + query->node_limit;
-    if (node->op == OP_SNAKE) c->snake = node++;
-    if (node == end || node->op != OP_CONV) return;
-    if (c->snake && !feeds_only(g, c->snake, node->operands[1])) return;
-    c->node = node;
-    c->x = c->snake ? c->snake->operands[0] : node->operands[1];
-    c->addend = node + 1 < end ? addend_of(g, node, node + 1) : NO_VALUE;
-    if (c->addend != NO_VALUE) {
-        bool read_earlier = false;
-        for (const graph_node *earlier = task->nodes; earlier <= node; earlier++)
-            for (int i = 0; i < earlier->operand_count; i++)
-                read_earlier |= g->values[earlier->operands[i]].root == g->values[c->addend].root;
-        if (!read_earlier) task->offer.overwritable = c->addend;
-        node++;
-    }
-    c->result = node->result;
-    task->offer.node_count = (size_t)(node + 1 - task->nodes);
-    task->offer.hidden_results = (1u << (task->offer.node_count - 1)) - 1;
+    const conv_match *c = &task->conv;
+    task->conv = match_conv(task_window(query), &(conv_limits){.snake_before = true});
+    if (!c->conv) return;
+    offer_fused(&task->offer, c->fused);
+    task->offer.overwritable = overwritable_addend(task_window(query), c->fused, c->addend);
     take_scratch(&task->thread_bytes, sizeof(conv_workspace));
     task->offer.scratch_bytes = task->thread_bytes * (size_t)query->cpu->base.threads;
 }
@@ -65,7 +38,7 @@ typedef struct {
 } span;
 
 static void stage(const conv_job *job, span rows, span channels, float *staged) {
-    const conv_task *c = &job->task->conv;
+    const conv_match *c = &job->task->conv;
     const cpu_run *run = job->run;
     for (size_t i = 0; i < rows.count + conv_reach(job->settings); i++, staged += STAGED_STRIDE) {
         size_t row = rows.first + i - job->settings->padding; /* wraps round before the start */
@@ -74,12 +47,12 @@ static void stage(const conv_job *job, span rows, span channels, float *staged) 
             continue;
         }
         const float *x = row_of(run, c->x, row, 0);
-        if (!c->snake) {
+        if (!c->snake_before) {
             memcpy(staged, x + channels.first, channels.count * sizeof *staged);
             continue;
         }
-        const float *frequency = row_of(run, c->snake->operands[1], 0, 0);
-        const float *gain = row_of(run, c->snake->operands[2], 0, 0);
+        const float *frequency = row_of(run, c->snake_before->operands[1], 0, 0);
+        const float *gain = row_of(run, c->snake_before->operands[2], 0, 0);
         run->cpu->kernels->signal->snake(x + channels.first, frequency + channels.first,
                                          gain + channels.first, channels.count, staged);
     }
@@ -94,7 +67,7 @@ static const float *packed_at(const packed_shape *shape, const uint8_t *matrix, 
 static void convolve_panel(const conv_job *job, size_t panel, span channels, size_t rows,
                            conv_workspace *space, float *sums) {
     const packed_shape *shape = &job->shape;
-    value_id weight = job->task->conv.node->operands[0];
+    value_id weight = job->task->conv.conv->operands[0];
     const uint8_t *matrix = weight_matrix(job->run, weight, 0);
     bool is_packed = job->run->plan->homes[weight].layout.kind == LAYOUT_PACKED;
     size_t taps = job->settings->taps, width = shape->cols / taps;
@@ -121,16 +94,16 @@ static void convolve_panel(const conv_job *job, size_t panel, span channels, siz
 
 /* Writes some of one group's sums, which may belong to several rows of the result. */
 static void finish_group(const conv_job *job, size_t group, span outputs, float *sums) {
-    const conv_task *c = &job->task->conv;
+    const conv_match *c = &job->task->conv;
     const cpu_run *run = job->run;
-    const float *bias = row_of(run, c->node->operands[2], 0, 0);
-    size_t width = run_value(run, c->result)->cols, phases = job->settings->phases;
+    const float *bias = row_of(run, c->conv->operands[2], 0, 0);
+    size_t width = run_value(run, c->sum)->cols, phases = job->settings->phases;
     for (size_t done = 0, count; done < outputs.count; done += count) {
         size_t phase = (outputs.first + done) / width, col = (outputs.first + done) % width;
         size_t row = group * phases + phase - job->settings->skip;
         count = MIN(outputs.count - done, width - col);
         if (row >= job->x_rows * phases) continue;
-        float *out = (float *)row_of(run, c->result, row, 0) + col, *own = sums + done;
+        float *out = (float *)row_of(run, c->sum, row, 0) + col, *own = sums + done;
         run->cpu->kernels->add(own, bias + col, count, c->addend == NO_VALUE ? out : own);
         if (c->addend != NO_VALUE)
             run->cpu->kernels->add(own, (float *)row_of(run, c->addend, row, 0) + col, count, out);
@@ -161,13 +134,13 @@ static void run_item(const void *argument, size_t item, int thread) {
 }
 
 void run_conv(const cpu_task *task, const cpu_run *run) {
-    const conv_task *c = &task->conv;
+    const conv_match *c = &task->conv;
     const cpu_kernels *kernels = run->cpu->kernels;
-    const graph_value *weight = run_value(run, c->node->operands[0]);
+    const graph_value *weight = run_value(run, c->conv->operands[0]);
     conv_job job = {
         .task = task,
         .run = run,
-        .settings = &c->node->conv,
+        .settings = &c->conv->conv,
         .shape = packed_shape_of(TYPE_F32, weight->rows.fixed, weight->cols, kernels->panel_rows),
         .x_rows = value_rows(run_value(run, c->x), run->sizes),
         .item_panels = CONV_OUTPUTS / kernels->panel_rows};

@@ -188,23 +188,19 @@ static float *place_in(const matmul_job *job, const matrix_product *p, value_id 
            row;
 }
 
-static value_id result_of(const matmul_task *m, const matrix_product *p) {
-    return m->finish ? m->finish->result : p->result;
-}
-
 /* Writes one use's sums for `count` rows of the matrix. */
 static void finish_rows(const matmul_job *job, const matrix_product *p, size_t use,
                         size_t first_row, size_t count, const float *sums, const float *ups) {
     const cpu_run *run = job->run;
     const matmul_task *m = &job->task->matmul;
-    float *out = place_in(job, p, result_of(m, p), use, first_row);
+    float *out = place_in(job, p, p->result, use, first_row);
     count = MIN(count, p->shape.rows - first_row);
-    if (!m->finish)
-        memcpy(out, sums, count * sizeof *out);
-    else if (m->finish->op == OP_GLU)
-        run->cpu->kernels->glu(sums, ups, m->finish->activation, count, out);
-    else
+    if (m->glu)
+        run->cpu->kernels->glu(sums, ups, m->glu->activation, count, out);
+    else if (m->addend != NO_VALUE)
         run->cpu->kernels->add(sums, place_in(job, p, m->addend, use, first_row), count, out);
+    else
+        memcpy(out, sums, count * sizeof *out);
 }
 
 static void multiply_item(const void *argument, size_t item, int thread) {
@@ -218,12 +214,12 @@ static void multiply_item(const void *argument, size_t item, int thread) {
 
     float *sums = thread_sums(job->task, thread, 0), *ups = thread_sums(job->task, thread, 1);
     multiply_group(job, p, batch, group, thread, sums);
-    if (m->finish && m->finish->op == OP_GLU) multiply_group(job, p + 1, batch, group, thread, ups);
+    if (m->glu) multiply_group(job, p + 1, batch, group, thread, ups);
 
     size_t rows = p->shape.panel_rows, together = job->spread ? 1 : group.count;
     for (size_t t = 0; t < batch.count; t++) {
         if (t + RESULTS_AHEAD < batch.count)
-            fetch_floats(place_in(job, p, result_of(m, p), use_at(job, batch, t + RESULTS_AHEAD),
+            fetch_floats(place_in(job, p, p->result, use_at(job, batch, t + RESULTS_AHEAD),
                                   group.first * rows),
                          together * rows);
         for (size_t i = 0; i < group.count; i += together) {
@@ -237,7 +233,7 @@ static void multiply_item(const void *argument, size_t item, int thread) {
 static void count_groups(matmul_job *job) {
     const matmul_task *m = &job->task->matmul;
     job->total_groups = 0;
-    for (size_t i = 0; i < (m->finish ? 1 : m->product_count); i++)
+    for (size_t i = 0; i < (m->glu ? 1 : m->product_count); i++)
         job->total_groups += job->groups[i] =
             ceil_div(m->products[i].shape.panels, job->group_panels);
 }

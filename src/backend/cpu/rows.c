@@ -54,14 +54,6 @@ static bool starts_matmul(const task_query *query, size_t index) {
     return task.offer.node_count > 0;
 }
 
-static int32_t reads_of(const graph *g, const graph_node *nodes, size_t count, value_id root) {
-    int32_t reads = 0;
-    for (const graph_node *node = nodes; node < nodes + count; node++)
-        for (int i = 0; i < node->operand_count; i++)
-            reads += g->values[node->operands[i]].root == root;
-    return reads;
-}
-
 static value_id overwritable_in(const graph *g, const cpu_task *task) {
     size_t count = task->offer.node_count;
     const graph_node *last = &task->nodes[count - 1];
@@ -69,7 +61,7 @@ static value_id overwritable_in(const graph *g, const cpu_task *task) {
     value_id operand = last->operands[0];
     const graph_value *value = &g->values[operand];
     bool made_here = value->producer >= task->nodes - g->nodes;
-    return !made_here && reads_of(g, task->nodes, count, value->root) == 1 ? operand : NO_VALUE;
+    return !made_here && count_reads(g, task->nodes, count, operand) == 1 ? operand : NO_VALUE;
 }
 
 void describe_rows(const task_query *query, cpu_task *task) {
@@ -83,7 +75,7 @@ void describe_rows(const task_query *query, cpu_task *task) {
     for (size_t i = 0; i + 1 < count; i++) {
         const graph_value *result = &g->values[nodes[i].result];
         if (result->role != ROLE_TEMPORARY ||
-            result->readers != reads_of(g, nodes, count, nodes[i].result))
+            result->readers != count_reads(g, nodes, count, nodes[i].result))
             continue;
         task->offer.hidden_results |= 1u << i;
         task->hidden_at[i] = take_scratch(&task->thread_bytes, result->stride);

@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/tier.h"
+#include "backend/fusion.h"
 #include "os/pool.h"
 
 enum {
@@ -28,6 +29,11 @@ typedef struct {
     size_t first_node, node_limit;
 } task_query;
 
+static inline fusion_window task_window(const task_query *query) {
+    return (fusion_window){query->graph, &query->graph->nodes[query->first_node],
+                           query->node_limit};
+}
+
 /* One matrix product of a matmul task. */
 typedef struct {
     value_id weight, result;
@@ -38,12 +44,12 @@ typedef struct {
     bool prepares;
 } matrix_product;
 
-enum { MAX_PRODUCTS = 3 };
+enum { MAX_PRODUCTS = MAX_FUSED_PRODUCTS };
 
 typedef struct {
-    const graph_node *norm;   /* applied to x on the way in, or NULL */
-    const graph_node *finish; /* an OP_GLU of both products, an OP_ADD of the only one, or NULL */
-    value_id x, addend, expert_ids;
+    const graph_node *norm, *glu; /* as in product_match */
+    value_id x, expert_ids;
+    value_id addend;                  /* of the only product, or NO_VALUE */
     size_t choices, inputs_per_token; /* both 1 without experts */
     size_t product_count;
     matrix_product products[MAX_PRODUCTS];
@@ -56,12 +62,6 @@ typedef struct {
     size_t tiles_at, split_at; /* in scratch */
 } attention_task;
 
-typedef struct {
-    const graph_node *snake; /* applied to x on the way in, or NULL */
-    const graph_node *node;
-    value_id x, addend, result; /* the addend may be NO_VALUE */
-} conv_task;
-
 typedef enum { TASK_MATMUL, TASK_ATTENTION, TASK_CONV, TASK_SHORT_CONV, TASK_ROWS } task_kind;
 
 typedef struct {
@@ -72,7 +72,7 @@ typedef struct {
     union {
         matmul_task matmul;
         attention_task attention;
-        conv_task conv;
+        conv_match conv;
         size_t hidden_at[MAX_STEP_NODES]; /* TASK_ROWS: in each thread's scratch */
     };
 } cpu_task;

@@ -44,8 +44,20 @@ static void choose_kernel(const gpu_query *query, product_step *step) {
 
 /* Finding the step */
 
-static const graph_node *next_node(const gpu_query *query, const product_step *step) {
-    return step->node_count < query->node_limit ? &query->nodes[step->node_count] : NULL;
+_Static_assert((int)MAX_PRODUCTS == (int)MAX_FUSED_PRODUCTS, "the kernels take a whole match");
+
+static product_step step_of(const gpu_query *query, const product_match *match) {
+    product_step step = {.node_count = match->fused.node_count,
+                         .hidden = match->fused.hidden_results,
+                         .norm = match->norm,
+                         .first = match->first,
+                         .glu = match->glu,
+                         .x = match->x,
+                         .ids = match->ids,
+                         .count = match->count};
+    memcpy(step.products, match->products, sizeof step.products);
+    choose_kernel(query, &step);
+    return step;
 }
 
 static tensor_type type_of(const gpu_query *query, const product_step *step, size_t product) {
@@ -53,80 +65,29 @@ static tensor_type type_of(const gpu_query *query, const product_step *step, siz
 }
 
 /* Only the last product may have a type of its own, and experts' rows are counted once. */
-static bool may_join(const gpu_query *query, const product_step *step, const graph_node *node) {
-    const graph_node *first = step->first;
-    if (!node || node->op != first->op || node->operands[1] != first->operands[1]) return false;
-    const graph_value *weight = gpu_value(query, node->operands[0]),
-                      *leader = gpu_value(query, first->operands[0]);
-    if (step->choices && (node->operands[2] != step->ids || weight->matrices != leader->matrices ||
-                          weight->rows.fixed != leader->rows.fixed))
-        return false;
-    return step->count < MAX_PRODUCTS && weight->cols == leader->cols &&
+static bool may_join(const gpu_query *query, const product_step *step, const graph_value *weight) {
+    const graph_value *leader = gpu_value(query, step->products->weight);
+    return (!step->choices || weight->rows.fixed == leader->rows.fixed) &&
            type_of(query, step, step->count - 1) == leader->type &&
            format_for(query, weight->type, is_tiled(step->kernel)) == step->format;
 }
 
-static void take_product(product_step *step, const graph_node *node) {
-    step->products[step->count++] = (step_product){node->operands[0], node->result, NO_VALUE};
-    step->node_count++;
-}
-
-static void hide(const gpu_query *query, product_step *step, value_id result) {
-    step->hidden |=
-        1u << (gpu_value(query, result)->producer - (query->nodes - query->graph->nodes));
-}
-
-static void take_addends(const gpu_query *query, product_step *step) {
-    for (step_product *each = step->products; each < step->products + step->count; each++) {
-        const graph_node *node = &query->nodes[step->node_count];
-        each->addend = gpu_addend(query, node, each->result);
-        if (each->addend == NO_VALUE) continue;
-        hide(query, step, each->result);
-        each->result = node->result;
-        step->node_count++;
-    }
-}
-
-static void take_glu(const gpu_query *query, product_step *step) {
-    const graph_node *node = next_node(query, step);
-    if (!node || node->op != OP_GLU || step->count != 2 ||
-        type_of(query, step, 0) != type_of(query, step, 1))
-        return;
-    for (size_t i = 0; i < 2; i++)
-        if (node->operands[i] != step->products[i].result ||
-            !gpu_may_hide(query, node->operands[i]))
-            return;
-    for (size_t i = 0; i < 2; i++) hide(query, step, node->operands[i]);
-    step->glu = node;
-    step->products[0].result = node->result;
-    step->node_count++;
+static bool takes_weight(const void *query, const product_match *so_far,
+                         const graph_value *weight) {
+    if (!so_far->count) return true;
+    product_step step = step_of(query, so_far);
+    return may_join(query, &step, weight);
 }
 
 /* Its node count is zero if there is none. */
 static product_step find_step(const gpu_query *query) {
-    product_step step = {.norm = query->nodes->op == OP_RMS_NORM ? query->nodes : NULL};
-    step.node_count = step.norm != NULL;
-    const graph_node *node = step.first = next_node(query, &step);
-    if (!node || (node->op != OP_MATMUL && (node->op != OP_EXPERT_MATMUL || step.norm)))
-        return (product_step){0};
-    step.x = step.norm ? step.norm->operands[0] : node->operands[1];
-    step.ids = node->op == OP_EXPERT_MATMUL ? node->operands[2] : NO_VALUE;
-    if (step.norm &&
-        (node->operands[1] != step.norm->result ||
-         gpu_value(query, step.norm->operands[1])->cols != gpu_value(query, step.x)->cols))
-        return (product_step){0};
-    choose_kernel(query, &step);
-    do take_product(&step, node);
-    while (may_join(query, &step, node = next_node(query, &step)));
-    if (step.norm) {
-        const graph_value *normed = gpu_value(query, step.norm->result);
-        if (normed->role != ROLE_TEMPORARY || (size_t)normed->readers != step.count)
-            return (product_step){0};
-        step.hidden = 1;
-    }
-    take_glu(query, &step);
-    if (!step.glu && !step.choices) take_addends(query, &step);
-    return step;
+    product_limits limits = {.max_products = MAX_PRODUCTS,
+                             .norm = true,
+                             .several_addends = true,
+                             .takes_weight = takes_weight,
+                             .context = query};
+    product_match match = match_products(gpu_window(query), &limits);
+    return match.count ? step_of(query, &match) : (product_step){0};
 }
 
 /* Scratch holds staged x, then a list for each expert. */

@@ -5,16 +5,12 @@
 #include "backend/gpu/step.h"
 
 typedef struct {
-    value_id weight, result, addend;
-} step_product;
-
-typedef struct {
     size_t node_count;
     uint32_t hidden;
     const graph_node *norm, *first, *glu; /* only `first`, the first product, is sure to be there */
     value_id x, ids;
     size_t count;
-    step_product products[MAX_PRODUCTS];
+    fused_product products[MAX_PRODUCTS];
 
     gpu_kernel_id kernel;
     staging_format format;

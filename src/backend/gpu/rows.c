@@ -18,15 +18,10 @@ static int map_mode(op_kind op) {
     return -1;
 }
 
-static value_id norm_addend(const gpu_query *query) {
-    return gpu_addend(query, query->nodes + 1, query->nodes->result);
-}
-
 static void describe_rows(const gpu_query *query, step_offer *offer) {
     const graph_node *node = query->nodes;
     if (node->op == OP_RMS_NORM) {
-        offer->hidden_results = norm_addend(query) != NO_VALUE;
-        offer->node_count = 1 + offer->hidden_results;
+        offer_fused(offer, match_addend(gpu_window(query)).fused);
         return;
     }
     int mode = map_mode(node->op);
@@ -47,10 +42,11 @@ listed_launch gpu_row_launch(const launch_list *list, gpu_kernel_id id, value_id
 
 static void list_norm(launch_list *list) {
     const graph_node *node = list->query.nodes;
-    value_id addend = norm_addend(&list->query), result = node[addend != NO_VALUE].result;
+    addend_match match = match_addend(gpu_window(&list->query));
+    value_id result = match.result;
     listed_launch made = gpu_row_launch(list, KERNEL_NORM, result);
     row_arguments *a = &made.launch.arguments.row;
-    a->third = gpu_rows_of(list, addend);
+    a->third = gpu_rows_of(list, match.addend);
     a->factor = node->epsilon;
     made.launch.shared_bytes = WARP * sizeof(float);
     gpu_add_launch(list, made, gpu_bound(&list->query, result) * (a->result.cols / a->second.cols),

@@ -3,33 +3,14 @@
 
 _Static_assert(CONV_X_LINES >= CONV_GROUPS + MAX_CONV_REACH, "conv.cu has room for every reach");
 
-typedef struct {
-    value_id addend;         /* or NO_VALUE */
-    const graph_node *sum;   /* the addition, or else the convolution */
-    const graph_node *snake; /* or NULL */
-    bool stores_sum;
-} conv_pattern;
-
-static conv_pattern find_pattern(const gpu_query *query) {
-    const graph_node *node = query->nodes;
-    conv_pattern p = {.addend = gpu_addend(query, node + 1, node->result)};
-    p.sum = node + (p.addend != NO_VALUE);
-    const graph_node *next = p.sum + 1;
-    if (next < node + query->node_limit && next->op == OP_SNAKE &&
-        next->operands[0] == p.sum->result && gpu_is_older(query, next->operands[1]) &&
-        gpu_is_older(query, next->operands[2]))
-        p.snake = next;
-    p.stores_sum = !p.snake || !gpu_may_hide(query, p.sum->result);
-    return p;
+static conv_match find_conv(const gpu_query *query) {
+    return match_conv(gpu_window(query), &(conv_limits){.snake_after = true});
 }
 
 static void describe_signal(const gpu_query *query, step_offer *offer) {
     const graph_node *node = query->nodes;
     if (node->op == OP_CONV) {
-        conv_pattern p = find_pattern(query);
-        size_t sum = (size_t)(p.sum - node);
-        offer->node_count = sum + 1 + (p.snake != NULL);
-        offer->hidden_results = (1u << (sum + !p.stores_sum)) - 1;
+        offer_fused(offer, find_conv(query).fused);
     } else if (node->op == OP_LAYER_NORM || node->op == OP_ACTIVATE || node->op == OP_SNAKE) {
         offer->node_count = 1;
         offer->overwritable = node->operands[0];
@@ -39,19 +20,19 @@ static void describe_signal(const gpu_query *query, step_offer *offer) {
 static void list_conv(launch_list *list) {
     const graph_node *node = list->query.nodes;
     const conv_settings *conv = &node->conv;
-    conv_pattern p = find_pattern(&list->query);
+    conv_match match = find_conv(&list->query);
     value_id x = node->operands[1];
     listed_launch made = gpu_new_launch(list, KERNEL_CONV, x, sizeof(conv_arguments));
     conv_arguments *a = &made.launch.arguments.conv;
     a->x = gpu_rows_of(list, x);
     a->weights = gpu_rows_of(list, node->operands[0]);
     a->bias = gpu_address_of(list, node->operands[2]);
-    a->addend = gpu_rows_of(list, p.addend);
-    a->result = gpu_rows_of(list, p.stores_sum ? p.sum->result : NO_VALUE);
-    if (p.snake) {
-        a->snaked = gpu_rows_of(list, p.snake->result);
-        a->frequencies = gpu_address_of(list, p.snake->operands[1]);
-        a->gains = gpu_address_of(list, p.snake->operands[2]);
+    a->addend = gpu_rows_of(list, match.addend);
+    a->result = gpu_rows_of(list, match.sum);
+    if (match.snake_after) {
+        a->snaked = gpu_rows_of(list, match.snake_after->result);
+        a->frequencies = gpu_address_of(list, match.snake_after->operands[1]);
+        a->gains = gpu_address_of(list, match.snake_after->operands[2]);
     }
     a->width = (uint32_t)gpu_value(&list->query, node->result)->cols;
     a->taps = (uint32_t)conv->taps;

@@ -16,18 +16,6 @@ static const gpu_family *const families[] = {&gpu_product_kernels,   &gpu_head_k
 
 /* Describing */
 
-value_id gpu_addend(const gpu_query *query, const graph_node *node, value_id value) {
-    if (node >= query->nodes + query->node_limit || node->op != OP_ADD ||
-        !gpu_may_hide(query, value) || (node->operands[0] != value && node->operands[1] != value))
-        return NO_VALUE;
-    /* One row that is added to many must be made first. */
-    if (value_is_one_row(gpu_value(query, value)) &&
-        !value_is_one_row(gpu_value(query, node->result)))
-        return NO_VALUE;
-    value_id other = node->operands[node->operands[0] == value];
-    return gpu_is_older(query, other) ? other : NO_VALUE;
-}
-
 static step_offer describe(const gpu_query *query) {
     step_offer offer;
     for (size_t i = 0; i < COUNT_OF(families); i++) {

@@ -2,6 +2,7 @@
  * that step's launches. */
 #pragma once
 
+#include "backend/fusion.h"
 #include "backend/gpu/device.h"
 
 /* Up to here a batch is a few tokens being generated, whose kernels are short. */
@@ -57,18 +58,9 @@ static inline size_t gpu_bound(const gpu_query *query, value_id id) {
     return value_rows(gpu_value(query, id), query->bounds);
 }
 
-/* Whether a result has one reader, and so need not reach memory if that is in the step. */
-static inline bool gpu_may_hide(const gpu_query *query, value_id id) {
-    return value_is_private(gpu_value(query, id), 1);
+static inline fusion_window gpu_window(const gpu_query *query) {
+    return (fusion_window){query->graph, query->nodes, query->node_limit};
 }
-
-static inline bool gpu_is_older(const gpu_query *query, value_id id) {
-    return gpu_value(query, id)->producer < query->nodes - query->graph->nodes;
-}
-
-/* If `node` is an addition that alone reads `value`, and adds something older than the step: that
- * operand. Else NO_VALUE. */
-value_id gpu_addend(const gpu_query *query, const graph_node *node, value_id value);
 
 /* For listing */
 

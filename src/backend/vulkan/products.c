@@ -18,7 +18,8 @@ enum { VECTOR_ITEMS = 4 };
 
 typedef struct {
     const graph_node *product, *gates; /* `gates` is the first product of a pair, or NULL */
-    size_t node_count;
+    fused_nodes fused;
+    value_id result;
     value_id other; /* of the operation that follows */
     const graph_value *weight;
     row_layout layout;
@@ -31,34 +32,27 @@ static bool is_vector(const product_job *job) {
     return job->shader == SHADER_MATVEC || job->shader == SHADER_MATVEC_DOT;
 }
 
-static bool is_product(const graph_node *node) {
-    return node->op == OP_MATMUL || node->op == OP_EXPERT_MATMUL;
-}
-
-/* Two products of the same x, by weights of one type and shape, that only a GLU reads. */
-static bool starts_pair(const step_query *query) {
-    if (!feeds_only(query, 0, 2, OP_GLU, 0) || !feeds_only(query, 1, 2, OP_GLU, 1)) return false;
-    const graph_node *gates = query->nodes, *ups = gates + 1;
-    if (ups->op != gates->op) return false;
-    for (int i = 1; i < gates->operand_count; i++)
-        if (gates->operands[i] != ups->operands[i]) return false;
-    const graph_value *a = query_value(query, gates->operands[0]),
-                      *b = query_value(query, ups->operands[0]);
-    return a->type == b->type && a->cols == b->cols && a->matrices == b->matrices;
+static bool has_same_type(const void *query, const product_match *so_far,
+                          const graph_value *weight) {
+    return !so_far->count || weight->type == query_value(query, so_far->products->weight)->type;
 }
 
 static void find_followers(const step_query *query, product_job *job) {
-    if (is_vector(job) && starts_pair(query)) {
-        job->gates = job->product++;
-        job->node_count = 3;
-        job->arguments.follower = glu_mode(&query->nodes[2]);
-    } else if (feeds_only(query, 0, 1, OP_GLU, 1)) {
-        job->other = query->nodes[1].operands[0];
-        job->arguments.follower = glu_mode(&query->nodes[1]);
-    } else if ((job->other = addend_after(query, 0)) != NO_VALUE) {
+    product_limits limits = {.max_products = is_vector(job) ? 2 : 1,
+                             .addend_after_experts = true,
+                             .only_gated_pairs = true,
+                             .earlier_gate = true,
+                             .takes_weight = has_same_type,
+                             .context = query};
+    product_match match = match_products(query_window(query), &limits);
+    job->fused = match.fused;
+    job->result = match.products->result;
+    if (match.count == 2) job->gates = job->product++;
+    job->other = match.glu ? match.gate : match.products->addend;
+    if (match.glu)
+        job->arguments.follower = glu_mode(match.glu);
+    else if (job->other != NO_VALUE)
         job->arguments.follower = MAP_ADD;
-    }
-    if (job->other != NO_VALUE) job->node_count = 2;
 }
 
 static shader_id shader_for(const step_query *query, const product_job *job) {
@@ -78,7 +72,8 @@ static product_job job_of(const step_query *query) {
     const graph_value *weight = query_value(query, node->operands[0]);
     row_layout layout = row_layout_of(weight->type, weight->cols);
     product_job job = {.product = node,
-                       .node_count = 1,
+                       .fused = {.node_count = 1},
+                       .result = node->result,
                        .other = NO_VALUE,
                        .weight = weight,
                        .layout = layout,
@@ -90,7 +85,7 @@ static product_job job_of(const step_query *query) {
                                      .factors_at = (uint32_t)layout.factors_at / 4,
                                      .follower = MAP_COPY},
                        .shader = SHADER_GATHER};
-    if (!is_product(node)) return job;
+    if (!op_is_product(node->op)) return job;
     job.arguments.parts = (uint32_t)(query_value(query, node->operands[1])->cols / weight->cols);
     if (node->op == OP_EXPERT_MATMUL)
         job.arguments.choices = (uint32_t)query_value(query, node->operands[2])->cols;
@@ -126,9 +121,9 @@ static void describe_product(const step_query *query, step_shape *shape) {
     const graph_node *node = query->nodes;
     bool gathers =
         node->op == OP_GATHER && query_value(query, node->operands[0])->role == ROLE_WEIGHT;
-    if (!gathers && !is_product(node)) return;
+    if (!gathers && !op_is_product(node->op)) return;
     product_job job = job_of(query);
-    shape->offer.node_count = job.node_count;
+    offer_fused(&shape->offer, job.fused);
     /* A dense product is cut between its weight's rows instead, which keeps its tiles full. */
     double work = job.arguments.choices ? work_of_row(&job) * job.arguments.rows : 0;
     choose_slices(query, rounded_row_bytes(&job), work, is_tiled(&job) ? TILE_SIZE : 1, shape);
@@ -275,7 +270,7 @@ static void list_product(dispatch_list *list) {
                                                 : prepare_product(list, &job);
     if (job.shader == SHADER_GATHER) bind_rows(list, &made, SLOT_IDS, job.product->operands[1]);
     set_decoder_constants(&job.layout, &made.kernel);
-    bind_rows(list, &made, SLOT_RESULT, list->query.nodes[job.node_count - 1].result);
+    bind_rows(list, &made, SLOT_RESULT, job.result);
     size_t total = job.weight->matrices * job.weight->rows.fixed,
            limit = piece_limit(list, &job, &made);
     for (size_t first = 0, rows; first < total && list->status == KEEL_OK; first += rows) {

@@ -1,9 +1,8 @@
 /* The operations whose cost is that of passing over their rows once. */
 #include "backend/vulkan/step.h"
 
-static bool rope_feeds_store(const step_query *query) {
-    return query->nodes->op == OP_ROPE && feeds_only(query, 0, 1, OP_STORE_KEYS, 0) &&
-           query->nodes[1].head_size == query->nodes->head_size;
+static heads_match find_heads(const step_query *query) {
+    return match_heads(query_window(query), &(heads_limits){.max_chains = 1});
 }
 
 static double row_work(const step_query *query) {
@@ -29,10 +28,11 @@ static uint32_t map_mode(const graph_node *node) {
 static void describe_rows(const step_query *query, step_shape *shape) {
     const graph_node *node = query->nodes;
     op_kind op = node->op;
-    if (op != OP_RMS_NORM && op != OP_ROPE && !op_is_store(op) && map_mode(node) == MAP_COPY)
-        return;
-    bool fused = op == OP_RMS_NORM ? addend_after(query, 0) != NO_VALUE : rope_feeds_store(query);
-    shape->offer.node_count = fused ? 2 : 1;
+    fused_nodes fused = op == OP_RMS_NORM            ? match_addend(query_window(query)).fused
+                        : map_mode(node) != MAP_COPY ? (fused_nodes){.node_count = 1}
+                                                     : find_heads(query).fused;
+    if (!fused.node_count) return;
+    offer_fused(&shape->offer, fused);
     if (op_is_store(op)) shape->rows_of = node->operands[0];
     if (op == OP_ADD || op == OP_MUL || op == OP_SCALE || op == OP_SOFT_CAP || op == OP_GLU)
         shape->offer.overwritable = node->operands[0];
@@ -61,33 +61,36 @@ static dispatch map_dispatch(dispatch_list *list, const graph_node *node) {
     return made;
 }
 
-static dispatch norm_dispatch(dispatch_list *list, const graph_node *node, const graph_node *last) {
+static dispatch norm_dispatch(dispatch_list *list, const graph_node *node) {
+    addend_match match = match_addend(query_window(&list->query));
+    bool adds = match.addend != NO_VALUE;
     size_t group = query_value(&list->query, node->operands[1])->cols;
     dispatch made = new_dispatch(list, SHADER_NORM);
     made.kernel.constants[CONSTANT_THREADS] =
         threads_for(list->vk, ceil_div(group, 4), list->vk->shapes.norm_threads);
-    made.push.norm = (struct norm_arguments){(uint32_t)group, last != node, node->epsilon};
+    made.push.norm = (struct norm_arguments){(uint32_t)group, adds, node->epsilon};
     made.groups[0] = (uint32_t)(query_value(&list->query, node->result)->cols / group);
-    bind_rows(list, &made, SLOT_RESULT, last->result);
+    bind_rows(list, &made, SLOT_RESULT, match.result);
     bind_rows(list, &made, 1, node->operands[0]);
     bind_rows(list, &made, 2, node->operands[1]);
-    if (last != node) bind_rows(list, &made, 3, addend_after(&list->query, 0));
+    if (adds) bind_rows(list, &made, 3, match.addend);
     return made;
 }
 
-static dispatch heads_dispatch(dispatch_list *list, const graph_node *node,
-                               const graph_node *last) {
+static dispatch heads_dispatch(dispatch_list *list) {
+    head_chain chain = find_heads(&list->query).chains[0];
+    const graph_node *node = chain.first, *last = chain.last;
     const graph_value *result = query_value(&list->query, last->result);
     dispatch made = new_dispatch(list, SHADER_HEADS);
     made.push.heads.head_size = (uint32_t)node->head_size;
     made.groups[0] = (uint32_t)(result->cols / node->head_size);
     bind_rows(list, &made, 1, node->operands[0]);
-    if (node->op == OP_ROPE) {
+    if (chain.rope) {
         made.push.heads.pairs = (uint32_t)query_value(&list->query, node->operands[1])->cols / 2;
         made.push.heads.halves = node->pairing == ROPE_HALVES;
         bind_rows(list, &made, 2, node->operands[1]);
     }
-    if (!op_is_store(last->op)) {
+    if (!chain.store) {
         bind_rows(list, &made, SLOT_RESULT, last->result);
         return made;
     }
@@ -102,11 +105,10 @@ static dispatch heads_dispatch(dispatch_list *list, const graph_node *node,
 }
 
 static void list_rows(dispatch_list *list) {
-    const graph_node *node = list->query.nodes, *last = node + list->shape.offer.node_count - 1;
-    dispatch made = node->op == OP_RMS_NORM ? norm_dispatch(list, node, last)
-                    : node->op == OP_ROPE || op_is_store(node->op)
-                        ? heads_dispatch(list, node, last)
-                        : map_dispatch(list, node);
+    const graph_node *node = list->query.nodes;
+    dispatch made = node->op == OP_RMS_NORM                        ? norm_dispatch(list, node)
+                    : node->op == OP_ROPE || op_is_store(node->op) ? heads_dispatch(list)
+                                                                   : map_dispatch(list, node);
     made.work = row_work(&list->query) * (double)list->rows;
     add_dispatch(list, &made);
 }

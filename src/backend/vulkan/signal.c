@@ -5,6 +5,10 @@
 
 _Static_assert(CONV_REACH == MAX_CONV_REACH, "conv.comp has room for every convolution");
 
+static conv_match find_conv(const step_query *query) {
+    return match_conv(query_window(query), &(conv_limits){0});
+}
+
 static double row_work(const step_query *query) {
     const graph_node *node = query->nodes;
     double each = NUMBER_WORK;
@@ -23,9 +27,15 @@ static void describe_signal(const step_query *query, step_shape *shape) {
     bool is_conv = node->op == OP_CONV;
     if (!is_conv && node->op != OP_LAYER_NORM && node->op != OP_ACTIVATE && node->op != OP_SNAKE)
         return;
-    value_id x = node->operands[is_conv], addend = is_conv ? addend_after(query, 0) : NO_VALUE;
-    shape->offer.node_count = addend == NO_VALUE ? 1 : 2;
-    if (!is_conv) shape->offer.overwritable = x;
+    value_id x = node->operands[is_conv], addend = NO_VALUE;
+    if (is_conv) {
+        conv_match match = find_conv(query);
+        offer_fused(&shape->offer, match.fused);
+        addend = match.addend;
+    } else {
+        shape->offer.node_count = 1;
+        shape->offer.overwritable = x;
+    }
 
     size_t unit = is_conv ? CONV_GROUPS * node->conv.phases : 1;
     double affordable = MIN(query->vk->policy.submit_work / row_work(query), MAX_GROUPS);
@@ -59,6 +69,7 @@ static void list_by_rows(dispatch_list *list) {
 static dispatch prepare_conv(dispatch_list *list) {
     const graph_node *node = list->query.nodes;
     const conv_settings *conv = &node->conv;
+    conv_match match = find_conv(&list->query);
     const graph_value *x = query_value(&list->query, node->operands[1]);
     size_t first_group = (list->first_row + conv->skip) / conv->phases;
     size_t end_group = ceil_div(list->first_row + conv->skip + list->rows, conv->phases);
@@ -77,12 +88,12 @@ static dispatch prepare_conv(dispatch_list *list) {
                                 .skip = (uint32_t)conv->skip,
                                 .x_first = (uint32_t)x_first,
                                 .x_rows = count_of_rows(x),
-                                .adds = list->shape.offer.node_count > 1};
+                                .adds = match.addend != NO_VALUE};
     made.groups[1] = (uint32_t)ceil_div(end_group - first_group, CONV_GROUPS);
-    bind_rows(list, &made, SLOT_RESULT, node[made.push.conv.adds].result);
+    bind_rows(list, &made, SLOT_RESULT, match.sum);
     bind_part(list, &made, SLOT_X, node->operands[1], x_first, x_end - x_first);
     bind_rows(list, &made, SLOT_BIAS, node->operands[2]);
-    if (made.push.conv.adds) bind_rows(list, &made, SLOT_OTHER, addend_after(&list->query, 0));
+    if (made.push.conv.adds) bind_rows(list, &made, SLOT_OTHER, match.addend);
     const struct dispatch_frame *frame = &made.push.frame;
     made.kernel.constants[CONSTANT_ALIGNED] =
         frame->at[SLOT_X] % 4 == 0 && frame->stride[SLOT_X] % 4 == 0 && x->cols % 16 == 0;

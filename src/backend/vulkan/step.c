@@ -12,26 +12,6 @@ static const kernel_family *const families[] = {&product_kernels, &attention_ker
 
 /* Describing */
 
-bool feeds_only(const step_query *query, size_t index, size_t reader, op_kind op, int operand) {
-    if (reader >= query->node_limit) return false;
-    value_id result = query->nodes[index].result;
-    const graph_value *value = query_value(query, result);
-    return query->nodes[reader].op == op && query->nodes[reader].operands[operand] == result &&
-           value_is_private(value, 1);
-}
-
-value_id addend_after(const step_query *query, size_t index) {
-    for (int side = 0; side < 2; side++) {
-        if (!feeds_only(query, index, index + 1, OP_ADD, side)) continue;
-        const graph_node *add = &query->nodes[index + 1];
-        /* One row that is added to many must be made first. */
-        bool repeats = side == 1 && value_is_one_row(query_value(query, add->operands[1])) &&
-                       !value_is_one_row(query_value(query, add->result));
-        if (!repeats) return add->operands[1 - side];
-    }
-    return NO_VALUE;
-}
-
 size_t stride_of(const graph_value *value) {
     return value->role == ROLE_WEIGHT ? row_layout_of(value->type, value->cols).bytes
                                       : value->stride;
@@ -60,9 +40,6 @@ static step_shape describe(const step_query *query) {
         families[i]->describe(query, &shape);
         if (shape.offer.node_count) break;
     }
-    /* Only a step's last result reaches memory. */
-    if (shape.offer.node_count)
-        shape.offer.hidden_results = (1u << (shape.offer.node_count - 1)) - 1;
     return shape;
 }
 

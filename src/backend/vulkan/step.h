@@ -3,6 +3,7 @@
  * limit, and every dispatch short. */
 #pragma once
 
+#include "backend/fusion.h"
 #include "backend/vulkan/memory.h"
 
 enum { MAX_GROUPS = 65535 }; /* along one side of a grid, on every device */
@@ -111,12 +112,9 @@ static inline const graph_value *query_value(const step_query *query, value_id i
     return &query->graph->values[id];
 }
 
-/* Whether the step may have a node `reader` that is an `op`, and is the only one to read the result
- * of node `index`, as its operand `operand`. */
-bool feeds_only(const step_query *query, size_t index, size_t reader, op_kind op, int operand);
-
-/* If the node after `index` only adds something to its result: that operand. Else NO_VALUE. */
-value_id addend_after(const step_query *query, size_t index);
+static inline fusion_window query_window(const step_query *query) {
+    return (fusion_window){query->graph, query->nodes, query->node_limit};
+}
 
 /* Bytes from one row to the next, on the device. */
 size_t stride_of(const graph_value *value);
