@@ -41,6 +41,9 @@ add_library(keel_compute STATIC ${compute_sources})
 target_include_directories(keel_compute PUBLIC include src)
 target_compile_definitions(keel_compute PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keel_compute PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+# Shaders and GPU kernels include these too.
+set(scalar_headers ${PROJECT_SOURCE_DIR}/src/backend/scalar_functions.h
+                   ${PROJECT_SOURCE_DIR}/src/graph/activations.h)
 include(cmake/kernels.cmake)
 
 if(NOT KEEL_COMPUTE_ONLY)

@@ -10,10 +10,12 @@ set(ptx_folder ${PROJECT_BINARY_DIR}/ptx)
 file(MAKE_DIRECTORY ${ptx_folder})
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${kernel_folder}/*.cu)
 file(GLOB kernel_headers CONFIGURE_DEPENDS ${kernel_folder}/*.h)
+list(APPEND kernel_headers ${scalar_headers})
 
 # Naming a folder with no toolkit keeps clang from raising the PTX version to match one.
 set(ptx_flags -x cuda --cuda-device-only -nocudainc -nocudalib --cuda-path=${ptx_folder} -S -O2
-              -ffp-contract=off -fno-strict-aliasing -Wall -Wextra -Wshadow -Wno-unused-function)
+              -ffp-contract=off -fno-strict-aliasing -Wall -Wextra -Wshadow -Wno-unused-function
+              -I ${PROJECT_SOURCE_DIR}/src)
 if(KEEL_WERROR)
   list(APPEND ptx_flags -Werror)
 endif()

@@ -3,7 +3,8 @@
 if(CMAKE_SCRIPT_MODE_FILE)
   set(rows "")
   foreach(source ${SOURCES})
-    get_filename_component(name ${source} NAME)
+    # As #include lines name it.
+    string(REGEX REPLACE "^.*/src/(backend/gpu/kernels/)?" "" name ${source})
     file(READ ${source} bytes HEX)
     string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${bytes}")
     string(APPEND rows "    {\"${name}\", \"${escaped}\"},\n")
@@ -16,6 +17,7 @@ endif()
 set(hip_kernel_folder ${PROJECT_SOURCE_DIR}/src/backend/gpu/kernels)
 file(GLOB hip_kernel_files CONFIGURE_DEPENDS ${hip_kernel_folder}/*.cu ${hip_kernel_folder}/*.h)
 list(FILTER hip_kernel_files EXCLUDE REGEX "_(ptx|mma)\\.h$")
+list(APPEND hip_kernel_files ${scalar_headers})
 set(hip_table ${PROJECT_BINARY_DIR}/hip_sources.c)
 add_custom_command(OUTPUT ${hip_table} DEPENDS ${hip_kernel_files} ${CMAKE_CURRENT_LIST_FILE}
                    VERBATIM COMMAND ${CMAKE_COMMAND} "-DSOURCES=${hip_kernel_files}"

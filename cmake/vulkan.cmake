@@ -10,6 +10,7 @@ set(spirv_folder ${PROJECT_BINARY_DIR}/shaders)
 file(MAKE_DIRECTORY ${spirv_folder})
 file(GLOB shaders CONFIGURE_DEPENDS ${shader_folder}/*.comp)
 file(GLOB shader_headers CONFIGURE_DEPENDS ${shader_folder}/*.glsl ${shader_folder}/*.h)
+list(APPEND shader_headers ${scalar_headers})
 
 # A shader that needs an extension which this glslc lacks is left out, and with it its variant.
 foreach(name round matvec_dot matmul_dot matmul_matrix)
@@ -59,7 +60,8 @@ foreach(source ${shaders})
     endif()
   else()
     add_custom_command(OUTPUT ${spirv} DEPENDS ${source} ${shader_headers} VERBATIM
-                       COMMAND ${KEEL_GLSLC} --target-env=vulkan1.1 -O -mfmt=c -o ${spirv} ${source})
+                       COMMAND ${KEEL_GLSLC} --target-env=vulkan1.1 -I ${PROJECT_SOURCE_DIR}/src
+                               -O -mfmt=c -o ${spirv} ${source})
   endif()
   list(APPEND spirv_files ${spirv})
   string(APPEND arrays "static const uint32_t ${name}_words[] =\n#include \"${name}.inc\"\n;\n")

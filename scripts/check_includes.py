@@ -28,8 +28,9 @@ RANK = {folder: rank for rank, row in enumerate(ROWS) for folder in row.split()}
 REGISTRY = "device/devices.c"
 # backend/gpu is no back end of its own, but what these two have in common.
 SHARED_CODE = {("cuda", "gpu"), ("hip", "gpu")}
-# hiprtc gets these as a flat list of files.
+# hiprtc gets only these files, as a flat list, and the scalar functions.
 KERNELS = PurePosixPath("backend/gpu/kernels")
+SCALAR_FUNCTIONS = "backend/scalar_functions.h"
 SEAL = "backend/seal.h"
 SEAL_USERS = ("plan/verify.c", "backend/schedule.c")
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
@@ -41,7 +42,7 @@ def back_end_of(path: PurePosixPath) -> str | None:
 
 def objection(source: PurePosixPath, header: PurePosixPath) -> str | None:
     """Why `source` may not include `header`. Both are paths from src/."""
-    if source.parent == KERNELS:
+    if source.parent == KERNELS and str(header) != SCALAR_FUNCTIONS:
         return None if len(header.parts) == 1 else "GPU kernels include only each other"
     own, other = source.parts[0], header.parts[0]
     if other not in RANK or ".." in header.parts:

@@ -5,17 +5,18 @@
 # `check`, with any glslc, fails if the shader has changed since.
 set -eu
 
-shader=$(dirname "$0")/../src/backend/vulkan/shaders/matmul_matrix
+src=$(dirname "$0")/../src
+shader=$src/backend/vulkan/shaders/matmul_matrix
 
 # Of the preprocessed source, so that comments, layout and unused macros do not count.
 digest() {
-    source=$("$1" --target-env=vulkan1.1 -w -E "$shader.comp")
+    source=$("$1" --target-env=vulkan1.1 -I "$src" -w -E "$shader.comp")
     printf '%s\n' "$source" | grep -v '^ *#' | tr -d '[:space:]' | sha256sum | cut -d ' ' -f 1
 }
 
 case ${1-}:$# in
 compile:2)
-    "$2" --target-env=vulkan1.1 -O -o "$shader.spv" "$shader.comp"
+    "$2" --target-env=vulkan1.1 -I "$src" -O -o "$shader.spv" "$shader.comp"
     digest "$2" >"$shader.sha256"
     ;;
 check:2) [ "$(digest "$2")" = "$(cat "$shader.sha256")" ] ;;

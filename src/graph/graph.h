@@ -5,6 +5,7 @@
  * plan made at the bound holds below it, down to zero rows. */
 #pragma once
 
+#include "graph/activations.h"
 #include "quant/types.h"
 
 typedef int32_t value_id;
@@ -147,8 +148,8 @@ typedef enum {
     SHORT_CONV_PAGES,
 } short_conv_operand;
 
-/* Back ends take whatever is not SiLU for GELU, so a third needs a case in every one. */
-typedef enum { ACTIVATION_SILU, ACTIVATION_GELU_TANH } activation_kind;
+#define ACTIVATION_NUMBER(name, computed, defined_as) ACTIVATION_##name,
+typedef enum { EACH_ACTIVATION(ACTIVATION_NUMBER) ACTIVATION_COUNT } activation_kind;
 
 /* Pairs are neighbours (2i, 2i + 1), or halves (i, i + R / 2). */
 typedef enum { ROPE_NEIGHBOURS, ROPE_HALVES } rope_pairing;

@@ -168,8 +168,8 @@ static void add_row_operations(sample *s, value_id x, row_count tokens, size_t c
     for (size_t i = 0; i < COUNT_OF(factors); i++) {
         value_id scaled = sample_output(s, build_scale(b, x, factors[i]));
         sample_output(s, build_soft_cap(b, scaled, 30));
-        sample_output(s, build_glu(b, scaled, y, ACTIVATION_SILU));
-        sample_output(s, build_glu(b, scaled, y, ACTIVATION_GELU_TANH));
+        for (activation_kind kind = 0; kind < ACTIVATION_COUNT; kind++)
+            sample_output(s, build_glu(b, scaled, y, kind));
     }
 }
 

@@ -23,8 +23,8 @@ static void add_channel_operations(sample *s, value_id x, size_t cols) {
     value_id gain = sample_vector(s, cols, 1);
     value_id bias = build_view_rows(b, odd_view(s, fixed_rows(3), cols), 1, 1);
     sample_output(s, build_layer_norm(b, x, gain, bias, 1e-5f));
-    sample_output(s, build_activate(b, x, ACTIVATION_SILU));
-    sample_output(s, build_activate(b, x, ACTIVATION_GELU_TANH));
+    for (activation_kind kind = 0; kind < ACTIVATION_COUNT; kind++)
+        sample_output(s, build_activate(b, x, kind));
     sample_output(s, sample_snake(s, x, 3));
 }
 

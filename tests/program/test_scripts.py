@@ -24,6 +24,7 @@ def check_includes(folder, source, line, status):
         ("backend/cpu/x86/dot.c", "backend/cpu/kernels.h"),
         ("backend/hip/hip.c", "backend/gpu/launch.h"),
         ("backend/gpu/kernels/map.cu", "common.h"),
+        ("backend/gpu/kernels/common.h", "backend/scalar_functions.h"),
         ("device/devices.c", "backend/cpu/cpu.h"),
         ("plan/verify.c", "backend/seal.h"),
         ("backend/schedule.c", "backend/seal.h"),

@@ -82,13 +82,7 @@ void gpu_add_launch(launch_list *list, listed_launch made, size_t blocks_x, size
                     size_t blocks_z, size_t threads);
 
 static inline uint32_t gpu_glu(const graph_node *node) {
-    switch (node->activation) {
-    case ACTIVATION_SILU:
-        return GLU_SILU;
-    case ACTIVATION_GELU_TANH:
-        break;
-    }
-    return GLU_GELU;
+    return GLU_FIRST + node->activation;
 }
 
 static inline uint32_t gpu_state_type(const graph_value *state) {

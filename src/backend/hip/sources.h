@@ -1,4 +1,4 @@
-/* The files of backend/gpu/kernels, as cmake/hip.cmake embeds them. */
+/* The files of backend/gpu/kernels and those that they include, as cmake/hip.cmake embeds them. */
 #pragma once
 
 typedef struct {

@@ -44,12 +44,9 @@ static double soft_cap(double x, double cap) {
 }
 
 static double activate(activation_kind kind, double x) {
-    switch (kind) {
-    case ACTIVATION_SILU:
-        return x / (1 + exp(-x));
-    case ACTIVATION_GELU_TANH:
-        return 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
-    }
+#define RETURN_IF_CHOSEN(name, computed, defined_as) \
+    if (kind == ACTIVATION_##name) return defined_as;
+    EACH_ACTIVATION(RETURN_IF_CHOSEN)
     return NAN;
 }
 

@@ -145,13 +145,7 @@ void bind_part(dispatch_list *list, dispatch *made, int slot, value_id id, size_
                size_t rows);
 
 static inline uint32_t glu_mode(const graph_node *node) {
-    switch (node->activation) {
-    case ACTIVATION_SILU:
-        return MAP_SILU;
-    case ACTIVATION_GELU_TANH:
-        break;
-    }
-    return MAP_GELU;
+    return MAP_ACTIVATION + node->activation;
 }
 
 static inline uint32_t state_type(const graph_value *state) {

@@ -105,8 +105,8 @@ static void check_family(const char *family) {
     CHECK_OK(vulkan_backend.open(&info, &(device_options){0}, &dev, &err));
     survey s = {.vk = (vulkan_device *)dev, .type = "F32"};
     s.vk->policy.keeps_statistics = true;
-    for (uint32_t mode = MAP_COPY; mode <= MAP_WEIGHTED_SUM; mode++)
-        check_kernel(&s, key_of(SHADER_MAP, mode, false, 0));
+    for (uint32_t mode = MAP_COPY; mode < MAP_ACTIVATION + ACTIVATION_COUNT; mode++)
+        if (mode != MAP_SNAKE) check_kernel(&s, key_of(SHADER_MAP, mode, false, 0));
     check_kernel(&s, key_of(SHADER_POINTWISE, MAP_SNAKE, false, 0));
     static const shader_id plain[] = {SHADER_NORM,      SHADER_COMBINE, SHADER_ROUTE,
                                       SHADER_ROUND,     SHADER_CONV,    SHADER_LAYER_NORM,

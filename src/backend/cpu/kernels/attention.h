@@ -58,7 +58,7 @@ static void soften(const attention_segment *segment, size_t row) {
     for (int at = first; at < end; at += LANES) {
         vf score = load_f(scores + at);
         if (cap != 0 || at < span.first || at + LANES > span.end) {
-            if (cap != 0) score = cap * tanh_f(score / cap);
+            if (cap != 0) score = soft_capped(score, cap);
             score = select_f(within(span, at), score, splat_f(-INFINITY));
             store_f(scores + at, score);
         }

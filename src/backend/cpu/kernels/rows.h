@@ -50,28 +50,16 @@ static void add_scaled(const float *a, const float *b, float factor, size_t coun
 }
 
 static void soft_cap(const float *x, float cap, size_t count, float *out) {
-    MAP_ROW(out, count, cap * tanh_f(ROW_AT(x) / cap));
+    MAP_ROW(out, count, soft_capped(ROW_AT(x), cap));
 }
 
-ALWAYS_INLINE vf silu(vf x) {
-    return x / (1.0f + exp_f(-x));
-}
-
-/* (1 + tanh(y)) / 2 is the logistic function of 2y. */
-ALWAYS_INLINE vf gelu_tanh(vf x) {
-    return x / (1.0f + exp_f(x * fma_f(x * x, splat_f(-0.0713548163f), splat_f(-1.59576912f))));
-}
-
+/* Each activation has a loop of its own. */
 static void glu(const float *gate, const float *up, activation_kind activation, size_t count,
                 float *out) {
-    switch (activation) {
-    case ACTIVATION_SILU:
-        MAP_ROW(out, count, silu(ROW_AT(gate)) * ROW_AT(up));
-        break;
-    case ACTIVATION_GELU_TANH:
-        MAP_ROW(out, count, gelu_tanh(ROW_AT(gate)) * ROW_AT(up));
-        break;
-    }
+#define GLU_LOOP(name, computed, defined_as) \
+    if (activation == ACTIVATION_##name)     \
+        MAP_ROW(out, count, activated(ACTIVATION_##name, ROW_AT(gate)) * ROW_AT(up));
+    EACH_ACTIVATION(GLU_LOOP)
 }
 
 /* Lanes 2i and 2i + 1 both get from[i]. */

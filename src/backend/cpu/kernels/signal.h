@@ -20,33 +20,10 @@ static void layer_norm(const float *x, const float *gain, const float *bias, siz
 }
 
 static void activate(const float *x, activation_kind activation, size_t count, float *out) {
-    switch (activation) {
-    case ACTIVATION_SILU:
-        MAP_ROW(out, count, silu(ROW_AT(x)));
-        break;
-    case ACTIVATION_GELU_TANH:
-        MAP_ROW(out, count, gelu_tanh(ROW_AT(x)));
-        break;
-    }
-}
-
-/* The period is pi, which is taken away in three parts so that the first two are exact. An angle so
- * large that F32 has lost its phase still gives a result from 0 to 1. */
-ALWAYS_INLINE vf sine_squared(vf angle) {
-    vf turns = fma_f(angle, splat_f(0.318309886f), splat_f(ROUNDER)) - ROUNDER;
-    vf rest = fma_f(turns, splat_f(-3.140625f), angle);
-    rest = fma_f(turns, splat_f(-9.67502594e-4f), rest);
-    rest = fma_f(turns, splat_f(-1.50995799e-7f), rest);
-    vf square = min_f(splat_f(2.6f), rest * rest);
-    vf series = fma_f(square, splat_f(-3.60943090e-06f), splat_f(1.39240098e-04f));
-    series = fma_f(series, square, splat_f(-3.17222690e-03f));
-    series = fma_f(series, square, splat_f(4.44431041e-02f));
-    series = fma_f(series, square, splat_f(-3.33333086e-01f));
-    return fma_f(series * square, square, square);
-}
-
-ALWAYS_INLINE vf snake_of(vf x, vf frequency, vf gain) {
-    return fma_f(gain, sine_squared(frequency * x), x);
+#define ACTIVATION_LOOP(name, computed, defined_as) \
+    if (activation == ACTIVATION_##name)            \
+        MAP_ROW(out, count, activated(ACTIVATION_##name, ROW_AT(x)));
+    EACH_ACTIVATION(ACTIVATION_LOOP)
 }
 
 static void snake(const float *x, const float *frequency, const float *gain, size_t count,

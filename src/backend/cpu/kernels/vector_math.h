@@ -55,13 +55,18 @@ ALWAYS_INLINE vf exp_f(vf x) {
     return (vf)(~tiny & (vi)(power * (vf)(((vu)shifted + 127) << 23)));
 }
 
-ALWAYS_INLINE vf tanh_f(vf x) {
-    vf square = x * x;
-    /* Near zero the quotient would lose its digits, so the series takes over. */
-    vf series = fma_f(square, splat_f(-17.0f / 315), splat_f(2.0f / 15));
-    series = fma_f(fma_f(series, square, splat_f(-1.0f / 3)) * square, x, x);
-    return select_f(square < 0.04f, series, 1.0f - 2.0f / (exp_f(x + x) + 1.0f));
-}
+#define REAL vf
+#define KIND unsigned
+#define SCALAR_FUNCTION ALWAYS_INLINE
+#define NOT_A_NUMBER NAN
+#define splat(c) splat_f(c)
+#define pick(test, a, b) select_f(test, a, b)
+#define at_most(x, limit) min_f(limit, x)
+#define fused(a, b, c) fma_f(a, b, c)
+#define nearest_product(a, b) (fma_f(a, b, splat_f(ROUNDER)) - ROUNDER)
+#define quotient(a, b) ((a) / (b))
+#define exponential(x) exp_f(x)
+#include "backend/scalar_functions.h"
 
 /* Comparing magnitudes as integers makes a NaN the largest. `count` is a multiple of 32. */
 ALWAYS_INLINE int32_t largest_magnitude_bits(const float *x, int count) {

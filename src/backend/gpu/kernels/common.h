@@ -232,25 +232,18 @@ DEVICE float exponential(float x) {
     return power_of_two(x * LOG2_E);
 }
 
-/* Near zero the exponentials would cancel, so the series takes over. */
-DEVICE float hyperbolic_tangent(float x) {
-    float square = x * x;
-    if (square < 0.09f) {
-        float series = fused(square, 62.0f / 2835, -17.0f / 315);
-        series = fused(square, fused(square, series, 2.0f / 15), -1.0f / 3);
-        return fused(x * square, series, x);
-    }
-    return fused(-2, reciprocal(exponential(2 * x) + 1), 1);
-}
+#define REAL float
+#define KIND uint32_t
+#define SCALAR_FUNCTION DEVICE
+#define splat(c) (c)
+#define pick(test, a, b) ((test) ? (a) : (b))
+#define at_most(x, limit) pick((x) > (limit), limit, x)
+#define nearest_product(a, b) __builtin_rintf((a) * (b))
+#define quotient(a, b) (reciprocal(b) * (a))
+#include "backend/scalar_functions.h"
 
-DEVICE float soft_capped(float x, float cap) {
-    return cap * hyperbolic_tangent(x * reciprocal(cap));
-}
-
-/* GELU's (1 + tanh(u)) / 2 is the logistic function of 2u. */
 DEVICE float gated(uint32_t glu, float gate, float up) {
-    float u = glu == GLU_SILU ? gate : 1.59576912f * fused(0.044715f * gate * gate, gate, gate);
-    return gate * reciprocal(1 + exponential(-u)) * up;
+    return activated(glu - GLU_FIRST, gate) * up;
 }
 
 /* Taking off whole quarter turns in F64 keeps large angles accurate. */

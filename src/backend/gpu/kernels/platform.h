@@ -1,5 +1,6 @@
 /* All that the kernels ask of a GPU. They are written in the part of C that is also C++, and
- * include nothing but each other, so that clang, hiprtc and a C compiler can all take them.
+ * include only each other and the scalar functions, so that clang, hiprtc and a C compiler can all
+ * take them.
  *
  * GPU_TIER is a TIER_ number. The platform's header then defines what follows.
  *

@@ -147,7 +147,7 @@ void score_key(uint sequence, uint position) {
         scores[f] *= args.scale;
         if (MODE != 0)
             [[unroll]] for (uint i = 0; i < 4; i++)
-                scores[f][i] = soft_cap(scores[f][i], args.soft_cap);
+                scores[f][i] = soft_capped(scores[f][i], args.soft_cap);
         sees[f] = notEqual(uvec4(seen >> 4 * f) & uvec4(1, 2, 4, 8), uvec4(0));
         exchange[f * THREADS + id] = mix(vec4(LOWEST), scores[f], sees[f]);
     }

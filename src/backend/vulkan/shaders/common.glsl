@@ -71,15 +71,27 @@ uint pack_bytes(ivec4 levels) {
     return bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;
 }
 
-// The built-in tanh is loose near zero, and on some drivers is NaN for large x.
-float soft_cap(float x, float cap) {
-    float u = x / cap, s = u * u;
-    if (s < 0.09)
-        return x * (1 + s * (-1.0 / 3 + s * (2.0 / 15 + s * (-17.0 / 315 + s * 62.0 / 2835))));
-    return cap * (1 - 2 / (exp(2 * u) + 1));
+float fused(float a, float b, float c) {
+    precise float sum = a * b + c;
+    return sum;
 }
 
+float at_most(float x, float limit) {
+    return magnitude_bits(x) > INFINITY_BITS ? x : min(x, limit);
+}
+
+// The built-in tanh and sine are too loose, and on some drivers tanh is NaN for large x.
+#define REAL float
+#define KIND uint
+#define SCALAR_FUNCTION
+#define NOT_A_NUMBER uintBitsToFloat(NAN_BITS)
+#define splat(c) (c)
+#define pick(test, a, b) ((test) ? (a) : (b))
+#define nearest_product(a, b) roundEven((a) * (b))
+#define quotient(a, b) ((a) / (b))
+#define exponential(x) exp(x)
+#include "backend/scalar_functions.h"
+
 float activate(uint mode, float x) {
-    float logit = mode == MAP_GELU ? 1.5957691216 * (x + 0.044715 * x * x * x) : x;
-    return x / (1 + exp(-logit));
+    return activated(mode - MAP_ACTIVATION, x);
 }

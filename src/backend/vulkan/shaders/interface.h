@@ -65,14 +65,13 @@ struct dispatch_frame {
 #define MAP_MUL 2
 #define MAP_SCALE 3
 #define MAP_SOFT_CAP 4
-#define MAP_SILU 5
-#define MAP_GELU 6
-#define MAP_GATHER 7
-#define MAP_ROPE_TABLE 8
-#define MAP_TOP_K 9
-#define MAP_SOFTMAX_AT 10
-#define MAP_WEIGHTED_SUM 11
-#define MAP_SNAKE 12 /* of pointwise.comp, which has the activations too */
+#define MAP_GATHER 5
+#define MAP_ROPE_TABLE 6
+#define MAP_TOP_K 7
+#define MAP_SOFTMAX_AT 8
+#define MAP_WEIGHTED_SUM 9
+#define MAP_SNAKE 10      /* of pointwise.comp */
+#define MAP_ACTIVATION 11 /* plus an activation_kind: a GLU, or in pointwise.comp the activation */
 
 struct map_arguments {
     WORD cols; /* of the result */
@@ -114,7 +113,7 @@ struct weight_arguments {
     WORD choices;                        /* experts for each token; zero for a dense product */
     WORD parts;                          /* of a row of x: 1, or `choices` */
     WORD unit_stride;                    /* words from one unit of rounded x to the next */
-    WORD follower;                       /* MAP_COPY, MAP_ADD, MAP_SILU or MAP_GELU */
+    WORD follower;                       /* MAP_COPY, MAP_ADD or a GLU's mode */
 };
 
 /* conv.comp */

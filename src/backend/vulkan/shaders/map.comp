@@ -63,7 +63,7 @@ float compute(uint row, uint col) {
     if (MODE == MAP_WEIGHTED_SUM) return weighted_sum(row, col);
     float x = first(row, col);
     if (MODE == MAP_SCALE) return x * args.factor;
-    if (MODE == MAP_SOFT_CAP) return soft_cap(x, args.factor);
+    if (MODE == MAP_SOFT_CAP) return soft_capped(x, args.factor);
     if (MODE == MAP_ADD) return x + second(row, col);
     return (MODE == MAP_MUL ? x : activate(MODE, x)) * second(row, col);
 }

@@ -2,7 +2,6 @@
 #version 450
 #define ARGUMENTS map_arguments
 #include "common.glsl"
-#include "sine.glsl"
 
 layout(local_size_x = THREADS) in;
 
@@ -12,9 +11,7 @@ INPUT(2, float, frequency);
 INPUT(3, float, gain);
 
 float snake(float value, uint col) {
-    precise float angle = frequency[frame.at[2] + col] * value;
-    float sine = cosine_or_sine(angle, true);
-    return value + gain[frame.at[3] + col] * sine * sine;
+    return snake_of(value, frequency[frame.at[2] + col], gain[frame.at[3] + col]);
 }
 
 void main() {
