@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/strbuf.h"
+#include "graph/features.h"
 
 typedef struct backend backend;
 
@@ -120,6 +121,10 @@ typedef struct {
 
 struct backend {
     const char *name;
+
+    /* The planner asks it about no node that needs any other. Name each one, so that a new feature
+     * is missing until the kernels have it. */
+    feature_set features;
 
     /* Both are NULL for a back end without drivers. Listing loads no library, and a machine with no
      * driver is no error. The variables, ending in NULL, are those that change what a driver does;

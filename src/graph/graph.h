@@ -12,7 +12,7 @@ typedef int32_t value_id;
 typedef int32_t symbol_id;
 
 enum { NO_VALUE = -1, NO_SYMBOL = -1 };
-enum { MAX_SYMBOLS = 8, MAX_OPERANDS = 7, MAX_HEAD_SIZE = 512, MAX_TOP_K = 64 };
+enum { MAX_SYMBOLS = 8, MAX_OPERANDS = 16, MAX_HEAD_SIZE = 512, MAX_TOP_K = 64 };
 
 /* The most rows from a convolution's first tap to its last. */
 enum { MAX_CONV_REACH = 64 };
@@ -186,17 +186,15 @@ typedef struct {
     value_id result;
     int operand_count;
     value_id operands[MAX_OPERANDS];
-    union {
-        float epsilon;              /* OP_RMS_NORM, OP_LAYER_NORM */
-        float factor;               /* OP_SCALE, OP_SOFT_CAP, OP_ROPE_TABLE */
-        activation_kind activation; /* OP_GLU, OP_ACTIVATE */
-        struct {
-            size_t head_size; /* OP_ROPE, the stores, OP_SHORT_CONV */
-            rope_pairing pairing;
-        };
-        attention_settings attention;
-        conv_settings conv;
-    };
+
+    /* Settings. Those that the operation lacks are zero; see graph/features.c. */
+    float epsilon;              /* OP_RMS_NORM, OP_LAYER_NORM */
+    float factor;               /* OP_SCALE, OP_SOFT_CAP, OP_ROPE_TABLE */
+    activation_kind activation; /* OP_GLU, OP_ACTIVATE */
+    rope_pairing pairing;
+    size_t head_size; /* OP_ROPE, the stores, OP_SHORT_CONV */
+    attention_settings attention;
+    conv_settings conv;
 } graph_node;
 
 typedef struct {

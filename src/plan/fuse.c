@@ -1,5 +1,7 @@
 #include "plan/fuse.h"
 
+#include <stdio.h>
+
 #include "base/alloc.h"
 
 /* The last phases, counted from 1, to touch a root value. */
@@ -38,6 +40,28 @@ static keel_status place_barriers(schedule *plan, const placement *where, keel_e
     return KEEL_OK;
 }
 
+static feature_set undeclared(const device *dev, const graph *g, const graph_node *node) {
+    return node_features(g, node) & ~dev->info.backend->features;
+}
+
+step_offer offer_at(device *dev, const graph *g, const weight_layout *layouts,
+                    const symbol_sizes *bounds, size_t first_node, size_t node_limit) {
+    size_t count = 0;
+    while (count < node_limit && !undeclared(dev, g, &g->nodes[first_node + count])) count++;
+    if (!count) return (step_offer){.overwritable = NO_VALUE};
+    return dev->info.backend->query_step(dev, g, layouts, bounds, first_node, count);
+}
+
+refusal_text describe_refusal(const device *dev, const graph *g, const graph_node *node) {
+    const graph_value *operand = &g->values[node->operands[0]];
+    feature_set missing = undeclared(dev, g, node);
+    refusal_text made;
+    snprintf(made.text, sizeof made.text, "%s cannot run %s%s%s on %s (%s)", dev->info.name,
+             op_name(node->op), missing ? " with " : "", missing ? feature_words(missing) : "",
+             operand->name, type_name(operand->type));
+    return made;
+}
+
 keel_status fuse_steps(schedule *plan, const weight_set *weights, size_t node_limit,
                        keel_error *err) {
     const graph *g = plan->graph;
@@ -50,14 +74,10 @@ keel_status fuse_steps(schedule *plan, const weight_set *weights, size_t node_li
         size_t limit = MIN(node_limit, leg_end - first);
         step_offer offer = {.node_count = 1, .overwritable = NO_VALUE};
         if (node->op != OP_COPY)
-            offer = dev->info.backend->query_step(dev, g, weights->layouts, &plan->bounds, first,
-                                                  limit);
-        if (!offer.node_count) {
-            const graph_value *operand = &g->values[node->operands[0]];
-            return FAIL(err, KEEL_ERROR_UNSUPPORTED, "run this model on another device",
-                        "%s cannot run %s on %s (%s)", dev->info.name, op_name(node->op),
-                        operand->name, type_name(operand->type));
-        }
+            offer = offer_at(dev, g, weights->layouts, &plan->bounds, first, limit);
+        if (!offer.node_count)
+            return FAIL(err, KEEL_ERROR_UNSUPPORTED, "run this model on another device", "%s",
+                        describe_refusal(dev, g, node).text);
         if (offer.node_count > limit)
             return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT,
                         "%s offered a step of %zu nodes where %zu were allowed", dev->info.name,

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "plan/weights.h"
+#include "plan/fuse.h"
 
 enum { UNPLACED = UINT8_MAX };
 
@@ -126,9 +126,7 @@ static keel_status move_unsupported(placer *p, keel_error *err) {
         if (made->nodes[i].op == OP_COPY) continue;
         size_t index = next++, place = p->node_places[index];
         device *dev = p->devices[place];
-        if (place == HOST ||
-            dev->info.backend->query_step(dev, made, weights->layouts, &made->bounds, i, 1)
-                .node_count)
+        if (place == HOST || offer_at(dev, made, weights->layouts, &made->bounds, i, 1).node_count)
             continue;
         if (!out->unsupported++) out->first_unsupported = index, out->refused_by = place;
         p->node_places[index] = HOST;

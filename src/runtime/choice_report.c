@@ -1,6 +1,7 @@
 #include "runtime/choice_report.h"
 
 #include "base/strbuf.h"
+#include "plan/fuse.h"
 
 static void report_ignored(const workload *work) {
     const offload_options *asked = &work->options->offload;
@@ -98,10 +99,7 @@ void report_unsupported(const device_set *devices, const placed_graph *placed) {
     if (!placed->unsupported) return;
     const graph *g = placed->where.source;
     const graph_node *node = &g->nodes[placed->first_unsupported];
-    const graph_value *operand = &g->values[node->operands[0]];
-    log_line(LOG_WARNING,
-             "%s cannot run %s on %s (%s), so the CPU runs such operations, %zu in all, which is "
-             "slower",
-             device_at(devices, placed->refused_by)->info.name, op_name(node->op), operand->name,
-             type_name(operand->type), placed->unsupported);
+    log_line(LOG_WARNING, "%s, so the CPU runs such operations, %zu in all, which is slower",
+             describe_refusal(device_at(devices, placed->refused_by), g, node).text,
+             placed->unsupported);
 }

@@ -173,6 +173,19 @@ static void add_row_operations(sample *s, value_id x, row_count tokens, size_t c
     }
 }
 
+TEST(every_activation_gates_a_pair_of_products) {
+    for (size_t tokens = 1; tokens < 30; tokens += 20) {
+        sample *s = sample_new("gated products of %zu tokens", tokens);
+        value_id x = sample_floats(s, build_symbol(&s->b, tokens), 40);
+        for (activation_kind kind = 0; kind < ACTIVATION_COUNT; kind++) {
+            value_id gate = build_matmul(&s->b, sample_weight(s, TYPE_F32, 50, 40), x);
+            value_id up = build_matmul(&s->b, sample_weight(s, TYPE_F32, 50, 40), x);
+            sample_output(s, build_glu(&s->b, gate, up, kind));
+        }
+        CONFORMS(s, FLOAT_TOLERANCE, tokens);
+    }
+}
+
 TEST(operations_on_rows) {
     static const size_t widths[] = {1, 5, 16, 33, 100, 1285};
     for (size_t i = 0; i < COUNT_OF(widths); i++) {
@@ -333,6 +346,7 @@ int main(void) {
         cmocka_unit_test(gather_from_a_value_and_one_weight_in_many_roles),
         cmocka_unit_test(experts_of_every_type),
         cmocka_unit_test(one_expert_takes_every_token),
+        cmocka_unit_test(every_activation_gates_a_pair_of_products),
         cmocka_unit_test(operations_on_rows),
         cmocka_unit_test(rope_of_whole_and_partial_heads),
         cmocka_unit_test(routing_with_ties_and_large_scores),

@@ -123,6 +123,7 @@ static keel_status wait_for(device *dev, keel_error *err) {
 
 static const backend fake_backend = {
     .name = "fake",
+    .features = ~FEATURE(UNLISTED),
     .close = close_fake,
     .query_weight = query_weight,
     .query_step = query_step,

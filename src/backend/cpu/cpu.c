@@ -173,6 +173,11 @@ static keel_status cpu_submit(device *dev, device_program *program, const symbol
 
 const backend cpu_backend = {
     .name = "cpu",
+    .features = FEATURE(REPEATED_ROW) | FEATURE(GROUPED_NORM) | FEATURE(ROPE_HALVES) |
+                FEATURE(PARTIAL_ROPE) | FEATURE(F16_STATE) | FEATURE(Q8_0_STATE) |
+                FEATURE(GROUPED_QUERIES) | FEATURE(UNEQUAL_HEAD_SIZES) | FEATURE(CAPPED_SCORES) |
+                FEATURE(BIDIRECTIONAL) | FEATURE(WINDOW) | FEATURE(EXPERT_INPUTS) |
+                FEATURE(DILATION) | FEATURE(TRANSPOSED_CONV),
     .enumerate = cpu_enumerate,
     .open = cpu_open,
     .close = cpu_close,

@@ -99,11 +99,18 @@ keel_status gpu_submit(device *dev, device_program *program, const symbol_sizes 
                        keel_error *err);
 keel_status gpu_wait(device *dev, keel_error *err);
 
+#define GPU_FEATURES                                                                               \
+    (FEATURE(REPEATED_ROW) | FEATURE(GROUPED_NORM) | FEATURE(ROPE_HALVES) |                        \
+     FEATURE(PARTIAL_ROPE) | FEATURE(F16_STATE) | FEATURE(Q8_0_STATE) | FEATURE(GROUPED_QUERIES) | \
+     FEATURE(UNEQUAL_HEAD_SIZES) | FEATURE(CAPPED_SCORES) | FEATURE(BIDIRECTIONAL) |               \
+     FEATURE(WINDOW) | FEATURE(EXPERT_INPUTS) | FEATURE(DILATION) | FEATURE(TRANSPOSED_CONV))
+
 /* For a vendor's `backend` initializer. */
 #define GPU_BACKEND_CALLS                                                                         \
     .query_weight = gpu_query_weight, .query_step = gpu_query_step, .allocate = gpu_allocate,     \
     .release = gpu_release, .load_weight = gpu_load_weight, .write = gpu_write, .read = gpu_read, \
-    .compile = gpu_compile, .drop = gpu_drop, .submit = gpu_submit, .wait = gpu_wait
+    .compile = gpu_compile, .drop = gpu_drop, .submit = gpu_submit, .wait = gpu_wait,             \
+    .features = GPU_FEATURES
 
 /* A growing set of keys. Start from {0}, and free `keys`. */
 typedef struct {

@@ -100,6 +100,11 @@ static keel_status submit(device *dev, device_program *program, const symbol_siz
 
 const backend reference_backend = {
     .name = "reference",
+    .features = FEATURE(REPEATED_ROW) | FEATURE(GROUPED_NORM) | FEATURE(ROPE_HALVES) |
+                FEATURE(PARTIAL_ROPE) | FEATURE(F16_STATE) | FEATURE(Q8_0_STATE) |
+                FEATURE(GROUPED_QUERIES) | FEATURE(UNEQUAL_HEAD_SIZES) | FEATURE(CAPPED_SCORES) |
+                FEATURE(BIDIRECTIONAL) | FEATURE(WINDOW) | FEATURE(EXPERT_INPUTS) |
+                FEATURE(DILATION) | FEATURE(TRANSPOSED_CONV),
     .enumerate = enumerate,
     .open = open_device,
     .close = close_device,

@@ -51,9 +51,9 @@ typedef struct {
     VkPhysicalDeviceShaderFloat16Int8Features small;
     VkPhysicalDeviceVulkanMemoryModelFeatures model;
     VkPhysicalDeviceSubgroupSizeControlFeatures subgroups;
-} feature_set;
+} feature_chain;
 
-static void chain_features(feature_set *f, bool dot, bool matrix) {
+static void chain_features(feature_chain *f, bool dot, bool matrix) {
     f->head.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
     CHAIN(f->head, f->storage, 16BIT_STORAGE_FEATURES);
     if (dot) CHAIN(f->head, f->dot, SHADER_INTEGER_DOT_PRODUCT_FEATURES);
@@ -189,7 +189,7 @@ static void list_variants(physical_device *p) {
 
 static void examine_features(const vulkan_driver *driver, const extension_list *extensions,
                              bool dot_is_fast, physical_device *p) {
-    feature_set f = {0};
+    feature_chain f = {0};
     chain_features(&f, has(extensions, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME),
                    has(extensions, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) &&
                        p->properties.apiVersion >= VK_API_VERSION_1_3);
@@ -315,13 +315,13 @@ keel_status physical_describe(const vulkan_driver *driver, VkPhysicalDevice hand
 
 VkResult physical_create_device(const vulkan_driver *driver, const physical_device *physical,
                                 kernel_variant variant, VkDevice *created) {
-    feature_set f = {.storage.storageBuffer16BitAccess = true,
-                     .dot.shaderIntegerDotProduct = true,
-                     .matrix.cooperativeMatrix = true,
-                     .small.shaderInt8 = true,
-                     .model.vulkanMemoryModel = true,
-                     .model.vulkanMemoryModelDeviceScope = true,
-                     .subgroups.computeFullSubgroups = true};
+    feature_chain f = {.storage.storageBuffer16BitAccess = true,
+                       .dot.shaderIntegerDotProduct = true,
+                       .matrix.cooperativeMatrix = true,
+                       .small.shaderInt8 = true,
+                       .model.vulkanMemoryModel = true,
+                       .model.vulkanMemoryModelDeviceScope = true,
+                       .subgroups.computeFullSubgroups = true};
     chain_features(&f, variant <= VARIANT_DOT, variant == VARIANT_MATRIX);
     VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR executables = {.pipelineExecutableInfo =
                                                                                true};

@@ -12,6 +12,11 @@ static const char *const variable_prefixes[] = {
 
 const backend vulkan_backend = {
     .name = "vulkan",
+    .features = FEATURE(REPEATED_ROW) | FEATURE(GROUPED_NORM) | FEATURE(ROPE_HALVES) |
+                FEATURE(PARTIAL_ROPE) | FEATURE(F16_STATE) | FEATURE(Q8_0_STATE) |
+                FEATURE(GROUPED_QUERIES) | FEATURE(UNEQUAL_HEAD_SIZES) | FEATURE(CAPPED_SCORES) |
+                FEATURE(BIDIRECTIONAL) | FEATURE(WINDOW) | FEATURE(EXPERT_INPUTS) |
+                FEATURE(DILATION) | FEATURE(TRANSPOSED_CONV),
     .list_drivers = vulkan_list_drivers,
     .variable_prefixes = variable_prefixes,
     .has_rival_drivers = true,
