@@ -263,6 +263,12 @@ FAILED_OR_UNUSED = [
     (cuda("L4", "8.9") + "load_tensors: offloaded 0/33 layers to GPU\n", "?gpu-unused"),
     (ON_L4 + LOADING + BUFFER.format("CPU_Mapped") + LOADED, "?gpu-unused"),
     (BUFFER.format("CUDA0") + LOADING + BUFFER.format("CPU"), "?gpu-unused"),
+    (ollama("offload library=cuda layers.model=33 layers.offload=0"), "?gpu-unused"),
+    ("llama3:8b    365c0bd3c000    6.7 GB    100% CPU     4 minutes from now\n", "?gpu-unused"),
+    ("  what():  No device of requested type available.\n", "?no-gpu"),
+    ("ggml_opencl: platform IDs not available.\n", "?no-gpu"),
+    ("xe 0000:03:00.0: [drm] GT0: Engine reset: engine_class=ccs, guc_id=4\n", "!gpu-reset"),
+    ("xe 0000:03:00.0: [drm] GT0: Timedout job: seqno=24496, guc_id=4\n", "!gpu-reset"),
     (DISCOVERING + ON_CPU, "?no-gpu"),
     (
         ollama('"dropping integrated GPU; to enable, set OLLAMA_IGPU_ENABLE=1"') + ON_CPU,
