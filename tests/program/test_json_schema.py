@@ -58,7 +58,7 @@ TABLE = [
     (record(**{'"\n@é': NULL, "": NULL}), [{'"\n@é': None, "": None}, {"": None}]),
     (
         record(False, a=NULL, ab=NULL, é=NULL) | {"additionalProperties": INTEGER},
-        [{key: 1} for key in ["", "a", "ab", "abc", "ac", "b", "é", "è", "\n"]],
+        [{key: 1} for key in ["", "a", "ab", "abc", "ac", "b", "é", "è", "\n", "aé", 'ab"', "éa"]],
     ),
     ({"required": [""], "additionalProperties": NULL}, [{"y": None, "": None}, {"": 1}, {}]),
     ({"propertyNames": {"enum": ["a", "b"]}}, [{"a": 1, "b": 2}, {"c": 1}]),

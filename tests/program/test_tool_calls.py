@@ -355,6 +355,7 @@ def test_pydantic_in_a_strict_xml_tool(parse):
         {"then": {"code": "a<"}, "code": 'é\n"'},
         {"tags": [2, 1], "code": "ab"},
     ]
+    good += [{"code": "ab", "then": {"code": '\\"</parameter>'}}]
     good += [{"code": "x" * 20, "words": "a </p> b"}]
     bad = [{"code": "1"}, {"code": "x" * 21}, {"code": "ab", "tags": [1, 1]}, {"tags": []}]
     bad += [{"code": "ab", "words": " a"}, {"code": "a</parameter>b"}]

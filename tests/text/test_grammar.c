@@ -293,7 +293,7 @@ TEST(a_hundred_properties_take_few_steps_in_any_order) {
         snprintf(name, sizeof name, "key%d", i * 37 % 100);
         json_object_set_new(value, name, json_integer(i));
     }
-    json_t *schema = json_pack("{so}", "properties", properties);
+    json_t *schema = json_pack("{sosb}", "properties", properties, "additionalProperties", true);
     char *source = json_dumps(schema, 0), *text = json_dumps(value, 0);
     subject s = open_subject(source, (matcher_options){0});
     automaton a = {.status = KEEL_OK};

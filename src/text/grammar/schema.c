@@ -112,31 +112,59 @@ static void write_value(schema_writer *w, const json_t *value) {
     strbuf_free(&text);
 }
 
+/* A template shows the model its earlier calls in Python's spelling. */
+static void write_word(schema_writer *w, notation form, const char *json, const char *python) {
+    if (form == AS_TAG_VALUE)
+        writer_printf(w, " | \"%s\\n\" | \"%s\\n\"", json, python);
+    else
+        writer_printf(w, " | \"%s\"", json);
+}
+
+/* In JSON, a string goes to `strings` instead. */
+static void write_listed_value(schema_writer *w, const json_t *value, notation form,
+                               strbuf *strings) {
+    slice text = text_of(value);
+    if (form == AS_JSON && json_is_string(value)) {
+        strbuf_puts(strings, " | ");
+        spell_json_text(strings, text);
+    } else if (json_is_null(value)) {
+        write_word(w, form, "null", "None");
+    } else if (json_is_boolean(value)) {
+        write_word(w, form, json_is_true(value) ? "true" : "false",
+                   json_is_true(value) ? "True" : "False");
+    } else if (!json_is_string(value)) {
+        writer_put(w, " | ");
+        write_value(w, value);
+        if (form == AS_TAG_VALUE) writer_put(w, " \"\\n\"");
+    } else if (!memmem(text.data, text.size, w->tags->end, strlen(w->tags->end))) {
+        writer_put(w, " | ");
+        gbnf_append_literal(w->gbnf, text);
+        writer_put(w, " \"\\n\"");
+    }
+}
+
+/* The strings share their quotes, so that a state in the white space before them is small. */
 static keel_status write_listed_values(schema_writer *w, const conjunction *c, notation form) {
     const char *keyword = conjunction_find(c, "const", 0) != NO_TERM ? "const" : "enum";
     const json_t *lister = c->terms[conjunction_find(c, keyword, 0)].schema, *value;
     if (form == AS_TAGS) return schema_refuse(w->reader, lister, keyword, "on a list of tags");
-    for (size_t i = 0; (value = listed_value(c, i)); i++) {
-        bool fits;
-        TRY(listed_value_fits(w->reader, c, value, &fits));
-        if (!fits) continue;
-        slice text = text_of(value);
-        bool is_bare = form == AS_TAG_VALUE;
-        if (is_bare && memmem(text.data, text.size, w->tags->end, strlen(w->tags->end))) continue;
-        writer_put(w, " | ");
-        if (is_bare && json_is_string(value))
-            gbnf_append_literal(w->gbnf, text);
-        else
-            write_value(w, value);
-        if (is_bare) writer_put(w, " \"\\n\"");
-        if (is_bare && (json_is_boolean(value) || json_is_null(value)))
-            writer_printf(w, " | \"%s\\n\"",
-                          json_is_null(value)   ? "None"
-                          : json_is_true(value) ? "True"
-                                                : "False");
-        TRY(writer_check(w));
+    strbuf strings = {0};
+    keel_status status = KEEL_OK;
+    for (size_t i = 0; status == KEEL_OK && (value = listed_value(c, i)); i++) {
+        bool fits = false;
+        status = listed_value_fits(w->reader, c, value, &fits);
+        if (status != KEEL_OK || !fits) continue;
+        write_listed_value(w, value, form, &strings);
+        status = writer_check(w);
     }
-    return KEEL_OK;
+    if (strings.size) {
+        writer_put(w, " | \"\\\"\" ([]");
+        strbuf_append(w->gbnf, strings.data, strings.size);
+        writer_put(w, ") \"\\\"\"");
+    }
+    w->gbnf->failed |= strings.failed;
+    strbuf_free(&strings);
+    return status;
 }
 
 static void write_number(schema_writer *w, const conjunction *c, bool integers) {
@@ -178,14 +206,6 @@ static keel_status write_array_rules(schema_writer *w, const conjunction *c) {
         writer_put(w, "\n");
     }
     return KEEL_OK;
-}
-
-/* A template shows the model its earlier calls in Python's spelling. */
-static void write_word(schema_writer *w, notation form, const char *json, const char *python) {
-    if (form == AS_TAG_VALUE)
-        writer_printf(w, " | \"%s\\n\" | \"%s\\n\"", json, python);
-    else
-        writer_printf(w, " | \"%s\"", json);
 }
 
 static keel_status write_types(schema_writer *w, const conjunction *c, notation form) {

@@ -1,4 +1,7 @@
 /* Objects, as JSON or as tags. Their members come in any order, and none comes twice. */
+#include <stdlib.h>
+
+#include "base/alloc.h"
 #include "text/grammar/listed_values.h"
 #include "text/grammar/schema_writer.h"
 #include "text/grammar/spelling.h"
@@ -21,34 +24,106 @@ static void spell_name(const object_writer *o, slice name) {
     (o->is_tagged ? gbnf_append_literal : spell_json_text)(o->w->gbnf, name);
 }
 
-/* The keys that start with `prefix` and then leave the listed names. It is written once, for the
- * first name, `owner`, that has the prefix. */
-static keel_status write_keys_that_leave(const object_writer *o, const char *owner, slice prefix) {
+static bool is_plain(uint32_t code) {
+    return code >= ' ' && code < 0x80 && code != '"' && code != '\\';
+}
+
+/* Those that are not plain. */
+static void add_rare_characters(char_set *set, bool is_tagged) {
+    char_set_add(set, 0, is_tagged ? '\n' - 1 : '\n');
+    char_set_add(set, '\n' + 1, ' ' - 1);
+    char_set_add(set, '"', '"');
+    char_set_add(set, '\\', '\\');
+    char_set_add(set, 0x80, LAST_CHARACTER);
+}
+
+/* One character of a key that is not among `taken`, which it finishes. The many characters that are
+ * not plain mostly share a rule. */
+static void write_other_character(const object_writer *o, char_set *taken) {
+    bool all_plain = true;
+    for (size_t i = 0; i < taken->count; i++) all_plain &= is_plain(taken->ranges[i].low);
+    for (const char *at = o->is_tagged ? NOT_IN_A_TAG : ""; *at; at++)
+        char_set_add(taken, (uint8_t)*at, (uint8_t)*at);
+    if (all_plain) add_rare_characters(taken, o->is_tagged);
+    char_set_finish(taken, true);
+    writer_put(o->w, " (");
+    if (all_plain) writer_printf(o->w, "@%d-rare | ", o->w->current);
+    (o->is_tagged ? spell_bare_set : spell_json_set)(o->w->gbnf, taken);
+    writer_put(o->w, ")");
+}
+
+/* Rule N-keyI-S is the rest of an unlisted key that starts with the first S bytes of name I. The
+ * names are sorted, and I is the first that starts so. */
+static keel_status write_key_rule(const object_writer *o, const char *const *names, size_t count,
+                                  size_t first, size_t size) {
     schema_writer *w = o->w;
-    TRY(schema_spend(w->reader, json_object_size(o->names)));
-    char_set followers = {0};
-    bool is_listed = o->is_tagged && !prefix.size, reached = false;
+    char_set taken = {0};
+    bool is_listed = !names[first][size] || (o->is_tagged && !size);
+    writer_printf(w, "@%d-key%zu-%zu ::=", w->current, first, size);
+    size_t i = first;
+    for (uint32_t code, last = UINT32_MAX; i < count && strncmp(names[i], names[first], size) == 0;
+         i++) {
+        slice rest = {names[i] + size, strnlen(names[i] + size, 4)}, character = rest;
+        if (!take_character(&rest, &code) || code == last) continue;
+        character.size -= rest.size;
+        last = code;
+        char_set_add(&taken, code, code);
+        spell_name(o, character);
+        writer_printf(w, " @%d-key%zu-%zu | ", w->current, i, size + character.size);
+    }
+    write_other_character(o, &taken);
+    char_set_free(&taken);
+    writer_printf(w, " %s*%s\n", o->is_tagged ? "@tag-char" : "@char", is_listed ? "" : " | \"\"");
+    TRY(schema_spend(w->reader, (i - first) * (1 + text_steps(size))));
+    return writer_check(w);
+}
+
+static void write_rare_rule(const object_writer *o) {
+    char_set rare = {0};
+    add_rare_characters(&rare, o->is_tagged);
+    char_set_finish(&rare, false);
+    writer_printf(o->w, "@%d-rare ::= ", o->w->current);
+    (o->is_tagged ? spell_bare_set : spell_json_set)(o->w->gbnf, &rare);
+    writer_put(o->w, "\n");
+    char_set_free(&rare);
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static bool fits_form(const object_writer *o, const char *name) {
+    return !o->is_tagged || (*name && !strpbrk(name, NOT_IN_A_TAG));
+}
+
+static keel_status write_trie(const object_writer *o, const char **names) {
+    size_t count = 0;
     const char *name;
     json_t *value;
     json_object_foreach(o->names, name, value) {
-        if (strncmp(name, prefix.data, prefix.size) != 0) continue;
-        reached |= name == owner;
-        if (!reached) return KEEL_OK;
-        slice rest = slice_of(name + prefix.size);
-        uint32_t code;
-        is_listed |= rest.size == 0;
-        if (take_character(&rest, &code)) char_set_add(&followers, code, code);
+        if (fits_form(o, name)) names[count++] = name;
     }
-    for (const char *at = NOT_IN_A_TAG; o->is_tagged && *at; at++)
-        char_set_add(&followers, (uint8_t)*at, (uint8_t)*at);
-    char_set_finish(&followers, true);
-    writer_put(w, " | ");
-    spell_name(o, prefix);
-    writer_put(w, " (");
-    (o->is_tagged ? spell_bare_set : spell_json_set)(w->gbnf, &followers);
-    writer_printf(w, " %s*)%s", o->is_tagged ? "@tag-char" : "@char", is_listed ? "" : "?");
-    char_set_free(&followers);
-    return writer_check(w);
+    if (!count) names[count++] = "";
+    qsort(names, count, sizeof *names, compare_names);
+    for (size_t i = 0; i < count; i++) {
+        slice rest = slice_of(names[i]);
+        uint32_t code;
+        do {
+            size_t size = (size_t)(rest.data - names[i]);
+            if (!i || strncmp(names[i - 1], names[i], size) != 0)
+                TRY(write_key_rule(o, names, count, i, size));
+        } while (take_character(&rest, &code));
+    }
+    return KEEL_OK;
+}
+
+/* A trie of the listed names, which an unlisted key must leave. */
+static keel_status write_key_rules(const object_writer *o) {
+    const char **names = NEW_ARRAY(const char *, json_object_size(o->names));
+    keel_status status =
+        names ? write_trie(o, names) : FAIL_MEMORY(o->w->reader->err, "the schema");
+    mem_free(names);
+    return status;
 }
 
 static keel_status write_unlisted_name(const object_writer *o) {
@@ -57,27 +132,22 @@ static keel_status write_unlisted_name(const object_writer *o) {
         void *only = json_object_iter(term_get(o->c, o->patterned, "patternProperties"));
         return write_key_pattern(w, o->c->terms[o->patterned].schema, json_object_iter_key(only));
     }
-    if (!json_object_size(o->names)) {
+    if (json_object_size(o->names))
+        writer_printf(w, " @%d-key0-0", w->current);
+    else
         writer_put(w, o->is_tagged ? " @tag-char+" : " @char*");
-        return KEEL_OK;
-    }
-    writer_put(w, " ([]");
-    const char *name;
-    json_t *value;
-    json_object_foreach(o->names, name, value) {
-        slice rest = slice_of(name);
-        uint32_t code;
-        do TRY(write_keys_that_leave(o, name, (slice){name, (size_t)(rest.data - name)}));
-        while (take_character(&rest, &code) &&
-               !(o->is_tagged && code < 0x80 && strchr(NOT_IN_A_TAG, (int)code)));
-    }
-    writer_put(w, ")");
     return KEEL_OK;
 }
 
 static bool limits_keys(const object_writer *o) {
     const conjunction *key = &o->key;
     return !key->types || conjunction_next_choice(key).branches || limits_strings(key);
+}
+
+/* What comes before a name. The members share it, so that each state in the white space before it
+ * has one reading, and not one for each member. */
+static void write_name_start(const object_writer *o) {
+    gbnf_append_literal(o->w->gbnf, slice_of(o->is_tagged ? o->w->tags->start : "\""));
 }
 
 /* For a NULL name, a member that is not listed. */
@@ -89,7 +159,7 @@ static keel_status write_member(const object_writer *o, const char *name) {
     if (!name && limits_keys(o)) {
         TRY(write_call(w, &o->key, AS_JSON));
     } else {
-        gbnf_append_literal(w->gbnf, slice_of(o->is_tagged ? w->tags->start : "\""));
+        if (!json_object_size(o->names)) write_name_start(o);
         if (!name && o->is_tagged) writer_put(w, " &tag");
         if (name) spell_name(o, slice_of(name));
         if (!name) TRY(write_unlisted_name(o));
@@ -200,11 +270,13 @@ static keel_status check_size(const object_writer *o, count_range size, size_t r
 
 static keel_status write_listed_members(const object_writer *o, size_t *required_count) {
     schema_writer *w = o->w;
-    writer_put(w, o->is_tagged ? "&(" : "&(@comma");
+    write_name_start(o);
+    writer_put(w, o->is_tagged ? " &(" : " &(@comma ");
+    write_name_start(o);
     const char *name;
     json_t *required;
     json_object_foreach(o->names, name, required) {
-        if (o->is_tagged && (!*name || strpbrk(name, NOT_IN_A_TAG))) {
+        if (!fits_form(o, name)) {
             if (schema_pass_over(w->reader, "a property whose name no tag can hold")) continue;
             return FAIL(w->reader->err, KEEL_ERROR_UNSUPPORTED, "rename the parameter",
                         "the name '%.100s' cannot be written in an XML tag", name);
@@ -239,7 +311,9 @@ static keel_status write_members(object_writer *o) {
     }
     writer_printf(w, o->is_tagged ? ")%s\n" : " @space)%s \"}\"\n",
                   required_count || size.least ? "" : "?");
-    return KEEL_OK;
+    if (!o->has_others || !json_object_size(o->names)) return KEEL_OK;
+    write_rare_rule(o);
+    return write_key_rules(o);
 }
 
 keel_status write_object_rule(schema_writer *w, const conjunction *c, notation form) {

@@ -64,6 +64,10 @@ static unsigned allowed(schema_reader *r, const json_t *schema, int *budget) {
     for (size_t i = 0; i < json_array_size(any); i++)
         either |= allowed(r, json_array_get(any, i), budget);
     if (either) types &= either;
+    /* As in the grammar, "items" or "properties" with no type asks for JSON. */
+    if (types == VALUE_ANY && keyword_for_types(schema, IS_ARRAY | IS_OBJECT) &&
+        !keyword_for_types(schema, IS_STRING))
+        types &= ~(unsigned)VALUE_STRING;
     return types | (json_is_true(json_object_get(schema, "nullable")) ? VALUE_NULL : 0);
 }
 

@@ -50,7 +50,20 @@ static void stream_value(reply_parser *p) {
     strbuf_truncate(&p->value, 0);
 }
 
+/* Whether the byte is in a JSON string, where the end tag ends nothing. No line break is in one. */
+static bool is_quoted(reply_parser *p, char byte) {
+    json_extent *at = &p->extent;
+    bool was_quoted = at->in_string && byte != '\n';
+    at->in_string = was_quoted ? at->escaped || byte != '"' : byte == '"';
+    at->escaped = was_quoted && !at->escaped && byte == '\\';
+    return was_quoted;
+}
+
 static void read_value(reply_parser *p, char byte) {
+    if (!(p->value_types & VALUE_STRING) && is_quoted(p, byte)) {
+        strbuf_putc(&p->value, byte);
+        return;
+    }
     if (!parser_seek(p, byte, PARAMETER_END, &p->value)) {
         stream_value(p);
         return;
