@@ -1,4 +1,4 @@
-/* ACE-Step 1.5, from acestep.cpp's four files. docs/reference/acestep.md describes the stages. */
+/* ACE-Step 1.5, from acestep.cpp's four files. See docs/internals/music-pipelines.md. */
 #pragma once
 
 #include "music/system.h"
