@@ -49,12 +49,6 @@ void answerer_close(answerer *a) {
     json_decref(a->stops);
 }
 
-static keel_status plan_question(answerer *a, size_t *size, keel_error *err) {
-    TRY(completion_plan_prompt(&a->plan, &a->model, &a->request, err));
-    *size = a->plan.prompts->count;
-    return KEEL_OK;
-}
-
 keel_status ask_to_continue(answerer *a, slice text, size_t context, size_t *size,
                             keel_error *err) {
     forget_question(a);
@@ -63,7 +57,8 @@ keel_status ask_to_continue(answerer *a, slice text, size_t context, size_t *siz
     TRY(tokenizer_encode(a->model.vocab, text, raw, &a->raw_prompt, err));
     a->request.prompts = &a->raw_prompt;
     a->request.prompt_count = 1;
-    return plan_question(a, size, err);
+    *size = a->raw_prompt.count;
+    return completion_plan_prompt(&a->plan, &a->model, &a->request, err);
 }
 
 keel_status ask_to_reply(answerer *a, const conversation *c, size_t context, size_t *size,
@@ -74,7 +69,9 @@ keel_status ask_to_reply(answerer *a, const conversation *c, size_t context, siz
                                     .messages = c->messages,
                                     .variables = c->variables,
                                     .bound = &a->bound};
-    return plan_question(a, size, err);
+    TRY(completion_plan_prompt(&a->plan, &a->model, &a->request, err));
+    *size = a->plan.rendered.count;
+    return KEEL_OK;
 }
 
 static keel_status write_news(completion *c, bool *mid_line, keel_error *err) {
