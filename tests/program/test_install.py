@@ -170,7 +170,8 @@ int main(int argc, char **argv) {
     keel_token *tokens;
     const keel_event *event;
     char *text;
-    keel_chat chat = {sizeof chat, &(keel_message){"user", ""}, 1, "{{ '%.2f' % 0.25 }}", 0};
+    keel_chat chat = {sizeof chat, &(keel_message){"user", ""}, 1,
+        .template_source = "{{ '%.2f' % 0.25 }}"};
     keel_request request = {sizeof request, .max_tokens = 40,
         .json_schema = "{\"type\": \"number\", \"minimum\": 1.25, \"maximum\": 1.5}"};
     if (argc != 2 || !setlocale(LC_NUMERIC, "comma") || keel_model_open(argv[1], &model, 0) ||
