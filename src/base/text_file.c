@@ -32,11 +32,17 @@ static keel_status convert_utf16(const char *name, const strbuf *bytes, strbuf *
     return KEEL_OK;
 }
 
+slice without_byte_order_mark(slice text) {
+    slice mark = slice_of("\xef\xbb\xbf");
+    return slice_starts_with(text, mark) ? (slice){text.data + mark.size, text.size - mark.size}
+                                         : text;
+}
+
 keel_status text_file_decode(const char *name, strbuf *contents, keel_error *err) {
-    slice bytes = strbuf_slice(contents), mark = slice_of("\xef\xbb\xbf");
-    if (slice_starts_with(bytes, mark)) {
-        memmove(contents->data, bytes.data + mark.size, bytes.size - mark.size);
-        strbuf_truncate(contents, bytes.size - mark.size);
+    slice bytes = strbuf_slice(contents), text = without_byte_order_mark(bytes);
+    if (text.size < bytes.size) {
+        memmove(contents->data, text.data, text.size);
+        strbuf_truncate(contents, text.size);
     } else if (slice_starts_with(bytes, slice_of("\xff\xfe")) ||
                slice_starts_with(bytes, slice_of("\xfe\xff"))) {
         strbuf utf16 = *contents;

@@ -8,3 +8,6 @@
  * converted. Other bytes stay as they are, valid or not. `name` is for the error, after which the
  * caller still frees `contents`. */
 keel_status text_file_decode(const char *name, strbuf *contents, keel_error *err);
+
+/* For UTF-8 that is read in place, such as a request's body. */
+slice without_byte_order_mark(slice text);

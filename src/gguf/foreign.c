@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <strings.h>
 
+#include "base/text_file.h"
 #include "gguf/shard.h"
 
 #define REMEDY_CONVERT \
@@ -25,7 +26,8 @@ static const struct {
 };
 
 static slice without_leading_space(slice text) {
-    size_t at = slice_starts_with(text, slice_of("\xef\xbb\xbf")) ? 3 : 0;
+    text = without_byte_order_mark(text);
+    size_t at = 0;
     while (at < text.size && isspace((unsigned char)text.data[at])) at++;
     return (slice){text.data + at, text.size - at};
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/json_parse.h"
+#include "base/text_file.h"
 #include "text/json_values.h"
 #include "text/utf8.h"
 
@@ -27,8 +28,7 @@ static bool is_too_deep(slice text) {
 keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_error *err) {
     *f = (fields){.defaults = defaults};
     /* A body that curl takes from a file may start with its editor's byte order mark. */
-    slice mark = slice_of("\xef\xbb\xbf");
-    if (slice_starts_with(text, mark)) text = (slice){text.data + mark.size, text.size - mark.size};
+    text = without_byte_order_mark(text);
     if (!text.size) return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_JSON, "the request has no body");
     if (is_too_deep(text))
         return FAIL(err, KEEL_ERROR_LIMIT, "nest it less deeply",

@@ -346,7 +346,6 @@ static keel_status parse_rules(gbnf_parser *p, slice mark) {
     fragment_node(&p->b, NODE_RETURN, 0);
     if (mark.size) add_preamble(&p->b, mark);
     TRY(find_rule(p, slice_of("root"), &root));
-    take_prefix(&p->rest, "\xef\xbb\xbf");
     skip_space(&p->rest);
     while (p->rest.size) TRY(parse_rule(p));
     return KEEL_OK;
