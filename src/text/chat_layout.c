@@ -58,13 +58,61 @@ static void place_waiting_text(arranger *a) {
     strbuf_free(&text);
 }
 
+static json_t *without_text(const arranger *a, const json_t *message) {
+    json_t *nothing = a->forms.reads_null ? json_null() : message_content(slice_of(""), a->forms);
+    return with_field(json_duplicate(message), "content", nothing);
+}
+
 static void add_text_then_calls(arranger *a, const json_t *message) {
-    json_t *words = json_duplicate(message), *calls = json_duplicate(message);
+    json_t *words = json_duplicate(message), *calls = without_text(a, message);
     json_object_del(words, "tool_calls");
     json_object_del(calls, "reasoning_content");
     json_object_del(calls, "thinking");
-    json_t *nothing = a->forms.reads_null ? json_null() : message_content(slice_of(""), a->forms);
-    a->arranged = with_item(with_item(a->arranged, words), with_field(calls, "content", nothing));
+    a->arranged = with_item(with_item(a->arranged, words), calls);
+}
+
+/* Messages `first` to `end` reach from one user's turn to the next. The text goes to the first of
+ * the assistant's that has no calls, or else to a new one before the calls. */
+static void add_gathered(arranger *a, const json_t *messages, size_t first, size_t end) {
+    size_t home = end;
+    strbuf words = {0};
+    for (size_t i = first; i < end; i++) {
+        const json_t *message = json_array_get(messages, i);
+        bool is_home = home == end && message_has_role(message, "assistant") &&
+                       !json_object_get(message, "tool_calls");
+        if (is_home) home = i;
+        if (is_home || has_text_and_calls(message)) append_content(&words, message);
+    }
+    bool needs_home = home == end;
+    for (size_t i = first; i < end; i++) {
+        json_t *message = json_array_get(messages, i);
+        bool has_both = has_text_and_calls(message);
+        if (has_both && needs_home) {
+            json_t *role = json_incref(json_object_get(message, "role"));
+            add_with_text(a, with_field(json_object(), "role", role), &words);
+            needs_home = false;
+        }
+        if (i == home)
+            add_with_text(a, json_duplicate(message), &words);
+        else
+            a->arranged =
+                with_item(a->arranged, has_both ? without_text(a, message) : json_incref(message));
+    }
+    strbuf_free(&words);
+}
+
+static void gather_words(arranger *a) {
+    json_t *messages = a->arranged;
+    if (!messages) return;
+    a->arranged = json_array();
+    for (size_t first = 0, end; first < json_array_size(messages); first = end) {
+        end = first + 1;
+        while (end < json_array_size(messages) &&
+               !message_has_role(json_array_get(messages, end), "user"))
+            end++;
+        add_gathered(a, messages, first, end);
+    }
+    json_decref(messages);
 }
 
 static void add_turn(arranger *a, json_t *message, bool splits_calls) {
@@ -93,9 +141,10 @@ json_t *chat_arrange(const json_t *messages, chat_layout layout, message_forms f
         if (layout.system != SYSTEM_ANYWHERE && is_system_message(message))
             append_content(&a.waiting, message);
         else
-            add_turn(&a, message, layout.splits_calls);
+            add_turn(&a, message, layout.words == WORDS_BEFORE_CALLS);
     }
     place_waiting_text(&a);
+    if (layout.words == WORDS_GATHERED) gather_words(&a);
     strbuf_free(&a.waiting);
     return a.arranged;
 }

@@ -9,9 +9,16 @@ typedef enum {
     SYSTEM_NOWHERE,
 } system_place;
 
+/* Where the assistant's text goes, in a message that also has tool calls. */
+typedef enum {
+    WORDS_BESIDE_CALLS,
+    WORDS_BEFORE_CALLS, /* as a message of its own */
+    WORDS_GATHERED,     /* all that the assistant says between two user's turns is one message */
+} words_place;
+
 typedef struct {
     system_place system;
-    bool splits_calls; /* text beside tool calls becomes a message of its own, before them */
+    words_place words;
 } chat_layout;
 
 /* A new array, or NULL if out of memory. `messages` are prepared ones, and stay as they are. A new

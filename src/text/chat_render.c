@@ -1,6 +1,5 @@
 #include "text/chat_render.h"
 
-#include "base/log.h"
 #include "text/chat_layout.h"
 #include "text/chat_trace.h"
 #include "text/json_text.h"
@@ -149,9 +148,8 @@ static void replace_attempt(attempt *best, attempt *next, bool is_better) {
 
 /* Moves the system messages as little as the template allows. Of two failures the later is kept,
  * since it is not their fault, unless only the earlier can name its message. */
-static void place_system_messages(rendering *r, bool splits_calls, attempt *best) {
-    chat_layout layout = {r->variant->lacks_system ? SYSTEM_NOWHERE : SYSTEM_ANYWHERE,
-                          splits_calls};
+static void place_system_messages(rendering *r, words_place words, attempt *best) {
+    chat_layout layout = {r->variant->lacks_system ? SYSTEM_NOWHERE : SYSTEM_ANYWHERE, words};
     try_layout(r, layout, best);
     while (!shows_every_message(best) && !is_fatal(best->status) &&
            layout.system != SYSTEM_NOWHERE && has_any(r->messages, is_system_message)) {
@@ -163,35 +161,36 @@ static void place_system_messages(rendering *r, bool splits_calls, attempt *best
     }
 }
 
-static void find_layout(rendering *r, attempt *best) {
-    place_system_messages(r, false, best);
-    if (best->status != KEEL_OK || !best->missing || !has_any(r->messages, has_text_and_calls))
-        return;
-    attempt split = {0};
-    place_system_messages(r, true, &split);
-    replace_attempt(best, &split,
-                    is_fatal(split.status) || (split.status == KEEL_OK && !split.missing));
+static bool shows_everything(const attempt *made) {
+    return made->status == KEEL_OK && !made->missing;
 }
 
-/* The assistant's own words beside its calls do not end the conversation: some formats have no
- * place for them, and the client cannot keep the model from writing them. */
+static void find_layout(rendering *r, attempt *best) {
+    place_system_messages(r, WORDS_BESIDE_CALLS, best);
+    if (!has_any(r->messages, has_text_and_calls)) return;
+    for (words_place words = WORDS_BEFORE_CALLS;
+         words <= WORDS_GATHERED && !shows_everything(best) && !is_fatal(best->status); words++) {
+        attempt next = {0};
+        place_system_messages(r, words, &next);
+        replace_attempt(best, &next, is_fatal(next.status) || shows_everything(&next));
+    }
+}
+
 static keel_status report_missing(const rendering *r, const traced_item *item, keel_error *err) {
+    static const char *const lost[] = {[ITEM_CONTENT] = "this message",
+                                       [ITEM_CALL] = "a tool call in this message",
+                                       [ITEM_TEXT_BESIDE_CALLS] =
+                                           "the text beside the calls in this message"};
     size_t number = item->message + 1;
     const json_t *message = json_array_get(r->messages, item->message);
-    if (item->kind == ITEM_TEXT_BESIDE_CALLS) {
-        log_line(LOG_WARNING, "the chat template shows message %zu's tool calls without its text",
-                 number);
-        return KEEL_OK;
-    }
     const char *remedy =
-        item->kind == ITEM_CALL || message_is_result(message)
+        item->kind != ITEM_CONTENT || message_is_result(message)
             ? "use a model or a --chat-template-file that supports these tool calls"
             : "send turns of the roles system, user and assistant, or give "
               "another template with --chat-template";
     return FAIL(err, KEEL_ERROR_ARGUMENT, remedy,
                 "message %zu: the chat template would leave out %s, whose role is '%.40s'", number,
-                item->kind == ITEM_CALL ? "a tool call in this message" : "this message",
-                text_of(json_object_get(message, "role")).data);
+                lost[item->kind], text_of(json_object_get(message, "role")).data);
 }
 
 static keel_status run_first_messages(rendering *r, size_t count, chat_layout layout,

@@ -160,6 +160,38 @@ def test_text_beside_a_call_becomes_its_own_turn_where_it_must(render, templates
             assert "gemma-2" in name or got["cause"].startswith("message 2"), (name, got)
 
 
+@pytest.mark.parametrize(
+    ("roles", "order"),
+    [
+        ("user call tool assistant user", "1 2 3 20 4 5"),
+        ("user call tool call tool", "1 20 40 2 3 4 5"),
+        ("user assistant call tool user", "1 2 30 3 4 5"),
+        ("system user call tool user call tool call tool", "1 2 30 3 4 5 60 80 6 7 8 9"),
+    ],
+)
+def test_text_beside_calls_is_gathered_where_turns_must_alternate(render, templates, roles, order):
+    """The text beside the call of message N is wordN0."""
+    messages = conversation(roles)
+    for number, message in enumerate(messages, 1):
+        message["content"] = message["content"] or f"word{number}0"
+    answers = dict(zip(templates, render(templates.values(), messages, tools=TOOLS), strict=True))
+    for name, got in answers.items():
+        assert "text" not in got or sorted(words_of(got["text"])) == sorted(words_of(messages)), (
+            name
+        )
+    got = answers["mistralai-Mistral-Nemo-Instruct-2407"]
+    assert words_of(got["text"]) == [f"word{number}" for number in order.split()]
+
+
+def test_text_beside_calls_that_has_no_place_is_refused(render):
+    shown = "m.tool_calls if m.role == 'assistant' else m.content"
+    source = "{% for m in messages %}{{ " + shown + " }}{% endfor %}"
+    messages = conversation("user call tool")
+    messages[1]["content"] = "word0"
+    [got] = render([source], messages)
+    assert re.match("message 2: .* the text beside the calls", got["cause"])
+
+
 def test_the_refusal_names_the_message(render, templates, toy_model):
     [got] = render([templates["microsoft-Phi-3.5-mini-instruct"]], conversation("system user tool"))
     assert got["status"] == ARGUMENT and re.match("message 3: .* role is 'tool'", got["cause"])
