@@ -155,6 +155,14 @@ static keel_status adopt_function_call(json_t *message, keel_error *err) {
     return put(message, "tool_calls", with_item(json_array(), call), err);
 }
 
+/* OpenAI puts the words of a refusal in a field of their own, which no template reads. */
+static keel_status adopt_refusal(json_t *message, keel_error *err) {
+    json_t *refusal = json_object_get(message, "refusal"),
+           *content = json_object_get(message, "content");
+    if (!text_of(refusal).size || text_of(content).size || json_array_size(content)) return KEEL_OK;
+    return put(message, "content", json_incref(refusal), err);
+}
+
 static keel_status prepare_tool_calls(json_t *message, json_budget *arguments, keel_error *err) {
     json_t *calls = json_object_get(message, "tool_calls");
     if (!calls) return KEEL_OK;
@@ -193,6 +201,7 @@ static keel_status prepare_message(json_t *message, message_forms forms, const j
     TRY(prepare_role(message, forms, roles, err));
     drop_empty_fields(message);
     TRY(adopt_function_call(message, err));
+    TRY(adopt_refusal(message, err));
     TRY(prepare_content(message, forms, err));
     TRY(prepare_tool_calls(message, arguments, err));
     return share_reasoning(message, err);

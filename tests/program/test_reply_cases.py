@@ -136,3 +136,52 @@ def test_json_keys_arrive_in_the_models_order(serve):
     for structure in ({"json_schema": schema}, {"response_format": {"type": "json_object"}}):
         content = outcome(server, {"messages": [USER], "temperature": 0} | structure)[1]
         assert content == '{"limit": 5, "offset": 10 }'
+
+
+def tool_with(name, **properties):
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return {"type": "function", "function": {"name": name, "parameters": schema}}
+
+
+@pytest.mark.parametrize(
+    ("template", "start", "end"),
+    [
+        ("Qwen-Qwen2.5-7B-Instruct", '<tool_call>\n{"arguments": ', "\n</tool_call>"),
+        ("mistralai-Mistral-Nemo-Instruct-2407", '[TOOL_CALLS][{"arguments": ', " ]"),
+        ("meta-llama-Llama-3.2-3B-Instruct", '{"parameters": ', "\n\n"),
+    ],
+)
+def test_the_arguments_may_come_before_the_name(serve, template, start, end):
+    names = [', "name": "other7"}', ', "name": "add"}']
+    server = serve({"template": f"{template}.jinja", "pieces": [start, '{"n": 2}', *names, end]})
+    tools = [tool_with(f"other{i}", n={"type": "string"}) for i in range(8)]
+    tools.append(tool_with("add", n={"type": "integer"}))
+    request = {"messages": [USER], "temperature": 0, "max_tokens": 9, "tools": tools}
+    for choice in ("auto", "required"):
+        got = outcome(server, request | {"tool_choice": choice})
+        assert got == ("", "", [("add", '{"n": 2}')], "tool_calls")
+
+
+@pytest.mark.parametrize(
+    ("bounds", "exponents", "wanted"),
+    [
+        ({"exclusiveMinimum": 0}, ["e-05"], 1e-5),
+        ({"minimum": 0}, ["E+6"], 1e6),
+        ({"minimum": 0.001, "maximum": 1}, ["e-4", "e1", "e-3"], 0.001),
+    ],
+)
+def test_a_bounded_number_keeps_its_exponent(serve, bounds, exponents, wanted):
+    pieces = ["[1", *exponents, " ]"]
+    server = serve({"template": "Qwen-Qwen2.5-7B-Instruct.jinja", "pieces": pieces})
+    schema = {"items": {"type": "number", **bounds}}
+    request = {"messages": [USER], "temperature": 0, "json_schema": schema}
+    assert json.loads(outcome(server, request)[1]) == [wanted]
+
+
+def test_a_refusal_and_an_old_form_of_call_reach_the_prompt(serve):
+    server = serve({"template": "Qwen-Qwen2.5-7B-Instruct.jinja", "pieces": ["ok"]})
+    refused = {"role": "assistant", "content": None, "refusal": "I will not."}
+    assert "I will not." in prompt_of(server, {"messages": [USER, refused, USER]})
+    call = {"name": "grep", "arguments": "{}"}
+    called = {"role": "assistant", "content": "Wait.", "function_call": call}
+    assert '"grep"' in prompt_of(server, {"messages": [USER, called]})

@@ -7,7 +7,7 @@
 /* An open side ends within 64 bits, where every reader of JSON can follow. */
 #define OPEN_END 9e18L
 #define LARGEST 1e40L
-enum { USUAL_PLACES = 17, MOST_PLACES = 56, MOST_DIGITS = 128 };
+enum { USUAL_PLACES = 17, MOST_PLACES = 56, MOST_DIGITS = 128, LEAST_EXPONENT = -300 };
 
 /* The digits before the point, and then a fixed number of places. */
 typedef struct {
@@ -87,6 +87,34 @@ static void write_magnitudes(range_writer w, const char *sign, long double low, 
     }
 }
 
+static double power_of_ten(int exponent) {
+    char text[16];
+    snprintf(text, sizeof text, "1e%d", exponent);
+    return strtod(text, NULL);
+}
+
+/* Where 1 is in range, a model may begin 1e-5, and would be left with 1 if it could not go on. The
+ * exponents are those that keep every mantissa from 1 to 10 in range. */
+static void write_scientific(range_writer w, const char *sign, long double low, long double high) {
+    if (!w.places || low > 1 || high < 1) return;
+    int least = 0, most = 0;
+    while (least > LEAST_EXPONENT && power_of_ten(least - 1) >= low) least--;
+    while (power_of_ten(most + 2) <= high) most++;
+    range_writer exponents = {.gbnf = w.gbnf};
+    strbuf_puts(w.gbnf, " | ([]");
+    write_magnitudes(w, sign, 1, fminl(high, 10));
+    strbuf_puts(w.gbnf, ") [eE] (\"-\" \"0\"? ([]");
+    write_magnitudes(exponents, "", 0, -least);
+    strbuf_puts(w.gbnf, ") | \"+\"? \"0\"? ([]");
+    write_magnitudes(exponents, "", 0, most);
+    strbuf_puts(w.gbnf, "))");
+}
+
+static void write_side(range_writer w, const char *sign, long double low, long double high) {
+    write_magnitudes(w, sign, low, high);
+    write_scientific(w, sign, low, high);
+}
+
 /* The least integer, or double, that a lower bound allows. */
 static long double least_allowed(number_bound bound, bool integers) {
     long double least = integers ? ceill(bound.value) : (double)bound.value;
@@ -108,7 +136,7 @@ void number_range_to_gbnf(number_bound low, number_bound high, bool integers, st
     most = isinf(most) && least < OPEN_END / 2 ? OPEN_END : fminl(most, LARGEST);
     range_writer w = {gbnf, integers ? 0 : MAX(places_for(low), places_for(high)), 0};
     strbuf_puts(gbnf, "([]");
-    write_magnitudes(w, "", least > 0 ? least : 0, most == 0 ? 0 : most);
-    if (least < 0) write_magnitudes(w, "-", most < 0 ? -most : 0, -least);
+    write_side(w, "", least > 0 ? least : 0, most == 0 ? 0 : most);
+    if (least < 0) write_side(w, "-", most < 0 ? -most : 0, -least);
     strbuf_putc(gbnf, ')');
 }

@@ -19,7 +19,8 @@ static bool read_prefill(const json_t *message, prefill_text *found) {
     static const char *const reasoning_keys[] = {"reasoning_content", "thinking", "reasoning"};
     const json_t *content = json_object_get(message, "content");
     if (!slice_is(usual_role(text_of(json_object_get(message, "role"))), "assistant") ||
-        json_array_size(json_object_get(message, "tool_calls")))
+        json_array_size(json_object_get(message, "tool_calls")) ||
+        json_is_object(json_object_get(message, "function_call")))
         return false;
     for (size_t i = 0; i < COUNT_OF(reasoning_keys) && !found->reasoning.size; i++)
         found->reasoning = text_of(json_object_get(message, reasoning_keys[i]));

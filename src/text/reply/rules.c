@@ -112,26 +112,30 @@ static keel_status append_schema(rule_writer *w, size_t index, keel_error *err) 
 #define KEY(name) "gap \"\\\"" name "\\\"\" gap \":\" "
 #define NAME_START KEY("name") "gap \"\\\"\" "
 #define NAME_END(key) "\"\\\"\" gap \",\" " KEY(key)
-#define ITEM_START "gap \"{\" " NAME_START
+#define ITEM_START "gap \"{\" "
 #define ITEM_END "(\",\" " KEY("id") "gap \"\\\"\" id \"\\\"\")? gap \"}\" "
 
 /* A call is the opener, `lead`, `head`, a tool's name, `between`, `pad`, the arguments, `tail` and
- * `closer`. Several calls either repeat all that, or have `many_tail` in place of `tail`. */
+ * `closer`. Several calls either repeat all that, or have `many_tail` in place of `tail`. Where the
+ * name is a key, the arguments may come before it, after `other_head`. */
 static const struct {
     const char *lead, *head, *between, *pad, *tail, *closer, *many_tail;
     bool repeats;
+    const char *other_head;
 } call_rules[] = {
     [CALLS_HERMES] = {"{", NAME_START, NAME_END("arguments"), "gap", "gap \"}\"", "gap call-end",
-                      NULL, true},
+                      NULL, true, KEY("arguments")},
     [CALLS_XML] = {FUNCTION_START, "", "\">\\n\"", "", "\"" FUNCTION_END "\"", "gap call-end", NULL,
-                   true},
+                   true, NULL},
     /* Its template refuses a turn with two calls. */
     [CALLS_LLAMA3] = {"{", "(" KEY("type") "gap \"\\\"function\\\",\")? " NAME_START,
-                      NAME_END("parameters"), "gap", "gap \"}\"", "", NULL, false},
-    [CALLS_MISTRAL_ARRAY] = {"[", ITEM_START, NAME_END("arguments"), "gap", ITEM_END "gap \"]\"",
-                             "", ITEM_END "(\",\" " ITEM_START "tool " ITEM_END ")* gap \"]\"",
-                             false},
-    [CALLS_MISTRAL_ARGS] = {"", "", "(call-id id)? args", "", "", "", NULL, true},
+                      NAME_END("parameters"), "gap", "gap \"}\"", "", NULL, false,
+                      KEY("parameters")},
+    [CALLS_MISTRAL_ARRAY] = {"[", ITEM_START NAME_START, NAME_END("arguments"), "gap",
+                             ITEM_END "gap \"]\"", "",
+                             ITEM_END "(\",\" call " ITEM_END ")* gap \"]\"", false,
+                             ITEM_START KEY("arguments")},
+    [CALLS_MISTRAL_ARGS] = {"", "", "(call-id id)? args", "", "", "", NULL, true, NULL},
 };
 
 static void append_tool_choices(rule_writer *w, const char *rule, const char *after_name) {
@@ -146,14 +150,27 @@ static void append_tool_choices(rule_writer *w, const char *rule, const char *af
     strbuf_putc(gbnf, '\n');
 }
 
+/* The name must then be that of a tool whose schema the arguments fit. */
+static void append_arguments_first(rule_writer *w, const char *head) {
+    strbuf *gbnf = &w->out.gbnf;
+    strbuf_printf(gbnf, "name-next ::= gap \",\" " NAME_START "\nreversed ::= %s gap ([]", head);
+    for (size_t i = 0; i < w->tool_count; i++) {
+        strbuf_printf(gbnf, " | tool%zu name-next ", i);
+        gbnf_append_literal(gbnf, slice_of(w->tools[i].name));
+    }
+    strbuf_puts(gbnf, ") \"\\\"\"\n");
+}
+
 /* `opened` is all that follows an opener, and `bare-end` all that follows a bare call's arguments.
  */
 static void append_call_forms(rule_writer *w) {
     const reply_plan *plan = w->plan;
     const call_syntax syntax = plan->format->syntax;
     strbuf *gbnf = &w->out.gbnf;
-    bool many = !plan->single_call,
-         takes_bare = plan_takes_bare_calls(plan) || syntax == CALLS_LLAMA3;
+    bool many = !plan->single_call;
+    const char *bare = syntax == CALLS_LLAMA3        ? "| lead call bare-end"
+                       : plan_takes_bare_calls(plan) ? "| lead head tool bare-end"
+                                                     : "";
     const char *many_tail = call_rules[syntax].many_tail;
     strbuf_printf(
         gbnf,
@@ -165,10 +182,13 @@ static void append_call_forms(rule_writer *w) {
         MISTRAL_ID_SIZE);
     strbuf_printf(
         gbnf,
-        "calls ::= opener opened %s\nopened ::= %s lead led\nled ::= head tool tail closer more\n"
+        "calls ::= opener opened %s\nopened ::= %s lead led\nled ::= call tail closer more\n"
         "bare-end ::= tail closer? more\n",
-        takes_bare ? "| lead head tool bare-end" : "", syntax == CALLS_LLAMA3 ? "" : "gap");
+        bare, syntax == CALLS_LLAMA3 ? "" : "gap");
     append_tool_choices(w, "tool", "");
+    const char *other_head = call_rules[syntax].other_head;
+    strbuf_printf(gbnf, "call ::= head tool%s\n", other_head ? " | reversed" : "");
+    if (other_head) append_arguments_first(w, other_head);
 }
 
 static keel_status append_calls(rule_writer *w, keel_error *err) {
@@ -197,7 +217,8 @@ static bool is_answer_free(const reply_plan *plan) {
 
 /* What follows any reasoning. */
 static void append_answer(rule_writer *w) {
-    static const char *const llama_calls[] = {"{\"name\"", "{\"type\": \"function\""};
+    static const char *const llama_calls[] = {"{\"name\"", "{\"parameters\"",
+                                              "{\"type\": \"function\""};
     const reply_plan *plan = w->plan;
     strbuf *gbnf = &w->out.gbnf;
     bool may_call = plan->choice == CHOICE_AUTO;
