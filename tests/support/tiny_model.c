@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/random.h"
 #include "device/devices.h"
@@ -149,6 +150,18 @@ tiny_model tiny_open(tiny_kind kind, const char *damaged) {
     CHECK_OK(gguf_open(path.text, &tiny.file, &err));
     CHECK_OK(model_open(tiny.file, &tiny.m, &err));
     CHECK_OK(device_open("reference", &(device_options){0}, &tiny.devices.cpu, &err));
+    return tiny;
+}
+
+tiny_model tiny_open_on(tiny_kind kind, device *dev) {
+    tiny_model tiny = tiny_open(kind, NULL);
+    if (getenv("KEEL_TEST_DEVICE")) {
+        tiny.devices.gpus[tiny.devices.gpu_count++] = dev;
+        tiny.devices.is_explicit = true;
+    } else {
+        device_close(tiny.devices.cpu);
+        tiny.devices.cpu = dev;
+    }
     return tiny;
 }
 
