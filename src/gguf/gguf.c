@@ -99,6 +99,22 @@ static keel_status gather_tensors(gguf_file *file, size_t declared, keel_error *
     return KEEL_OK;
 }
 
+/* audio.cpp stores a tensor whose name is too long as "_audiocpp.N", and lists the real names. */
+static keel_status index_long_names(gguf_file *file, keel_error *err) {
+    const gguf_value *names = gguf_find_value(file, "audiocpp.tensor_names");
+    if (!names || names->kind != GGUF_STRING) return KEEL_OK;
+    /* The list has an item for each tensor, so the rest of a longer one names nothing. */
+    for (size_t i = 0, position = 0; i < MIN(names->count, GGUF_MAX_TENSORS); i++) {
+        slice name = gguf_next_string(names, &position);
+        char stored[32];
+        snprintf(stored, sizeof stored, "_audiocpp.%zu", i);
+        int32_t index = name_map_get(&file->tensor_names, slice_of(stored));
+        if (index < 0 || name_map_get(&file->tensor_names, name) >= 0) continue;
+        if (!name_map_put(&file->tensor_names, name, index)) return FAIL_MEMORY(err, file->path);
+    }
+    return KEEL_OK;
+}
+
 /* Moves `given` into the file, and leaves it zeroed. */
 static keel_status open_set(gguf_shard *given, gguf_file *file, keel_error *err) {
     split_keys split;
@@ -110,7 +126,8 @@ static keel_status open_set(gguf_shard *given, gguf_file *file, keel_error *err)
     file->shards[split.index] = *given;
     *given = (gguf_shard){0};
     if (split.count > 1) TRY(open_siblings(file, split, err));
-    return gather_tensors(file, split.tensors, err);
+    TRY(gather_tensors(file, split.tensors, err));
+    return index_long_names(file, err);
 }
 
 static keel_status open_from(const char *path, const gguf_source *source, gguf_file **file,

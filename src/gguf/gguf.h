@@ -142,7 +142,9 @@ typedef struct {
 
 size_t gguf_tensor_count(const gguf_file *file);
 const gguf_tensor *gguf_tensor_at(const gguf_file *file, size_t index);
-const gguf_tensor *gguf_find_tensor(const gguf_file *file, const char *name); /* NULL if absent */
+
+/* NULL if absent. It also finds a name that audio.cpp stored as "_audiocpp.N". */
+const gguf_tensor *gguf_find_tensor(const gguf_file *file, const char *name);
 
 /* A file opens whatever its types are. Call this before using a tensor's data: it fails with
  * "unsupported type NAME in tensor NAME" unless type_info_of knows the type. */

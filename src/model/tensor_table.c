@@ -84,9 +84,9 @@ static keel_status check_scope(const gguf_file *file, const model_config *config
         tensor_name stem = name_with(prefix.text, table_stem(config, row));
         tensor_name weight = name_with(stem.text, ".weight"), bias = name_with(stem.text, ".bias");
         const gguf_tensor *tensor;
-        if (!may_be_absent(row) || tensor_find(file, weight.text))
+        if (!may_be_absent(row) || gguf_find_tensor(file, weight.text))
             TRY(table_check_tensor(file, weight.text, shape, &tensor, err));
-        if (shape.count == 2 && tensor_find(file, bias.text))
+        if (shape.count == 2 && gguf_find_tensor(file, bias.text))
             TRY(table_check_tensor(file, bias.text, (tensor_shape){1, {shape.sides[0]}}, &tensor,
                                    err));
     }

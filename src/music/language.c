@@ -34,7 +34,7 @@ struct language_model {
 /* Opening */
 
 static keel_status read_model(language_model *lm, json_t *json, keel_error *err) {
-    trunk_config config = {.prefix = tensor_find(lm->file, "norm.weight") ? "" : "model."};
+    trunk_config config = {.prefix = gguf_find_tensor(lm->file, "norm.weight") ? "" : "model."};
     TRY(language_config_read(lm->file, json, &config, err));
     const char *table = *config.prefix ? "model.embed_tokens.weight" : "embed_tokens.weight";
     TRY(tensor_get(lm->file, table, &lm->embedding, err));
@@ -44,7 +44,7 @@ static keel_status read_model(language_model *lm, json_t *json, keel_error *err)
     TRY(tensor_get_shaped(lm->file, table, SHAPE(lm->info.vocab_size, lm->info.width),
                           &lm->embedding, err));
     bool tied = !json_is_false(json_object_get(json, "tie_word_embeddings")) &&
-                !tensor_find(lm->file, "lm_head.weight");
+                !gguf_find_tensor(lm->file, "lm_head.weight");
     lm->head_name = tied ? table : "lm_head.weight";
     return model_open_trunk(lm->file, &config, &lm->trunk, err);
 }

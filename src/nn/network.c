@@ -23,7 +23,7 @@ tensor_name network_name(const network *net, const char *name) {
 }
 
 bool network_has(const network *net, const char *name) {
-    return tensor_find(net->file, network_name(net, name).text) != NULL;
+    return gguf_find_tensor(net->file, network_name(net, name).text) != NULL;
 }
 
 size_t network_side(network *net, const char *name, int side) {

@@ -5,22 +5,9 @@
 #include "base/alloc.h"
 #include "quant/types.h"
 
-const gguf_tensor *tensor_find(const gguf_file *file, const char *name) {
-    const gguf_tensor *tensor = gguf_find_tensor(file, name);
-    const gguf_value *names = gguf_find_value(file, "audiocpp.tensor_names");
-    if (tensor || !names || names->kind != GGUF_STRING) return tensor;
-    for (size_t i = 0, position = 0; i < names->count; i++) {
-        if (!slice_is(gguf_next_string(names, &position), name)) continue;
-        char stored[32];
-        snprintf(stored, sizeof stored, "_audiocpp.%zu", i);
-        return gguf_find_tensor(file, stored);
-    }
-    return NULL;
-}
-
 keel_status tensor_get(const gguf_file *file, const char *name, const gguf_tensor **tensor,
                        keel_error *err) {
-    const gguf_tensor *found = tensor_find(file, name);
+    const gguf_tensor *found = gguf_find_tensor(file, name);
     if (!found)
         return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED, "%s: tensor %s is missing",
                     gguf_path(file), name);

@@ -10,9 +10,6 @@ typedef struct {
 
 #define SHAPE(...) ((torch_shape){{__VA_ARGS__}})
 
-/* NULL if absent. It also finds a name that audio.cpp stored as "_audiocpp.N". */
-const gguf_tensor *tensor_find(const gguf_file *file, const char *name);
-
 /* Fails if the tensor is missing, or does not hold real numbers of a type that keel reads. */
 keel_status tensor_get(const gguf_file *file, const char *name, const gguf_tensor **tensor,
                        keel_error *err);

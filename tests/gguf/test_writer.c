@@ -31,6 +31,25 @@ TEST(data_may_come_in_pieces_of_any_size) {
     }
 }
 
+TEST(a_long_name_of_audio_cpp_finds_its_tensor) {
+    test_path path = scratch_path("long names");
+    const slice names[] = {slice_of("absent"), slice_of("long"), slice_of("plain")};
+    const char *const stored[] = {"plain", "_audiocpp.1", "_audiocpp.2"};
+    gguf_writer *writer;
+    CHECK_OK(gguf_writer_create(path.text, &writer, &err));
+    gguf_add_array(writer, "audiocpp.tensor_names", GGUF_STRING, names, COUNT_OF(names));
+    for (size_t i = 0; i < COUNT_OF(stored); i++)
+        gguf_add_tensor(writer, slice_of(stored[i]), TYPE_F32, 1, (size_t[]){4});
+    CHECK_OK(gguf_writer_write(writer, data, sizeof data, &err));
+    CHECK_OK(gguf_writer_commit(writer, &err));
+    gguf_file *file;
+    CHECK_OK(gguf_open(path.text, &file, &err));
+    CHECK(gguf_find_tensor(file, "long") == gguf_tensor_at(file, 1));
+    CHECK(gguf_find_tensor(file, "plain") == gguf_tensor_at(file, 0));
+    CHECK(!gguf_find_tensor(file, "absent"));
+    gguf_close(file);
+}
+
 static gguf_writer *start(void) {
     gguf_writer *writer;
     CHECK_OK(gguf_writer_create(scratch_file("kept", "old", 3).text, &writer, &err));
@@ -89,6 +108,7 @@ TEST(writing_survives_each_failed_allocation) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(data_may_come_in_pieces_of_any_size),
+        cmocka_unit_test(a_long_name_of_audio_cpp_finds_its_tensor),
         cmocka_unit_test(misuse_is_sticky_and_keeps_the_old_file),
         cmocka_unit_test(writing_survives_each_failed_allocation),
     };

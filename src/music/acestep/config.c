@@ -67,7 +67,7 @@ kv_store ace_store_for(network *net, const char *stem, const token_layout *layou
     tensor_name keys = name_with(stem, ".k_proj.weight");
     size_t head_size = network_side(net, name_with(stem, ".k_norm.weight").text, 0);
     size_t heads = network_side(net, keys.text, 1) / MAX(head_size, 1);
-    const gguf_tensor *weights = tensor_find(net->file, network_name(net, keys.text).text);
+    const gguf_tensor *weights = gguf_find_tensor(net->file, network_name(net, keys.text).text);
     tensor_type type = weights && weights->type == TYPE_F32 ? TYPE_F32 : TYPE_F16;
     return kv_store_create(net, layout, type, heads, head_size);
 }
