@@ -5,6 +5,10 @@
 #define ROW(name) &name##_architecture,
 static const architecture *const architectures[] = {EACH_ARCHITECTURE(ROW)};
 
+const architecture *architecture_at(size_t index) {
+    return index < COUNT_OF(architectures) ? architectures[index] : NULL;
+}
+
 const architecture *architecture_named(slice name) {
     for (size_t i = 0; i < COUNT_OF(architectures); i++)
         if (slice_is(name, architectures[i]->name)) return architectures[i];

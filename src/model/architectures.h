@@ -1,6 +1,7 @@
 /* The list of architectures. Each is a file of this folder. */
 #pragma once
 
+#include "model/checkpoint.h"
 #include "model/decoder.h"
 
 /* A row is a general.architecture, whose file defines NAME_architecture. */
@@ -23,10 +24,16 @@ typedef struct architecture {
 
     /* Builds d->layer: from the residual stream before it to the one after. */
     value_id (*layer)(decoder *d, value_id x);
+
+    /* For the converter. */
+    const checkpoint_class *classes;
+    bool (*is_70b)(const model_sizes *sizes); /* to llama-quantize; NULL if no model is */
 } architecture;
 
 #define DECLARE_ARCHITECTURE(name) extern const architecture name##_architecture;
 EACH_ARCHITECTURE(DECLARE_ARCHITECTURE)
+
+const architecture *architecture_at(size_t index); /* NULL past the last */
 
 /* NULL if there is none. */
 const architecture *architecture_named(slice name);

@@ -159,13 +159,16 @@ static void check_layers(key_reader *keys, const model_config *config) {
     }
 }
 
+bool activation_has_name(activation_kind activation, slice name) {
+    if (activation == ACTIVATION_SILU) return slice_is(name, "silu") || slice_is(name, "swish");
+    return activation == ACTIVATION_GELU_TANH &&
+           (slice_is(name, "gelu_pytorch_tanh") || slice_is(name, "gelu_new"));
+}
+
 static void check_activation(key_reader *keys, activation_kind activation) {
     const char *suffix = "hidden_activation";
-    slice name = key_string_or(keys, suffix, "");
-    bool is_same = activation == ACTIVATION_SILU
-                       ? slice_is(name, "silu") || slice_is(name, "swish")
-                       : slice_is(name, "gelu_pytorch_tanh") || slice_is(name, "gelu_new");
-    if (!is_same) key_unsupported(keys, suffix);
+    if (!activation_has_name(activation, key_string_or(keys, suffix, "")))
+        key_unsupported(keys, suffix);
 }
 
 keel_status model_config_read(const gguf_file *file, model_config *config, keel_error *err) {

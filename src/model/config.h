@@ -45,3 +45,6 @@ void model_config_of_trunk(const trunk_config *trunk, model_config *config);
 
 /* For an architecture: if the file has experts, each layer gets them in place of its FFN. */
 void config_read_experts(key_reader *keys, model_config *config, bool required);
+
+/* Whether transformers has this name for it. */
+bool activation_has_name(activation_kind activation, slice name);

@@ -54,6 +54,64 @@ static value_id layer(decoder *d, value_id x) {
     return build_add(d->b, h, x);
 }
 
+/* Conversion */
+
+static const setting_info settings[] = {
+    {"rms_norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-6, 0},
+    {"final_logit_softcapping", REAL_SETTING, "final_logit_softcapping", 0, 0},
+    {"attn_logit_softcapping", MUST_BE_UNSET, NULL, 0, 0},
+    {"attention_bias", MUST_BE_FALSE, NULL, false, 0},
+    {0},
+};
+
+static bool is_full(const json_t *types, size_t layer) {
+    return slice_is(text_of(json_array_get(types, layer)), "full_attention");
+}
+
+/* The last layer of each period sees the whole context. */
+static void read_period(settings_reader *reader, const json_t *json, checkpoint_model *stated) {
+    const json_t *types = member(json, "layer_types");
+    model_sizes *sizes = &stated->sizes;
+    uint32_t period =
+        types ? 1 : setting_count(reader, json, "sliding_window_pattern", 1, DEFAULT_PERIOD);
+    while (period <= json_array_size(types) && !is_full(types, period - 1)) period++;
+    if (period > sizes->layers) period = MAX(period, DEFAULT_PERIOD);
+    for (size_t i = 0; i < json_array_size(types); i++)
+        if (is_full(types, i) != ((i + 1) % period == 0))
+            settings_unsupported(reader, "layer_types must repeat one run of sliding_attention "
+                                         "layers that ends in a full_attention layer");
+    if (period == 1) sizes->window = 0;
+    if (period > 1 && !sizes->window)
+        settings_invalid(reader, "there are sliding_attention layers, but no sliding_window");
+    if (sizes->window && period != DEFAULT_PERIOD)
+        checkpoint_set_key(reader, stated,
+                           (checkpoint_key){"attention.sliding_window_pattern", GGUF_U32, period});
+}
+
+static void read_checkpoint(settings_reader *reader, const json_t *json, checkpoint_model *stated) {
+    const model_sizes *sizes = &stated->sizes;
+    read_period(reader, json, stated);
+    uint32_t assumed =
+        sizes->layers == LAYERS_OF_27B ? sizes->width / sizes->heads : sizes->head_size;
+    stated->query_gain =
+        sqrt(assumed / setting_positive(reader, json, "query_pre_attn_scalar", 256));
+}
+
+/* clang-format off */
+#define TEXT_MODEL                                                                                \
+    .sizes = {.vocabulary = 262208, .width = 2304, .ffn_width = 9216, .layers = 26, .heads = 8,   \
+              .kv_heads = 4, .head_size = 256, .context = 131072, .window = 4096},                \
+    .rope_base = 1e6, .window_rope_base = 1e4, .tied = true, .settings = settings,                \
+    .windows = OWN_WINDOWS, .activation_key = "hidden_activation",                                \
+    .image_parts = {"vision_tower.", "multi_modal_projector."}, .read = read_checkpoint
+
+static const checkpoint_class classes[] = {
+    {.name = "Gemma3ForCausalLM", .model_type = "gemma3_text", TEXT_MODEL},
+    {.name = "Gemma3ForConditionalGeneration", .model_type = "gemma3", TEXT_MODEL},
+    {0},
+};
+/* clang-format on */
+
 const architecture gemma3_architecture = {
     .name = "gemma3",
     .tensors = tensors,
@@ -61,4 +119,5 @@ const architecture gemma3_architecture = {
     .activation = ACTIVATION_GELU_TANH,
     .configure = configure,
     .layer = layer,
+    .classes = classes,
 };

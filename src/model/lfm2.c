@@ -1,4 +1,6 @@
 /* LFM2 and LFM2.5. Most layers have a short gated convolution in place of attention. */
+#include <math.h>
+
 #include "model/architectures.h"
 
 static const tensor_info tensors[] = {
@@ -59,6 +61,65 @@ static value_id layer(decoder *d, value_id x) {
     return build_add(d->b, h, x);
 }
 
+/* Conversion */
+
+static const setting_info settings[] = {
+    {"norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-5, 0},
+    {"conv_L_cache", COUNT_SETTING, "shortconv.l_cache", 3, MAX_SHORT_CONV_TAPS},
+    {"conv_bias", MUST_BE_FALSE, NULL, false, 0},
+    {0},
+};
+
+/* As transformers' Lfm2MLP works it out. */
+static uint32_t read_ffn_width(settings_reader *reader, const json_t *json, uint32_t given) {
+    double width = setting_count(reader, json, "block_ff_dim", 1, given);
+    if (!setting_flag(reader, json, "block_auto_adjust_ff_dim", true)) return (uint32_t)width;
+    width = floor(2 * width / 3);
+    if (!json_is_null(json_object_get(json, "block_ffn_dim_multiplier"))) {
+        double multiple = setting_count(reader, json, "block_multiple_of", 1, 256);
+        width = floor(width * setting_positive(reader, json, "block_ffn_dim_multiplier", 1));
+        width = multiple * ceil(width / multiple);
+    }
+    if (width >= 1 && width <= MAX_SETTING) return (uint32_t)width;
+    settings_invalid(reader, "the block_* settings give the FFN a width of %g", width);
+    return given;
+}
+
+static void read_layer_kinds(settings_reader *reader, const json_t *json,
+                             checkpoint_model *stated) {
+    const json_t *types = member(json, "layer_types");
+    const json_t *attending = types ? NULL : member(json, "full_attn_idxs");
+    uint32_t layers = stated->sizes.layers;
+    for (uint32_t i = 0; i < layers; i++)
+        stated->lacks_attention[i] =
+            attending || slice_is(text_of(json_array_get(types, i)), "conv");
+    if (attending && !json_is_array(attending))
+        settings_invalid(reader, "full_attn_idxs must be a list");
+    for (size_t i = 0, layer; i < json_array_size(attending); i++) {
+        if (whole_number(json_array_get(attending, i), layers - 1, &layer))
+            stated->lacks_attention[layer] = false;
+        else
+            settings_invalid(reader, "full_attn_idxs must list layers from 0 to %u", layers - 1);
+    }
+}
+
+static void read_checkpoint(settings_reader *reader, const json_t *json, checkpoint_model *stated) {
+    stated->sizes.ffn_width = read_ffn_width(reader, json, stated->sizes.ffn_width);
+    stated->tied = setting_flag(reader, json, "tie_embedding", stated->tied);
+    read_layer_kinds(reader, json, stated);
+}
+
+/* clang-format off */
+static const checkpoint_class classes[] = {
+    {.name = "Lfm2ForCausalLM", .model_type = "lfm2",
+     .sizes = {.vocabulary = 65536, .width = 2560, .ffn_width = 12288, .layers = 32, .heads = 32,
+               .kv_heads = 8, .context = 128000},
+     .rope_base = 1e6, .tied = true, .settings = settings, .other_layer_type = "conv",
+     .read = read_checkpoint},
+    {0},
+};
+/* clang-format on */
+
 const architecture lfm2_architecture = {
     .name = "lfm2",
     .tensors = tensors,
@@ -66,4 +127,5 @@ const architecture lfm2_architecture = {
     .activation = ACTIVATION_SILU,
     .configure = configure,
     .layer = layer,
+    .classes = classes,
 };

@@ -38,6 +38,56 @@ static value_id layer(decoder *d, value_id x) {
     return build_add(d->b, h, x);
 }
 
+/* Conversion */
+
+static const setting_info settings[] = {
+    {"rms_norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-6, 0},
+    {"vocab_size", COUNT_SETTING, "vocab_size", 32000, 0},
+    {0},
+};
+
+static const setting_info mixtral_settings[] = {
+    {"rms_norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-5, 0},
+    {"vocab_size", COUNT_SETTING, "vocab_size", 32000, 0},
+    {0},
+};
+
+static void read_mistral(settings_reader *reader, const json_t *json, checkpoint_model *stated) {
+    (void)json;
+    checkpoint_set_key(reader, stated,
+                       (checkpoint_key){"rope.dimension_count", GGUF_U32, stated->sizes.head_size});
+}
+
+static void read_llama(settings_reader *reader, const json_t *json, checkpoint_model *stated) {
+    read_mistral(reader, json, stated);
+    if (setting_flag(reader, json, "attention_bias", false))
+        stated->biases = QKV_BIAS | OUTPUT_BIAS;
+    if (setting_flag(reader, json, "mlp_bias", false)) stated->biases |= FFN_BIAS;
+}
+
+/* clang-format off */
+static const checkpoint_class classes[] = {
+    {.name = "LlamaForCausalLM", .model_type = "llama",
+     .sizes = {.vocabulary = 32000, .width = 4096, .ffn_width = 11008, .layers = 32, .heads = 32,
+               .context = 2048},
+     .rope_base = 1e4, .settings = settings, .read = read_llama},
+    {.name = "MistralForCausalLM", .model_type = "mistral",
+     .sizes = {.vocabulary = 32000, .width = 4096, .ffn_width = 14336, .layers = 32, .heads = 32,
+               .kv_heads = 8, .context = 131072, .window = 4096},
+     .rope_base = 1e4, .settings = settings, .windows = LISTED_WINDOWS, .read = read_mistral},
+    {.name = "MixtralForCausalLM", .model_type = "mixtral",
+     .sizes = {.vocabulary = 32000, .width = 4096, .ffn_width = 14336, .layers = 32, .heads = 32,
+               .kv_heads = 8, .context = 131072, .experts = 8, .experts_used = 2},
+     .rope_base = 1e6, .settings = mixtral_settings, .windows = LISTED_WINDOWS,
+     .read = read_mistral},
+    {0},
+};
+/* clang-format on */
+
+static bool is_70b(const model_sizes *sizes) {
+    return sizes->layers == 80 && sizes->heads != sizes->kv_heads;
+}
+
 const architecture llama_architecture = {
     .name = "llama",
     .tensors = tensors,
@@ -45,4 +95,6 @@ const architecture llama_architecture = {
     .activation = ACTIVATION_SILU,
     .configure = configure,
     .layer = layer,
+    .classes = classes,
+    .is_70b = is_70b,
 };

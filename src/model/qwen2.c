@@ -29,10 +29,33 @@ static value_id layer(decoder *d, value_id x) {
     return build_add(d->b, h, x);
 }
 
+/* Conversion */
+
+static const setting_info settings[] = {
+    {"rms_norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-6, 0},
+    {0},
+};
+
+/* clang-format off */
+static const checkpoint_class classes[] = {
+    {.name = "Qwen2ForCausalLM", .model_type = "qwen2",
+     .sizes = {.vocabulary = 151936, .width = 4096, .ffn_width = 22016, .layers = 32, .heads = 32,
+               .kv_heads = 32, .context = 32768, .window = 4096},
+     .rope_base = 1e4, .biases = QKV_BIAS, .settings = settings, .windows = ASKED_WINDOWS},
+    {0},
+};
+/* clang-format on */
+
+static bool is_70b(const model_sizes *sizes) {
+    return sizes->layers == 80;
+}
+
 const architecture qwen2_architecture = {
     .name = "qwen2",
     .tensors = tensors,
     .final_norm = "output_norm",
     .activation = ACTIVATION_SILU,
     .layer = layer,
+    .classes = classes,
+    .is_70b = is_70b,
 };

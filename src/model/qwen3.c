@@ -33,10 +33,29 @@ static value_id layer(decoder *d, value_id x) {
     return build_add(d->b, h, x);
 }
 
+/* Conversion */
+
+static const setting_info settings[] = {
+    {"rms_norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-6, 0},
+    {"attention_bias", MUST_BE_FALSE, NULL, false, 0},
+    {0},
+};
+
+/* clang-format off */
+static const checkpoint_class classes[] = {
+    {.name = "Qwen3ForCausalLM", .model_type = "qwen3",
+     .sizes = {.vocabulary = 151936, .width = 4096, .ffn_width = 22016, .layers = 32, .heads = 32,
+               .kv_heads = 32, .head_size = 128, .context = 32768, .window = 4096},
+     .rope_base = 1e4, .settings = settings, .windows = ASKED_WINDOWS},
+    {0},
+};
+/* clang-format on */
+
 const architecture qwen3_architecture = {
     .name = "qwen3",
     .tensors = tensors,
     .final_norm = "output_norm",
     .activation = ACTIVATION_SILU,
     .layer = layer,
+    .classes = classes,
 };

@@ -42,6 +42,28 @@ static value_id layer(decoder *d, value_id x) {
     return build_add(d->b, h, x);
 }
 
+/* Conversion */
+
+static const setting_info settings[] = {
+    {"rms_norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-6, 0},
+    {"moe_intermediate_size", COUNT_SETTING, "expert_feed_forward_length", 768, 0},
+    {"norm_topk_prob", MUST_BE_TRUE, NULL, false, 0},
+    {"decoder_sparse_step", MUST_BE_ONE, NULL, 1, 0},
+    {"mlp_only_layers", MUST_BE_UNSET, NULL, 0, 0},
+    {"attention_bias", MUST_BE_FALSE, NULL, false, 0},
+    {0},
+};
+
+/* clang-format off */
+static const checkpoint_class classes[] = {
+    {.name = "Qwen3MoeForCausalLM", .model_type = "qwen3_moe",
+     .sizes = {.vocabulary = 151936, .width = 2048, .ffn_width = 6144, .layers = 24, .heads = 32,
+               .kv_heads = 4, .context = 32768, .window = 4096, .experts = 128, .experts_used = 8},
+     .rope_base = 1e4, .settings = settings, .windows = ASKED_WINDOWS},
+    {0},
+};
+/* clang-format on */
+
 const architecture qwen3moe_architecture = {
     .name = "qwen3moe",
     .tensors = tensors,
@@ -49,4 +71,5 @@ const architecture qwen3moe_architecture = {
     .activation = ACTIVATION_SILU,
     .configure = configure,
     .layer = layer,
+    .classes = classes,
 };

@@ -7,22 +7,6 @@
 
 #define CONFIG_FILE "config.json"
 
-typedef enum { FAMILY_LLAMA, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_GEMMA3, FAMILY_LFM2 } model_family;
-
-typedef struct {
-    uint32_t vocabulary, width, ffn_width, layers, heads, kv_heads, head_size, context, window;
-    uint32_t experts, experts_used;
-} model_sizes;
-
-typedef struct {
-    const char *model_type, *class_name; /* transformers' */
-    const char *architecture;            /* GGUF's */
-    model_family family;
-    /* The defaults of transformers' class. kv_heads and head_size are 0 where they are derived. */
-    model_sizes sizes;
-    double rope_base, epsilon;
-} model_class;
-
 typedef enum { ROPE_PLAIN, ROPE_LINEAR, ROPE_YARN, ROPE_LLAMA3 } rope_scaling;
 
 typedef struct {
@@ -35,21 +19,12 @@ typedef struct {
 } checkpoint_rope;
 
 typedef struct {
-    const model_class *kind;
-    model_sizes sizes;                    /* window is 0 if no layer has one */
-    bool windowed[MAX_CHECKPOINT_LAYERS]; /* Gemma 3 has window_period instead */
-    uint32_t expert_width;
-    double epsilon;
+    const struct architecture *architecture;
+    const checkpoint_class *kind;
+    checkpoint_model model;
+    bool windowed[MAX_CHECKPOINT_LAYERS]; /* unless the class has OWN_WINDOWS */
     checkpoint_rope rope;
-    bool tied;
-    unsigned biases; /* the flags of the table's rows that have one */
-    /* Gemma 3's */
-    uint32_t window_period; /* the last layer of each period sees the whole context */
-    double window_rope_base, logit_cap;
-    double query_gain; /* over the scale that readers of the GGUF will assume */
-    /* LFM2's */
-    uint32_t conv_taps;
-    bool convolves[MAX_CHECKPOINT_LAYERS]; /* the layers that do not attend */
+    double window_rope_base;
 } checkpoint_config;
 
 /* `json` is the whole file, which the caller frees. After a failure it is NULL. */
@@ -58,5 +33,8 @@ keel_status config_read(const char *folder, json_t **json, checkpoint_config *co
 
 /* The language model's part of the file. */
 const json_t *config_text_part(const json_t *json);
+
+/* A key that the class's settings or its hook gave. */
+uint32_t config_own_count(const checkpoint_config *config, const char *name, uint32_t fallback);
 
 void config_write(const checkpoint_config *config, gguf_writer *writer);

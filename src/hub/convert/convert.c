@@ -80,7 +80,7 @@ static keel_status convert_checkpoint(const conversion *job, checkpoint *model, 
     }
     config_write(&config, job->writer);
     TRY(sampling_convert(folder, job->writer, err));
-    TRY(vocab_convert(folder, model->config_json, config.sizes.vocabulary, job->writer, err));
+    TRY(vocab_convert(folder, model->config_json, config.model.sizes.vocabulary, job->writer, err));
     return stream_tensors(job, &model->plan, err);
 }
 

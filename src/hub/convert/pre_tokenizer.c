@@ -89,7 +89,7 @@ static void check_ignore_merges(settings_reader *reader, const json_t *model,
         log_line(LOG_WARNING,
                  "%s lacks ignore_merges, which %s implies: a few words will get other ids than "
                  "in transformers",
-                 reader->path.text, known->name);
+                 reader->path, known->name);
 }
 
 const char *pre_tokenizer_identify(settings_reader *reader, const json_t *tokenizer) {
@@ -100,7 +100,7 @@ const char *pre_tokenizer_identify(settings_reader *reader, const json_t *tokeni
         describe_step(step, &definition);
     const known_splitter *known = find_splitter(strbuf_slice(&definition), member(model, "vocab"));
     if (definition.failed) {
-        reader->status = FAIL_MEMORY(reader->err, reader->path.text);
+        reader->status = FAIL_MEMORY(reader->err, reader->path);
     } else if (known) {
         check_ignore_merges(reader, model, known);
     } else {

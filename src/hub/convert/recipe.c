@@ -2,6 +2,8 @@
 
 #include <strings.h>
 
+#include "model/architectures.h"
+
 static const recipe recipes[] = {
     {"F32", NULL, TYPE_F32, 0, false},       {"F16", NULL, TYPE_F16, 1, false},
     {"BF16", NULL, TYPE_BF16, 32, false},    {"Q8_0", NULL, TYPE_Q8_0, 7, false},
@@ -20,18 +22,21 @@ const recipe *recipe_named(const char *name) {
     return NULL;
 }
 
-bool recipe_is_70b(slice architecture, uint32_t layers, uint32_t heads, uint32_t kv_heads) {
-    if (layers != 80) return false;
-    return slice_is(architecture, "qwen2") ||
-           (slice_is(architecture, "llama") && heads != kv_heads);
+model_outline recipe_outline(const architecture *arch, const model_sizes *sizes) {
+    return (model_outline){.architecture = arch,
+                           .layers = sizes->layers,
+                           .experts = sizes->experts,
+                           .is_70b = arch->is_70b && arch->is_70b(sizes)};
 }
 
-bool recipe_applies_to(slice name, const size_t *dims) {
+bool recipe_applies_to(const model_outline *outline, slice name, const size_t *dims) {
     bool is_vector = dims[1] == 1 && dims[2] == 1 && dims[3] == 1;
-    return !is_vector && slice_ends_with(name, slice_of(".weight")) &&
-           !slice_ends_with(name, slice_of("_norm.weight")) &&
-           !slice_ends_with(name, slice_of("ffn_gate_inp.weight")) &&
-           !slice_ends_with(name, slice_of("shortconv.conv.weight"));
+    if (is_vector || !slice_ends_with(name, slice_of(".weight"))) return false;
+    slice stem = {name.data, name.size - strlen(".weight")};
+    for (const tensor_info *row = outline->architecture->tensors; row->name; row++)
+        if (row->flags & DEPTHWISE && slice_ends_with(stem, slice_of(row->name))) return false;
+    return !slice_ends_with(stem, slice_of("_norm")) &&
+           !slice_ends_with(stem, slice_of("ffn_gate_inp"));
 }
 
 /* Splits "blk.12.attn_v.weight" into 12 and "attn_v.weight". */
@@ -52,29 +57,29 @@ static bool deserves_more_bits(uint64_t layer, uint64_t layers) {
     return layer < eighth || layer >= 7 * layers / 8 || (layer - eighth) % 3 == 2;
 }
 
-static tensor_type preferred_type(const recipe *chosen, const model_outline *model, slice name) {
+static tensor_type preferred_type(const recipe *chosen, const model_outline *outline, slice name) {
     tensor_type base = chosen->base;
-    if (slice_is(name, model->has_output ? "output.weight" : "token_embd.weight"))
+    if (slice_is(name, outline->has_output ? "output.weight" : "token_embd.weight"))
         return base == TYPE_Q8_0 ? base : TYPE_Q6_K;
     uint64_t layer;
     slice role;
     if (!split_layer(name, &layer, &role)) return base;
     bool is_values = slice_is(role, "attn_v.weight");
     /* Beside eight experts, attention is a small part of the file. */
-    if (model->experts == 8) {
+    if (outline->experts == 8) {
         if (is_values || slice_is(role, "attn_k.weight")) return TYPE_Q8_0;
         if (base == TYPE_Q4_K && slice_is(role, "attn_output.weight")) return TYPE_Q5_K;
     }
     /* For values, only the layers that attend are counted. */
-    uint64_t rank = layer, count = model->layers;
-    for (uint64_t i = 0; is_values && i < MIN(model->layers, COUNT_OF(model->lacks_attention));
+    uint64_t rank = layer, count = outline->layers;
+    for (uint64_t i = 0; is_values && i < MIN(outline->layers, COUNT_OF(outline->lacks_attention));
          i++) {
-        count -= model->lacks_attention[i];
-        rank -= i < layer && model->lacks_attention[i];
+        count -= outline->lacks_attention[i];
+        rank -= i < layer && outline->lacks_attention[i];
     }
     bool is_sensitive = is_values || slice_starts_with(role, slice_of("ffn_down"));
     if (chosen->is_mix && is_sensitive && deserves_more_bits(rank, count)) return TYPE_Q6_K;
-    return is_values && model->is_70b && base == TYPE_Q4_K ? TYPE_Q5_K : base;
+    return is_values && outline->is_70b && base == TYPE_Q4_K ? TYPE_Q5_K : base;
 }
 
 /* A type with smaller blocks, and no less precision. */
@@ -91,10 +96,10 @@ static tensor_type fallback_for(tensor_type type) {
     }
 }
 
-tensor_type recipe_choose(const recipe *chosen, const model_outline *model, slice name,
+tensor_type recipe_choose(const recipe *chosen, const model_outline *outline, slice name,
                           size_t row_weights) {
     if (type_info_of(chosen->base)->scheme.block_weights == 1) return chosen->base;
-    tensor_type type = preferred_type(chosen, model, name);
+    tensor_type type = preferred_type(chosen, outline, name);
     while (row_weights % (size_t)type_info_of(type)->scheme.block_weights != 0)
         type = fallback_for(type);
     return type;

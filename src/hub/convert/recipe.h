@@ -3,9 +3,8 @@
 #pragma once
 
 #include "base/strings.h"
+#include "model/checkpoint.h"
 #include "quant/types.h"
-
-enum { MAX_CHECKPOINT_LAYERS = 4096 };
 
 typedef struct {
     const char *name, *alias;
@@ -19,18 +18,18 @@ const recipe *recipe_at(size_t index);        /* NULL past the last */
 
 /* What the choices depend on. */
 typedef struct {
+    const struct architecture *architecture;
     uint32_t layers, experts;
     bool has_output; /* without output.weight, the embedding serves as that too */
-    bool is_70b;
+    bool is_70b;     /* the values are so small a part that more bits cost little */
     bool lacks_attention[MAX_CHECKPOINT_LAYERS];
 } model_outline;
 
-/* Whether a model counts as 70B, where the values are so small a part that more bits cost little.
- */
-bool recipe_is_70b(slice architecture, uint32_t layers, uint32_t heads, uint32_t kv_heads);
+/* The caller adds has_output and lacks_attention. */
+model_outline recipe_outline(const struct architecture *arch, const model_sizes *sizes);
 
-/* False for vectors and routers, which keep their precision under every recipe. */
-bool recipe_applies_to(slice name, const size_t *dims);
+/* False for vectors, routers and convolutions, which keep their precision under every recipe. */
+bool recipe_applies_to(const model_outline *outline, slice name, const size_t *dims);
 
-tensor_type recipe_choose(const recipe *chosen, const model_outline *model, slice name,
+tensor_type recipe_choose(const recipe *chosen, const model_outline *outline, slice name,
                           size_t row_weights);

@@ -24,25 +24,27 @@ static keel_status read_outline(const gguf_file *file, model_outline *outline, k
                     SLICE_SHOWN(kind));
     TRY(gguf_get_string(file, "general.architecture", &family, err));
     /* Other architectures have matrices that must not be quantized, and we would not know which. */
-    if (!architecture_named(family))
+    const architecture *arch = architecture_named(family);
+    if (!arch)
         return FAIL(err, KEEL_ERROR_UNSUPPORTED, "convert it with llama-quantize",
                     "%s has the unsupported architecture \"%.*s\"", gguf_path(file),
                     SLICE_SHOWN(family));
     if (gguf_tensor_count(file) == 0)
         return FAIL(err, KEEL_ERROR_FORMAT, "give a file that has the model's weights",
                     "%s has no tensors", gguf_path(file));
-    uint32_t heads, kv_heads;
-    TRY(read_count(file, family, "block_count", &outline->layers, err));
-    TRY(read_count(file, family, "expert_count", &outline->experts, err));
-    TRY(read_count(file, family, "attention.head_count", &heads, err));
-    TRY(read_count(file, family, "attention.head_count_kv", &kv_heads, err));
+    model_sizes sizes = {0};
+    TRY(read_count(file, family, "block_count", &sizes.layers, err));
+    TRY(read_count(file, family, "expert_count", &sizes.experts, err));
+    TRY(read_count(file, family, "attention.head_count", &sizes.heads, err));
+    TRY(read_count(file, family, "attention.head_count_kv", &sizes.kv_heads, err));
+    if (!sizes.kv_heads) sizes.kv_heads = sizes.heads;
+    *outline = recipe_outline(arch, &sizes);
     for (uint32_t i = 0; i < MIN(outline->layers, MAX_CHECKPOINT_LAYERS); i++) {
         char name[48];
         snprintf(name, sizeof name, "blk.%u.attn_v.weight", i);
         outline->lacks_attention[i] = !gguf_find_tensor(file, name);
     }
     outline->has_output = gguf_find_tensor(file, "output.weight") != NULL;
-    outline->is_70b = recipe_is_70b(family, outline->layers, heads, kv_heads ? kv_heads : heads);
     return KEEL_OK;
 }
 

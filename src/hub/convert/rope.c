@@ -2,8 +2,10 @@
 
 #include <math.h>
 
+#include "model/architectures.h"
+
 /* transformers 4 has rope_scaling, with the base beside it. Version 5 has rope_parameters, which
- * holds the base, and for Gemma 3 has an object for each kind of layer. */
+ * holds the base, and may have an object for each kind of layer. */
 static const json_t *parameters_of(const json_t *json, const char *layer_type) {
     const json_t *parameters = member(json, "rope_parameters");
     const json_t *nested = member(parameters, layer_type);
@@ -57,7 +59,8 @@ static void read_scaling(settings_reader *reader, const json_t *json, const json
     slice name = scaling_name(parameters);
     if (slice_is(name, "default")) return;
     const char *original = "original_max_position_embeddings";
-    rope->original_context = setting_count(reader, parameters, original, 1, config->sizes.context);
+    rope->original_context =
+        setting_count(reader, parameters, original, 1, config->model.sizes.context);
     rope->original_context = setting_count(reader, json, original, 1, rope->original_context);
     rope->factor = setting_positive(reader, parameters, "factor", 0);
     if (slice_is(name, "linear")) {
@@ -65,9 +68,10 @@ static void read_scaling(settings_reader *reader, const json_t *json, const json
     } else if (slice_is(name, "yarn")) {
         rope->scaling = ROPE_YARN;
         if (rope->factor == 0)
-            rope->factor = (double)config->sizes.context / rope->original_context;
+            rope->factor = (double)config->model.sizes.context / rope->original_context;
         read_yarn(reader, parameters, rope);
-    } else if (slice_is(name, "llama3") && config->kind->family == FAMILY_LLAMA) {
+    } else if (slice_is(name, "llama3") &&
+               table_find(config->architecture->tensors, "rope_freqs")) {
         rope->scaling = ROPE_LLAMA3;
         read_llama3(reader, parameters, rope);
     } else {
@@ -85,14 +89,16 @@ static void check_whole_head_turns(settings_reader *reader, const json_t *object
 static void read_window_rope(settings_reader *reader, const json_t *json,
                              checkpoint_config *config) {
     const json_t *parameters = member(member(json, "rope_parameters"), "sliding_attention");
-    double base = setting_positive(reader, json, "rope_local_base_freq", 10000);
+    double base =
+        setting_positive(reader, json, "rope_local_base_freq", config->kind->window_rope_base);
     config->window_rope_base = setting_positive(reader, parameters, "rope_theta", base);
     check_whole_head_turns(reader, parameters);
     if (!slice_is(scaling_name(parameters), "default"))
         settings_unsupported(reader, "rope scaling in sliding_attention layers is not supported");
     /* Readers apply this gain to every layer. */
     if (config->rope.attention_gain != 1)
-        settings_unsupported(reader, "YaRN's attention_factor is not supported for Gemma 3");
+        settings_unsupported(reader, "YaRN's attention_factor is not supported for %s",
+                             config->kind->model_type);
 }
 
 void rope_read(settings_reader *reader, const json_t *json, checkpoint_config *config) {
@@ -108,7 +114,7 @@ void rope_read(settings_reader *reader, const json_t *json, checkpoint_config *c
     check_whole_head_turns(reader, json);
     check_whole_head_turns(reader, parameters);
     read_scaling(reader, json, parameters, config);
-    if (config->kind->family == FAMILY_GEMMA3) read_window_rope(reader, json, config);
+    if (config->kind->window_rope_base != 0) read_window_rope(reader, json, config);
 }
 
 void rope_frequency_divisors(const checkpoint_rope *rope, uint32_t head_size, float *divisors) {

@@ -50,7 +50,8 @@ static void add_number(settings_reader *reader, const json_t *json, const struct
 keel_status sampling_convert(const char *folder, gguf_writer *writer, keel_error *err) {
     json_t *json;
     TRY(folder_read_json(folder, GENERATION_CONFIG_FILE, &json, err));
-    settings_reader reader = {folder_join(folder, GENERATION_CONFIG_FILE), err, KEEL_OK};
+    folder_path path = folder_join(folder, GENERATION_CONFIG_FILE);
+    settings_reader reader = {path.text, err, KEEL_OK};
     if (json_is_string(member(json, "sequence")))
         gguf_add_string(writer, "general.sampling.sequence", text_of(member(json, "sequence")));
     for (size_t i = 0; i < COUNT_OF(sampling_keys); i++)

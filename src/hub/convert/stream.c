@@ -130,7 +130,8 @@ static keel_status stream_part(stream *flow, const char *name, const tensor_part
 static tensor_type output_type(const conversion *job, const tensor_plan *plan,
                                const planned_tensor *tensor) {
     slice name = slice_of(tensor->name);
-    if (tensor->type == TYPE_I32 || !recipe_applies_to(name, tensor->dims)) return tensor->type;
+    if (tensor->type == TYPE_I32 || !recipe_applies_to(&plan->outline, name, tensor->dims))
+        return tensor->type;
     return recipe_choose(job->chosen, &plan->outline, name, tensor->dims[0]);
 }
 

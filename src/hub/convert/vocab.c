@@ -27,7 +27,8 @@ typedef struct {
 } vocab_job;
 
 static keel_status read_base_pieces(vocab_job *job, keel_error *err) {
-    settings_reader reader = {folder_join(job->folder, TOKENIZER_FILE), err, KEEL_OK};
+    folder_path path = folder_join(job->folder, TOKENIZER_FILE);
+    settings_reader reader = {path.text, err, KEEL_OK};
     job->is_byte_level = tokenizer_json_is_byte_level(job->tokenizer);
     if (job->is_byte_level)
         return byte_level_convert(&reader, job->tokenizer, &job->pieces, job->writer);
@@ -190,7 +191,8 @@ typedef struct {
 
 /* The tokens that tokenizer.json's post-processor puts around a text. */
 static keel_status read_frame(const vocab_job *job, text_frame *frame, keel_error *err) {
-    settings_reader reader = {folder_join(job->folder, TOKENIZER_FILE), err, KEEL_OK};
+    folder_path path = folder_join(job->folder, TOKENIZER_FILE);
+    settings_reader reader = {path.text, err, KEEL_OK};
     const json_t *stage = member(job->tokenizer, "post_processor"), *step, *item;
     for (size_t i = 0; (step = stage_step(stage, "processors", i)); i++) {
         if (member_is(step, "type", "ByteLevel")) continue;
@@ -215,7 +217,8 @@ static keel_status read_frame(const vocab_job *job, text_frame *frame, keel_erro
 static keel_status write_special_tokens(vocab_job *job, keel_error *err) {
     text_frame frame = {SIZE_MAX, SIZE_MAX};
     TRY(read_frame(job, &frame, err));
-    settings_reader reader = {folder_join(job->folder, TOKENIZER_CONFIG_FILE), err, KEEL_OK};
+    folder_path path = folder_join(job->folder, TOKENIZER_CONFIG_FILE);
+    settings_reader reader = {path.text, err, KEEL_OK};
     size_t bos = frame.before != SIZE_MAX ? frame.before : special_id(job, "bos");
     size_t eos = frame.after != SIZE_MAX ? frame.after : special_id(job, "eos");
     bool add_bos = job->tokenizer ? frame.before != SIZE_MAX : bos < job->pieces.count;

@@ -97,14 +97,14 @@ static void map_plain(mapper *map, const tensor_info *row, const char *source, t
     tensor_shape stored = size;
     if (row->flags & DEPTHWISE) stored = (tensor_shape){3, {size.sides[0], 1, size.sides[1]}};
     tensor_part part = take(map, source, ".weight", stored);
-    if (row->flags & PAIRED_ROWS) part.head_rows = map->config->sizes.head_size;
+    if (row->flags & PAIRED_ROWS) part.head_rows = map->config->model.sizes.head_size;
     if (row->flags & PLUS_ONE) {
         part.shift = 1;
-        part.scale = row->flags & QUERY_GAIN ? (float)map->config->query_gain : 1;
+        part.scale = row->flags & QUERY_GAIN ? (float)map->config->model.query_gain : 1;
     }
     begin_tensor(map, row->name, ".weight", size);
     add_part(map, part);
-    if (row->flags & map->config->biases) map_bias(map, row, source, part);
+    if (row->flags & map->config->model.biases) map_bias(map, row, source, part);
 }
 
 /* A checkpoint has a tensor for each expert. Or, from transformers 5, it has them stacked, with
@@ -137,20 +137,23 @@ static void map_experts(mapper *map, const tensor_info *row, const char *source,
 }
 
 static layer_config layer_of(const checkpoint_config *config, uint32_t index) {
-    const model_sizes *sizes = &config->sizes;
-    if (config->convolves[index])
-        return (layer_config){.conv_taps = config->conv_taps, .ffn_width = sizes->ffn_width};
+    const model_sizes *sizes = &config->model.sizes;
+    if (config->model.lacks_attention[index])
+        return (layer_config){.conv_taps = config_own_count(config, "shortconv.l_cache", 0),
+                              .ffn_width = sizes->ffn_width};
+    uint32_t expert_width =
+        config_own_count(config, "expert_feed_forward_length", sizes->ffn_width);
     return (layer_config){.heads = sizes->heads,
                           .kv_heads = sizes->kv_heads,
                           .head_size = sizes->head_size,
                           .ffn_width = sizes->experts ? 0 : sizes->ffn_width,
                           .experts = sizes->experts,
-                          .expert_width = config->expert_width};
+                          .expert_width = expert_width};
 }
 
 /* Mixtral's checkpoints have another name for "mlp". */
 static short_text source_of(const mapper *map, const tensor_info *row) {
-    bool is_renamed = strncmp(row->source, "mlp.", 4) == 0 && map->config->sizes.experts &&
+    bool is_renamed = strncmp(row->source, "mlp.", 4) == 0 && map->config->model.sizes.experts &&
                       find(map, "block_sparse_moe.gate", ".weight");
     return is_renamed ? joined("block_sparse_moe.", row->source + 4, "")
                       : joined(row->source, "", "");
@@ -188,7 +191,7 @@ static void map_output(mapper *map, const stored_tensor *embedding) {
     short_text name = joined("language_model.", row->source, "");
     if (!find(map, name.text, ".weight")) name = joined(row->source, "", "");
     stored_tensor *head = find(map, name.text, ".weight");
-    if (map->config->tied && (!head || same_contents(head, embedding))) {
+    if (map->config->model.tied && (!head || same_contents(head, embedding))) {
         if (head) head->is_used = true;
         return;
     }
@@ -197,16 +200,22 @@ static void map_output(mapper *map, const stored_tensor *embedding) {
 }
 
 static keel_status map_rope_divisors(mapper *map, float **divisors) {
-    size_t count = map->config->sizes.head_size / 2;
+    size_t count = map->config->model.sizes.head_size / 2;
     *divisors = NEW_ARRAY(float, count);
     if (!*divisors) return FAIL_MEMORY(map->err, "rope_freqs.weight");
-    rope_frequency_divisors(&map->config->rope, map->config->sizes.head_size, *divisors);
+    rope_frequency_divisors(&map->config->rope, map->config->model.sizes.head_size, *divisors);
     begin_tensor(map, "rope_freqs", ".weight", (tensor_shape){1, {count}});
     add_part(map, (tensor_part){.data = (const uint8_t *)*divisors,
                                 .type = TYPE_F32,
                                 .rows = 1,
                                 .row_weights = count});
     return map->status;
+}
+
+static bool is_for_images(const checkpoint_class *kind, const char *name) {
+    for (size_t i = 0; i < COUNT_OF(kind->image_parts); i++)
+        if (kind->image_parts[i] && strstr(name, kind->image_parts[i])) return true;
+    return false;
 }
 
 static keel_status check_leftovers(const checkpoint_config *config, const safetensors *stored,
@@ -217,8 +226,7 @@ static keel_status check_leftovers(const checkpoint_config *config, const safete
         /* Old checkpoints store these, but transformers computes them from the config. */
         bool is_derived = slice_ends_with(slice_of(name), slice_of("rotary_emb.inv_freq"));
         if (stored->tensors[i].is_used || is_derived) continue;
-        if (config->kind->family != FAMILY_GEMMA3 ||
-            !(strstr(name, "vision_tower.") || strstr(name, "multi_modal_projector.")))
+        if (!is_for_images(config->kind, name))
             return FAIL(err, KEEL_ERROR_UNSUPPORTED, REMEDY_MISMATCH,
                         "tensor %.200s is not part of the %s model that config.json describes",
                         name, config->kind->model_type);
@@ -240,12 +248,10 @@ static const char *find_root(const safetensors *stored) {
 
 keel_status weights_plan(const checkpoint_config *config, safetensors *stored, tensor_plan *plan,
                          float **rope_divisors, keel_error *err) {
-    const model_sizes *sizes = &config->sizes;
-    plan->outline = (model_outline){.layers = sizes->layers, .experts = sizes->experts};
-    plan->outline.is_70b = recipe_is_70b(slice_of(config->kind->architecture), sizes->layers,
-                                         sizes->heads, sizes->kv_heads);
+    const model_sizes *sizes = &config->model.sizes;
+    plan->outline = recipe_outline(config->architecture, sizes);
     mapper map = {.config = config,
-                  .table = architecture_named(slice_of(config->kind->architecture))->tensors,
+                  .table = config->architecture->tensors,
                   .info = {.vocab_size = sizes->vocabulary, .width = sizes->width},
                   .stored = stored,
                   .plan = plan,
@@ -258,7 +264,7 @@ keel_status weights_plan(const checkpoint_config *config, safetensors *stored, t
         snprintf(map.from_prefix, sizeof map.from_prefix, "%slayers.%u.", root, layer);
         snprintf(map.to_prefix, sizeof map.to_prefix, "blk.%u.", layer);
         map_scope(&map, LAYER, layer);
-        plan->outline.lacks_attention[layer] = config->convolves[layer];
+        plan->outline.lacks_attention[layer] = config->model.lacks_attention[layer];
     }
     TRY(map.status);
     map_output(&map, embedding);
