@@ -2,7 +2,7 @@
 
 #include "gguf/gguf.h"
 #include "hub/download.h"
-#include "model/config.h"
+#include "model/architectures.h"
 #include "text/tokenizer.h"
 
 /* A large vocabulary makes a header of 5 to 15 MiB, which these steps reach in a few requests. */
@@ -46,7 +46,9 @@ static keel_status read_start(void *user, const char *path, size_t wanted, strbu
 
 static keel_status check_model(const gguf_file *file, keel_error *err) {
     model_config config;
-    TRY(model_config_read(file, &config, err));
+    const architecture *arch;
+    TRY(model_architecture(file, &arch, err));
+    TRY(model_config_read(file, arch, &config, err));
     for (size_t i = 0; i < gguf_tensor_count(file); i++)
         TRY(gguf_check_type(file, gguf_tensor_at(file, i), err));
     return KEEL_OK;

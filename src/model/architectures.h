@@ -40,3 +40,7 @@ const architecture *architecture_named(slice name);
 
 /* Fails for a file that is not a language model that keel runs, saying what it is. */
 keel_status model_architecture(const gguf_file *file, const architecture **found, keel_error *err);
+
+/* As model_open, for an architecture that need not be in the list. */
+keel_status model_open_as(const gguf_file *file, const architecture *arch, model **opened,
+                          keel_error *err);

@@ -41,34 +41,73 @@ static void read_sizes(key_reader *keys, model_config *config) {
     for (uint32_t i = 0; i < count; i++) {
         if (kv_heads[i] && heads[i] % kv_heads[i])
             key_invalid(keys, kv, kv_heads[i], "divide attention.head_count");
-        config->layers[i] = (layer_config){.heads = heads[i],
-                                           .kv_heads = kv_heads[i],
-                                           .cache_layer = i,
-                                           .ffn_width = ffn_widths[i]};
+        config->layers[i] =
+            (layer_config){.heads = heads[i], .kv_heads = kv_heads[i], .ffn_width = ffn_widths[i]};
     }
 }
 
-static void read_head_size(key_reader *keys, model_config *config) {
-    model_info *info = &config->info;
-    const char *suffix = "attention.key_length";
-    info->head_size =
-        key_uint_or(keys, suffix, 2, MAX_HEAD_SIZE, info->width / config->layers[0].heads);
-    if (info->head_size == 0 || info->head_size % 2 || info->head_size > MAX_HEAD_SIZE)
+typedef struct {
+    const char *keys, *values, *rotated;
+} head_keys;
+
+/* Values and rotations span the whole head. Without their keys, they have the size `others`, or if
+ * that is zero, the head's. */
+static uint32_t read_head_size(key_reader *keys, head_keys names, uint32_t fallback,
+                               uint32_t others) {
+    uint32_t size = key_uint_or(keys, names.keys, 2, MAX_HEAD_SIZE, fallback);
+    if (size == 0 || size % 2 || size > MAX_HEAD_SIZE)
         keys_fail(keys, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
                   "the head size is %u, but it must be even, from 2 to %d; it is key %s, or else "
                   "embedding_length over attention.head_count",
-                  info->head_size, MAX_HEAD_SIZE, key_name(keys, suffix).text);
-
-    const char *const same[] = {"attention.value_length", "attention.key_length_swa",
-                                "attention.value_length_swa", "rope.dimension_count",
-                                "rope.dimension_count_swa"};
+                  size, MAX_HEAD_SIZE, key_name(keys, names.keys).text);
+    const char *const same[] = {names.values, names.rotated};
     for (size_t i = 0; i < COUNT_OF(same); i++) {
-        uint32_t size = key_uint_or(keys, same[i], 0, UINT32_MAX, info->head_size);
-        if (size != info->head_size) key_invalid(keys, same[i], size, "equal the size of a head");
+        uint32_t given = key_uint_or(keys, same[i], 0, UINT32_MAX, others ? others : size);
+        if (given != size)
+            keys_fail(keys, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
+                      "key %s is %u, but it must equal the head size of %u that key %s stands for",
+                      key_name(keys, same[i]).text, given, size, key_name(keys, names.keys).text);
     }
+    return size;
+}
+
+static void read_heads(key_reader *keys, model_config *config) {
+    model_info *info = &config->info;
+    head_keys names = {"attention.key_length", "attention.value_length", "rope.dimension_count"};
+    info->head_size = read_head_size(keys, names, info->width / config->layers[0].heads, 0);
     for (layer_config *each = config->layers; each < config->layers + info->layers; each++) {
         each->head_size = each->kv_heads ? info->head_size : 0;
         if (!each->kv_heads) each->heads = 0;
+    }
+}
+
+static void read_window_heads(key_reader *keys, model_config *config) {
+    model_info *info = &config->info;
+    head_keys names = {"attention.key_length_swa", "attention.value_length_swa",
+                       "rope.dimension_count_swa"};
+    uint32_t full = info->head_size, size = read_head_size(keys, names, full, full), largest = 0;
+    for (layer_config *each = config->layers; each < config->layers + info->layers; each++) {
+        if (each->window && each->kv_heads && size != full) each->head_size = size;
+        largest = MAX(largest, each->head_size);
+    }
+    if (largest) info->head_size = largest;
+}
+
+static void share_caches(key_reader *keys, model_config *config) {
+    uint32_t count = config->info.layers, storing = count - MIN(config->sharing_layers, count);
+    for (uint32_t i = storing; i < count; i++) {
+        layer_config *layer = &config->layers[i];
+        uint32_t end = storing;
+        while (end && config->layers[end - 1].window != layer->window) end--;
+        const layer_config *owner = end ? &config->layers[end - 1] : NULL;
+        if (owner && layer->kv_heads && owner->kv_heads == layer->kv_heads &&
+            owner->head_size == layer->head_size)
+            layer->cache_back = i - (end - 1);
+        else
+            keys_fail(keys, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
+                      "layer %u has no cache of its own, and no earlier layer has one with its "
+                      "window and its KV heads",
+                      i);
     }
 }
 
@@ -171,9 +210,8 @@ static void check_activation(key_reader *keys, activation_kind activation) {
         key_unsupported(keys, suffix);
 }
 
-keel_status model_config_read(const gguf_file *file, model_config *config, keel_error *err) {
-    const architecture *arch;
-    TRY(model_architecture(file, &arch, err));
+keel_status model_config_read(const gguf_file *file, const architecture *arch, model_config *config,
+                              keel_error *err) {
     config->architecture = arch;
     config->info.architecture = arch->name;
     config->embedding_scale = 1;
@@ -183,14 +221,15 @@ keel_status model_config_read(const gguf_file *file, model_config *config, keel_
                            "%s is an embedding model: key %s is false", gguf_path(file),
                            key_name(&keys, "attention.causal").text);
     read_sizes(&keys, config);
-    read_head_size(&keys, config);
-    config->attention_scale = 1 / sqrtf((float)config->info.head_size);
+    read_heads(&keys, config);
     config->norm_epsilon = key_float(&keys, "attention.layer_norm_rms_epsilon", 0, 1);
     config->rope[WINDOW_ROPE] = config->rope[FULL_ROPE] = read_rope(&keys);
     if (arch->configure) arch->configure(&keys, config);
     float scale = key_float_or(&keys, "attention.scale", 0, FLT_MAX, 0);
     if (scale != 0) config->attention_scale = scale;
     read_window(&keys, config);
+    read_window_heads(&keys, config);
+    share_caches(&keys, config);
     check_layers(&keys, config);
     check_activation(&keys, arch->activation);
     return keys_finish(&keys);
@@ -204,13 +243,11 @@ void model_config_of_trunk(const trunk_config *trunk, model_config *config) {
     info->is_trunk = true;
     config->source_prefix = trunk->prefix;
     config->norm_epsilon = trunk->norm_epsilon;
-    config->attention_scale = 1 / sqrtf((float)info->head_size);
     config->rope[WINDOW_ROPE] = config->rope[FULL_ROPE] =
         (rope_config){.base = trunk->rope_base, .stretch = 1, .magnitude = 1};
     for (uint32_t i = 0; i < info->layers; i++)
         config->layers[i] = (layer_config){.heads = info->heads,
                                            .kv_heads = info->kv_heads,
                                            .head_size = info->head_size,
-                                           .cache_layer = i,
                                            .ffn_width = info->ffn_width};
 }

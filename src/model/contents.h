@@ -10,6 +10,6 @@ struct model {
     const gguf_file *file;
     model_config config;
     cache_info caches[MAX_LAYERS];
-    rope_spectrum rope[ROPE_COUNT];
-    bool has_divisors; /* they are part of `rope` */
+    bool has_divisors;
+    float divisors[MAX_HEAD_SIZE / 2]; /* of the frequencies of the largest heads */
 };

@@ -23,7 +23,12 @@ value_id decoder_linear(decoder *d, const char *name, value_id x) {
     return x;
 }
 
+static size_t layer_index(const decoder *d) {
+    return (size_t)(d->layer - d->config->layers);
+}
+
 qkv decoder_qkv(decoder *d, value_id x) {
+    if (d->layer->cache_back) return (qkv){decoder_linear(d, "attn_q", x), NO_VALUE, NO_VALUE};
     const char *stems[] = {decoder_stem(d, "attn_q"), decoder_stem(d, "attn_k"),
                            decoder_stem(d, "attn_v")};
     value_id y[COUNT_OF(stems)];
@@ -32,9 +37,10 @@ qkv decoder_qkv(decoder *d, value_id x) {
 }
 
 qkv decoder_rope(decoder *d, qkv heads, rope_pairing pairing) {
-    value_id table = d->rope_tables[rope_of(d->layer)];
+    value_id table = d->rope_tables[layer_index(d)];
     heads.q = build_rope(d->b, heads.q, table, d->layer->head_size, pairing);
-    heads.k = build_rope(d->b, heads.k, table, d->layer->head_size, pairing);
+    if (!d->layer->cache_back)
+        heads.k = build_rope(d->b, heads.k, table, d->layer->head_size, pairing);
     return heads;
 }
 
@@ -82,9 +88,8 @@ value_id decoder_short_conv(decoder *d, const char *name, value_id x, value_id *
 }
 
 value_id decoder_attention(decoder *d, qkv heads, value_id *residual) {
-    size_t index = (size_t)(d->layer - d->config->layers);
-    if (d->layer->cache_layer == index) d->stores[index] = store_in_cache(d, heads);
-    const kv_store *store = &d->stores[d->layer->cache_layer];
+    kv_store *store = &d->stores[layer_index(d) - d->layer->cache_back];
+    if (!d->layer->cache_back) *store = store_in_cache(d, heads);
     token_layout askers = wanted_tokens(d, store->layout);
     heads.q = decoder_wanted_rows(d, heads.q);
     *residual = decoder_wanted_rows(d, *residual);

@@ -15,8 +15,8 @@ typedef struct {
     /* The rest is for forward.c and decoder.c. */
     const forward_shape *shape;
     forward_inputs in;
-    value_id rope_tables[ROPE_COUNT];
-    kv_store *stores; /* by cache_layer */
+    value_id rope_tables[MAX_LAYERS];
+    kv_store *stores; /* by layer */
 } decoder;
 
 /* What the model's file calls the tensors of a row in its table. */
@@ -31,7 +31,7 @@ typedef struct {
     value_id q, k, v;
 } qkv;
 
-/* attn_q, attn_k and attn_v. */
+/* attn_q, attn_k and attn_v. A layer that reads an earlier one's cache has only the queries. */
 qkv decoder_qkv(decoder *d, value_id x);
 
 /* Rotates the queries and the keys. */

@@ -32,6 +32,7 @@ static void add_inputs(decoder *d, forward_pass *pass) {
     else
         d->in.tokens = index_input(d, "tokens", tokens);
     d->in.positions = index_input(d, "positions", tokens);
+    d->in.rope_positions = index_input(d, "rope positions", tokens);
     d->in.sequences = index_input(d, "sequences", tokens);
     d->in.output_rows = index_input(d, "output rows", outputs);
     d->in.output_positions = index_input(d, "output positions", outputs);
@@ -43,18 +44,28 @@ static void add_inputs(decoder *d, forward_pass *pass) {
     pass->inputs = d->in;
 }
 
-static bool uses_rope(const model_config *config, rope_kind kind) {
-    for (uint32_t i = 0; i < config->info.layers; i++)
-        if (config->layers[i].kv_heads && rope_of(&config->layers[i]) == kind) return true;
-    return false;
+static value_id add_rope_table(decoder *d, const model *m, const layer_config *layer) {
+    bool is_divided = m->has_divisors && layer->head_size == d->config->info.head_size;
+    rope_spectrum spectrum;
+    rope_compute(&d->config->rope[rope_of(layer)], layer->head_size,
+                 is_divided ? m->divisors : NULL, &spectrum);
+    const char *name = layer->window ? "window rope frequencies" : "rope frequencies";
+    return layer_rope_spectrum(d->net, name, d->in.rope_positions, &spectrum, layer->head_size);
 }
 
+/* Layers of one kind and head size share a table. */
 static void add_rope_tables(decoder *d, const model *m) {
+    const layer_config *layers = d->config->layers;
     for (rope_kind kind = 0; kind < ROPE_COUNT; kind++) {
-        if (!uses_rope(d->config, kind)) continue;
-        const char *name = kind == WINDOW_ROPE ? "window rope frequencies" : "rope frequencies";
-        d->rope_tables[kind] = layer_rope_spectrum(d->net, name, d->in.positions, &m->rope[kind],
-                                                   d->config->info.head_size);
+        for (uint32_t i = 0; i < d->config->info.layers; i++) {
+            if (!layers[i].kv_heads || rope_of(&layers[i]) != kind) continue;
+            uint32_t first = 0;
+            while (rope_of(&layers[first]) != kind ||
+                   layers[first].head_size != layers[i].head_size)
+                first++;
+            d->rope_tables[i] =
+                first < i ? d->rope_tables[first] : add_rope_table(d, m, &layers[i]);
+        }
     }
 }
 

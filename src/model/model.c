@@ -29,7 +29,7 @@ static void list_caches(model *m) {
     info->caches = m->caches;
     for (uint32_t i = 0; i < info->layers; i++) {
         const layer_config *layer = &m->config.layers[i];
-        if (layer->cache_layer != i) continue;
+        if (layer->cache_back) continue;
         uint32_t window = layer->conv_taps ? layer->conv_taps : layer->window;
         m->caches[info->cache_count++] = (cache_info){.pool = window ? POOL_WINDOW : POOL_FULL,
                                                       .window = window,
@@ -40,22 +40,17 @@ static void list_caches(model *m) {
 }
 
 /* The table has checked the shape of the divisors. */
-static keel_status prepare_ropes(model *m, keel_error *err) {
-    size_t head_size = m->config.info.head_size, pairs = head_size / 2;
+static keel_status read_divisors(model *m, keel_error *err) {
     const gguf_tensor *tensor = gguf_find_tensor(m->file, DIVISORS_TENSOR);
-    float divisors[MAX_HEAD_SIZE / 2];
     m->has_divisors = tensor && table_find(m->config.architecture->tensors, "rope_freqs");
-    if (m->has_divisors) {
-        type_decode_row(tensor->type, tensor->data, pairs, divisors);
-        for (size_t i = 0; i < pairs; i++)
-            if (!isfinite(divisors[i]) || divisors[i] <= 0)
-                return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
-                            "%s: tensor %s holds %g, where a positive number must be",
-                            gguf_path(m->file), DIVISORS_TENSOR, divisors[i]);
-    }
-    for (rope_kind kind = 0; kind < ROPE_COUNT; kind++)
-        rope_compute(&m->config.rope[kind], head_size, m->has_divisors ? divisors : NULL,
-                     &m->rope[kind]);
+    if (!m->has_divisors) return KEEL_OK;
+    size_t pairs = m->config.info.head_size / 2;
+    type_decode_row(tensor->type, tensor->data, pairs, m->divisors);
+    for (size_t i = 0; i < pairs; i++)
+        if (!isfinite(m->divisors[i]) || m->divisors[i] <= 0)
+            return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
+                        "%s: tensor %s holds %g, where a positive number must be",
+                        gguf_path(m->file), DIVISORS_TENSOR, m->divisors[i]);
     return KEEL_OK;
 }
 
@@ -68,26 +63,27 @@ static keel_status try_building(const model *m, keel_error *err) {
     return KEEL_OK;
 }
 
-static keel_status read_model(model *m, const trunk_config *trunk, keel_error *err) {
+static keel_status read_model(model *m, const architecture *arch, const trunk_config *trunk,
+                              keel_error *err) {
     if (trunk) {
         model_config_of_trunk(trunk, &m->config);
     } else {
-        TRY(model_config_read(m->file, &m->config, err));
+        TRY(model_config_read(m->file, arch, &m->config, err));
         TRY(read_vocab_size(m, err));
     }
     list_caches(m);
     TRY(table_check_file(m->file, &m->config, err));
-    TRY(prepare_ropes(m, err));
+    TRY(read_divisors(m, err));
     return try_building(m, err);
 }
 
-static keel_status open_model(const gguf_file *file, const trunk_config *trunk, model **opened,
-                              keel_error *err) {
+static keel_status open_model(const gguf_file *file, const architecture *arch,
+                              const trunk_config *trunk, model **opened, keel_error *err) {
     *opened = NULL;
     model *m = NEW(model);
     if (!m) return FAIL_MEMORY(err, "the model's settings");
     m->file = file;
-    keel_status status = read_model(m, trunk, err);
+    keel_status status = read_model(m, arch, trunk, err);
     if (status == KEEL_OK)
         *opened = m;
     else
@@ -96,12 +92,20 @@ static keel_status open_model(const gguf_file *file, const trunk_config *trunk, 
 }
 
 keel_status model_open(const gguf_file *file, model **opened, keel_error *err) {
-    return open_model(file, NULL, opened, err);
+    *opened = NULL;
+    const architecture *arch;
+    TRY(model_architecture(file, &arch, err));
+    return model_open_as(file, arch, opened, err);
+}
+
+keel_status model_open_as(const gguf_file *file, const architecture *arch, model **opened,
+                          keel_error *err) {
+    return open_model(file, arch, NULL, opened, err);
 }
 
 keel_status model_open_trunk(const gguf_file *file, const trunk_config *config, model **opened,
                              keel_error *err) {
-    return open_model(file, config, opened, err);
+    return open_model(file, NULL, config, opened, err);
 }
 
 void model_close(model *m) {

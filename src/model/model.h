@@ -74,6 +74,7 @@ typedef struct {
 typedef struct {
     value_id embeddings; /* a trunk's, in place of the tokens */
     value_id tokens, positions, sequences, slots[POOL_COUNT]; /* a row for each token */
+    value_id rope_positions; /* likewise: how far each is rotated, wherever the caches put it */
     value_id output_rows, output_positions, output_sequences; /* for each token with logits */
     value_id lengths, pages[POOL_COUNT];                      /* for each sequence */
 } forward_inputs;

@@ -10,9 +10,9 @@ typedef enum {
     VOCABULARY,
     WIDTH,
     QUERIES, /* of all heads */
-    KEYS,    /* of all KV heads */
+    KEYS,    /* of all KV heads; zero in a layer that reads another's cache */
     HEAD,
-    HEAD_PAIRS,
+    HEAD_PAIRS,     /* of the largest head */
     CONV,           /* the columns of a short convolution */
     CONV_AND_GATES, /* three times as many */
     TAPS,
@@ -58,7 +58,7 @@ typedef struct {
     size_t count, sides[MAX_SIDES];
 } tensor_shape;
 
-/* False if the row stands for no tensor. For a row that is ONCE, give any layer that attends. */
+/* False if the row stands for no tensor. For a row that is ONCE, give any layer. */
 bool table_shape(const tensor_info *row, const model_info *info, const layer_config *layer,
                  tensor_shape *shape);
 

@@ -297,6 +297,7 @@ static keel_status write_inputs(const engine *e, executable *exe, step_rows rows
         {in->embeddings, e->embeddings, rows.tokens},
         {in->tokens, e->columns[COLUMN_TOKENS], rows.tokens},
         {in->positions, e->columns[COLUMN_POSITIONS], rows.tokens},
+        {in->rope_positions, e->columns[COLUMN_POSITIONS], rows.tokens},
         {in->sequences, e->columns[COLUMN_SEQUENCES], rows.tokens},
         {in->output_rows, e->columns[COLUMN_OUTPUT_ROWS], rows.outputs},
         {in->output_positions, e->columns[COLUMN_OUTPUT_POSITIONS], rows.outputs},

@@ -51,6 +51,10 @@ static void add_operands(const blueprint *print, const graph_node *node, uint32_
     for (int j = 0; j < node->operand_count; j++) {
         value_id id = node->operands[j];
         if (is_pinned(print, id) || counted_for[id] == node->layer + 1) continue;
+        /* Each device that reads a weight has its own copy, but a cache stays where it is filled.
+         */
+        if (counted_for[id] && print->on.weights->where.graph->values[id].role == ROLE_STATE)
+            continue;
         uint64_t bytes = bytes_of(print->on.weights, id);
         problem->tied |= bytes && counted_for[id] == 1;
         counted_for[id] = node->layer + 1;

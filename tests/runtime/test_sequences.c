@@ -103,7 +103,8 @@ static void check_devices(tiny_kind kind) {
         /* A warning would say that the CPU stood in for the device. */
         static size_t warnings;
         log_set_handler(count_warning, &warnings);
-        tiny_model tiny = tiny_open_on(kind, dev);
+        tiny_model tiny = tiny_open(kind, NULL);
+        tiny_move_to(&tiny, dev);
         start(&tiny, 2 * SEQUENCES * LENGTH, BATCH, SEQUENCES);
         CHECK(!warnings && (!tiny.devices.gpu_count || engine_offload(tiny.e)->embedding));
         rng random = {index};

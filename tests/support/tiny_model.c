@@ -153,16 +153,14 @@ tiny_model tiny_open(tiny_kind kind, const char *damaged) {
     return tiny;
 }
 
-tiny_model tiny_open_on(tiny_kind kind, device *dev) {
-    tiny_model tiny = tiny_open(kind, NULL);
+void tiny_move_to(tiny_model *tiny, device *dev) {
     if (getenv("KEEL_TEST_DEVICE")) {
-        tiny.devices.gpus[tiny.devices.gpu_count++] = dev;
-        tiny.devices.is_explicit = true;
+        tiny->devices.gpus[tiny->devices.gpu_count++] = dev;
+        tiny->devices.is_explicit = true;
     } else {
-        device_close(tiny.devices.cpu);
-        tiny.devices.cpu = dev;
+        device_close(tiny->devices.cpu);
+        tiny->devices.cpu = dev;
     }
-    return tiny;
 }
 
 void tiny_close(tiny_model *tiny) {

@@ -30,8 +30,8 @@ test_path tiny_write(const char *name, tiny_kind kind, const char *damaged,
  * the tensor named `damaged`, if any, is NaN. */
 tiny_model tiny_open(tiny_kind kind, const char *damaged);
 
-/* On a device from open_listed_device, which it takes over. */
-tiny_model tiny_open_on(tiny_kind kind, device *dev);
+/* Moves it to a device from open_listed_device, which it takes over. */
+void tiny_move_to(tiny_model *tiny, device *dev);
 void tiny_close(tiny_model *tiny);
 
 engine_options tiny_options(size_t context, size_t batch, size_t sequences);
