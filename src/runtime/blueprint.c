@@ -29,15 +29,20 @@ static void choose_buckets(blueprint *print, bool in_step) {
     }
 }
 
+keel_status blueprint_build(const model *m, const engine_options *options, size_t context,
+                            blueprint *made, keel_error *err) {
+    *made = (blueprint){.shape = shape_for(model_describe(m), options, context)};
+    TRY(forward_build(m, &made->shape, &made->pass, err));
+    choose_buckets(made, options->in_step);
+    return KEEL_OK;
+}
+
 keel_status blueprint_create(const model *m, const device_set *devices,
                              const engine_options *options, const engine_layout *layout,
                              blueprint *made, keel_error *err) {
-    *made = (blueprint){.shape = shape_for(model_describe(m), options, layout->context)};
-    TRY(forward_build(m, &made->shape, &made->pass, err));
-    choose_buckets(made, options->in_step);
-    uint64_t room = layout->from_file ? layout->weight_room : AMPLE_ROOM;
+    TRY(blueprint_build(m, options, layout->context, made, err));
     keel_status status = placer_place(made->pass.net, devices, &options->offload, &layout->share,
-                                      room, &made->on, err);
+                                      weight_room_of(layout), &made->on, err);
     if (status != KEEL_OK) blueprint_free(made);
     return status;
 }

@@ -14,6 +14,10 @@ typedef struct {
     uint64_t weight_room; /* except for so many bytes of them */
 } engine_layout;
 
+static inline uint64_t weight_room_of(const engine_layout *layout) {
+    return layout->from_file ? layout->weight_room : AMPLE_ROOM;
+}
+
 typedef struct {
     forward_shape shape;
     forward_pass pass;
@@ -26,4 +30,8 @@ typedef struct {
 keel_status blueprint_create(const model *m, const device_set *devices,
                              const engine_options *options, const engine_layout *layout,
                              blueprint *made, keel_error *err);
+
+/* The same, but not placed. */
+keel_status blueprint_build(const model *m, const engine_options *options, size_t context,
+                            blueprint *made, keel_error *err);
 void blueprint_free(blueprint *print);

@@ -13,7 +13,6 @@ enum {
     /* Weights that do not fit give up one part in so many of the memory to a context that keel
      * chooses, and one to the pages of the file that are being read. */
     FROM_FILE_PARTS = 16,
-    MOST_REFITS = 8,
 };
 
 typedef struct {
@@ -96,16 +95,7 @@ static keel_status count(const budget *b, size_t context, tally *t, keel_error *
                            .host_room = b->available[HOST],
                            .spread = devices->is_explicit};
     for (size_t g = 0; g < devices->gpu_count; g++) problem.gpus[g] = room_on(b, g + 1);
-    TRY(tally_layers(&b->work, context, &problem, err));
-    /* Copies, and another GPU's layouts, can make the real plans larger than those sizes say. */
-    for (int i = 0; i < MOST_REFITS; i++) {
-        bool should_fit = fit_layers(&problem, &b->asked, &layout.share);
-        TRY(tally_layout(&b->work, layout, t, err));
-        size_t over = overfull_gpu(b, t);
-        if (!should_fit || over == HOST) break;
-        problem.gpus[over - 1].buffers += excess(b, t, over) << i;
-    }
-    return KEEL_OK;
+    return tally_search(&b->work, layout, &b->asked, &problem, t, err);
 }
 
 /* The largest context from `least` to `most` that fits. If none does, the tally at `least`. */

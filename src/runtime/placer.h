@@ -1,5 +1,5 @@
 /* Puts any network's nodes and weights on devices, by their tags, and counts the memory that this
- * takes. The engine and the runner each choose the share of layers to give it. */
+ * takes. layer_search.h chooses the share of layers to give it. */
 #pragma once
 
 #include "plan/executable.h"

@@ -1,5 +1,6 @@
-/* Chooses one GPU for a network, and how many of its layers go there. */
+/* Chooses one GPU for a network, and keeps count of the networks that are loaded together. */
 #include "runtime/choice_report.h"
+#include "runtime/layer_search.h"
 #include "runtime/runner.h"
 
 memory_room memory_room_of(const device_set *devices, const offload_options *asked) {
@@ -23,6 +24,11 @@ static size_t layer_count(const graph *g) {
     return placer_last_layer(g) + 1;
 }
 
+static placing placing_of(const runner *run, const device_set *devices) {
+    static const offload_options as_many_as_fit = {.layers = LAYERS_AUTO};
+    return (placing){&run->net, devices, &as_many_as_fit, AMPLE_ROOM, &run->plan, 1};
+}
+
 /* Leaves the network placed that way. */
 static keel_status count(runner *run, const device_set *devices, size_t gpu, size_t layers,
                          split *s, keel_error *err) {
@@ -30,10 +36,8 @@ static keel_status count(runner *run, const device_set *devices, size_t gpu, siz
     size_t all = layer_count(run->net.graph);
     run->share = (offload){.embedding = layers == all};
     if (layers) run->share.layers[gpu - 1] = MAX(MIN(layers, all - 1), 1);
-    placed_network_free(&run->on);
-    TRY(placer_place(&run->net, devices, &(offload_options){0}, &run->share, AMPLE_ROOM, &run->on,
-                     err));
-    return placer_count(&run->on, &run->plan, 1, s->on, err);
+    placing job = placing_of(run, devices);
+    return place_share(&job, &run->share, &run->on, s->on, err);
 }
 
 static uint64_t left_on(const memory_room *room, size_t place) {
@@ -59,6 +63,19 @@ static bool fits(const memory_room *room, const split *s) {
     return gpu_holds(room, s) && memory_total(&s->on[HOST]) <= left_to_cpu(room, s);
 }
 
+static keel_status layers_that_fit(runner *run, const memory_room *room, size_t gpu, size_t *layers,
+                                   keel_error *err) {
+    device_set alone = {
+        .gpus = {device_at(room->devices, gpu)}, .gpu_count = 1, .cpu = room->devices->cpu};
+    placing job = placing_of(run, &alone);
+    fit_problem problem = {.gpus = {{.room = left_on(room, gpu)}}, .gpu_count = 1};
+    offload share;
+    memory_needs on[MAX_PLACES];
+    TRY(search_layers(&job, &problem, &share, &run->on, on, err));
+    *layers = memory_total(&on[1]) <= left_on(room, gpu) ? share.layers[0] : 0;
+    return KEEL_OK;
+}
+
 static keel_status choose(runner *run, const memory_room *room, split *s, keel_error *err) {
     const device_set *devices = room->devices;
     size_t asked = devices->gpu_count ? MIN(room->gpu_layers, layer_count(run->net.graph)) : 0;
@@ -70,13 +87,9 @@ static keel_status choose(runner *run, const memory_room *room, split *s, keel_e
         if (left_on(room, gpu) > left_on(room, roomiest)) roomiest = gpu;
     }
     if (room->gpu_layers != LAYERS_AUTO) return count(run, devices, roomiest, asked, s, err);
-    size_t fitting = room->require_gpu, too_many = asked;
-    while (fitting + 1 < too_many) {
-        size_t middle = (fitting + too_many) / 2;
-        TRY(count(run, devices, roomiest, middle, s, err));
-        *(gpu_holds(room, s) ? &fitting : &too_many) = middle;
-    }
-    return count(run, devices, roomiest, fitting, s, err);
+    size_t fitting;
+    TRY(layers_that_fit(run, room, roomiest, &fitting, err));
+    return count(run, devices, roomiest, MAX(MIN(fitting, asked - 1), room->require_gpu), s, err);
 }
 
 static keel_status refuse(const runner *run, const memory_room *room, const split *s,

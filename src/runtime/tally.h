@@ -17,7 +17,6 @@ typedef struct {
 keel_status tally_layout(const workload *work, engine_layout layout, tally *counted,
                          keel_error *err);
 
-/* Fills in the problem's layers, embedding and buffers, as the first GPU would hold them, and what
- * is pinned. */
-keel_status tally_layers(const workload *work, size_t context, fit_problem *problem,
-                         keel_error *err);
+/* The same, with the share that search_layers finds in `rooms`, unless that is NULL. */
+keel_status tally_search(const workload *work, engine_layout layout, const offload_options *asked,
+                         fit_problem *rooms, tally *counted, keel_error *err);

@@ -249,8 +249,10 @@ TEST(a_shared_cache_is_counted_once) {
         engine_options options = exact_options(512 * (i + 1), 8);
         CHECK_OK(memory_count(tiny.m, tiny.devices.cpu, &options, &needs[i], &err));
         problems[i].gpu_count = 1;
-        CHECK_OK(tally_layers(&(workload){tiny.m, &tiny.devices, &options}, options.context,
-                              &problems[i], &err));
+        tally counted;
+        CHECK_OK(tally_search(&(workload){tiny.m, &tiny.devices, &options},
+                              (engine_layout){.context = options.context}, &options.offload,
+                              &problems[i], &counted, &err));
     }
     size_t growth = sizeof(float[512][2][FULL_HEAD]);
     CHECK(needs[1].kv_cache - needs[0].kv_cache == growth);

@@ -221,6 +221,15 @@ TEST(a_network_goes_where_it_fits_and_takes_what_was_counted) {
     CHECK(room.taken[1] && room.taken[1] < bench.whole / 2);
 }
 
+TEST(a_gpu_that_is_too_small_is_filled_to_within_a_layer) {
+    keel_error err;
+    for (uint64_t eighths = 3; eighths < 8; eighths++) {
+        memory_room room = room_on(&bench.devices, LAYERS_AUTO);
+        CHECK_OK(run_with(&room, 0, eighths, &err));
+        CHECK(room.taken[2] && room.available[2] - room.taken[2] < bench.whole / LAYERS);
+    }
+}
+
 TEST(a_network_that_does_not_fit_is_refused_with_figures) {
     keel_error err;
     memory_room room = room_on(&bench.devices, LAYERS_ALL);
@@ -352,6 +361,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(states_last_from_run_to_run_and_a_network_loads_again),
         WITH_GPUS(a_network_goes_where_it_fits_and_takes_what_was_counted),
+        WITH_GPUS(a_gpu_that_is_too_small_is_filled_to_within_a_layer),
         WITH_GPUS(a_network_that_does_not_fit_is_refused_with_figures),
         WITH_GPUS(an_integrated_gpu_takes_the_hosts_memory),
         WITH_GPUS(a_gpu_that_overstated_its_memory_is_an_error),
