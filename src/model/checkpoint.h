@@ -24,9 +24,9 @@ typedef enum {
 
 typedef struct {
     const char *source; /* in config.json */
+    const char *key;    /* GGUF's, without the architecture */
+    double fallback;    /* transformers' default */
     setting_kind kind;
-    const char *key; /* GGUF's, without the architecture */
-    double fallback; /* transformers' default */
     uint32_t limit;
 } setting_info; /* a table ends with a row that has no source */
 
@@ -45,13 +45,13 @@ typedef struct {
 
     /* Its defaults. kv_heads and head_size are 0 where they are derived. */
     model_sizes sizes;
+    unsigned biases; /* the flags of the tensor table's rows that have one */
     double rope_base;
     double window_rope_base; /* if layers with a window rotate otherwise */
     bool tied;
-    unsigned biases; /* the flags of the tensor table's rows that have one */
 
-    const setting_info *settings;
     window_rule windows;
+    const setting_info *settings;
     const char *activation_key;   /* if it is not hidden_act */
     const char *other_layer_type; /* in layer_types, for a layer that does not attend */
     const char *image_parts[2];   /* of the names of tensors that are left out */

@@ -64,9 +64,9 @@ static value_id layer(decoder *d, value_id x) {
 /* Conversion */
 
 static const setting_info settings[] = {
-    {"norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-5, 0},
-    {"conv_L_cache", COUNT_SETTING, "shortconv.l_cache", 3, MAX_SHORT_CONV_TAPS},
-    {"conv_bias", MUST_BE_FALSE, NULL, false, 0},
+    {"norm_eps", "attention.layer_norm_rms_epsilon", 1e-5, REAL_SETTING, 0},
+    {"conv_L_cache", "shortconv.l_cache", 3, COUNT_SETTING, MAX_SHORT_CONV_TAPS},
+    {"conv_bias", NULL, false, MUST_BE_FALSE, 0},
     {0},
 };
 

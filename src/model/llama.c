@@ -41,14 +41,14 @@ static value_id layer(decoder *d, value_id x) {
 /* Conversion */
 
 static const setting_info settings[] = {
-    {"rms_norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-6, 0},
-    {"vocab_size", COUNT_SETTING, "vocab_size", 32000, 0},
+    {"rms_norm_eps", "attention.layer_norm_rms_epsilon", 1e-6, REAL_SETTING, 0},
+    {"vocab_size", "vocab_size", 32000, COUNT_SETTING, 0},
     {0},
 };
 
 static const setting_info mixtral_settings[] = {
-    {"rms_norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-5, 0},
-    {"vocab_size", COUNT_SETTING, "vocab_size", 32000, 0},
+    {"rms_norm_eps", "attention.layer_norm_rms_epsilon", 1e-5, REAL_SETTING, 0},
+    {"vocab_size", "vocab_size", 32000, COUNT_SETTING, 0},
     {0},
 };
 

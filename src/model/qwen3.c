@@ -36,8 +36,8 @@ static value_id layer(decoder *d, value_id x) {
 /* Conversion */
 
 static const setting_info settings[] = {
-    {"rms_norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-6, 0},
-    {"attention_bias", MUST_BE_FALSE, NULL, false, 0},
+    {"rms_norm_eps", "attention.layer_norm_rms_epsilon", 1e-6, REAL_SETTING, 0},
+    {"attention_bias", NULL, false, MUST_BE_FALSE, 0},
     {0},
 };
 

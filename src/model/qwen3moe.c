@@ -45,12 +45,12 @@ static value_id layer(decoder *d, value_id x) {
 /* Conversion */
 
 static const setting_info settings[] = {
-    {"rms_norm_eps", REAL_SETTING, "attention.layer_norm_rms_epsilon", 1e-6, 0},
-    {"moe_intermediate_size", COUNT_SETTING, "expert_feed_forward_length", 768, 0},
-    {"norm_topk_prob", MUST_BE_TRUE, NULL, false, 0},
-    {"decoder_sparse_step", MUST_BE_ONE, NULL, 1, 0},
-    {"mlp_only_layers", MUST_BE_UNSET, NULL, 0, 0},
-    {"attention_bias", MUST_BE_FALSE, NULL, false, 0},
+    {"rms_norm_eps", "attention.layer_norm_rms_epsilon", 1e-6, REAL_SETTING, 0},
+    {"moe_intermediate_size", "expert_feed_forward_length", 768, COUNT_SETTING, 0},
+    {"norm_topk_prob", NULL, false, MUST_BE_TRUE, 0},
+    {"decoder_sparse_step", NULL, 1, MUST_BE_ONE, 0},
+    {"mlp_only_layers", NULL, 0, MUST_BE_UNSET, 0},
+    {"attention_bias", NULL, false, MUST_BE_FALSE, 0},
     {0},
 };
 
