@@ -14,7 +14,8 @@ typedef struct {
     size_t number, place;
     bool lists_amd; /* the runtime's list that is being read is ROCm's */
     bool is_discovering;
-    gfx_version agent; /* in rocminfo's list, whose marketing name is still to come */
+    gfx_version agent;    /* in rocminfo's list, whose marketing name is still to come */
+    log_quote empty_list; /* the heading of --list-devices, until a device follows it */
     /* Of the model that is being loaded. */
     log_quote cpu_buffer;
     bool has_gpu_buffer;
@@ -263,6 +264,12 @@ static void read_buffers(parser *p) {
     p->has_gpu_buffer |= !is_chosen;
 }
 
+/* llama.cpp's --list-devices: a heading, then "CUDA0: NAME (22563 MiB, 22369 MiB free)". */
+static void read_device_list(parser *p) {
+    if (slice_has(p->line, "Available devices:")) p->empty_list = quote(p, p->line.data);
+    if (slice_has(p->line, "MiB free)") && !slice_has(p->line, "BLAS: ")) p->empty_list.number = 0;
+}
+
 static void read_line(void *user, slice line, size_t number) {
     parser *p = user;
     p->line = line;
@@ -280,6 +287,7 @@ static void read_line(void *user, slice line, size_t number) {
     read_missing_library(p);
     read_details(p);
     read_buffers(p);
+    read_device_list(p);
 }
 
 void log_parse(slice text, log_facts *facts) {
@@ -287,4 +295,5 @@ void log_parse(slice text, log_facts *facts) {
     parser p = {.facts = facts};
     log_read_lines(text, read_line, &p);
     end_load(&p);
+    if (p.empty_list.number) note_quote(facts, SIGN_NO_DEVICE, LOGGED_OTHER, p.empty_list);
 }

@@ -30,6 +30,7 @@ static const sign_row harmless[] = {
 static const sign_row known[] = {
     {SIGN_NO_DEVICE, "-capable device is detected", NULL, NULL},
     {SIGN_NO_DEVICE, "no compatible GPUs were discovered", NULL, NULL},
+    {SIGN_NO_DEVICE, "unable to locate gpu dependency libraries", NULL, NULL},
     {SIGN_NO_DEVICE, "ggml_vulkan: No devices found", NULL, NULL},
     {SIGN_NO_DEVICE, "no usable GPU found", NULL, NULL},
     {SIGN_NO_DEVICE, "No NVIDIA/AMD GPU detected", NULL, NULL},
