@@ -71,7 +71,7 @@ struct dispatch_frame {
 #define MAP_SOFTMAX_AT 8
 #define MAP_WEIGHTED_SUM 9
 #define MAP_SNAKE 10      /* of pointwise.comp */
-#define MAP_ACTIVATION 11 /* plus an activation_kind: a GLU, or in pointwise.comp the activation */
+#define MAP_ACTIVATION 11 /* plus an activation_kind: a GLU, but alone in pointwise.comp */
 
 struct map_arguments {
     WORD cols; /* of the result */
