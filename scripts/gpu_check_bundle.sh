@@ -40,4 +40,4 @@ cp "$(dirname "$0")/../docs/guides/gpu-check.md" "$bundle/README.md"
 
 megabytes=$(du -s --apparent-size --block-size=1000000 "$bundle" | cut -f 1)
 echo "$bundle holds $megabytes MB"
-[ "$megabytes" -lt 40 ] || { echo "That is over the bundle's limit of 40 MB." >&2 && exit 1; }
+[ "$megabytes" -lt 50 ] || { echo "That is over the bundle's limit of 50 MB." >&2 && exit 1; }

@@ -22,6 +22,9 @@ static const size_t later_steps[] = {5, 1, 1};
 
 enum { CHECKED_ROWS = 1 + COUNT_OF(later_steps), MAX_TOKENS = 8192, RUNS = 3 };
 
+/* A step of up to this many gives logits for each token, as checking a draft needs. */
+enum { DRAFT_TOKENS = 8 };
+
 /* The CPU rounds activations to int8, and a GPU may round them otherwise or not at all. A kernel
  * that is wrong gives about 1. */
 static const double LOGITS_TOLERANCE = 0.1;
@@ -51,6 +54,7 @@ static keel_status load(session *s, const bench_files *files, size_t context, ke
     engine_options options = engine_defaults();
     options.context = round_up(context, PAGE_TOKENS);
     options.batch = s->counts->prompt;
+    options.many_logits = true;
     options.offload.require_gpu = s->devices.gpu_count > 0;
     return engine_create(s->m, &s->devices, &options, &s->e, err);
 }
@@ -132,7 +136,9 @@ static keel_status time_tokens(session *s, size_t depth, size_t count, size_t st
         if (rest.count) TRY(engine_feed(s->e, &rest, NULL, NULL, err));
         double start = clock_seconds();
         for (; done < count && (!done || clock_seconds() < deadline); done += step)
-            TRY(engine_feed(s->e, &(engine_chunk){0, s->tokens + done, step, 1}, NULL, NULL, err));
+            TRY(engine_feed(
+                s->e, &(engine_chunk){0, s->tokens + done, step, step <= DRAFT_TOKENS ? step : 1},
+                NULL, NULL, err));
         speeds[runs++] = (double)done / (clock_seconds() - start);
     } while (runs < RUNS && clock_seconds() < enough);
     double a = speeds[0], b = speeds[runs / 2], c = speeds[runs - 1];
@@ -164,6 +170,12 @@ static keel_status time_model(session *s, double bandwidth, double deadline, kee
     if (offload_layers(engine_offload(s->e)) == offloadable_layers(model_describe(s->m)))
         printf(", %.0f%% of the bandwidth", 100 * rate / bandwidth);
     printf("\n");
+    for (size_t step = 2; step <= MIN(DRAFT_TOKENS, n->generation); step *= 2) {
+        double together;
+        TRY(time_tokens(s, 0, n->generation, step, part_way_to(deadline), &together, err));
+        printf("a step of %zu tokens: %.2f times as long as a step of one\n", step,
+               (double)step * speed / together);
+    }
     if (3 * (double)n->long_prompt / prompt > deadline - clock_seconds()) {
         printf("prompt of %zu: left out, as it would pass the time limit\n", n->long_prompt);
         return KEEL_OK;

@@ -59,10 +59,10 @@ static int run_probe(const check_job *j) {
     bool failed = false;
     for (const device_report *r = reports; r < reports + count; r++) {
         printf("%s: %s; %s\n", r->info.name, r->verdict, r->why.cause);
-        if (r->is_usable && r->variant)
+        if (r->is_usable && r->failed_stage)
             printf("%s: uses %s kernels, as faster ones failed at the %s stage\n", r->info.name,
                    r->info.variants[r->variant], r->failed_stage);
-        failed |= is_wanted(&r->info) && (!r->is_usable || r->variant);
+        failed |= is_wanted(&r->info) && (!r->is_usable || r->failed_stage);
     }
     mem_free(reports);
     return failed;
@@ -228,7 +228,9 @@ static keel_status check(keel_error *err) {
     snprintf(model.text, sizeof model.text, "%.1000s/model.gguf", folder.text);
     files = (bench_files){options.tiny, options.model ? options.model : model.text, ""};
     snprintf(files.logits, sizeof files.logits, "%s/logits", folder.text);
+    TRY(output_file_check(options.report, options.force, err));
     findings.path = options.report;
+    findings.may_replace = options.force;
     TRY(find_targets(err));
     TRY(run_parts(err));
     strbuf_printf(&findings.text, "%s after %.0f s\n", findings.failures ? "FAILED" : "PASSED",

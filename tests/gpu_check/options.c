@@ -15,6 +15,7 @@ const char check_usage[] =
     "  --variant LIST   the kernel variants to run (default: all)\n"
     "  --part LIST      of probe, conformance and bench (default: all)\n"
     "  --report FILE    (default: gpu-check-report.txt)\n"
+    "  --force          replace the report if it exists\n"
     "  --limit SECONDS  for each part, and 1.7 times that for them all (default: 275)\n"
     "  --jobs N         conformance programs at once (default: by cores and GPU memory)\n"
     "  --model FILE     the model to time; if absent, the random one is written there and kept\n"
@@ -75,6 +76,8 @@ keel_status parse_check_options(char **words, check_options *options, keel_error
             options->help = true;
         else if (strcmp(*words, "--tiny") == 0)
             options->tiny = true;
+        else if (strcmp(*words, "--force") == 0)
+            options->force = true;
         else if (i == COUNT_OF(flags))
             return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_HELP, "there is no flag %.40s", *words);
         else if (!(*flags[i].value = *++words))

@@ -7,7 +7,7 @@ typedef struct {
     const char *report, *model;
     double limit; /* seconds for conformance, and again for the benchmark */
     size_t jobs;  /* zero for the default */
-    bool tiny, help;
+    bool force, tiny, help;
 } check_options;
 
 extern const char check_usage[];

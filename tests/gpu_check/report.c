@@ -34,10 +34,8 @@ keel_status report_save(report *r, keel_error *err) {
     fputs(strbuf_string(&r->text) + r->shown, stdout);
     fflush(stdout);
     r->shown = r->text.size;
-    atomic_file *file;
-    TRY(atomic_file_create(r->path, &file, err));
-    keel_status status = atomic_file_write(file, r->text.data, r->text.size, err);
-    if (status == KEEL_OK) return atomic_file_commit(file, err);
-    atomic_file_discard(file);
-    return status;
+    slice text = strbuf_slice(&r->text);
+    TRY(output_file_write(r->path, r->may_replace, &text, 1, err));
+    r->may_replace = true;
+    return KEEL_OK;
 }

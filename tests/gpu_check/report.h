@@ -6,6 +6,7 @@
 
 typedef struct {
     const char *path;
+    bool may_replace; /* the file that is there, as it may once it has written that itself */
     strbuf text;
     size_t shown, failures;
 } report;

@@ -37,6 +37,7 @@ def test_a_sound_gpu_passes_every_part(check):
     passed, _, total = report.split("conformance of vulkan0:float: ")[1].split()[:3]
     assert int(passed) == int(total) >= 4
     assert "bench of vulkan0:float: passed" in report
+    assert "a step of 2 tokens" in report
     assert "generation after it" in report
     assert report.splitlines()[-1].startswith("PASSED")
 
@@ -58,8 +59,17 @@ def test_no_gpu_is_a_failure(bundle, tmp_path):
     flags = ["--report", tmp_path / "report.txt"]
     env = vulkan_drivers.only(tmp_path / "absent.json")
     assert "there is no GPU" in run(bundle / "gpu-check", *flags, status=1, env=env).stdout
-    done = run(bundle / "gpu-check", *flags, "--device", "vulkan9", status=1, env=env)
+    done = run(bundle / "gpu-check", *flags, "--force", "--device", "vulkan9", status=1, env=env)
     assert "no device named 'vulkan9'" in done.stderr
+
+
+def test_an_existing_report_is_kept(bundle, tmp_path):
+    (tmp_path / "report.txt").write_text("kept")
+    flags = ["--report", tmp_path / "report.txt"]
+    env = vulkan_drivers.only(tmp_path / "absent.json")
+    done = run(bundle / "gpu-check", *flags, status=1, env=env)
+    assert "--force" in done.stderr
+    assert (tmp_path / "report.txt").read_text() == "kept"
 
 
 @pytest.mark.parametrize("flags", [["--part", "all"], ["--limit", "nan"], ["--jobs"], ["-x"]])
