@@ -5,12 +5,20 @@
 #include "device/probe/trials.h"
 #include "device/probe/workload.h"
 
-enum { WIDTH = 256, HIDDEN = 512, HEAD_SIZE = 64, KV_WIDTH = 2 * HEAD_SIZE, VOCABULARY = 59 };
-enum { NARROW = 64, TOKENS = 64, PAGES = 3 };
+enum { WIDTH = 256, HIDDEN = 768, HEAD_SIZE = 64, KV_WIDTH = 2 * HEAD_SIZE, VOCABULARY = 59 };
+enum { NARROW = 64, TOKENS = 65, PAGES = 3, TABLE_PAGES = 19 };
 
 /* Each plan is replayed, with other inputs. These add up to TOKENS. */
-static const size_t step_tokens[] = {37, 1, 1, 5, 3, 17};
-static const int32_t page_table[PAGES] = {2, 0, 1};
+static const size_t step_tokens[] = {37, 1, 1, 5, 3, 17, 1};
+
+/* The last token follows repeats of the two pages before it, so that its context is long enough
+ * for a GPU to split. */
+static const int32_t page_table[TABLE_PAGES] = {2, 0, 2, 2, 2, 2, 2, 2, 2, 0,
+                                                0, 0, 0, 0, 0, 0, 0, 0, 1};
+
+static int32_t position_of(size_t token) {
+    return (int32_t)(token + 1 < TOKENS ? token : (size_t)(TABLE_PAGES - 1) * PAGE_TOKENS);
+}
 
 /* For each token, the RMS of the error over that of the result. Sound kernels that round their
  * inputs to 8 bits reach about half of this. */
@@ -71,7 +79,7 @@ static keel_status build_layer(layer *l, keel_error *err) {
     l->context.positions = build_input(b, "positions", TYPE_I32, tokens, 1);
     l->context.sequences = build_input(b, "sequences", TYPE_I32, tokens, 1);
     l->context.lengths = build_input(b, "lengths", TYPE_I32, fixed_rows(1), 1);
-    l->context.pages = build_input(b, "pages", TYPE_I32, fixed_rows(1), PAGES);
+    l->context.pages = build_input(b, "pages", TYPE_I32, fixed_rows(1), TABLE_PAGES);
     l->context.keys = build_kv_state(b, "keys", TYPE_F16, PAGES, KV_WIDTH);
     l->context.values = build_kv_state(b, "values", TYPE_F16, PAGES, KV_WIDTH);
     value_id embedding = workload_matrix(&l->work, TYPE_Q8_0, VOCABULARY, WIDTH);
@@ -84,9 +92,10 @@ static keel_status build_layer(layer *l, keel_error *err) {
 
 static keel_status run_step(const layer *l, executable *plan, size_t first, size_t count,
                             float *logits, keel_error *err) {
-    int32_t ids[TOKENS], slots[TOKENS], positions[TOKENS], length = (int32_t)(first + count);
+    int32_t ids[TOKENS], slots[TOKENS], positions[TOKENS],
+        length = position_of(first + count - 1) + 1;
     for (size_t i = 0; i < count; i++) {
-        int32_t at = positions[i] = (int32_t)(first + i);
+        int32_t at = positions[i] = position_of(first + i);
         ids[i] = (7 * at + 3) % VOCABULARY;
         slots[i] = page_table[at / PAGE_TOKENS] * PAGE_TOKENS + at % PAGE_TOKENS;
     }
