@@ -37,7 +37,7 @@ endfunction()
 
 # Each tier is one share of the cases: every other one with graphs, on a small chip, and the rest
 # without, on a large one. `ctest -C Full` adds every case for every tier, both ways.
-set(tier_count 8)
+set(tier_count 9)
 set(tier_number 0)
 function(gpu_tier chip folder device)
   string(REGEX MATCH "[^:]+" name ${chip})
@@ -67,9 +67,10 @@ endfunction()
 
 gpu_tier(sm_50 cuda cuda0:plain)
 gpu_tier(sm_61 cuda cuda0:dp4a)
-gpu_tier(sm_90 cuda cuda0:mma-overlap)
+gpu_tier(sm_90 cuda cuda0:wgmma)
 gpu_tier(sm_80 cuda cuda0:mma)
 gpu_tier(gfx90c:xnack- rocm5 hip0:plain)
 gpu_tier(gfx906:sramecc+:xnack- rocm6 hip0:dot)
 gpu_tier(gfx1100 rocm6 hip0:wmma)
 gpu_tier(gfx1201 rocm7 hip0:wmma)
+gpu_tier(sm_120 cuda cuda0:mma-overlap)

@@ -32,7 +32,7 @@ typedef enum {
 /* A helper program is started with this as its only argument. */
 #define PROBE_ARGUMENT "--probe-child"
 
-enum { MAX_VARIANTS = 4, VARIANT_NAME_SIZE = 24 };
+enum { MAX_VARIANTS = 5, VARIANT_NAME_SIZE = 24 };
 
 /* Apart from `backend` this is plain data, so another process of the same build can supply it. */
 typedef struct {

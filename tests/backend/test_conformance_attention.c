@@ -239,6 +239,23 @@ TEST(long_contexts_and_long_prompts) {
     }
 }
 
+/* Few enough tokens and heads that even a small GPU splits each context among its blocks. */
+TEST(split_contexts) {
+    static const size_t sizes[] = {32, 96, 128, 256};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        attention_case k = {TYPE_F16,
+                            TYPE_F16,
+                            sizes[i],
+                            sizes[i],
+                            {7 + i % 2 * 4, 1, .causal = true},
+                            .tokens = 1 + i % 2,
+                            .lengths = {801}};
+        k.settings.window = i == 2 ? 555 : 0;
+        k.settings.soft_cap = i == 1 ? 1.5f : 0;
+        check_case(k);
+    }
+}
+
 /* Enough tokens for the kernels that take them in tiles. */
 static attention_case prompt(tensor_type type, size_t head_size) {
     return (attention_case){type,
@@ -379,6 +396,7 @@ int main(void) {
         cmocka_unit_test(every_group_size),
         cmocka_unit_test(windows_and_soft_caps_causal_or_not),
         cmocka_unit_test(long_contexts_and_long_prompts),
+        cmocka_unit_test(split_contexts),
         cmocka_unit_test(prompts_in_every_setting),
         cmocka_unit_test(queries_beyond_the_range_of_f16),
         cmocka_unit_test(large_scores),

@@ -187,8 +187,10 @@ static int check_directives(const context *owner, const char *text) {
     static const struct {
         const char *text;
         int version, target;
-    } needs[] = {{"shfl.sync", 60, 30},         {"dp4a.", 50, 61},    {"ldmatrix.", 65, 75},
-                 {"mma.sync.aligned.", 70, 80}, {"cp.async", 70, 80}, {"griddepcontrol.", 78, 90}};
+    } needs[] = {{"shfl.sync", 60, 30},     {"dp4a.", 50, 61},
+                 {"ldmatrix.", 65, 75},     {"mma.sync.aligned.", 70, 80},
+                 {"cp.async", 70, 80},      {"griddepcontrol.", 78, 90},
+                 {"cp.async.bulk", 80, 90}, {"atom.acq_rel", 60, 70}};
     const char *version_line = strstr(text, "\n.version "),
                *target_line = strstr(text, "\n.target sm_");
     if (!version_line || !target_line) return refuse(INVALID_CODE, "the PTX lacks a directive");
@@ -196,6 +198,10 @@ static int check_directives(const context *owner, const char *text) {
     int target = (int)strtol(target_line + strlen("\n.target sm_"), NULL, 10);
     if (driver_for_ptx(version) > driver_version()) return UNSUPPORTED_PTX_VERSION;
     if (target > owner->capability) return INVALID_CODE;
+    /* A target that ends in "a" has instructions that no other chip has. */
+    bool is_specific = strncmp(target_line, "\n.target sm_90a", strlen("\n.target sm_90a")) == 0;
+    if (is_specific ? owner->capability != target : has_instruction(text, "wgmma.mma_async"))
+        return refuse(INVALID_CODE, "wgmma needs sm_90a, and that needs sm_90");
     for (size_t i = 0; i < COUNT_OF(needs); i++)
         if ((version < needs[i].version || target < needs[i].target) &&
             has_instruction(text, needs[i].text))
@@ -213,14 +219,21 @@ static int read_code(const runtime_device *device, const void *image, module_cod
         !read_kernel_line(text + strlen(start), code, variant))
         return refuse(INVALID_IMAGE, "the module does not start with a kernel's name");
     RETURN_IF_ERROR(check_directives((const context *)device, text));
-    code->tier = strncmp(variant, "mma", 3) == 0 ? MACHINE_MMA
-                 : strcmp(variant, "dp4a") == 0  ? MACHINE_DOT
-                                                 : MACHINE_PLAIN;
+    code->tier = strstr(variant, "mma")         ? MACHINE_MMA
+                 : strcmp(variant, "dp4a") == 0 ? MACHINE_DOT
+                                                : MACHINE_PLAIN;
     code->waits = has_instruction(text, "griddepcontrol.wait");
     code->is_dropped = !has_instruction(text, code->function);
     for (size_t i = 0; (dropped = pretended(device->described, "drop", i)); i++)
         code->is_dropped |= has_instruction(text, dropped);
     return SUCCESS;
+}
+
+static int set_attribute(gpu_function *function, int attribute, int value) {
+    enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
+    if (attribute != MAX_DYNAMIC_SHARED_SIZE_BYTES)
+        return refuse(INVALID_VALUE, "function attribute %d is unknown", attribute);
+    return runtime_allow_shared(function, (uint32_t)value);
 }
 
 /* Launches with attributes */
@@ -298,4 +311,5 @@ EXPORT(cuDevicePrimaryCtxRelease, release_context)
 EXPORT(cuDevicePrimaryCtxRelease_v2, release_context)
 EXPORT(cuCtxSetCurrent, set_context)
 EXPORT(cuGetErrorName, get_error_name)
+EXPORT(cuFuncSetAttribute, set_attribute)
 EXPORT(cuLaunchKernelEx, launch_with)

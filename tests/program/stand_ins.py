@@ -16,10 +16,11 @@ IS_FULL = bool(os.environ.get("KEEL_TEST_FULL"))
 TIERS = {
     "sm_50": ("driver=9000 sm_50", "plain"),
     "gfx1100": ("gfx1100", "wmma"),
-    "sm_90": ("sm_90", "mma-overlap"),
+    "sm_90": ("sm_90", "wgmma"),
     "gfx900": ("gfx900:xnack-", "plain"),
     "sm_61": ("sm_61", "dp4a"),
     "gfx1201": ("gfx1201", "wmma"),
+    "sm_120": ("sm_120", "mma-overlap"),
     "sm_86": ("missing=cuGraphLaunch sm_86", "mma"),
     "gfx1030": ("fail=instantiate gfx1030", "dot"),
 }

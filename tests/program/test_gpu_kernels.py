@@ -19,6 +19,8 @@ from harness import KEEL, ROOT, keel, refusal, run
 EVERYTHING = bool(os.environ.get("KEEL_ALL_KERNELS"))
 SOURCES = {path.stem for path in (ROOT / "src/backend/gpu/kernels").glob("*.cu")}
 MATRIX_ONLY = {"tiles_halves", "attend_tiles"}
+MMA_ONLY = {"attend_mma"}
+WGMMA_ONLY = {"stage_wgmma", "tiles_wgmma"}
 
 # The starts of files' names. These are the kernels that come nearest to spilling.
 ONE_TOKEN = "matvec_one-1a000004-0-0-0-0-e802084"
@@ -35,7 +37,20 @@ AMD_SAMPLES = {
     ("gfx942:sramecc+:xnack-", "dot"): "attend_rows-1-1-4-4",
 }
 AMD_FALLBACKS = [("gfx1032", "plain"), ("gfx1100", "dot"), ("gfx1201", "dot")]
-NVIDIA = {"sm_50": "plain", "sm_61": "dp4a", "sm_80": "mma", "sm_90": "mma-overlap"}
+NVIDIA = {
+    "sm_50": "plain",
+    "sm_61": "dp4a",
+    "sm_80": "mma",
+    "sm_90": "wgmma",
+    "sm_120": "mma-overlap",
+}
+
+
+def sources_for(tier):
+    lacking = set() if tier == "wgmma" else WGMMA_ONLY
+    if tier not in ("wgmma", "mma-overlap", "mma"):
+        lacking = lacking | MMA_ONLY
+    return SOURCES - lacking - (set() if "mma" in tier else MATRIX_ONLY)
 
 
 @functools.cache
@@ -91,7 +106,7 @@ def test_hiprtc_compiles_with_no_spills(tmp_path, rocm, target, tier):
     paths = write_kernels(tmp_path, target, *flags, env=rocm)
     assert all(any(path.name.startswith(start) for path in paths) for start in starts)
     if EVERYTHING:
-        assert set(map(source_of, paths)) == SOURCES - (set() if tier == "wmma" else MATRIX_ONLY)
+        assert set(map(source_of, paths)) == sources_for(tier)
     scratch = {}
     for path in paths:
         code = path.read_bytes()
@@ -109,18 +124,21 @@ def test_hiprtc_compiles_with_no_spills(tmp_path, rocm, target, tier):
 def test_ptxas_assembles_with_no_spills(tmp_path, ptxas, target, tier):
     paths = write_kernels(tmp_path, target)
     assert all(path.read_text().split()[2:4] == [source_of(path), tier] for path in paths)
-    assert set(map(source_of, paths)) == SOURCES - (set() if "mma" in tier else MATRIX_ONLY)
+    assert set(map(source_of, paths)) == sources_for(tier)
     if not EVERYTHING:
         starts = (ONE_TOKEN, PROMPT.format(fragments=4 if "mma" in tier else 2), ATTENTION)
+        starts += ("tiles_wgmma-8008", "attend_mma-1-1-8", "matvec_few-e802084")
         paths = [path for path in paths if path.name.startswith(starts)]
         assert len(paths) >= 2
     # From CUDA 13 on, ptxas knows nothing below sm_75.
     chip = target if f"'{target}'" in run(ptxas, "--help").stdout else "sm_75"
+    chip += "a" * (tier == "wgmma")
 
     def local_bytes(path):
         report = run(ptxas, "-v", "-arch", chip, "-o", os.devnull, path).stderr
         sizes = re.findall(r"(\d+) bytes (?:stack frame|spill stores)", report)
         assert sizes
+        assert "Performance Loss" not in report  # as when wgmma's instructions cannot overlap
         return max(map(int, sizes))
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -173,6 +191,7 @@ def test_a_model_gets_only_its_own_kernels(tmp_path, toy_model):
         ("--target sm_90:a", "no form of sm_90", "name alone"),
         ("--target gfx1032 --tier wmma", "no tier 'wmma'", "give dot or plain"),
         ("--target sm_75 --tier mma", "no tier 'mma'", "give dp4a or plain"),
+        ("--target sm_120 --tier wgmma", "no tier 'wgmma'", "give mma-overlap, mma"),
         ("--target sm_75 --only matmul", "starts with 'matmul'", "leave out --only"),
         ("", "no target is given", "--target gfx1032"),
     ],

@@ -148,18 +148,35 @@ void check_close(results got, const results *wanted, double tolerance) {
     results_free(&got);
 }
 
+/* CUDA's wgmma variant rounds quantized weights to BF16, in plans for more than 16 tokens. A GLU
+ * has the errors of two products. */
+static double tolerance_on(const device *dev, const graph *g, const symbol_sizes *bounds,
+                           double tolerance) {
+    if (!strstr(dev->info.description, ", wgmma")) return tolerance;
+    bool rounds = false, has_glu = false;
+    for (const graph_node *node = g->nodes; node < g->nodes + g->node_count; node++) {
+        has_glu |= node->op == OP_GLU;
+        rounds |= node->op == OP_MATMUL &&
+                  type_info_of(g->values[node->operands[0]].type)->decode &&
+                  value_rows(&g->values[node->result], bounds) > 16;
+    }
+    return rounds ? fmax(tolerance, (has_glu ? 2 : 1) * BF16_TOLERANCE) : tolerance;
+}
+
 static void check_device(const sample *s, device *dev, const results *wanted, size_t count,
                          double tolerance) {
     for (int prefer_file = 0; prefer_file < 2; prefer_file++) {
         rig r = rig_load(s, dev, prefer_file);
         rig_plan(&r, NULL);
         for (size_t i = 0; i < count; i++)
-            check_close(rig_run(&r, wanted[i].sizes), &wanted[i], tolerance);
+            check_close(rig_run(&r, wanted[i].sizes), &wanted[i],
+                        tolerance_on(dev, s->graph, &s->graph->bounds, tolerance));
         /* A back end may choose other kernels for a smaller bound. */
         for (size_t i = 0; i < count && !prefer_file; i++) {
             if (wanted[i].sizes.of[0] == s->graph->bounds.of[0]) continue;
             rig_plan(&r, &(plan_options){.bounds = wanted[i].sizes});
-            check_close(rig_run(&r, wanted[i].sizes), &wanted[i], tolerance);
+            check_close(rig_run(&r, wanted[i].sizes), &wanted[i],
+                        tolerance_on(dev, s->graph, &wanted[i].sizes, tolerance));
         }
         rig_close(&r);
     }

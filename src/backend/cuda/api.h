@@ -18,6 +18,8 @@ enum {
 
 enum { CUDA_STUB_LIBRARY = 34, CUDA_DRIVER_MISMATCH = 803, CUDA_COMPAT_NOT_SUPPORTED = 804 };
 
+enum { CUDA_FUNCTION_SHARED_BYTES = 8 }; /* CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES */
+
 enum { CUDA_LAUNCH_OVERLAP = 6 }; /* CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION */
 
 typedef struct {
@@ -55,6 +57,7 @@ typedef struct {
 #define CUDA_OPTIONAL_CALLS(X) \
     X(release_context, cuDevicePrimaryCtxRelease_v2, (int handle)) \
     X(uuid, cuDeviceGetUuid, (cuda_uuid *uuid, int handle)) \
+    X(set_attribute, cuFuncSetAttribute, (gpu_function *function, int attribute, int value)) \
     X(error_name, cuGetErrorName, (int code, const char **name)) \
     X(launch_with, cuLaunchKernelEx, \
       (const cuda_launch_config *config, gpu_function *function, void **parameters, void **extra))

@@ -26,8 +26,9 @@ typedef struct {
 
 /* ZLUDA emulates the matrix instructions on most chips, which is slower than dp4a. */
 static bool runs(const cuda_api *api, const cuda_chip *chip, const ptx_variant *variant) {
-    return chip->capability >= variant->capability && api->version >= variant->driver_version &&
+    return ptx_runs_on(variant, chip->capability) && api->version >= variant->driver_version &&
            (!variant->overlaps || api->launch_with) &&
+           (!variant->has_wgmma || api->set_attribute) &&
            !(chip->is_zluda && variant->tier == TIER_MATRIX);
 }
 
@@ -135,7 +136,13 @@ static int launch(gpu_device *gpu, const gpu_launch *wanted) {
                                  NULL);
 }
 
-static const gpu_vendor vendor = {"CUDA", enter, error_name, make_code, .launch = launch};
+static int allow_shared(gpu_device *gpu, gpu_function *function, uint32_t bytes) {
+    const cuda_device *cuda = (const cuda_device *)gpu;
+    return cuda->api.set_attribute(function, CUDA_FUNCTION_SHARED_BYTES, (int)bytes);
+}
+
+static const gpu_vendor vendor = {
+    "CUDA", enter, error_name, make_code, .launch = launch, .allow_shared = allow_shared};
 
 /* Opening */
 

@@ -28,7 +28,7 @@ keel_status cuda_make_kernels(const kernel_order *order, keel_error *err) {
     strbuf offered = {0};
     const ptx_variant *variant;
     for (size_t i = 0; (variant = ptx_variant_at(i)); i++) {
-        if (variant->capability > capability) continue;
+        if (!ptx_runs_on(variant, capability)) continue;
         if (!order->variant || strcmp(order->variant, variant->name) == 0) break;
         strbuf_printf(&offered, "%s%s",
                       !offered.size           ? ""

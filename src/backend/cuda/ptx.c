@@ -6,10 +6,11 @@
 
 /* Graphs keep the overlap of their kernels only from CUDA 12.3. */
 static const ptx_variant variants[] = {
-    {"mma-overlap", TIER_MATRIX, 90, 12030, true},
-    {"mma", TIER_MATRIX, 80, 11000, false},
-    {"dp4a", TIER_DOT, 61, 9000, false},
-    {"plain", TIER_PLAIN, 50, 9000, false},
+    {"wgmma", TIER_MATRIX, 90, 12030, true, true},
+    {"mma-overlap", TIER_MATRIX, 90, 12030, true, false},
+    {"mma", TIER_MATRIX, 80, 11000, false, false},
+    {"dp4a", TIER_DOT, 61, 9000, false, false},
+    {"plain", TIER_PLAIN, 50, 9000, false, false},
 };
 
 const ptx_variant *ptx_variant_at(size_t index) {
@@ -17,8 +18,13 @@ const ptx_variant *ptx_variant_at(size_t index) {
 }
 
 gpu_traits ptx_traits(const ptx_variant *variant, size_t processors) {
-    return (gpu_traits){variant->tier, processors,
-                        variant->tier == TIER_MATRIX ? MAX_TILED_HEAD : 0, false};
+    bool has_mma = variant->tier == TIER_MATRIX;
+    return (gpu_traits){.tier = variant->tier,
+                        .processors = processors,
+                        .tiled_head_size = has_mma ? MAX_TILED_HEAD : 0,
+                        .has_mma = has_mma,
+                        .has_wgmma = variant->has_wgmma,
+                        .overlaps = variant->overlaps};
 }
 
 /* Copies the text up to the next marker that kernels/platform_ptx.h left, and then what that stands
@@ -48,11 +54,14 @@ void ptx_write(const ptx_variant *variant, const gpu_kernel_key *key, strbuf *te
     static const char last_heading[] = ".address_size 64\n";
     const char *heading = strstr(file->texts[variant->tier], ".version");
     const char *source = strstr(heading, last_heading);
-    if (variant->overlaps)
-        strbuf_puts(text, ".version 7.8\n.target sm_90\n");
+    if (variant->has_wgmma)
+        strbuf_puts(text, ".version 8.0\n.target sm_90a\n");
+    else if (variant->overlaps)
+        strbuf_puts(text, ".version 8.0\n.target sm_90\n");
     else
         strbuf_append(text, heading, (size_t)(source - heading));
-    strbuf_printf(text, "%s.extern .shared .align 16 .b8 keel_shared[];\n", last_heading);
+    strbuf_printf(text, "%s.extern .shared .align %d .b8 keel_shared[];\n", last_heading,
+                  key->id == KERNEL_TILES_WGMMA ? 1024 : 16);
     source += strlen(last_heading);
     while (source) source = write_through_marker(variant, key, source, text);
 }

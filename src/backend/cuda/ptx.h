@@ -9,10 +9,16 @@ typedef struct {
     int capability;     /* the least that runs it: 61 */
     int driver_version; /* the least that takes it: 11000 for CUDA 11.0 */
     bool overlaps;      /* a kernel starts while the last one ends */
+    bool has_wgmma;     /* which no chip but that of `capability` has, not even a later one */
 } ptx_variant;
 
 /* From fastest to plainest; NULL past the last. */
 const ptx_variant *ptx_variant_at(size_t index);
+
+static inline bool ptx_runs_on(const ptx_variant *variant, long capability) {
+    return variant->has_wgmma ? capability == variant->capability
+                              : capability >= variant->capability;
+}
 
 gpu_traits ptx_traits(const ptx_variant *variant, size_t processors);
 

@@ -32,7 +32,7 @@ keel_status gpu_start(gpu_device *gpu, keel_error *err) {
     void *staging;
     TRY(gpu_check(gpu, api->pin(&staging, STAGING_BYTES, 0), "pin host memory", err));
     gpu->staging = staging;
-    TRY(gpu_allocate_at(gpu, sizeof(uint32_t), &gpu->fault, err));
+    TRY(gpu_allocate_at(gpu, (1 + MAX_TICKETS) * sizeof(uint32_t), &gpu->fault, err));
     size_t available, total;
     TRY(gpu_check(gpu, api->memory_info(&available, &total), "count its memory", err));
     gpu->base.info.free_bytes = available;

@@ -17,6 +17,8 @@ typedef struct {
     size_t processors;      /* multiprocessors, or compute units */
     size_t tiled_head_size; /* the largest that attend_tiles.cu holds in registers; zero for none */
     bool has_waves_of_64;   /* so no block may have more than WAVE64_THREADS */
+    bool has_mma, has_wgmma; /* NVIDIA's matrix instructions, of a warp and of a warpgroup */
+    bool overlaps;           /* a short kernel starts, and can prefetch, while the last one ends */
 } gpu_traits;
 
 typedef struct {
@@ -45,6 +47,9 @@ typedef struct {
     int (*allocate)(gpu_device *gpu, size_t size, gpu_pointer *at);
     int (*release)(gpu_device *gpu, gpu_pointer at);
     int (*launch)(gpu_device *gpu, const gpu_launch *launch);
+
+    /* Lets a function have more than MAX_SHARED_BYTES. Only a vendor with wgmma needs it. */
+    int (*allow_shared)(gpu_device *gpu, gpu_function *function, uint32_t bytes);
 } gpu_vendor;
 
 typedef struct {
@@ -63,7 +68,9 @@ struct gpu_device {
     gpu_stream *stream;
     uint8_t *staging; /* pinned; every transfer passes through it */
     size_t staging_used;
-    gpu_pointer fault; /* a word, which a kernel sets if it meets an index out of range */
+    /* A word that a kernel sets if it meets an index out of range; then MAX_TICKETS counters, which
+     * are zero between launches. */
+    gpu_pointer fault;
     gpu_kernel *kernels;
     size_t kernel_count, kernel_capacity;
     keel_error loss; /* once its status is set, every call fails with it */

@@ -13,9 +13,12 @@
     X(KERNEL_TILES_BYTES, tiles_bytes)   \
     X(KERNEL_TILES_HALVES, tiles_halves) \
     X(KERNEL_TILES_FLOATS, tiles_floats) \
+    X(KERNEL_STAGE_WGMMA, stage_wgmma)   \
+    X(KERNEL_TILES_WGMMA, tiles_wgmma)   \
     X(KERNEL_GATHER, gather)             \
     X(KERNEL_ATTEND_ROWS, attend_rows)   \
     X(KERNEL_ATTEND_TILES, attend_tiles) \
+    X(KERNEL_ATTEND_MMA, attend_mma)     \
     X(KERNEL_COMBINE, combine)           \
     X(KERNEL_HEADS, heads)               \
     X(KERNEL_CONV, conv)                 \

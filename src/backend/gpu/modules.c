@@ -59,6 +59,13 @@ keel_status gpu_find_functions(gpu_device *gpu, listed_launch *launches, size_t 
         if (!loaded(gpu, &launches[i].key)) status = gpu_add_key(&missing, &launches[i].key, err);
     if (status == KEEL_OK && missing.count) status = load_kernels(gpu, &missing, err);
     mem_free(missing.keys);
-    for (size_t i = 0; i < count; i++) launches[i].launch.function = loaded(gpu, &launches[i].key);
+    for (size_t i = 0; i < count && status == KEEL_OK; i++) {
+        gpu_launch *launch = &launches[i].launch;
+        launch->function = loaded(gpu, &launches[i].key);
+        if (launch->shared_bytes > MAX_SHARED_BYTES)
+            status = gpu_check(
+                gpu, gpu->vendor->allow_shared(gpu, launch->function, launch->shared_bytes),
+                "give a kernel its shared memory", err);
+    }
     return status;
 }

@@ -11,8 +11,11 @@ static bool is_tiled(gpu_kernel_id kernel) {
     return kernel != KERNEL_MATVEC_ONE && kernel != KERNEL_MATVEC_FEW;
 }
 
-static staging_format format_for(const gpu_query *query, tensor_type type, bool tiled) {
+static staging_format format_for(const gpu_query *query, const product_step *step, tensor_type type,
+                                 bool tiled) {
     const type_info *info = type_info_of(type);
+    /* An expert's tokens are scattered, and a bulk copy takes only neighbours. */
+    if (info->decode && tiled && query->traits->has_wgmma && !step->choices) return STAGED_SWIZZLED;
     if (info->decode)
         return info->scheme.has_min && unit_groups(&info->scheme) == 2 ? STAGED_BYTES_BY_HALF
                                                                        : STAGED_BYTES;
@@ -29,10 +32,16 @@ static void choose_kernel(const gpu_query *query, product_step *step) {
     step->choices = step->ids == NO_VALUE ? 0 : gpu_value(query, step->ids)->cols;
     bool tiled = step->choices ? step->tokens > 1 && product_items(step) > 2 * step->matrices
                                : step->tokens > FEW_ROWS;
-    staging_format format = step->format = format_for(query, weight->type, tiled);
+    staging_format format = step->format = format_for(query, step, weight->type, tiled);
+    if (format == STAGED_SWIZZLED) {
+        step->stages = 2 * ceil_div(step->cols, WGMMA_COLS);
+        step->kernel = KERNEL_TILES_WGMMA;
+        return;
+    }
     bool in_bytes = format == STAGED_BYTES || format == STAGED_BYTES_BY_HALF;
     step->stages = ceil_div(step->cols, in_bytes ? 64 : format == STAGED_FLOATS ? 16 : 32);
-    bool fits = step->stages * RECORD_BYTES + LEAST_SUM_BYTES <= MAX_SHARED_BYTES;
+    size_t padded = round_up(step->stages, ONE_PANEL_ITEMS / 2);
+    bool fits = padded * RECORD_BYTES + LEAST_SUM_BYTES <= MAX_SHARED_BYTES;
     if (tiled)
         step->kernel = in_bytes                  ? KERNEL_TILES_BYTES
                        : format == STAGED_FLOATS ? KERNEL_TILES_FLOATS
@@ -40,6 +49,7 @@ static void choose_kernel(const gpu_query *query, product_step *step) {
     else
         step->kernel =
             fits && (step->choices || step->tokens == 1) ? KERNEL_MATVEC_ONE : KERNEL_MATVEC_FEW;
+    if (step->kernel == KERNEL_MATVEC_ONE) step->stages = padded;
 }
 
 /* Finding the step */
@@ -69,7 +79,7 @@ static bool may_join(const gpu_query *query, const product_step *step, const gra
     const graph_value *leader = gpu_value(query, step->products->weight);
     return (!step->choices || weight->rows.fixed == leader->rows.fixed) &&
            type_of(query, step, step->count - 1) == leader->type &&
-           format_for(query, weight->type, is_tiled(step->kernel)) == step->format;
+           format_for(query, step, weight->type, is_tiled(step->kernel)) == step->format;
 }
 
 static bool takes_weight(const void *query, const product_match *so_far,
@@ -98,6 +108,7 @@ static size_t stage_bytes(const product_step *step) {
     size_t runs = step->tokens * step->parts;
     if (step->kernel == KERNEL_MATVEC_FEW)
         runs = step->choices ? runs + TOKEN_GROUP - 1 : round_up(runs, TOKEN_GROUP);
+    if (step->kernel == KERNEL_TILES_WGMMA) runs = round_up(runs, WGMMA_TOKENS);
     return runs * staged_record_bytes(step->format);
 }
 
@@ -162,8 +173,21 @@ static listed_launch launch_of(const launch_list *list, const product_step *step
         a->products[i].result = gpu_rows_of(list, step->products[i].result);
         a->products[i].addend = gpu_rows_of(list, step->products[i].addend);
     }
-    if (id != KERNEL_ROUTE) made.key.constants[CONSTANT_STAGING] = step->format;
+    if (id != KERNEL_ROUTE && step->format != STAGED_SWIZZLED)
+        made.key.constants[CONSTANT_STAGING] = step->format;
     return made;
+}
+
+/* A few tokens are spread over more blocks, so that no thread waits for memory twice. */
+static void list_staging(launch_list *list, const product_step *step) {
+    bool is_wgmma = step->kernel == KERNEL_TILES_WGMMA;
+    listed_launch made = launch_of(list, step, is_wgmma ? KERNEL_STAGE_WGMMA : KERNEL_STAGE);
+    size_t octets = round_up(ceil_div(step->cols, 8), WARP);
+    size_t threads = MIN(octets, is_wgmma ? WGMMA_STAGE_THREADS : STAGE_THREADS);
+    size_t run = is_tiled(step->kernel) ? octets : threads;
+    made.launch.arguments.product.run = (uint32_t)run;
+    made.launch.shared_bytes = 2 * WARP * sizeof(float);
+    gpu_add_launch(list, made, step->tokens * step->parts, ceil_div(octets, run), 1, threads);
 }
 
 static void list_products(launch_list *list) {
@@ -174,12 +198,8 @@ static void list_products(launch_list *list) {
     }
     product_step step = find_step(query);
     if (!step.tokens) return;
-    if (stage_bytes(&step)) {
-        listed_launch staging = launch_of(list, &step, KERNEL_STAGE);
-        staging.launch.shared_bytes = 2 * WARP * sizeof(float);
-        gpu_add_launch(list, staging, step.tokens * step.parts, 1, 1,
-                       MIN(round_up(ceil_div(step.cols, 8), WARP), STAGE_THREADS));
-    }
+    bool is_wgmma = step.kernel == KERNEL_TILES_WGMMA;
+    if (stage_bytes(&step)) list_staging(list, &step);
     if (list_bytes(&step)) {
         listed_launch routing = launch_of(list, &step, KERNEL_ROUTE);
         routing.launch.shared_bytes = sizeof(uint32_t);
@@ -189,7 +209,9 @@ static void list_products(launch_list *list) {
     tensor_type first = type_of(query, &step, 0), last = type_of(query, &step, step.count - 1);
     gpu_set_scheme(&made.key, CONSTANT_SCHEME, first);
     if (last != first) gpu_set_scheme(&made.key, CONSTANT_LAST_SCHEME, last);
-    (is_tiled(step.kernel) ? gpu_add_tiles : gpu_add_matvec)(list, &step, made);
+    (is_wgmma                ? gpu_add_wgmma
+     : is_tiled(step.kernel) ? gpu_add_tiles
+                             : gpu_add_matvec)(list, &step, made);
 }
 
 const gpu_family gpu_product_kernels = {describe_products, list_products};

@@ -22,9 +22,11 @@ static inline size_t product_items(const product_step *step) {
 }
 
 static inline size_t staged_record_bytes(staging_format format) {
+    if (format == STAGED_SWIZZLED) return SWIZZLED_BYTES;
     return format == STAGED_F16_PAIRS ? PAIRS_RECORD_BYTES : RECORD_BYTES;
 }
 
 /* Each completes the launch that does the multiplying, and adds it. */
 void gpu_add_matvec(launch_list *list, const product_step *step, listed_launch made);
+void gpu_add_wgmma(launch_list *list, const product_step *step, listed_launch made);
 void gpu_add_tiles(launch_list *list, const product_step *step, listed_launch made);

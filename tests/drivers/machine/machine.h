@@ -55,7 +55,7 @@ machine_region *machine_region_of(machine_memory *memory, uint64_t at, uint64_t 
 
 /* Launches */
 
-enum { MACHINE_MAX_THREADS = 1024, MACHINE_SHARED_BYTES = 64 * 1024, MACHINE_CONSTANTS = 16 };
+enum { MACHINE_MAX_THREADS = 1024, MACHINE_SHARED_BYTES = 227 * 1024, MACHINE_CONSTANTS = 16 };
 
 typedef enum {
     MACHINE_OK,
@@ -91,6 +91,8 @@ typedef struct {
     uint32_t index;
     bool has_waited, has_returned;
     bool has_shared;      /* it has stored to shared memory since the last block barrier */
+    bool must_retry;      /* the phase that it waited for had not come */
+    float *sums;          /* of the wgmma that it is at */
     machine_copy *copies; /* that have not arrived */
     uint32_t copy_count, copy_capacity;
 } machine_thread;
@@ -120,7 +122,11 @@ machine_fault(machine_outcome outcome, const char *site, const char *format, ...
 machine_fiber *machine_meet_warp(const char *site, void (*instruction)(const char *site));
 machine_fiber *machine_meet_block(const char *site);
 
+/* For an instruction that waits. If it `must`, the warp goes behind the others. */
+void machine_retry_later(const char *site, bool must);
+
 const void *machine_load_slowly(const char *site, uint64_t at, uint32_t size);
+void machine_check_prefetch(const char *site, uint64_t at, uint32_t size);
 void machine_store(const char *site, uint64_t at, const void *value, uint32_t size);
 __attribute__((noreturn, cold)) void machine_shared_fault(const char *site, uint32_t offset,
                                                           uint32_t size);
@@ -144,12 +150,23 @@ static inline void *machine_shared(const char *site, uint32_t offset, uint32_t s
     return machine_now.shared + offset;
 }
 
+void machine_mbarrier_init(const char *site, uint32_t offset, uint32_t arrivals);
+void machine_mbarrier_arrive(const char *site, uint32_t offset, uint32_t bytes);
+void machine_copy_bulk(const char *site, uint32_t offset, uint64_t at, uint32_t bytes,
+                       uint32_t barrier);
+
+/* Whether any had not arrived. */
+bool machine_drop_bulk_copies(void);
+
 uint32_t machine_to_half(float x);
+uint32_t machine_to_bf16(float x);
 float machine_power_of_two(float x);
 
-/* Instructions of a warp. instructions.c gives their operands. */
+/* Instructions of a warp. instructions.c and warpgroup.c give their operands. */
 void machine_shuffle(const char *site);
 void machine_ldmatrix(const char *site);
+void machine_try_wait(const char *site);
+void machine_wgmma(const char *site);
 void machine_mma_s8(const char *site);
 void machine_mma_f16(const char *site);
 void machine_mma_bf16(const char *site);

@@ -77,6 +77,12 @@ const void *machine_load_slowly(const char *site, uint64_t at, uint32_t size) {
     return region->bytes + offset;
 }
 
+void machine_check_prefetch(const char *site, uint64_t at, uint32_t size) {
+    if (!size) return;
+    checked_region(site, "prefetch", at, 1);
+    checked_region(site, "prefetch", at + size - 1, 1);
+}
+
 /* Numbers that look like indices are spared, so that nothing but a comparison can tell. */
 static void spoil(uint8_t *bytes) {
     uint32_t word;

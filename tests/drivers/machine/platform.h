@@ -187,6 +187,19 @@ MACHINE_INLINE void machine_multiply(const char *site, void (*instruction)(const
 
 #elif GPU_TIER == TIER_MATRIX
 #define FRAGMENTS_HEADER "fragments_mma.h"
+#define WARPGROUP_HEADER "drivers/machine/warpgroup.h"
+#define HAS_MMA
+
+static inline uint32_t machine_take_ticket(const char *site, uint64_t at, uint32_t count) {
+    uint32_t before = machine_load_u32(site, at);
+    machine_store_u32(site, at, before >= count - 1 ? 0 : before + 1);
+    return before;
+}
+#define take_ticket(at, count) machine_take_ticket(MACHINE_SITE, at, count)
+
+/* A prefetch does nothing here, but it must stay within an allocation. */
+#define prefetch(at) machine_check_prefetch(MACHINE_SITE, at, 1)
+#define prefetch_run(at, bytes) machine_check_prefetch(MACHINE_SITE, at, bytes)
 
 MACHINE_INLINE void machine_load_matrices(const char *site, uint32_t offset, uint32_t *to) {
     machine_now.offered[machine_lane()] = offset;

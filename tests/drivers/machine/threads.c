@@ -31,11 +31,13 @@ static struct {
     const char *barrier; /* at which threads wait */
     /* A bit for each wave: some of it waits there, or has stored to shared memory and returned. */
     uint32_t waiting, departed;
+    uint32_t retries; /* since a wait last ended */
 } warps;
 
 static struct {
     machine_thread *order[MACHINE_LANES];
     uint32_t count, next, met, at_barrier;
+    bool yield;
     const char *site;
     void (*instruction)(const char *site);
 } lanes;
@@ -94,6 +96,23 @@ static void line_up_lanes(uint32_t warp) {
     }
 }
 
+/* A warp that has not reached the block's barrier gets many turns before this is a deadlock. */
+void machine_retry_later(const char *site, bool must) {
+    for (uint32_t i = 0; i < lanes.count; i++) lanes.order[i]->must_retry = must;
+    lanes.yield = must;
+    warps.retries = must ? warps.retries + 1 : 0;
+    if (warps.retries > 4 * MAX_WARPS)
+        machine_fault(MACHINE_BROKEN_RULE, site, "it waits for a phase that cannot come");
+}
+
+static void yield_warp(void) {
+    uint32_t *own = &warps.order[warps.next - 1], warp = *own;
+    memmove(own, own + 1, (warps.count - warps.next) * sizeof *own);
+    warps.order[warps.count - 1] = warp;
+    lanes.yield = false;
+    line_up_lanes(*own);
+}
+
 /* Called when all lanes of the warp have stopped. False once the block has ended. */
 static __attribute__((noinline)) bool find_lanes_to_run(void) {
     if (lanes.met) {
@@ -102,7 +121,10 @@ static __attribute__((noinline)) bool find_lanes_to_run(void) {
                           "only %u lanes of the warp come here; %u wait at a block barrier",
                           lanes.met, lanes.at_barrier);
         if (lanes.instruction) lanes.instruction(lanes.site);
-        if (lanes.met < lanes.count) line_up_lanes(lanes.order[0]->index / MACHINE_LANES);
+        if (lanes.yield)
+            yield_warp();
+        else if (lanes.met < lanes.count)
+            line_up_lanes(lanes.order[0]->index / MACHINE_LANES);
         lanes.next = lanes.met = 0;
         return true;
     }
@@ -154,7 +176,8 @@ machine_fiber *machine_meet_block(const char *site) {
 static void run_thread(void) {
     machine_now.launch.kernel->run();
     machine_thread *thread = machine_now.thread;
-    if (!thread->has_waited)
+    if (!thread->has_waited &&
+        !(machine_now.block[0] | machine_now.block[1] | machine_now.block[2]))
         machine_fault(MACHINE_BROKEN_RULE, "its end", "it never called wait_for_earlier_kernels");
     if (thread->has_shared) warps.departed |= bit_of_wave(thread);
     thread->has_returned = true;
@@ -184,8 +207,14 @@ static void run_block(void) {
     }
     warps.count = launch->threads / MACHINE_LANES;
     shuffle_warps();
-    lanes.count = lanes.next = lanes.met = 0;
+    lanes.count = lanes.next = lanes.met = warps.retries = 0;
+    lanes.yield = false;
     machine_fiber_switch(&host, next_fiber());
+    if (machine_drop_bulk_copies() && outcome_of_run == MACHINE_OK) {
+        fprintf(stderr, "stand-in: a block of %s ends before its bulk copies\n",
+                launch->kernel->name);
+        outcome_of_run = MACHINE_BROKEN_RULE;
+    }
 }
 
 machine_outcome machine_run(const machine_launch *launch) {

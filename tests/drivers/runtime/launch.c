@@ -6,8 +6,9 @@
 /* The marks in `extra`. Its end is 0 for CUDA and 3 for HIP. */
 enum { BUFFER_POINTER = 1, BUFFER_SIZE = 2 };
 
-static int check_shape(const machine_kernel *kernel, const unsigned *blocks,
-                       const unsigned *threads, unsigned shared_bytes) {
+static int check_shape(const gpu_module *module, const unsigned *blocks, const unsigned *threads,
+                       unsigned shared_bytes) {
+    const machine_kernel *kernel = module->kernel;
     for (int axis = 0; axis < 3; axis++) {
         uint64_t limit = axis == 0 ? INT32_MAX : UINT16_MAX;
         if (!blocks[axis] || blocks[axis] > limit ||
@@ -19,7 +20,7 @@ static int check_shape(const machine_kernel *kernel, const unsigned *blocks,
         threads[0] > MACHINE_MAX_THREADS || threads[1] != 1 || threads[2] != 1)
         return refuse(INVALID_VALUE, "%s has blocks of %u,%u,%u, and takes whole warps up to %u",
                       kernel->name, threads[0], threads[1], threads[2], kernel->max_threads);
-    if (shared_bytes > vendor.max_shared_bytes)
+    if (shared_bytes > vendor.max_shared_bytes && shared_bytes > module->allowed_shared_bytes)
         return refuse(INVALID_VALUE, "%s asks for %u bytes of shared memory", kernel->name,
                       shared_bytes);
     return SUCCESS;
@@ -46,7 +47,7 @@ static int launch(gpu_function *function, const unsigned *blocks, const unsigned
     RETURN_IF_ERROR(check_handle(function, MODULE, device));
     const gpu_module *module = (const gpu_module *)function;
     const machine_kernel *kernel = module->kernel;
-    RETURN_IF_ERROR(check_shape(kernel, blocks, threads, shared_bytes));
+    RETURN_IF_ERROR(check_shape(module, blocks, threads, shared_bytes));
     const void *arguments = find_arguments(kernel->argument_bytes, parameters, extra);
     if (!arguments || kernel->argument_bytes > MAX_ARGUMENT_BYTES)
         return refuse(INVALID_VALUE, "%s is not given its %zu bytes of arguments", kernel->name,
@@ -75,4 +76,15 @@ int runtime_launch_early(gpu_function *function, const unsigned *blocks, const u
                          unsigned shared_bytes, gpu_stream *stream, void **parameters,
                          void **extra) {
     return launch(function, blocks, threads, shared_bytes, stream, parameters, extra, true);
+}
+
+int runtime_allow_shared(gpu_function *function, uint32_t bytes) {
+    LOCKED;
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("allow_shared", &device));
+    RETURN_IF_ERROR(check_handle(function, MODULE, device));
+    if (bytes > MACHINE_SHARED_BYTES)
+        return refuse(INVALID_VALUE, "no chip has %u bytes of shared memory", bytes);
+    ((gpu_module *)function)->allowed_shared_bytes = bytes;
+    return SUCCESS;
 }

@@ -18,6 +18,7 @@ struct gpu_module {
     runtime_object object;
     module_code code;
     const machine_kernel *kernel;
+    uint32_t allowed_shared_bytes; /* if more than the vendor's usual limit */
 };
 
 typedef struct {

@@ -74,6 +74,8 @@ int runtime_launch_early(gpu_function *function, const unsigned *blocks, const u
                          unsigned shared_bytes, gpu_stream *stream, void **parameters,
                          void **extra);
 
+int runtime_allow_shared(gpu_function *function, uint32_t bytes);
+
 /* The device's address for memory that was pinned as mapped. */
 int runtime_map_host(gpu_pointer *at, void *host, unsigned flags);
 

@@ -138,14 +138,13 @@ DEVICE void attend_pages(attender *w, token_span span, uint32_t first, uint32_t 
     share_queries(w);
     UNROLL_BY(1)
     for (uint32_t index = first; index < end; index++) {
-        uint32_t page = next, start = index * PAGE_PLACES;
+        uint32_t page = next;
         if (page >= a->keys.pages) {
             report_fault(a->frame);
             return;
         }
         if (index + 1 < end) next = load_id(a->pages, span.sequence, index + 1);
-        uint32_t seen = ~0u << (most(span.first, start) - start) &
-                        ~0u >> (start + PAGE_PLACES - least(span.end, start + PAGE_PLACES));
+        uint32_t seen = places_seen(span, index);
         float scores[MAX_QUERIES];
         score_page(w, page, scores);
         warp_barrier();

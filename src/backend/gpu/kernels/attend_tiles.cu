@@ -17,9 +17,6 @@ enum {
     PAGES_AT = 8 * TILE_QUERIES
 };
 
-/* The weights are raised by this power of two, clear of F16's subnormals. */
-#define WEIGHT_EXPONENT 12
-
 /* The bits of an F32 that an F16 has room for. */
 #define F16_PRECISION 0xffffe000u
 

@@ -175,6 +175,12 @@ DEVICE void report_fault(gpu_frame frame) {
     store_u32(frame.fault, frame.op + 1);
 }
 
+/* Before a block with no work returns. It frees its processor for later kernels at once, but the
+ * first block must wait, or those could start before the earlier ones end. */
+DEVICE void leave_unneeded(void) {
+    if (!block_x() && !block_y()) wait_for_earlier_kernels();
+}
+
 /* Warps. `bits` are those in which the lanes that take part differ. */
 
 enum { ALL_LANES = WARP - 1 };

@@ -2,25 +2,34 @@
  * one head of one token. */
 #include "states.h"
 
+/* What one column's result is made from: its own number, and its partner's in the rotation. */
 typedef struct {
-    const gpu_chain *chain;
-    uint64_t x, table;
-    float factor;
-} head_source;
+    float values[2], gains[2], cosine, sine;
+} column;
 
-DEVICE float gained(const head_source *from, uint32_t col) {
-    float value = load_float(from->x, col);
-    return from->chain->gain ? value * from->factor * load_float(from->chain->gain, col) : value;
+/* Nothing is computed here, so that the loads of several columns are in flight together. */
+DEVICE column load_column(const gpu_chain *chain, uint64_t x, uint64_t table, uint32_t col) {
+    uint32_t pairs = chain->table.cols / 2, halves = chain->halves, turns = col < 2 * pairs;
+    uint32_t is_second = halves ? col >= pairs : col % 2, gap = !turns ? 0 : halves ? pairs : 1;
+    uint32_t pair = halves ? col - is_second * pairs : col / 2;
+    uint32_t cols[2] = {col, is_second ? col - gap : col + gap};
+    column made;
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        made.values[i] = load_float(x, cols[i]);
+        made.gains[i] = chain->gain ? load_float(chain->gain, cols[i]) : 1;
+    }
+    made.cosine = turns ? load_float(table, pair) : 1;
+    made.sine = turns ? load_float(table, pairs + pair) : 0;
+    return made;
 }
 
-DEVICE float rotated(const head_source *from, uint32_t col) {
-    uint32_t pairs = from->chain->table.cols / 2, halves = from->chain->halves;
-    if (col >= 2 * pairs) return gained(from, col);
-    uint32_t is_second = halves ? col >= pairs : col % 2, gap = halves ? pairs : 1;
-    uint32_t pair = halves ? col - is_second * pairs : col / 2;
-    float own = gained(from, col), other = gained(from, is_second ? col - gap : col + gap);
-    float cosine = load_float(from->table, pair), sine = load_float(from->table, pairs + pair);
-    return fused(own, cosine, (is_second ? other : -other) * sine);
+DEVICE float rotated(const gpu_chain *chain, column from, uint32_t col, float factor) {
+    uint32_t pairs = chain->table.cols / 2, is_second = chain->halves ? col >= pairs : col % 2;
+    float own = from.values[0] * factor * from.gains[0],
+          other = from.values[1] * factor * from.gains[1];
+    return col < 2 * pairs ? fused(own, from.cosine, (is_second ? other : -other) * from.sine)
+                           : own;
 }
 
 /* For Q8_0, the whole warp calls this, for one block of 32. */
@@ -46,25 +55,33 @@ KERNEL(heads, heads_arguments, HEADS_THREADS, 1) {
     uint32_t first = a.chains[0].end_head, second = a.chains[1].end_head, lane = lane_index();
     const gpu_chain *chain = a.chains + (head >= first) + (head >= second);
     uint32_t count = load_u32(a.frame.count), size = chain->head_size;
+    if (token >= count) {
+        leave_unneeded();
+        return;
+    }
     wait_for_earlier_kernels();
-    if (token >= count || head >= chain->end_head) return;
+    if (head >= chain->end_head) return;
     head -= head < first ? 0 : head < second ? first : second;
 
-    head_source from = {chain, row_at(chain->x, token) + (uint64_t)head * size * 4,
-                        row_at(chain->table, token), 1};
+    uint64_t x = row_at(chain->x, token) + (uint64_t)head * size * 4;
     uint32_t slot = chain->slots.at ? load_id(chain->slots, token, 0) : 0;
+    float factor = 1;
     if (chain->gain) {
         float squares = 0;
-        for (uint32_t col = lane; col < size; col += WARP)
-            squares = fused(load_float(from.x, col), load_float(from.x, col), squares);
-        from.factor = norm_factor(sum_over_lanes(squares, ALL_LANES), size, chain->epsilon);
+        for (uint32_t col = 4 * lane; col < size; col += 4 * WARP) {
+            float values[4];
+            load_quad(x, col, size, values);
+            UNROLL
+            for (int i = 0; i < 4; i++) squares = fused(values[i], values[i], squares);
+        }
+        factor = norm_factor(sum_over_lanes(squares, ALL_LANES), size, chain->epsilon);
     }
-    /* Four runs are loaded before any is stored, so that their loads overlap. */
     for (uint32_t start = lane; start - lane < size; start += 4 * WARP) {
-        float values[4];
+        column columns[4];
         UNROLL
         for (uint32_t i = 0; i < 4; i++)
-            values[i] = rotated(&from, least(start + i * WARP, size - 1));
+            columns[i] = load_column(chain, x, row_at(chain->table, token),
+                                     least(start + i * WARP, size - 1));
         if (chain->slots.at && slot / PAGE_PLACES >= chain->state.pages) {
             report_fault(a.frame);
             return;
@@ -73,11 +90,12 @@ KERNEL(heads, heads_arguments, HEADS_THREADS, 1) {
         for (uint32_t i = 0; i < 4; i++) {
             uint32_t col = start + i * WARP;
             if (col >= size) continue;
+            float value = rotated(chain, columns[i], col, factor);
             if (chain->slots.at)
                 store_number(chain, head_at(chain->state, slot / PAGE_PLACES, head),
-                             slot % PAGE_PLACES, col, values[i]);
+                             slot % PAGE_PLACES, col, value);
             else
-                store_float(row_at(chain->result, token), head * size + col, values[i]);
+                store_float(row_at(chain->result, token), head * size + col, value);
         }
     }
 }

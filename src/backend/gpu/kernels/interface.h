@@ -32,8 +32,9 @@ enum { PANEL_ROWS = 8, MAX_PRODUCTS = 3 };
 enum {
     CONSTANT_SCHEME = 0,
     CONSTANT_LAST_SCHEME = 5,
-    CONSTANT_STAGING = 10,   /* a staging_format */
-    CONSTANT_FRAGMENTS = 11, /* a tile has 32 tokens for each */
+    CONSTANT_STAGING = 10,    /* a staging_format */
+    CONSTANT_FRAGMENTS = 11,  /* a tile has 32 tokens for each */
+    CONSTANT_PREFETCHES = 11, /* a matvec does */
 };
 
 /* The lowest bit of each of a scheme's fields. */
@@ -58,18 +59,27 @@ typedef enum {
     STAGED_FLOATS,        /* 16 columns */
     STAGED_BF16,          /* 32 columns */
     STAGED_F16_PAIRS,     /* 32 columns, then what their rounding lost; the tail has a factor */
+    STAGED_SWIZZLED,      /* see below */
 } staging_format;
 
 enum { RECORD_NUMBERS = 64, RECORD_BYTES = 80, PAIRS_RECORD_BYTES = 144 };
 
 enum { GLU_NONE, GLU_FIRST /* plus an activation_kind */ };
 
-enum { FEW_TOKENS = 8, TOKEN_GROUP = 4, BATCH_ITEMS = 16, MAX_TASKS = 1023, RECIPROCAL_BITS = 22 };
+enum { TOKEN_GROUP = 4, MAX_TEAM = 4, FEW_PANELS = 4 };
+enum { ONE_PANEL_ITEMS = 16 }; /* of each row, when a warp loads from one panel */
 enum { MATVEC_ONE_THREADS = 768, MATVEC_FEW_THREADS = 256, STAGE_THREADS = 256 };
 /* On a chip with waves of 64, a larger block would leave each thread only 64 registers. */
 enum { WAVE64_THREADS = 512 };
 enum { MATVEC_PLAIN_THREADS = 512 }; /* without dot products, a thread needs more registers */
 enum { TILE_ROWS = 128, TILE_THREADS = 256, WIDE_RECORD_BYTES = 112 };
+
+/* For wgmma, a record is eight pieces of BF16 and no tail, and two stages hold four items between
+ * them. Their piece p has columns 2p and 2p + 1 of each item, and lies at (p ^ token) % 8. */
+enum { SWIZZLED_BYTES = 128, WGMMA_COLS = 128, WGMMA_TOKENS = 128, WGMMA_STAGE_THREADS = 512 };
+enum { WARPGROUP = 4 * WARP, WARPGROUP_ROWS = 64, MAX_WARPGROUPS = 3, WGMMA_BUFFERS = 5 };
+enum { WGMMA_BUFFER_BYTES = 2 * WGMMA_TOKENS * SWIZZLED_BYTES };
+enum { WGMMA_SHARED_BYTES = WGMMA_BUFFERS * (WGMMA_BUFFER_BYTES + 16) };
 
 typedef struct {
     uint64_t at, matrix_bytes;
@@ -95,8 +105,9 @@ typedef struct {
     uint64_t lists;
     uint32_t list_bytes, choices, matrices;
 
-    /* A block of a matvec takes `panels`. Each is `slices` tasks of `batches` batches. */
-    uint32_t panels, slices, slices_reciprocal, batches;
+    /* A block of a matvec takes `panels` of each weight. A group of them has `batches`, of which a
+     * warp takes a `run`, and prefetches those that are `lookahead` on. */
+    uint32_t panels, batches, run, lookahead;
 
     uint32_t glu; /* if not GLU_NONE, the first product gates the second, into the first's result */
     gpu_product products[MAX_PRODUCTS];
@@ -143,8 +154,12 @@ enum {
 enum { ATTEND_THREADS = 128, MAX_QUERIES = 4, MAX_VALUE_RUNS = 16, TILE_QUERIES = 64 };
 enum { MAX_TILED_HEAD = 256, DOUBLE_BUFFERED_HEAD = 128, MAX_SPLITS = 128, COMBINE_THREADS = 256 };
 
-/* Where the context is split, each head of each token has a partial result for each split: the
- * highest score, the sum of weights (zero if the split is unused), then the weighted values. */
+enum { MMA_ATTEND_THREADS = 256, MMA_QUERIES = 8, MMA_HEADER_BYTES = 64, MMA_PART_TAIL = 32 };
+enum { MAX_TICKETS = 1024 };
+
+/* Where attend_rows.cu splits the context, each head of each token has a partial result for each
+ * split: the highest score, the sum of weights (zero if the split is unused), then the weighted
+ * values. */
 enum { PARTIAL_HEADER_BYTES = 8 };
 
 typedef struct {
@@ -153,6 +168,7 @@ typedef struct {
     uint64_t sequence_count; /* an address, as the frame's count is */
     gpu_state keys, values;
     uint64_t partials;
+    uint64_t tickets; /* for attend_mma.cu: words that are zero between launches */
     uint32_t kv_heads, group, key_size, value_size, splits;
     uint32_t causal, window;
     uint32_t mends; /* only results that are not finite are computed */

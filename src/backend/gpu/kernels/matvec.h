@@ -1,48 +1,108 @@
-/* Products whose cost is that of reading the weights. The includer defines MATVEC_TOKENS: for one
- * token, each block norms and stages x in its own shared memory; for more, stage.cu has run.
+/* Products whose cost is that of reading the weights. The includer defines MATVEC_TOKENS and
+ * GROUP_PANELS, and the functions declared below.
  *
- * A block takes some panels, cut along their columns into tasks. A warp reads a task in batches of
- * 8 rows by 16 items, with all of a batch's loads in flight at once, and leaves its sums in shared
- * memory. They are added in a fixed order at the end. */
+ * A block takes some panels, in groups. A batch is four items for each lane, from one group, with
+ * all their loads in flight at once. The block's batches are counted group by group, and each warp
+ * takes a run of them. It leaves its sums for each group in shared memory, and they are added in a
+ * fixed order at the end. A warp has MATVEC_TOKENS; for more, two or four warps form a team, which
+ * takes the same run and so shares its loads in the cache. */
 #pragma once
 
 #include "staging.h"
 #include "weights.h"
 
-enum { LANE_ITEMS = BATCH_ITEMS / 4, ITEM_LANE_BITS = 24, TASK_BYTES = MATVEC_TOKENS * 32 };
+enum {
+    LANE_ITEMS = 4,
+    BATCH_ITEMS = (int)ONE_PANEL_ITEMS / GROUP_PANELS, /* of a row */
+    GROUP_ROWS = GROUP_PANELS * PANEL_ROWS,
+    PARTIAL_BYTES = MATVEC_TOKENS * GROUP_ROWS * 4,
+};
 
 typedef struct {
     const product_arguments *a;
     const gpu_product *product;
     scheme type;
-    uint64_t skipped; /* bytes of other experts */
-    uint32_t first_row, panels, tasks, items;
-    uint32_t first_item, tokens; /* of x and the result */
+    uint64_t skipped;                  /* bytes of other experts */
+    uint32_t first_row, panels, items; /* a gated pair's panels come from each weight in turn */
+    uint32_t first_item, tokens;       /* of x and the result */
+    uint32_t team_shift, run;          /* a team is 1 << team_shift warps */
+    uint32_t team, first_token;        /* the warp's */
     uint64_t records;
     uint32_t partials_at, squares_at;
 } matvec;
 
+/* A place in a warp's run. */
+typedef struct {
+    uint32_t group, batch, left;
+} cursor;
+
 typedef struct {
     weight_item items[LANE_ITEMS];
-    uint32_t first; /* this lane's; the others follow at steps of four */
 } batch;
 
-/* For a gated pair, the second product's panels follow the first's. */
-DEVICE batch fetch_batch(const matvec *m, uint32_t task, uint32_t index) {
-    const product_arguments *a = m->a;
-    uint32_t lane = lane_index(), panel = task * a->slices_reciprocal >> RECIPROCAL_BITS;
-    uint32_t slice = task - panel * a->slices, is_second = panel >= m->panels;
-    uint32_t row = m->first_row + (panel - (is_second ? m->panels : 0)) * PANEL_ROWS + lane % 8;
+typedef float matvec_sums[MATVEC_TOKENS][GROUP_PANELS];
+
+/* The lane's row in each panel, and its item among each four. Lanes that have one row differ by
+ * the two masks. */
+DEVICE uint32_t lane_row(void);
+DEVICE uint32_t lane_item(void);
+DEVICE uint32_t lane_mask(int which);
+
+/* Called once, by the whole block, when x is ready and before a barrier. */
+DEVICE void prepare_x(const matvec *m);
+
+/* `first` is the lane's first item. */
+DEVICE void add_batch(const matvec *m, const batch *loaded, uint32_t first, matvec_sums sums);
+
+DEVICE void advance(const matvec *m, cursor *at) {
+    at->left--;
+    if (++at->batch < m->a->batches) return;
+    at->batch = 0;
+    at->group++;
+}
+
+/* The first row of a panel, and its matrix. Past the block's last panel, that one is repeated. */
+DEVICE uint32_t find_panel(const matvec *m, uint32_t panel, uint64_t *matrix) {
+    uint32_t is_gated = m->a->glu != 0;
+    panel = least(panel, m->panels - 1);
+    *matrix = (panel & is_gated ? m->product[1].at : m->product->at) + m->skipped;
+    return m->first_row + (panel >> is_gated) * PANEL_ROWS;
+}
+
+DEVICE batch fetch_batch(const matvec *m, cursor at) {
+    uint32_t first = at.batch * BATCH_ITEMS + lane_item();
     batch made;
-    made.first = (slice * a->batches + index) * BATCH_ITEMS + lane / 8;
-    uint64_t matrix = m->product[is_second].at + m->skipped;
-    item_place place =
-        place_of(m->type, m->product, matrix, least(row, m->product->rows - 1), made.first);
     UNROLL
-    for (uint32_t j = 0; j < LANE_ITEMS; j++)
-        made.items[j] =
-            made.first + 4 * j < m->items ? load_item(m->type, place, 4 * j, 1) : no_item();
+    for (uint32_t j = 0; j < LANE_ITEMS; j++) {
+        uint64_t matrix;
+        uint32_t row = find_panel(m, at.group * GROUP_PANELS + j % GROUP_PANELS, &matrix);
+        uint32_t ahead = j / GROUP_PANELS * 4;
+        item_place place =
+            panel_rows(m->type) == 1
+                ? place_of(m->type, m->product, matrix,
+                           least(row + lane_row(), m->product->rows - 1), first)
+                : place_of(m->type, m->product, matrix + (uint64_t)row * m->product->row_bytes,
+                           lane_row(), first);
+        made.items[j] = first + ahead < m->items ? load_item(m->type, place, ahead, 1) : no_item();
+    }
     return made;
+}
+
+/* Asks for weights that the warp will load later, so that memory stays busy while it waits. */
+DEVICE void prefetch_batch(const matvec *m, cursor *at, int is_first) {
+    if (!CONSTANT(CONSTANT_PREFETCHES) || !at->left) return;
+    uint32_t first = at->batch * BATCH_ITEMS, past = first % ONE_PANEL_ITEMS;
+    if (!past || is_first) {
+        uint32_t count =
+            least(ONE_PANEL_ITEMS - past, least(m->items - first, at->left * BATCH_ITEMS));
+        UNROLL
+        for (uint32_t i = 0; i < GROUP_PANELS; i++) {
+            uint64_t matrix;
+            uint32_t row = find_panel(m, at->group * GROUP_PANELS + i, &matrix);
+            prefetch_panel(m->type, m->product, matrix, row, first, count);
+        }
+    }
+    advance(m, at);
 }
 
 /* One token's numbers for an item. */
@@ -51,38 +111,18 @@ typedef struct {
     uint64_t tail;
 } staged_item;
 
-DEVICE staged_item load_staged(const matvec *m, uint32_t first, uint32_t ahead, uint32_t token) {
-    staged_item x;
-    uint32_t numbers = first % 2 * 32, tail = RECORD_NUMBERS + first % 2 * 8;
-#if MATVEC_TOKENS == 1
-    (void)token;
-    uint32_t record = first / 2 * RECORD_BYTES + ahead / 2 * RECORD_BYTES;
-    x.numbers[0] = shared_piece(record + numbers);
-    x.numbers[1] = shared_piece(record + numbers + 16);
-    x.tail = is_float(m->type) ? 0 : shared_u64(record + tail);
-#else
-    uint32_t stage = (first + ahead) / 2 * m->a->stage_bytes;
-    uint64_t numbers_at = m->records + (stage + numbers), tail_at = m->records + (stage + tail);
-    x.numbers[0] = load_piece(numbers_at + token * RECORD_BYTES);
-    x.numbers[1] = load_piece(numbers_at + (token * RECORD_BYTES + 16));
-    x.tail = is_float(m->type) ? 0 : load_u64(tail_at + token * RECORD_BYTES);
-#endif
-    return x;
-}
-
-DEVICE float add_float_item(const float *weights, staged_item x, float sum) {
+DEVICE float add_float_item(scheme type, weight_item item, staged_item x, float sum) {
+    float weights[8];
+    item_floats(type, item, weights);
     UNROLL
     for (int i = 0; i < 8; i++) sum = fused(weights[i], as_float(x.numbers[i / 4][i % 4]), sum);
     return sum;
 }
 
-DEVICE float add_quantized_item(scheme type, const uint32_t *levels, item_scales scales,
-                                staged_item x, float sum) {
-    int32_t dots[2] = {0, 0};
-    UNROLL
-    for (int j = 0; j < 8; j++)
-        dots[j / 4] = dot_bytes(levels[j], x.numbers[j / 4][j % 4], dots[j / 4]);
-    uint32_t has_min = flag(type, SCHEME_HAS_MIN), sums = word_of(x.tail, 1);
+/* `dots` are those of the item's halves. With one group, only their sum matters. */
+DEVICE float add_dots(scheme type, item_scales scales, const int32_t *dots, uint64_t tail,
+                      float sum) {
+    uint32_t has_min = flag(type, SCHEME_HAS_MIN), sums = word_of(tail, 1);
     float value;
     if (flag(type, SCHEME_TWO_GROUPS)) {
         value = fused(scales.scale[0], (float)dots[0], scales.scale[1] * (float)dots[1]);
@@ -93,94 +133,130 @@ DEVICE float add_quantized_item(scheme type, const uint32_t *levels, item_scales
         value = scales.scale[0] * (float)(dots[0] + dots[1]);
         if (has_min) value = fused(-scales.min[0], as_float(sums), value);
     }
-    return fused(value, float_of(x.tail, 0), sum);
+    return fused(value, float_of(tail, 0), sum);
 }
 
-/* With no branch among a group's tokens, their loads overlap. Those past the last give sums that
- * nothing reads. */
-DEVICE void add_tokens(const matvec *m, const batch *loaded, uint32_t first_token, float *sums) {
+DEVICE float add_item(scheme type, weight_item item, staged_item x, float sum) {
+    if (is_float(type)) return add_float_item(type, item, x, sum);
+    int32_t dots[2] = {0, 0};
     UNROLL
-    for (uint32_t j = 0; j < LANE_ITEMS; j++) {
-        if (loaded->first + 4 * j >= m->items) continue;
-        float weights[8];
-        uint32_t levels[8];
-        item_floats(m->type, loaded->items[j], weights);
+    for (int j = 0; j < 8; j++)
+        dots[j / 4] = dot_bytes(item_levels(type, item, j), x.numbers[j / 4][j % 4], dots[j / 4]);
+    return add_dots(type, scales_of(type, item), dots, x.tail, sum);
+}
+
+/* Runs follow one another, so no two share a sum of a group's number and their team's. */
+DEVICE uint32_t partial_of(const matvec *m, uint32_t group, uint32_t team, uint32_t token) {
+    return m->partials_at + ((group + team) << m->team_shift) * PARTIAL_BYTES +
+           token * GROUP_ROWS * 4;
+}
+
+DEVICE void share_sums(const matvec *m, uint32_t group, matvec_sums sums) {
+    UNROLL
+    for (uint32_t t = 0; t < MATVEC_TOKENS; t++) {
         UNROLL
-        for (int i = 0; i < 8; i++) levels[i] = item_levels(m->type, loaded->items[j], i);
-        item_scales scales = scales_of(m->type, loaded->items[j]);
-        UNROLL
-        for (uint32_t t = first_token; t < least(first_token + TOKEN_GROUP, MATVEC_TOKENS); t++) {
-            staged_item x = load_staged(m, loaded->first, 4 * j, t);
-            sums[t] = is_float(m->type) ? add_float_item(weights, x, sums[t])
-                                        : add_quantized_item(m->type, levels, scales, x, sums[t]);
+        for (uint32_t i = 0; i < GROUP_PANELS; i++) {
+            float sum = sums[t][i];
+            UNROLL
+            for (int j = 0; j < 2; j++) sum += as_float(shuffle_xor(as_bits(sum), lane_mask(j)));
+            if (lane_item() == 0)
+                share_float(partial_of(m, group, m->team, m->first_token + t) +
+                                (i * PANEL_ROWS + lane_row()) * 4,
+                            sum);
+            sums[t][i] = 0;
         }
     }
 }
 
-/* Rounding does not depend on a row's scale, so the norm's factor can wait for the sums. */
-DEVICE void stage_in_block(const matvec *m) {
+DEVICE float sum_of_runs(const matvec *m, uint32_t panel, uint32_t row, uint32_t token) {
     const product_arguments *a = m->a;
-    uint32_t format = CONSTANT(CONSTANT_STAGING), octets = a->stages << stage_shift(format);
-    uint64_t row = run_at(a, run_of_item(a, m->first_item));
-    float squares = 0;
-    for (uint32_t first = warp_index() * WARP; first < octets; first += thread_count()) {
-        uint32_t octet = first + lane_index();
-        uint32_t record = (octet >> stage_shift(format)) * RECORD_BYTES;
-        float values[8];
-        squares += load_gained(a, row, octet, values);
-        if (is_staged_in_bytes(format)) {
-            rounded_octet rounded = round_octet(format, octet, values);
-            if (octet < octets) share_u64(record + rounded.bytes_at, rounded.bytes);
-            if (octet < octets && octet % 4 == 0) share_u64(record + rounded.tail_at, rounded.tail);
-        } else if (octet < octets) {
-            share_piece(record + octet % 2 * 32, piece_of_floats(values));
-            share_piece(record + octet % 2 * 32 + 16, piece_of_floats(values + 4));
-        }
-    }
-    if (a->gain) share_warp_sum(m->squares_at, squares);
-    block_barrier();
-}
-
-DEVICE float sum_of_slices(const matvec *m, uint32_t row, uint32_t token) {
-    uint32_t at = m->partials_at + row / PANEL_ROWS * m->a->slices * TASK_BYTES +
-                  (token * PANEL_ROWS + row % PANEL_ROWS) * 4;
+    uint32_t group = panel / GROUP_PANELS, start = group * a->batches;
+    uint32_t within = (panel % GROUP_PANELS * PANEL_ROWS + row) * 4;
     float sum = 0;
-    for (uint32_t slice = 0; slice < m->a->slices; slice++)
-        sum += shared_float(at + slice * TASK_BYTES);
+    for (uint32_t team = start / m->run; team * m->run < start + a->batches; team++)
+        sum += shared_float(partial_of(m, group, team, token) + within);
     return sum;
 }
 
-DEVICE void write_results(const matvec *m) {
+/* The block's results are counted through its rows, then its tokens. */
+typedef struct {
+    uint32_t token, local, is_real;
+} result_place;
+
+DEVICE result_place result_at(const matvec *m, uint32_t index) {
+    uint32_t rows = (m->a->glu ? m->panels / 2 : m->panels) * PANEL_ROWS;
+    uint32_t token = MATVEC_TOKENS == 1 ? index >= rows : index / rows;
+    result_place place = {token, index - token * rows, 0};
+    place.is_real = token < m->tokens && m->first_row + place.local < m->product->rows;
+    return place;
+}
+
+DEVICE float load_addend(const matvec *m, result_place place) {
+    if (!m->product->addend.at || !place.is_real) return 0;
+    return load_float(row_at(m->product->addend, m->first_item + place.token),
+                      m->first_row + place.local);
+}
+
+/* `addend` is that of the thread's first result. */
+DEVICE void write_results(const matvec *m, float addend) {
     const product_arguments *a = m->a;
-    const gpu_product *product = m->product;
-    uint32_t rows = m->panels * PANEL_ROWS;
-    if (warp_index() * WARP >= rows * m->tokens) return;
     float factor = MATVEC_TOKENS == 1 && a->gain
                        ? norm_factor(sum_of_warps(m->squares_at), a->cols, a->epsilon)
                        : 1;
-    for (uint32_t i = thread_index(); i < rows * m->tokens; i += thread_count()) {
-        uint32_t token = MATVEC_TOKENS == 1 ? 0 : i / rows, local = i - token * rows;
-        uint32_t row = m->first_row + local, item = m->first_item + token;
-        if (row >= product->rows) continue;
-        float addend = product->addend.at ? load_float(item_row(product->addend, a, item), row) : 0;
-        float value = fused(sum_of_slices(m, local, token), factor, addend);
-        if (a->glu) value = gated(a->glu, value, sum_of_slices(m, rows + local, token) * factor);
-        store_float(item_row(product->result, a, item), row, value);
+    for (uint32_t i = thread_index(); i < m->panels * PANEL_ROWS * m->tokens; i += thread_count()) {
+        result_place at = result_at(m, i);
+        if (!at.is_real) continue;
+        if (i >= thread_count()) addend = load_addend(m, at);
+        uint32_t panel = at.local / PANEL_ROWS * (a->glu ? 2 : 1), row = at.local % PANEL_ROWS;
+        float value = fused(sum_of_runs(m, panel, row, at.token), factor, addend);
+        if (a->glu) value = gated(a->glu, value, sum_of_runs(m, panel + 1, row, at.token) * factor);
+        store_float(item_row(m->product->result, a, m->first_item + at.token),
+                    m->first_row + at.local, value);
     }
 }
 
-/* False if this block has nothing to do. */
-DEVICE int find_tokens(matvec *m, uint32_t count) {
+/* False if the id is out of range. */
+DEVICE int find_expert(matvec *m) {
     const product_arguments *a = m->a;
-    m->first_item = a->choices ? block_y() : block_y() * MATVEC_TOKENS;
-    if (m->first_item >= count * most(a->choices, 1)) return 0;
-    m->tokens = a->choices ? 1 : least(count - m->first_item, MATVEC_TOKENS);
-    m->records = a->staged + (uint64_t)run_of_item(a, m->first_item) * RECORD_BYTES;
-    if (!a->choices) return 1;
-    uint32_t id = load_id(a->ids, m->first_item / a->choices, m->first_item % a->choices);
+    uint32_t id = uniform(load_id(a->ids, m->first_item / a->choices, m->first_item % a->choices));
     if (id >= a->matrices) report_fault(a->frame);
     m->skipped = id * m->product->matrix_bytes;
     return id < a->matrices;
+}
+
+DEVICE void multiply_run(const matvec *m) {
+    const product_arguments *a = m->a;
+    uint32_t start = m->team * m->run, end = runs_in(m->panels, GROUP_PANELS) * a->batches;
+    cursor at = {start / a->batches, start % a->batches, least(most(end, start) - start, m->run)};
+    if (m->first_token >= m->tokens) at.left = 0;
+
+    /* Weights are on their way before x is ready. */
+    cursor later = at;
+    if (m->first_token) later.left = 0;
+    if (CONSTANT(CONSTANT_PREFETCHES) && a->gain && block_x() == 0 && warp_index() == 0)
+        prefetch_run(a->gain, a->cols / 4 * 16);
+    UNROLL_BY(1)
+    for (uint32_t i = 0; i < a->lookahead << m->team_shift; i++) prefetch_batch(m, &later, i == 0);
+    if (!a->choices) wait_for_earlier_kernels();
+    float addend = load_addend(m, result_at(m, thread_index()));
+    prepare_x(m);
+    batch loaded = fetch_batch(m, at);
+    if (MATVEC_TOKENS == 1) block_barrier();
+
+    matvec_sums sums;
+    UNROLL
+    for (int i = 0; i < MATVEC_TOKENS * GROUP_PANELS; i++)
+        sums[i / GROUP_PANELS][i % GROUP_PANELS] = 0;
+    while (at.left) {
+        uint32_t group = at.group;
+        prefetch_batch(m, &later, 0);
+        add_batch(m, &loaded, at.batch * BATCH_ITEMS + lane_item(), sums);
+        advance(m, &at);
+        if (at.left) loaded = fetch_batch(m, at);
+        if (!at.left || !at.batch) share_sums(m, group, sums);
+    }
+    block_barrier();
+    write_results(m, addend);
 }
 
 DEVICE void multiply_vectors_by(scheme type, const product_arguments *a, const gpu_product *product,
@@ -191,50 +267,27 @@ DEVICE void multiply_vectors_by(scheme type, const product_arguments *a, const g
     m.type = type;
     m.skipped = 0;
     m.first_row = place * a->panels * PANEL_ROWS;
-    m.panels = least(a->panels, runs_in(product->rows - m.first_row, PANEL_ROWS));
-    m.tasks = m.panels * a->slices * (a->glu ? 2 : 1);
+    m.panels =
+        least(a->panels, runs_in(product->rows - m.first_row, PANEL_ROWS)) * (a->glu ? 2 : 1);
     m.items = items_in(type, a->cols);
     m.squares_at = MATVEC_TOKENS == 1 ? a->stages * RECORD_BYTES : 0;
     m.partials_at = m.squares_at + 4 * WARP;
 
-    /* A lone token's weights are on their way before x is ready. */
-    uint32_t count = load_u32(a->frame.count), task = warp_index(), index = 0;
-    int starts_early = MATVEC_TOKENS == 1 && !a->choices;
-    if (!starts_early) {
-        wait_for_earlier_kernels();
-        if (!find_tokens(&m, count)) return;
+    uint32_t count = uniform(load_u32(a->frame.count));
+    m.first_item = block_y();
+    if (m.first_item >= count * most(a->choices, 1)) {
+        leave_unneeded();
+        return;
     }
-    batch loaded = fetch_batch(&m, least(task, m.tasks - 1), 0);
-    if (starts_early) {
-        wait_for_earlier_kernels();
-        if (!find_tokens(&m, count)) return;
-    }
-    if (MATVEC_TOKENS == 1) stage_in_block(&m);
-
-    float sums[MATVEC_TOKENS];
-    UNROLL
-    for (int t = 0; t < MATVEC_TOKENS; t++) sums[t] = 0;
-    while (task < m.tasks) {
-        add_tokens(&m, &loaded, 0, sums);
-        if (MATVEC_TOKENS > TOKEN_GROUP && m.tokens > TOKEN_GROUP)
-            add_tokens(&m, &loaded, TOKEN_GROUP, sums);
-        uint32_t at = m.partials_at + task * TASK_BYTES + lane_index() * 4;
-        if (++index == a->batches) {
-            index = 0;
-            task += thread_count() / WARP;
-        }
-        if (task < m.tasks) loaded = fetch_batch(&m, task, index);
-        if (index) continue;
-        UNROLL
-        for (uint32_t t = 0; t < MATVEC_TOKENS; t++) {
-            if (t && t >= m.tokens) continue;
-            float sum = sum_over_lanes(sums[t], ITEM_LANE_BITS);
-            if (lane_index() < PANEL_ROWS) share_float(at + t * 4 * PANEL_ROWS, sum);
-            sums[t] = 0;
-        }
-    }
-    block_barrier();
-    write_results(&m);
+    m.tokens = MATVEC_TOKENS == 1 || a->choices ? 1 : count;
+    m.team_shift = (m.tokens > MATVEC_TOKENS) + (m.tokens > 2 * MATVEC_TOKENS);
+    m.run = a->run << m.team_shift;
+    uint32_t warp = uniform(warp_index());
+    m.team = warp >> m.team_shift;
+    m.first_token = (warp - (m.team << m.team_shift)) * MATVEC_TOKENS;
+    m.records = a->staged + (uint64_t)(run_of_item(a, m.first_item) + m.first_token) * RECORD_BYTES;
+    if (a->choices) wait_for_earlier_kernels();
+    if (!a->choices || find_expert(&m)) multiply_run(&m);
 }
 
 DEVICE void multiply_vectors(const product_arguments *a) {

@@ -21,7 +21,8 @@
  *   uint32_t shuffle_xor(uint32_t value, uint32_t mask)     mask is below 32
  *   void wait_for_earlier_kernels()
  *                           A kernel may start before the last one ends. Until this call it may
- * read only weights and row counts, and every thread calls it before it returns.
+ *                           read only what no kernel writes. Every thread of the first block calls
+ * it.
  *
  * Device memory, by a uint64_t address that the access's size divides. SIZE is u8, u16 or u32 (as
  * uint32_t), u64 or piece.
@@ -51,7 +52,12 @@
  *                                           each byte of `indices`, 0 to 7, picks a byte of
  * high:low
  *
- * At TIER_MATRIX it also defines FRAGMENTS_HEADER, the name of a header like fragments_mma.h. */
+ * At TIER_MATRIX it also defines FRAGMENTS_HEADER, the name of a header like fragments_mma.h,
+ * and may define WARPGROUP_HEADER, the name of one like warpgroup_ptx.h. If it has NVIDIA's own
+ * matrix instructions, it defines HAS_MMA, mma_s8 and mma_f16, and
+ *   uint32_t take_ticket(at, count)
+ *                           Atomic: counts from 0 to count - 1, and round again; returns the value
+ *                           before. Stores that came before it, in any block, are seen after it. */
 #pragma once
 
 #if defined(GPU_PLATFORM_HEADER)
@@ -62,12 +68,17 @@
 #include "platform_amdgcn.h"
 #endif
 
-/* Hints for a compiler that would otherwise run out of registers. The first two give back their
+/* Hints for a compiler that would otherwise run out of registers. The first three give back their
  * uint32_t. A platform may define any of them. */
 
 /* All lanes of the warp have this value. */
 #ifndef same_in_warp
 #define same_in_warp(value) (value)
+#endif
+
+/* The same, where the whole warp comes together. */
+#ifndef uniform
+#define uniform(value) same_in_warp(value)
 #endif
 
 /* What depends on this value is not worth working out before the loop that it is in. */
@@ -78,6 +89,16 @@
 /* No work should move past this point. */
 #ifndef keep_order
 #define keep_order() ((void)0)
+#endif
+
+/* The device memory at this address will be loaded soon. */
+#ifndef prefetch
+#define prefetch(at) ((void)(at))
+#endif
+
+/* The same for some bytes, all of which a whole warp asks for together. */
+#ifndef prefetch_run
+#define prefetch_run(at, bytes) ((void)(at), (void)(bytes))
 #endif
 
 /* Whether, with no dot product, the compiler gives each byte of a kept word its own register. */

@@ -68,6 +68,14 @@ DEVICE uint32_t shuffle_xor(uint32_t value, uint32_t mask) {
     return value;
 }
 
+/* ptxas keeps what follows from this in the warp's common registers. */
+DEVICE uint32_t from_first_lane(uint32_t value) {
+    asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));
+    return value;
+}
+
+#define uniform(value) from_first_lane(value)
+
 /* A comment, unless cuda/ptx.c makes it live for a chip that can overlap kernels. */
 DEVICE void wait_for_earlier_kernels() {
     asm volatile("// KEEL_OVERLAP griddepcontrol.launch_dependents; griddepcontrol.wait;" ::
@@ -203,6 +211,28 @@ DEVICE int32_t dot_instruction(uint32_t a, uint32_t b, int32_t sum) {
 
 #if GPU_TIER == TIER_MATRIX
 #define FRAGMENTS_HEADER "fragments_mma.h"
+#define WARPGROUP_HEADER "warpgroup_ptx.h"
+
+#define prefetch(at) asm volatile("prefetch.global.L2 [%0];" ::"l"(at))
+
+/* The instruction takes whole pieces, so a few bytes at either end may be left out. */
+DEVICE void prefetch_in_bulk(uint64_t at, uint32_t bytes) {
+    if (thread_index() % 32 == 0 && bytes >= 16)
+        asm volatile(
+            "// KEEL_OVERLAP cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at & ~15ull),
+            "r"(bytes & ~15u));
+}
+#define prefetch_run(at, bytes) prefetch_in_bulk(at, bytes)
+
+#define HAS_MMA
+DEVICE uint32_t take_ticket(uint64_t at, uint32_t count) {
+    uint32_t before;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "l"(at), "r"(count - 1)
+                 : "memory");
+    return before;
+}
 
 #define CONVERTS_PAIRS
 DEVICE uint32_t two_halves(float low, float high) {

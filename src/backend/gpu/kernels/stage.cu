@@ -1,4 +1,5 @@
-/* Stages x in device memory, normed if there is a gain. A block takes one run of `cols`. */
+/* Stages x in device memory, normed if there is a gain. A block takes one run of `cols`, or
+ * `run` octets of it. */
 #include "staging.h"
 #include "weights.h"
 
@@ -57,12 +58,16 @@ DEVICE void store_floats(uint32_t format, uint64_t record, uint32_t octet, float
 KERNEL(stage, product_arguments, STAGE_THREADS, 4) {
     uint32_t format = CONSTANT(CONSTANT_STAGING), run = block_x();
     uint32_t count = load_u32(a.frame.count);
+    if (run >= count * a.parts) {
+        leave_unneeded();
+        return;
+    }
     wait_for_earlier_kernels();
-    if (run >= count * a.parts) return;
     uint64_t row = run_at(&a, run), records = a.staged + (uint64_t)run * record_bytes(format);
     float undone, factor = row_factor(&a, format, row, &undone);
-    uint32_t octets = a.stages << stage_shift(format);
-    for (uint32_t first = warp_index() * WARP; first < octets; first += thread_count()) {
+    uint32_t start = block_y() * a.run,
+             octets = least(start + a.run, a.stages << stage_shift(format));
+    for (uint32_t first = start + warp_index() * WARP; first < octets; first += thread_count()) {
         uint32_t octet = first + lane_index();
         uint64_t record = records + (uint64_t)(octet >> stage_shift(format)) * a.stage_bytes;
         float values[8];

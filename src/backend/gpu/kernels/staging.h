@@ -16,18 +16,24 @@ DEVICE uint32_t record_bytes(uint32_t format) {
     return format == STAGED_F16_PAIRS ? PAIRS_RECORD_BYTES : RECORD_BYTES;
 }
 
-/* Times the gain, if there is one. Returns the sum of the squares before that. */
-DEVICE float load_gained(const product_arguments *a, uint64_t row, uint32_t octet, float *values) {
-    load_octet(row, 8 * octet, a->cols, values);
-    if (!a->gain) return 0;
-    float gains[8], squares = 0;
-    load_octet(a->gain, 8 * octet, a->cols, gains);
+/* Returns the sum of the squares before that. */
+DEVICE float apply_gains(float *values, const float *gains) {
+    float squares = 0;
     UNROLL
     for (int i = 0; i < 8; i++) {
         squares = fused(values[i], values[i], squares);
         values[i] *= gains[i];
     }
     return squares;
+}
+
+/* The same if there is a gain; otherwise it returns zero. */
+DEVICE float load_gained(const product_arguments *a, uint64_t row, uint32_t octet, float *values) {
+    load_octet(row, 8 * octet, a->cols, values);
+    if (!a->gain) return 0;
+    float gains[8];
+    load_octet(a->gain, 8 * octet, a->cols, gains);
+    return apply_gains(values, gains);
 }
 
 typedef struct {

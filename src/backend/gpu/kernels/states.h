@@ -6,6 +6,10 @@
 /* Below any score, but finite, so that the difference of two is not NaN. */
 #define LOWEST_SCORE (-1e30f)
 
+/* Where a softmax's weights become F16, they are raised by this power of two, clear of subnormals.
+ */
+#define WEIGHT_EXPONENT 12
+
 DEVICE uint64_t head_at(gpu_state state, uint32_t page, uint32_t head) {
     return state.at + (uint64_t)page * state.page_bytes + (uint64_t)head * state.head_bytes;
 }
@@ -69,6 +73,13 @@ DEVICE token_span span_of(const attention_arguments *a, uint32_t token) {
         span.end = (uint32_t)end;
     }
     return span;
+}
+
+/* A bit for each place that the span covers, in the page at an index that it reaches. */
+DEVICE uint32_t places_seen(token_span span, uint32_t index) {
+    uint32_t start = index * PAGE_PLACES;
+    return ~0u << (most(span.first, start) - start) &
+           ~0u >> (start + PAGE_PLACES - least(span.end, start + PAGE_PLACES));
 }
 
 DEVICE uint64_t partial_at(const attention_arguments *a, uint32_t token, uint32_t head,

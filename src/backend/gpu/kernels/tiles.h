@@ -71,35 +71,60 @@ DEVICE void copy_x(uint32_t x, uint64_t stage, const uint32_t *sources) {
     }
 }
 
+/* The token of a slot of the lane's in fragment f; or the tile's count, if it has none. */
+DEVICE uint32_t token_of_slot(const tile *t, uint32_t f, int slot) {
+    uint32_t token = t->first_token + warp_index() / 4 * tile_tokens() / 2 + 16 * f +
+                     right_row(lane_index(), slot);
+    return least(token, t->count);
+}
+
+#define FOR_EACH_SLOT(f, slot)                         \
+    UNROLL                                             \
+    for (uint32_t f = 0; (f) < MAX_FRAGMENTS; (f)++)   \
+        if ((f) < CONSTANT(CONSTANT_FRAGMENTS)) UNROLL \
+    for (int slot = 0; (slot) < RIGHT_SLOTS; (slot)++)
+
 /* `x` is the offset of the warp's records in the last stage. */
-DEVICE void write_tile(const tile *t, uint32_t x, tile_sums sums) {
+DEVICE void undo_factors(uint32_t x, tile_sums sums) {
+    FOR_EACH_SLOT(f, slot) {
+        uint32_t record = x + (16 * f + right_row(lane_index(), slot)) * PAIRS_RECORD_BYTES;
+        float factor = shared_float(record + 2 * RECORD_NUMBERS);
+        UNROLL
+        for (int i = 0; i < 16; i++)
+            if (right_slot(i % 8) == slot) sums[f][i / 8][i % 8] *= factor;
+    }
+}
+
+/* These are all loaded first: behind a store, each would cost a wait of its own. */
+DEVICE void add_addends(const tile *t, tile_sums sums) {
+    uint32_t first_row = row_of_tile(t, warp_index() % 4 * 32), last = t->product->rows - 1;
+    FOR_EACH_SLOT(f, slot) {
+        uint64_t addend =
+            row_at(t->product->addend, least(token_of_slot(t, f, slot), t->count - 1));
+        UNROLL
+        for (int i = 0; i < 16; i++) {
+            uint32_t row =
+                first_row + (uint32_t)i / 8 * 16 + left_row(lane_index(), left_slot(i % 8));
+            if (right_slot(i % 8) == slot)
+                sums[f][i / 8][i % 8] += load_float(addend, least(row, last));
+        }
+    }
+}
+
+DEVICE void write_tile(const tile *t, tile_sums sums) {
     const product_arguments *a = t->a;
-    const gpu_product *product = t->product;
-    uint32_t lane = lane_index(), first_token = warp_index() / 4 * tile_tokens() / 2;
-    uint32_t first_row = row_of_tile(t, warp_index() % 4 * 32), rows = product->rows;
-    UNROLL
-    for (int f = 0; f < MAX_FRAGMENTS; f++) UNROLL
-    for (int slot = 0; slot < RIGHT_SLOTS; slot++) {
-        uint32_t local = 16 * (uint32_t)f + right_row(lane, slot);
-        uint32_t token = t->first_token + first_token + local;
-        if ((uint32_t)f >= CONSTANT(CONSTANT_FRAGMENTS) || token >= t->count) continue;
-        float factor = CONSTANT(CONSTANT_STAGING) == STAGED_F16_PAIRS
-                           ? shared_float(x + local * PAIRS_RECORD_BYTES + 2 * RECORD_NUMBERS)
-                           : 1;
-        uint32_t item = item_at(t, token);
-        uint64_t result = item_row(product->result, a, item);
-        uint64_t addend = product->addend.at ? row_at(product->addend, item) : 0;
+    uint32_t first_row = row_of_tile(t, warp_index() % 4 * 32), rows = t->product->rows;
+    FOR_EACH_SLOT(f, slot) {
+        uint32_t token = token_of_slot(t, f, slot);
+        if (token == t->count) continue;
+        uint64_t result = item_row(t->product->result, a, item_at(t, token));
         UNROLL
         for (int i = 0; i < 8; i++) {
             if (right_slot(i) != slot) continue;
-            uint32_t row = first_row + left_row(lane, left_slot(i));
-            float first = sums[f][0][i] * factor, second = sums[f][1][i] * factor;
-            int has_second = !a->glu && row + 16 < rows;
-            if (addend && row < rows) first += load_float(addend, row);
-            if (addend && has_second) second += load_float(addend, row + 16);
-            if (a->glu) first = gated(a->glu, first, second);
-            if (row < rows) store_float(result, row, first);
-            if (has_second) store_float(result, row + 16, second);
+            uint32_t row = first_row + left_row(lane_index(), left_slot(i));
+            float first = sums[f][0][i], second = sums[f][1][i];
+            if (row < rows) store_float(result, row, a->glu ? gated(a->glu, first, second) : first);
+            if (!a->glu && row + 16 < rows) store_float(result, row + 16, second);
         }
     }
 }
@@ -142,7 +167,10 @@ DEVICE void multiply_tile(scheme type, const tile *t) {
         if (has_tokens) add_stage(type, buffer + warp_weights, buffer + warp_x, sums);
         buffer = buffer_bytes - buffer;
     }
-    write_tile(t, buffer_bytes - buffer + warp_x, sums);
+    if (CONSTANT(CONSTANT_STAGING) == STAGED_F16_PAIRS)
+        undo_factors(buffer_bytes - buffer + warp_x, sums);
+    if (product->addend.at) add_addends(t, sums);
+    write_tile(t, sums);
 }
 
 /* A block goes on to further tiles if its expert has more than its share of the tokens. */

@@ -134,6 +134,30 @@ DEVICE weight_item load_item(scheme type, item_place place, uint32_t ahead, int 
     return item;
 }
 
+/* Brings what load_item would load into the L2 cache. */
+DEVICE void prefetch_item(scheme type, item_place place, uint32_t ahead) {
+    uint32_t rows = panel_rows(type);
+    uint64_t low = low_address(type, place, ahead), skipped = (uint64_t)ahead * rows;
+    prefetch(low);
+    if (low_bytes(type) == 32) prefetch(low + 16 * rows);
+    if (high_bits(type)) prefetch(place.high + skipped * 4 * high_bits(type));
+    if (scale_bytes(type)) prefetch(place.scales + skipped * scale_bytes(type));
+    if (factor_bytes(type))
+        prefetch(place.factors + (uint64_t)block_of(type, ahead) * (rows * factor_bytes(type)));
+}
+
+/* The same for some items of the panel that starts at `row`. A whole warp calls this. */
+DEVICE void prefetch_panel(scheme type, const gpu_product *product, uint64_t matrix, uint32_t row,
+                           uint32_t first, uint32_t count) {
+    item_place place =
+        place_of(type, product, matrix + (uint64_t)row * product->row_bytes, 0, first);
+    uint32_t blocks = block_of(type, first + count - 1) - block_of(type, first) + 1;
+    prefetch_run(place.low, count * PANEL_ROWS * low_bytes(type));
+    if (high_bits(type)) prefetch_run(place.high, count * PANEL_ROWS * 4 * high_bits(type));
+    if (scale_bytes(type)) prefetch_run(place.scales, count * PANEL_ROWS * scale_bytes(type));
+    if (factor_bytes(type)) prefetch_run(place.factors, blocks * PANEL_ROWS * factor_bytes(type));
+}
+
 DEVICE void item_floats(scheme type, weight_item item, float *weights) {
     if (low_bits(type) == 16) {
         unpack_halves(item.low, flag(type, SCHEME_BF16), weights);
@@ -143,13 +167,19 @@ DEVICE void item_floats(scheme type, weight_item item, float *weights) {
     }
 }
 
-/* The levels of weights 4j to 4j + 3, as signed bytes. */
-DEVICE uint32_t item_levels(scheme type, weight_item item, int j) {
+/* The codes of weights 4j to 4j + 3, a byte each. */
+DEVICE uint32_t item_codes(scheme type, weight_item item, int j) {
     uint32_t codes = low_bits(type) == 8   ? (j < 4 ? item.low[j % 4] : item.more[j % 4])
                      : low_bits(type) == 4 ? item.low[j % 4] >> j / 4 * 4 & 0x0f0f0f0f
                                            : item.low[j % 2] >> j / 2 * 2 & 0x03030303;
     if (high_bits(type) == 1) codes |= (word_of(item.high, 0) >> j & 0x01010101) << low_bits(type);
     if (high_bits(type) == 2) codes |= (word_of(item.high, j % 2) >> j / 2 * 2 & 0x03030303) << 4;
+    return codes;
+}
+
+/* Their levels, as signed bytes. */
+DEVICE uint32_t item_levels(scheme type, weight_item item, int j) {
+    uint32_t codes = item_codes(type, item, j);
     if (flag(type, SCHEME_HAS_CODEBOOK)) {
         uint32_t upper = (codes >> 3 & 0x01010101) * 0xff, indices = codes & 0x07070707;
         return (look_up_bytes(type.codebook[0], type.codebook[1], indices) & ~upper) |
