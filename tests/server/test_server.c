@@ -171,7 +171,7 @@ static void fail_each_allocation(rig *r, const char *path, const char *quoted, c
 #define TOOLS                                                                                    \
     "'messages': [{'role': 'assistant', 'tool_calls': [" CALL "]}], 'tool_choice': 'required', " \
     "'tools': [{'type': 'function', 'function': {'name': 'f', 'parameters': " SCHEMA "}}], "     \
-    "'parallel_tool_calls': false, 'logit_bias': [[52, -9]], 'max_tokens': 40, "
+    "'parallel_tool_calls': false, 'logit_bias': [[52, -9]], 'max_tokens': 60, "
 
 /* The last request of each sweep meets no fault, so it shows that the server is still sound. */
 TEST(every_allocation_may_fail) {
