@@ -212,9 +212,8 @@ static void check_activation(key_reader *keys, activation_kind activation) {
 
 keel_status model_config_read(const gguf_file *file, const architecture *arch, model_config *config,
                               keel_error *err) {
-    config->architecture = arch;
-    config->info.architecture = arch->name;
-    config->embedding_scale = 1;
+    *config =
+        (model_config){.architecture = arch, .info.architecture = arch->name, .embedding_scale = 1};
     key_reader keys = {.file = file, .architecture = arch->name, .err = err};
     if (!key_bool_or(&keys, "attention.causal", true))
         keys.status = FAIL(err, KEEL_ERROR_UNSUPPORTED, "use a model that generates text",
@@ -236,8 +235,8 @@ keel_status model_config_read(const gguf_file *file, const architecture *arch, m
 }
 
 void model_config_of_trunk(const trunk_config *trunk, model_config *config) {
+    *config = (model_config){.info = trunk->info};
     model_info *info = &config->info;
-    *info = trunk->info;
     config->architecture = &qwen3_architecture;
     info->architecture = config->architecture->name;
     info->is_trunk = true;

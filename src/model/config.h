@@ -41,7 +41,7 @@ typedef struct {
     const char *source_prefix;
 } model_config;
 
-/* `config` starts as zeros. Neither sets the vocabulary's size or lists the caches. */
+/* Neither sets the vocabulary's size or lists the caches. */
 keel_status model_config_read(const gguf_file *file, const struct architecture *arch,
                               model_config *config, keel_error *err);
 void model_config_of_trunk(const trunk_config *trunk, model_config *config);

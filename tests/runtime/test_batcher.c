@@ -147,7 +147,7 @@ TEST(answers_are_the_same_alone_and_in_a_crowd) {
 /* The right tokens, up to one that may be wrong or outside the vocabulary. */
 static void offer_draft(batcher *b, const client *c, const client *alone, rng *random) {
     token_id draft[CONTEXT + 1];
-    size_t count = MIN(rng_below(random, 40), COUNT_OF(draft) - c->count);
+    size_t wanted = rng_below(random, 40), count = MIN(wanted, COUNT_OF(draft) - c->count);
     memcpy(draft, alone->text + c->count, count * sizeof *draft);
     draft[rng_below(random, 20)] = (token_id)rng_below(random, TINY_VOCAB + 9) - 4;
     batcher_offer_draft(b, c->id, draft, count);
