@@ -43,16 +43,21 @@ DEVICE uint64_t load_tail(scheme type, uint64_t record, uint32_t item) {
     return flag(type, SCHEME_HAS_MIN) ? load_u64(at) : is_float(type) ? 0 : load_u32(at);
 }
 
+/* Without dot products every byte takes a register, so there is room for one panel at a time, and a
+ * barrier keeps the compiler from starting the next. */
+enum { PANELS_AT_ONCE = GPU_TIER == TIER_PLAIN ? 1 : GROUP_PANELS };
+
 DEVICE void add_tokens(const matvec *m, const batch *loaded, uint32_t item, matvec_sums sums) {
-    if (item >= m->items) return;
     UNROLL
+    for (int first = 0; first < GROUP_PANELS; first += PANELS_AT_ONCE) UNROLL
     for (uint32_t t = 0; t < TOKEN_GROUP; t++) {
         uint64_t record = record_of(m, item) + t * RECORD_BYTES;
         staged_item x;
+        if (GPU_TIER == TIER_PLAIN && !t) warp_barrier();
         load_numbers(record, item, x.numbers);
         x.tail = load_tail(m->type, record, item);
         UNROLL
-        for (int i = 0; i < GROUP_PANELS; i++)
+        for (int i = first; i < first + PANELS_AT_ONCE; i++)
             sums[t][i] = add_item(m->type, loaded->items[i], x, sums[t][i]);
     }
 }
@@ -63,8 +68,6 @@ DEVICE void add_tokens(const matvec *m, const batch *loaded, uint32_t item, matv
  * item i. Each lane then gets the dots of the very items that it loaded. */
 DEVICE void add_tokens_by_mma(const matvec *m, const batch *loaded, uint32_t item,
                               matvec_sums sums) {
-    /* Past the row's end, the scales are zero. */
-    item = least(item, m->items - 1);
     uint64_t records = record_of(m, item), tails[TOKEN_GROUP];
     piece numbers[TOKEN_GROUP / 2][2];
     UNROLL
@@ -111,6 +114,8 @@ DEVICE void add_tokens_by_mma(const matvec *m, const batch *loaded, uint32_t ite
 #endif
 
 DEVICE void add_batch(const matvec *m, const batch *loaded, uint32_t first, matvec_sums sums) {
+    /* Past the row's end, the weights are zero. */
+    first = least(first, m->items - 1);
 #if USES_MMA
     if (!is_float(m->type)) {
         add_tokens_by_mma(m, loaded, first, sums);
@@ -120,6 +125,6 @@ DEVICE void add_batch(const matvec *m, const batch *loaded, uint32_t first, matv
     add_tokens(m, loaded, first, sums);
 }
 
-KERNEL(matvec_few, product_arguments, MATVEC_FEW_THREADS, GPU_TIER == TIER_PLAIN ? 1 : 2) {
+KERNEL(matvec_few, product_arguments, MATVEC_FEW_THREADS, USES_MMA ? 2 : 1) {
     multiply_vectors(&a);
 }
