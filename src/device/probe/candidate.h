@@ -28,11 +28,11 @@ typedef struct {
     /* It stands for whatever a driver that failed would have listed, and has only a name, a back
      * end and a driver. */
     bool is_unknown;
+    bool from_cache;    /* its proof is */
+    bool outran_first;  /* `variant` was taken for its speed */
+    bool graphs_failed; /* so its info says not to use them */
     proof_state proof;
     int variant;           /* the one that passed or failed, or the next to try */
-    bool from_cache;       /* its proof is */
-    bool outran_first;     /* `variant` was taken for its speed */
-    bool graphs_failed;    /* so its info says not to use them */
     probe_failure failure; /* the last one, if it has failed or has fallen back */
     device_speed speed;    /* the cost is infinite once it has failed, and the cache keeps that */
     device_verdict verdict;

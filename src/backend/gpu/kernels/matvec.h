@@ -238,9 +238,10 @@ DEVICE void multiply_run(const matvec *m) {
     UNROLL_BY(1)
     for (uint32_t i = 0; i < a->lookahead << m->team_shift; i++) prefetch_batch(m, &later, i == 0);
     if (!a->choices) wait_for_earlier_kernels();
-    float addend = load_addend(m, result_at(m, thread_index()));
     prepare_x(m);
     batch loaded = fetch_batch(m, at);
+    /* With more tokens, there is no register to hold this so long. */
+    float addend = MATVEC_TOKENS == 1 ? load_addend(m, result_at(m, thread_index())) : 0;
     if (MATVEC_TOKENS == 1) block_barrier();
 
     matvec_sums sums;
@@ -255,6 +256,7 @@ DEVICE void multiply_run(const matvec *m) {
         if (at.left) loaded = fetch_batch(m, at);
         if (!at.left || !at.batch) share_sums(m, group, sums);
     }
+    if (MATVEC_TOKENS > 1) addend = load_addend(m, result_at(m, thread_index()));
     block_barrier();
     write_results(m, addend);
 }
