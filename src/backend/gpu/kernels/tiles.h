@@ -78,11 +78,13 @@ DEVICE uint32_t token_of_slot(const tile *t, uint32_t f, int slot) {
     return least(token, t->count);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): these are declarations */
 #define FOR_EACH_SLOT(f, slot)                         \
     UNROLL                                             \
     for (uint32_t f = 0; (f) < MAX_FRAGMENTS; (f)++)   \
         if ((f) < CONSTANT(CONSTANT_FRAGMENTS)) UNROLL \
     for (int slot = 0; (slot) < RIGHT_SLOTS; (slot)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* `x` is the offset of the warp's records in the last stage. */
 DEVICE void undo_factors(uint32_t x, tile_sums sums) {
