@@ -89,7 +89,8 @@ static void renew(const survey *s, const probe_job *job, const driver_record *ol
     const device_info *driver = &job->request.subject;
     if (!job->passed) {
         record->count = 1;
-        record->devices[0] = (candidate){*driver, true, PROOF_FAILED, .failure = job->failure};
+        record->devices[0] = (candidate){
+            .info = *driver, .is_unknown = true, .proof = PROOF_FAILED, .failure = job->failure};
         if (old->count) cache_forget(&s->cache.records);
         return;
     }
