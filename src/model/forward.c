@@ -10,11 +10,11 @@ static value_id index_input(decoder *d, const char *name, row_count rows) {
 
 static void add_page_inputs(decoder *d, row_count tokens) {
     const model_info *info = &d->config->info;
-    for (pool_kind pool = 0; pool < POOL_COUNT; pool++)
+    for (size_t pool = 0; pool < POOL_COUNT; pool++)
         d->in.slots[pool] = d->in.pages[pool] = NO_VALUE;
     for (size_t i = 0; i < info->cache_count; i++) {
         pool_kind pool = info->caches[i].pool;
-        if (d->in.slots[pool] != NO_VALUE) continue;
+        if (pool == POOL_RECURRENT || d->in.slots[pool] != NO_VALUE) continue;
         const char *kind = pool == POOL_WINDOW ? "window " : "";
         d->in.slots[pool] = index_input(d, name_with(kind, "slots").text, tokens);
         d->in.pages[pool] = build_input(d->b, name_with(kind, "pages").text, TYPE_I32,
@@ -39,6 +39,14 @@ static void add_inputs(decoder *d, forward_pass *pass) {
     d->in.output_sequences = index_input(d, "output sequences", outputs);
     d->in.lengths = index_input(d, "lengths", fixed_rows(d->shape->sequences));
     add_page_inputs(d, tokens);
+    d->in.lookups = d->in.runs = d->in.marks = NO_VALUE;
+    if (info->lookup.width)
+        d->in.lookups = build_input(d->b, "lookups", TYPE_F32, tokens, info->lookup.width);
+    if (model_has_pool(info, POOL_RECURRENT)) {
+        row_count runs = fixed_rows(d->shape->sequences);
+        d->in.runs = build_input(d->b, "runs", TYPE_I32, runs, RUN_FIELDS);
+        d->in.marks = build_input(d->b, "marks", TYPE_I32, tokens, MARK_FIELDS);
+    }
     pass->token_symbol = tokens.symbol;
     pass->output_symbol = outputs.symbol;
     pass->inputs = d->in;

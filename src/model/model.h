@@ -4,20 +4,48 @@
 #include "gguf/gguf.h"
 #include "graph/graph.h"
 
+/* Until model.c calls smallest_shape. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+
 /* Positions are exact in F32 up to MAX_CONTEXT. */
 enum { MAX_LAYERS = 512, MAX_CONTEXT = 1 << 24 };
 
 /* Caches that hold a whole sequence keep their pages apart from those that hold a window. All the
- * caches of a pool use the same page numbers. */
-typedef enum { POOL_FULL, POOL_WINDOW, POOL_COUNT } pool_kind;
+ * caches of a pool use the same page numbers. Recurrent states have slots in place of pages, so
+ * POOL_COUNT counts only the first two. */
+typedef enum { POOL_FULL, POOL_WINDOW, POOL_RECURRENT } pool_kind;
+enum { POOL_COUNT = POOL_RECURRENT };
 
-/* What one layer keeps of each token. Later layers may read it too. */
+/* What one layer keeps of a sequence. Later layers may read it too. The engine learns the sizes
+ * from the graph's states, so one entry may stand for several of them in one pool. */
 typedef struct {
     pool_kind pool;
-    uint32_t window; /* zero in POOL_FULL */
-    /* Zero for the F32 history of a convolution, whose window is its taps. */
+    uint32_t window; /* zero outside POOL_WINDOW */
+    /* Zero for a recurrent state, and for a convolution's F32 history, whose window is its taps. */
     uint32_t kv_heads, head_size;
 } cache_info;
+
+/* It borrows the file, and never changes once it is open. */
+typedef struct model model;
+
+enum { MAX_LOOKBACK = 8 };
+
+/* An input that the host works out for each token, from tensors that are too large to load. */
+typedef struct {
+    uint32_t width;    /* zero if the model has none */
+    uint32_t lookback; /* how many tokens before its own a row depends on: under MAX_LOOKBACK */
+    /* ids[i] is the token i places back, or -1 before the start and for a given embedding. */
+    void (*fill)(const model *m, const int32_t *ids, float *row);
+} lookup_info;
+
+/* A multi-token prediction block. From a token, and the model's hidden state for the token before
+ * it, it gives logits for the next token, and a hidden state with which to go on. */
+typedef struct {
+    uint32_t hidden_width; /* zero if the model has none */
+    /* It reads the model's caches, and so takes every token of a draft at the first one's position.
+     * Otherwise it has a cache in POOL_FULL, and must see every token of the sequence. */
+    bool shares_cache;
+} mtp_info;
 
 /* Where the layers differ, a size is the largest of theirs. */
 typedef struct {
@@ -30,15 +58,20 @@ typedef struct {
     size_t cache_count;
     uint32_t window; /* the longest of any cache; zero if none has one */
     bool is_trunk;   /* see model_open_trunk */
+    lookup_info lookup;
+    mtp_info mtp;
 } model_info;
+
+static inline bool model_has_pool(const model_info *info, pool_kind pool) {
+    for (size_t i = 0; i < info->cache_count; i++)
+        if (info->caches[i].pool == pool) return true;
+    return false;
+}
 
 /* The values in one row of logits. */
 static inline size_t output_size(const model_info *info) {
     return info->is_trunk ? info->width : info->vocab_size;
 }
-
-/* It borrows the file, and never changes once it is open. */
-typedef struct model model;
 
 /* Checks the keys, and every tensor's name, type and shape. It reads no large tensor's data. */
 keel_status model_open(const gguf_file *file, model **opened, keel_error *err);
@@ -68,16 +101,37 @@ typedef struct {
     size_t table_pages; /* entries in one sequence's page table */
     size_t pool_pages[POOL_COUNT];
     tensor_type key_type, value_type;
+    size_t state_slots, log_rows;   /* of each recurrent state */
+    size_t mtp_tokens, mtp_outputs; /* as the first two, for the MTP block; zero to leave it out */
 } forward_shape;
 
-/* All but the first are I32. An input that the model has no use for is NO_VALUE. */
+/* The least of everything, which is enough to check a model's tensors by. */
+static inline forward_shape smallest_shape(const model_info *info) {
+    size_t mtp = info->mtp.hidden_width > 0;
+    return (forward_shape){1, 1, 1, 1, {1, 1}, TYPE_F32, TYPE_F32, 1, 1, mtp, mtp};
+}
+
+/* The columns of forward_inputs.runs and .marks. */
+enum { RUN_FIELDS = 5, MARK_FIELDS = 2 };
+
+/* All but the first two are I32. An input that the model has no use for is NO_VALUE. */
 typedef struct {
-    value_id embeddings; /* a trunk's, in place of the tokens */
+    value_id embeddings; /* a trunk's, in place of the tokens; or an MTP block's hidden states */
+    value_id lookups;    /* see lookup_info */
     value_id tokens, positions, sequences, slots[POOL_COUNT]; /* a row for each token */
     value_id rope_positions; /* likewise: how far each is rotated, wherever the caches put it */
     value_id output_rows, output_positions, output_sequences; /* for each token with logits */
     value_id lengths, pages[POOL_COUNT];                      /* for each sequence */
+    value_id runs, marks; /* as the recurrent operations take them */
 } forward_inputs;
+
+/* An MTP block is in the model's graph, so as to share its weights, but has its own counts of rows.
+ * A run gives rows to the model or to the block, and none to the other. */
+typedef struct {
+    symbol_id token_symbol, output_symbol;
+    forward_inputs inputs;   /* those with a row for each sequence are the model's */
+    value_id logits, hidden; /* a row for each output */
+} mtp_pass;
 
 /* The nodes' layers are 0 for the embedding and the rotations, one for each of the model's layers,
  * and a last for the logits. */
@@ -87,6 +141,9 @@ typedef struct {
     symbol_id token_symbol, output_symbol;
     forward_inputs inputs;
     value_id logits;
+    /* Only if the shape has mtp_tokens: the hidden state of every token, and the block. */
+    value_id hidden;
+    mtp_pass mtp;
 } forward_pass;
 
 /* A failure leaves nothing to free. */
