@@ -57,7 +57,9 @@ static value_id take_addend(matcher *m, value_id *sum) {
     /* One row that is added to many must be made first. */
     bool repeats =
         value_is_one_row(value_of(m, *sum)) && !value_is_one_row(value_of(m, add->result));
-    if (!alone_reads(m, add, side, *sum) || repeats || !is_earlier(m, addend)) return NO_VALUE;
+    bool is_per_head = value_of(m, addend)->cols != value_of(m, *sum)->cols;
+    if (!alone_reads(m, add, side, *sum) || repeats || is_per_head || !is_earlier(m, addend))
+        return NO_VALUE;
     hide(m, *sum);
     *sum = take(m)->result;
     return addend;

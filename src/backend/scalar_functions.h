@@ -12,7 +12,7 @@
  *   at_most(x, limit)        NaN if x is
  *   fused(a, b, c)           a * b + c, rounded once or twice, but never reordered
  *   nearest_product(a, b)    the whole number nearest to a * b, if that is below 2^22
- *   quotient(a, b), exponential(x)
+ *   quotient(a, b), exponential(x), square_root(x)
  *                            each to a few units of the last place */
 #ifndef KEEL_SCALAR_FUNCTIONS_H
 #define KEEL_SCALAR_FUNCTIONS_H
@@ -48,6 +48,48 @@ SCALAR_FUNCTION REAL sine_squared(REAL angle) {
 
 SCALAR_FUNCTION REAL snake_of(REAL x, REAL frequency, REAL gain) {
     return fused(gain, sine_squared(frequency * x), x);
+}
+
+SCALAR_FUNCTION REAL logistic(REAL x) {
+    return quotient(splat(1.0f), 1.0f + exponential(-x));
+}
+
+SCALAR_FUNCTION REAL magnitude_of(REAL x) {
+    return pick(x < 0.0f, -x, x);
+}
+
+/* ln(1 + e) is 2 atanh(e / (2 + e)), whose series is short for an e of at most 1. */
+SCALAR_FUNCTION REAL softplus_of(REAL x) {
+    REAL e = exponential(-magnitude_of(x));
+    REAL s = quotient(e, 2.0f + e), square = s * s;
+    REAL series = fused(square, splat(2.0f / 13.0f), splat(2.0f / 11.0f));
+    series = fused(series, square, splat(2.0f / 9.0f));
+    series = fused(series, square, splat(2.0f / 7.0f));
+    series = fused(series, square, splat(2.0f / 5.0f));
+    series = fused(series, square, splat(2.0f / 3.0f));
+    return fused(fused(series, square, splat(2.0f)), s, pick(x < 0.0f, splat(0.0f), x));
+}
+
+/* From Abramowitz and Stegun's formula 7.1.26 for erf, which is within 1.5e-7. */
+SCALAR_FUNCTION REAL normal_cdf(REAL x) {
+    REAL t = quotient(splat(1.0f), fused(magnitude_of(x), splat(0.231641888f), splat(1.0f)));
+    REAL series = fused(t, splat(0.5307027145f), splat(-0.7265760135f));
+    series = fused(series, t, splat(0.7107068705f));
+    series = fused(series, t, splat(-0.142248368f));
+    series = fused(series, t, splat(0.127414796f));
+    REAL tail = series * t * exponential(-0.5f * x * x);
+    return pick(x < 0.0f, tail, 1.0f - tail);
+}
+
+SCALAR_FUNCTION REAL clamped_gate(REAL x) {
+    REAL gate = at_most(x, splat(7.0f));
+    return quotient(gate, 1.0f + exponential(-1.702f * gate));
+}
+
+SCALAR_FUNCTION REAL signed_root(REAL x) {
+    REAL size = magnitude_of(x);
+    REAL root = square_root(pick(size < 1e-6f, splat(1e-6f), size));
+    return pick(x < 0.0f, -root, pick(x > 0.0f, root, x));
 }
 
 /* `kind` is an activation_kind. GLSL has no enumerations, so the rows are counted. */

@@ -195,9 +195,17 @@ value_id build_input(builder *b, const char *name, tensor_type type, row_count r
 }
 
 value_id build_kv_state(builder *b, const char *name, tensor_type type, size_t pages, size_t cols) {
-    if (!failed(b) && type != TYPE_F32 && type != TYPE_F16 && type != TYPE_Q8_0)
-        return builder_refuse(b, name, "to be F32, F16 or Q8_0", NULL, 0);
+    if (!failed(b) && type != TYPE_F32 && type != TYPE_F16 && type != TYPE_Q8_0 &&
+        type != TYPE_Q4_0 && type != TYPE_Q4_1)
+        return builder_refuse(b, name, "to be F32, F16, Q8_0, Q4_0 or Q4_1", NULL, 0);
     return add_root(b, name, matrix(ROLE_STATE, type, fixed_rows(times(pages, PAGE_TOKENS)), cols));
+}
+
+value_id builder_add_state(builder *b, const char *name, state_kind kind, size_t rows,
+                           size_t cols) {
+    graph_value state = matrix(ROLE_STATE, TYPE_F32, fixed_rows(rows), cols);
+    state.state = kind;
+    return add_root(b, name, state);
 }
 
 void build_output(builder *b, const char *name, value_id value) {

@@ -66,11 +66,46 @@ value_id build_conv(builder *b, value_id weight, value_id x, value_id bias,
 
 typedef struct {
     value_id keys, values, positions, sequences, lengths, pages;
+    value_id extra; /* read only if the settings have sinks or a block_size */
 } attention_context;
 
+/* With a latent_size, context->values is not read. */
 value_id build_attention(builder *b, value_id queries, const attention_context *context,
                          const attention_settings *settings);
 
 /* The history is context->values, stored with `head_size`. It reads neither keys nor lengths. */
 value_id build_short_conv(builder *b, value_id weights, const attention_context *context,
                           size_t head_size);
+
+/* The keys are context->values, as for build_short_conv. */
+value_id build_top_blocks(builder *b, value_id queries, const attention_context *context,
+                          size_t block_size, size_t k);
+
+/* Columns [first, first + size) of each of x's heads; and the whole row, so many times over. */
+value_id build_slice_heads(builder *b, value_id x, size_t heads, size_t first, size_t size);
+value_id build_repeat(builder *b, value_id x, size_t times);
+
+value_id build_concat(builder *b, value_id x, value_id y, size_t heads);
+value_id build_sum_heads(builder *b, value_id x, size_t heads);
+value_id build_top_k_in_groups(builder *b, value_id x, size_t k, group_settings groups);
+value_id build_take(builder *b, value_id x, value_id ids, take_kind kind, float epsilon);
+value_id build_position_scale(builder *b, value_id positions, float factor, size_t period);
+
+/* I32 [T, heads] with 0, 1, 2... in each row, where x is any F32 value of T rows. With these ids,
+ * build_expert_matmul gives each head its own matrix. One result can serve all layers. */
+value_id build_head_numbers(builder *b, value_id x, size_t heads);
+
+typedef struct {
+    value_id runs, marks;
+    size_t slots, log_rows;
+} recurrent_context;
+
+typedef struct {
+    value_id queries, keys, values, decays, rates;
+} scan_inputs;
+
+/* Each makes its own two states. The bias may be NO_VALUE; only the delta rule reads epsilon. */
+value_id build_causal_conv(builder *b, value_id x, value_id weights, value_id bias, size_t dilation,
+                           activation_kind activation, const recurrent_context *context);
+value_id build_scan(builder *b, const scan_inputs *inputs, const scan_settings *settings,
+                    float epsilon, const recurrent_context *context);

@@ -20,7 +20,19 @@
     X(WINDOW, "a sliding window")                                           \
     X(EXPERT_INPUTS, "an input for each expert")                            \
     X(DILATION, "dilation")                                                 \
-    X(TRANSPOSED_CONV, "several phases")
+    X(TRANSPOSED_CONV, "several phases")                                    \
+    X(VALUE_PER_HEAD, "one value for each head")                            \
+    X(SEVERAL_IDS, "several ids in a row")                                  \
+    X(POSITION_AXES, "positions with several axes")                         \
+    X(EXPERT_GROUPS, "groups of experts")                                   \
+    X(MANY_CHOICES, "more than 64 ids in a row")                            \
+    X(WIDE_KEYS, "keys of more than 512 columns")                           \
+    X(LATENT_VALUES, "values that are part of the keys")                    \
+    X(SINKS, "attention sinks")                                             \
+    X(CHOSEN_BLOCKS, "attention to chosen blocks")                          \
+    X(SPANS, "spans that are not causal")                                   \
+    X(Q4_0_STATE, "a Q4_0 cache")                                           \
+    X(Q4_1_STATE, "a Q4_1 cache")
 
 #define FEATURE_NUMBER(name, words) FEATURE_NUMBER_##name,
 enum { EACH_FEATURE(FEATURE_NUMBER) FEATURE_COUNT };

@@ -35,6 +35,14 @@ const char *op_name(op_kind op) {
         [OP_SNAKE] = "snake",
         [OP_CONV] = "conv",
         [OP_SHORT_CONV] = "short_conv",
+        [OP_SLICE] = "slice",
+        [OP_CONCAT] = "concat",
+        [OP_SUM_HEADS] = "sum_heads",
+        [OP_TAKE] = "take",
+        [OP_POSITION_SCALE] = "position_scale",
+        [OP_CAUSAL_CONV] = "causal_conv",
+        [OP_SCAN] = "scan",
+        [OP_TOP_BLOCKS] = "top_blocks",
         [OP_COPY] = "copy",
     };
     return names[op];

@@ -39,7 +39,8 @@ value_id layer_attend(network *net, value_id queries, const token_layout *askers
                       const kv_store *store, attention_view view) {
     if (network_failed(net)) return NO_VALUE;
     attention_context context = {store->keys,       store->values,         askers->positions,
-                                 askers->sequences, store->layout.lengths, store->layout.pages};
+                                 askers->sequences, store->layout.lengths, store->layout.pages,
+                                 NO_VALUE};
     attention_settings settings = {.heads = network_cols(net, queries) / store->head_size,
                                    .kv_heads = store->heads,
                                    .scale = view.scale != 0 ? view.scale

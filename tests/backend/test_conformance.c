@@ -235,7 +235,7 @@ TEST(rope_of_whole_and_partial_heads) {
 }
 
 TEST(routing_with_ties_and_large_scores) {
-    static const size_t choices[][2] = {{1, 1}, {8, 2}, {7, 7}, {128, 8}, {131, MAX_TOP_K}};
+    static const size_t choices[][2] = {{1, 1}, {8, 2}, {7, 7}, {128, 8}, {131, 64}};
     for (size_t i = 0; i < COUNT_OF(choices); i++) {
         size_t experts = choices[i][0], k = choices[i][1];
         sample *s = sample_new("routing to %zu of %zu", k, experts);

@@ -87,12 +87,13 @@ static value_id attend(int32_t position, bool causal, size_t window) {
                                  IDS(1, 1, position),
                                  IDS(1, 1, 1),
                                  IDS(2, 1, 0, 3),
-                                 IDS(2, 1, 0, 1)};
+                                 IDS(2, 1, 0, 1),
+                                 NO_VALUE};
     value_id slots = IDS(3, 1, PAGE_TOKENS, PAGE_TOKENS + 1, PAGE_TOKENS + 2);
     build_store_keys(b, context.keys, FLOATS(3, 1, 0, logf(9), logf(16)), slots, 1);
     build_store_values(b, context.values, FLOATS(3, 1, 8, 16, 36), slots, 1);
     return build_attention(b, FLOATS(1, 2, 1, 0), &context,
-                           &(attention_settings){2, 1, 0.5f, 0, causal, window});
+                           &(attention_settings){2, 1, 0.5f, .causal = causal, .window = window});
 }
 
 TEST(attention) {

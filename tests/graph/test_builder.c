@@ -188,8 +188,8 @@ static attention_context context;
 static attention_settings settings;
 
 static void prepare(void) {
-    context = (attention_context){kv(TYPE_F16, 2, 16), kv(TYPE_F16, 2, 24), ids(T, 1),
-                                  ids(T, 1),           ids(S, 1),           ids(S, 5)};
+    context = (attention_context){kv(TYPE_F16, 2, 16), kv(TYPE_F16, 2, 24), ids(T, 1), ids(T, 1),
+                                  ids(S, 1),           ids(S, 5),           NO_VALUE};
     settings = (attention_settings){4, 2, .scale = 1};
 }
 

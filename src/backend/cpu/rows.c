@@ -214,13 +214,7 @@ static void run_node(const cpu_run *run, const graph_node *node, size_t row, int
     case OP_SNAKE:
         kernels->signal->snake(x, y, row_of(run, node->operands[2], row, thread), cols, out);
         break;
-    case OP_CONV:
-    case OP_SHORT_CONV:
-    case OP_MATMUL:
-    case OP_EXPERT_MATMUL:
-    case OP_ATTENTION:
-    case OP_COPY:
-    case OP_COUNT:
+    default:
         break;
     }
 }

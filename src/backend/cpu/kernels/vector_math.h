@@ -55,6 +55,11 @@ ALWAYS_INLINE vf exp_f(vf x) {
     return (vf)(~tiny & (vi)(power * (vf)(((vu)shifted + 127) << 23)));
 }
 
+ALWAYS_INLINE vf square_root(vf x) {
+    for (int i = 0; i < LANES; i++) x[i] = sqrtf(x[i]);
+    return x;
+}
+
 #define REAL vf
 #define KIND unsigned
 #define SCALAR_FUNCTION ALWAYS_INLINE

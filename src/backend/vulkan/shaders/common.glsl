@@ -90,6 +90,7 @@ float at_most(float x, float limit) {
 #define nearest_product(a, b) roundEven((a) * (b))
 #define quotient(a, b) ((a) / (b))
 #define exponential(x) exp(x)
+#define square_root(x) sqrt(x)
 #include "backend/scalar_functions.h"
 
 float activate(uint mode, float x) {
