@@ -32,6 +32,7 @@ keel_status completion_open(completion *c, const completion_plan *plan, size_t i
                                  .end_tokens = vocab->end_tokens,
                                  .end_token_count = vocab->end_token_count,
                                  .matcher = c->matcher,
+                                 .vocab = c->vocab,
                                  .no_reuse = r->no_reuse,
                                  .cache_scope = r->cache_scope};
     return KEEL_OK;

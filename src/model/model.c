@@ -56,7 +56,7 @@ static keel_status read_divisors(model *m, keel_error *err) {
 
 /* Building a pass finds any tensor that no layer uses. */
 static keel_status try_building(const model *m, keel_error *err) {
-    forward_shape smallest = {1, 1, 1, 1, {1, 1}, TYPE_F32, TYPE_F32};
+    forward_shape smallest = smallest_shape(&m->config.info);
     forward_pass pass;
     TRY(forward_build(m, &smallest, &pass, err));
     forward_free(&pass);

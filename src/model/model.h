@@ -4,9 +4,6 @@
 #include "gguf/gguf.h"
 #include "graph/graph.h"
 
-/* Until model.c calls smallest_shape. */
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
-
 /* Positions are exact in F32 up to MAX_CONTEXT. */
 enum { MAX_LAYERS = 512, MAX_CONTEXT = 1 << 24 };
 
@@ -103,12 +100,13 @@ typedef struct {
     tensor_type key_type, value_type;
     size_t state_slots, log_rows;   /* of each recurrent state */
     size_t mtp_tokens, mtp_outputs; /* as the first two, for the MTP block; zero to leave it out */
+    size_t snapshots;               /* that the slots and the window's pool have room for */
 } forward_shape;
 
 /* The least of everything, which is enough to check a model's tensors by. */
 static inline forward_shape smallest_shape(const model_info *info) {
     size_t mtp = info->mtp.hidden_width > 0;
-    return (forward_shape){1, 1, 1, 1, {1, 1}, TYPE_F32, TYPE_F32, 1, 1, mtp, mtp};
+    return (forward_shape){1, 1, 1, 1, {1, 1}, TYPE_F32, TYPE_F32, 1, 1, mtp, mtp, 0};
 }
 
 /* The columns of forward_inputs.runs and .marks. */

@@ -5,6 +5,8 @@
 #include "base/alloc.h"
 #include "os/clock.h"
 
+enum { LEAST_SPACING = 8 * PAGE_TOKENS };
+
 typedef struct {
     request_id id;
     generation_request asked; /* its prompt is the start of `tokens` */
@@ -123,6 +125,13 @@ bool batcher_is_running(const batcher *b, request_id id) {
     return r && r->is_running;
 }
 
+prompt_progress batcher_progress(const batcher *b, request_id id) {
+    const queued_request *r = find_request(b, id);
+    if (!r || !r->is_running) return (prompt_progress){0};
+    size_t done = MIN(engine_length(b->e, r->sequence), r->asked.prompt_count);
+    return (prompt_progress){r->cached_tokens, done, r->start_time};
+}
+
 void batcher_pace_prompts(batcher *b, size_t tokens) {
     b->pace = tokens;
 }
@@ -149,16 +158,35 @@ static bool pages_suffice(const batcher *b) {
     return pages_needed(b) <= engine_free_pages(b->e);
 }
 
-/* Whether an earlier request has yet to compute the page that follows `reused` tokens of `r`. */
-static bool next_page_is_coming(const batcher *b, const queued_request *r, size_t reused) {
-    size_t end = reused + PAGE_TOKENS;
-    if (r->asked.no_reuse || end >= r->count) return false;
-    for (const queued_request *other = b->queue; other < r; other++)
-        if (other->is_running && other->asked.cache_scope == r->asked.cache_scope &&
-            other->count >= end && engine_length(b->e, other->sequence) < end &&
-            memcmp(other->tokens, r->tokens, end * sizeof *r->tokens) == 0)
-            return true;
+/* Whether an earlier request has yet to compute pages that `r` could use after its `reused` tokens.
+ * That one is then told where the two part. */
+static bool wait_for_shared_start(batcher *b, const queued_request *r, size_t reused) {
+    if (r->asked.no_reuse) return false;
+    for (const queued_request *other = b->queue; other < r; other++) {
+        if (!other->is_running || other->asked.cache_scope != r->asked.cache_scope) continue;
+        size_t shared = 0, most = MIN(r->count - 1, other->count);
+        while (shared + PAGE_TOKENS <= most &&
+               !memcmp(other->tokens + shared, r->tokens + shared, sizeof(token_id[PAGE_TOKENS])))
+            shared += PAGE_TOKENS;
+        if (shared <= MAX(reused, engine_length(b->e, other->sequence))) continue;
+        engine_mark(b->e, other->sequence, shared, SNAPSHOT_PARTING);
+        return true;
+    }
     return false;
+}
+
+/* Marks where a later prompt is likely to part from this one. Chat templates put control tokens
+ * between messages. The last one starts the reply's header, which a template may write in another
+ * way once the reply is history. */
+static void mark_prompt(batcher *b, const queued_request *r, size_t reused) {
+    size_t end = r->asked.prompt_count - 1, last_control = 0;
+    for (size_t i = reused; r->asked.vocab && i <= end; i++)
+        if (tokenizer_kind(r->asked.vocab, r->tokens[i]) == TOKEN_CONTROL)
+            engine_mark(b->e, r->sequence, last_control = i, SNAPSHOT_MESSAGE);
+    engine_mark(b->e, r->sequence, end - last_control < PAGE_TOKENS ? last_control : end,
+                SNAPSHOT_END);
+    for (size_t back = LEAST_SPACING; back < end; back *= 2)
+        engine_mark(b->e, r->sequence, end - back, SNAPSHOT_SPACING);
 }
 
 /* Returns the number of tokens that the cache supplied. */
@@ -178,10 +206,11 @@ static void start_waiting(batcher *b) {
         queued_request *r = &b->queue[i];
         if (r->is_running) continue;
         size_t reused = take_sequence(b, r);
-        bool fits = pages_suffice(b), follows = next_page_is_coming(b, r, reused);
+        bool fits = pages_suffice(b), follows = wait_for_shared_start(b, r, reused);
         if (follows || !fits) give_up_sequence(b, r);
         if (follows) continue;
         if (!fits) return;
+        mark_prompt(b, r, reused);
         if (!r->has_started) r->start_time = clock_seconds();
         r->has_started = true;
         r->cached_tokens = MIN(r->cached_tokens, reused);

@@ -10,6 +10,7 @@
 #include "runtime/engine.h"
 #include "text/grammar.h"
 #include "text/sampler.h"
+#include "text/tokenizer.h"
 
 /* It borrows the engine, and uses all its sequences. */
 typedef struct batcher batcher;
@@ -30,8 +31,9 @@ typedef struct {
     size_t end_token_count;
     /* NULL, or borrowed likewise. The batcher resets it, then makes it accept each new token. */
     grammar_matcher *matcher;
-    bool no_reuse;        /* compute the whole prompt, even if it is in the cache */
-    uint32_t cache_scope; /* it shares cached work only with requests of the same scope */
+    const tokenizer *vocab; /* NULL, or borrowed likewise: it tells where messages end */
+    bool no_reuse;          /* compute the whole prompt, even if it is in the cache */
+    uint32_t cache_scope;   /* it shares cached work only with requests of the same scope */
 } generation_request;
 
 /* Refuses what engine_check_prompt does. */
@@ -53,6 +55,15 @@ size_t batcher_pending(const batcher *b);
 /* Those of them that hold a sequence, and whether one does. */
 size_t batcher_running(const batcher *b);
 bool batcher_is_running(const batcher *b, request_id id);
+
+/* The tokens of a prompt that were reused, and those with the ones computed so far. */
+typedef struct {
+    size_t cached, done;
+    double start_time; /* as in token_event */
+} prompt_progress;
+
+/* All zero while the request waits. */
+prompt_progress batcher_progress(const batcher *b, request_id id);
 
 /* While any request is generating, a step takes at most `tokens` of prompts, which is at least 1.
  * That bounds the pause between a stream's tokens. At first only the batch is the limit. */

@@ -20,6 +20,7 @@ static inline uint64_t weight_room_of(const engine_layout *layout) {
 
 typedef struct {
     forward_shape shape;
+    size_t longest_draft;
     forward_pass pass;
     placed_network on;
     plan_options buckets[MAX_BUCKETS]; /* by rising number of tokens, up to the shape's */
@@ -35,3 +36,10 @@ keel_status blueprint_create(const model *m, const device_set *devices,
 keel_status blueprint_build(const model *m, const engine_options *options, size_t context,
                             blueprint *made, keel_error *err);
 void blueprint_free(blueprint *print);
+
+/* Whether a node of the pass fills a cache; if so, which state, and of which pool. */
+bool cache_written_by(const forward_pass *pass, const graph_node *node, value_id *state,
+                      pool_kind *pool);
+
+/* The memory that one snapshot takes, on all devices together. */
+uint64_t snapshot_bytes(const forward_pass *pass, size_t window);

@@ -95,6 +95,12 @@ void report_choice(const workload *work, const memory_choice *choice) {
                  format_size(host->weights - MIN(host->weights, choice->layout.weight_room)).text);
 }
 
+void report_snapshots(const model *m, const blueprint *print) {
+    uint64_t each = snapshot_bytes(&print->pass, model_describe(m)->window);
+    log_line(LOG_INFO, "snapshots for reusing prompts: up to %zu of %s, counted in the KV cache",
+             print->shape.snapshots, format_size(each).text);
+}
+
 void report_unsupported(const device_set *devices, const placed_graph *placed) {
     if (!placed->unsupported) return;
     const graph *g = placed->where.source;

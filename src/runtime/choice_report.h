@@ -8,3 +8,5 @@ void report_choice(const workload *work, const memory_choice *choice);
 
 /* Warns of nodes that a GPU could not run. */
 void report_unsupported(const device_set *devices, const placed_graph *placed);
+
+void report_snapshots(const model *m, const blueprint *print);

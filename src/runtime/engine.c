@@ -5,23 +5,10 @@
 #include "base/alloc.h"
 #include "quant/half.h"
 #include "runtime/choice_report.h"
-#include "runtime/kv_cache.h"
 #include "runtime/network_weights.h"
+#include "runtime/step_inputs.h"
 
 _Static_assert((int)POOL_COUNT <= MAX_POOLS, "the cache can hold every pool of a model");
-
-/* A step's inputs are staged as columns of integers. */
-typedef enum {
-    COLUMN_TOKENS,
-    COLUMN_POSITIONS,
-    COLUMN_SEQUENCES,
-    COLUMN_OUTPUT_ROWS,
-    COLUMN_OUTPUT_POSITIONS,
-    COLUMN_OUTPUT_SEQUENCES,
-    COLUMN_LENGTHS,
-    COLUMN_SLOTS, /* one for each pool */
-    COLUMN_COUNT = COLUMN_SLOTS + POOL_COUNT
-} column;
 
 struct engine {
     const model *m;
@@ -33,7 +20,8 @@ struct engine {
     kv_cache kv;
     engine_chunk chunks[MAX_SEQUENCES]; /* that have pages reserved */
     size_t chunk_count;
-    int32_t *columns[COLUMN_COUNT];
+    step_inputs inputs;
+    bool is_replaying;
     const float *embeddings; /* a trunk's, during a step */
     float *logits;
     size_t output_size;
@@ -47,10 +35,7 @@ static keel_status allocate_on_host(engine *e, keel_error *err) {
     const engine_limits *limits = &e->limits;
     size_t window = model_describe(e->m)->window;
     bool ok = kv_init(&e->kv, &e->print.shape, &window, window ? 1 : 0);
-    for (column c = 0; c < COLUMN_COUNT; c++) {
-        e->columns[c] = NEW_ARRAY(int32_t, c == COLUMN_LENGTHS ? limits->sequences : limits->batch);
-        ok = ok && e->columns[c];
-    }
+    ok = ok && inputs_init(&e->inputs, model_describe(e->m), &e->print.shape);
     e->output_size = output_size(model_describe(e->m));
     e->logits = NEW_ARRAY(float, limits->outputs * e->output_size);
     return ok && e->logits ? KEEL_OK : FAIL_MEMORY(err, "the page tables and logits");
@@ -73,7 +58,9 @@ static keel_status load(engine *e, const workload *work, keel_error *err) {
                                 .batch = print->shape.tokens,
                                 .sequences = print->shape.sequences,
                                 .outputs = print->shape.outputs,
+                                .draft = print->longest_draft,
                                 .vocab_size = model_describe(e->m)->vocab_size};
+    if (print->shape.snapshots && !work->options->quiet) report_snapshots(e->m, print);
     TRY(allocate_on_host(e, err));
     TRY(weights_reserve(print->on.weights, err));
     TRY(states_create_placed(&print->on.weights->where, &e->states, err));
@@ -145,13 +132,17 @@ void engine_free(engine *e) {
     states_free(e->states);
     blueprint_free(&e->print);
     kv_free(&e->kv);
-    for (column c = 0; c < COLUMN_COUNT; c++) mem_free(e->columns[c]);
+    inputs_free(&e->inputs);
     mem_free(e->logits);
     mem_free(e);
 }
 
 const engine_limits *engine_describe(const engine *e) {
     return &e->limits;
+}
+
+const memory_choice *engine_memory(const engine *e) {
+    return &e->choice;
 }
 
 const offload *engine_offload(const engine *e) {
@@ -255,78 +246,31 @@ static keel_status check_logits(const engine *e, size_t rows, keel_error *err) {
 
 /* Steps */
 
-typedef struct {
-    size_t tokens, outputs, sequences;
-} step_rows;
-
-static step_rows stage_inputs(engine *e, const engine_chunk *chunks, size_t count) {
-    int32_t **columns = e->columns;
-    step_rows rows = {0};
-    for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
-        size_t sequence = chunk->sequence, start = engine_length(e, sequence);
-        columns[COLUMN_LENGTHS][sequence] = (int32_t)(start + chunk->count);
-        rows.sequences = MAX(rows.sequences, sequence + 1);
-        for (size_t i = 0; i < chunk->count; i++) {
-            size_t row = rows.tokens++, position = start + i;
-            if (!e->embeddings) columns[COLUMN_TOKENS][row] = chunk->tokens[i];
-            columns[COLUMN_POSITIONS][row] = (int32_t)position;
-            columns[COLUMN_SEQUENCES][row] = (int32_t)sequence;
-            for (size_t pool = 0; pool < e->kv.pool_count; pool++)
-                columns[COLUMN_SLOTS + pool][row] = kv_slot(&e->kv, pool, sequence, position);
-            if (i + chunk->outputs < chunk->count) continue;
-            columns[COLUMN_OUTPUT_ROWS][rows.outputs] = (int32_t)row;
-            columns[COLUMN_OUTPUT_POSITIONS][rows.outputs] = (int32_t)position;
-            columns[COLUMN_OUTPUT_SEQUENCES][rows.outputs++] = (int32_t)sequence;
-        }
-    }
-    return rows;
-}
-
-static keel_status write_input(executable *exe, value_id input, const void *data, size_t rows,
-                               keel_error *err) {
-    return input == NO_VALUE ? KEEL_OK : executable_write(exe, input, data, rows, err);
-}
-
-static keel_status write_inputs(const engine *e, executable *exe, step_rows rows, keel_error *err) {
-    const forward_inputs *in = &e->print.pass.inputs;
-    const struct {
-        value_id input;
-        const void *data;
-        size_t rows;
-    } writes[] = {
-        {in->embeddings, e->embeddings, rows.tokens},
-        {in->tokens, e->columns[COLUMN_TOKENS], rows.tokens},
-        {in->positions, e->columns[COLUMN_POSITIONS], rows.tokens},
-        {in->rope_positions, e->columns[COLUMN_POSITIONS], rows.tokens},
-        {in->sequences, e->columns[COLUMN_SEQUENCES], rows.tokens},
-        {in->output_rows, e->columns[COLUMN_OUTPUT_ROWS], rows.outputs},
-        {in->output_positions, e->columns[COLUMN_OUTPUT_POSITIONS], rows.outputs},
-        {in->output_sequences, e->columns[COLUMN_OUTPUT_SEQUENCES], rows.outputs},
-        {in->lengths, e->columns[COLUMN_LENGTHS], rows.sequences},
-    };
-    for (size_t i = 0; i < COUNT_OF(writes); i++)
-        TRY(write_input(exe, writes[i].input, writes[i].data, writes[i].rows, err));
-    for (size_t pool = 0; pool < e->kv.pool_count; pool++) {
-        TRY(write_input(exe, in->slots[pool], e->columns[COLUMN_SLOTS + pool], rows.tokens, err));
-        TRY(write_input(exe, in->pages[pool], e->kv.pools[pool].tables, rows.sequences, err));
-    }
+/* A run that stops part of the way has replayed tokens in only some layers. */
+static keel_status run_model(engine *e, executable *exe, keel_error *err) {
+    const forward_pass *pass = &e->print.pass;
+    symbol_sizes sizes = {0};
+    sizes.of[pass->token_symbol] = e->inputs.tokens;
+    sizes.of[pass->output_symbol] = e->inputs.outputs;
+    e->is_replaying = e->inputs.has_replay;
+    TRY(executable_run(exe, &sizes, err));
+    e->is_replaying = false;
+    for (size_t i = 0; e->kv.is_recurrent && i < e->chunk_count; i++)
+        slots_note_replayed(&e->kv.states, e->chunks[i].sequence);
     return KEEL_OK;
 }
 
 static keel_status run_reserved(void *self, keel_error *err) {
     engine *e = self;
     const forward_pass *pass = &e->print.pass;
-    step_rows rows = stage_inputs(e, e->chunks, e->chunk_count);
+    inputs_stage(&e->inputs, e->m, &e->kv, e->chunks, e->chunk_count);
     size_t bucket = 0;
-    while (e->print.buckets[bucket].bounds.of[pass->token_symbol] < rows.tokens) bucket++;
+    while (e->print.buckets[bucket].bounds.of[pass->token_symbol] < e->inputs.tokens) bucket++;
     executable *exe = e->buckets[bucket];
-    symbol_sizes sizes = {0};
-    sizes.of[pass->token_symbol] = rows.tokens;
-    sizes.of[pass->output_symbol] = rows.outputs;
-    TRY(write_inputs(e, exe, rows, err));
-    TRY(executable_run(exe, &sizes, err));
-    TRY(executable_read(exe, pass->logits, 0, rows.outputs, e->logits, err));
-    return check_logits(e, rows.outputs, err);
+    TRY(inputs_write(&e->inputs, &e->kv, &pass->inputs, e->embeddings, exe, err));
+    TRY(run_model(e, exe, err));
+    TRY(executable_read(exe, pass->logits, 0, e->inputs.outputs, e->logits, err));
+    return check_logits(e, e->inputs.outputs, err);
 }
 
 keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
@@ -340,8 +284,9 @@ keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel
         kv_reserve(&e->kv, chunk->sequence, chunk->tokens, chunk->count);
         e->chunks[e->chunk_count++] = *chunk;
     }
+    for (size_t i = 0; i < count; i++) kv_plan_snapshots(&e->kv, chunks[i].sequence);
     keel_status status = gguf_use(model_file(e->m), run_reserved, e, err);
-    if (status == KEEL_ERROR_DEVICE) {
+    if (status == KEEL_ERROR_DEVICE || e->is_replaying) {
         e->device_failure = *err;
         e->device_failed = true;
     }
@@ -409,6 +354,10 @@ size_t engine_reuse(engine *e, size_t sequence, const token_id *tokens, size_t c
     kv_clear(&e->kv, sequence);
     kv_reuse(&e->kv, sequence, tokens, MIN(count, e->limits.context));
     return engine_length(e, sequence);
+}
+
+void engine_mark(engine *e, size_t sequence, size_t length, snapshot_reason reason) {
+    kv_mark(&e->kv, sequence, length, reason);
 }
 
 size_t engine_free_pages(const engine *e) {

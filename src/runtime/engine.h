@@ -5,7 +5,8 @@
  * Sequences are numbered from zero, and start empty. Only engine_create allocates. */
 #pragma once
 
-#include "runtime/fit.h"
+#include "runtime/memory.h"
+#include "runtime/snapshots.h"
 #include "text/token.h"
 
 /* It borrows the model and the devices. */
@@ -21,16 +22,21 @@ void engine_free(engine *e); /* NULL does nothing */
 typedef struct {
     size_t context, batch, sequences;
     size_t outputs; /* the most rows of logits from one step */
+    size_t draft;   /* the most tokens of one draft */
     size_t vocab_size;
 } engine_limits;
 
 const engine_limits *engine_describe(const engine *e);
 
+/* What it takes on each device. */
+const memory_choice *engine_memory(const engine *e);
+
 /* What each GPU of the set was given. */
 const offload *engine_offload(const engine *e);
 
-/* The error of the step in which a device failed (KEEL_ERROR_DEVICE), or NULL. Every later step
- * gives it again, since the KV cache went with the device. Any thread may ask, at any time. */
+/* The error of the step in which a device failed (KEEL_ERROR_DEVICE), or stopped while it was
+ * changing a recurrent state; or NULL. Every later step gives it again, since the cache is lost.
+ * Any thread may ask, at any time. */
 const keel_error *engine_device_failure(const engine *e);
 
 /* Fails if no step can succeed again: after a device failed, or the model's file was written in
@@ -53,7 +59,9 @@ typedef struct {
 keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel_error *err);
 
 /* Keeps the first counts[i] tokens of chunk i of the last run, or all of them if `counts` is NULL.
- * The rest leave no trace in later logits. A sequence that was emptied meanwhile keeps none. */
+ * The rest leave no trace in later logits. A sequence that was emptied meanwhile keeps none. A
+ * recurrent model keeps all or none of a chunk that is longer than a token and its longest draft.
+ */
 void engine_accept(engine *e, const size_t *counts);
 
 /* Runs, and accepts every token. */
@@ -94,6 +102,11 @@ void engine_set_scope(engine *e, size_t sequence, uint32_t scope);
 /* Empties a sequence, then gives it as long a start of `tokens` as the cache holds, in whole pages.
  * Returns its length. No other call reuses cached work. */
 size_t engine_reuse(engine *e, size_t sequence, const token_id *tokens, size_t count);
+
+/* Says that a later prompt may share just the first `length` tokens that the sequence will have. A
+ * recurrent or windowed model then tries to keep a snapshot there, as it does at each sequence's
+ * end and where engine_reuse finds that two prompts part. */
+void engine_mark(engine *e, size_t sequence, size_t length, snapshot_reason reason);
 
 /* Pages that no sequence holds, and those that a sequence needs for `count` more tokens. */
 size_t engine_free_pages(const engine *e);

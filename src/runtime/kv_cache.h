@@ -3,17 +3,21 @@
  * There is a list of pools. Every 32 tokens of a sequence have a page in the first, POOL_FULL, and
  * a partner in each later pool while they are within its window. A page that is full never changes,
  * so sequences may share it, and it stays cached after its last holder has gone, until it is taken
- * for other tokens. */
+ * for other tokens.
+ *
+ * A recurrent state exists only for a sequence's end, and a window's pages are soon taken again. So
+ * a few full pages also have a snapshot, which holds the state and the windows at their end. */
 #pragma once
 
 #include "model/model.h"
-#include "runtime/page_pool.h"
+#include "runtime/snapshots.h"
+#include "runtime/state_slots.h"
 #include "text/token.h"
 
 enum { MAX_POOLS = 4 };
 
-/* The size of a pool, from the shape's tokens, sequences and table_pages. Any sequences whose
- * lengths add up to a table's then fit, and no pool runs short before POOL_FULL does. */
+/* The size of a pool, from the shape's tokens, sequences, table_pages and snapshots. Any sequences
+ * whose lengths add up to a table's then fit, and no pool runs short before POOL_FULL does. */
 size_t kv_pool_pages(const forward_shape *shape, size_t window);
 
 /* Sets the shape's page counts, for a model with this window, or none. */
@@ -25,6 +29,7 @@ typedef struct {
     uint64_t parent, prefix; /* of the page before, or the scope; and its own */
     bool listed;             /* it is full, and can be found */
     int32_t next;            /* in its hash chain */
+    int32_t snapshot;        /* at its end, while it is listed; or NO_SNAPSHOT */
 } page_contents;
 
 typedef struct {
@@ -33,24 +38,33 @@ typedef struct {
     int32_t *tables; /* table_pages entries for each sequence */
     /* A window's pool pairs its pages with the listed pages of POOL_FULL. */
     int32_t *partner_of_full, *full_of_partner;
+    int32_t *saved; /* for each snapshot, the pages of its window */
 } kv_pool;
 
 typedef struct {
-    size_t length;   /* of the tokens that were accepted */
-    size_t reserved; /* tokens after those, which have pages */
-    bool has_ids;    /* the reserved tokens do */
-    uint32_t scope;  /* it finds only the pages that were made in this */
+    size_t length;         /* of the tokens that were accepted */
+    size_t reserved;       /* tokens after those, which have pages */
+    bool has_ids;          /* the reserved tokens do */
+    uint32_t scope;        /* it finds only the pages that were made in this */
+    int32_t last_snapshot; /* the nearest before its end, those of the reserved tokens included */
+    size_t marked_end;     /* the furthest place that kv_mark was given */
 } kv_sequence;
 
 /* Read-only to its users. */
 typedef struct {
-    size_t table_pages, pool_count;
+    size_t table_pages, pool_count, sequence_count;
     kv_pool pools[MAX_POOLS];
     kv_sequence *sequences;
 
     page_contents *contents;
     int32_t *chains; /* as many as POOL_FULL has pages */
     uint64_t last_prefix;
+
+    bool is_recurrent;
+    state_slots states;
+    snapshot_table snapshots;
+    uint8_t *marks; /* for each entry of the page tables, a snapshot_reason for the page's end */
+    uint64_t clock; /* the tokens accepted so far */
 } kv_cache;
 
 /* `windows` has one for each pool after the first. False if out of memory. Free it either way. */
@@ -68,17 +82,33 @@ size_t kv_pages_needed(const kv_cache *kv, size_t sequence, size_t count);
  * NULL, the pages are never reused. All that is reserved at once must fit in the shape's tokens. */
 void kv_reserve(kv_cache *kv, size_t sequence, const token_id *tokens, size_t count);
 
-/* Keeps at most `count` of the reserved tokens, and gives back the pages of the rest. Only this
- * lists a page for reuse, or lets go of one that the window has passed. */
+/* Asks for a snapshot from which to resume at `length` tokens, or up to a page before. It holds
+ * until the sequence is emptied. A sequence's last full page needs no mark. */
+void kv_mark(kv_cache *kv, size_t sequence, size_t length, snapshot_reason reason);
+
+/* Chooses the snapshots to take among the reserved tokens. Call it once every sequence of the step
+ * has reserved its own. */
+void kv_plan_snapshots(kv_cache *kv, size_t sequence);
+
+/* For a recurrent model, as slots_describe, with the snapshots. */
+void kv_describe_run(const kv_cache *kv, size_t sequence, size_t first_row, recurrent_run *run,
+                     recurrent_mark *marks);
+
+/* Keeps at most `count` of the reserved tokens, and gives back the pages of the rest; see also
+ * slots_accept. Only this lists a page for reuse, or lets go of one that the window has passed. */
 void kv_accept(kv_cache *kv, size_t sequence, size_t count);
 
 /* Where a reserved position is stored. */
 int32_t kv_slot(const kv_cache *kv, size_t pool, size_t sequence, size_t position);
+
+/* The token at a position that is accepted or reserved. */
+token_id kv_token(const kv_cache *kv, size_t sequence, size_t position);
 
 void kv_clear(kv_cache *kv, size_t sequence);
 
 /* For an empty sequence. */
 void kv_set_scope(kv_cache *kv, size_t sequence, uint32_t scope);
 
-/* Gives an empty sequence the longest start of `tokens` that is cached. */
+/* Gives an empty sequence the longest start of `tokens` from which it can go on. If more
+ * pages than that are cached, it marks where they end. */
 void kv_reuse(kv_cache *kv, size_t sequence, const token_id *tokens, size_t count);

@@ -1,11 +1,15 @@
 #include "runtime/options.h"
 
+#include "runtime/snapshots.h"
+
 engine_options engine_defaults(void) {
     return (engine_options){.batch = 512,
                             .sequences = 1,
                             .key_type = TYPE_F16,
                             .value_type = TYPE_F16,
-                            .offload = {.layers = LAYERS_AUTO}};
+                            .offload = {.layers = LAYERS_AUTO},
+                            .draft = {.most = MAX_DRAFT},
+                            .snapshots = SNAPSHOTS_AUTO};
 }
 
 bool gpu_is_required(const device_set *devices, const engine_options *options) {
@@ -32,7 +36,7 @@ static keel_status check_range(const char *what, size_t value, size_t min, size_
                                keel_error *err) {
     if (value >= min && value <= max) return KEEL_OK;
     error_set(err, KEEL_ERROR_LIMIT, "", "%s cannot be %zu", what, value);
-    error_remedy(err, "choose a number from 1 to %zu", max);
+    error_remedy(err, "choose a number from %zu to %zu", min, max);
     return KEEL_ERROR_LIMIT;
 }
 
@@ -64,6 +68,8 @@ keel_status engine_options_check(const engine_options *options, const model_info
     TRY(check_range("the context", options->context, 0, MAX_CONTEXT, err));
     TRY(check_range("the batch size", options->batch, 1, MAX_BATCH, err));
     TRY(check_range("the number of sequences", options->sequences, 1, MAX_SEQUENCES, err));
+    if (options->snapshots != SNAPSHOTS_AUTO)
+        TRY(check_range("the number of snapshots", options->snapshots, 0, MAX_SNAPSHOTS, err));
     TRY(check_offload(&options->offload, err));
     TRY(check_kv_type(options->key_type, info, err));
     return check_kv_type(options->value_type, info, err);

@@ -32,6 +32,25 @@ typedef struct {
     bool require_gpu;        /* the CPU alone will not do */
 } offload_options;
 
+/* Where drafts come from, as bits. Those that the model cannot give are passed over. */
+enum { DRAFT_NGRAM = 1, DRAFT_MTP = 2, DRAFT_MODEL = 4, DRAFT_ANY = 7 };
+
+/* With its token, a draft fits in a page. */
+enum { MAX_DRAFT = PAGE_TOKENS - 1 };
+
+typedef struct {
+    unsigned kinds; /* zero for no drafts */
+    /* A draft has from `least` to `most` tokens, or none. keel chooses between them. */
+    size_t least, most;
+    float least_probability; /* a model's draft ends before a token that it finds less likely */
+    const model *m;          /* for DRAFT_MODEL, or NULL; it outlives the engine */
+    /* Only for benchmarks, since it changes the text: if not zero, each drafted token is taken to
+     * be right with this probability. */
+    double fixed_acceptance;
+} draft_options;
+
+#define SNAPSHOTS_AUTO SIZE_MAX
+
 typedef struct {
     size_t context;   /* tokens, in all sequences together; zero for the largest that fits */
     size_t batch;     /* the most tokens in one step */
@@ -42,11 +61,13 @@ typedef struct {
     bool quiet;       /* the caller reports where the layers went */
     uint64_t set_aside[MAX_GPUS + 1]; /* bytes that the caller needs on the CPU, then on each GPU */
     offload_options offload;
+    draft_options draft;
+    size_t snapshots; /* of recurrent states and windows, kept so that prompts can be reused */
     progress_handler progress; /* of loading the weights */
 } engine_options;
 
 /* The largest context, a batch of 512, one sequence, an F16 cache, and as many layers on GPUs as
- * fit. */
+ * fit. It has no drafts until draft.kinds is set. */
 engine_options engine_defaults(void);
 
 /* Whether it is an error for the CPU to do all the work. */

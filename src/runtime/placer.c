@@ -43,7 +43,8 @@ static void choose_places(const graph *g, const offload *share, bool cpu_kv, uin
     for (size_t i = 0; i < g->node_count; i++) {
         const graph_node *node = &g->nodes[i];
         bool among_experts = node->is_expert && node->layer <= share->cpu_experts;
-        bool on_host = among_experts || (cpu_kv && g->values[node->result].role == ROLE_STATE);
+        bool fills_cache = op_is_store(node->op) || op_is_recurrent(node->op);
+        bool on_host = among_experts || (cpu_kv && fills_cache);
         places[i] = on_host ? HOST : place_of_layer(share, node->layer, last);
     }
 }

@@ -2,12 +2,13 @@
 #include "support/tiny_model.h"
 #include "support/unit.h"
 
+static const forward_shape SHAPE = {8, 2, 1, 1, {1, 1}, TYPE_F16, .value_type = TYPE_F16};
+
 static void check_ops(tiny_kind kind, size_t first, const op_kind *ops, size_t count) {
     keel_error err;
     tiny_model tiny = tiny_open(kind, NULL);
     forward_pass pass;
-    CHECK_OK(forward_build(tiny.m, &(forward_shape){8, 2, 1, 1, {1, 1}, TYPE_F16, TYPE_F16}, &pass,
-                           &err));
+    CHECK_OK(forward_build(tiny.m, &SHAPE, &pass, &err));
     CHECK(pass.graph->node_count >= first + count);
     for (size_t i = 0; i < count; i++)
         assert_string_equal(op_name(pass.graph->nodes[first + i].op), op_name(ops[i]));
@@ -33,8 +34,7 @@ TEST(the_experts_nodes_are_tagged) {
     keel_error err;
     tiny_model tiny = tiny_open(TINY_EXPERTS, NULL);
     forward_pass pass;
-    CHECK_OK(forward_build(tiny.m, &(forward_shape){8, 2, 1, 1, {1, 1}, TYPE_F16, TYPE_F16}, &pass,
-                           &err));
+    CHECK_OK(forward_build(tiny.m, &SHAPE, &pass, &err));
     for (size_t i = 0; i < pass.graph->node_count; i++) {
         const graph_node *node = &pass.graph->nodes[i];
         CHECK(node->is_expert ==

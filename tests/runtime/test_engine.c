@@ -62,7 +62,9 @@ TEST(the_batch_size_changes_no_logit) {
 
 TEST(a_cached_prefix_is_reused_only_while_its_window_is_cached) {
     tiny_model tiny = open_with_answers(TINY_WINDOWED);
-    tiny_start(&tiny, tiny_options(2 * LENGTH, 16, 1));
+    engine_options options = tiny_options(2 * LENGTH, 16, 1);
+    options.snapshots = 0;
+    tiny_start(&tiny, options);
     check_ending(tiny.e, 0, prompt, LENGTH, &wanted);
     CHECK(engine_reuse(tiny.e, 0, prompt, LENGTH - 1) == 192);
     check_ending(tiny.e, 0, prompt, LENGTH, &wanted);

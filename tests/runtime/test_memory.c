@@ -43,8 +43,9 @@ TEST(the_count_is_what_an_engine_takes) {
     tiny.devices.cpu->info.backend = &counting;
     memory_needs needs = needs_at(&tiny, 0);
     CHECK(allocated == 0 && needs.context == TINY_CONTEXT);
-    /* Keys and values of 8 halves, for the whole context in one layer and 5 pages in the other. */
-    CHECK(needs.kv_cache == 2 * 8 * 2 * (TINY_CONTEXT + 5 * PAGE_TOKENS));
+    /* Keys and values of 8 halves, for the whole context in one layer and in the other 5 pages, and
+     * 2 for each of 32 snapshots. */
+    CHECK(needs.kv_cache == 2 * 8 * 2 * (TINY_CONTEXT + (5 + 2 * 32) * PAGE_TOKENS));
     tiny_start(&tiny, tiny_options(0, 1, 1));
     CHECK(allocated + sizeof(float[TINY_VOCAB]) == memory_total(&needs));
     tiny_close(&tiny);

@@ -1,0 +1,38 @@
+/* The inputs of one step, worked out on the host from its chunks and the cache. */
+#pragma once
+
+#include "runtime/engine.h"
+#include "runtime/kv_cache.h"
+
+typedef enum {
+    COLUMN_TOKENS,
+    COLUMN_POSITIONS,
+    COLUMN_SEQUENCES,
+    COLUMN_OUTPUT_ROWS,
+    COLUMN_OUTPUT_POSITIONS,
+    COLUMN_OUTPUT_SEQUENCES,
+    COLUMN_LENGTHS,
+    COLUMN_SLOTS, /* one for each pool */
+    COLUMN_COUNT = COLUMN_SLOTS + POOL_COUNT
+} input_column;
+
+typedef struct {
+    size_t tokens, outputs, sequences; /* the rows that are staged */
+    bool has_replay;
+    int32_t *columns[COLUMN_COUNT];
+    recurrent_run *runs;
+    recurrent_mark *marks;
+    float *lookups;
+} step_inputs;
+
+/* False if out of memory. Free it either way. */
+bool inputs_init(step_inputs *in, const model_info *info, const forward_shape *shape);
+void inputs_free(step_inputs *in);
+
+/* The chunks' tokens are reserved in the cache. It may read the model's file. */
+void inputs_stage(step_inputs *in, const model *m, const kv_cache *kv, const engine_chunk *chunks,
+                  size_t count);
+
+/* `embeddings` has a row for each token, if the pass takes any. */
+keel_status inputs_write(const step_inputs *in, const kv_cache *kv, const forward_inputs *ids,
+                         const float *embeddings, executable *exe, keel_error *err);
