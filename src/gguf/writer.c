@@ -185,15 +185,43 @@ static keel_status pad_after(gguf_writer *writer, size_t size) {
     return emit(writer, zeros, round_up(size, sizeof zeros) - size);
 }
 
+typedef struct {
+    char magic[4];
+    uint32_t version;
+    uint64_t tensors, keys;
+} file_head;
+
+static file_head head_of(const gguf_writer *writer, size_t tensors) {
+    file_head head = {.version = 3, .tensors = tensors, .keys = writer->keys.names.count};
+    memcpy(head.magic, GGUF_MAGIC, sizeof head.magic);
+    return head;
+}
+
+static keel_status give_keys(void *user, const char *path, size_t wanted, strbuf *start,
+                             size_t *size, keel_error *err) {
+    (void)wanted;
+    const gguf_writer *writer = *(const gguf_writer **)user;
+    file_head head = head_of(writer, 0);
+    if (!start->size) {
+        strbuf_append(start, &head, sizeof head);
+        strbuf_append(start, writer->keys.bytes.data, writer->keys.bytes.size);
+    }
+    *size = start->size;
+    return start->failed || writer->keys.bytes.failed ? FAIL_MEMORY(err, path) : KEEL_OK;
+}
+
+keel_status gguf_writer_read_keys(const gguf_writer *writer, const char *path, gguf_file **file,
+                                  keel_error *err) {
+    if (writer->failure.status == KEEL_OK)
+        return gguf_open_headers(path, &(gguf_source){give_keys, &writer}, file, err);
+    *err = writer->failure;
+    return err->status;
+}
+
 static keel_status write_header(gguf_writer *writer) {
     const strbuf *keys = &writer->keys.bytes, *table = &writer->table.bytes;
     if (keys->failed || table->failed) return FAIL_HEADER_MEMORY(writer);
-    struct {
-        char magic[4];
-        uint32_t version;
-        uint64_t tensors, keys;
-    } head = {.version = 3, .tensors = writer->table.names.count, .keys = writer->keys.names.count};
-    memcpy(head.magic, GGUF_MAGIC, sizeof head.magic);
+    file_head head = head_of(writer, writer->table.names.count);
     writer->started = true;
     TRY(emit(writer, &head, sizeof head));
     TRY(emit(writer, keys->data, keys->size));

@@ -33,6 +33,10 @@ void gguf_copy_value(gguf_writer *writer, const gguf_value *value);
 void gguf_add_tensor(gguf_writer *writer, slice name, uint32_t type, int dim_count,
                      const size_t *dims);
 
+/* The keys so far, as a file with no tensors. `path` is only for messages. */
+keel_status gguf_writer_read_keys(const gguf_writer *writer, const char *path, gguf_file **file,
+                                  keel_error *err);
+
 /* The next bytes of the tensors' data, in pieces of any size. The writer adds the padding. */
 keel_status gguf_writer_write(gguf_writer *writer, const void *data, size_t size, keel_error *err);
 

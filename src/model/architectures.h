@@ -13,17 +13,36 @@
     X(qwen3)                 \
     X(qwen3moe)
 
+/* Which columns of a head: with a part, rope.dimension_count says how many. */
+typedef enum { ROTATES_WHOLE_HEADS, ROTATES_PART, ROTATES_NOTHING } rotation_rule;
+
 typedef struct architecture {
     const char *name;
     const tensor_info *tensors;
-    const char *final_norm; /* its name in the table */
+    const tensor_merge *merges; /* beside those that any file may have; NULL for none */
+    const char *final_norm;     /* its name in the table */
     activation_kind activation;
+    rotation_rule rotation;
+    bool has_own_heads;     /* `configure` sets their sizes, and how much of them rotates */
+    bool has_single_blocks; /* a layer may lack its mixer or its FFN */
 
-    /* Reads its own keys, into a config that holds those common to all. It may be NULL. */
+    /* Only `layer` is required of the functions. */
+
+    /* Reads its own keys, into a config that holds those common to all. The converter calls it
+     * too, on a file that has keys and no tensors. */
     void (*configure)(key_reader *keys, model_config *config);
+
+    /* The size of a side from OWN_SIDE on. */
+    size_t (*side)(const model_config *config, const layer_config *layer, int side);
+
+    /* From the scaled embeddings to the residual stream. */
+    value_id (*start)(decoder *d, value_id x);
 
     /* Builds d->layer: from the residual stream before it to the one after. */
     value_id (*layer)(decoder *d, value_id x);
+
+    /* From the residual stream to hidden states, in place of the final norm. */
+    value_id (*finish)(decoder *d, value_id x);
 
     /* For the converter. */
     const checkpoint_class *classes;

@@ -16,20 +16,40 @@ void checkpoint_set_key(settings_reader *reader, checkpoint_model *stated, check
         settings_unsupported(reader, "the model has over %d keys of its own", MAX_OWN_KEYS);
 }
 
+int64_t *checkpoint_add_array(settings_reader *reader, checkpoint_model *stated, const char *name,
+                              gguf_kind kind, size_t count) {
+    if (stated->array_count == MAX_OWN_ARRAYS || count > MAX_LAYERS) {
+        settings_unsupported(reader, "the key %s is past the limits on arrays", name);
+        return stated->arrays[0].items;
+    }
+    checkpoint_array *array = &stated->arrays[stated->array_count++];
+    *array = (checkpoint_array){.name = name, .kind = kind, .count = count};
+    return array->items;
+}
+
 static void read_setting(settings_reader *reader, const json_t *json, const setting_info *row,
                          checkpoint_model *stated) {
     const json_t *value = member(json, row->source);
     switch (row->kind) {
-    case COUNT_SETTING: {
-        uint32_t count = setting_count(reader, json, row->source, 1, (uint32_t)row->fallback);
+    case COUNT_SETTING:
+    case SIZE_SETTING: {
+        uint32_t min = row->kind == COUNT_SETTING;
+        uint32_t count = setting_count(reader, json, row->source, min, (uint32_t)row->fallback);
         if (row->limit && count > row->limit)
             settings_unsupported(reader, "%s is over the limit of %u", row->source, row->limit);
-        checkpoint_set_key(reader, stated, (checkpoint_key){row->key, GGUF_U32, count});
+        if (count >= min)
+            checkpoint_set_key(reader, stated, (checkpoint_key){row->key, GGUF_U32, count});
         break;
     }
     case REAL_SETTING: {
         double number = setting_positive(reader, json, row->source, row->fallback);
-        checkpoint_set_key(reader, stated, (checkpoint_key){row->key, GGUF_F32, number});
+        if (number != 0)
+            checkpoint_set_key(reader, stated, (checkpoint_key){row->key, GGUF_F32, number});
+        break;
+    }
+    case FLAG_SETTING: {
+        bool flag = setting_flag(reader, json, row->source, row->fallback != 0);
+        checkpoint_set_key(reader, stated, (checkpoint_key){row->key, GGUF_BOOL, flag});
         break;
     }
     case MUST_BE_FALSE:

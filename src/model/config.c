@@ -23,23 +23,31 @@ static uint32_t read_per_layer(key_reader *keys, const char *suffix, uint32_t la
     return largest;
 }
 
+static bool is_array(key_reader *keys, const char *suffix) {
+    const gguf_value *value = key_find(keys, suffix);
+    return value && value->is_array;
+}
+
 static void read_sizes(key_reader *keys, model_config *config) {
     model_info *info = &config->info;
-    uint32_t count = info->layers = key_uint(keys, "block_count", 1, MAX_LAYERS);
+    uint32_t count = key_uint(keys, "block_count", 1, MAX_LAYERS);
+    config->mtp_layers = key_uint_or(keys, "nextn_predict_layers", 0, count - 1, 0);
+    info->layers = count - config->mtp_layers;
     info->trained_context = key_uint(keys, "context_length", 1, UINT32_MAX);
     info->width = key_uint(keys, "embedding_length", 1, MAX_WIDTH);
 
     uint32_t heads[MAX_LAYERS], kv_heads[MAX_LAYERS], ffn_widths[MAX_LAYERS] = {0};
     const char *ffn = "feed_forward_length", *all = "attention.head_count";
     const char *kv = key_find(keys, "attention.head_count_kv") ? "attention.head_count_kv" : all;
-    info->heads = read_per_layer(keys, all, count, 1, MAX_HEADS, heads);
+    info->heads = read_per_layer(keys, all, count, !is_array(keys, all), MAX_HEADS, heads);
     info->kv_heads = read_per_layer(keys, kv, count, 0, MAX_HEADS, kv_heads);
     /* A model with experts may give only their width. */
     bool is_optional = key_find(keys, "expert_feed_forward_length") != NULL;
     if (!is_optional || key_find(keys, ffn))
-        info->ffn_width = read_per_layer(keys, ffn, count, !is_optional, MAX_WIDTH, ffn_widths);
+        info->ffn_width = read_per_layer(keys, ffn, count, !is_optional && !is_array(keys, ffn),
+                                         MAX_WIDTH, ffn_widths);
     for (uint32_t i = 0; i < count; i++) {
-        if (kv_heads[i] && heads[i] % kv_heads[i])
+        if (kv_heads[i] && (!heads[i] || heads[i] % kv_heads[i]))
             key_invalid(keys, kv, kv_heads[i], "divide attention.head_count");
         config->layers[i] =
             (layer_config){.heads = heads[i], .kv_heads = kv_heads[i], .ffn_width = ffn_widths[i]};
@@ -50,47 +58,68 @@ typedef struct {
     const char *keys, *values, *rotated;
 } head_keys;
 
-/* Values and rotations span the whole head. Without their keys, they have the size `others`, or if
- * that is zero, the head's. */
-static uint32_t read_head_size(key_reader *keys, head_keys names, uint32_t fallback,
-                               uint32_t others) {
+typedef struct {
+    uint32_t size, rotated;
+} head_shape;
+
+/* Values are as wide as keys. Absent keys give the sizes of `others`, or if those are zero, the
+ * head's. */
+static head_shape read_head(key_reader *keys, const architecture *arch, head_keys names,
+                            uint32_t fallback, head_shape others) {
     uint32_t size = key_uint_or(keys, names.keys, 2, MAX_HEAD_SIZE, fallback);
     if (size == 0 || size % 2 || size > MAX_HEAD_SIZE)
         keys_fail(keys, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
                   "the head size is %u, but it must be even, from 2 to %d; it is key %s, or else "
                   "embedding_length over attention.head_count",
                   size, MAX_HEAD_SIZE, key_name(keys, names.keys).text);
-    const char *const same[] = {names.values, names.rotated};
-    for (size_t i = 0; i < COUNT_OF(same); i++) {
-        uint32_t given = key_uint_or(keys, same[i], 0, UINT32_MAX, others ? others : size);
-        if (given != size)
-            keys_fail(keys, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
-                      "key %s is %u, but it must equal the head size of %u that key %s stands for",
-                      key_name(keys, same[i]).text, given, size, key_name(keys, names.keys).text);
-    }
-    return size;
+    if (!others.size) others = (head_shape){size, size};
+    uint32_t values = key_uint_or(keys, names.values, 0, UINT32_MAX, others.size);
+    uint32_t rotated = key_uint_or(keys, names.rotated, 0, UINT32_MAX, others.rotated);
+    if (values != size || (arch->rotation == ROTATES_WHOLE_HEADS && rotated != size))
+        keys_fail(keys, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
+                  "key %s is %u, but it must equal the head size of %u that key %s stands for",
+                  key_name(keys, values != size ? names.values : names.rotated).text,
+                  values != size ? values : rotated, size, key_name(keys, names.keys).text);
+    if (arch->rotation == ROTATES_NOTHING) return (head_shape){size, 0};
+    if (rotated == 0 || rotated % 2 || rotated > size)
+        key_invalid(keys, names.rotated, rotated, "be even, and no more than the head size");
+    return (head_shape){size, rotated};
 }
 
-static void read_heads(key_reader *keys, model_config *config) {
+static head_shape read_heads(key_reader *keys, model_config *config) {
     model_info *info = &config->info;
     head_keys names = {"attention.key_length", "attention.value_length", "rope.dimension_count"};
-    info->head_size = read_head_size(keys, names, info->width / config->layers[0].heads, 0);
-    for (layer_config *each = config->layers; each < config->layers + info->layers; each++) {
-        each->head_size = each->kv_heads ? info->head_size : 0;
-        if (!each->kv_heads) each->heads = 0;
+    const layer_config *first = config->layers;
+    while (!first->heads && first + 1 < LAYERS_END(config)) first++;
+    head_shape head = read_head(keys, config->architecture, names,
+                                info->width / MAX(first->heads, 1), (head_shape){0});
+    info->head_size = head.size;
+    for (layer_config *each = config->layers; each < LAYERS_END(config); each++) {
+        each->head_size = head.size;
+        each->rotated = head.rotated;
+    }
+    return head;
+}
+
+static void read_window_heads(key_reader *keys, model_config *config, head_shape full) {
+    head_keys names = {"attention.key_length_swa", "attention.value_length_swa",
+                       "rope.dimension_count_swa"};
+    head_shape head = read_head(keys, config->architecture, names, full.size, full);
+    for (layer_config *each = config->layers; each < LAYERS_END(config); each++) {
+        if (!each->window) continue;
+        each->head_size = head.size;
+        if (each->rotated) each->rotated = head.rotated;
     }
 }
 
-static void read_window_heads(key_reader *keys, model_config *config) {
-    model_info *info = &config->info;
-    head_keys names = {"attention.key_length_swa", "attention.value_length_swa",
-                       "rope.dimension_count_swa"};
-    uint32_t full = info->head_size, size = read_head_size(keys, names, full, full), largest = 0;
-    for (layer_config *each = config->layers; each < config->layers + info->layers; each++) {
-        if (each->window && each->kv_heads && size != full) each->head_size = size;
+/* An architecture takes attention from a layer by taking its KV heads. */
+static void settle_heads(model_config *config) {
+    uint32_t largest = 0;
+    for (layer_config *each = config->layers; each < LAYERS_END(config); each++) {
+        if (!each->kv_heads) each->heads = each->head_size = each->rotated = each->window = 0;
         largest = MAX(largest, each->head_size);
     }
-    if (largest) info->head_size = largest;
+    if (largest) config->info.head_size = largest;
 }
 
 static void share_caches(key_reader *keys, model_config *config) {
@@ -117,11 +146,11 @@ static float positive_or(key_reader *keys, const char *suffix, float fallback) {
 }
 
 static void read_yarn(key_reader *keys, bool is_used, rope_config *rope) {
-    yarn_config yarn = {0};
-    yarn.original_context =
+    yarn_config yarn = {.is_used = true};
+    rope->original_context =
         key_uint_or(keys, "rope.scaling.original_context_length", 0, UINT32_MAX, 0);
-    if (!yarn.original_context)
-        yarn.original_context = key_uint(keys, "context_length", 1, UINT32_MAX);
+    if (!rope->original_context)
+        rope->original_context = key_uint(keys, "context_length", 1, UINT32_MAX);
     yarn.beta_fast = positive_or(keys, "rope.scaling.yarn_beta_fast", YARN_BETA_FAST);
     yarn.beta_slow = positive_or(keys, "rope.scaling.yarn_beta_slow", YARN_BETA_SLOW);
     yarn.extrapolation = key_float_or(keys, "rope.scaling.yarn_ext_factor", -FLT_MAX, 1, 1);
@@ -134,11 +163,11 @@ static void read_yarn(key_reader *keys, bool is_used, rope_config *rope) {
     yarn.magnitude = positive_or(keys, "rope.scaling.yarn_attn_factor", usual);
     if (fabsf(yarn.magnitude * usual - 1) < 1e-5f) yarn.magnitude = 1;
 
-    /* Each family that has this key gives it another meaning. */
-    const char *suffix = "rope.scaling.yarn_log_multiplier";
-    if (key_float_or(keys, suffix, -FLT_MAX, FLT_MAX, 0) != 0 && is_used)
-        key_unsupported(keys, suffix);
-    if (is_used) rope->yarn = yarn;
+    /* Each family that has yarn_log_multiplier gives it another meaning, and so reads it itself. */
+    if (is_used)
+        rope->yarn = yarn;
+    else
+        (void)key_find(keys, "rope.scaling.yarn_log_multiplier");
 }
 
 static rope_config read_rope(key_reader *keys) {
@@ -159,7 +188,7 @@ static rope_config read_rope(key_reader *keys) {
 
 /* The pattern is a flag for each layer, or a period whose last layer sees the whole sequence. */
 static void read_window(key_reader *keys, model_config *config) {
-    uint32_t layers = config->info.layers;
+    uint32_t layers = config->info.layers + config->mtp_layers;
     rope_config *rope = &config->rope[WINDOW_ROPE];
     rope->base = key_float_or(keys, "rope.freq_base_swa", MIN_ROPE_BASE, FLT_MAX, rope->base);
     uint32_t window = key_uint_or(keys, "attention.sliding_window", 0, MAX_CONTEXT, 0);
@@ -171,30 +200,15 @@ static void read_window(key_reader *keys, model_config *config) {
             config->layers[i].window = window;
 }
 
-void config_read_experts(key_reader *keys, model_config *config, bool required) {
-    model_info *info = &config->info;
-    info->experts = required ? key_uint(keys, "expert_count", 1, MAX_EXPERTS)
-                             : key_uint_or(keys, "expert_count", 0, MAX_EXPERTS, 0);
-    info->experts_used = info->experts
-                             ? key_uint(keys, "expert_used_count", 1, MIN(info->experts, MAX_TOP_K))
-                             : key_uint_or(keys, "expert_used_count", 0, 0, 0);
-    for (uint32_t i = 0; i < info->layers && info->experts; i++) {
-        layer_config *layer = &config->layers[i];
-        layer->experts = info->experts;
-        layer->experts_used = info->experts_used;
-        layer->expert_width = layer->ffn_width;
-        layer->ffn_width = 0;
-    }
-}
-
 /* A layer that lacks a block would pass the table, which lists no tensor for a size of zero. */
 static void check_layers(key_reader *keys, const model_config *config) {
-    for (uint32_t i = 0; i < config->info.layers; i++) {
-        const layer_config *layer = &config->layers[i];
-        if (!layer->kv_heads && !layer->conv_taps)
+    for (const layer_config *layer = config->layers; layer < LAYERS_END(config); layer++) {
+        bool has_ffn = layer->ffn_width || layer->expert_width;
+        if (config->architecture->has_single_blocks && (has_ffn || layer_has_mixer(layer)))
+            continue;
+        if (!layer_has_mixer(layer))
             key_invalid(keys, "attention.head_count_kv", 0, "give each layer a KV head");
-        if (!layer->ffn_width && !layer->expert_width)
-            key_invalid(keys, "feed_forward_length", 0, "give each layer a width");
+        if (!has_ffn) key_invalid(keys, "feed_forward_length", 0, "give each layer a width");
     }
 }
 
@@ -210,24 +224,32 @@ static void check_activation(key_reader *keys, activation_kind activation) {
         key_unsupported(keys, suffix);
 }
 
+static void clear_config(model_config *config, const architecture *arch) {
+    *config = (model_config){.architecture = arch,
+                             .info.architecture = arch->name,
+                             .embedding_scale = 1,
+                             .logit_scale = 1,
+                             .router = {.is_normalized = true, .scale = 1}};
+}
+
 keel_status model_config_read(const gguf_file *file, const architecture *arch, model_config *config,
                               keel_error *err) {
-    *config =
-        (model_config){.architecture = arch, .info.architecture = arch->name, .embedding_scale = 1};
+    clear_config(config, arch);
     key_reader keys = {.file = file, .architecture = arch->name, .err = err};
     if (!key_bool_or(&keys, "attention.causal", true))
         keys.status = FAIL(err, KEEL_ERROR_UNSUPPORTED, "use a model that generates text",
                            "%s is an embedding model: key %s is false", gguf_path(file),
                            key_name(&keys, "attention.causal").text);
     read_sizes(&keys, config);
-    read_heads(&keys, config);
+    head_shape head = arch->has_own_heads ? (head_shape){0} : read_heads(&keys, config);
     config->norm_epsilon = key_float(&keys, "attention.layer_norm_rms_epsilon", 0, 1);
     config->rope[WINDOW_ROPE] = config->rope[FULL_ROPE] = read_rope(&keys);
     if (arch->configure) arch->configure(&keys, config);
     float scale = key_float_or(&keys, "attention.scale", 0, FLT_MAX, 0);
     if (scale != 0) config->attention_scale = scale;
     read_window(&keys, config);
-    read_window_heads(&keys, config);
+    if (!arch->has_own_heads) read_window_heads(&keys, config, head);
+    settle_heads(config);
     share_caches(&keys, config);
     check_layers(&keys, config);
     check_activation(&keys, arch->activation);
@@ -235,9 +257,9 @@ keel_status model_config_read(const gguf_file *file, const architecture *arch, m
 }
 
 void model_config_of_trunk(const trunk_config *trunk, model_config *config) {
-    *config = (model_config){.info = trunk->info};
+    clear_config(config, &qwen3_architecture);
     model_info *info = &config->info;
-    config->architecture = &qwen3_architecture;
+    *info = trunk->info;
     info->architecture = config->architecture->name;
     info->is_trunk = true;
     config->source_prefix = trunk->prefix;
@@ -248,5 +270,6 @@ void model_config_of_trunk(const trunk_config *trunk, model_config *config) {
         config->layers[i] = (layer_config){.heads = info->heads,
                                            .kv_heads = info->kv_heads,
                                            .head_size = info->head_size,
+                                           .rotated = info->head_size,
                                            .ffn_width = info->ffn_width};
 }

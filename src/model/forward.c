@@ -52,34 +52,10 @@ static void add_inputs(decoder *d, forward_pass *pass) {
     pass->inputs = d->in;
 }
 
-static value_id add_rope_table(decoder *d, const model *m, const layer_config *layer) {
-    bool is_divided = m->has_divisors && layer->head_size == d->config->info.head_size;
-    rope_spectrum spectrum;
-    rope_compute(&d->config->rope[rope_of(layer)], layer->head_size,
-                 is_divided ? m->divisors : NULL, &spectrum);
-    const char *name = layer->window ? "window rope frequencies" : "rope frequencies";
-    return layer_rope_spectrum(d->net, name, d->in.rope_positions, &spectrum, layer->head_size);
-}
-
-/* Layers of one kind and head size share a table. */
-static void add_rope_tables(decoder *d, const model *m) {
-    const layer_config *layers = d->config->layers;
-    for (rope_kind kind = 0; kind < ROPE_COUNT; kind++) {
-        for (uint32_t i = 0; i < d->config->info.layers; i++) {
-            if (!layers[i].kv_heads || rope_of(&layers[i]) != kind) continue;
-            uint32_t first = 0;
-            while (rope_of(&layers[first]) != kind ||
-                   layers[first].head_size != layers[i].head_size)
-                first++;
-            d->rope_tables[i] =
-                first < i ? d->rope_tables[first] : add_rope_table(d, m, &layers[i]);
-        }
-    }
-}
-
 /* From embeddings to hidden states. */
 static value_id add_layers(decoder *d, value_id x) {
     const model_config *config = d->config;
+    if (config->architecture->start) x = config->architecture->start(d, x);
     for (uint32_t i = 0; i < config->info.layers; i++) {
         network_scope(d->net, "%s", table_scope(config, LAYER, i).text);
         d->b->layer++;
@@ -88,6 +64,7 @@ static value_id add_layers(decoder *d, value_id x) {
     }
     network_scope(d->net, "%s", table_scope(config, ONCE, 0).text);
     d->b->layer++;
+    if (config->architecture->finish) return config->architecture->finish(d, x);
     return decoder_norm(d, config->architecture->final_norm, x);
 }
 
@@ -103,12 +80,13 @@ static value_id add_whole_model(decoder *d) {
         x = decoder_linear(d, "output", x);
     else
         x = layer_optional_bias(d->net, "output", build_matmul(d->b, embedding, x));
+    if (config->logit_scale != 1) x = build_scale(d->b, x, config->logit_scale);
     return config->logit_cap != 0 ? build_soft_cap(d->b, x, config->logit_cap) : x;
 }
 
 static bool is_used_elsewhere(const void *user, slice name) {
     const model *m = user;
-    if (!m->config.info.is_trunk) return m->has_divisors && slice_is(name, DIVISORS_TENSOR);
+    if (!m->config.info.is_trunk) return table_excuses(&m->config, name);
     return slice_ends_with(name, slice_of("embed_tokens.weight")) ||
            slice_is(name, "lm_head.weight");
 }
@@ -126,7 +104,7 @@ keel_status forward_build(const model *m, const forward_shape *shape, forward_pa
     pass->net = net;
     decoder d = {.net = net, .b = &net->b, .config = &m->config, .shape = shape, .stores = stores};
     add_inputs(&d, pass);
-    add_rope_tables(&d, m);
+    rotations_build(&d, m, 0, m->config.info.layers);
     pass->logits = m->config.info.is_trunk ? add_layers(&d, d.in.embeddings) : add_whole_model(&d);
     build_output(d.b, "logits", pass->logits);
     mem_free(stores);

@@ -103,7 +103,7 @@ static void read_checkpoint(settings_reader *reader, const json_t *json, checkpo
               .kv_heads = 4, .head_size = 256, .context = 131072, .window = 4096},                \
     .rope_base = 1e6, .window_rope_base = 1e4, .tied = true, .settings = settings,                \
     .windows = OWN_WINDOWS, .activation_key = "hidden_activation",                                \
-    .image_parts = {"vision_tower.", "multi_modal_projector."}, .read = read_checkpoint
+    .left_out = {"vision_tower.", "multi_modal_projector."}, .read = read_checkpoint
 
 static const checkpoint_class classes[] = {
     {.name = "Gemma3ForCausalLM", .model_type = "gemma3_text", TEXT_MODEL},

@@ -26,7 +26,7 @@ static const tensor_info tensors[] = {
 
 static void configure(key_reader *keys, model_config *config) {
     uint32_t taps = key_uint(keys, "shortconv.l_cache", 1, MAX_SHORT_CONV_TAPS);
-    for (layer_config *each = config->layers; each < config->layers + config->info.layers; each++)
+    for (layer_config *each = config->layers; each < LAYERS_END(config); each++)
         if (!each->kv_heads) each->conv_taps = taps;
 }
 
@@ -90,14 +90,16 @@ static void read_layer_kinds(settings_reader *reader, const json_t *json,
     const json_t *types = member(json, "layer_types");
     const json_t *attending = types ? NULL : member(json, "full_attn_idxs");
     uint32_t layers = stated->sizes.layers;
+    int64_t *kv_heads =
+        checkpoint_add_array(reader, stated, "attention.head_count_kv", GGUF_I32, 0);
     for (uint32_t i = 0; i < layers; i++)
-        stated->lacks_attention[i] =
-            attending || slice_is(text_of(json_array_get(types, i)), "conv");
+        if (!attending && !slice_is(text_of(json_array_get(types, i)), "conv"))
+            kv_heads[i] = stated->sizes.kv_heads;
     if (attending && !json_is_array(attending))
         settings_invalid(reader, "full_attn_idxs must be a list");
     for (size_t i = 0, layer; i < json_array_size(attending); i++) {
         if (whole_number(json_array_get(attending, i), layers - 1, &layer))
-            stated->lacks_attention[layer] = false;
+            kv_heads[layer] = stated->sizes.kv_heads;
         else
             settings_invalid(reader, "full_attn_idxs must list layers from 0 to %u", layers - 1);
     }
@@ -114,7 +116,7 @@ static const checkpoint_class classes[] = {
     {.name = "Lfm2ForCausalLM", .model_type = "lfm2",
      .sizes = {.vocabulary = 65536, .width = 2560, .ffn_width = 12288, .layers = 32, .heads = 32,
                .kv_heads = 8, .context = 128000},
-     .rope_base = 1e6, .tied = true, .settings = settings, .other_layer_type = "conv",
+     .rope_base = 1e6, .tied = true, .settings = settings, .other_layer_types = {"conv"},
      .read = read_checkpoint},
     {0},
 };

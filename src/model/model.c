@@ -1,7 +1,5 @@
 #include "model/model.h"
 
-#include <math.h>
-
 #include "base/alloc.h"
 #include "model/architectures.h"
 #include "model/contents.h"
@@ -29,7 +27,11 @@ static void list_caches(model *m) {
     info->caches = m->caches;
     for (uint32_t i = 0; i < info->layers; i++) {
         const layer_config *layer = &m->config.layers[i];
-        if (layer->cache_back) continue;
+        if (layer->cache_back || !layer_has_mixer(layer)) continue;
+        if (layer->recurrent.heads) {
+            m->caches[info->cache_count++] = (cache_info){.pool = POOL_RECURRENT};
+            continue;
+        }
         uint32_t window = layer->conv_taps ? layer->conv_taps : layer->window;
         m->caches[info->cache_count++] = (cache_info){.pool = window ? POOL_WINDOW : POOL_FULL,
                                                       .window = window,
@@ -37,21 +39,6 @@ static void list_caches(model *m) {
                                                       .head_size = layer->head_size};
         info->window = MAX(info->window, window);
     }
-}
-
-/* The table has checked the shape of the divisors. */
-static keel_status read_divisors(model *m, keel_error *err) {
-    const gguf_tensor *tensor = gguf_find_tensor(m->file, DIVISORS_TENSOR);
-    m->has_divisors = tensor && table_find(m->config.architecture->tensors, "rope_freqs");
-    if (!m->has_divisors) return KEEL_OK;
-    size_t pairs = m->config.info.head_size / 2;
-    type_decode_row(tensor->type, tensor->data, pairs, m->divisors);
-    for (size_t i = 0; i < pairs; i++)
-        if (!isfinite(m->divisors[i]) || m->divisors[i] <= 0)
-            return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
-                        "%s: tensor %s holds %g, where a positive number must be",
-                        gguf_path(m->file), DIVISORS_TENSOR, m->divisors[i]);
-    return KEEL_OK;
 }
 
 /* Building a pass finds any tensor that no layer uses. */
@@ -73,7 +60,7 @@ static keel_status read_model(model *m, const architecture *arch, const trunk_co
     }
     list_caches(m);
     TRY(table_check_file(m->file, &m->config, err));
-    TRY(read_divisors(m, err));
+    TRY(rotations_read_divisors(m, err));
     return try_building(m, err);
 }
 

@@ -24,7 +24,7 @@ static void configure(key_reader *keys, model_config *config) {
     config_read_experts(keys, config, true);
     uint32_t width = key_uint_or(keys, "expert_feed_forward_length", 1, MAX_WIDTH, 0);
     /* Without that key, feed_forward_length is the width of all the experts that a token uses. */
-    for (layer_config *each = config->layers; each < config->layers + config->info.layers; each++)
+    for (layer_config *each = config->layers; each < LAYERS_END(config); each++)
         each->expert_width = width ? width : each->expert_width / each->experts_used;
 }
 

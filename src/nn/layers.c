@@ -1,62 +1,25 @@
 #include "nn/layers.h"
 
-#include "base/alloc.h"
-
-static size_t output_count(network *net, const char *stem, value_id x) {
-    tensor_name weight = name_with(stem, ".weight");
-    size_t count = 1;
-    for (int side = 0; side < GGUF_MAX_DIMS; side++) count *= network_side(net, weight.text, side);
-    return MAX(count / network_cols(net, x), 1);
-}
-
-static value_id project(network *net, const char *stem, value_id x, size_t first, size_t count) {
-    value_id weight =
-        network_matrix_rows(net, name_with(stem, ".weight").text, output_count(net, stem, x),
-                            network_cols(net, x), first, count);
-    return build_matmul(&net->b, weight, x);
-}
-
 value_id layer_linear_part(network *net, const char *stem, value_id x, size_t first, size_t count) {
-    value_id y = project(net, stem, x, first, count);
-    tensor_name name = name_with(stem, ".bias");
-    if (network_failed(net)) return NO_VALUE;
-    float *all;
-    if (tensor_read_floats(net->file, network_name(net, name.text).text,
-                           SHAPE(output_count(net, stem, x)), &all, &net->b.error) != KEEL_OK)
-        return NO_VALUE;
-    value_id bias = network_constant(net, name.text, all + first, 1, count);
-    mem_free(all);
-    return build_add(&net->b, y, bias);
+    projection matrix = {stem, projection_rows(net, stem, x), first, count};
+    (void)network_side(net, name_with(stem, ".bias").text, 0); /* fails if it is missing */
+    layer_projections(net, &matrix, 1, x, OPTIONAL_BIAS, &x);
+    return x;
 }
 
 value_id layer_linear(network *net, const char *stem, value_id x) {
-    return layer_linear_part(net, stem, x, 0, output_count(net, stem, x));
-}
-
-static void refuse_tensor(network *net, const char *name, const char *why) {
-    if (!network_failed(net) && network_has(net, name))
-        error_set(&net->b.error, KEEL_ERROR_FORMAT, "download the model's files again",
-                  "%s has the tensor %s, which is %s", gguf_path(net->file),
-                  network_name(net, name).text, why);
+    return layer_linear_part(net, stem, x, 0, projection_rows(net, stem, x));
 }
 
 value_id layer_linear_without_bias(network *net, const char *stem, value_id x) {
-    refuse_tensor(net, name_with(stem, ".bias").text, "no part of the model");
-    return project(net, stem, x, 0, output_count(net, stem, x));
+    layer_projections(net, &(projection){.stem = stem}, 1, x, NO_BIAS, &x);
+    return x;
 }
 
 value_id layer_optional_bias(network *net, const char *stem, value_id x) {
     tensor_name name = name_with(stem, ".bias");
     if (!network_has(net, name.text)) return x;
     return build_add(&net->b, x, network_vector(net, name.text, network_cols(net, x)));
-}
-
-void layer_linears(network *net, const char *const *stems, size_t count, value_id x, bias_rule rule,
-                   value_id *y) {
-    for (size_t i = 0; i < count; i++)
-        y[i] = rule == NO_BIAS ? layer_linear_without_bias(net, stems[i], x)
-                               : project(net, stems[i], x, 0, output_count(net, stems[i], x));
-    for (size_t i = 0; i < count; i++) y[i] = layer_optional_bias(net, stems[i], y[i]);
 }
 
 void refuse_extra_layer(network *net, const char *name) {
@@ -68,44 +31,35 @@ value_id layer_rms_norm(network *net, const char *stem, value_id x, size_t group
     return build_rms_norm(&net->b, x, gain, epsilon);
 }
 
+value_id layer_plain_norm(network *net, value_id x, size_t group, float factor, float epsilon) {
+    return build_rms_norm(&net->b, x, network_filled(net, "plain norm", factor, group), epsilon);
+}
+
 value_id layer_norm(network *net, const char *stem, value_id x, float epsilon) {
     value_id gain = network_vector(net, name_with(stem, ".weight").text, network_cols(net, x));
     value_id bias = network_vector(net, name_with(stem, ".bias").text, network_cols(net, x));
     return build_layer_norm(&net->b, x, gain, bias, epsilon);
 }
 
-value_id layer_gated_ffn(network *net, ffn_stems stems, value_id x, activation_kind activation,
-                         bias_rule rule) {
-    value_id gate_up[2];
-    layer_linears(net, (const char *[]){stems.gate, stems.up}, 2, x, rule, gate_up);
-    value_id h = build_glu(&net->b, gate_up[0], gate_up[1], activation);
-    layer_linears(net, &stems.down, 1, h, rule, &h);
-    return h;
-}
-
-value_id layer_experts(network *net, ffn_stems stems, value_id x, value_id scores,
-                       const expert_settings *settings) {
-    builder *b = &net->b;
-    size_t count = settings->count, inner = settings->width, outer = network_cols(net, x);
-    value_id chosen = build_top_k(b, scores, settings->used);
-    value_id shares = build_softmax_at(b, scores, chosen);
-    b->is_expert = true;
-    value_id gate =
-        build_expert_matmul(b, network_experts(net, stems.gate, count, inner, outer), x, chosen);
-    value_id up =
-        build_expert_matmul(b, network_experts(net, stems.up, count, inner, outer), x, chosen);
-    value_id h = build_glu(b, gate, up, settings->activation);
-    h = build_expert_matmul(b, network_experts(net, stems.down, count, outer, inner), h, chosen);
-    h = build_weighted_sum(b, h, shares);
-    b->is_expert = false;
-    return h;
+value_id layer_ffn(network *net, const ffn_matrices *matrices, value_id x,
+                   activation_kind activation, bias_rule rule) {
+    value_id h[2];
+    if (matrices->gate.stem) {
+        layer_projections(net, (projection[]){matrices->gate, matrices->up}, 2, x, rule, h);
+        x = build_glu(&net->b, h[0], h[1], activation);
+    } else {
+        layer_projections(net, &matrices->up, 1, x, rule, h);
+        x = build_activate(&net->b, h[0], activation);
+    }
+    layer_projections(net, &matrices->down, 1, x, rule, h);
+    return h[0];
 }
 
 value_id layer_swiglu(network *net, const char *stem, value_id x) {
     tensor_name gate = name_with(stem, ".gate_proj"), up = name_with(stem, ".up_proj");
     tensor_name down = name_with(stem, ".down_proj");
-    return layer_gated_ffn(net, (ffn_stems){gate.text, up.text, down.text}, x, ACTIVATION_SILU,
-                           NO_BIAS);
+    ffn_matrices matrices = {{.stem = gate.text}, {.stem = up.text}, {.stem = down.text}};
+    return layer_ffn(net, &matrices, x, ACTIVATION_SILU, NO_BIAS);
 }
 
 value_id layer_rope_spectrum(network *net, const char *name, value_id positions,

@@ -5,18 +5,12 @@
  */
 #pragma once
 
-#include "nn/network.h"
+#include "nn/experts.h"
 #include "nn/rope.h"
 
 /* A convolution of kernel 1 is one too. A bias that is missing, or unexpected, is an error. */
 value_id layer_linear(network *net, const char *stem, value_id x);
 value_id layer_linear_without_bias(network *net, const char *stem, value_id x);
-
-typedef enum { NO_BIAS, OPTIONAL_BIAS } bias_rule;
-
-/* `count` projections of one input, into `y`: all the products, and then their biases. */
-void layer_linears(network *net, const char *const *stems, size_t count, value_id x, bias_rule rule,
-                   value_id *y);
 
 /* Adds STEM.bias, if the file has it. */
 value_id layer_optional_bias(network *net, const char *stem, value_id x);
@@ -29,25 +23,13 @@ void refuse_extra_layer(network *net, const char *name);
 
 /* Each run of `group` columns on its own. */
 value_id layer_rms_norm(network *net, const char *stem, value_id x, size_t group, float epsilon);
+/* With `factor` in place of a gain from the file. */
+value_id layer_plain_norm(network *net, value_id x, size_t group, float factor, float epsilon);
 value_id layer_norm(network *net, const char *stem, value_id x, float epsilon);
 
-typedef struct {
-    const char *gate, *up, *down;
-} ffn_stems;
-
-/* down(activation(gate x) * up x) */
-value_id layer_gated_ffn(network *net, ffn_stems stems, value_id x, activation_kind activation,
-                         bias_rule rule);
-
-typedef struct {
-    size_t count, used, width;
-    activation_kind activation;
-} expert_settings;
-
-/* A gated FFN for each expert; see network_experts for their names. Each row takes the experts
- * with its highest `scores`, and weights them by the softmax of those. */
-value_id layer_experts(network *net, ffn_stems stems, value_id x, value_id scores,
-                       const expert_settings *settings);
+/* down(activation(gate x) * up x), or with no gate, down(activation(up x)). */
+value_id layer_ffn(network *net, const ffn_matrices *matrices, value_id x,
+                   activation_kind activation, bias_rule rule);
 
 /* A gated FFN of STEM.gate_proj, STEM.up_proj and STEM.down_proj, with SiLU and no biases. */
 value_id layer_swiglu(network *net, const char *stem, value_id x);
@@ -90,6 +72,7 @@ typedef struct {
     token_layout layout;
     value_id keys, values;
     size_t heads, head_size;
+    size_t latent_size; /* if not zero, the values are so many columns of the keys */
 } kv_store;
 
 kv_store kv_store_create(network *net, const token_layout *layout, tensor_type type, size_t heads,
@@ -103,6 +86,10 @@ typedef struct {
     bool causal;
     size_t window; /* as in attention_settings: 129 sees 128 tokens to each side; zero for all */
     float scale;   /* of the scores; zero for one over the root of the head size */
+    /* As in attention_settings; `extra` is the operand of either. */
+    bool sinks;
+    size_t block_size;
+    value_id extra;
 } attention_view;
 
 /* `askers` is the queries' layout: for cross attention,

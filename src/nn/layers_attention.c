@@ -19,8 +19,9 @@ void kv_store_add_states(network *net, kv_store *store, tensor_type key_type,
                          tensor_type value_type) {
     size_t pages = store->layout.page_count, cols = store->heads * store->head_size;
     store->keys = build_kv_state(&net->b, network_name(net, "keys").text, key_type, pages, cols);
-    store->values =
-        build_kv_state(&net->b, network_name(net, "values").text, value_type, pages, cols);
+    store->values = store->latent_size ? store->keys
+                                       : build_kv_state(&net->b, network_name(net, "values").text,
+                                                        value_type, pages, cols);
 }
 
 kv_store kv_store_create(network *net, const token_layout *layout, tensor_type type, size_t heads,
@@ -32,7 +33,8 @@ kv_store kv_store_create(network *net, const token_layout *layout, tensor_type t
 
 void layer_store(network *net, const kv_store *store, value_id keys, value_id values) {
     build_store_keys(&net->b, store->keys, keys, store->layout.slots, store->head_size);
-    build_store_values(&net->b, store->values, values, store->layout.slots, store->head_size);
+    if (!store->latent_size)
+        build_store_values(&net->b, store->values, values, store->layout.slots, store->head_size);
 }
 
 value_id layer_attend(network *net, value_id queries, const token_layout *askers,
@@ -40,13 +42,16 @@ value_id layer_attend(network *net, value_id queries, const token_layout *askers
     if (network_failed(net)) return NO_VALUE;
     attention_context context = {store->keys,       store->values,         askers->positions,
                                  askers->sequences, store->layout.lengths, store->layout.pages,
-                                 NO_VALUE};
+                                 view.extra};
     attention_settings settings = {.heads = network_cols(net, queries) / store->head_size,
                                    .kv_heads = store->heads,
                                    .scale = view.scale != 0 ? view.scale
                                                             : 1 / sqrtf((float)store->head_size),
                                    .causal = view.causal,
-                                   .window = view.window};
+                                   .window = view.window,
+                                   .latent_size = store->latent_size,
+                                   .sinks = view.sinks,
+                                   .block_size = view.block_size};
     return build_attention(&net->b, queries, &context, &settings);
 }
 

@@ -116,10 +116,12 @@ value_id network_matrix(network *net, const char *name, size_t rows, size_t cols
     return network_matrix_rows(net, name, rows, cols, 0, rows);
 }
 
-static tensor_name expert_name(const char *stem, size_t expert) {
-    char suffix[32];
-    snprintf(suffix, sizeof suffix, ".%zu.weight", expert);
-    return name_with(stem, suffix);
+static tensor_name expert_name(const char *stacked, size_t expert) {
+    tensor_name name;
+    const char *end = strstr(stacked, "_exps.");
+    snprintf(name.text, sizeof name.text, "%.*s.%zu.weight", end ? (int)(end - stacked) : 0,
+             stacked, expert);
+    return name;
 }
 
 static value_id separate_experts(network *net, const char *stem, size_t count, size_t rows,
@@ -140,17 +142,50 @@ static value_id separate_experts(network *net, const char *stem, size_t count, s
     return add_stack(net, stem, type, count, rows, cols, (network_weight){.stack = stack});
 }
 
-value_id network_experts(network *net, const char *stem, size_t count, size_t rows, size_t cols) {
-    tensor_name name = name_with(stem, "_exps.weight");
-    if (!network_has(net, name.text) && network_has(net, expert_name(stem, 0).text))
-        return separate_experts(net, stem, count, rows, cols);
-    const gguf_tensor *tensor = take_tensor(net, name.text, SHAPE(count, rows, cols));
-    if (!tensor) return NO_VALUE;
-    const void **stack = NEW_ARRAY(const void *, count);
-    for (size_t i = 0; stack && i < count; i++)
-        stack[i] = tensor->data + i * (tensor->bytes / count);
-    return add_stack(net, name.text, tensor->type, count, rows, cols,
+value_id network_stack(network *net, const char *name, size_t matrices, size_t rows, size_t cols,
+                       size_t first, size_t count) {
+    if (count == rows && !network_has(net, name) && network_has(net, expert_name(name, 0).text))
+        return separate_experts(net, name, matrices, rows, cols);
+    const gguf_tensor *tensor = gguf_find_tensor(net->file, network_name(net, name).text);
+    bool is_flat = tensor && tensor->dims[1] == matrices * rows;
+    tensor = take_tensor(net, name,
+                         is_flat ? SHAPE(matrices * rows, cols) : SHAPE(matrices, rows, cols));
+    if (!has_rows(net, tensor, cols, (matrices - 1) * rows + first, count)) return NO_VALUE;
+    const void **stack = NEW_ARRAY(const void *, matrices);
+    for (size_t i = 0; stack && i < matrices; i++)
+        stack[i] = tensor->data + (i * rows + first) * type_row_bytes(tensor->type, cols);
+    return add_stack(net, name, tensor->type, matrices, count, cols,
                      (network_weight){.stack = stack});
+}
+
+/* NULL after any failure. The caller frees them. */
+static float *take_floats(network *net, const char *name, torch_shape shape) {
+    float *floats = NULL;
+    if (take_tensor(net, name, shape))
+        (void)tensor_read_floats(net->file, network_name(net, name).text, shape, &floats,
+                                 &net->b.error);
+    return floats;
+}
+
+float network_number(network *net, const char *name) {
+    float *floats = take_floats(net, name, SHAPE(1));
+    float number = floats ? *floats : 1;
+    mem_free(floats);
+    return number;
+}
+
+value_id network_columns_of(network *net, const char *name, size_t rows, size_t cols, size_t first,
+                            size_t count) {
+    const gguf_tensor *tensor = take_tensor(net, name, SHAPE(rows, cols));
+    if (!tensor) return NO_VALUE;
+    if (tensor->type == TYPE_F32 && (rows == 1 || count == cols))
+        return add_weight(net, name, TYPE_F32, rows, count,
+                          (network_weight){.data = tensor->data + first * sizeof(float)});
+    float *floats = take_floats(net, name, SHAPE(rows, cols));
+    for (size_t row = 0; floats && row < rows; row++)
+        memmove(floats + row * count, floats + row * cols + first, count * sizeof *floats);
+    return add_weight(net, name, TYPE_F32, rows, count,
+                      (network_weight){.data = floats, .floats = floats});
 }
 
 value_id network_vector(network *net, const char *name, size_t count) {
@@ -184,6 +219,13 @@ value_id network_constant(network *net, const char *name, const float *data, siz
     if (floats && data) memcpy(floats, data, rows * cols * sizeof *data);
     return add_weight(net, name, TYPE_F32, rows, cols,
                       (network_weight){.data = floats, .floats = floats});
+}
+
+value_id network_filled(network *net, const char *name, float value, size_t count) {
+    value_id made = network_constant(net, name, NULL, 1, count);
+    for (size_t i = 0; made != NO_VALUE && i < count; i++)
+        net->weights[net->weight_count - 1].floats[i] = value;
+    return made;
 }
 
 value_id network_computed(network *net, const char *name, size_t rows, size_t cols,

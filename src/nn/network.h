@@ -64,9 +64,17 @@ value_id network_matrix(network *net, const char *name, size_t rows, size_t cols
 value_id network_matrix_rows(network *net, const char *name, size_t rows, size_t cols, size_t first,
                              size_t count);
 
-/* A stack of `count` matrices: "STEM_exps.weight", or as older files have it, "STEM.0.weight" and
- * so on. */
-value_id network_experts(network *net, const char *stem, size_t count, size_t rows, size_t cols);
+/* A stack of `matrices`, or only `count` of each one's rows from `first` on. Older files have
+ * "ffn_up.0.weight" and so on, in place of "ffn_up_exps.weight". */
+value_id network_stack(network *net, const char *name, size_t matrices, size_t rows, size_t cols,
+                       size_t first, size_t count);
+
+/* The one number in a tensor; 1 after any failure. */
+float network_number(network *net, const char *name);
+
+/* A matrix of any type as F32 [rows, count]: so many of its columns from `first` on. */
+value_id network_columns_of(network *net, const char *name, size_t rows, size_t cols, size_t first,
+                            size_t count);
 
 /* A tensor of any type as F32 [1, count]. */
 value_id network_vector(network *net, const char *name, size_t count);
@@ -77,6 +85,9 @@ value_id network_columns(network *net, const char *name, size_t rows, size_t col
 /* F32 [rows, cols], copied now. NULL gives zeros. */
 value_id network_constant(network *net, const char *name, const float *data, size_t rows,
                           size_t cols);
+
+/* F32 [1, count], all `value`. */
+value_id network_filled(network *net, const char *name, float value, size_t count);
 
 /* F32 [rows, cols] that is worked out at each load. `recipe` is copied now. */
 value_id network_computed(network *net, const char *name, size_t rows, size_t cols,

@@ -10,7 +10,8 @@ enum { YARN_BETA_FAST = 32, YARN_BETA_SLOW = 1 };
 /* YaRN leaves alone the pairs that turn often within the original context, stretches those that
  * turn seldom, and blends those between. */
 typedef struct {
-    uint32_t original_context;  /* zero if the stretch is linear */
+    bool is_used;               /* or else the stretch is linear */
+    bool is_unrounded;          /* the blend may start and end between two pairs */
     float beta_fast, beta_slow; /* the turns that count as often, and as seldom */
     float extrapolation;        /* how far a fast pair is left alone: 1 is wholly */
     float magnitude;
@@ -20,6 +21,8 @@ typedef struct {
     float base;
     float stretch;   /* how many times the context was lengthened; 1 for none */
     float magnitude; /* multiplies queries and keys, on top of YaRN's own factor */
+    uint32_t original_context;
+    bool is_undivided; /* the divisors in the model's file are for other layers */
     yarn_config yarn;
 } rope_config;
 

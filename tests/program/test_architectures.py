@@ -1,27 +1,21 @@
 """Tiny random models of each architecture, against transformers and llama.cpp."""
 
 import gguf
-import numpy as np
 import pytest
 
-import vulkan_drivers
-from harness import keel
-from model_files import ModelFile, logits, perplexity_ratio, quantized, relative_error, run_logits
+from family_checks import (
+    EXACT_CACHE,
+    check_logits,
+    check_runs_wholly_on,
+    converted,
+    gpus_of,
+    random_ids,
+)
+from model_files import ModelFile, logits, perplexity_ratio, quantized, relative_error
 from stand_ins import device_of, tiers_for
-from tiny_models import MODELS, reference_logits, rope, sample_text, save_checkpoint
+from tiny_models import MODELS, reference_logits, rope, sample_text
 
-EXACT_CACHE = {"keys": "f32", "values": "f32"}
 F32_TOLERANCE, QUANTIZED_TOLERANCE = 0.0005, 0.01
-
-
-def random_ids(count, below=261):
-    return np.random.default_rng(count).integers(0, below, count).tolist()
-
-
-def converted(name, folder, **options):
-    model = save_checkpoint(name, folder / "checkpoint", **options)
-    keel("convert", folder / "checkpoint", folder / "model.gguf", "F32")
-    return model, folder / "model.gguf"
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -37,14 +31,7 @@ def text(tmp_path_factory):
 
 
 def test_logits_match_transformers_across_page_window_and_batch_edges(tiny, tmp_path):
-    model, path = tiny
-    ids = random_ids(131)
-    wanted = reference_logits(model, ids)
-    runs = [{"device": "reference", "batch": 33, "singly": 40}, {}, {"batch": 32, "singly": 70}]
-    runs += [{"batch": 10}, {"batch": 17, "wanted": 3}]
-    for settings in runs:
-        got = logits(path, ids, tmp_path, **EXACT_CACHE, **settings)
-        assert relative_error(got, wanted[-len(got) :], axis=1) < 1e-4, settings
+    check_logits(*tiny, tmp_path)
 
 
 def test_logits_match_transformers_on_cuda_and_hip(tiny, tier_machines, tmp_path, request):
@@ -60,16 +47,7 @@ def test_logits_match_transformers_on_cuda_and_hip(tiny, tier_machines, tmp_path
 
 
 def test_lfm2_runs_wholly_on_each_kind_of_gpu(tier_machines, tmp_path):
-    model, path = converted("lfm2", tmp_path)
-    ids = random_ids(70)
-    wanted = reference_logits(model, ids)
-    devices = {device_of(chip): machine.env for chip, machine in tier_machines.items()}
-    devices["vulkan0"] = vulkan_drivers.only(vulkan_drivers.install(tmp_path))
-    for device, env in devices.items():
-        settings = {"device": device, "env": env, "context": 70, "batch": 33, "singly": 4}
-        assert "cannot run" not in run_logits(path, ids, tmp_path, **EXACT_CACHE, **settings).stderr
-        got = np.fromfile(tmp_path / "logits", np.float32).reshape(wanted.shape)
-        assert relative_error(got, wanted, axis=1) < 1e-4, device
+    check_runs_wholly_on(gpus_of(tier_machines, tmp_path), *converted("lfm2", tmp_path), tmp_path)
 
 
 def test_perplexity_matches_llama_cpp(tiny, text):

@@ -5,12 +5,14 @@
     ids = token_ids(folder, sample_text(300))
     wanted = reference_logits(model, ids)
 
+In place of a name in MODELS, a test may give a tuple like those in it.
 A test that calls these is skipped where torch or transformers is absent.
 """
 
 import copy
 import json
 import random
+import re
 
 import pytest
 
@@ -40,6 +42,7 @@ COMMON = {
     "pad_token_id": None,
 }
 TRAINED_TOKENS = 400
+OMIT = object()  # as a setting's value, leaves the setting out
 
 
 def rope(kind="default", theta=5000.0, **settings):
@@ -195,9 +198,13 @@ def token_ids(folder, text):
     return tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
 
 
+def recipe(name):
+    return MODELS[name] if isinstance(name, str) else name
+
+
 def tiny_config(name, blocks=False, **changes):
     transformers = pytest.importorskip("transformers")
-    model_type, _, own = MODELS[name]
+    model_type, _, own = recipe(name)
     settings = {**COMMON, **(BLOCK_SIZES if blocks else AWKWARD_SIZES), "rope_parameters": rope()}
     if model_type in ("qwen2", "lfm2"):
         # Their heads always divide the hidden size, and rotation needs an even head.
@@ -207,30 +214,37 @@ def tiny_config(name, blocks=False, **changes):
         settings["moe_intermediate_size"] = 256 if blocks else 46
     if model_type == "gemma3_text":
         settings["query_pre_attn_scalar"] = settings["head_dim"]
-    return transformers.AutoConfig.for_model(model_type, **copy.deepcopy(settings | own | changes))
+    settings = {
+        key: value for key, value in (settings | own | changes).items() if value is not OMIT
+    }
+    return transformers.AutoConfig.for_model(model_type, **copy.deepcopy(settings))
 
 
 def randomize(model, seed=0):
     """Every parameter matters, attention is uneven, and logits have a spread of about 2."""
     torch = pytest.importorskip("torch")
     generator = torch.Generator().manual_seed(seed)
-    norm_centre = 0.0 if model.config.model_type.startswith("gemma") else 1.0
-    for name, parameter in model.named_parameters():
-        noise = torch.randn(parameter.shape, generator=generator)
-        if name.endswith("norm.weight"):
-            parameter.data = norm_centre + 0.2 * noise
+    # Some families store a norm's gain less 1, and so start it at 0.
+    stored = {name: value for name, value in model.named_buffers() if name in model.state_dict()}
+    for name, value in (dict(model.named_parameters()) | stored).items():
+        noise = torch.randn(value.shape, generator=generator)
+        if re.search(r"norm(_\w+)?\.weight$|scale$|scalar$", name):
+            value.data = value.data.mean().round() + 0.2 * noise
         elif name.endswith("bias"):
-            parameter.data = 0.3 * noise
+            value.data = 0.3 * noise
+        elif value.dim() == 1:
+            value.data = noise
         else:
-            gain = 2.0 if "embed_tokens" in name or "lm_head" in name else 1.0
-            parameter.data = gain * noise / parameter.shape[-1] ** 0.5
+            gain = 2.0 if re.search("embed_tokens|embeddings|lm_head", name) else 1.0
+            value.data = gain * noise / value.shape[-1] ** 0.5
     return model.eval()
 
 
-def save_checkpoint(name, folder, *, blocks=False, seed=0, **changes):
+def save_checkpoint(name, folder, *, blocks=False, seed=0, adjust=None, **changes):
     """Save one of MODELS in F32, and return the transformers model.
 
     `blocks` picks sizes that every block type divides. `changes` go into the config.
+    `adjust(model)` may change the random weights.
     """
     pytest.importorskip("torch")
     transformers = pytest.importorskip("transformers")
@@ -238,8 +252,11 @@ def save_checkpoint(name, folder, *, blocks=False, seed=0, **changes):
     config = tiny_config(name, blocks, **changes)
     # The default kernel for experts refuses awkward sizes.
     model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager")
-    randomize(model, seed).save_pretrained(folder)
-    save_tokenizer(MODELS[name][1], folder)
+    randomize(model, seed)
+    if adjust:
+        adjust(model)
+    model.save_pretrained(folder)
+    save_tokenizer(recipe(name)[1], folder)
     return model
 
 

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "base/log.h"
 #include "hub/convert/rope.h"
 #include "model/architectures.h"
 
@@ -64,9 +63,10 @@ static void read_sizes(settings_reader *reader, const json_t *json, model_sizes 
     if (!sizes->head_size) sizes->head_size = sizes->width / sizes->heads;
     sizes->head_size = setting_count(reader, json, "head_dim", 1, sizes->head_size);
 
-    if (sizes->layers > MAX_CHECKPOINT_LAYERS)
-        settings_invalid(reader, "num_hidden_layers is over the limit of %d",
-                         MAX_CHECKPOINT_LAYERS);
+    if (sizes->layers > MAX_LAYERS) {
+        settings_invalid(reader, "num_hidden_layers is over the limit of %d", MAX_LAYERS);
+        sizes->layers = MAX_LAYERS;
+    }
     if (sizes->vocabulary > MAX_VOCABULARY)
         settings_invalid(reader, "vocab_size is over the limit of %d", MAX_VOCABULARY);
     if (sizes->heads % sizes->kv_heads != 0)
@@ -79,6 +79,7 @@ static void read_sizes(settings_reader *reader, const json_t *json, model_sizes 
 static void read_experts(settings_reader *reader, const json_t *json, model_sizes *sizes) {
     sizes->experts = setting_count(reader, json, "num_experts", 1, sizes->experts);
     sizes->experts = setting_count(reader, json, "num_local_experts", 1, sizes->experts);
+    sizes->experts = setting_count(reader, json, "n_routed_experts", 1, sizes->experts);
     sizes->experts_used =
         setting_count(reader, json, "num_experts_per_tok", 1, sizes->experts_used);
     if (sizes->experts_used > sizes->experts)
@@ -89,13 +90,16 @@ static void read_experts(settings_reader *reader, const json_t *json, model_size
 static void check_layer_types(settings_reader *reader, const json_t *types,
                               const checkpoint_config *config) {
     uint32_t layers = config->model.sizes.layers;
-    const char *other = config->kind->other_layer_type;
-    if (!other) other = "sliding_attention";
+    const char *const *others = config->kind->other_layer_types;
     if (types && json_array_size(types) != layers)
         settings_invalid(reader, "layer_types must list each of the %u layers", layers);
     for (size_t i = 0; i < json_array_size(types); i++) {
         slice type = text_of(json_array_get(types, i));
-        if (!slice_is(type, "full_attention") && !slice_is(type, other))
+        bool is_known =
+            slice_is(type, "full_attention") || (!others[0] && slice_is(type, "sliding_attention"));
+        for (size_t j = 0; j < COUNT_OF(config->kind->other_layer_types) && others[j]; j++)
+            is_known = is_known || slice_is(type, others[j]);
+        if (!is_known)
             settings_unsupported(reader, "layer_types has the unsupported type \"%.*s\"",
                                  SLICE_SHOWN(type));
     }
@@ -129,13 +133,19 @@ static void check_arithmetic(settings_reader *reader, const json_t *json,
                              const checkpoint_config *config) {
     const char *key = config->kind->activation_key ? config->kind->activation_key : "hidden_act";
     slice name = text_of(member(json, key));
-    if (member(json, key) && !activation_has_name(config->architecture->activation, name))
+    const char *own = config->kind->activation_name;
+    if (member(json, key) &&
+        !(own ? slice_is(name, own) : activation_has_name(config->architecture->activation, name)))
         settings_unsupported(reader, "the %s \"%.*s\" is not supported", key, SLICE_SHOWN(name));
-    if (setting_flag(reader, json, "use_bidirectional_attention", false) ||
+    /* "vision" leaves text causal. */
+    const char *both_ways = "use_bidirectional_attention";
+    if (member_is(json, both_ways, "all") ||
+        (!member_is(json, both_ways, "vision") && setting_flag(reader, json, both_ways, false)) ||
         !setting_flag(reader, json, "is_causal", true))
         settings_unsupported(reader, "attention that is not causal (use_bidirectional_attention, "
                                      "is_causal) is not supported");
-    if (json_object_size(member(json, "per_layer_config")) > 0)
+    if (!config->kind->reads_layer_settings &&
+        json_object_size(member(json, "per_layer_config")) > 0)
         settings_unsupported(reader, "per_layer_config is not supported");
 }
 
@@ -160,6 +170,11 @@ static keel_status read_config(settings_reader *reader, const json_t *whole,
     rope_read(reader, json, config);
     read_windows(reader, json, config);
     if (kind->read && reader->status == KEEL_OK) kind->read(reader, json, stated);
+    if (stated->mtp_layers > MAX_LAYERS - stated->sizes.layers)
+        settings_invalid(reader, "the MTP layers bring the layers over the limit of %d",
+                         MAX_LAYERS);
+    if (stated->rope.is_unrounded)
+        settings_unsupported(reader, "YaRN's truncate must be true for a GGUF");
     return reader->status;
 }
 
@@ -180,109 +195,4 @@ keel_status config_read(const char *folder, json_t **json, checkpoint_config *co
         *json = NULL;
     }
     return status;
-}
-
-static key_text key_for(const checkpoint_config *config, const char *name) {
-    key_text key;
-    snprintf(key.text, sizeof key.text, "%s.%s", config->architecture->name, name);
-    return key;
-}
-
-static void warn_of_other_readers(const checkpoint_config *config, const char *setting) {
-    log_line(LOG_WARNING,
-             "keel applies this model's %s, but llama.cpp reads no such key for %s, and will give "
-             "other results",
-             setting, config->architecture->name);
-}
-
-static void write_window_flags(const checkpoint_config *config, gguf_writer *writer) {
-    const model_sizes *sizes = &config->model.sizes;
-    if (!sizes->window || config->kind->windows == OWN_WINDOWS) return;
-    if (memchr(config->windowed, false, sizes->layers))
-        gguf_add_array(writer, key_for(config, "attention.sliding_window_pattern").text, GGUF_BOOL,
-                       config->windowed, sizes->layers);
-    if (sizes->window < sizes->context) warn_of_other_readers(config, "sliding_window");
-}
-
-static void write_kv_heads_by_layer(const checkpoint_config *config, gguf_writer *writer) {
-    int32_t counts[MAX_CHECKPOINT_LAYERS];
-    for (uint32_t i = 0; i < config->model.sizes.layers; i++)
-        counts[i] = config->model.lacks_attention[i] ? 0 : (int32_t)config->model.sizes.kv_heads;
-    gguf_add_array(writer, key_for(config, "attention.head_count_kv").text, GGUF_I32, counts,
-                   config->model.sizes.layers);
-}
-
-static void write_number(const checkpoint_config *config, const checkpoint_key *key,
-                         gguf_writer *writer) {
-    if (key->value == 0) return;
-    if (key->kind == GGUF_U32)
-        gguf_add_u32(writer, key_for(config, key->name).text, (uint32_t)key->value);
-    else
-        gguf_add_f32(writer, key_for(config, key->name).text, (float)key->value);
-}
-
-/* A key of the class's takes the place of the row with its name. The rest of its keys go at the row
- * that has no name. */
-static void write_numbers(const checkpoint_config *config, const checkpoint_key *rows, size_t count,
-                          gguf_writer *writer) {
-    const checkpoint_model *stated = &config->model;
-    bool has_row[MAX_OWN_KEYS] = {0};
-    for (const checkpoint_key *row = rows; row < rows + count; row++) {
-        const checkpoint_key *own = row->name ? checkpoint_find_key(stated, row->name) : NULL;
-        if (own) has_row[own - stated->keys] = true;
-    }
-    for (const checkpoint_key *row = rows; row < rows + count; row++) {
-        const checkpoint_key *own = row->name ? checkpoint_find_key(stated, row->name) : NULL;
-        write_number(config, own ? own : row, writer);
-        for (size_t i = 0; !row->name && i < stated->key_count; i++)
-            if (!has_row[i]) write_number(config, &stated->keys[i], writer);
-    }
-}
-
-uint32_t config_own_count(const checkpoint_config *config, const char *name, uint32_t fallback) {
-    const checkpoint_key *key = checkpoint_find_key(&config->model, name);
-    return key ? (uint32_t)key->value : fallback;
-}
-
-void config_write(const checkpoint_config *config, gguf_writer *writer) {
-    const model_sizes *sizes = &config->model.sizes;
-    const checkpoint_rope *rope = &config->rope;
-    bool is_yarn = rope->scaling == ROPE_YARN, is_scaled = is_yarn || rope->scaling == ROPE_LINEAR;
-    bool is_hybrid = config->kind->other_layer_type != NULL;
-    const checkpoint_key rows[] = {
-        {"block_count", GGUF_U32, sizes->layers},
-        {"context_length", GGUF_U32, sizes->context},
-        {"embedding_length", GGUF_U32, sizes->width},
-        {"feed_forward_length", GGUF_U32, sizes->ffn_width},
-        {"vocab_size", GGUF_U32, 0},
-        {"attention.head_count", GGUF_U32, sizes->heads},
-        {"attention.head_count_kv", GGUF_U32, is_hybrid ? 0 : sizes->kv_heads},
-        {"attention.key_length", GGUF_U32, sizes->head_size},
-        {"attention.value_length", GGUF_U32, sizes->head_size},
-        {"attention.layer_norm_rms_epsilon", GGUF_F32, 0},
-        {"attention.sliding_window", GGUF_U32, sizes->window},
-        {"attention.sliding_window_pattern", GGUF_U32, 0},
-        {"expert_count", GGUF_U32, sizes->experts},
-        {"expert_used_count", GGUF_U32, sizes->experts_used},
-        {0},
-        {"rope.freq_base", GGUF_F32, rope->base},
-        {"rope.freq_base_swa", GGUF_F32, config->window_rope_base},
-        {"rope.scaling.factor", GGUF_F32, is_scaled ? rope->factor : 0},
-        {"rope.scaling.original_context_length", GGUF_U32, is_yarn ? rope->original_context : 0},
-        {"rope.scaling.yarn_beta_fast", GGUF_F32, rope->beta_fast},
-        {"rope.scaling.yarn_beta_slow", GGUF_F32, rope->beta_slow},
-        {"rope.scaling.yarn_ext_factor", GGUF_F32, rope->extrapolation},
-        {"rope.scaling.attn_factor", GGUF_F32,
-         rope->attention_gain != 1 ? rope->attention_gain : 0},
-    };
-    gguf_add_string(writer, "general.architecture", slice_of(config->architecture->name));
-    gguf_add_string(writer, "general.type", slice_of("model"));
-    write_numbers(config, rows, COUNT_OF(rows), writer);
-    if (is_scaled)
-        gguf_add_string(writer, key_for(config, "rope.scaling.type").text,
-                        slice_of(is_yarn ? "yarn" : "linear"));
-    write_window_flags(config, writer);
-    if (is_hybrid) write_kv_heads_by_layer(config, writer);
-    if (rope->beta_fast != 0 || rope->beta_slow != 0 || rope->extrapolation != 0)
-        warn_of_other_readers(config, "YaRN settings");
 }

@@ -62,35 +62,40 @@ typedef struct {
     json_t *config_json;
     safetensors stored;
     tensor_plan plan;
-    float *rope_divisors;
+    checkpoint_config config;
+    plan_storage storage;
 } checkpoint;
 
-static keel_status convert_checkpoint(const conversion *job, checkpoint *model, keel_error *err) {
+static keel_status convert_checkpoint(const conversion *job, checkpoint *input, keel_error *err) {
     const char *folder = job->options->input, *output = job->options->output;
     for (size_t i = 0; i < COUNT_OF(folder_files); i++)
         TRY(check_not_output(folder_join(folder, folder_files[i]).text, output, err));
-    checkpoint_config config;
-    TRY(config_read(folder, &model->config_json, &config, err));
-    TRY(safetensors_open(folder, output, &model->stored, err));
-    keel_status status =
-        weights_plan(&config, &model->stored, &model->plan, &model->rope_divisors, err);
+    checkpoint_config *config = &input->config;
+    TRY(config_read(folder, &input->config_json, config, err));
+    TRY(safetensors_open(folder, output, &input->stored, err));
+    if (!weights_have_mtp(config, &input->stored)) config->model.mtp_layers = 0;
+    config_write(config, job->writer);
+    keel_status status = config_read_back(config, job->writer, &input->storage.loaded, err);
+    if (status == KEEL_OK)
+        status = weights_plan(config, &input->stored, &input->storage, &input->plan, err);
     if (status != KEEL_OK) {
         error_prefix(err, "%s", folder);
         return status;
     }
-    config_write(&config, job->writer);
     TRY(sampling_convert(folder, job->writer, err));
-    TRY(vocab_convert(folder, model->config_json, config.model.sizes.vocabulary, job->writer, err));
-    return stream_tensors(job, &model->plan, err);
+    TRY(vocab_convert(folder, input->config_json, config->model.sizes.vocabulary, job->writer,
+                      err));
+    return stream_tensors(job, &input->plan, err);
 }
 
 static keel_status convert_folder(const conversion *job, keel_error *err) {
-    checkpoint model = {0};
-    keel_status status = convert_checkpoint(job, &model, err);
-    mem_free(model.rope_divisors);
-    tensor_plan_free(&model.plan);
-    safetensors_close(&model.stored);
-    json_decref(model.config_json);
+    checkpoint *input = NEW(checkpoint);
+    if (!input) return FAIL_MEMORY(err, "the checkpoint's settings");
+    keel_status status = convert_checkpoint(job, input, err);
+    tensor_plan_free(&input->plan);
+    safetensors_close(&input->stored);
+    json_decref(input->config_json);
+    mem_free(input);
     return status;
 }
 

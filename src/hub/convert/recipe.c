@@ -34,21 +34,10 @@ bool recipe_applies_to(const model_outline *outline, slice name, const size_t *d
     if (is_vector || !slice_ends_with(name, slice_of(".weight"))) return false;
     slice stem = {name.data, name.size - strlen(".weight")};
     for (const tensor_info *row = outline->architecture->tensors; row->name; row++)
-        if (row->flags & DEPTHWISE && slice_ends_with(stem, slice_of(row->name))) return false;
+        if (row->flags & (DEPTHWISE | UNQUANTIZED) && slice_ends_with(stem, slice_of(row->name)))
+            return false;
     return !slice_ends_with(stem, slice_of("_norm")) &&
            !slice_ends_with(stem, slice_of("ffn_gate_inp"));
-}
-
-/* Splits "blk.12.attn_v.weight" into 12 and "attn_v.weight". */
-static bool split_layer(slice name, uint64_t *layer, slice *role) {
-    slice prefix = slice_of("blk.");
-    if (!slice_starts_with(name, prefix)) return false;
-    size_t at = prefix.size;
-    for (*layer = 0; at < name.size && name.data[at] >= '0' && name.data[at] <= '9'; at++)
-        *layer = *layer * 10 + (uint64_t)(name.data[at] - '0');
-    if (at == name.size) return false;
-    *role = (slice){name.data + at + 1, name.size - at - 1};
-    return true;
 }
 
 /* The first and last eighths of the layers, and every third one between them. */
@@ -63,7 +52,7 @@ static tensor_type preferred_type(const recipe *chosen, const model_outline *out
         return base == TYPE_Q8_0 ? base : TYPE_Q6_K;
     uint64_t layer;
     slice role;
-    if (!split_layer(name, &layer, &role)) return base;
+    if (!table_split_layer(name, &layer, &role)) return base;
     bool is_values = slice_is(role, "attn_v.weight");
     /* Beside eight experts, attention is a small part of the file. */
     if (outline->experts == 8) {

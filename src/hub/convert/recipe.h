@@ -22,7 +22,7 @@ typedef struct {
     uint32_t layers, experts;
     bool has_output; /* without output.weight, the embedding serves as that too */
     bool is_70b;     /* the values are so small a part that more bits cost little */
-    bool lacks_attention[MAX_CHECKPOINT_LAYERS];
+    bool lacks_attention[MAX_LAYERS];
 } model_outline;
 
 /* The caller adds has_output and lacks_attention. */

@@ -4,6 +4,9 @@
 
 #include "model/architectures.h"
 
+/* What llama.cpp's files have for a pair that does not turn. */
+#define STILL_DIVISOR 1e30f
+
 /* transformers 4 has rope_scaling, with the base beside it. Version 5 has rope_parameters, which
  * holds the base, and may have an object for each kind of layer. */
 static const json_t *parameters_of(const json_t *json, const char *layer_type) {
@@ -29,8 +32,7 @@ static double unless_default(settings_reader *reader, const json_t *parameters, 
 }
 
 static void read_yarn(settings_reader *reader, const json_t *parameters, checkpoint_rope *rope) {
-    if (!setting_flag(reader, parameters, "truncate", true))
-        settings_unsupported(reader, "YaRN's truncate must be true for a GGUF");
+    rope->is_unrounded = !setting_flag(reader, parameters, "truncate", true);
     rope->beta_fast = unless_default(reader, parameters, "beta_fast", 32);
     rope->beta_slow = unless_default(reader, parameters, "beta_slow", 1);
     /* This and attn_factor are the YaRN paper's names, which vLLM reads and transformers does not.
@@ -55,7 +57,7 @@ static void read_llama3(settings_reader *reader, const json_t *parameters, check
 
 static void read_scaling(settings_reader *reader, const json_t *json, const json_t *parameters,
                          checkpoint_config *config) {
-    checkpoint_rope *rope = &config->rope;
+    checkpoint_rope *rope = &config->model.rope;
     slice name = scaling_name(parameters);
     if (slice_is(name, "default")) return;
     const char *original = "original_max_position_embeddings";
@@ -81,6 +83,15 @@ static void read_scaling(settings_reader *reader, const json_t *json, const json
     if (rope->factor < 1) settings_invalid(reader, "rope scaling needs a factor of 1 or more");
 }
 
+static void read_rotated_share(settings_reader *reader, const json_t *json,
+                               checkpoint_config *config) {
+    const char *key = "partial_rotary_factor";
+    checkpoint_rope *rope = &config->model.rope;
+    double share = setting_positive(reader, json, key, config->kind->rotated_share);
+    rope->rotated_share = setting_positive(reader, rope->parameters, key, share);
+    if (rope->rotated_share > 1) settings_invalid(reader, "%s is above 1", key);
+}
+
 static void check_whole_head_turns(settings_reader *reader, const json_t *object) {
     if (setting_positive(reader, object, "partial_rotary_factor", 1) != 1)
         settings_unsupported(reader, "a partial_rotary_factor other than 1 is not supported");
@@ -96,7 +107,7 @@ static void read_window_rope(settings_reader *reader, const json_t *json,
     if (!slice_is(scaling_name(parameters), "default"))
         settings_unsupported(reader, "rope scaling in sliding_attention layers is not supported");
     /* Readers apply this gain to every layer. */
-    if (config->rope.attention_gain != 1)
+    if (config->model.rope.attention_gain != 1)
         settings_unsupported(reader, "YaRN's attention_factor is not supported for %s",
                              config->kind->model_type);
 }
@@ -109,21 +120,42 @@ void rope_read(settings_reader *reader, const json_t *json, checkpoint_config *c
     const json_t *parameters = json_object_size(older) ? older : current;
     double base = setting_positive(reader, json, "rope_theta", config->kind->rope_base);
     base = setting_positive(reader, current, "rope_theta", base);
-    config->rope.base = setting_positive(reader, older, "rope_theta", base);
-    config->rope.attention_gain = 1;
-    check_whole_head_turns(reader, json);
-    check_whole_head_turns(reader, parameters);
+    config->model.rope.base = setting_positive(reader, older, "rope_theta", base);
+    config->model.rope.attention_gain = 1;
+    config->model.rope.parameters = parameters;
+    if (config->kind->rotated_share != 0) {
+        read_rotated_share(reader, json, config);
+    } else {
+        check_whole_head_turns(reader, json);
+        check_whole_head_turns(reader, parameters);
+    }
     read_scaling(reader, json, parameters, config);
     if (config->kind->window_rope_base != 0) read_window_rope(reader, json, config);
 }
 
-void rope_frequency_divisors(const checkpoint_rope *rope, uint32_t head_size, float *divisors) {
-    for (uint32_t i = 0; i < head_size / 2; i++) {
-        /* Pairs that turn often within the original context are kept, and slow ones stretched. */
-        double turns = rope->original_context / (2 * M_PI * pow(rope->base, 2.0 * i / head_size));
-        double kept = turns >= rope->high_factor ? 1 : 0;
-        if (turns > rope->low_factor && turns < rope->high_factor)
-            kept = (turns - rope->low_factor) / (rope->high_factor - rope->low_factor);
-        divisors[i] = (float)(1 / (kept + (1 - kept) / rope->factor));
+static float llama3_divisor(const checkpoint_rope *rope, size_t pair, size_t pairs) {
+    /* Pairs that turn often within the original context are kept, and slow ones stretched. */
+    double turns =
+        rope->original_context / (2 * M_PI * pow(rope->base, (double)pair / (double)pairs));
+    double kept = turns >= rope->high_factor ? 1 : 0;
+    if (turns > rope->low_factor && turns < rope->high_factor)
+        kept = (turns - rope->low_factor) / (rope->high_factor - rope->low_factor);
+    return (float)(1 / (kept + (1 - kept) / rope->factor));
+}
+
+bool rope_fill_divisors(const checkpoint_rope *rope, const tensor_info *row, size_t pairs,
+                        float *divisors) {
+    for (size_t i = 0; i < pairs; i++) {
+        if (rope->scaling == ROPE_LLAMA3)
+            divisors[i] = llama3_divisor(rope, i, pairs);
+        else if (rope->scaling == ROPE_PROPORTIONAL)
+            divisors[i] = i < (size_t)(rope->rotated_share * (double)pairs) ? (float)rope->factor
+                                                                            : STILL_DIVISOR;
+        else if (rope->scaling == ROPE_LONG)
+            divisors[i] =
+                (float)json_number_value(json_array_get(member(rope->parameters, row->source), i));
+        else
+            return false;
     }
+    return true;
 }

@@ -3,8 +3,9 @@
 
 #include "hub/convert/config.h"
 
-/* `config` already has its class and sizes. */
+/* The sizes have been read. */
 void rope_read(settings_reader *reader, const json_t *json, checkpoint_config *config);
 
-/* For Llama 3's scaling: what each of the head_size / 2 frequencies is divided by. */
-void rope_frequency_divisors(const checkpoint_rope *rope, uint32_t head_size, float *divisors);
+/* Fills in the tensor of a ROPE_DIVISORS row. False if the model has none. */
+bool rope_fill_divisors(const checkpoint_rope *rope, const tensor_info *row, size_t pairs,
+                        float *divisors);

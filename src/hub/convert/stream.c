@@ -65,14 +65,31 @@ static size_t source_row(const tensor_part *part, size_t row) {
     return row - within + within % 2 * (part->head_rows / 2) + within / 2;
 }
 
+/* Collects a span whose weights lie apart in the input, which is F32, F16 or BF16. */
+static const uint8_t *gather_columns(const tensor_part *part, size_t row_start, size_t first,
+                                     size_t count, uint8_t *gathered) {
+    const part_order *order = &part->order;
+    size_t size = type_row_bytes(part->type, 1);
+    for (size_t i = 0; i < count; i++) {
+        size_t at = row_start + order->column(order->config, order->layer, first + i);
+        memcpy(gathered + i * size, part->data + at * size, size);
+    }
+    return gathered;
+}
+
 static void convert_span(const void *argument, size_t item, int thread) {
     (void)thread;
     const batch *work = argument;
     const tensor_part *part = work->part;
+    const part_order *order = &part->order;
     size_t start = span_start(work, work->first_span + item);
     size_t row = source_row(part, start / part->row_weights), column = start % part->row_weights;
     size_t count = MIN(SPAN_WEIGHTS, part->row_weights - column);
-    const uint8_t *in = part->data + type_row_bytes(part->type, row * part->row_weights + column);
+    size_t row_start =
+        order->row ? order->row(order->config, order->layer, row) : row * part->row_weights;
+    uint8_t gathered[SPAN_WEIGHTS * sizeof(float)];
+    const uint8_t *in = order->column ? gather_columns(part, row_start, column, count, gathered)
+                                      : part->data + type_row_bytes(part->type, row_start + column);
     uint8_t *out =
         work->buffer + type_row_bytes(work->type, start - span_start(work, work->first_span));
 
@@ -80,12 +97,13 @@ static void convert_span(const void *argument, size_t item, int thread) {
         atomic_fetch_or(work->faults, BAD_INPUT);
         return;
     }
-    if (part->type == work->type && part->scale == 0) {
+    if (part->type == work->type && part->scale == 0 && !part->value) {
         memcpy(out, in, type_row_bytes(part->type, count));
         return;
     }
     float weights[SPAN_WEIGHTS];
     type_decode_row(part->type, in, count, weights);
+    for (size_t i = 0; part->value && i < count; i++) weights[i] = part->value(weights[i]);
     if (part->scale != 0)
         for (size_t i = 0; i < count; i++) weights[i] = (weights[i] + part->shift) * part->scale;
     type_encode_row(work->type, weights, count, out);
@@ -119,7 +137,9 @@ static keel_status stream_part(stream *flow, const char *name, const tensor_part
         size_t weights = span_start(&work, work.first_span + count) - start;
         TRY(gguf_writer_write(flow->job->writer, flow->buffer, type_row_bytes(type, weights), err));
         size_t read = type_row_bytes(part->type, weights);
-        if (part->is_mapped)
+        if (part->is_mapped && (part->order.row || part->order.column))
+            file_map_done_with(part->data, type_row_bytes(part->type, part->stored_weights));
+        else if (part->is_mapped)
             file_map_done_with(part->data + type_row_bytes(part->type, start), read);
         flow->done += read;
         TRY(report_progress(flow, err));

@@ -5,7 +5,14 @@
 #include "hub/convert.h"
 #include "hub/convert/recipe.h"
 
-/* Rows that lie together in the input. */
+/* See tensor_source. */
+typedef struct {
+    const model_config *config;
+    const layer_config *layer;
+    index_map *row, *column;
+} part_order;
+
+/* Rows that come from one tensor of the input. */
 typedef struct {
     const uint8_t *data;
     tensor_type type;
@@ -14,6 +21,9 @@ typedef struct {
     bool is_mapped;     /* part of a file_map, so its pages can be dropped once read */
     size_t head_rows;   /* if not 0, the two halves of each run of this many rows are interleaved */
     float shift, scale; /* if scale is not 0, each weight becomes (weight + shift) * scale */
+    float (*value)(float stored); /* if not NULL, applied before that */
+    part_order order;
+    size_t stored_weights; /* of the whole input, which a part that is reordered must give */
 } tensor_part;
 
 typedef struct {

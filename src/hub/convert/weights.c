@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "base/alloc.h"
 #include "hub/convert/rope.h"
 #include "model/architectures.h"
 
@@ -12,7 +11,8 @@
 typedef struct {
     const checkpoint_config *config;
     const tensor_info *table;
-    model_info info;
+    const model_config *loaded;
+    const layer_config *layer;
     safetensors *stored;
     tensor_plan *plan;
     char from_prefix[64], to_prefix[24]; /* "model.layers.3." and "blk.3." */
@@ -26,7 +26,8 @@ typedef struct {
 
 static short_text joined(const char *first, const char *second, const char *third) {
     short_text name;
-    snprintf(name.text, sizeof name.text, "%s%s%s", first, second, third);
+    if (snprintf(name.text, sizeof name.text, "%s%s%s", first, second, third) < 0)
+        name.text[0] = '\0';
     return name;
 }
 
@@ -93,18 +94,28 @@ static void map_bias(mapper *map, const tensor_info *row, const char *source, te
     add_part(map, part);
 }
 
-static void map_plain(mapper *map, const tensor_info *row, const char *source, tensor_shape size) {
-    tensor_shape stored = size;
-    if (row->flags & DEPTHWISE) stored = (tensor_shape){3, {size.sides[0], 1, size.sides[1]}};
-    tensor_part part = take(map, source, ".weight", stored);
-    if (row->flags & PAIRED_ROWS) part.head_rows = map->config->model.sizes.head_size;
+/* Parameters that are no module's weight have no such suffix. */
+static const char *suffix_of(const mapper *map, const char *name) {
+    return find(map, name, "") ? "" : ".weight";
+}
+
+static void map_plain(mapper *map, const tensor_info *row, const tensor_source *source,
+                      tensor_shape size) {
+    tensor_part part = take(map, source->name, suffix_of(map, source->name), source->shape);
+    part.stored_weights = part.rows * part.row_weights;
+    part.row_weights = size.sides[size.count - 1];
+    part.rows = 1;
+    for (size_t i = 0; i + 1 < size.count; i++) part.rows *= size.sides[i];
+    part.order = (part_order){map->loaded, map->layer, source->row, source->column};
+    part.value = source->value;
+    if (row->flags & PAIRED_ROWS) part.head_rows = map->layer->head_size;
     if (row->flags & PLUS_ONE) {
         part.shift = 1;
         part.scale = row->flags & QUERY_GAIN ? (float)map->config->model.query_gain : 1;
     }
-    begin_tensor(map, row->name, ".weight", size);
+    begin_tensor(map, row->name, table_suffix(row), size);
     add_part(map, part);
-    if (row->flags & map->config->model.biases) map_bias(map, row, source, part);
+    if (row->flags & map->config->model.biases) map_bias(map, row, source->name, part);
 }
 
 /* A checkpoint has a tensor for each expert. Or, from transformers 5, it has them stacked, with
@@ -136,21 +147,6 @@ static void map_experts(mapper *map, const tensor_info *row, const char *source,
     }
 }
 
-static layer_config layer_of(const checkpoint_config *config, uint32_t index) {
-    const model_sizes *sizes = &config->model.sizes;
-    if (config->model.lacks_attention[index])
-        return (layer_config){.conv_taps = config_own_count(config, "shortconv.l_cache", 0),
-                              .ffn_width = sizes->ffn_width};
-    uint32_t expert_width =
-        config_own_count(config, "expert_feed_forward_length", sizes->ffn_width);
-    return (layer_config){.heads = sizes->heads,
-                          .kv_heads = sizes->kv_heads,
-                          .head_size = sizes->head_size,
-                          .ffn_width = sizes->experts ? 0 : sizes->ffn_width,
-                          .experts = sizes->experts,
-                          .expert_width = expert_width};
-}
-
 /* Mixtral's checkpoints have another name for "mlp". */
 static short_text source_of(const mapper *map, const tensor_info *row) {
     bool is_renamed = strncmp(row->source, "mlp.", 4) == 0 && map->config->model.sizes.experts &&
@@ -159,16 +155,43 @@ static short_text source_of(const mapper *map, const tensor_info *row) {
                       : joined(row->source, "", "");
 }
 
-/* The rows that every file has. */
+static void map_row(mapper *map, const tensor_info *row, tensor_shape size) {
+    short_text name = source_of(map, row);
+    tensor_source source = {.name = name.text, .shape = size};
+    if (row->flags & DEPTHWISE) source.shape = (tensor_shape){3, {size.sides[0], 1, size.sides[1]}};
+    if (map->config->kind->locate) map->config->kind->locate(row, map->loaded, map->layer, &source);
+    if (row->flags & OPTIONAL && !find(map, source.name, suffix_of(map, source.name))) return;
+    if (strchr(source.name, '*'))
+        map_experts(map, row, source.name, size);
+    else
+        map_plain(map, row, &source, size);
+}
+
+/* The merged tensor that the converter writes in place of a row's; NULL if there is none. */
+static const tensor_merge *merge_with(const mapper *map, const tensor_info *row) {
+    for (const tensor_merge *merge = map->config->architecture->merges; merge && merge->name;
+         merge++)
+        for (size_t i = 0; merge->source && i < MAX_MERGED && merge->parts[i]; i++)
+            if (strcmp(merge->parts[i], row->name) == 0) return merge;
+    return NULL;
+}
+
 static void map_scope(mapper *map, tensor_scope scope, uint32_t index) {
-    layer_config layer = layer_of(map->config, index);
+    map->layer = &map->loaded->layers[index];
     for (const tensor_info *row = map->table; row->name; row++) {
-        tensor_shape size;
-        if (row->scope != scope || row->flags & (OUTPUT_HEAD | ROPE_DIVISORS) ||
-            !table_shape(row, &map->info, &layer, &size))
+        if (row->scope != scope || !row->source || row->flags & (OUTPUT_HEAD | ROPE_DIVISORS))
             continue;
-        short_text source = source_of(map, row);
-        (strchr(source.text, '*') ? map_experts : map_plain)(map, row, source.text, size);
+        const tensor_merge *merge = merge_with(map, row);
+        tensor_shape size;
+        if (!table_shape(row, map->loaded, map->layer, &size)) {
+            stored_tensor *spare = row->flags & SPARE ? find(map, row->source, ".weight") : NULL;
+            if (spare) spare->is_used = true;
+        } else if (!merge) {
+            map_row(map, row, size);
+        } else if (strcmp(merge->parts[0], row->name) == 0 &&
+                   table_merged_shape(merge, map->loaded, map->layer, &size)) {
+            map_row(map, &(tensor_info){scope, merge->name, merge->source, {0}, row->flags}, size);
+        }
     }
 }
 
@@ -195,26 +218,31 @@ static void map_output(mapper *map, const stored_tensor *embedding) {
         if (head) head->is_used = true;
         return;
     }
-    map_plain(map, row, name.text, (tensor_shape){2, {map->info.vocab_size, map->info.width}});
+    tensor_shape size = {2, {map->loaded->info.vocab_size, map->loaded->info.width}};
+    map_plain(map, row, &(tensor_source){.name = name.text, .shape = size}, size);
     map->plan->outline.has_output = true;
 }
 
-static keel_status map_rope_divisors(mapper *map, float **divisors) {
-    size_t count = map->config->model.sizes.head_size / 2;
-    *divisors = NEW_ARRAY(float, count);
-    if (!*divisors) return FAIL_MEMORY(map->err, "rope_freqs.weight");
-    rope_frequency_divisors(&map->config->rope, map->config->model.sizes.head_size, *divisors);
-    begin_tensor(map, "rope_freqs", ".weight", (tensor_shape){1, {count}});
-    add_part(map, (tensor_part){.data = (const uint8_t *)*divisors,
-                                .type = TYPE_F32,
-                                .rows = 1,
-                                .row_weights = count});
-    return map->status;
+static void map_rope_divisors(mapper *map, plan_storage *storage) {
+    size_t made = 0;
+    for (const tensor_info *row = map->table; row->name; row++) {
+        tensor_shape size;
+        if (!(row->flags & ROPE_DIVISORS) || made == COUNT_OF(storage->divisors) ||
+            !table_shape(row, map->loaded, map->layer, &size) ||
+            !rope_fill_divisors(&map->config->model.rope, row, size.sides[0],
+                                storage->divisors[made]))
+            continue;
+        begin_tensor(map, row->name, ".weight", size);
+        add_part(map, (tensor_part){.data = (const uint8_t *)storage->divisors[made++],
+                                    .type = TYPE_F32,
+                                    .rows = 1,
+                                    .row_weights = size.sides[0]});
+    }
 }
 
 static bool is_for_images(const checkpoint_class *kind, const char *name) {
-    for (size_t i = 0; i < COUNT_OF(kind->image_parts); i++)
-        if (kind->image_parts[i] && strstr(name, kind->image_parts[i])) return true;
+    for (size_t i = 0; i < COUNT_OF(kind->left_out); i++)
+        if (kind->left_out[i] && strstr(name, kind->left_out[i])) return true;
     return false;
 }
 
@@ -233,42 +261,74 @@ static keel_status check_leftovers(const checkpoint_config *config, const safete
         for_images++;
     }
     if (for_images)
-        log_line(LOG_INFO, "left out the %zu tensors for images: the GGUF takes only text",
+        log_line(LOG_INFO, "left out the %zu tensors for images or sound: the GGUF takes only text",
                  for_images);
     return KEEL_OK;
 }
 
-static const char *find_root(const safetensors *stored) {
-    static const char *const roots[] = {"language_model.model.", "model.language_model.", ""};
+static const char *embedding_source(const checkpoint_config *config) {
+    return table_find(config->architecture->tensors, "token_embd")->source;
+}
+
+static const char *find_root(const checkpoint_config *config, const safetensors *stored) {
+    static const char *const roots[] = {"language_model.model.", "model.language_model.",
+                                        "backbone.", ""};
     for (size_t i = 0; i < COUNT_OF(roots); i++)
-        if (safetensors_find(stored, joined(roots[i], "embed_tokens", ".weight").text))
+        if (safetensors_find(stored, joined(roots[i], embedding_source(config), ".weight").text))
             return roots[i];
     return "model.";
 }
 
-keel_status weights_plan(const checkpoint_config *config, safetensors *stored, tensor_plan *plan,
-                         float **rope_divisors, keel_error *err) {
-    const model_sizes *sizes = &config->model.sizes;
-    plan->outline = recipe_outline(config->architecture, sizes);
+static short_text source_prefix(const checkpoint_config *config, const char *root,
+                                tensor_scope scope, uint32_t layer) {
+    if (layer >= config->model.sizes.layers && config->kind->mtp_root) {
+        root = config->kind->mtp_root;
+        layer -= config->model.sizes.layers;
+        if (scope == MTP) return joined(root, "", "");
+    }
+    char number[24];
+    snprintf(number, sizeof number, "%u.", layer);
+    return joined(root, "layers.", number);
+}
+
+bool weights_have_mtp(const checkpoint_config *config, const safetensors *stored) {
+    const tensor_info *row = config->architecture->tensors;
+    while (row->name && row->scope != MTP) row++;
+    short_text prefix =
+        source_prefix(config, find_root(config, stored), MTP, config->model.sizes.layers);
+    return row->name && safetensors_find(stored, joined(prefix.text, row->source, ".weight").text);
+}
+
+static void map_layer(mapper *map, const char *root, tensor_scope scope, uint32_t layer) {
+    snprintf(map->from_prefix, sizeof map->from_prefix, "%.63s",
+             source_prefix(map->config, root, scope, layer).text);
+    snprintf(map->to_prefix, sizeof map->to_prefix, "blk.%u.", layer);
+    map_scope(map, scope, layer);
+}
+
+keel_status weights_plan(const checkpoint_config *config, safetensors *stored,
+                         plan_storage *storage, tensor_plan *plan, keel_error *err) {
+    const model_config *loaded = &storage->loaded;
+    plan->outline = recipe_outline(config->architecture, &config->model.sizes);
+    plan->outline.layers += loaded->mtp_layers;
     mapper map = {.config = config,
                   .table = config->architecture->tensors,
-                  .info = {.vocab_size = sizes->vocabulary, .width = sizes->width},
+                  .loaded = loaded,
                   .stored = stored,
                   .plan = plan,
                   .err = err};
-    const char *root = find_root(stored);
+    const char *root = find_root(config, stored);
     snprintf(map.from_prefix, sizeof map.from_prefix, "%s", root);
-    const stored_tensor *embedding = find(&map, "embed_tokens", ".weight");
+    const stored_tensor *embedding = find(&map, embedding_source(config), ".weight");
     map_scope(&map, ONCE, 0);
-    for (uint32_t layer = 0; layer < sizes->layers; layer++) {
-        snprintf(map.from_prefix, sizeof map.from_prefix, "%slayers.%u.", root, layer);
-        snprintf(map.to_prefix, sizeof map.to_prefix, "blk.%u.", layer);
-        map_scope(&map, LAYER, layer);
-        plan->outline.lacks_attention[layer] = config->model.lacks_attention[layer];
+    for (uint32_t layer = 0; layer < plan->outline.layers; layer++) {
+        map_layer(&map, root, LAYER, layer);
+        if (layer >= loaded->info.layers) map_layer(&map, root, MTP, layer);
+        plan->outline.lacks_attention[layer] = !loaded->layers[layer].kv_heads;
     }
     TRY(map.status);
     map_output(&map, embedding);
+    map_rope_divisors(&map, storage);
     TRY(map.status);
-    if (config->rope.scaling == ROPE_LLAMA3) TRY(map_rope_divisors(&map, rope_divisors));
     return check_leftovers(config, stored, err);
 }

@@ -1,11 +1,19 @@
-/* Maps a checkpoint's tensors to GGUF's names and layouts. */
+/* Maps a checkpoint's tensors to a GGUF's, by its architecture's table. */
 #pragma once
 
 #include "hub/convert/config.h"
 #include "hub/convert/safetensors.h"
 #include "hub/convert/stream.h"
 
-/* Every tensor that the config implies must be there with its shape, and no other. The plan points
- * into `stored` and into `*rope_divisors`, which the caller frees, even after a failure. */
-keel_status weights_plan(const checkpoint_config *config, safetensors *stored, tensor_plan *plan,
-                         float **rope_divisors, keel_error *err);
+/* What a plan's parts point to, beside the checkpoint. */
+typedef struct {
+    model_config loaded; /* see config_read_back */
+    float divisors[2][MAX_HEAD_SIZE / 2];
+} plan_storage;
+
+/* transformers drops the MTP layers when it saves a model, but not their setting. */
+bool weights_have_mtp(const checkpoint_config *config, const safetensors *stored);
+
+/* Fails if a tensor is missing or misshapen, or is left over. */
+keel_status weights_plan(const checkpoint_config *config, safetensors *stored,
+                         plan_storage *storage, tensor_plan *plan, keel_error *err);

@@ -21,8 +21,8 @@ static value_id block(depth_decoder *d, value_id x) {
     x = build_add(&net->b, h, x);
 
     h = layer_rms_norm(net, "post_attention_layernorm", x, width, EPSILON);
-    h = layer_gated_ffn(net, (ffn_stems){"gate_proj", "up_proj", "down_proj"}, h, ACTIVATION_SILU,
-                        NO_BIAS);
+    ffn_matrices matrices = {{.stem = "gate_proj"}, {.stem = "up_proj"}, {.stem = "down_proj"}};
+    h = layer_ffn(net, &matrices, h, ACTIVATION_SILU, NO_BIAS);
     return build_add(&net->b, h, x);
 }
 
