@@ -16,6 +16,15 @@ enum {
     KERNELS = 1 << 8,
     MUSIC = 1 << 9,
     DOCTOR = 1 << 10,
+    LIST = 1 << 11,
+    PULL = 1 << 12,
+    REMOVE = 1 << 13,
+
+    GENERATE = RUN | SERVE,
+    COMPUTE = GENERATE | PERPLEXITY | BENCH,
+    ONE_CONTEXT = GENERATE | PERPLEXITY | INSPECT,
+    MODEL = COMPUTE | TOKENIZE | INSPECT | KERNELS,
+    ALL = MODEL | MUSIC | CONVERT | DEVICES | DOCTOR | LIST | PULL | REMOVE,
 };
 
 /* KEEL_ERROR_ARGUMENT is a usage error. */
@@ -34,4 +43,5 @@ extern const command commands[];
 extern const size_t command_count;
 
 command_main run_main, music_main, tokenize_main, perplexity_main, bench_main, inspect_main,
-    convert_main, devices_main, doctor_main, kernels_main, serve_main;
+    convert_main, devices_main, doctor_main, kernels_main, serve_main, list_main, pull_main,
+    remove_main;

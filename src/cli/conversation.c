@@ -13,7 +13,15 @@ unsigned message_rules(const cli_options *options) {
     return TEXT_FOR_READING | TEXT_DROP_NEWLINE | escape_rule(options, false);
 }
 
-static keel_status read_variables(conversation *c, const chat_flags *flags, keel_error *err) {
+/* Each family's template has its own name for this. */
+static bool set_keep_reasoning(json_t *variables, bool keep) {
+    json_t *all = json_pack("{sb sb sb sb}", "preserve_thinking", keep, "clear_thinking", !keep,
+                            "truncate_history_thinking", !keep, "drop_thinking", !keep);
+    return json_object_update_new(variables, all) == 0;
+}
+
+static keel_status read_variables(conversation *c, const cli_options *options, keel_error *err) {
+    const chat_flags *flags = &options->chat;
     json_error_t fault;
     const char *text = flags->template_variables ? flags->template_variables : "{}";
     c->variables = json_parse(slice_of(text), JSON_DECODE_ANY, &fault);
@@ -24,6 +32,9 @@ static keel_status read_variables(conversation *c, const chat_flags *flags, keel
     if (flags->reasoning != REASONING_AUTO &&
         json_object_set_new(c->variables, "enable_thinking",
                             json_boolean(flags->reasoning == REASONING_ON)) != 0)
+        return FAIL_MEMORY(err, "the template's variables");
+    if (option_is_given(options, &flags->keep_reasoning) &&
+        !set_keep_reasoning(c->variables, flags->keep_reasoning))
         return FAIL_MEMORY(err, "the template's variables");
     return KEEL_OK;
 }
@@ -70,7 +81,7 @@ static keel_status read_template(conversation *c, const chat_flags *flags, keel_
 keel_status conversation_open(conversation *c, const cli_options *options, keel_error *err) {
     c->messages = json_array();
     if (!c->messages) return FAIL_MEMORY(err, "the conversation");
-    TRY(read_variables(c, &options->chat, err));
+    TRY(read_variables(c, options, err));
     TRY(add_system_message(c, options, err));
     return read_template(c, &options->chat, err);
 }

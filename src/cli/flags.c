@@ -3,16 +3,8 @@
 #include "music/audio.h"
 #include "os/pool.h"
 #include "runtime/options.h"
-#include "text/sampler_keys.h"
 
-enum {
-    GENERATE = RUN | SERVE,
-    COMPUTE = GENERATE | PERPLEXITY | BENCH,
-    ONE_CONTEXT = GENERATE | PERPLEXITY | INSPECT,
-    MODEL = COMPUTE | TOKENIZE | INSPECT | KERNELS,
-    ALL = MODEL | MUSIC | CONVERT | DEVICES | DOCTOR,
-    MAX_TOKENS = 1 << 24,
-};
+enum { MAX_TOKENS = 1 << 24 };
 
 static const flag_choice cache_types[] = {
     {"f16", TYPE_F16}, {"q8_0", TYPE_Q8_0}, {"f32", TYPE_F32}, {0}};
@@ -48,24 +40,22 @@ static const flag_choice report_formats[] = {{"md", REPORT_MARKDOWN},
 #define CHOICE(field, usual, list) FILLS(FLAG_CHOICE, field), .initial = (usual), .choices = (list)
 #define CHOICES(field, usual, list) \
     FILLS(FLAG_CHOICES, field), .initial = (usual), .choices = (list)
-#define NO_EFFECT(why) .kind = FLAG_NO_EFFECT, .help = (why)
-#define NOT_BUILT(remedy) .kind = FLAG_NOT_BUILT, .help = (remedy)
 
 #define SPLIT(field) FILLS(FLAG_SPLIT, field), RANGE(NULL, 0, MAX_SPLIT_PART)
-#define SAMPLERS "shape the sampling with --temp, --top-k, --top-p, --min-p and the penalties"
 
 const flag flags[] = {
     /* The model */
     {"-m --model", "FILE", MODEL, TEXT(model.path), .help = "a GGUF file, or any of its shards"},
     {"-m --models", "DIR", MUSIC, TEXT(music.folder), .help = "a folder with one system's files"},
-    {"-hf -hfr --hf-repo", "OWNER/REPO[:QUANT]", MODEL | MUSIC, TEXT(model.repository),
-     .help = "a model on Hugging Face, or its address; downloaded once"},
-    {"-hff --hf-file", "NAME", MODEL, TEXT(model.file), .help = "one file of that repository"},
-    {"-hft --hf-token", "TOKEN", MODEL | MUSIC, TEXT(model.token),
+    {"-hf -hfr --hf-repo -mu --model-url", "OWNER/REPO[:QUANT]", MODEL | MUSIC | PULL,
+     TEXT(model.repository), .help = "a model on Hugging Face, or its address; downloaded once"},
+    {"-hff --hf-file", "NAME", MODEL | PULL, TEXT(model.file),
+     .help = "one file of that repository"},
+    {"-hft --hf-token", "TOKEN", MODEL | MUSIC | PULL, TEXT(model.token),
      .help = "an access token, in place of HF_TOKEN"},
     {"--offline", NULL, MODEL | MUSIC, ON(model.offline),
      .help = "use only what is already downloaded"},
-    {"-dev --device", "NAME,...", COMPUTE | INSPECT | MUSIC, TEXT(model.device),
+    {"-dev --device", "NAME,...", COMPUTE | INSPECT | MUSIC | LIST, TEXT(model.device),
      .help = "compute on these devices or fail: cpu, vulkan0 and so on"},
     {"--require-gpu", NULL, COMPUTE | INSPECT | MUSIC, ON(model.require_gpu),
      .help = "fail rather than compute on the CPU alone"},
@@ -140,6 +130,10 @@ const flag flags[] = {
      .help = "an object of variables for the template"},
     {"-rea --reasoning", "MODE", GENERATE, CHOICE(chat.reasoning, "auto", reasoning_choices),
      .help = "the template's enable_thinking"},
+    {"--reasoning-preserve", NULL, GENERATE, ON(chat.keep_reasoning),
+     .help = "ask the template to keep the reasoning of earlier turns"},
+    {"--no-reasoning-preserve", NULL, GENERATE, OFF(chat.keep_reasoning),
+     .help = "ask it to drop that reasoning"},
     {"-n --predict --n-predict", "N", GENERATE, INTEGER(sampling.max_tokens, "-1", -2, INT32_MAX),
      .help = "most tokens in an answer; -1 is no limit"},
     {"-r --reverse-prompt", "TEXT", GENERATE, FILLS(FLAG_TEXTS, sampling.stops),
@@ -187,11 +181,23 @@ const flag flags[] = {
     {"-to --timeout", "N", SERVE, INTEGER(serve.timeout, "600", 1, 1000000),
      .help = "seconds after which an idle connection is closed"},
     {"-a --alias", "NAME", SERVE, TEXT(serve.alias), .help = "the model's name in responses"},
+    {"--models-dir", "DIR", SERVE | LIST, TEXT(serve.models_dir),
+     .help = "take the models from this folder, not from the machine's stores"},
+    {"--models-preset", "FILE", SERVE, TEXT(serve.models_preset),
+     .help = "an INI file with flags for each model"},
+    {"--models-max", "N", SERVE, INTEGER(serve.models_max, "4", 0, INT32_MAX),
+     .help = "most models loaded at once; 0 is as many as fit"},
+    {"--models-autoload", NULL, SERVE, ON(serve.models_autoload), .initial = "on",
+     .help = "load a model on its first request"},
+    {"--no-models-autoload", NULL, SERVE, OFF(serve.models_autoload),
+     .help = "load models only through /models/load"},
+    {"--sleep-idle-seconds", "N", SERVE, INTEGER(serve.sleep_idle_seconds, "-1", -1, INT32_MAX),
+     .help = "unload a model after N idle seconds; -1 is never"},
     {"--api-key", "KEY,...", SERVE, TEXT(serve.keys),
      .help = "keys that clients must send, in place of LLAMA_API_KEY"},
     {"--api-key-file", "FILE", SERVE, TEXT(serve.key_file),
      .help = "more keys, one on each line; # starts a comment"},
-    {"--allow-origin", "ORIGIN,...", SERVE, TEXT(serve.origins),
+    {"--allow-origin --cors-origins", "ORIGIN,...", SERVE, TEXT(serve.origins),
      .help = "web pages that may call the server, such as http://localhost:3000; * is all"},
     {"--allow-host", "NAME,...", SERVE, TEXT(serve.hosts),
      .help = "more names that a server on loopback answers to, as behind a proxy"},
@@ -292,7 +298,7 @@ const flag flags[] = {
      .help = "save the host's facts for a bug report, without user or host names"},
 
     /* keel inspect */
-    {"--json", NULL, INSPECT | DEVICES | DOCTOR, ON(json), .help = "print one JSON object"},
+    {"--json", NULL, INSPECT | DEVICES | DOCTOR | LIST, ON(json), .help = "print one JSON object"},
     {"--check-tensors", NULL, INSPECT, ON(check_tensors),
      .help = "read every weight, and look for NaNs"},
 
@@ -301,83 +307,7 @@ const flag flags[] = {
     {"-v --verbose --log-verbose", NULL, ALL, ON(verbose), .help = "say more on standard error"},
     {"--log-disable", NULL, ALL, ON(quiet), .help = "say only warnings and errors there"},
     {"-h --help --usage", NULL, ALL, ON(help), .help = "print this help"},
-
-    /* llama.cpp's flags that ask for what keel does anyway, or that cannot change a result */
-    {"-fa --flash-attn", "[on off auto 1 0 true false enabled disabled]", COMPUTE | INSPECT,
-     NO_EFFECT("flash attention is keel's only attention"), .initial = "on auto 1 true enabled"},
-    {"-fit --fit", "[on off]", COMPUTE, NO_EFFECT("keel fits what -ngl and -c leave open"),
-     .initial = "on"},
-    {"-fitt --fit-target -fitc --fit-ctx", "VALUE", COMPUTE, NO_EFFECT("give -ngl or -c instead")},
-    {"--op-offload -nopo --no-op-offload --no-host", "[0 1]", COMPUTE, NO_EFFECT(NULL)},
-    {"-mmp --mmap", "[0 1]", COMPUTE, NO_EFFECT("keel always maps the file"), .initial = "1"},
-    {"--no-mmap -dio --direct-io", "[0 1]", COMPUTE, NO_EFFECT("keel always maps the file")},
-    {"--progress", NULL, BENCH, NO_EFFECT(NULL)},
-    {"--mlock", NULL, COMPUTE, NO_EFFECT("keel does not lock memory")},
-    {"-nr --no-repack", NULL, COMPUTE, NO_EFFECT("keel always packs weights, without loss")},
-    {"--swa-full", NULL, COMPUTE, NO_EFFECT("windowed layers keep only their window")},
-    {"-tb --threads-batch", "N", COMPUTE, NO_EFFECT("-t sets the threads for prompts too")},
-    {"--numa -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll", "VALUE", COMPUTE,
-     NO_EFFECT("start keel under taskset, numactl or nice instead")},
-    {"-ctkd --cache-type-k-draft -ctvd --cache-type-v-draft", "TYPE", COMPUTE,
-     NO_EFFECT("there is no draft model")},
-    {"-np --parallel", "N", RUN | PERPLEXITY, NO_EFFECT("this command runs one sequence"),
-     .initial = "1"},
-    {"--keep", "N", GENERATE, NO_EFFECT("keel never drops part of the context"), .initial = "-1"},
-    {"-co --color", "[on off auto]", RUN, NO_EFFECT(NULL)},
-    {"-mli --multiline-input", NULL, RUN,
-     NO_EFFECT("paste several lines, or end a line with \\ to go on")},
-    {"--jinja --no-display-prompt --no-context-shift --simple-io --no-mmproj --no-warmup --warmup "
-     "--perf --no-perf --repack --check-tensors",
-     NULL, GENERATE | PERPLEXITY, NO_EFFECT(NULL)},
-    {"-cb --cont-batching -kvu --kv-unified --metrics --no-slots --log-prefix --log-timestamps",
-     NULL, SERVE, NO_EFFECT(NULL)},
-    {"--log-colors", "[on off auto]", SERVE, NO_EFFECT(NULL)},
-    {"-lv --verbosity --log-verbosity --log-file", "VALUE", SERVE,
-     NO_EFFECT("the log goes to standard error, and -v says more there")},
-    {"-nocb --no-cont-batching", NULL, SERVE, NO_EFFECT("-np 1 runs one request at a time")},
-    {"-no-kvu --no-kv-unified", NULL, SERVE, NO_EFFECT("all requests share one pool of KV pages")},
-    {"--cache-reuse -cram --cache-ram -sps --slot-prompt-similarity -dt --defrag-thold -ctxcp "
-     "--ctx-checkpoints --swa-checkpoints --slot-save-path",
-     "VALUE", SERVE, NO_EFFECT("prefixes are reused from the one pool of KV pages")},
-    {"--slots --props", NULL, SERVE, NO_EFFECT("keel has no /slots, and /props only reads")},
-    {"--threads-http", "N", SERVE, NO_EFFECT("each connection has a thread")},
-    {"--sleep-idle-seconds", "N", SERVE, NO_EFFECT("the model stays loaded"), .initial = "-1"},
-    {"-md --model-draft -hfd -hfrd --hf-repo-draft -ngld --gpu-layers-draft --n-gpu-layers-draft "
-     "-devd --device-draft -cd --ctx-size-draft --draft --draft-max --draft-min --draft-p-min "
-     "--spec-type --spec-draft-model --spec-draft-n-max --spec-draft-n-min --spec-draft-p-min",
-     "VALUE", SERVE, NO_EFFECT("keel does not decode speculatively")},
-
-    /* llama.cpp's flags that would change a result */
-    {"--embedding --embeddings --rerank --reranking", NULL, SERVE,
-     NOT_BUILT("leave it out: the server only generates text")},
-    {"--ssl-key-file --ssl-cert-file --api-prefix --path", "VALUE", SERVE,
-     NOT_BUILT("put a reverse proxy in front, and give its name to --allow-host")},
-    {"--models-dir --models-preset", "PATH", SERVE, NOT_BUILT("start a server for each model")},
-    {"--no-jinja", NULL, SERVE, NOT_BUILT("leave it out")},
-    {"--typical --typical-p", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "1"},
-    {"--mirostat", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "0"},
-    {"--xtc-probability", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "0"},
-    {"--dry-multiplier --dynatemp-range", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "0"},
-    {"--top-nsigma --top-n-sigma", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "-1"},
-    {"--samplers", "NAME;...", GENERATE, NOT_BUILT(SAMPLERS), .initial = SAMPLER_ORDER},
-    {"--sampler-seq --sampling-seq -l --logit-bias", "VALUE", GENERATE, NOT_BUILT(SAMPLERS)},
-    {"--in-prefix --in-suffix", "TEXT", GENERATE,
-     NOT_BUILT("put a Jinja template in a file, and give it with --chat-template-file")},
-    {"--no-jinja", NULL, RUN, NOT_BUILT("leave it out, or give --raw for no template")},
-    {"--reasoning-budget", "N", GENERATE, NOT_BUILT("give --reasoning off for no thinking"),
-     .initial = "-1"},
-    {"--context-shift", NULL, GENERATE, NOT_BUILT("give a larger -c")},
-    {"-mm --mmproj --image --audio", "FILE", GENERATE,
-     NOT_BUILT("leave it out: keel reads text only")},
-    {"--lora --lora-scaled --control-vector --control-vector-scaled", "FILE", COMPUTE,
-     NOT_BUILT("use a model that has it merged in")},
-    {"--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx "
-     "--yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast --override-kv",
-     "VALUE", COMPUTE, NOT_BUILT("use a file whose metadata has that setting")},
-    {"--ppl-stride", "N", PERPLEXITY, NOT_BUILT("leave it out"), .initial = "0"},
-    {"--hellaswag --winogrande --multiple-choice", NULL, PERPLEXITY,
-     NOT_BUILT("measure with perplexity or --kl-divergence")},
 };
 
 const size_t flag_count = COUNT_OF(flags);
-_Static_assert(COUNT_OF(flags) <= MAX_FLAGS, "cli_options.given is too short");
+_Static_assert(COUNT_OF(flags) <= MAX_FLAGS / 2, "cli_options.given is too short");

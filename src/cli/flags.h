@@ -1,4 +1,4 @@
-/* The one table of flags, from which parsing, help and suggestions all work. */
+/* The tables of flags, from which parsing, help and suggestions all work. */
 #pragma once
 
 #include "base/strings.h"
@@ -21,14 +21,21 @@ typedef enum {
     /* These are llama.cpp's, and fill nothing. */
     FLAG_NO_EFFECT, /* accepted; `help`, if any, is the line that says why it does nothing */
     FLAG_NOT_BUILT, /* refused, since it would change results; `help` is the remedy */
+    FLAG_SHORTHAND, /* stands for the flags in `settings` */
+    FLAG_COMMAND,   /* runs the command that `help` names */
 } flag_kind;
+
+/* A flag's name without its dashes, or its LLAMA_ARG_ variable's; and its value. */
+typedef struct {
+    const char *name, *value;
+} flag_setting;
 
 typedef struct {
     const char *name; /* NULL ends a list */
     int64_t value;
 } flag_choice;
 
-typedef struct {
+typedef struct flag {
     const char *spellings; /* with spaces between them */
     const char *value;     /* its name in the help; NULL if none, in brackets if optional */
     unsigned commands;
@@ -39,14 +46,27 @@ typedef struct {
      * with spaces between them. */
     const char *initial;
     double min, max;
-    const flag_choice *choices; /* for a flag of integers: words that may stand for some */
+    const flag_choice *choices;   /* for a flag of integers: words that may stand for some */
+    const flag_setting *settings; /* ending in {0} */
 } flag;
 
-extern const flag flags[];
-extern const size_t flag_count;
+/* keel's own, and then the rest of llama.cpp's. */
+extern const flag flags[], llama_flags[];
+extern const size_t flag_count, llama_flag_count;
+
+/* Counts through both tables, and gives NULL after them. */
+static inline const flag *flag_at(size_t index) {
+    if (index < flag_count) return &flags[index];
+    return index - flag_count < llama_flag_count ? &llama_flags[index - flag_count] : NULL;
+}
 
 static inline bool flag_fills_nothing(const flag *row) {
-    return row->kind == FLAG_NO_EFFECT || row->kind == FLAG_NOT_BUILT;
+    return row->kind >= FLAG_NO_EFFECT;
+}
+
+static inline size_t flag_index(const flag *row) {
+    return flag_fills_nothing(row) ? flag_count + (size_t)(row - llama_flags)
+                                   : (size_t)(row - flags);
 }
 
 static inline bool flag_takes_integers(const flag *row) {

@@ -54,10 +54,10 @@ void print_command_help(const command *chosen) {
     out_printf("keel %s: %s\n\nUsage: keel %s %s\n\n", chosen->name, chosen->summary, chosen->name,
                chosen->usage);
     bool accepts_more = false;
-    for (const flag *row = flags; row < flags + flag_count; row++) {
+    for (const flag *row = flags; row < flags + flag_count; row++)
         if (flag_is_listed(row, chosen)) print_flag(row);
+    for (const flag *row = llama_flags; row < llama_flags + llama_flag_count; row++)
         accepts_more |= row->commands & chosen->bit && row->kind == FLAG_NO_EFFECT;
-    }
     if (accepts_more)
         out_printf(
             "\nllama.cpp's flags that cannot change the result, such as -fa and --mlock, are "

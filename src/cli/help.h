@@ -7,7 +7,7 @@ void print_overview(void);
 void print_command_help(const command *chosen);
 
 static inline bool flag_is_listed(const flag *row, const command *chosen) {
-    return row->commands & chosen->bit && !flag_fills_nothing(row);
+    return row->commands & chosen->bit;
 }
 
 /* Appends "-c, --ctx-size N" to `names`, and its help, choices and default to `text`. */

@@ -2,21 +2,31 @@
 #include "cli/console.h"
 #include "cli/help.h"
 #include "cli/manual.h"
+#include "cli/model_file.h"
 #include "cli/parse.h"
+#include "cli/settings.h"
 #include "device/devices.h"
 #include "os/terminal.h"
 
 enum { EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-#define MODEL_USAGE "(-m FILE | -hf OWNER/REPO)"
+#define MODEL_USAGE "(NAME | -m FILE | -hf OWNER/REPO)"
 
 const command commands[] = {
-    {"run", RUN, run_main, 1, MODEL_USAGE " [-p TEXT | -f FILE] [FLAGS]",
+    {"run", RUN, run_main, 2, MODEL_USAGE " [TEXT | -p TEXT | -f FILE] [FLAGS]",
      "answer a prompt, or chat", "-hf HuggingFaceTB/SmolLM2-135M-Instruct -p \"What is a keel?\"",
      "chat cli generate complete completion"},
     {"serve", SERVE, serve_main, 1, MODEL_USAGE " [FLAGS]",
      "serve OpenAI's and llama-server's routes, and a chat page",
      "-m model.gguf -c 32000 --port 8080", "server api http"},
+    {"list", LIST, list_main, 0, "[FLAGS]",
+     "list the models on this machine, and whether each fits", "--json", "ls models tags"},
+    {"pull", PULL, pull_main, MAX_COMMAND_OPERANDS, "OWNER/REPO[:QUANT]... [FLAGS]",
+     "download models from Hugging Face", "HuggingFaceTB/SmolLM2-135M-Instruct",
+     "download get fetch"},
+    {"rm", REMOVE, remove_main, MAX_COMMAND_OPERANDS, "NAME...",
+     "delete models that keel downloaded", "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0",
+     "remove delete"},
     {"music", MUSIC, music_main, 0,
      "(--models DIR | -hf OWNER/REPO) (-p TEXT | --request FILE) -o FILE [FLAGS]",
      "make a song with ACE-Step 1.5 or MiniMax Music 3",
@@ -84,8 +94,14 @@ static keel_status dispatch(char *const *words, keel_error *err) {
         print_command_help(chosen);
         return KEEL_OK;
     }
+    if (options.instead) return dispatch((char *[]){(char *)options.instead, NULL}, err);
     console_set_level(options.verbose ? LOG_DEBUG : options.quiet ? LOG_WARNING : LOG_INFO);
-    return chosen->main(&options, err);
+    TRY(options_set_implied(&options, err));
+    stored_list stored = {0};
+    keel_status status = chosen->bit & MODEL ? resolve_model_name(&options, &stored, err) : KEEL_OK;
+    if (status == KEEL_OK) status = chosen->main(&options, err);
+    stored_list_free(&stored);
+    return status;
 }
 
 /* Signals keep their usual effects, so that the parent sees how a driver ended it. */

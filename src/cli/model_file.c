@@ -2,20 +2,54 @@
 
 #include "cli/console.h"
 #include "cli/parse.h"
+#include "cli/settings.h"
+#include "hub/file_names.h"
 #include "os/file.h"
 #include "os/terminal.h"
+
+keel_status use_stored_model(cli_options *options, const stored_model *m, keel_error *err) {
+    options->operand_count = 0;
+    /* Through the hub, keel's own are verified, and outdated conversions are made again. */
+    bool own = m->store == STORE_KEEL;
+    options->model.path = own ? NULL : m->path;
+    options->model.repository = own ? m->name : NULL;
+    options->model.offline |= own;
+    flag_setting usable[MAX_LIST_ITEMS];
+    size_t count = 0;
+    for (size_t i = 0; !own && i < m->setting_count && count < COUNT_OF(usable); i++)
+        if (options_can_set(options, m->settings[i].name))
+            usable[count++] = (flag_setting){m->settings[i].name, m->settings[i].value};
+    keel_status status = options_set(options, usable, count, err);
+    if (status != KEEL_OK) error_prefix(err, "the settings stored with %s", m->name);
+    return status;
+}
+
+keel_status resolve_model_name(cli_options *options, stored_list *stored, keel_error *err) {
+    const model_flags *named = &options->model;
+    if (named->repository || (named->path && options->operand_count)) return KEEL_OK;
+    if (options->operand_count == 2 && !options->prompt.text)
+        options->prompt.text = options->operands[--options->operand_count];
+    const char *name = named->path ? named->path : options->operands[0];
+    if (!name || options->operand_count > 1 || file_exists(name)) return KEEL_OK;
+    TRY(stored_list_all(stored, err));
+    const stored_model *found = stored_find(stored, name);
+    return found ? use_stored_model(options, found, err) : KEEL_OK;
+}
 
 keel_status check_model_flags(const cli_options *options, keel_error *err) {
     const model_flags *named = &options->model;
     if (named->path && named->repository)
         return FAIL_USAGE(err, "give only one", "both -m and -hf name a model");
-    if ((named->path || named->repository) && options->operand_count)
+    size_t model_operands = !named->path && !named->repository;
+    if (options->operand_count > model_operands)
         return FAIL_USAGE(err, "put -p before a prompt, and quotes round it if it has spaces",
-                          "'%s' belongs to no flag", options->operands[0]);
+                          "'%s' belongs to no flag", options->operands[model_operands]);
     if (named->file && !named->repository)
         return FAIL_USAGE(err, "add -hf OWNER/REPO", "--hf-file names no repository");
     if (!named->path && !named->repository && !options->operand_count)
-        return FAIL_USAGE(err, "give -m FILE for a GGUF file, or -hf OWNER/REPO to download one",
+        return FAIL_USAGE(err,
+                          "give a name from `keel list`, -m FILE for a GGUF file, or -hf "
+                          "OWNER/REPO to download one",
                           "no model is given");
     return KEEL_OK;
 }
@@ -67,6 +101,8 @@ static keel_status open_file(const cli_options *options, bool tokenizer_only, gg
     keel_status status = gguf_open(path, file, err);
     if (status != KEEL_OK && looks_like_repository(path))
         error_remedy(err, "check the path; for a Hugging Face repository, give -hf %s", path);
+    else if (status != KEEL_OK && !strchr(path, '/') && !is_gguf(path) && !file_exists(path))
+        error_remedy(err, "check the path, or give a name from `keel list`");
     return status;
 }
 

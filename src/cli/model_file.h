@@ -4,6 +4,14 @@
 #include "cli/options.h"
 #include "gguf/gguf.h"
 #include "hub/hub.h"
+#include "hub/stored.h"
+
+/* Makes `m` the model, and its settings the defaults. `options` then borrows from it. */
+keel_status use_stored_model(cli_options *options, const stored_model *m, keel_error *err);
+
+/* Looks for a model that is no file among the stored ones, which it lists in `stored`. An operand
+ * after the model's becomes the prompt. */
+keel_status resolve_model_name(cli_options *options, stored_list *stored, keel_error *err);
 
 /* Refuses flags that name no model, or two. */
 keel_status check_model_flags(const cli_options *options, keel_error *err);

@@ -3,7 +3,7 @@
 
 #include "runtime/options.h"
 
-enum { MAX_LIST_ITEMS = 128, MAX_COMMAND_OPERANDS = 3, MAX_FLAGS = 512 };
+enum { MAX_LIST_ITEMS = 128, MAX_COMMAND_OPERANDS = 64, MAX_FLAGS = 512 };
 
 typedef struct {
     int64_t items[MAX_LIST_ITEMS];
@@ -40,7 +40,7 @@ typedef struct {
 typedef struct {
     const char *system, *system_file, *template_text, *template_file, *template_variables;
     int64_t reasoning; /* a reasoning_choice */
-    bool raw, converse, single_turn;
+    bool raw, converse, single_turn, keep_reasoning;
 } chat_flags;
 
 typedef enum { REASONING_AUTO, REASONING_ON, REASONING_OFF } reasoning_choice;
@@ -77,6 +77,9 @@ typedef struct {
     const char *host, *alias, *keys, *key_file, *origins, *hosts;
     int64_t port, sequences, queue, timeout, inline_reasoning;
     bool page, cache_prompt, prefill, suffix_first;
+    const char *models_dir, *models_preset;
+    int64_t models_max, sleep_idle_seconds;
+    bool models_autoload;
 } serve_flags;
 
 typedef struct {
@@ -95,9 +98,11 @@ typedef struct {
 } doctor_flags;
 
 typedef struct {
+    unsigned command;    /* its bit */
+    const char *instead; /* a command that one of llama.cpp's flags asks for in its place */
     const char *operands[MAX_COMMAND_OPERANDS];
     size_t operand_count;
-    bool given[MAX_FLAGS]; /* by row of the table of flags */
+    bool given[MAX_FLAGS]; /* by flag_index */
     bool help, verbose, quiet, force;
     bool ids, show_count, json, check_tensors;
     model_flags model;

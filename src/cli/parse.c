@@ -32,19 +32,19 @@ keel_status find_command(const char *name, const command **found, keel_error *er
     return KEEL_ERROR_ARGUMENT;
 }
 
-static const flag *find_flag(unsigned command_bit, slice name) {
-    for (size_t i = 0; i < flag_count; i++)
-        if ((flags[i].commands & command_bit) && has_word(flags[i].spellings, name))
-            return &flags[i];
-    return NULL;
+const flag *find_flag(unsigned command_bit, slice name) {
+    const flag *row;
+    for (size_t i = 0; (row = flag_at(i)); i++)
+        if ((row->commands & command_bit) && has_word(row->spellings, name)) break;
+    return row;
 }
 
 static keel_status refuse_unknown(const parser *p, slice name) {
     const char *here = p->chosen->name;
     suggestion search = {.typed = name};
-    for (size_t i = 0; i < flag_count; i++)
-        if ((flags[i].commands & p->chosen->bit) && flags[i].kind != FLAG_NOT_BUILT)
-            suggestion_offer(&search, flags[i].spellings);
+    for (size_t i = 0; flag_at(i); i++)
+        if ((flag_at(i)->commands & p->chosen->bit) && flag_at(i)->kind != FLAG_NOT_BUILT)
+            suggestion_offer(&search, flag_at(i)->spellings);
     error_set(p->err, KEEL_ERROR_ARGUMENT, "", "`keel %s` has no flag %.*s", here,
               SLICE_SHOWN(name));
     for (size_t i = 0; i < command_count; i++) {
@@ -113,6 +113,15 @@ static keel_status pass_over(const flag *row, slice name, const char *text, keel
     return KEEL_OK;
 }
 
+keel_status give_flag(const flag *row, slice name, const char *text, cli_options *options,
+                      keel_error *err) {
+    options->given[flag_index(row)] = true;
+    if (row->kind == FLAG_COMMAND) options->instead = row->help;
+    if (row->kind == FLAG_COMMAND || row->kind == FLAG_SHORTHAND) return KEEL_OK;
+    if (flag_fills_nothing(row)) return pass_over(row, name, text, err);
+    return flag_store(row, name, text, options, err);
+}
+
 static keel_status parse_flag(parser *p, const char *word) {
     char spelling[64];
     size_t size = strcspn(word, "=");
@@ -124,9 +133,7 @@ static keel_status parse_flag(parser *p, const char *word) {
     const flag *row = find_flag(p->chosen->bit, name);
     if (!row) return refuse_unknown(p, name);
     TRY(take_value(p, row, name, &text));
-    p->options->given[row - flags] = true;
-    if (flag_fills_nothing(row)) return pass_over(row, name, text, p->err);
-    return flag_store(row, name, text, p->options, p->err);
+    return give_flag(row, name, text, p->options, p->err);
 }
 
 static keel_status add_operand(parser *p, const char *word) {
@@ -143,21 +150,19 @@ static keel_status add_operand(parser *p, const char *word) {
 
 bool option_is_given(const cli_options *options, const void *field) {
     for (size_t i = 0; i < flag_count; i++)
-        if (options->given[i] && !flag_fills_nothing(&flags[i]) &&
-            (const char *)options + flags[i].offset == field)
-            return true;
+        if (options->given[i] && (const char *)options + flags[i].offset == field) return true;
     return false;
 }
 
 bool flag_is_given(const cli_options *options, const char *spelling) {
-    for (size_t i = 0; i < flag_count; i++)
-        if (options->given[i] && has_word(flags[i].spellings, slice_of(spelling))) return true;
+    for (size_t i = 0; flag_at(i); i++)
+        if (options->given[i] && has_word(flag_at(i)->spellings, slice_of(spelling))) return true;
     return false;
 }
 
 keel_status parse_options(const command *chosen, char *const *words, cli_options *options,
                           keel_error *err) {
-    *options = (cli_options){0};
+    *options = (cli_options){.command = chosen->bit};
     parser p = {.chosen = chosen, .next = words, .options = options, .err = err};
     for (bool flags_ended = false; *p.next && !options->help;) {
         const char *word = *p.next++;
@@ -169,7 +174,7 @@ keel_status parse_options(const command *chosen, char *const *words, cli_options
             TRY(parse_flag(&p, word));
     }
     for (const flag *row = flags; row < flags + flag_count; row++)
-        if ((row->commands & chosen->bit) && row->initial && !flag_fills_nothing(row) &&
+        if ((row->commands & chosen->bit) && row->initial &&
             !option_is_given(options, (char *)options + row->offset))
             TRY(flag_store(row, slice_of(row->spellings), row->initial, options, err));
     return KEEL_OK;

@@ -85,11 +85,6 @@ bool starts_with_any(slice text, const char *words) {
     return false;
 }
 
-const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 slice folder_of(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? (slice){path, MAX((size_t)(slash - path), 1)} : slice_of(".");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/strbuf.h"
+#include "os/tree.h"
 
 /* What is left after `offset` bytes; empty if there are fewer. */
 slice slice_from(slice text, size_t offset);
@@ -39,10 +40,4 @@ void add_word(char *list, size_t capacity, slice word);
 #define ADD_WORD(array, word) add_word(array, sizeof(array), word)
 bool starts_with_any(slice text, const char *words);
 
-const char *base_name(const char *path);
 slice folder_of(const char *path); /* "." for a bare name */
-
-/* Goes through names that each end in NUL, as folder_names leaves them. */
-#define FOR_EACH_NAME(name, names)                                                                 \
-    for (const char *(name) = strbuf_string(names); (name) < strbuf_string(names) + (names)->size; \
-         (name) += strlen(name) + 1)

@@ -52,6 +52,25 @@ hub_path cache_conversion(const hub_settings *settings, const hub_listing *listi
                              .text);
 }
 
+static keel_status list_conversions(const char *folder, int depth, strbuf *paths, keel_error *err) {
+    enum { AT_FILES = 2 };
+    strbuf names = {0};
+    keel_status status = folder_names(folder, &names, err);
+    FOR_EACH_NAME (name, &names) {
+        hub_path path = hub_path_of("%s/%s", folder, name);
+        if (depth == AT_FILES && is_gguf(name))
+            strbuf_append(paths, path.text, strlen(path.text) + 1);
+        else if (depth < AT_FILES && status == KEEL_OK)
+            status = list_conversions(path.text, depth + 1, paths, err);
+    }
+    strbuf_free(&names);
+    return paths->failed ? FAIL_MEMORY(err, "the cache's listing") : status;
+}
+
+keel_status cache_conversions(const hub_settings *settings, strbuf *paths, keel_error *err) {
+    return list_conversions(cache_in_repo(settings, "keel").text, 0, paths, err);
+}
+
 keel_status cache_lock(const hub_settings *settings, const char *name, file_lock *lock,
                        keel_error *err) {
     hub_path path = hub_path_of("%s/.locks/models--%s--%s/%s.lock", settings->cache.text,

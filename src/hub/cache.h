@@ -27,6 +27,9 @@ hub_path cache_stored(const hub_settings *settings, const hub_listing *listing,
 hub_path cache_conversion(const hub_settings *settings, const hub_listing *listing,
                           const char *type, int version, hex_digest *key);
 
+/* Appends the path of every conversion of the repository, each ending in NUL. */
+keel_status cache_conversions(const hub_settings *settings, strbuf *paths, keel_error *err);
+
 /* Waits until no other process holds the lock of this name. */
 keel_status cache_lock(const hub_settings *settings, const char *name, file_lock *lock,
                        keel_error *err);

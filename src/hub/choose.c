@@ -1,7 +1,5 @@
 #include "hub/choose.h"
 
-#include <ctype.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #include "hub/convert.h"
@@ -13,99 +11,6 @@ static const char *const DEFAULT_ORDER[] = {
     "Q5_K_XL", "Q5_0",   "Q5_1",  "Q6_K",      "Q6_K_L",  "Q6_K_XL", "Q8_K_XL", "Q3_K_XL",
     "Q3_K_L",  "Q3_K_M", "Q3_K",  "Q3_K_S",    "Q2_K_XL", "Q2_K_L",  "Q2_K",    "Q2_K_S",
     "F16",     "FP16",   "BF16",  "F32"};
-
-static bool ends_with(const char *text, const char *suffix) {
-    size_t size = strlen(text), suffix_size = strlen(suffix);
-    return size >= suffix_size && strcasecmp(text + size - suffix_size, suffix) == 0;
-}
-
-bool is_gguf(const char *path) {
-    return ends_with(path, ".gguf");
-}
-
-bool is_safetensors(const char *path) {
-    return ends_with(path, ".safetensors");
-}
-
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-/* "STEM-00002-of-00003.EXTENSION". A file that is not split is shard 1 of 1. */
-typedef struct {
-    int stem_size;
-    long number, count;
-} shard_name;
-
-static shard_name read_shard_name(const char *path) {
-    size_t size = (size_t)(strrchr(path, '.') - path), tail = strlen("-00002-of-00003");
-    const char *at = path + size - MIN(size, tail);
-    if (size >= tail && at[0] == '-' && strspn(at + 1, "0123456789") == 5 &&
-        strncmp(at + 6, "-of-", 4) == 0 && strspn(at + 10, "0123456789") == 5) {
-        shard_name shard = {(int)(at - path), strtol(at + 1, NULL, 10), strtol(at + 10, NULL, 10)};
-        if (shard.number >= 1 && shard.number <= shard.count) return shard;
-    }
-    return (shard_name){(int)size, 1, 1};
-}
-
-static hub_path path_of_shard(const char *path, long number) {
-    shard_name shard = read_shard_name(path);
-    if (shard.count == 1) return hub_path_of("%s", path);
-    return hub_path_of("%.*s-%05ld%s", shard.stem_size, path, number, path + shard.stem_size + 6);
-}
-
-static bool has_all_shards(const hub_listing *listing, const char *path) {
-    for (long number = 1, count = read_shard_name(path).count; number <= count; number++)
-        if (!listing_find(listing, path_of_shard(path, number).text)) return false;
-    return true;
-}
-
-/* F16 is not in BF16, nor Q4_K in Q4_K_M, but Q4_K_M is in Q4_K_M_imat. */
-static bool ends_tag(const char *rest) {
-    return strchr(".-/", *rest) || strncasecmp(rest, "_imat", strlen("_imat")) == 0;
-}
-
-static bool has_tag(const char *text, const char *tag) {
-    for (const char *at = text; *at && (at = strcasestr(at, tag)); at++)
-        if ((at == text || !isalnum((unsigned char)at[-1])) && ends_tag(at + strlen(tag)))
-            return true;
-    return false;
-}
-
-/* The last word of a file's name that starts with one of `starts` and a digit; or nothing. */
-static slice find_type(const char *name, const char *starts) {
-    slice type = {name, 0};
-    for (const char *at = name; *at; at++) {
-        if (at != name && isalnum((unsigned char)at[-1])) continue;
-        for (slice rest = slice_of(starts), start; take_part(&rest, ' ', &start);)
-            if (strncasecmp(at, start.data, start.size) == 0 &&
-                isdigit((unsigned char)at[start.size]))
-                for (type = (slice){at, 1}; !ends_tag(at + type.size);) type.size++;
-    }
-    return type;
-}
-
-#define QUANTIZED_TYPES "Q IQ TQ MXFP NVFP"
-#define ALL_TYPES QUANTIZED_TYPES " F BF FP"
-
-/* Models that were quantized with one say so in their names: "m-imatrix-Q4_K_M", "m-Q6_K-imatrix".
- * A matrix has no type, or that of the model it was measured on: "m-BF16-imatrix",
- * "imatrix-m-Q8_0", "m-Q8_0.imatrix". */
-static bool is_importance_matrix(const char *name) {
-    const char *word = strcasestr(name, "imatrix");
-    if (!word) return false;
-    if (word == name || ends_with(name, ".imatrix.gguf")) return true;
-    return !find_type(name, QUANTIZED_TYPES).size && !find_type(word, ALL_TYPES).size;
-}
-
-/* Projectors, importance matrices and draft heads lie beside models and share their tags. */
-static bool is_model(const char *path) {
-    const char *name = base_name(path);
-    return is_gguf(name) && !strcasestr(name, "mmproj") && !is_importance_matrix(name) &&
-           !strstr(name, "mtp-") && !strstr(name, "eagle3-") && !strstr(name, "dflash-") &&
-           !strstr(name, "dspark-") && read_shard_name(name).number == 1;
-}
 
 /* Lower is better, and SIZE_MAX will not do. A tag counts for more in a file's name than in its
  * folder's, and the shorter of two names is taken for the plainer variant. */
@@ -136,7 +41,7 @@ static const hub_file *best_model(const hub_listing *listing, const char *folder
 }
 
 static slice tag_shown(const char *path) {
-    slice type = find_type(base_name(path), ALL_TYPES);
+    slice type = type_in_name(path);
     return type.size ? type : slice_of(path);
 }
 
@@ -200,7 +105,7 @@ static keel_status want_conversion(hub_listing *listing, const char *quant, hub_
 keel_status choose_files(hub_listing *listing, const char *quant, const char *file,
                          hub_choice *choice, keel_error *err) {
     *choice = (hub_choice){0};
-    if (file && ends_with(file, "/")) {
+    if (file && slice_ends_with(slice_of(file), slice_of("/"))) {
         const hub_file *best = best_model(listing, file, quant);
         return best ? want_shards(listing, best->path, choice, err)
                     : fail_absent(listing, file, true, err);

@@ -1,7 +1,7 @@
 /* Which of a repository's files make the model that was asked for. */
 #pragma once
 
-#include "hub/listing.h"
+#include "hub/file_names.h"
 
 /* One of these is set. */
 typedef struct {
@@ -17,6 +17,3 @@ keel_status choose_files(hub_listing *listing, const char *quant, const char *fi
 
 keel_status choose_set(hub_listing *listing, const char *quant, const hub_set *sets,
                        hub_choice *choice, keel_error *err);
-
-bool is_gguf(const char *path);
-bool is_safetensors(const char *path);

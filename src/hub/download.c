@@ -76,7 +76,6 @@ static keel_status fetch_and_verify(download *job, keel_error *err) {
 
 static keel_status fetch_blob(download *job, keel_error *err) {
     hub_path blob = cache_blob(job->settings, job->file, "");
-    if (is_whole(blob, job->file)) return KEEL_OK;
     hub_path draft = cache_blob(job->settings, job->file, PARTIAL_SUFFIX);
     TRY(partial_file_open(draft.text, &job->partial, err));
     keel_status status = fetch_and_verify(job, err);
@@ -89,9 +88,11 @@ static keel_status fetch_locked(download *job, keel_error *err) {
     /* The last holder of the lock may have fetched it, and other programs check no hash. */
     TRY(verify_locked(job->settings, job->listing, job->file, err));
     if (is_in_snapshot(job)) return KEEL_OK;
-    TRY(fetch_blob(job, err));
+    bool is_new = !is_whole(cache_blob(job->settings, job->file, ""), job->file);
+    if (is_new) TRY(fetch_blob(job, err));
     TRY(cache_link(job->settings, job->listing, job->file, err));
     hub_path stored = cache_stored(job->settings, job->listing, job->file);
+    if (is_new) TRY(record_fetched(job->settings, stored.text, err));
     file_record record = {job->file->hash, stamp_contents(stored.text)};
     return record_write(job->settings, stored.text, record, err);
 }

@@ -18,13 +18,23 @@ typedef struct {
     hub_listing listing;
     hub_choice choice;
     hub_path result;
+    hub_file *companions[COMPANION_COUNT];
     /* Of a conversion. */
     hub_path outdated; /* where UPDATABLE_VERSION put it */
     hex_digest key;
 } model_plan;
 
+static void want_companions(const hub_settings *settings, model_plan *plan) {
+    for (companion_kind kind = 0; kind < COMPANION_COUNT; kind++) {
+        if (!settings->companions[kind]) continue;
+        plan->companions[kind] = find_companion(&plan->listing, plan->choice.gguf->path, kind);
+        if (plan->companions[kind]) plan->companions[kind]->wanted = true;
+    }
+}
+
 static keel_status make_plan(const hub_settings *settings, model_plan *plan, keel_error *err) {
     hub_listing *listing = &plan->listing;
+    memset(plan->companions, 0, sizeof plan->companions);
     if (settings->sets) {
         plan->result = cache_snapshot(settings, listing, "");
         return choose_set(listing, settings->address.quant, settings->sets, &plan->choice, err);
@@ -32,6 +42,7 @@ static keel_status make_plan(const hub_settings *settings, model_plan *plan, kee
     TRY(choose_files(listing, settings->address.quant, settings->file, &plan->choice, err));
     if (plan->choice.gguf) {
         plan->result = cache_snapshot(settings, listing, plan->choice.gguf->path);
+        want_companions(settings, plan);
         return KEEL_OK;
     }
     const char *type = plan->choice.type;
@@ -217,6 +228,19 @@ static keel_status obtain(hub_settings *settings, model_plan *cached, model_plan
     return KEEL_OK;
 }
 
+static keel_status give_paths(const hub_settings *settings, const model_plan *plan, strbuf *path,
+                              keel_error *err) {
+    strbuf_puts(path, plan->result.text);
+    bool failed = path->failed;
+    for (companion_kind kind = 0; kind < COMPANION_COUNT; kind++) {
+        if (!plan->companions[kind]) continue;
+        strbuf_puts(settings->companions[kind],
+                    cache_snapshot(settings, &plan->listing, plan->companions[kind]->path).text);
+        failed |= settings->companions[kind]->failed;
+    }
+    return failed ? FAIL_MEMORY(err, "a path") : KEEL_OK;
+}
+
 keel_status hub_get_set(const hub_request *request, const hub_set *sets, strbuf *path,
                         const hub_set **set, keel_error *err) {
     hub_settings settings;
@@ -232,8 +256,7 @@ keel_status hub_get_set(const hub_request *request, const hub_set *sets, strbuf 
     if (status == KEEL_OK) status = prepare(&settings, chosen, err);
     if (status == KEEL_OK) {
         *set = chosen->choice.set;
-        strbuf_puts(path, chosen->result.text);
-        if (path->failed) status = FAIL_MEMORY(err, "a path");
+        status = give_paths(&settings, chosen, path, err);
     }
     if (status != KEEL_OK && status != KEEL_ERROR_CANCELLED)
         error_prefix(err, "cannot get %s", settings.repo);

@@ -12,6 +12,9 @@ typedef struct {
     const char *const *files; /* ending in NULL */
 } hub_set;
 
+/* Files that are published beside a model, and add to it. */
+typedef enum { COMPANION_PROJECTOR, COMPANION_MTP, COMPANION_COUNT } companion_kind;
+
 typedef struct {
     const char *model;   /* "OWNER/REPO", "OWNER/REPO:QUANT", or an address on the Hub */
     const char *file;    /* a GGUF's exact path in the repository, which overrides QUANT; or NULL */
@@ -19,6 +22,8 @@ typedef struct {
     bool offline;        /* use only the cache; HF_HUB_OFFLINE does the same */
     bool tokenizer_only; /* so a GGUF file is fetched even if keel cannot run it */
     int threads;         /* for a conversion; zero means usable_cores() */
+    /* Each that is not NULL gains the local path of that companion, if the repository has one. */
+    strbuf *companions[COMPANION_COUNT];
     /* Called several times a second even while the server is silent, so that it can cancel. `total`
      * is zero while keel waits for something that has no size. */
     progress_handler progress;

@@ -65,7 +65,23 @@ keel_status record_write(const hub_settings *settings, const char *path, file_re
     return KEEL_OK;
 }
 
+static hub_path mark_path(const hub_settings *settings, const char *path) {
+    return hub_path_of("%s.fetched", record_path(settings, path, IN_REPOSITORY).text);
+}
+
+keel_status record_fetched(const hub_settings *settings, const char *path, keel_error *err) {
+    hub_path mark = mark_path(settings, path);
+    keel_status status = make_parent_folders(mark.text, err);
+    if (status == KEEL_OK) status = file_write(mark.text, NULL, 0, err);
+    return status == KEEL_ERROR_MEMORY ? status : KEEL_OK;
+}
+
+bool was_fetched(const hub_settings *settings, const char *path) {
+    return file_exists(mark_path(settings, path).text);
+}
+
 void record_discard(const hub_settings *settings, const char *path) {
+    file_discard(mark_path(settings, path).text);
     for (int place = 0; place < PLACE_COUNT; place++)
         file_discard(record_path(settings, path, place).text);
 }

@@ -16,3 +16,8 @@ keel_status record_read(const hub_settings *settings, const char *path, uint64_t
 keel_status record_write(const hub_settings *settings, const char *path, file_record record,
                          keel_error *err);
 void record_discard(const hub_settings *settings, const char *path);
+
+/* Other programs share the cache, so keel marks the files that it fetched, and removes no others.
+ */
+keel_status record_fetched(const hub_settings *settings, const char *path, keel_error *err);
+bool was_fetched(const hub_settings *settings, const char *path);

@@ -70,7 +70,7 @@ static keel_status locate(const char *chosen, const char *name, hub_path *path, 
 }
 
 /* llama.cpp gives LLAMA_CACHE the same layout, and puts it before the other variables. */
-static keel_status locate_caches(hub_settings *settings, keel_error *err) {
+keel_status hub_locate_caches(hub_settings *settings, keel_error *err) {
     const char *first = variable("LLAMA_CACHE");
     const char *usual = either(variable("HF_HUB_CACHE"), variable("HUGGINGFACE_HUB_CACHE"));
     if (!first) return locate(usual, "hub", &settings->cache, err);
@@ -138,10 +138,11 @@ keel_status hub_settings_read(const hub_request *request, hub_settings *settings
         .tokenizer_only = request->tokenizer_only,
         .offline = request->offline || is_switched_on(variable("HF_HUB_OFFLINE")),
         .threads = request->threads,
+        .companions = request->companions,
         .progress = request->progress,
     };
     TRY(read_model(request, settings, err));
-    TRY(locate_caches(settings, err));
+    TRY(hub_locate_caches(settings, err));
     if (settings->offline) return KEEL_OK;
     TRY(read_network(settings, err));
     return read_token(request->token, settings, err);

@@ -25,11 +25,15 @@ typedef struct {
     const char *ca_file, *ca_folder; /* NULL for libcurl's own */
     double stall_seconds;
     bool offline, tokenizer_only;
+    strbuf *const *companions;
     int threads;
     progress_handler progress;
 } hub_settings;
 
 keel_status hub_settings_read(const hub_request *request, hub_settings *settings, keel_error *err);
+
+/* Sets only the two caches. */
+keel_status hub_locate_caches(hub_settings *settings, keel_error *err);
 
 /* Reports progress, and fails with KEEL_ERROR_CANCELLED if the handler says to stop. */
 keel_status hub_report(const hub_settings *settings, const char *job, uint64_t done, uint64_t total,

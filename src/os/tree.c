@@ -21,6 +21,11 @@ const char *home_folder(void) {
     return user ? user->pw_dir : NULL;
 }
 
+const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 keel_status make_parent_folders(const char *path, keel_error *err) {
     char folder[PATH_MAX];
     if (snprintf(folder, sizeof folder, "%s", path) >= (int)sizeof folder) {
@@ -72,6 +77,14 @@ keel_status link_create(const char *target, const char *path, keel_error *err) {
         return FAIL_FILE(err, "create", path);
     return FAIL(err, KEEL_ERROR_UNSUPPORTED, "choose a folder on another file system",
                 "cannot create %s: its file system has no symbolic links", path);
+}
+
+keel_status file_remove(const char *path, keel_error *err) {
+    return unlink(path) == 0 || errno == ENOENT ? KEEL_OK : FAIL_FILE(err, "remove", path);
+}
+
+void folder_discard(const char *path) {
+    rmdir(path);
 }
 
 void file_discard(const char *path) {

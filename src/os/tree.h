@@ -7,11 +7,19 @@
 /* The user's home folder, or NULL. */
 const char *home_folder(void);
 
+/* What follows the last '/'. */
+const char *base_name(const char *path);
+
 /* Makes the folders that lead to `path`, up to its last '/'. */
 keel_status make_parent_folders(const char *path, keel_error *err);
 
 /* Appends each name in a folder, ending in NUL, in no order. An absent folder has none. */
 keel_status folder_names(const char *folder, strbuf *names, keel_error *err);
+
+/* Goes through names that each end in NUL, as folder_names leaves them. */
+#define FOR_EACH_NAME(name, names)                                                                 \
+    for (const char *(name) = strbuf_string(names); (name) < strbuf_string(names) + (names)->size; \
+         (name) += strlen(name) + 1)
 
 /* Bytes that this user can still write in `folder`; UINT64_MAX if the system does not say. */
 uint64_t folder_free_space(const char *folder);
@@ -31,6 +39,12 @@ keel_status link_create(const char *target, const char *path, keel_error *err);
 
 /* A file that is absent, or cannot be removed, is left as it is. */
 void file_discard(const char *path);
+
+/* Removes a file or a link, if it is there. */
+keel_status file_remove(const char *path, keel_error *err);
+
+/* Removes a folder only if it is empty. */
+void folder_discard(const char *path);
 
 /* False if `path` is no symbolic link, or its target does not fit. */
 bool link_read(const char *path, char *target, size_t capacity);

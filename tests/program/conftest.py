@@ -4,10 +4,15 @@ import signal
 
 import pytest
 
+from fake_hub import FakeHub
 from grammars import run_jobs, write_vocabulary
 from harness import REAL_MODEL, keel
 from stand_ins import TIERS, Machine
 from toy_gguf import write_model
+
+HUB_VARIABLES = (
+    "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HF_TOKEN_PATH HF_HUB_OFFLINE XDG_CACHE_HOME"
+)
 
 # A shell starts a background job with Ctrl-C ignored, and keel would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -57,3 +62,20 @@ def tier_machines(tmp_path_factory):
         chip: Machine(tmp_path_factory.mktemp(chip)).have(words)
         for chip, (words, _) in TIERS.items()
     }
+
+
+@pytest.fixture
+def empty_hub(tmp_path, monkeypatch):
+    """A local Hub, and an environment that leads to it and to an empty cache."""
+    with FakeHub() as server:
+        server.home = tmp_path / "hf home"
+        server.cache = server.home / "hub"
+        server.folder = server.cache / "models--owner--model"
+        for name in HUB_VARIABLES.split():
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HF_ENDPOINT", server.url + "/")
+        monkeypatch.setenv("HF_HOME", str(server.home))
+        monkeypatch.delenv("LLAMA_CACHE", raising=False)
+        monkeypatch.setenv("KEEL_CACHE", str(tmp_path / "own cache"))
+        monkeypatch.setenv("no_proxy", "*")
+        yield server

@@ -15,6 +15,8 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Every program that a test starts keeps out of the user's own caches.
 os.environ["KEEL_CACHE"] = str(BUILD / "tests" / "cache" / "keel")
 os.environ["MESA_SHADER_CACHE_DIR"] = str(BUILD / "tests" / "cache")
+for name in [name for name in os.environ if name.startswith("LLAMA_ARG_")]:
+    del os.environ[name]
 # A busy machine must not pass for a driver that hangs.
 os.environ["KEEL_PROBE_TIMEOUT"] = "300"
 

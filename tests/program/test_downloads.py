@@ -29,27 +29,15 @@ FIRST_RANGE = f"bytes=0-{2**19 - 1}"
 TOKEN = "hf_secretsecret"
 WEB_PAGE = b"\n<!DOCTYPE html><title>Sign in</title>"
 NO_ACCESS = ("cannot reach", "sent nothing", "keel is offline", "HTTP 403", "HTTP 429", "HTTP 5")
-UNSET = "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HF_TOKEN_PATH HF_HUB_OFFLINE XDG_CACHE_HOME"
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """A server with one GGUF file, and an environment that leads to it and to an empty cache."""
-    with FakeHub() as server:
-        server.files[NAME] = DATA
-        server.home = tmp_path / "hf home"
-        server.cache = server.home / "hub"
-        server.folder = server.cache / "models--owner--model"
-        server.blob = server.folder / "blobs" / sha256(DATA)
-        server.partial = server.blob.with_suffix(".incomplete")
-        for name in UNSET.split():
-            monkeypatch.delenv(name, raising=False)
-        monkeypatch.setenv("HF_ENDPOINT", server.url + "/")
-        monkeypatch.setenv("HF_HOME", str(server.home))
-        monkeypatch.delenv("LLAMA_CACHE", raising=False)
-        monkeypatch.setenv("KEEL_CACHE", str(tmp_path / "own cache"))
-        monkeypatch.setenv("no_proxy", "*")
-        yield server
+def hub(empty_hub):
+    """A server with one GGUF file."""
+    empty_hub.files[NAME] = DATA
+    empty_hub.blob = empty_hub.folder / "blobs" / sha256(DATA)
+    empty_hub.partial = empty_hub.blob.with_suffix(".incomplete")
+    return empty_hub
 
 
 @pytest.fixture

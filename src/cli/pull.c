@@ -1,0 +1,30 @@
+#include "cli/console.h"
+#include "cli/model_file.h"
+#include "cli/parse.h"
+
+static keel_status pull(model_flags named, const char *repository, keel_error *err) {
+    if (!strchr(repository, '/')) {
+        error_set(err, KEEL_ERROR_ARGUMENT, "", "'%s' is no repository on Hugging Face",
+                  repository);
+        error_remedy(err,
+                     "give OWNER/REPO; or run `ollama pull %s`, and keel will find it by that name",
+                     repository);
+        return KEEL_ERROR_ARGUMENT;
+    }
+    named.repository = repository;
+    strbuf path = {0};
+    keel_status status = download_model(&named, NULL, &path, NULL, err);
+    if (status == KEEL_OK) out_printf("%s\n", path.data);
+    strbuf_free(&path);
+    return status;
+}
+
+keel_status pull_main(const cli_options *options, keel_error *err) {
+    const model_flags *named = &options->model;
+    if (!named->repository && !options->operand_count)
+        return FAIL_USAGE(err, "write `keel pull OWNER/REPO`", "no model is given");
+    if (named->repository) TRY(pull(*named, named->repository, err));
+    for (size_t i = 0; i < options->operand_count; i++)
+        TRY(pull(*named, options->operands[i], err));
+    return KEEL_OK;
+}
