@@ -108,9 +108,9 @@ const flag flags[] = {
     {"-f --file", "FILE", RUN | TOKENIZE | PERPLEXITY, TEXT(prompt.file),
      .help = "read the text from a file; - is standard input"},
     {"--stdin", NULL, TOKENIZE, ON(prompt.from_stdin), .help = "read the text from standard input"},
-    {"-e --escape", NULL, RUN | TOKENIZE | PERPLEXITY, ON(prompt.escape),
+    {"-e --escape", NULL, GENERATE | TOKENIZE | PERPLEXITY, ON(prompt.escape),
      .help = "expand \\n, \\r, \\t, \\', \\\", \\\\ and \\xHH in the text"},
-    {"--no-escape", NULL, RUN | TOKENIZE | PERPLEXITY, OFF(prompt.escape),
+    {"--no-escape", NULL, GENERATE | TOKENIZE | PERPLEXITY, OFF(prompt.escape),
      .help = "keep backslashes even in the -p of tokenize and run --raw"},
 
     /* keel run */

@@ -57,6 +57,13 @@ const flag llama_flags[] = {
      "--no-ui-mcp-proxy --no-webui-mcp-proxy --no-skip-chat-parsing --no-cors-credentials",
      NULL, SERVE, NO_EFFECT(NULL)},
     {"-bs --backend-sampling", NULL, GENERATE, NO_EFFECT("keel samples on the CPU")},
+    {"--xtc-threshold --dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker "
+     "--reasoning-budget-message --adaptive-decay --dynatemp-exp --mirostat-lr --mirostat-ent",
+     "VALUE", GENERATE, NO_EFFECT(NULL)},
+    {"--pooling --embd-normalize --image-min-tokens --image-max-tokens --spec-draft-hf", "VALUE",
+     SERVE, NO_EFFECT(NULL)},
+    {"--mmproj-auto --no-mmproj-auto --mmproj-offload --no-mmproj-offload", NULL, GENERATE,
+     NO_EFFECT(NULL)},
     {"--tags", "TAG,...", SERVE, NO_EFFECT(NULL)},
     {"--cors-methods --cors-headers", "LIST", SERVE,
      NO_EFFECT("a page of --allow-origin may use every route, with any header")},

@@ -161,3 +161,27 @@ def test_a_model_cannot_drive_the_terminal(terminal, tmp_path):
         shown[command[0]] = child.before
     assert shown["run"] == "<?[2J??>\r\n"
     assert keel("run", path, "-p", "hi").stdout == "<\x1b[2J\x07\u009b>\n"
+
+
+def test_read_adds_a_file_to_the_next_message(terminal, toy_model, tmp_path):
+    notes = tmp_path / "my notes.txt"
+    notes.write_text("one\r\ntwo\r\n", encoding="utf-16", newline="")
+    child = terminal("run", toy_model, *GREEDY)
+    type_keys(child, "/read absent.txt\r")
+    child.expect("keel: error: .*absent.txt")
+    type_keys(child, f"/read '{notes}' \r")
+    whole = "--- File: my notes.txt ---\none\ntwo\n\nhi"
+    answer, size, _ = ask(child, "hi\r")
+    assert answer == one_answer(toy_model, "-p", whole)
+    type_keys(child, "/clear\r")
+    assert ask(child, "hi\r")[1] == size - len(whole) + len("hi")
+
+
+def test_regen_replaces_the_last_answer(terminal, toy_model):
+    child = terminal("run", toy_model, "-n", 24, "-s", 1, "--temp", 2)
+    type_keys(child, "/regen\r")
+    child.expect("no answer yet")
+    first, size, _ = ask(child, "hi\r")
+    second, again, _ = ask(child, "/regen\r")
+    assert again == size and second != first
+    assert ask(child, "/regen\r")[1] == size

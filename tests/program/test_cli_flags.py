@@ -21,6 +21,7 @@ COMMANDS = [
     "doctor",
     "kernels",
 ]
+GUIDES = {"serve": "server.md", "music": "music.md", "list": "stored-models.md"}
 
 
 def documented_flags(command):
@@ -41,7 +42,7 @@ def test_help_fits_and_the_manual_has_every_flag(command):
     assert text == keel("help", command).stdout
     assert max(map(len, text.splitlines())) <= 100
     manual = (ROOT / "docs/reference/commands.md").read_text()
-    if page := {"serve": "server.md", "music": "music.md"}.get(command):
+    if page := GUIDES.get(command):
         manual += (ROOT / "docs/guides" / page).read_text()
     for spellings in documented_flags(command):
         assert re.search(f"`{spellings[0]}[` ]", manual), spellings
@@ -61,6 +62,7 @@ def test_help_fits_and_the_manual_has_every_flag(command):
 )
 def test_flags_are_spelled_as_in_llama_cpp(command, program, own):
     theirs = set(re.findall(r"-[\w-]+", llama_cpp(program, "--help").stdout))
+    theirs |= set((ROOT / "tests/program/llama_server_flags.tsv").read_text().split())
     assert {name for row in documented_flags(command) for name in row} - theirs == own
 
 
