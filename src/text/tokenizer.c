@@ -28,14 +28,19 @@ struct tokenizer {
 };
 
 static keel_status read_family(const gguf_file *file, vocab_family *family, keel_error *err) {
-    slice name;
+    static const char *const names[] = {
+        [VOCAB_SENTENCEPIECE] = "llama", [VOCAB_BYTE_LEVEL] = "gpt2", [VOCAB_GEMMA4] = "gemma4"};
+    slice name, rule;
     TRY(gguf_get_string(file, KEY_MODEL, &name, err));
-    if (!slice_is(name, "llama") && !slice_is(name, "gpt2"))
-        return FAIL(err, KEEL_ERROR_UNSUPPORTED,
-                    "use a model whose tokenizer is \"llama\" (SentencePiece) or \"gpt2\" (BPE)",
-                    "unsupported tokenizer \"%.*s\" in " KEY_MODEL, SLICE_SHOWN(name));
-    *family = slice_is(name, "llama") ? VOCAB_SENTENCEPIECE : VOCAB_BYTE_LEVEL;
-    return KEEL_OK;
+    TRY(gguf_get_string_or(file, TOKENIZER_KEY("pre"), "", &rule, err));
+    /* Ollama's Gemma 4 files say "llama", and name it only here. */
+    if (slice_is(rule, "gemma4") && gguf_find_value(file, TOKENIZER_KEY("merges"))) name = rule;
+    for (*family = 0; *family < COUNT_OF(names); ++*family)
+        if (slice_is(name, names[*family])) return KEEL_OK;
+    return FAIL(
+        err, KEEL_ERROR_UNSUPPORTED,
+        "use a model whose tokenizer is \"llama\" (SentencePiece), \"gpt2\" (BPE) or \"gemma4\"",
+        "unsupported tokenizer \"%.*s\" in " KEY_MODEL, SLICE_SHOWN(name));
 }
 
 static keel_status read_id(const tokenizer *tok, const gguf_file *file, const char *key,
@@ -55,8 +60,10 @@ static keel_status read_bos_and_eos(tokenizer *tok, const gguf_file *file, keel_
     token_id falcon = tokenizer_kind(tok, 11) == TOKEN_CONTROL ? 11 : NO_TOKEN;
     TRY(read_id(tok, file, TOKENIZER_KEY("bos_token_id"), pieces ? 1 : falcon, &info->bos, err));
     TRY(read_id(tok, file, TOKENIZER_KEY("eos_token_id"), pieces ? 2 : falcon, &info->eos, err));
-    TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_bos_token"), pieces || tok->pairs.rule->add_bos,
-                         &info->add_bos, err));
+    TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_bos_token"),
+                         !tok->pairs.rule || tok->pairs.rule->add_bos, &info->add_bos, err));
+    /* Early files turn it off, and the model then writes nonsense. */
+    if (tok->family == VOCAB_GEMMA4) info->add_bos = true;
     TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_eos_token"), false, &info->add_eos, err));
     if (info->add_bos && info->bos == NO_TOKEN)
         return FAIL_VOCAB(err, TOKENIZER_KEY("bos_token_id") " is missing, but the model adds BOS");
@@ -65,8 +72,9 @@ static keel_status read_bos_and_eos(tokenizer *tok, const gguf_file *file, keel_
     return KEEL_OK;
 }
 
-static keel_status read_suppressed(tokenizer *tok, const gguf_file *file, keel_error *err) {
-    const char *key = TOKENIZER_KEY("suppress_tokens");
+/* Appends an optional array of ids to `list`. */
+static keel_status read_ids(const tokenizer *tok, const gguf_file *file, const char *key,
+                            token_list *list, keel_error *err) {
     const gguf_value *ids;
     if (!gguf_find_value(file, key)) return KEEL_OK;
     TRY(gguf_get_array(file, key, GGUF_INTEGERS, &ids, err));
@@ -76,7 +84,7 @@ static keel_status read_suppressed(tokenizer *tok, const gguf_file *file, keel_e
         int64_t id = gguf_integer_at(ids, i);
         if (id < 0 || id >= (int64_t)tok->vocab.size)
             return FAIL_VOCAB(err, "%s: item %zu is not in the vocabulary", key, i);
-        if (!token_list_append(&tok->banned, &(token_id){(token_id)id}, 1))
+        if (!token_list_append(list, &(token_id){(token_id)id}, 1))
             return FAIL_MEMORY(err, "the vocabulary");
     }
     return KEEL_OK;
@@ -141,6 +149,9 @@ static keel_status find_end_tokens(tokenizer *tok, const gguf_file *file, keel_e
         if (id != NO_TOKEN) entries[id].ends_generation = true;
     }
     size_t first = tok->banned.count;
+    TRY(read_ids(tok, file, TOKENIZER_KEY("eos_token_ids"), &tok->banned, err)); /* Ollama's */
+    while (tok->banned.count > first)
+        entries[tok->banned.ids[--tok->banned.count]].ends_generation = true;
     for (token_id id = 0; id < (token_id)tok->vocab.size; id++)
         if (entries[id].ends_generation && !token_list_append(&tok->banned, &id, 1))
             return FAIL_MEMORY(err, "the vocabulary");
@@ -174,16 +185,18 @@ static keel_status load_parts(tokenizer *tok, const gguf_file *file, keel_error 
     TRY(refuse_normalizers(file, err));
     TRY(vocab_load(&tok->vocab, file, tok->family, err));
     tok->info.vocab_size = tok->vocab.size;
-    if (tok->family == VOCAB_SENTENCEPIECE) {
+    if (tok->family == VOCAB_GEMMA4) {
+        TRY(sentencepiece_load(&tok->pieces, &tok->vocab, file, true, err));
+    } else if (tok->family == VOCAB_SENTENCEPIECE) {
         TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_space_prefix"), true, &tok->add_space_prefix,
                              err));
-        TRY(sentencepiece_load(&tok->pieces, &tok->vocab, file, err));
+        TRY(sentencepiece_load(&tok->pieces, &tok->vocab, file, false, err));
     } else {
         TRY(bpe_load(&tok->pairs, &tok->vocab, file, err));
     }
     TRY(specials_load(&tok->specials, &tok->vocab, err));
     TRY(read_bos_and_eos(tok, file, err));
-    TRY(read_suppressed(tok, file, err));
+    TRY(read_ids(tok, file, TOKENIZER_KEY("suppress_tokens"), &tok->banned, err));
     TRY(find_end_tokens(tok, file, err));
     TRY(choose_lost_mark(tok, err));
     return copy_templates(tok, file, err);
@@ -313,6 +326,8 @@ static keel_status encode_all(const tokenizer *tok, slice text, encode_options o
         TRY(encode_plain(tok, plain, enc, err));
         if (next.token != NO_TOKEN) encoder_emit(enc, next.token);
         at = next.bytes.end;
+        if (next.token != NO_TOKEN && tok->vocab.entries[next.token].strips_right)
+            while (at < text.size && text.data[at] && strchr(" \t\n\v\f\r", text.data[at])) at++;
     }
 
     size_t count = tokens->count - first;
@@ -354,7 +369,8 @@ static bool has_token(const tokenizer *tok, token_id id) {
 }
 
 slice tokenizer_piece(const tokenizer *tok, token_id id, bool show_control) {
-    bool shown = has_token(tok, id) && (show_control || !kind_is_control(tokenizer_kind(tok, id)));
+    bool shown = has_token(tok, id) && (show_control || !kind_is_control(tokenizer_kind(tok, id)) ||
+                                        tok->vocab.entries[id].is_shown);
     return shown ? vocab_piece(&tok->vocab, (size_t)id) : slice_of("");
 }
 

@@ -79,7 +79,8 @@ keel_status tokenizer_encode(const tokenizer *tok, slice text, encode_options op
                              token_list *tokens, keel_error *err);
 
 /* The bytes that a token stands for, which may be part of a character. Empty for a control token
- * unless `show_control`, and for an id that is not in the vocabulary, such as NO_TOKEN. */
+ * unless `show_control`, and for an id that is not in the vocabulary, such as NO_TOKEN. The few
+ * control tokens that structure Gemma 4's, gpt-oss's and GLM's replies are always shown. */
 slice tokenizer_piece(const tokenizer *tok, token_id id, bool show_control);
 
 /* The same at the start of a text, where it loses the space that SentencePiece adds. */

@@ -9,6 +9,7 @@ import pytest
 
 from converted import convert, edit_json, llama_token_ids, read_keys
 from harness import keel
+from test_tokenizers import PUBLISHED
 from tiny_models import CHAT_TEMPLATE, sample_text, save_checkpoint, save_tokenizer, token_ids
 
 PLAIN_TEXT = sample_text(400, seed=5) + " unseen: Ωμέγα 🦀   indented\n\n\tend"
@@ -40,6 +41,25 @@ def test_llama_cpp_gives_the_tokenizers_ids(name, folder):
     pre_tokenizer = "default" if name.startswith("spm") else name
     assert converted_keys(folder)["tokenizer.ggml.pre"] == pre_tokenizer
     assert llama_token_ids(folder / "model.gguf", TEXT) == token_ids(folder, TEXT)
+
+
+@pytest.mark.parametrize("name", ["qwen35", "glm4", "dbrx", "gpt-4o", "deepseek-v3"])
+def test_recent_pre_tokenizers_are_known_by_their_patterns(name, folder):
+    def change(tokenizer):
+        # Granite and Phi-4 keep the matches, where the others isolate them.
+        how = {"behavior": "Removed" if name == "dbrx" else "Isolated", "invert": name == "dbrx"}
+        patterns = PUBLISHED.get(name, PUBLISHED["glm4"])
+        steps = tokenizer["pre_tokenizer"]["pretokenizers"]
+        steps[:-1] = [{"type": "Split", "pattern": {"Regex": text}, **how} for text in patterns]
+        tokenizer["model"]["ignore_merges"] = name in ("glm4", "gpt-4o")
+        if name == "glm4":
+            tokenizer["model"]["vocab"]["[gMASK]"] = 410
+
+    save_tokenizer("qwen2", folder)
+    edit_json(folder / "tokenizer.json", change)
+    assert converted_keys(folder)["tokenizer.ggml.pre"] == name
+    ids = keel("tokenize", "-m", folder / "model.gguf", "--ids", stdin=PLAIN_TEXT).stdout
+    assert json.loads(ids) == token_ids(folder, PLAIN_TEXT)
 
 
 def test_the_real_tokenizer(real_model, real_model_folder):

@@ -24,18 +24,42 @@ MARKED = ["नमस्ते", "สวัสดี", "e\u0301", "\u0301", "ǅ",
 PRE_TOKENIZERS = """default gpt-2 qwen2 llama-bpe smollm tekken starcoder deepseek-coder
 phi-2 mpt olmo jais trillion granite-docling exaone4 gigachat a.x-4.0 mellum jina-es jina-de
 deepseek-r1-qwen stablelm2 megrez hunyuan kormo f2llmv2 llama3 llama-v3 falcon3 falcon-h1 pixtral
-midm-2.0 lfm2 jina-v5-nano dbrx smaug-bpe refact command-r codeshell exaone minerva-7b"""
+midm-2.0 lfm2 jina-v5-nano dbrx smaug-bpe refact command-r codeshell exaone minerva-7b
+qwen35 gpt-4o llama4 glm4 chatglm-bpe deepseek-v3 hunyuan-dense"""
 
 # Characters on which llama.cpp only approximates the publisher's pattern.
-APPROXIMATED = {"tekken": r"[^\W\d\0-\x7f]|\u0301", "deepseek-coder": "[\u2028\u3000]"}
+# It also lacks the whole-word shortcut of GLM and gpt-4o, which only "quick" takes here.
+APPROXIMATED = {
+    "tekken": r"[^\W\d\0-\x7f]|\u0301",
+    "deepseek-coder": "[\u2028\u3000]",
+    **dict.fromkeys(["gpt-4o", "llama4"], r"[^\W\d\0-\x7f]|\u0301|quick"),
+    **dict.fromkeys(["glm4", "chatglm-bpe"], "quick"),
+    **dict.fromkeys(["deepseek-v3", "hunyuan-dense"], "~"),
+}
 
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+CONTRACTION, LEAD = "(?i:'s|'t|'re|'ve|'m|'ll|'d)", r"[^\r\n\p{L}\p{N}]?"
+LINES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 TEKKEN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 PUBLISHED = {
     "tekken": [TEKKEN],
+    "qwen35": [
+        CONTRACTION + "|" + LEAD + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*" + LINES
+    ],
+    "glm4": [CONTRACTION + "|" + LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + LINES],
+    "gpt-4o": [
+        f"{LEAD}{UPPER}*{LOWER}+{CONTRACTION}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTION}?"
+        r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + LINES
+    ],
+    "deepseek-v3": [
+        r"\p{N}{1,3}",
+        "[一-龥\u3040-ゟ゠-ヿ]+",
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+        r"|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*" + LINES,
+    ],
     "deepseek-coder": [
         r"[\r\n]",
         r"\s?\p{L}+",
@@ -72,13 +96,15 @@ def check_against_llama_cpp(path, text, plain=False, more_ends=()):
     assert ends == sorted([*map(int, re.findall(r"EOG token += (\d+)", done.stderr)), *more_ends])
 
 
-def write_vocabulary(path, model, tokens, kinds, **keys):
+def write_vocabulary(path, model, tokens, kinds, arrays=(), **keys):
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model(model)
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
     for name, value in keys.items():
         getattr(writer, f"add_{name}")(value)
+    for key, items in dict(arrays).items():
+        writer.add_array(key, items)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
@@ -132,7 +158,9 @@ def test_pre_tokenizer_matches_llama_cpp(name, revealing, tmp_path):
 def test_pre_tokenizer_matches_its_publishers_patterns(name, revealing, tmp_path):
     library = pytest.importorskip("tokenizers")
     ids = {token: index for index, token in enumerate(revealing.tokens)}
-    model = library.models.BPE(ids, revealing.merges, ignore_merges=name == "tekken")
+    model = library.models.BPE(
+        ids, revealing.merges, ignore_merges=name in ("tekken", "glm4", "gpt-4o")
+    )
     steps = library.pre_tokenizers
     splits = [steps.Split(library.Regex(pattern), "isolated") for pattern in PUBLISHED[name]]
     reference = library.Tokenizer(model)
@@ -142,6 +170,101 @@ def test_pre_tokenizer_matches_its_publishers_patterns(name, revealing, tmp_path
     texts = random_texts(COMMON + 3 * MARKED)
     path = revealing.write(tmp_path / "vocab.gguf", tokenizer_pre=name)
     assert run_keel(path, texts, "--plain")[1] == [reference.encode(text).ids for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("mark", "rule"),
+    [
+        ("<|start_header_id|>", "llama-bpe"),
+        ("<|constrain|>", "gpt-4o"),
+        ("[gMASK]", "glm4"),
+        ("<|tool_call_start|>", "lfm2"),
+    ],
+)
+def test_a_known_vocabulary_with_ollamas_default_gets_its_own_rule(mark, rule, revealing, tmp_path):
+    def ids(added, name):
+        path = revealing.write(tmp_path / "vocab.gguf", added, tokenizer_pre=name)
+        return run_keel(path, [random_text(COMMON, 500)], "--plain")[1]
+
+    assert ids({mark: Kind.CONTROL}, "default") == ids({}, rule) != ids({}, "default")
+
+
+@pytest.mark.parametrize("name", ["default", "pixtral"])
+def test_tekken_is_known_by_its_layout(name, revealing, tmp_path):
+    def ids(rule):
+        path = write_vocabulary(
+            tmp_path / "vocab.gguf",
+            "gpt2",
+            [f"<SPECIAL_{index}>" for index in range(1000)] + revealing.tokens,
+            [Kind.CONTROL] * 1000 + [Kind.NORMAL] * len(revealing.tokens),
+            token_merges=[" ".join(pair) for pair in revealing.merges],
+            tokenizer_pre=rule,
+        )
+        return run_keel(path, [random_text(COMMON, 500)], "--plain")[1]
+
+    assert ids(name) == ids("tekken") != ids("llama-bpe")
+
+
+@pytest.mark.parametrize(
+    ("ends", "others"),
+    [
+        (["<|return|>", "<|call|>"], ["<|end|>", "<|start|>"]),
+        (["<eos>", "<turn|>", "<|tool_response>"], ["</s>", "<|turn>"]),
+        (["<|user|>", "<|observation|>"], ["[gMASK]", "<|assistant|>"]),
+        (["<|end|>", "</s>"], ["<|user|>"]),
+    ],
+)
+def test_each_family_ends_with_its_own_tokens(ends, others, revealing, tmp_path):
+    added = dict.fromkeys(ends + others, Kind.CONTROL)
+    path = revealing.write(tmp_path / "vocab.gguf", added, tokenizer_pre="qwen2")
+    found, [wanted] = run_keel(path, ["".join(["<|stop|>", *ends])])
+    assert found == wanted
+
+
+def test_ollamas_list_of_end_tokens_is_read(revealing, tmp_path):
+    keys = {"tokenizer_pre": "qwen2", "arrays": {"tokenizer.ggml.eos_token_ids": [7, 300]}}
+    path = revealing.write(tmp_path / "vocab.gguf", **keys)
+    assert run_keel(path, [])[0] == [7, 300, len(revealing.tokens) + 1]
+
+
+@pytest.mark.parametrize("model", ["gemma4", "llama"])
+def test_gemma4_matches_llama_cpp_and_tokenizers(model, tmp_path):
+    library = pytest.importorskip("tokenizers")
+    reference = library.Tokenizer(library.models.BPE(byte_fallback=True))
+    reference.normalizer = library.normalizers.Replace(" ", "▁")
+    reference.pre_tokenizer = library.pre_tokenizers.Split(library.Regex("\n+"), "isolated")
+    trainer = library.trainers.BpeTrainer(vocab_size=1500, show_progress=False)
+    reference.train_from_iterator(random_texts(COMMON), trainer)
+    trained = json.loads(reference.to_str())["model"]
+    # A score for each token could not express merges in this order.
+    random.Random(0).shuffle(trained["merges"])
+    merges = [tuple(pair) for pair in trained["merges"]]
+    tokens = ["<bos>", "<eos>", *(f"<0x{byte:02X}>" for byte in range(256)), *trained["vocab"]]
+    ids = {token: index for index, token in enumerate(tokens)}
+    reference.model = library.models.BPE(ids, merges, byte_fallback=True)
+    path = write_vocabulary(
+        tmp_path / "vocab.gguf",
+        model,
+        tokens,
+        [Kind.CONTROL] * 2 + [Kind.BYTE] * 256 + [Kind.NORMAL] * len(trained["vocab"]),
+        token_merges=[" ".join(pair) for pair in merges],
+        bos_token_id=0,
+        eos_token_id=1,
+        add_bos_token=False,
+        **({"tokenizer_pre": "gemma4"} if model == "llama" else {}),  # as Ollama writes it
+    )
+    texts = [text for text in random_texts(COMMON + MARKED) if "\n\n\n" not in text]
+    assert run_keel(path, texts)[1] == [[0, *reference.encode(text).ids] for text in texts]
+    if model == "gemma4":
+        check_against_llama_cpp(path, random_text([*COMMON, *MARKED, "<eos>"], 5000))
+
+
+def test_phi3s_turn_tokens_swallow_white_space():
+    parts = [*COMMON, "<|user|>\n", "<|end|>\n", "<|assistant|>", "<|endoftext|> ", "<s> ", "</s> "]
+    path = shared("vocab/ggml-vocab-phi-3.gguf")
+    text = random_text(parts, 3000)
+    done = llama_cpp("llama-tokenize", "-m", path, "--ids", "--no-escape", "--stdin", stdin=text)
+    assert run_keel(path, [text])[1] == [json.loads(done.stdout)]
 
 
 @pytest.mark.parametrize("plain", [False, True])

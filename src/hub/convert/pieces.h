@@ -38,6 +38,8 @@ bool tokenizer_json_is_byte_level(const json_t *tokenizer);
 keel_status byte_level_convert(settings_reader *reader, const json_t *tokenizer,
                                piece_table *pieces, gguf_writer *writer);
 
+keel_status write_merges(settings_reader *reader, const json_t *merges, gguf_writer *writer);
+
 /* Fills the table, with scores that give the merges' order. */
 keel_status byte_fallback_read(settings_reader *reader, const json_t *tokenizer,
                                piece_table *pieces);

@@ -9,11 +9,13 @@
 #define DIGITS "\\p{N}+\n"
 #define PUNCTUATION "Punctuation\n"
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define LETTERS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|" LEAD "\\p{L}+"
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define LETTERS CONTRACTION "|" LEAD "\\p{L}+"
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 #define SYMBOLS "| ?[^\\s\\p{L}\\p{N}]+"
 #define SPACES "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+\n"
+#define GPT4 LETTERS "|\\p{N}{1,3}" SYMBOLS "[\\r\\n]*" SPACES
 
 typedef struct {
     const char *name, *definition;
@@ -27,7 +29,23 @@ static const known_splitter known_splitters[] = {
     {"starcoder", DIGIT WORDS, false, "<fim_prefix>"},
     {"smollm", DIGIT WORDS, false, NULL},
     {"qwen2", LETTERS "|\\p{N}" SYMBOLS "[\\r\\n]*" SPACES, false, NULL},
-    {"llama-bpe", LETTERS "|\\p{N}{1,3}" SYMBOLS "[\\r\\n]*" SPACES, true, NULL},
+    {"qwen35",
+     CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES,
+     false, NULL},
+    {"llama-bpe", GPT4, true, "<|begin_of_text|>"},
+    {"glm4", GPT4, true, "[gMASK]"},
+    {"llama-bpe", GPT4, true, NULL},
+    {"dbrx", GPT4, false, NULL},
+    {"gpt-4o",
+     LEAD UPPER "*" LOWER "+" CONTRACTION "?|" LEAD UPPER "+" LOWER "*" CONTRACTION
+                "?|\\p{N}{1,3}" SYMBOLS "[\\r\\n/]*" SPACES,
+     true, NULL},
+    {"deepseek-v3",
+     "\\p{N}{1,3}\n[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+\n"
+     "[!\"#$%&'()*+,\\-./"
+     ":;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| "
+     "?[\\p{P}\\p{S}]+[\\r\\n]*" SPACES,
+     false, NULL},
     {"tekken",
      LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}" SYMBOLS "[\\r\\n/]*" SPACES, true,
      NULL},
@@ -47,6 +65,13 @@ static void describe_pattern(slice pattern, strbuf *definition) {
     strbuf_putc(definition, '\n');
 }
 
+/* Some files keep the matches, and drop what lies between them, which for these patterns is
+ * nothing. */
+static bool isolates_matches(const json_t *step, slice pattern) {
+    if (!json_is_true(member(step, "invert"))) return member_is(step, "behavior", "Isolated");
+    return member_is(step, "behavior", "Removed") && slice_ends_with(pattern, slice_of("|\\s+"));
+}
+
 static void describe_step(const json_t *step, strbuf *definition) {
     slice pattern = text_of(member(member(step, "pattern"), "Regex"));
     if (member_is(step, "type", "ByteLevel")) {
@@ -58,8 +83,8 @@ static void describe_step(const json_t *step, strbuf *definition) {
     } else if (member_is(step, "type", "Punctuation") &&
                member_is(step, "behavior", "Contiguous")) {
         strbuf_puts(definition, PUNCTUATION);
-    } else if (member_is(step, "type", "Split") && member_is(step, "behavior", "Isolated") &&
-               !json_is_true(member(step, "invert")) && pattern.size > 0) {
+    } else if (member_is(step, "type", "Split") && isolates_matches(step, pattern) &&
+               pattern.size > 0) {
         describe_pattern(pattern, definition);
     } else {
         strbuf_printf(definition, "%.*s (%.*s) ", SLICE_SHOWN(text_of(member(step, "type"))),
@@ -68,14 +93,27 @@ static void describe_step(const json_t *step, strbuf *definition) {
     }
 }
 
-static const known_splitter *find_splitter(slice definition, const json_t *vocab) {
+static bool has_token(const json_t *tokenizer, const char *token) {
+    size_t index;
+    json_t *added;
+    json_array_foreach(member(tokenizer, "added_tokens"), index, added) {
+        if (member_is(added, "content", token)) return true;
+    }
+    return member(member(member(tokenizer, "model"), "vocab"), token) != NULL;
+}
+
+/* Of the names for one definition, that whose token is there, or else that which merges alike. */
+static const known_splitter *find_splitter(slice definition, const json_t *tokenizer) {
+    bool ignores = json_is_true(member(member(tokenizer, "model"), "ignore_merges"));
+    const known_splitter *found = NULL;
     for (size_t i = 0; i < COUNT_OF(known_splitters); i++) {
         const known_splitter *known = &known_splitters[i];
-        if (slice_is(definition, known->definition) &&
-            (!known->token || member(vocab, known->token)))
+        if (!slice_is(definition, known->definition)) continue;
+        if (known->token ? has_token(tokenizer, known->token) : known->ignores_merges == ignores)
             return known;
+        if (!known->token) found = known;
     }
-    return NULL;
+    return found;
 }
 
 static void check_ignore_merges(settings_reader *reader, const json_t *model,
@@ -98,7 +136,7 @@ const char *pre_tokenizer_identify(settings_reader *reader, const json_t *tokeni
     const json_t *step;
     for (size_t i = 0; (step = stage_step(stage, "pretokenizers", i)); i++)
         describe_step(step, &definition);
-    const known_splitter *known = find_splitter(strbuf_slice(&definition), member(model, "vocab"));
+    const known_splitter *known = find_splitter(strbuf_slice(&definition), tokenizer);
     if (definition.failed) {
         reader->status = FAIL_MEMORY(reader->err, reader->path);
     } else if (known) {

@@ -68,7 +68,7 @@ static keel_status join_merges(settings_reader *reader, const json_t *merges, st
         slice left, right;
         TRY(read_merge(reader, merges, rank, &left, &right));
         if (memchr(left.data, ' ', left.size) || memchr(right.data, ' ', right.size))
-            settings_invalid(reader, "merge %zu holds a space, which is not byte-level", rank);
+            settings_invalid(reader, "merge %zu holds a space, which GGUF cannot store", rank);
         strbuf_append(bytes, left.data, left.size);
         strbuf_putc(bytes, ' ');
         strbuf_append(bytes, right.data, right.size);
@@ -84,8 +84,7 @@ void add_joined_strings(gguf_writer *writer, const char *key, const strbuf *byte
     gguf_add_array(writer, key, GGUF_STRING, texts, count);
 }
 
-static keel_status write_merges(settings_reader *reader, const json_t *merges,
-                                gguf_writer *writer) {
+keel_status write_merges(settings_reader *reader, const json_t *merges, gguf_writer *writer) {
     slice *texts = NEW_ARRAY(slice, json_array_size(merges));
     if (!texts) return FAIL_MEMORY(reader->err, "the merges");
     strbuf bytes = {0};

@@ -26,6 +26,21 @@ typedef struct {
     gguf_writer *writer;
 } vocab_job;
 
+/* Gemma 4's tokenizer cuts the text around newlines, and adds BOS but no space. Its tokenizer.json
+ * says none of that, so only one for which it makes no difference is given that name. */
+static bool is_gemma4(const vocab_job *job) {
+    if (!slice_starts_with(text_of(member(job->config, "model_type")), slice_of("gemma4")) ||
+        !job->tokenizer || job->pieces.adds_space_prefix)
+        return false;
+    for (size_t id = 0; id < job->pieces.count; id++) {
+        slice text = job->pieces.texts[id];
+        size_t newlines = 0;
+        for (size_t at = 0; at < text.size; at++) newlines += text.data[at] == '\n';
+        if (newlines && newlines < text.size) return false;
+    }
+    return true;
+}
+
 static keel_status read_base_pieces(vocab_job *job, keel_error *err) {
     folder_path path = folder_join(job->folder, TOKENIZER_FILE);
     settings_reader reader = {path.text, err, KEEL_OK};
@@ -43,6 +58,11 @@ static keel_status read_base_pieces(vocab_job *job, keel_error *err) {
                     "%s has neither " TOKENIZER_FILE " nor " SENTENCEPIECE_FILE, job->folder);
     }
     if (job->tokenizer) TRY(byte_fallback_read_spaces(&reader, job->tokenizer, &job->pieces));
+    if (is_gemma4(job)) {
+        gguf_add_string(job->writer, "tokenizer.ggml.model", slice_of("gemma4"));
+        return write_merges(&reader, member(member(job->tokenizer, "model"), "merges"),
+                            job->writer);
+    }
     const json_t *prefix = member(job->settings, "add_prefix_space");
     gguf_add_string(job->writer, "tokenizer.ggml.model", slice_of("llama"));
     gguf_add_string(job->writer, "tokenizer.ggml.pre", slice_of("default"));
@@ -110,7 +130,8 @@ static keel_status read_added_tokens(vocab_job *job, keel_error *err) {
     if (job->past_the_end)
         log_line(LOG_WARNING, "left out the added tokens that lie past the model's %zu embeddings",
                  job->pieces.count);
-    if (job->strip_spaces)
+    /* Readers know Phi-3's by their names. */
+    if (job->strip_spaces && (job->is_byte_level || !member_is(job->config, "model_type", "phi3")))
         log_line(LOG_WARNING, "a GGUF cannot hold an added token's lstrip or rstrip: spaces beside "
                               "such a token will be kept");
     return KEEL_OK;

@@ -5,9 +5,35 @@
 #define KEY_MERGES TOKENIZER_KEY("merges")
 #define KEY_PRE TOKENIZER_KEY("pre")
 
-static keel_status read_rule(const gguf_file *file, slice *name, keel_error *err) {
+/* Mistral's and Nemotron's: a thousand special tokens, and then the bytes in order. */
+static bool is_tekken(const vocabulary *vocab) {
+    return vocab->of_byte[0] == 1000 && vocab->of_byte[255] == 1255;
+}
+
+/* The rule of a well-known vocabulary, or NULL. */
+static const char *recognize_rule(const vocabulary *vocab) {
+    static const struct {
+        const char *token, *rule;
+    } marks[] = {{"<|start_header_id|>", "llama-bpe"},
+                 {"<|constrain|>", "gpt-4o"},
+                 {"[gMASK]", "glm4"},
+                 {"<|tool_call_start|>", "lfm2"}};
+    if (is_tekken(vocab)) return "tekken";
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        if (vocab_find(vocab, slice_of(marks[i].token)) != NO_TOKEN) return marks[i].rule;
+    return NULL;
+}
+
+/* Ollama writes "default" for a rule that its converter does not know. llama.cpp writes "pixtral"
+ * for Tekken without a BOS, though it then splits the text as for Llama 3. */
+static keel_status read_rule(const gguf_file *file, const vocabulary *vocab, slice *name,
+                             keel_error *err) {
     TRY(gguf_get_string_or(file, KEY_PRE, "", name, err));
-    if (name->size == 0) {
+    const char *known = recognize_rule(vocab);
+    if (known && (name->size == 0 || slice_is(*name, "default") ||
+                  (slice_is(*name, "pixtral") && is_tekken(vocab)))) {
+        *name = slice_of(known);
+    } else if (name->size == 0) {
         log_line(LOG_WARNING,
                  "%s has no " KEY_PRE ", so text is split by the default rule and replies may be "
                  "worse: get a newer copy of the model",
@@ -60,11 +86,27 @@ static keel_status add_merges(pair_map *map, const vocabulary *vocab, const gguf
     return KEEL_OK;
 }
 
+static keel_status load_merges(pair_map *map, const vocabulary *vocab, const gguf_value *merges,
+                               keel_error *err) {
+    if (!pair_map_create(map, merges->count)) return FAIL_MEMORY(err, "the merges");
+    strbuf joined = {0};
+    keel_status status = add_merges(map, vocab, merges, &joined, err);
+    strbuf_free(&joined);
+    return status;
+}
+
+keel_status bpe_load_merges(pair_map *map, const vocabulary *vocab, const gguf_file *file,
+                            keel_error *err) {
+    const gguf_value *merges;
+    TRY(gguf_get_array(file, KEY_MERGES, GGUF_STRINGS, &merges, err));
+    return load_merges(map, vocab, merges, err);
+}
+
 keel_status bpe_load(byte_pairs *model, const vocabulary *vocab, const gguf_file *file,
                      keel_error *err) {
     slice rule;
     const gguf_value *merges;
-    TRY(read_rule(file, &rule, err));
+    TRY(read_rule(file, vocab, &rule, err));
     TRY(gguf_get_array(file, KEY_MERGES, GGUF_STRINGS, &merges, err));
     return bpe_load_list(model, vocab, rule, merges, err);
 }
@@ -73,11 +115,7 @@ keel_status bpe_load_list(byte_pairs *model, const vocabulary *vocab, slice rule
                           const gguf_value *merges, keel_error *err) {
     TRY(pretokenizer_find(rule, &model->rule, err));
     TRY(pretokenizer_create(model->rule, true, &model->pre, err));
-    if (!pair_map_create(&model->merges, merges->count)) return FAIL_MEMORY(err, "the merges");
-    strbuf joined = {0};
-    keel_status status = add_merges(&model->merges, vocab, merges, &joined, err);
-    strbuf_free(&joined);
-    return status;
+    return load_merges(&model->merges, vocab, merges, err);
 }
 
 void bpe_free(byte_pairs *model) {
@@ -85,7 +123,7 @@ void bpe_free(byte_pairs *model) {
     pair_map_free(&model->merges);
 }
 
-static joining join_by_pair(const void *merges, slice text, token_id left, token_id right) {
+joining join_by_pair(const void *merges, slice text, token_id left, token_id right) {
     (void)text;
     const pair_slot *slot = pair_map_slot(merges, left, right);
     return (joining){slot->rank, slot->rank ? slot->token : NO_TOKEN};

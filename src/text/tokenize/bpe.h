@@ -18,4 +18,9 @@ keel_status bpe_load_list(byte_pairs *model, const vocabulary *vocab, slice rule
                           const gguf_value *merges, keel_error *err);
 void bpe_free(byte_pairs *model);
 
+/* For a tokenizer that merges characters instead of bytes: the file's merges, and their rule. */
+keel_status bpe_load_merges(pair_map *map, const vocabulary *vocab, const gguf_file *file,
+                            keel_error *err);
+join_rule join_by_pair;
+
 keel_status bpe_encode(const byte_pairs *model, slice text, encoder *enc, keel_error *err);

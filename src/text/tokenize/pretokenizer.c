@@ -18,12 +18,18 @@
 #define LINES_OR_SPACES SPACE "*[\\r\\n]+|" SPACES
 
 #define GPT2 "'(?:[stmd]|[rv]e|ll)| ?\\p{L}+| ?\\p{N}+|" SYMBOLS "|" SPACES
-#define GPT4(number)                                                               \
-    "'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])|" WORD_LEAD "\\p{L}+|" number "|" SYMBOLS \
-    "[\\r\\n]*|" LINES_OR_SPACES
-#define TEKKEN                                                                   \
-    WORD_LEAD UPPER "*" LOWER "+|" WORD_LEAD UPPER "+" LOWER "*|\\p{N}|" SYMBOLS \
-                    "[\\r\\n/]*|" LINES_OR_SPACES
+#define CONTRACTION "(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))"
+#define GPT4(number) \
+    CONTRACTION "|" WORD_LEAD "\\p{L}+|" number "|" SYMBOLS "[\\r\\n]*|" LINES_OR_SPACES
+#define QWEN35                                                    \
+    CONTRACTION "|" WORD_LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^" WHITE \
+                "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" LINES_OR_SPACES
+#define BY_CASE(ending, number)                                                              \
+    WORD_LEAD UPPER "*" LOWER "+" ending "|" WORD_LEAD UPPER "+" LOWER "*" ending "|" number \
+                    "|" SYMBOLS "[\\r\\n/]*|" LINES_OR_SPACES
+#define DEEPSEEK_V3                                                         \
+    "[!-/:-@[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| " \
+    "?[\\p{P}\\p{S}]+[\\r\\n]*|" LINES_OR_SPACES
 
 /* Every repeat is of a single character, so no match needs a stack that grows with the text. */
 static const pretokenizer_rule rules[] = {
@@ -33,15 +39,25 @@ static const pretokenizer_rule rules[] = {
      .patterns = {GPT2}},
     {.names = "qwen2 deepseek-r1-qwen stablelm2 megrez hunyuan kormo f2llmv2",
      .patterns = {GPT4("\\p{N}")}},
+    {.names = "qwen35", .patterns = {QWEN35}},
     {.names = "llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2 jina-v5-nano",
      .patterns = {GPT4("\\p{N}{1,3}")},
      .ignore_merges = true,
      .add_bos = true},
     {.names = "dbrx smaug-bpe", .patterns = {GPT4("\\p{N}{1,3}")}},
+    {.names = "glm4 chatglm-bpe", .patterns = {GPT4("\\p{N}{1,3}")}, .ignore_merges = true},
     {.names = "smollm", .patterns = {"\\p{N}", GPT2}},
     {.names = "starcoder refact command-r codeshell exaone minerva-7b",
      .patterns = {"\\p{N}", GPT2}},
-    {.names = "tekken", .patterns = {TEKKEN}, .ignore_merges = true, .add_bos = true},
+    {.names = "tekken",
+     .patterns = {BY_CASE("", "\\p{N}")},
+     .ignore_merges = true,
+     .add_bos = true},
+    {.names = "gpt-4o llama4",
+     .patterns = {BY_CASE(CONTRACTION "?", "\\p{N}{1,3}")},
+     .ignore_merges = true},
+    {.names = "deepseek-v3 hunyuan-dense",
+     .patterns = {"\\p{N}{1,3}", "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{30ff}]+", DEEPSEEK_V3}},
     {.names = "deepseek-coder",
      .patterns = {"[\\r\\n]", SPACE "?\\p{L}+", SPACE "?\\p{P}+",
                   "[\\x{800}-\\x{9fa5}\\x{ac00}-\\x{d7ff}]+", "\\p{N}"}},

@@ -43,6 +43,12 @@ static const char *const turn_tokens[] = {"<start_of_turn>",
                                           "<|USER_TOKEN|>",
                                           "<|CHATBOT_TOKEN|>"};
 
+/* The parts of Gemma 4's and gpt-oss's replies. They are control tokens, so that no user can type
+ * them, but a reply makes no sense without them. */
+static const char *const reply_tokens[] = {"<|channel>",   "<channel|>",  "<|tool_call>",
+                                           "<tool_call|>", "<|\"|>",      "<tool_response|>",
+                                           "<|channel|>",  "<|message|>", "<|constrain|>"};
+
 /* These end generation only where the file makes them control tokens: Qwen and Gemma hold </s> as
  * an HTML tag. */
 static const char *const possible_ends[] = {"</s>", "<eos>"};
@@ -93,6 +99,49 @@ static void repair_template_tokens(vocabulary *vocab, const gguf_file *file) {
     }
 }
 
+static void set_ends(vocabulary *vocab, const char *text, bool ends) {
+    vocab_entry *entry = entry_spelled(vocab, text);
+    if (entry) entry->ends_generation = ends;
+}
+
+static void show(vocabulary *vocab, const char *text, bool as_control) {
+    vocab_entry *entry = entry_spelled(vocab, text);
+    if (!entry) return;
+    entry->is_shown = true;
+    if (as_control) entry->kind = TOKEN_CONTROL;
+}
+
+/* Families that give a common spelling another meaning, each known by a token of its own. */
+static void repair_families(vocabulary *vocab) {
+    /* gpt-oss ends each message of its reply with <|end|>. */
+    if (entry_spelled(vocab, "<|return|>") && entry_spelled(vocab, "<|call|>")) {
+        set_ends(vocab, "<|end|>", false);
+        show(vocab, "<|end|>", true);
+        show(vocab, "<|start|>", true);
+    }
+    if (entry_spelled(vocab, "<|tool_response>")) set_ends(vocab, "</s>", false);
+    /* GLM has no end of turn: it starts the next one. */
+    if (entry_spelled(vocab, "[gMASK]")) {
+        set_ends(vocab, "<|user|>", true);
+        set_ends(vocab, "<|observation|>", true);
+    }
+    /* GLM's, whose type differs from file to file. */
+    static const char *const tags[] = {"<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"};
+    for (size_t i = 0; i < COUNT_OF(tags); i++) show(vocab, tags[i], false);
+    for (size_t i = 0; i < COUNT_OF(reply_tokens); i++) show(vocab, reply_tokens[i], true);
+}
+
+/* Phi-3's tokenizer drops the line break after each turn token, which GGUF has no way to say. */
+static void mark_phi3_tokens(vocabulary *vocab) {
+    if (!entry_spelled(vocab, "<|placeholder1|>") || !entry_spelled(vocab, SPACE_MARK)) return;
+    for (size_t id = 0; id < vocab->size; id++) {
+        slice text = vocab_text(vocab, id);
+        vocab->entries[id].strips_right =
+            slice_is(text, "</s>") ||
+            (slice_starts_with(text, slice_of("<|")) && !slice_is(text, "<|endoftext|>"));
+    }
+}
+
 void repair_token_kinds(vocabulary *vocab, const gguf_file *file) {
     if (file) {
         repair_named_tokens(vocab, file);
@@ -114,4 +163,6 @@ void repair_token_kinds(vocabulary *vocab, const gguf_file *file) {
         vocab_entry *entry = entry_spelled(vocab, possible_ends[i]);
         if (entry) entry->ends_generation = entry->kind == TOKEN_CONTROL;
     }
+    repair_families(vocab);
+    mark_phi3_tokens(vocab);
 }

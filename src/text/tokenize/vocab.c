@@ -80,7 +80,7 @@ static size_t make_piece(slice text, token_kind kind, vocab_family family, char 
         *piece = (char)named_byte(text);
         return 1;
     }
-    if (family == VOCAB_SENTENCEPIECE && kind_is_text(kind)) return read_space_marks(text, piece);
+    if (family != VOCAB_BYTE_LEVEL && kind_is_text(kind)) return read_space_marks(text, piece);
     if (kind == TOKEN_NORMAL) return read_byte_level(text, piece);
     if (!kind_is_special(kind)) return 0;
     memcpy(piece, text.data, text.size);
@@ -88,7 +88,7 @@ static size_t make_piece(slice text, token_kind kind, vocab_family family, char 
 }
 
 static void make_pieces(vocabulary *vocab, vocab_family family) {
-    token_kind stands_for_byte = family == VOCAB_SENTENCEPIECE ? TOKEN_BYTE : TOKEN_NORMAL;
+    token_kind stands_for_byte = family != VOCAB_BYTE_LEVEL ? TOKEN_BYTE : TOKEN_NORMAL;
     for (size_t byte = 0; byte < COUNT_OF(vocab->of_byte); byte++) vocab->of_byte[byte] = NO_TOKEN;
     vocab->entries[0].piece_start = vocab->entries[vocab->size].text_start;
     for (size_t id = 0; id < vocab->size; id++) {
@@ -154,7 +154,7 @@ static keel_status read_kinds(vocabulary *vocab, const gguf_file *file, vocab_fa
         if (type == TOKEN_BYTE && !names_byte)
             return FAIL_VOCAB(err, KEY_TYPES ": token %zu, \"%.*s\", is not a byte", id,
                               SLICE_SHOWN(text));
-        vocab->entries[id].kind = family == VOCAB_SENTENCEPIECE && names_byte ? TOKEN_BYTE : type;
+        vocab->entries[id].kind = family != VOCAB_BYTE_LEVEL && names_byte ? TOKEN_BYTE : type;
     }
     return KEEL_OK;
 }

@@ -11,13 +11,16 @@
 /* How SentencePiece spells a space: U+2581. */
 #define SPACE_MARK "\xe2\x96\x81"
 
-typedef enum { VOCAB_SENTENCEPIECE, VOCAB_BYTE_LEVEL } vocab_family;
+/* All but the byte-level one spell a space as SPACE_MARK. */
+typedef enum { VOCAB_SENTENCEPIECE, VOCAB_BYTE_LEVEL, VOCAB_GEMMA4 } vocab_family;
 
 /* Loading is bound by cache misses and page faults, so these are packed tightly. */
 typedef struct {
     uint32_t text_start, piece_start; /* in the storage; each ends where the next token's starts */
     uint8_t kind;                     /* a token_kind */
     bool ends_generation;
+    bool is_shown;     /* in a reply, even if it is a control token */
+    bool strips_right; /* it swallows the white space after it */
 } vocab_entry;
 
 typedef struct {
