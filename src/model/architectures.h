@@ -7,11 +7,19 @@
 /* A row is a general.architecture, whose file defines NAME_architecture. */
 #define EACH_ARCHITECTURE(X) \
     X(gemma3)                \
+    X(granite)               \
+    X(granitehybrid)         \
     X(lfm2)                  \
     X(llama)                 \
+    X(nemotron_h)            \
+    X(nemotron_h_moe)        \
     X(qwen2)                 \
     X(qwen3)                 \
-    X(qwen3moe)
+    X(qwen35)                \
+    X(qwen35moe)             \
+    X(qwen3moe)              \
+    X(qwen3next)             \
+    X(qwen4exp)
 
 /* Which columns of a head: with a part, rope.dimension_count says how many. */
 typedef enum { ROTATES_WHOLE_HEADS, ROTATES_PART, ROTATES_NOTHING } rotation_rule;

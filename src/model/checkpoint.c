@@ -27,6 +27,24 @@ int64_t *checkpoint_add_array(settings_reader *reader, checkpoint_model *stated,
     return array->items;
 }
 
+void checkpoint_copy_array(settings_reader *reader, checkpoint_model *stated, const char *name,
+                           const char *source) {
+    (void)checkpoint_add_array(reader, stated, name, GGUF_U64, 1);
+    stated->arrays[stated->array_count - 1].source = source;
+}
+
+void checkpoint_read_sections(settings_reader *reader, checkpoint_model *stated,
+                              const uint32_t usual[3]) {
+    const json_t *given = member(stated->rope.parameters, "mrope_section");
+    int64_t *items = checkpoint_add_array(reader, stated, "rope.dimension_sections", GGUF_I32, 4);
+    for (size_t i = 0; i < 3; i++) {
+        size_t pairs = usual[i];
+        if (given && !whole_number(json_array_get(given, i), MAX_HEAD_SIZE, &pairs))
+            settings_invalid(reader, "mrope_section must hold three counts");
+        items[i] = (int64_t)pairs;
+    }
+}
+
 static void read_setting(settings_reader *reader, const json_t *json, const setting_info *row,
                          checkpoint_model *stated) {
     const json_t *value = member(json, row->source);

@@ -97,6 +97,7 @@ typedef struct {
     gguf_kind kind; /* of integers or bools */
     size_t count;
     int64_t items[MAX_LAYERS];
+    const char *source; /* if not NULL, the end of the name of a tensor that gives the items */
 } checkpoint_array;
 
 typedef enum {
@@ -122,7 +123,9 @@ typedef struct {
 
 /* What config.json says of one model. */
 struct checkpoint_model {
-    model_sizes sizes;   /* a size that is 0 gets no key */
+    const json_t *whole; /* the file, of which a hook is given the language model's part */
+    const struct architecture *architecture; /* if a hook chooses another than the class's */
+    model_sizes sizes;                       /* a size that is 0 gets no key */
     uint32_t mtp_layers; /* the converter makes it 0 if their tensors are absent */
     checkpoint_rope rope;
     bool tied;
@@ -142,6 +145,14 @@ void checkpoint_set_key(settings_reader *reader, checkpoint_model *stated, check
  * stands for one item for each layer, MTP layers included. Never NULL. */
 int64_t *checkpoint_add_array(settings_reader *reader, checkpoint_model *stated, const char *name,
                               gguf_kind kind, size_t count);
+
+/* Adds a key that holds a tensor of 64-bit integers. */
+void checkpoint_copy_array(settings_reader *reader, checkpoint_model *stated, const char *name,
+                           const char *source);
+
+/* Adds rope.dimension_sections, from mrope_section or else from `usual`. */
+void checkpoint_read_sections(settings_reader *reader, checkpoint_model *stated,
+                              const uint32_t usual[3]);
 
 /* NULL if it was not set. */
 const checkpoint_key *checkpoint_find_key(const checkpoint_model *stated, const char *name);

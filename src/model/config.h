@@ -14,6 +14,7 @@ typedef struct {
     uint32_t heads, key_heads; /* Mamba calls the second its groups */
     uint32_t state_size, head_size;
     uint32_t conv_taps;
+    bool keys_cycle; /* as in scan_settings */
 } recurrent_config;
 
 /* A size is zero for a part that the layer lacks. */
@@ -39,6 +40,22 @@ typedef struct {
         value_size; /* of a head: its keys' columns that do not rotate; its values */
 } latent_config;
 
+/* What picks the blocks of tokens that sparse attention sees. */
+typedef struct {
+    uint32_t heads, head_size;
+    uint32_t block_size, blocks; /* the tokens in one, and how many it picks */
+} indexer_config;
+
+enum { MAX_NGRAM_HEADS = 64 };
+
+/* Embeddings of the last few tokens. Each head takes a row from its own part of one table. */
+typedef struct {
+    uint32_t size, heads; /* the longest n-gram; the heads of all lengths together */
+    uint32_t row_width, conv_taps, end_token, picture_token;
+    uint64_t layer, rows;
+    uint64_t multipliers[MAX_LOOKBACK], offsets[MAX_NGRAM_HEADS], counts[MAX_NGRAM_HEADS];
+} ngram_config;
+
 /* Layers that have a window may rotate otherwise than those that have none. */
 typedef enum { FULL_ROPE, WINDOW_ROPE, ROPE_COUNT } rope_kind;
 
@@ -58,12 +75,18 @@ typedef struct {
     float logit_cap;       /* zero for none */
     router_settings router;
     rope_config rope[ROPE_COUNT];
-    uint32_t window_period;  /* if no key gives one; with zero, every layer has the window */
+    uint32_t rope_sections[3]; /* pairs that turn with time, a picture's rows, and its columns */
+    uint32_t window_period;    /* if no key gives one; with zero, every layer has the window */
     uint32_t sharing_layers; /* so many last layers read the last cache before them of their kind */
 
     /* For one architecture each. */
     latent_config latent;
-    uint32_t per_layer_width; /* of the input that Gemma 4 gives to each layer */
+    uint32_t per_layer_width;      /* of the input that Gemma 4 gives to each layer */
+    uint32_t expert_inputs;        /* Nemotron's, if they are fewer than the width */
+    float residual_scale;          /* Granite's, on each block's result */
+    uint32_t streams, stream_rank; /* Flash-Next's residual streams, and its mixers' rank */
+    indexer_config indexer;
+    ngram_config ngrams;
 
     /* If it is not NULL, the tensors have transformers' names, after this prefix. */
     const char *source_prefix;
@@ -83,6 +106,9 @@ void config_read_experts(key_reader *keys, model_config *config, bool required);
 /* The same for the newer keys: the experts' width, a shared expert, leading dense layers, and the
  * router. Where its keys are absent, config->router stays as it is. */
 void config_read_mixture(key_reader *keys, model_config *config, bool required);
+
+/* For an architecture that rotates a picture's tokens by their places in it. */
+void config_read_sections(key_reader *keys, model_config *config);
 
 /* Whether transformers has this name for it. */
 bool activation_has_name(activation_kind activation, slice name);

@@ -25,13 +25,13 @@ typedef struct {
 /* It borrows the file, and never changes once it is open. */
 typedef struct model model;
 
-enum { MAX_LOOKBACK = 8 };
+enum { MAX_LOOKBACK = 8, LOOKUP_BEFORE_START = -1, LOOKUP_EMBEDDED = -2 };
 
 /* An input that the host works out for each token, from tensors that are too large to load. */
 typedef struct {
     uint32_t width;    /* zero if the model has none */
     uint32_t lookback; /* how many tokens before its own a row depends on: under MAX_LOOKBACK */
-    /* ids[i] is the token i places back, or -1 before the start and for a given embedding. */
+    /* ids[i] is the token i places back, or one of the two numbers above. */
     void (*fill)(const model *m, const int32_t *ids, float *row);
 } lookup_info;
 

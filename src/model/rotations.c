@@ -26,6 +26,17 @@ keel_status rotations_read_divisors(model *m, keel_error *err) {
     return read_divisors(m, "rope_factors_long", &m->long_divisors, err);
 }
 
+/* llama.cpp's files have a fourth section, which is empty. */
+void config_read_sections(key_reader *keys, model_config *config) {
+    const char *suffix = "rope.dimension_sections";
+    const gguf_value *given = key_find(keys, suffix);
+    if (!given) return;
+    keys->status =
+        gguf_get_array(keys->file, key_name(keys, suffix).text, GGUF_INTEGERS, &given, keys->err);
+    for (size_t i = 0; keys->status == KEEL_OK && i < MIN(given->count, 3); i++)
+        config->rope_sections[i] = (uint32_t)MIN(MAX(gguf_integer_at(given, i), 0), MAX_HEAD_SIZE);
+}
+
 static const float *divisors_of(const decoder *d, const model *m, const rope_config *rope) {
     if (rope->is_undivided) return NULL;
     bool is_long = m->long_divisors.is_given &&

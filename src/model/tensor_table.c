@@ -211,7 +211,8 @@ bool table_excuses(const model_config *config, slice name) {
     if (layer >= config->info.layers) return layer < config->info.layers + config->mtp_layers;
     for (const tensor_info *row = config->architecture->tensors; row->name; row++) {
         if (!slice_starts_with(role, slice_of(name_with(row->name, ".").text))) continue;
-        if (row->flags & ROPE_DIVISORS) return slice_is(name, name_with(row->name, ".weight").text);
+        if (row->flags & (ROPE_DIVISORS | LOOKED_UP))
+            return slice_is(name, name_with(row->name, ".weight").text);
         tensor_shape shape;
         if (row->flags & SPARE && is_in_layer)
             return !table_shape(row, config, &config->layers[layer], &shape);

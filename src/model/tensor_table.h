@@ -34,6 +34,7 @@ enum {
     OPTIONAL = 1 << 11,     /* and so may a checkpoint */
 
     SPARE = 1 << 12,      /* where the row stands for no tensor, one is ignored */
+    LOOKED_UP = 1 << 21,  /* read in the file by lookup_info.fill, and never loaded */
     WHOLE_NAME = 1 << 13, /* the GGUF's name takes no ".weight" */
 
     /* What the converter does to the source. For anything else, see checkpoint_class.locate. */
@@ -44,6 +45,7 @@ enum {
     FUSED_SECOND = 1 << 6, /* or from the second */
     DEPTHWISE = 1 << 7,    /* drops the side of 1 between a convolution's columns and its taps */
     UNQUANTIZED = 1 << 14, /* keeps a matrix in F32, as it does convolutions and routers */
+    SHARDED = 1 << 20,     /* joins SOURCE.shard_0 and so on, wherever they are, less any padding */
 
     /* In a GGUF any projection may have a bias. In a checkpoint, these settings give it one. */
     QKV_BIAS = 1 << 8,

@@ -174,6 +174,12 @@ float network_number(network *net, const char *name) {
     return number;
 }
 
+value_id network_flat(network *net, const char *name, size_t rows, size_t cols) {
+    float *floats = take_floats(net, name, SHAPE(rows, cols));
+    return add_weight(net, name, TYPE_F32, 1, rows * cols,
+                      (network_weight){.data = floats, .floats = floats});
+}
+
 value_id network_columns_of(network *net, const char *name, size_t rows, size_t cols, size_t first,
                             size_t count) {
     const gguf_tensor *tensor = take_tensor(net, name, SHAPE(rows, cols));

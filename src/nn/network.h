@@ -86,6 +86,9 @@ value_id network_columns(network *net, const char *name, size_t rows, size_t col
 value_id network_constant(network *net, const char *name, const float *data, size_t rows,
                           size_t cols);
 
+/* A matrix of any type as F32 [1, rows * cols]. */
+value_id network_flat(network *net, const char *name, size_t rows, size_t cols);
+
 /* F32 [1, count], all `value`. */
 value_id network_filled(network *net, const char *name, float value, size_t count);
 

@@ -26,7 +26,8 @@ static void look_up(const model *m, const kv_cache *kv, size_t sequence, size_t 
     const lookup_info *lookup = &model_describe(m)->lookup;
     int32_t ids[MAX_LOOKBACK];
     for (size_t back = 0; back <= lookup->lookback; back++)
-        ids[back] = back > position ? -1 : MAX(kv_token(kv, sequence, position - back), -1);
+        ids[back] = back > position ? LOOKUP_BEFORE_START
+                                    : MAX(kv_token(kv, sequence, position - back), LOOKUP_EMBEDDED);
     lookup->fill(m, ids, row);
 }
 

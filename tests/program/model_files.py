@@ -103,7 +103,10 @@ class ModelFile:
         adders = {int: out.add_uint32, float: out.add_float32, str: out.add_string}
         adders |= {bool: out.add_bool, list: out.add_array}
         for key, value in (self.general | own).items():
-            if value is not None:
+            if isinstance(value, np.ndarray):
+                kinds = gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.UINT64
+                out.add_key_value(key, value.tolist(), *kinds)
+            elif value is not None:
                 adders[type(value)](key, value)
         if self.tokens:
             kinds = [2, 3, 3] + [6] * 256 + [1] * (len(self.tokens) - 259)

@@ -158,7 +158,8 @@ static keel_status read_config(settings_reader *reader, const json_t *whole,
     TRY(check_unquantized(reader->path, json, reader->err));
     const checkpoint_class *kind = config->kind;
     checkpoint_model *stated = &config->model;
-    *stated = (checkpoint_model){.sizes = kind->sizes, .biases = kind->biases, .query_gain = 1};
+    *stated = (checkpoint_model){
+        .whole = whole, .sizes = kind->sizes, .biases = kind->biases, .query_gain = 1};
 
     read_sizes(reader, json, &stated->sizes);
     stated->tied = setting_flag(reader, json, "tie_word_embeddings", kind->tied);
@@ -170,6 +171,7 @@ static keel_status read_config(settings_reader *reader, const json_t *whole,
     rope_read(reader, json, config);
     read_windows(reader, json, config);
     if (kind->read && reader->status == KEEL_OK) kind->read(reader, json, stated);
+    if (stated->architecture) config->architecture = stated->architecture;
     if (stated->mtp_layers > MAX_LAYERS - stated->sizes.layers)
         settings_invalid(reader, "the MTP layers bring the layers over the limit of %d",
                          MAX_LAYERS);

@@ -74,6 +74,7 @@ static keel_status convert_checkpoint(const conversion *job, checkpoint *input, 
     TRY(config_read(folder, &input->config_json, config, err));
     TRY(safetensors_open(folder, output, &input->stored, err));
     if (!weights_have_mtp(config, &input->stored)) config->model.mtp_layers = 0;
+    TRY(weights_fill_arrays(&config->model, &input->stored, err));
     config_write(config, job->writer);
     keel_status status = config_read_back(config, job->writer, &input->storage.loaded, err);
     if (status == KEEL_OK)

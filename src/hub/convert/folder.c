@@ -71,6 +71,10 @@ keel_status folder_read_json(const char *folder, const char *name, json_t **obje
     if (!folder_has(folder, name)) return KEEL_OK;
     strbuf text = {0};
     keel_status status = folder_read_text(folder, name, &text, err);
+    /* Python writes this word, which is no JSON, for Mamba's unlimited time step. */
+    for (char *at = text.data;
+         at && strcmp(name, "config.json") == 0 && (at = strstr(at, "Infinity"));)
+        for (const char *number = "1e300   "; *number;) *at++ = *number++;
     if (status == KEEL_OK)
         status =
             parse_json_object(folder_join(folder, name).text, strbuf_slice(&text), 0, object, err);

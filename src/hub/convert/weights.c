@@ -147,6 +147,51 @@ static void map_experts(mapper *map, const tensor_info *row, const char *source,
     }
 }
 
+static stored_tensor *find_by_ending(const safetensors *stored, const char *ending) {
+    for (size_t i = 0; i < stored->count; i++)
+        if (slice_ends_with(slice_of(stored->tensors[i].name), slice_of(ending)))
+            return &stored->tensors[i];
+    return NULL;
+}
+
+static void map_shards(mapper *map, const tensor_info *row, tensor_shape size) {
+    begin_tensor(map, row->name, ".weight", size);
+    stored_tensor *whole = find_by_ending(map->stored, joined(row->source, ".weight", "").text);
+    size_t left = size.sides[0];
+    for (size_t i = 0; map->status == KEEL_OK; i++) {
+        short_text name;
+        snprintf(name.text, sizeof name.text, "%s.shard_%zu.weight", row->source, i);
+        stored_tensor *shard = whole && !i ? whole : find_by_ending(map->stored, name.text);
+        if (!shard && !left) return;
+        tensor_shape wanted = {2, {shard ? shard->dims[0] : 0, size.sides[1]}};
+        map->status = check_stored(shard, name.text, wanted, map->err);
+        if (map->status != KEEL_OK || !shard) return;
+        shard->is_used = true;
+        tensor_part part = {.data = shard->data, .type = shard->type, .is_mapped = true};
+        part.rows = MIN(left, shard->dims[0]);
+        part.row_weights = size.sides[1];
+        left -= part.rows;
+        if (part.rows) add_part(map, part);
+    }
+}
+
+keel_status weights_fill_arrays(checkpoint_model *stated, safetensors *stored, keel_error *err) {
+    for (checkpoint_array *each = stated->arrays; each < stated->arrays + stated->array_count;
+         each++) {
+        if (!each->source) continue;
+        stored_tensor *tensor = find_by_ending(stored, each->source);
+        if (!tensor || strcmp(tensor->dtype, "I64") != 0 || tensor->bytes < sizeof *each->items ||
+            tensor->bytes > sizeof each->items)
+            return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_MISMATCH,
+                        "tensor *%s is missing, or is not a short list of 64-bit integers",
+                        each->source);
+        tensor->is_used = true;
+        each->count = tensor->bytes / sizeof *each->items;
+        memcpy(each->items, tensor->data, tensor->bytes);
+    }
+    return KEEL_OK;
+}
+
 /* Mixtral's checkpoints have another name for "mlp". */
 static short_text source_of(const mapper *map, const tensor_info *row) {
     bool is_renamed = strncmp(row->source, "mlp.", 4) == 0 && map->config->model.sizes.experts &&
@@ -161,7 +206,9 @@ static void map_row(mapper *map, const tensor_info *row, tensor_shape size) {
     if (row->flags & DEPTHWISE) source.shape = (tensor_shape){3, {size.sides[0], 1, size.sides[1]}};
     if (map->config->kind->locate) map->config->kind->locate(row, map->loaded, map->layer, &source);
     if (row->flags & OPTIONAL && !find(map, source.name, suffix_of(map, source.name))) return;
-    if (strchr(source.name, '*'))
+    if (row->flags & SHARDED)
+        map_shards(map, row, size);
+    else if (strchr(source.name, '*'))
         map_experts(map, row, source.name, size);
     else
         map_plain(map, row, &source, size);

@@ -17,3 +17,6 @@ bool weights_have_mtp(const checkpoint_config *config, const safetensors *stored
 /* Fails if a tensor is missing or misshapen, or is left over. */
 keel_status weights_plan(const checkpoint_config *config, safetensors *stored,
                          plan_storage *storage, tensor_plan *plan, keel_error *err);
+
+/* Fills the keys that checkpoint_copy_array added. */
+keel_status weights_fill_arrays(checkpoint_model *stated, safetensors *stored, keel_error *err);
