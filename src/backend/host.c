@@ -70,3 +70,34 @@ uint8_t *host_value_address(const schedule *plan, value_id value) {
     uint8_t *root = host_address(plan->homes[info->root].memory);
     return root ? root + info->offset : NULL;
 }
+
+static bool is_span_of(int64_t first, int64_t count, size_t whole) {
+    return first >= 0 && count >= 0 && (uint64_t)(first + count) <= whole;
+}
+
+static bool is_none_or_below(int32_t index, size_t count) {
+    return index == -1 || is_span_of(index, 1, count);
+}
+
+bool host_runs_fit(const schedule *plan, const graph_node *node, const symbol_sizes *sizes) {
+    const graph_value *values = plan->graph->values;
+    value_id runs = node->operands[RECURRENT_RUNS], marks = node->operands[RECURRENT_MARKS];
+    size_t slots = values[node->operands[RECURRENT_SLOTS]].rows.fixed;
+    size_t log_rows = values[node->operands[RECURRENT_LOG]].rows.fixed;
+    size_t tokens = value_rows(&values[marks], sizes);
+    for (size_t i = 0; tokens && i < value_rows(&values[runs], sizes); i++) {
+        const recurrent_run *run =
+            (const recurrent_run *)(host_value_address(plan, runs) + i * values[runs].stride);
+        if (!run->count) continue;
+        if (!is_span_of(run->first, run->count, tokens) || !is_none_or_below(run->slot, slots) ||
+            (run->replay && (run->slot < 0 || !is_span_of(run->log, run->replay, log_rows))))
+            return false;
+    }
+    for (size_t t = 0; t < tokens; t++) {
+        const recurrent_mark *mark =
+            (const recurrent_mark *)(host_value_address(plan, marks) + t * values[marks].stride);
+        if (!is_none_or_below(mark->slot, slots) || !is_none_or_below(mark->log, log_rows))
+            return false;
+    }
+    return true;
+}

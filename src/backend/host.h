@@ -20,3 +20,6 @@ keel_status host_fail_not_finite(const weight_source *source, keel_error *err);
 /* NULL where there is no buffer. */
 uint8_t *host_address(device_memory memory);
 uint8_t *host_value_address(const schedule *plan, value_id value);
+
+/* Whether a recurrent node's runs and marks name only rows and slots that exist. */
+bool host_runs_fit(const schedule *plan, const graph_node *node, const symbol_sizes *sizes);

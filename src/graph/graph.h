@@ -194,7 +194,7 @@ typedef enum {
  * a sequence's first token.
  *
  * A run is some neighbouring rows that are a sequence's next tokens, and every row is in one run.
- * For each run, in no order:
+ * With no rows at all, the runs are not read. Otherwise, for each run, in no order:
  *
  *  1. S is the state in its slot, or zeros if that is -1.
  *  2. If `replay` is above zero, the updates in so many log rows from `log` are applied to S, and S

@@ -27,11 +27,6 @@ static size_t width_for(const type_info *type, size_t cols) {
     return round_up(cols, (size_t)type->scheme.block_weights);
 }
 
-/* A view with an odd offset and an odd stride. */
-static value_id strided_floats(sample *s, row_count rows, size_t cols) {
-    return build_view_cols(&s->b, sample_floats(s, rows, cols + 5), 3, cols);
-}
-
 static value_id strided_ids(sample *s, row_count rows, size_t cols, size_t below) {
     return build_view_cols(&s->b, sample_ids(s, rows, cols + 2, below), 1, cols);
 }

@@ -33,7 +33,13 @@ value_id sample_vector(sample *s, size_t cols, float centre);
 /* An input within [-1, 1]. */
 value_id sample_floats(sample *s, row_count rows, size_t cols);
 
-/* The same, but rounding it to F16, or to int8 in runs of 32 columns or more, changes nothing. */
+/* A view with an odd offset and an odd stride. */
+static inline value_id strided_floats(sample *s, row_count rows, size_t cols) {
+    return build_view_cols(&s->b, sample_floats(s, rows, cols + 5), 3, cols);
+}
+
+/* An input within [-1, 1] too, but rounding it to F16, or to int8 in runs of 32 columns or more,
+ * changes nothing. */
 value_id sample_exact_floats(sample *s, row_count rows, size_t cols);
 
 /* An input in [0, below). */

@@ -1,4 +1,5 @@
 /* Cuts attention into tiles of query rows that share their keys, and walks each tile's context. */
+#include <math.h>
 #include <string.h>
 
 #include "backend/cpu/task.h"
@@ -26,6 +27,8 @@ typedef struct {
 /* Each thread's scratch. Two sets of partials follow it. */
 typedef struct {
     float scores[MAX_QUERY_ROWS * SCORES_STRIDE], queries[MAX_QUERY_ROWS * QUERY_STRIDE];
+    float staged[MAX_KEY_SIZE * PAGE_TOKENS];
+    uint32_t chosen[MAX_QUERY_ROWS][SEGMENT_PAGES];
 } attention_workspace;
 
 /* One tile of tokens, for some of the query heads of one KV head. */
@@ -47,7 +50,7 @@ void describe_attention(const task_query *query, cpu_task *task) {
     const graph_value *values = query->graph->values;
     attention_task *a = &task->attention;
     a->key_size = values[node->operands[ATTENTION_KEYS]].cols / node->attention.kv_heads;
-    a->value_size = values[node->operands[ATTENTION_VALUES]].cols / node->attention.kv_heads;
+    a->value_size = values[node->result].cols / node->attention.heads;
     a->max_segments = ceil_div(values[node->operands[ATTENTION_PAGES]].cols, SEGMENT_PAGES);
     size_t tokens = value_rows(&values[node->result], query->bounds);
     size_t partial = partial_bytes(a->value_size);
@@ -73,7 +76,10 @@ static int32_t number_at(const attention_job *job, attention_operand which, size
 static token_span span_of(const attention_job *job, size_t token) {
     int32_t length = number_at(job, ATTENTION_LENGTHS, number_at(job, ATTENTION_SEQUENCES, token));
     int64_t first, end;
-    attention_span(job->settings, number_at(job, ATTENTION_POSITIONS, token), length, &first, &end);
+    value_id positions = operand(job, ATTENTION_POSITIONS);
+    const int32_t *position = row_of(job->run, positions, token, 0);
+    attention_span(job->settings, *position, length, &first, &end);
+    if (run_value(job->run, positions)->cols > 1) end = MIN(position[1] + (int64_t)1, length);
     return first < end ? (token_span){(int32_t)first, (int32_t)end} : (token_span){0};
 }
 
@@ -150,6 +156,10 @@ static void start_segments(const attention_job *job, const query_tile *q, int th
     segment->value_type = run_value(job->run, operand(job, ATTENTION_VALUES))->type;
     segment->key_size = a->key_size;
     segment->value_size = a->value_size;
+    segment->is_latent = job->settings->latent_size;
+    segment->staged = space->staged;
+    segment->chosen = job->settings->block_size ? space->chosen : NULL;
+    segment->skipped = 0;
     segment->soft_cap = job->settings->soft_cap;
     segment->rows = q->tile.count * job->tile_heads;
     segment->queries = space->queries;
@@ -172,12 +182,42 @@ static const uint8_t *page_of(const attention_job *job, const query_tile *q,
                       (size_t)q->pages[index], q->kv_head);
 }
 
+/* A bit for each place of a page that is in the token's span, and in a block that it has chosen. */
+static uint32_t chosen_places(const attention_job *job, size_t token, token_span span,
+                              size_t page) {
+    size_t start = page * PAGE_TOKENS, size = job->settings->block_size;
+    if (start >= (size_t)span.end) return 0;
+    const uint32_t *words = row_of(job->run, operand(job, ATTENTION_EXTRA), token, 0);
+    uint32_t blocks = words[start / size / 32] >> start / size % 32, places = 0;
+    for (size_t at = 0; at < PAGE_TOKENS && blocks; at += size, blocks >>= 1)
+        if (blocks & 1) places |= UINT32_MAX >> (PAGE_TOKENS - size) << at;
+    return places & UINT32_MAX >> (PAGE_TOKENS - MIN((size_t)span.end - start, PAGE_TOKENS));
+}
+
+static void keep_to_chosen(const attention_job *job, const query_tile *q, size_t index,
+                           attention_segment *segment) {
+    segment->skipped = UINT32_MAX;
+    for (size_t t = 0, r = 0; t < q->tile.count; t++) {
+        uint32_t places[SEGMENT_PAGES], any = 0;
+        for (size_t p = 0; p < SEGMENT_PAGES; p++) {
+            any |= places[p] =
+                chosen_places(job, q->tile.first + t, q->spans[t], index * SEGMENT_PAGES + p);
+            if (places[p]) segment->skipped &= ~(1u << p);
+        }
+        for (size_t h = 0; h < job->tile_heads; h++, r++) {
+            memcpy(segment->chosen[r], places, sizeof places);
+            if (!any) segment->spans[r] = (token_span){0};
+        }
+    }
+}
+
 static bool attend_segment(const attention_job *job, const query_tile *q, size_t index,
                            attention_segment *segment, uint8_t *partials) {
     segment->whole = span_in_segment(q->whole, index);
     for (size_t t = 0, r = 0; t < q->tile.count; t++)
         for (size_t h = 0; h < job->tile_heads; h++)
             segment->spans[r++] = span_in_segment(q->spans[t], index);
+    if (segment->chosen) keep_to_chosen(job, q, index, segment);
     size_t base = index * SEGMENT_PAGES;
     for (int p = segment->whole.first / PAGE_TOKENS; p * PAGE_TOKENS < segment->whole.end; p++) {
         segment->keys[p] = page_of(job, q, ATTENTION_KEYS, base + p);
@@ -217,6 +257,12 @@ static void attend_part(const void *argument, size_t item, int thread) {
     attend_segment(job, &q, index, &segment, split_partials(job, &q, nth));
 }
 
+static float total_of(const attention_job *job, const attention_partial *partial, size_t head) {
+    if (!job->settings->sinks) return partial->total;
+    const float *sinks = row_of(job->run, operand(job, ATTENTION_EXTRA), 0, 0);
+    return partial->total + expf(sinks[head] - partial->top);
+}
+
 /* Merges a tile's segments in order: those that attend_part left, or else each as it is made. */
 static void attend_tile(const void *argument, size_t item, int thread) {
     const attention_job *job = argument;
@@ -238,16 +284,17 @@ static void attend_tile(const void *argument, size_t item, int thread) {
             kernels->merge(partial_at(job, merged, r), partial_at(job, next, r), size);
     }
     for (size_t r = 0; r < rows; r++) {
-        size_t token = r / job->tile_heads;
         value_id result = job->task->nodes->result;
         if (r + ROWS_AHEAD < rows)
             fetch_floats(head_in(job, &q, result, size, r + ROWS_AHEAD), size);
         float *out = head_in(job, &q, result, size, r);
         const attention_partial *partial = partial_at(job, merged, r);
-        if (q.spans[token].first == q.spans[token].end)
+        if (partial->total == 0)
             memset(out, 0, size * sizeof *out);
         else
-            kernels->scale(partial->values, 1 / partial->total, size, out);
+            kernels->scale(partial->values,
+                           1 / total_of(job, partial, q.first_head + r % job->tile_heads), size,
+                           out);
     }
 }
 

@@ -28,6 +28,9 @@ static const struct {
     [TASK_ATTENTION] = {describe_attention, run_attention},
     [TASK_CONV] = {describe_conv, run_conv},
     [TASK_SHORT_CONV] = {describe_short_conv, run_short_conv},
+    [TASK_CAUSAL_CONV] = {describe_causal_conv, run_causal_conv},
+    [TASK_SCAN] = {describe_scan, run_scan},
+    [TASK_TOP_BLOCKS] = {describe_top_blocks, run_top_blocks},
     [TASK_ROWS] = {describe_rows, run_rows},
 };
 
@@ -177,7 +180,11 @@ const backend cpu_backend = {
                 FEATURE(PARTIAL_ROPE) | FEATURE(F16_STATE) | FEATURE(Q8_0_STATE) |
                 FEATURE(GROUPED_QUERIES) | FEATURE(UNEQUAL_HEAD_SIZES) | FEATURE(CAPPED_SCORES) |
                 FEATURE(BIDIRECTIONAL) | FEATURE(WINDOW) | FEATURE(EXPERT_INPUTS) |
-                FEATURE(DILATION) | FEATURE(TRANSPOSED_CONV),
+                FEATURE(DILATION) | FEATURE(TRANSPOSED_CONV) | FEATURE(VALUE_PER_HEAD) |
+                FEATURE(SEVERAL_IDS) | FEATURE(POSITION_AXES) | FEATURE(EXPERT_GROUPS) |
+                FEATURE(MANY_CHOICES) | FEATURE(WIDE_KEYS) | FEATURE(LATENT_VALUES) |
+                FEATURE(SINKS) | FEATURE(CHOSEN_BLOCKS) | FEATURE(SPANS) | FEATURE(Q4_0_STATE) |
+                FEATURE(Q4_1_STATE),
     .enumerate = cpu_enumerate,
     .open = cpu_open,
     .close = cpu_close,

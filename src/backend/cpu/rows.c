@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "backend/cpu/task.h"
+#include "backend/cpu/routing.h"
 
 /* A page's worth, so that threads seldom store keys in the same cache lines. */
 enum { MAX_ITEM_ROWS = PAGE_TOKENS, ITEMS_PER_THREAD = 4 };
@@ -21,11 +21,16 @@ static bool works_in_place(op_kind op) {
 static bool is_row_wise(const graph_node *node) {
     op_kind op = node->op;
     return works_in_place(op) || is_store(node) || op == OP_GATHER || op == OP_ROPE_TABLE ||
-           op == OP_TOP_K || op == OP_SOFTMAX_AT || op == OP_WEIGHTED_SUM;
+           op == OP_TOP_K || op == OP_SOFTMAX_AT || op == OP_WEIGHTED_SUM || op == OP_SLICE ||
+           op == OP_CONCAT || op == OP_SUM_HEADS || op == OP_TAKE || op == OP_POSITION_SCALE;
 }
 
 static const graph_value *rows_value(const graph *g, const graph_node *node) {
     return &g->values[is_store(node) ? node->operands[0] : node->result];
+}
+
+static bool reads_other_rows(const graph_node *node, int operand) {
+    return node->op == OP_GATHER ? operand == 0 : node->op == OP_ROPE_TABLE && operand == 1;
 }
 
 /* Whether `node` needs only the current row of what the nodes before it made. */
@@ -38,7 +43,7 @@ static bool can_join(const graph *g, const graph_node *first, const graph_node *
         for (int i = 0; i < node->operand_count; i++) {
             value_id operand = node->operands[i];
             if (g->values[operand].root != earlier->result) continue;
-            if (operand != earlier->result || (node->op == OP_GATHER && i == 0)) return false;
+            if (operand != earlier->result || reads_other_rows(node, i)) return false;
         }
     }
     return true;
@@ -100,13 +105,43 @@ static void gather(const cpu_run *run, value_id table, int32_t id, int thread, f
     }
 }
 
-static void rope_table(int32_t position, const float *frequencies, size_t pairs, float factor,
-                       float *out) {
+static void rope_table(const cpu_run *run, const graph_node *node, const int32_t *positions,
+                       int thread, float *out) {
+    const graph_value *table = run_value(run, node->operands[1]);
+    size_t pairs = table->cols;
     for (size_t i = 0; i < pairs; i++) {
-        float angle = (float)position * frequencies[i];
-        out[i] = cosf(angle) * factor;
-        out[pairs + i] = sinf(angle) * factor;
+        float angle = 0;
+        for (size_t axis = 0; axis < table->rows.fixed; axis++) {
+            const float *frequencies = row_of(run, node->operands[1], axis, thread);
+            angle += (float)positions[axis] * frequencies[i];
+        }
+        out[i] = cosf(angle) * node->factor;
+        out[pairs + i] = sinf(angle) * node->factor;
     }
+}
+
+static void pairwise(const cpu_kernels *kernels, op_kind op, const float *x, const float *y,
+                     size_t cols, size_t heads, float *out) {
+    if (heads == cols) {
+        (op == OP_ADD ? kernels->add : kernels->mul)(x, y, cols, out);
+        return;
+    }
+    size_t size = cols / heads;
+    for (size_t h = 0; h < heads; h++)
+        (op == OP_ADD ? kernels->shift : kernels->scale)(x + h * size, y[h], size, out + h * size);
+}
+
+/* Copies `size` columns for each head; the steps are from one head to the next. */
+static void copy_heads(const float *x, size_t x_step, size_t heads, size_t size, float *out,
+                       size_t out_step) {
+    for (size_t h = 0; h < heads; h++) memcpy(out + h * out_step, x + h * x_step, size * sizeof *x);
+}
+
+static void concat(const float *x, size_t x_cols, const float *y, size_t y_cols, size_t head_size,
+                   float *out) {
+    size_t heads = (x_cols + y_cols) / head_size, left = x_cols / heads, right = y_cols / heads;
+    copy_heads(x, left, heads, left, out, head_size);
+    copy_heads(y, right, heads, right, out + left, head_size);
 }
 
 static void rope(const cpu_kernels *kernels, const graph_node *node, const float *x, size_t cols,
@@ -128,30 +163,6 @@ static void store(const cpu_run *run, const graph_node *node, const float *x, in
             kv_head_at(run, node->result, heads, (size_t)slot / PAGE_TOKENS, h));
 }
 
-static bool ranks_above(float a, float b) {
-    return a > b || (isnan(a) && !isnan(b));
-}
-
-static void top_k(const float *x, size_t cols, size_t k, int32_t *ids) {
-    for (size_t col = 0; col < cols; col++) {
-        size_t place = MIN(col, k);
-        for (; place && ranks_above(x[col], x[ids[place - 1]]); place--)
-            if (place < k) ids[place] = ids[place - 1];
-        if (place < k) ids[place] = (int32_t)col;
-    }
-}
-
-static void softmax_at(const cpu_run *run, const float *x, size_t cols, const int32_t *ids,
-                       size_t k, float *out) {
-    float top = -INFINITY, total = 0;
-    for (size_t j = 0; j < k; j++) {
-        if (!in_range(run, ids[j], cols)) return;
-        top = MAX(top, x[ids[j]]);
-    }
-    for (size_t j = 0; j < k; j++) total += out[j] = expf(x[ids[j]] - top);
-    for (size_t j = 0; j < k; j++) out[j] /= total;
-}
-
 static void run_node(const cpu_run *run, const graph_node *node, size_t row, int thread) {
     const cpu_kernels *kernels = run->cpu->kernels;
     value_id first = node->operands[0], second = node->operands[node->operand_count > 1];
@@ -161,19 +172,19 @@ static void run_node(const cpu_run *run, const graph_node *node, size_t row, int
     const float *x = a, *y = b;
     float *out = result;
     size_t cols = run_value(run, node->result)->cols, y_cols = run_value(run, second)->cols;
+    size_t x_cols = run_value(run, first)->cols;
     switch (node->op) {
     case OP_GATHER:
-        gather(run, first, *(const int32_t *)b, thread, out);
+        for (size_t j = 0; j < y_cols; j++)
+            gather(run, first, ((const int32_t *)b)[j], thread, out + j * x_cols);
         break;
     case OP_RMS_NORM:
         for (size_t at = 0; at < cols; at += y_cols)
             kernels->rms_norm(x + at, y, y_cols, node->epsilon, out + at);
         break;
     case OP_ADD:
-        kernels->add(x, y, cols, out);
-        break;
     case OP_MUL:
-        kernels->mul(x, y, cols, out);
+        pairwise(kernels, node->op, x, y, cols, y_cols, out);
         break;
     case OP_SCALE:
         kernels->scale(x, node->factor, cols, out);
@@ -185,7 +196,7 @@ static void run_node(const cpu_run *run, const graph_node *node, size_t row, int
         kernels->glu(x, y, node->activation, cols, out);
         break;
     case OP_ROPE_TABLE:
-        rope_table(*(const int32_t *)a, y, y_cols, node->factor, out);
+        rope_table(run, node, a, thread, out);
         break;
     case OP_ROPE:
         rope(kernels, node, x, cols, y, y_cols, out);
@@ -195,10 +206,25 @@ static void run_node(const cpu_run *run, const graph_node *node, size_t row, int
         store(run, node, x, *(const int32_t *)b);
         break;
     case OP_TOP_K:
-        top_k(x, run_value(run, first)->cols, cols, result);
+        route_top_k(x, x_cols, node->groups, cols, result);
         break;
     case OP_SOFTMAX_AT:
-        softmax_at(run, x, run_value(run, first)->cols, b, cols, out);
+    case OP_TAKE:
+        route_weights(run, node, x, b, out);
+        break;
+    case OP_SLICE:
+        copy_heads(x + node->slice.first, node->slice.step, cols / node->slice.size,
+                   node->slice.size, out, node->slice.size);
+        break;
+    case OP_CONCAT:
+        concat(x, x_cols, y, y_cols, node->head_size, out);
+        break;
+    case OP_SUM_HEADS:
+        for (size_t h = 0; h < cols; h++)
+            out[h] = kernels->sum(x + h * node->head_size, node->head_size);
+        break;
+    case OP_POSITION_SCALE:
+        *out = 1 + node->factor * log1pf((float)floor(*(const int32_t *)a / (double)node->period));
         break;
     case OP_WEIGHTED_SUM:
         kernels->scale(x, y[0], cols, out);

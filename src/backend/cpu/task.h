@@ -62,7 +62,16 @@ typedef struct {
     size_t tiles_at, split_at; /* in scratch */
 } attention_task;
 
-typedef enum { TASK_MATMUL, TASK_ATTENTION, TASK_CONV, TASK_SHORT_CONV, TASK_ROWS } task_kind;
+typedef enum {
+    TASK_MATMUL,
+    TASK_ATTENTION,
+    TASK_CONV,
+    TASK_SHORT_CONV,
+    TASK_CAUSAL_CONV,
+    TASK_SCAN,
+    TASK_TOP_BLOCKS,
+    TASK_ROWS
+} task_kind;
 
 typedef struct {
     step_offer offer; /* its kernel is a task_kind */
@@ -96,12 +105,18 @@ void describe_matmul(const task_query *query, cpu_task *task);
 void describe_attention(const task_query *query, cpu_task *task);
 void describe_conv(const task_query *query, cpu_task *task);
 void describe_short_conv(const task_query *query, cpu_task *task);
+void describe_causal_conv(const task_query *query, cpu_task *task);
+void describe_scan(const task_query *query, cpu_task *task);
+void describe_top_blocks(const task_query *query, cpu_task *task);
 void describe_rows(const task_query *query, cpu_task *task);
 
 void run_matmul(const cpu_task *task, const cpu_run *run);
 void run_attention(const cpu_task *task, const cpu_run *run);
 void run_conv(const cpu_task *task, const cpu_run *run);
 void run_short_conv(const cpu_task *task, const cpu_run *run);
+void run_causal_conv(const cpu_task *task, const cpu_run *run);
+void run_scan(const cpu_task *task, const cpu_run *run);
+void run_top_blocks(const cpu_task *task, const cpu_run *run);
 void run_rows(const cpu_task *task, const cpu_run *run);
 
 /* Takes `bytes` of scratch at *total, aligned, and returns where. */
@@ -109,6 +124,13 @@ static inline size_t take_scratch(size_t *total, size_t bytes) {
     size_t at = *total;
     *total += round_up(bytes, MEMORY_ALIGNMENT);
     return at;
+}
+
+/* Offers one node, whose only scratch is so much for each thread. */
+static inline void offer_one(const task_query *query, cpu_task *task, size_t thread_bytes) {
+    take_scratch(&task->thread_bytes, thread_bytes);
+    task->offer.scratch_bytes = task->thread_bytes * (size_t)query->cpu->base.threads;
+    task->offer.node_count = 1;
 }
 
 static inline uint8_t *thread_scratch(const cpu_task *task, int thread) {

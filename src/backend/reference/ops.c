@@ -4,51 +4,7 @@
 #include <string.h>
 
 #include "backend/host.h"
-
-typedef struct {
-    uint8_t *data;
-    tensor_type type;
-    size_t matrices, rows, cols, stride;
-} reference_matrix;
-
-typedef struct {
-    const graph_node *node;
-    reference_matrix out, in[MAX_OPERANDS];
-    float *scratch;
-} reference_call;
-
-static uint8_t *row_of(const reference_matrix *matrix, size_t row) {
-    return matrix->data + row * matrix->stride;
-}
-
-static float *floats(const reference_matrix *matrix, size_t row) {
-    return (float *)row_of(matrix, row);
-}
-
-static int32_t *ints(const reference_matrix *matrix, size_t row) {
-    return (int32_t *)row_of(matrix, row);
-}
-
-static bool is_below(int64_t index, size_t count) {
-    return index >= 0 && (uint64_t)index < count;
-}
-
-static double dot(const float *a, const float *b, size_t count) {
-    double sum = 0;
-    for (size_t i = 0; i < count; i++) sum += (double)a[i] * b[i];
-    return sum;
-}
-
-static double soft_cap(double x, double cap) {
-    return cap * tanh(x / cap);
-}
-
-static double activate(activation_kind kind, double x) {
-#define RETURN_IF_CHOSEN(name, computed, defined_as) \
-    if (kind == ACTIVATION_##name) return defined_as;
-    EACH_ACTIVATION(RETURN_IF_CHOSEN)
-    return NAN;
-}
+#include "backend/reference/call.h"
 
 /* The one operation that is not done token by token, so that a weight is decoded only once. */
 static void matmul(const reference_call *call) {
@@ -62,9 +18,12 @@ static void matmul(const reference_call *call) {
 
 static bool gather(const reference_call *call, size_t t) {
     const reference_matrix *table = &call->in[0];
-    int32_t id = *ints(&call->in[1], t);
-    if (!is_below(id, table->rows)) return false;
-    type_decode_row(table->type, row_of(table, (size_t)id), table->cols, floats(&call->out, t));
+    for (size_t j = 0; j < call->in[1].cols; j++) {
+        int32_t id = ints(&call->in[1], t)[j];
+        if (!is_below(id, table->rows)) return false;
+        type_decode_row(table->type, row_of(table, (size_t)id), table->cols,
+                        floats(&call->out, t) + j * table->cols);
+    }
     return true;
 }
 
@@ -85,9 +44,10 @@ static bool pairwise(const reference_call *call, size_t t) {
     const float *a = floats(&call->in[0], t),
                 *b = floats(&call->in[1], call->in[1].rows == 1 ? 0 : t);
     float *y = floats(&call->out, t);
+    size_t head_size = call->out.cols / call->in[1].cols;
     for (size_t i = 0; i < call->out.cols; i++)
-        y[i] = node->op == OP_ADD   ? a[i] + b[i]
-               : node->op == OP_MUL ? a[i] * b[i]
+        y[i] = node->op == OP_ADD   ? a[i] + b[i / head_size]
+               : node->op == OP_MUL ? a[i] * b[i / head_size]
                                     : (float)(activate(node->activation, a[i]) * b[i]);
     return true;
 }
@@ -102,9 +62,12 @@ static bool with_factor(const reference_call *call, size_t t) {
 
 static bool rope_table(const reference_call *call, size_t t) {
     size_t pairs = call->in[1].cols;
-    float *y = floats(&call->out, t), position = (float)*ints(&call->in[0], t);
+    float *y = floats(&call->out, t);
     for (size_t i = 0; i < pairs; i++) {
-        double angle = position * floats(&call->in[1], 0)[i];
+        float sum = 0;
+        for (size_t axis = 0; axis < call->in[0].cols; axis++)
+            sum += (float)ints(&call->in[0], t)[axis] * floats(&call->in[1], axis)[i];
+        double angle = sum;
         y[i] = (float)(cos(angle) * call->node->factor);
         y[pairs + i] = (float)(sin(angle) * call->node->factor);
     }
@@ -127,105 +90,96 @@ static bool rope(const reference_call *call, size_t t) {
     return true;
 }
 
-/* A KV state is one plain row for each slot. */
-static bool store(const reference_call *call, size_t t) {
-    const reference_matrix *state = &call->out;
-    int32_t slot = *ints(&call->in[1], t);
-    if (!is_below(slot, state->rows)) return false;
-    type_encode_row(state->type, floats(&call->in[0], t), state->cols, row_of(state, (size_t)slot));
-    return true;
+/* The column that ranks next after `before`, or first if that is -1. */
+static int32_t next_best(const float *x, size_t cols, int32_t before) {
+    int32_t best = -1;
+    for (int32_t i = 0; (size_t)i < cols; i++)
+        if ((before < 0 || ranks_before(x, before, i)) && (best < 0 || ranks_before(x, i, best)))
+            best = i;
+    return best;
 }
 
-static void load_head(const reference_matrix *state, size_t slot, size_t head, size_t size,
-                      float *to) {
-    type_decode_row(state->type, row_of(state, slot) + type_row_bytes(state->type, head * size),
-                    size, to);
-}
-
-/* One head of one token, over the positions [first, end) of a checked page table. */
-static void attend_head(const reference_call *call, size_t t, size_t head, const int32_t *pages,
-                        int64_t first, int64_t end) {
-    const attention_settings *settings = &call->node->attention;
-    const reference_matrix *keys = &call->in[ATTENTION_KEYS], *values = &call->in[ATTENTION_VALUES];
-    size_t key_size = keys->cols / settings->kv_heads,
-           value_size = values->cols / settings->kv_heads;
-    size_t kv_head = head / (settings->heads / settings->kv_heads);
-    const float *query = floats(&call->in[ATTENTION_QUERIES], t) + head * key_size;
-    double sums[MAX_HEAD_SIZE] = {0}, total = 0, highest = -INFINITY;
-    float loaded[MAX_HEAD_SIZE];
-    for (int64_t j = first; j < end; j++) {
-        size_t slot = (size_t)pages[j / PAGE_TOKENS] * PAGE_TOKENS + (size_t)j % PAGE_TOKENS;
-        load_head(keys, slot, kv_head, key_size, loaded);
-        double score = settings->scale * dot(query, loaded, key_size);
-        if (settings->soft_cap != 0) score = soft_cap(score, settings->soft_cap);
-        double shrink = score > highest ? exp(highest - score) : 1;
-        highest = fmax(highest, score);
-        double share = exp(score - highest);
-        load_head(values, slot, kv_head, value_size, loaded);
-        total = total * shrink + share;
-        for (size_t i = 0; i < value_size; i++) sums[i] = sums[i] * shrink + share * loaded[i];
+/* A bit for each group that is used. */
+static uint64_t best_groups(const float *x, size_t size, group_settings groups) {
+    float scores[MAX_GROUPS_OF_EXPERTS];
+    for (size_t group = 0; group < groups.count; group++, x += size) {
+        int32_t best = next_best(x, size, -1);
+        scores[group] = x[best] + x[next_best(x, size, best)];
     }
-    float *y = floats(&call->out, t) + head * value_size;
-    for (size_t i = 0; i < value_size; i++) y[i] = first < end ? (float)(sums[i] / total) : 0;
-}
-
-static bool attention(const reference_call *call, size_t t) {
-    const reference_matrix *table = &call->in[ATTENTION_PAGES];
-    int32_t sequence = *ints(&call->in[ATTENTION_SEQUENCES], t);
-    if (!is_below(sequence, table->rows)) return false;
-    const int32_t *pages = ints(table, (size_t)sequence);
-    int64_t first, end;
-    attention_span(&call->node->attention, *ints(&call->in[ATTENTION_POSITIONS], t),
-                   *ints(&call->in[ATTENTION_LENGTHS], (size_t)sequence), &first, &end);
-    for (int64_t j = first; j < end; j++)
-        if (!is_below(j / PAGE_TOKENS, table->cols) ||
-            !is_below(pages[j / PAGE_TOKENS], call->in[ATTENTION_KEYS].rows / PAGE_TOKENS))
-            return false;
-    for (size_t head = 0; head < call->node->attention.heads; head++)
-        attend_head(call, t, head, pages, first, end);
-    return true;
-}
-
-static bool short_conv(const reference_call *call, size_t t) {
-    const reference_matrix *history = &call->in[SHORT_CONV_HISTORY];
-    const reference_matrix *table = &call->in[SHORT_CONV_PAGES];
-    int32_t sequence = *ints(&call->in[SHORT_CONV_SEQUENCES], t);
-    if (!is_below(sequence, table->rows)) return false;
-    const int32_t *pages = ints(table, (size_t)sequence);
-    const float *weights = floats(&call->in[SHORT_CONV_WEIGHTS], 0);
-    size_t cols = history->cols, taps = call->in[SHORT_CONV_WEIGHTS].cols / cols;
-    int64_t first = *ints(&call->in[SHORT_CONV_POSITIONS], t) - (int64_t)taps + 1;
-    for (size_t c = 0; c < cols; c++) {
-        double sum = 0;
-        for (size_t j = 0; j < taps; j++) {
-            int64_t at = first + (int64_t)j;
-            if (at < 0) continue;
-            if (!is_below(at / PAGE_TOKENS, table->cols) ||
-                !is_below(pages[at / PAGE_TOKENS], history->rows / PAGE_TOKENS))
-                return false;
-            size_t slot = (size_t)pages[at / PAGE_TOKENS] * PAGE_TOKENS + (size_t)at % PAGE_TOKENS;
-            sum += (double)weights[j * cols + c] * floats(history, slot)[c];
-        }
-        floats(&call->out, t)[c] = (float)sum;
+    uint64_t used = 0;
+    for (size_t group = 0; group < groups.count; group++) {
+        size_t better = 0;
+        for (size_t other = 0; other < groups.count; other++)
+            better += ranks_before(scores, (int32_t)other, (int32_t)group);
+        used |= (uint64_t)(better < groups.used) << group;
     }
-    return true;
-}
-
-static bool ranks_before(const float *x, int32_t a, int32_t b) {
-    if (isnan(x[a]) || isnan(x[b])) return isnan(x[a]) && (!isnan(x[b]) || a < b);
-    return x[a] > x[b] || (x[a] == x[b] && a < b);
+    return used;
 }
 
 static bool top_k(const reference_call *call, size_t t) {
     const float *x = floats(&call->in[0], t);
-    int32_t *ids = ints(&call->out, t);
-    for (size_t j = 0; j < call->out.cols; j++) {
-        ids[j] = -1;
-        for (int32_t i = 0; (size_t)i < call->in[0].cols; i++)
-            if ((j == 0 || ranks_before(x, ids[j - 1], i)) &&
-                (ids[j] < 0 || ranks_before(x, i, ids[j])))
-                ids[j] = i;
+    group_settings groups = call->node->groups;
+    size_t cols = call->in[0].cols, size = cols / MAX(groups.count, 1);
+    uint64_t used = groups.count ? best_groups(x, size, groups) : 1;
+    int32_t id = -1;
+    for (size_t j = 0; j < call->out.cols;) {
+        id = next_best(x, cols, id);
+        if (used >> (size_t)id / size & 1) ints(&call->out, t)[j++] = id;
     }
+    return true;
+}
+
+static bool take(const reference_call *call, size_t t) {
+    const float *x = floats(&call->in[0], call->in[0].rows == 1 ? 0 : t);
+    const int32_t *ids = ints(&call->in[1], t);
+    size_t cols = call->in[0].cols, k = call->out.cols;
+    double taken = call->node->epsilon, highest = -INFINITY, total = 0;
+    for (size_t j = 0; j < k; j++) {
+        if (!is_below(ids[j], cols)) return false;
+        taken += x[ids[j]];
+    }
+    for (size_t i = 0; i < cols; i++) highest = fmax(highest, x[i]);
+    for (size_t i = 0; i < cols; i++) total += exp(x[i] - highest);
+    take_kind kind = call->node->take;
+    for (size_t j = 0; j < k; j++)
+        floats(&call->out, t)[j] = kind == TAKE_PLAIN ? x[ids[j]]
+                                   : kind == TAKE_NORMALIZED
+                                       ? (float)(x[ids[j]] / taken)
+                                       : (float)(exp(x[ids[j]] - highest) / total);
+    return true;
+}
+
+static bool slice_heads(const reference_call *call, size_t t) {
+    slice_settings s = call->node->slice;
+    for (size_t i = 0; i < call->out.cols; i++)
+        floats(&call->out, t)[i] =
+            floats(&call->in[0], t)[s.first + i / s.size * s.step + i % s.size];
+    return true;
+}
+
+static bool concat(const reference_call *call, size_t t) {
+    size_t heads = call->out.cols / call->node->head_size;
+    float *y = floats(&call->out, t);
+    for (size_t head = 0; head < heads; head++)
+        for (const reference_matrix *x = call->in; x < call->in + 2; x++)
+            for (size_t size = x->cols / heads, i = 0; i < size; i++)
+                *y++ = floats(x, t)[head * size + i];
+    return true;
+}
+
+static bool sum_heads(const reference_call *call, size_t t) {
+    const float *x = floats(&call->in[0], t);
+    for (size_t head = 0; head < call->out.cols; head++) {
+        double sum = 0;
+        for (size_t i = 0; i < call->node->head_size; i++) sum += *x++;
+        floats(&call->out, t)[head] = (float)sum;
+    }
+    return true;
+}
+
+static bool position_scale(const reference_call *call, size_t t) {
+    double periods = floor(*ints(&call->in[0], t) / (double)call->node->period);
+    *floats(&call->out, t) = (float)(1 + call->node->factor * log1p(periods));
     return true;
 }
 
@@ -330,9 +284,9 @@ static bool (*const for_token[OP_COUNT])(const reference_call *, size_t) = {
     [OP_GLU] = pairwise,
     [OP_ROPE_TABLE] = rope_table,
     [OP_ROPE] = rope,
-    [OP_STORE_KEYS] = store,
-    [OP_STORE_VALUES] = store,
-    [OP_ATTENTION] = attention,
+    [OP_STORE_KEYS] = reference_store,
+    [OP_STORE_VALUES] = reference_store,
+    [OP_ATTENTION] = reference_attention,
     [OP_TOP_K] = top_k,
     [OP_SOFTMAX_AT] = softmax_at,
     [OP_EXPERT_MATMUL] = expert_matmul,
@@ -341,11 +295,17 @@ static bool (*const for_token[OP_COUNT])(const reference_call *, size_t) = {
     [OP_ACTIVATE] = activation,
     [OP_SNAKE] = snake,
     [OP_CONV] = conv,
-    [OP_SHORT_CONV] = short_conv,
+    [OP_SHORT_CONV] = reference_short_conv,
+    [OP_SLICE] = slice_heads,
+    [OP_CONCAT] = concat,
+    [OP_SUM_HEADS] = sum_heads,
+    [OP_TAKE] = take,
+    [OP_POSITION_SCALE] = position_scale,
+    [OP_TOP_BLOCKS] = reference_top_blocks,
 };
 
 bool reference_has(op_kind op) {
-    return op == OP_MATMUL || for_token[op];
+    return op == OP_MATMUL || op_is_recurrent(op) || for_token[op];
 }
 
 /* False if an id, slot, sequence or page is out of range. */
@@ -355,7 +315,11 @@ static bool compute(const reference_call *call) {
         matmul(call);
         return true;
     }
-    size_t tokens = for_token[op] == store ? call->in[0].rows : call->out.rows;
+    if (op_is_recurrent(op)) {
+        reference_recurrent(call);
+        return true;
+    }
+    size_t tokens = op_is_store(op) ? call->in[0].rows : call->out.rows;
     for (size_t t = 0; t < tokens; t++)
         if (!for_token[op](call, t)) return false;
     return true;
@@ -375,7 +339,8 @@ keel_status reference_run_node(const schedule *plan, size_t index, device_memory
                            .scratch = (float *)host_address(scratch)};
     for (int i = 0; i < node->operand_count; i++)
         call.in[i] = matrix_of(plan, node->operands[i], sizes);
-    if (compute(&call)) return KEEL_OK;
+    bool fits = !op_is_recurrent(node->op) || host_runs_fit(plan, node, sizes);
+    if (fits && compute(&call)) return KEEL_OK;
     return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_REPORT, "%s met an index that is out of range",
                 op_name(node->op));
 }

@@ -50,6 +50,14 @@ static step_offer query_step(device *dev, const graph *g, const weight_layout *l
     case OP_EXPERT_MATMUL:
         offer.scratch_bytes = g->values[node->operands[0]].cols * sizeof(float);
         break;
+    case OP_CAUSAL_CONV:
+    case OP_SCAN:
+        offer.scratch_bytes = g->values[node->operands[RECURRENT_SLOTS]].stride +
+                              g->values[node->operands[RECURRENT_LOG]].stride;
+        break;
+    case OP_TOP_BLOCKS:
+        offer.scratch_bytes = g->values[node->result].cols * 32 * sizeof(float);
+        break;
     case OP_RMS_NORM:
     case OP_ADD:
     case OP_MUL:
@@ -104,7 +112,11 @@ const backend reference_backend = {
                 FEATURE(PARTIAL_ROPE) | FEATURE(F16_STATE) | FEATURE(Q8_0_STATE) |
                 FEATURE(GROUPED_QUERIES) | FEATURE(UNEQUAL_HEAD_SIZES) | FEATURE(CAPPED_SCORES) |
                 FEATURE(BIDIRECTIONAL) | FEATURE(WINDOW) | FEATURE(EXPERT_INPUTS) |
-                FEATURE(DILATION) | FEATURE(TRANSPOSED_CONV),
+                FEATURE(DILATION) | FEATURE(TRANSPOSED_CONV) | FEATURE(VALUE_PER_HEAD) |
+                FEATURE(SEVERAL_IDS) | FEATURE(POSITION_AXES) | FEATURE(EXPERT_GROUPS) |
+                FEATURE(MANY_CHOICES) | FEATURE(WIDE_KEYS) | FEATURE(LATENT_VALUES) |
+                FEATURE(SINKS) | FEATURE(CHOSEN_BLOCKS) | FEATURE(SPANS) | FEATURE(Q4_0_STATE) |
+                FEATURE(Q4_1_STATE),
     .enumerate = enumerate,
     .open = open_device,
     .close = close_device,

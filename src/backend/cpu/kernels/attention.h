@@ -1,8 +1,7 @@
 /* Attention over one segment, as two small matrix products around a softmax. */
 #pragma once
 
-#include "backend/cpu/kernels/attention_bytes.h"
-#include "backend/cpu/kernels/attention_floats.h"
+#include "backend/cpu/kernels/attention_staged.h"
 #if WORD_ATTENTION
 #include "backend/cpu/kernels/attention_words.h"
 #endif
@@ -13,12 +12,14 @@ static void store_kv(tensor_type type, bool is_key, const float *x, size_t size,
         store_floats(TYPE_F32, is_key, x, size, place, head);
     else if (type == TYPE_F16)
         store_floats(TYPE_F16, is_key, x, size, place, head);
-    else
+    else if (type == TYPE_Q8_0)
         store_bytes(is_key, x, size, place, head);
+    else
+        store_nibbles(type, is_key, x, size, place, head);
 }
 
 static void set_query(const attention_segment *segment, size_t row, const float *x, float factor) {
-    float scaled[MAX_HEAD_SIZE], *query = segment->queries + row * QUERY_STRIDE;
+    float scaled[MAX_KEY_SIZE], *query = segment->queries + row * QUERY_STRIDE;
     size_t size = segment->key_size;
     bool in_bytes = segment->key_type == TYPE_Q8_0;
     for (size_t at = 0; at < size; at += LANES)
@@ -33,13 +34,24 @@ static void list_next(const attention_segment *segment, const uint8_t *const *pa
         next[page] = page + 1 < end ? pages[page + 1] : after;
 }
 
+typedef struct {
+    const uint8_t *const *pages;
+    void (*stage)(const attention_segment *segment, const uint8_t *page); /* or NULL */
+} page_source;
+
 /* Runs one of the products over each page, and meanwhile fetches that page's `ahead`. */
-static void run_pages(const tile_kernel *kernels, const uint8_t *const *ahead, page_tile tile,
-                      size_t end_row) {
+static void run_pages(const tile_kernel *kernels, page_source source, const uint8_t *const *ahead,
+                      page_tile tile, size_t end_row) {
     int end = end_page(tile.segment);
     size_t first_row = tile.first_row;
     for (tile.page = first_page(tile.segment); tile.page < end; tile.page++) {
+        if (tile.segment->skipped >> tile.page & 1) continue;
         tile.ahead = ahead[tile.page];
+        tile.data = source.pages[tile.page];
+        if (source.stage) {
+            source.stage(tile.segment, tile.data);
+            tile.data = (const uint8_t *)tile.segment->staged;
+        }
         const tile_kernel *kernel = kernels;
         for (tile.first_row = first_row; tile.first_row < end_row; tile.first_row += kernel->rows) {
             while (kernel->rows > end_row - tile.first_row) kernel++;
@@ -57,9 +69,14 @@ static void soften(const attention_segment *segment, size_t row) {
     vf top = splat_f(-INFINITY), total = {0};
     for (int at = first; at < end; at += LANES) {
         vf score = load_f(scores + at);
-        if (cap != 0 || at < span.first || at + LANES > span.end) {
+        if (cap != 0 || segment->chosen || at < span.first || at + LANES > span.end) {
             if (cap != 0) score = soft_capped(score, cap);
-            score = select_f(within(span, at), score, splat_f(-INFINITY));
+            vi seen = within(span, at);
+            if (segment->chosen) {
+                uint32_t bits = segment->chosen[row][at / PAGE_TOKENS] >> at % PAGE_TOKENS;
+                seen &= (splat_i(1) << lane_numbers() & (int32_t)bits) != 0;
+            }
+            score = select_f(seen, score, splat_f(-INFINITY));
             store_f(scores + at, score);
         }
         top = max_f(score, top);
@@ -79,7 +96,11 @@ static void soften(const attention_segment *segment, size_t row) {
 }
 
 static void weigh_pages(const attention_segment *segment, size_t first_row, size_t end_row) {
-    tensor_type type = segment->value_type;
+    page_source source = {segment->values, segment->is_latent                ? stage_latent
+                                           : in_nibbles(segment->value_type) ? stage_values
+                                                                             : NULL};
+    tensor_type type = source.stage ? TYPE_F32 : segment->value_type;
+    size_t stride = source.stage ? round_up(segment->value_size, LANES) : segment->value_size;
     for (size_t row = first_row; row < end_row; row++)
         for (size_t at = 0; at < segment->value_size; at += LANES)
             store_f(partial_of(segment, row)->values + at, (vf){0});
@@ -87,21 +108,25 @@ static void weigh_pages(const attention_segment *segment, size_t first_row, size
     if (type == TYPE_Q8_0) find_value_steps(segment, first_row, end_row, &steps);
     const uint8_t *next[SEGMENT_PAGES] = {0};
     list_next(segment, segment->values, segment->following[0], next);
-    run_pages(type == TYPE_F32   ? weigh_f32
-              : type == TYPE_F16 ? weigh_f16
-                                 : weigh_q8_0,
-              next, (page_tile){.segment = segment, .first_row = first_row, .steps = &steps},
-              end_row);
+    run_pages(
+        type == TYPE_F32   ? weigh_f32
+        : type == TYPE_F16 ? weigh_f16
+                           : weigh_q8_0,
+        source, next,
+        (page_tile){.segment = segment, .first_row = first_row, .stride = stride, .steps = &steps},
+        end_row);
     if (type == TYPE_Q8_0) finish_bytes(segment, first_row, end_row, &steps);
 }
 
 ALWAYS_INLINE bool takes_words(const attention_segment *segment, size_t row) {
     return WORD_ATTENTION && segment->value_type == TYPE_Q8_0 && !segment->is_first &&
+           !segment->is_latent && !segment->chosen &&
            segment->spans[row].end - segment->spans[row].first == SEGMENT_TOKENS;
 }
 
 static void attend(const attention_segment *segment) {
-    tensor_type keys = segment->key_type;
+    page_source source = {segment->keys, in_nibbles(segment->key_type) ? stage_keys : NULL};
+    tensor_type keys = source.stage ? TYPE_F32 : segment->key_type;
     const uint8_t *next[SEGMENT_PAGES] = {0};
     list_next(segment, segment->keys, segment->values[first_page(segment)], next);
     /* Words need all the pages of values at once. */
@@ -109,7 +134,7 @@ static void attend(const attention_segment *segment) {
     run_pages(keys == TYPE_F32   ? score_f32
               : keys == TYPE_F16 ? score_f16
                                  : score_q8_0,
-              ahead, (page_tile){.segment = segment}, segment->rows);
+              source, ahead, (page_tile){.segment = segment}, segment->rows);
     for (size_t row = 0; row < segment->rows; row++) soften(segment, row);
 #if WORD_ATTENTION
     for (size_t first = 0, end = 0; first < segment->rows; first = end) {
@@ -136,4 +161,29 @@ static void merge(attention_partial *into, const attention_partial *next, size_t
                 fma_f(load_f(lower->values + at), splat_f(shrink), load_f(higher->values + at)));
     into->total = lower->total * shrink + higher->total;
     into->top = higher->top;
+}
+
+ALWAYS_INLINE float score_block(tensor_type type, const float *queries, size_t heads, size_t size,
+                                const uint8_t *key) {
+    size_t whole = size / LANES * LANES;
+    uint8_t rest[sizeof(vf)] = {0};
+    if (whole < size)
+        memcpy(rest, key + whole * float_bytes(type), (size - whole) * float_bytes(type));
+    float score = 0;
+    for (size_t h = 0; h < heads; h++, queries += size) {
+        vf sum = {0};
+        for (size_t at = 0; at < whole; at += LANES)
+            sum = fma_f(load_f(queries + at), load_kv(type, key, at), sum);
+        if (whole < size)
+            sum = fma_f(load_some(queries + whole, size - whole), load_kv(type, rest, 0), sum);
+        score += max_f((vf){0}, splat_f(sum_of_lanes(sum)))[0];
+    }
+    return score;
+}
+
+static void score_blocks(const float *queries, size_t heads, size_t size, tensor_type type,
+                         const uint8_t *keys, size_t stride, size_t count, float *scores) {
+    for (size_t i = 0; i < count; i++, keys += stride)
+        scores[i] = type == TYPE_F16 ? score_block(TYPE_F16, queries, heads, size, keys)
+                                     : score_block(TYPE_F32, queries, heads, size, keys);
 }

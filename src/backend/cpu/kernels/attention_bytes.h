@@ -48,7 +48,7 @@ ALWAYS_INLINE void score_bytes(int rows, const page_tile *tile) {
     const attention_segment *segment = tile->segment;
     size_t query_size = byte_query_size(segment->key_size),
            block_bytes = packed_block_size(s) * PANEL_ROWS;
-    const uint8_t *queries[BYTE_TILE], *keys = segment->keys[tile->page], *ahead = tile->ahead;
+    const uint8_t *queries[BYTE_TILE], *keys = tile->data, *ahead = tile->ahead;
     UNROLL
     for (int r = 0; r < rows; r++)
         queries[r] = (const uint8_t *)(segment->queries + (tile->first_row + r) * QUERY_STRIDE);
@@ -133,7 +133,7 @@ ALWAYS_INLINE void weigh_bytes(int rows, const page_tile *tile) {
     for (int r = 0; r < rows; r++)
         for (size_t b = 0; b < size / KV_BLOCK; b++) round_weights(tile, r, b, words[b][r]);
     for (size_t column = 0; column < size; column += PANEL_ROWS) {
-        const uint8_t *from = segment->values[tile->page] + 2 * column;
+        const uint8_t *from = tile->data + 2 * column;
         float *out = partial_of(segment, tile->first_row)->values + column;
         line sums[BYTE_TILE];
         UNROLL

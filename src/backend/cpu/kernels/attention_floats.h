@@ -17,7 +17,7 @@ ALWAYS_INLINE vf load_kv(tensor_type type, const uint8_t *head, size_t index) {
 
 ALWAYS_INLINE void store_floats(tensor_type type, bool is_key, const float *x, size_t size,
                                 size_t place, uint8_t *head) {
-    uint16_t halves[MAX_HEAD_SIZE];
+    uint16_t halves[MAX_KEY_SIZE];
     for (size_t at = 0; type == TYPE_F16 && at < size; at += LANES)
         store_f16(halves + at, load_some(x + at, size - at));
     const uint8_t *from = type == TYPE_F16 ? (const uint8_t *)halves : (const uint8_t *)x;
@@ -58,7 +58,7 @@ ALWAYS_INLINE void score_floats(tensor_type type, int rows, const page_tile *til
             for (int v = 0; v < vectors; v++) sums[r][v] = (vf){0};
         }
         const float *queries = segment->queries + tile->first_row * QUERY_STRIDE;
-        const uint8_t *keys = segment->keys[tile->page] + place * float_bytes(type);
+        const uint8_t *keys = tile->data + place * float_bytes(type);
         const uint8_t *ahead = tile->ahead + place * size * float_bytes(type);
         for (size_t d = 0; d < size; d++) {
             __builtin_prefetch(ahead + d * vectors * LANES * float_bytes(type));
@@ -86,9 +86,9 @@ ALWAYS_INLINE void weigh_columns(tensor_type type, int rows, int vectors, size_t
     size_t first = MAX(segment->whole.first - page_start, 0);
     size_t end = MIN(segment->whole.end - page_start, PAGE_TOKENS);
     size_t size = segment->value_size, element = float_bytes(type);
-    size_t sums_stride = partial_bytes(size) / sizeof(float);
+    size_t stride = tile->stride, sums_stride = partial_bytes(size) / sizeof(float);
     const float *weights = tile_scores(tile);
-    const uint8_t *from = segment->values[tile->page] + (first * size + column) * element;
+    const uint8_t *from = tile->data + (first * stride + column) * element;
     const uint8_t *ahead = tile->ahead + column * PAGE_TOKENS * element;
     float *out = partial_of(segment, tile->first_row)->values + column;
     vf sums[QUERY_TILE][MAX_TILE_VECTORS], value[MAX_TILE_VECTORS];
@@ -97,7 +97,7 @@ ALWAYS_INLINE void weigh_columns(tensor_type type, int rows, int vectors, size_t
         UNROLL
         for (int v = 0; v < vectors; v++) sums[r][v] = load_f(out + r * sums_stride + v * LANES);
     }
-    for (size_t place = first; place < end; place++, from += size * element) {
+    for (size_t place = first; place < end; place++, from += stride * element) {
         __builtin_prefetch(ahead + place * vectors * LANES * element);
         if (lanes < LANES) {
             uint8_t padded[sizeof(vf)] = {0};

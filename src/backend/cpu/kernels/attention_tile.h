@@ -7,6 +7,8 @@ typedef struct {
     const attention_segment *segment;
     size_t first_row;
     int page;
+    size_t stride;        /* for values in floats: from one place to the next */
+    const uint8_t *data;  /* the page's keys or values */
     const uint8_t *ahead; /* bytes to fetch into the cache meanwhile, as many as are read */
     const struct value_steps *steps; /* for Q8_0 values */
 } page_tile;

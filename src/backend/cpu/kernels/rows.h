@@ -45,6 +45,16 @@ static void scale(const float *x, float factor, size_t count, float *out) {
     MAP_ROW(out, count, ROW_AT(x) * factor);
 }
 
+static void shift(const float *x, float addend, size_t count, float *out) {
+    MAP_ROW(out, count, ROW_AT(x) + addend);
+}
+
+static float sum_of_row(const float *x, size_t count) {
+    vf sums = {0};
+    for (size_t at = 0; at < count; at += LANES) sums += load_some(x + at, count - at);
+    return sum_of_lanes(sums);
+}
+
 static void add_scaled(const float *a, const float *b, float factor, size_t count, float *out) {
     MAP_ROW(out, count, fma_f(ROW_AT(b), splat_f(factor), ROW_AT(a)));
 }

@@ -5,9 +5,8 @@
 
 static void layer_norm(const float *x, const float *gain, const float *bias, size_t count,
                        float epsilon, float *out) {
-    vf sums = {0}, squares = {0};
-    for (size_t at = 0; at < count; at += LANES) sums += load_some(x + at, count - at);
-    float mean = sum_of_lanes(sums) / (float)count;
+    vf squares = {0};
+    float mean = sum_of_row(x, count) / (float)count;
     for (size_t at = 0; at < count; at += LANES) {
         vi inside = lane_numbers() < (int32_t)(count - at);
         vf centred = select_f(inside, load_some(x + at, count - at) - mean, (vf){0});

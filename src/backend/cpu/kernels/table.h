@@ -4,6 +4,7 @@
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/float_matmul.h"
 #include "backend/cpu/kernels/int_matmul.h"
+#include "backend/cpu/kernels/recurrent.h"
 #include "backend/cpu/kernels/rows.h"
 #include "backend/cpu/kernels/signal.h"
 
@@ -81,13 +82,17 @@ const cpu_kernels TIER_KERNELS = {
     .attend = attend,
     .merge = merge,
     .store_kv = store_kv,
+    .score_blocks = score_blocks,
     .rms_norm = rms_norm,
     .add = add,
     .mul = mul,
     .scale = scale,
+    .shift = shift,
+    .sum = sum_of_row,
     .add_scaled = add_scaled,
     .soft_cap = soft_cap,
     .glu = glu,
     .rope = rope,
     .signal = &signal_table,
+    .recurrent = &recurrent_table,
 };
