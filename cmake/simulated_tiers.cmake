@@ -13,7 +13,8 @@ set_target_properties(simulated_tiers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 add_custom_target(simulate)
 foreach(test kernel_check backend_conformance backend_conformance_attention
-             backend_conformance_layers backend_conformance_signal plan_random_graphs)
+             backend_conformance_layers backend_conformance_signal backend_conformance_heads
+             backend_conformance_recurrent plan_random_graphs)
   get_target_property(sources ${test} SOURCES)
   add_executable(simulated_${test} EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(simulated_${test} PRIVATE simulated_tiers test_support)

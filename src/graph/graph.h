@@ -110,8 +110,8 @@ typedef enum {
     OP_STORE_VALUES,
     /* See attention_operand. -> [T, heads * value head size]. For keys in blocks a back end may
      * round the queries as it would for OP_MATMUL; for values in blocks, the softmax to 15 bits.
-     * Where T's bound is over 16 and the keys are not F32, it may round queries, keys and values to
-     * F16. */
+     * Where the keys are not F32, and T's bound is over 16 or the keys are wider than 256, it may
+     * round queries, keys, values and the softmax's weights to F16. */
     OP_ATTENTION,
     /* x [T, E] -> I32 [T, k]: the columns of the k largest, largest first, and on a tie the lower
      * column first. NaN counts as the largest, so that it reaches the result. See also
@@ -203,9 +203,9 @@ typedef enum {
  *     there; if it has a slot, S is then saved there.
  *
  * Nothing else is written, so a token changes its sequence only once it is replayed. The caller
- * sees to it that no slot or log row is written twice, or written by one run and read by another;
- * a run may write what it has read itself. On the CPU and the reference, no bit of a result depends
- * on how a sequence was cut into runs, nor on which tokens were replayed. */
+ * sees to it that no slot or log row is written twice, or both read and written, but that a run may
+ * save over its own slot. On the CPU and the reference, no bit of a result depends on how a
+ * sequence was cut into runs, nor on which tokens were replayed. */
 typedef enum {
     RECURRENT_X,     /* [T, C]; for OP_SCAN the values, [T, heads * value size] */
     RECURRENT_SLOTS, /* STATE_SLOTS: a state in each row */

@@ -18,6 +18,8 @@ typedef struct {
     size_t lengths[MAX_SEQUENCES]; /* up to the first zero */
     bool rounded;                  /* the keys and values are not exact in their types */
     bool convolves;                /* OP_SHORT_CONV stands in for the attention */
+    bool spans;                    /* a token may see some way past itself */
+    size_t blocks_used;            /* with a block size */
 } attention_case;
 
 /* One run stores every slot, then attends. */
@@ -89,14 +91,41 @@ static void place_tokens(scene *c, const attention_case *k) {
                length = k->lengths[sequence];
         size_t position = t < in_order ? length - in_order + t : sample_pick(c->s, length);
         ids_of(c->s, c->context.sequences)[t] = (int32_t)sequence;
-        ids_of(c->s, c->context.positions)[t] = (int32_t)position;
+        int32_t *positions = ids_of(c->s, c->context.positions) + t * (1 + k->spans);
+        *positions = (int32_t)position;
         int64_t first, end;
         attention_span(&k->settings, (int64_t)position, (int64_t)length, &first, &end);
+        if (k->spans) {
+            positions[1] = (int32_t)(position / 20 % 2 ? position / 20 * 20 + 19 : position);
+            end = MIN(positions[1] + 1, (int64_t)length);
+        }
         for (; first < end; first++) seen[page_entry(c, sequence, (size_t)first) - table] = true;
     }
     for (size_t i = 0; i < entries; i++)
         if (!seen[i]) table[i] = i % 2 ? -7 : INT32_MAX;
     mem_free(seen);
+}
+
+/* Small whole numbers make every score exact, and many of them equal. */
+static value_id whole_numbers(sample *s, row_count rows, size_t cols) {
+    value_id x = sample_floats(s, rows, cols);
+    for (size_t i = 0; i < value_rows(&s->b.made.values[x], &s->b.made.bounds) * cols; i++)
+        floats_of(s, x)[i] = (float)sample_pick(s, 7) - 3;
+    return x;
+}
+
+static value_id choose_blocks(const scene *c, const attention_case *k, row_count tokens) {
+    builder *b = &c->s->b;
+    size_t size = k->value_size - 12;
+    attention_context index = c->context;
+    index.values =
+        build_kv_state(b, "index", k->key_type == TYPE_F32 ? TYPE_F32 : TYPE_F16, c->pages, size);
+    value_id keys = whole_numbers(c->s, fixed_rows(c->pages * PAGE_TOKENS), size);
+    floats_of(c->s, keys)[3 * size] = NAN;
+    build_store_values(b, index.values, keys, c->slots, size);
+    value_id queries = whole_numbers(c->s, tokens, 3 * size);
+    return sample_output(
+        c->s, build_top_blocks(b, queries, &index, k->settings.block_size, k->blocks_used));
 }
 
 static scene scene_new(attention_case k) {
@@ -122,20 +151,22 @@ static scene scene_new(attention_case k) {
     c.values = (k.rounded ? sample_floats : sample_exact_floats)(s, slots, value_cols);
     c.slots = sample_ids(s, slots, 1, 1);
     /* Queries that a back end may round are made to lose nothing. */
-    bool in_bytes = k.key_type == TYPE_Q8_0;
+    bool in_bytes = k.key_type != TYPE_F32 && k.key_type != TYPE_F16;
     bool exact = in_bytes || (k.key_type == TYPE_F16 && k.tokens > 16 && !k.rounded);
     size_t margin = in_bytes ? 32 : 1;
     c.queries = (exact ? sample_exact_floats
                        : sample_floats)(s, tokens, settings->heads * k.key_size + 3 * margin);
     c.context.keys = build_kv_state(b, "keys", k.key_type, c.pages, key_cols);
     c.context.values = build_kv_state(b, "values", k.value_type, c.pages, value_cols);
-    c.context.positions = sample_ids(s, tokens, 1, 1);
+    c.context.positions = sample_ids(s, tokens, 1 + k.spans, 1);
     c.context.sequences = sample_ids(s, tokens, 1, 1);
     c.context.lengths = sample_ids(s, sequences, 1, 1);
     c.context.pages = sample_ids(s, sequences, c.table_width, 1);
     build_store_keys(b, c.context.keys, c.keys, c.slots, k.key_size);
     build_store_values(b, c.context.values, c.values, c.slots, k.value_size);
     value_id queries = build_view_cols(b, c.queries, margin, settings->heads * k.key_size);
+    if (settings->sinks) c.context.extra = sample_vector(s, settings->heads, 2);
+    if (settings->block_size) c.context.extra = choose_blocks(&c, &k, tokens);
     if (k.convolves) {
         value_id weights = sample_vector(s, settings->window * value_cols, 0);
         sample_output(s, build_short_conv(b, weights, &c.context, k.value_size));
@@ -153,9 +184,9 @@ static void check_scene(scene c, double tolerance) {
     CONFORMS(c.s, tolerance, 0, 1, MIN(5, tokens), tokens);
 }
 
-/* For Q8_0 values, a back end may round the softmax's weights to 15 bits. */
+/* For values in blocks, a back end may round the softmax's weights to 15 bits. */
 static double tolerance_of(attention_case k) {
-    return k.value_type == TYPE_Q8_0 ? 5e-4 : FLOAT_TOLERANCE;
+    return k.value_type != TYPE_F32 && k.value_type != TYPE_F16 ? 5e-4 : FLOAT_TOLERANCE;
 }
 
 static void check_case(attention_case k) {
@@ -283,6 +314,58 @@ TEST(prompts_in_every_setting) {
     check_scene(scene_new(k), INT8_TOLERANCE / 10);
 }
 
+static const tensor_type all_types[] = {TYPE_F32, TYPE_F16, TYPE_Q8_0, TYPE_Q4_0, TYPE_Q4_1};
+
+TEST(caches_of_four_bits) {
+    for (size_t i = 3; i < 25; i++) {
+        if (i % 5 < 3 && i / 5 < 3) continue;
+        attention_case k = i % 3 ? usual(all_types[i % 5]) : prompt(all_types[i % 5], 32);
+        k.value_type = all_types[i / 5];
+        k.key_size = 32 + i % 4 * 32, k.value_size = 32 + i % 3 * 96;
+        if (i % 6 == 0) k.lengths[0] = 600;
+        /* What is exact in 8 bits is not exact in F16 once it has been through 4. */
+        check_scene(scene_new(k), INT8_TOLERANCE / 10);
+    }
+}
+
+TEST(values_that_are_part_of_the_keys) {
+    static const size_t sizes[][2] = {{MAX_KEY_SIZE, MAX_HEAD_SIZE}, {29, 21}, {96, 64}, {32, 32}};
+    for (size_t i = 0; i < 5 * COUNT_OF(sizes); i++) {
+        attention_case k = i % 2 ? usual(all_types[i % 5]) : prompt(all_types[i % 5], 32);
+        k.key_size = sizes[i / 5][0];
+        k.settings.latent_size = sizes[i / 5][1];
+        if (i < 5) k.settings.heads = i == 1 ? 20 : 3, k.settings.kv_heads = 1;
+        if (i / 5 == 2) k.lengths[0] = 600;
+        if (i % 5 < 2 || k.key_size % 32 == 0)
+            check_scene(scene_new(k), i % 5 < 3 ? tolerance_of(k) : INT8_TOLERANCE / 10);
+    }
+}
+
+TEST(sinks_and_spans) {
+    for (size_t i = 0; i < 12; i++) {
+        attention_case k = i % 2 ? usual(kv_types[i % 3]) : prompt(kv_types[i % 3], 64);
+        k.settings.sinks = i < 8;
+        k.spans = i >= 6;
+        k.settings.window = i % 4 < 2 ? 0 : 9;
+        if (i == 1) k.tokens = 1, k.lengths[0] = 801;
+        check_case(k);
+    }
+}
+
+TEST(attention_to_the_best_blocks) {
+    /* A block's size, the blocks used, and the first sequence's length. */
+    static const size_t blocks[][3] = {{4, 3, 70},  {4, 512, 75}, {4, 20, 1100},
+                                       {1, 9, 300}, {32, 1, 600}, {2, 2, 801}};
+    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+        attention_case k = i % 2 ? usual(kv_types[i % 3]) : prompt(kv_types[i % 3], 64);
+        k.settings.block_size = blocks[i][0];
+        k.blocks_used = blocks[i][1];
+        k.lengths[0] = blocks[i][2];
+        if (i == 5) k.tokens = 1;
+        check_case(k);
+    }
+}
+
 TEST(queries_beyond_the_range_of_f16) {
     attention_case k = prompt(TYPE_F16, 32);
     k.settings.scale = 0x1p-21f;
@@ -398,6 +481,10 @@ int main(void) {
         cmocka_unit_test(long_contexts_and_long_prompts),
         cmocka_unit_test(split_contexts),
         cmocka_unit_test(prompts_in_every_setting),
+        cmocka_unit_test(caches_of_four_bits),
+        cmocka_unit_test(values_that_are_part_of_the_keys),
+        cmocka_unit_test(sinks_and_spans),
+        cmocka_unit_test(attention_to_the_best_blocks),
         cmocka_unit_test(queries_beyond_the_range_of_f16),
         cmocka_unit_test(large_scores),
         cmocka_unit_test(a_token_that_sees_nothing_gives_zero),

@@ -199,7 +199,6 @@ static void scan_strip(const scan_head *h, const scan_tokens *tokens, size_t col
     }
 }
 
-/* Only once every strip has replayed, since a run may reuse its own rows. */
 static void log_tokens(const scan_head *h, const scan_tokens *tokens) {
     for (size_t t = 0; t < tokens->count; t++) {
         if (tokens->marks[t].log < 0) continue;
