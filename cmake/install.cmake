@@ -27,6 +27,10 @@ install(FILES README.md LICENSE DESTINATION share/doc/keel)
 install(FILES CHANGELOG.md DESTINATION share/doc/keel OPTIONAL)
 # Debian's tools look for it under this name.
 install(FILES LICENSE DESTINATION share/doc/keel RENAME copyright)
+foreach(package libjs-markdown-it libjs-highlight.js libjs-katex)
+  install(FILES /usr/share/doc/${package}/copyright DESTINATION share/doc/keel/licences
+          RENAME ${package}.txt OPTIONAL)
+endforeach()
 install(DIRECTORY docs examples DESTINATION share/doc/keel PATTERN __pycache__ EXCLUDE)
 
 set(CPACK_GENERATOR DEB)

@@ -23,6 +23,10 @@ build libzstd-dev          pkg-config libzstd
 build liblz4-dev           pkg-config liblz4
 build zlib1g-dev           pkg-config zlib
 build libvulkan-dev        pkg-config vulkan
+build libjs-markdown-it    test -e "${KEEL_JAVASCRIPT:-/usr/share/javascript}/markdown-it/markdown-it.js"
+build libjs-highlight.js   test -e "${KEEL_JAVASCRIPT:-/usr/share/javascript}/highlight.js/highlight.min.js"
+build libjs-katex          test -e "${KEEL_JAVASCRIPT:-/usr/share/javascript}/katex/katex.min.js"
+build fonts-katex          ls "${KEEL_JAVASCRIPT:-/usr/share/javascript}"/katex/fonts/*.woff2
 build clang                clang --version
 build glslc                glslc --version
 build ca-certificates      ! command -v dpkg || test -s /etc/ssl/certs/ca-certificates.crt

@@ -6,7 +6,8 @@
 
 /* The value of the Content-Security-Policy header, to be sent with each file. */
 #define PAGE_SECURITY_POLICY                                                            \
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "         \
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "   \
+    "font-src 'self'; "                                                                 \
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " \
     "require-trusted-types-for 'script'"
 

@@ -5,7 +5,7 @@
 
 typedef struct {
     const char *path; /* NULL in the last row */
-    slice body;
+    const char *start, *end;
 } embedded_file;
 
 extern const embedded_file page_files[];

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ ANSWER = [
     "[this](https://example.org/a) 東京.\n\n1. Fin\n   - short\n   - deep\n2. Bilge\n\n",
     f"```python\n{CODE}\n```\n\n",
     "| Kind | Draft |\n| --- | ---: |\n| Fin | 2.1 m |\n| Bilge | 0.9 m |\n\n",
+    "It costs $5 or $6, and $a_1^2 \\le b$:\n\n\\[\n\\frac{m}{V}\n=\n\\sqrt{\\rho}\n\\]\n\n",
     '> <img src="x" onerror="document.title=1"> ![boat](http://example.org/b.png)',
 ]
 SCRIPT = ["<think>", "The user asks about *keels*.", "</think>\n\n", *ANSWER]
@@ -47,7 +49,7 @@ def server(scripted_model):
 
 def visit(browser, server):
     browser.open(f"http://127.0.0.1:{server.port}/")
-    browser.wait("document.querySelector('#model:not(:empty), #error:not(:empty)') !== null")
+    browser.wait("document.querySelector('#device:not(:empty), #error:not(:empty)') !== null")
 
 
 def resize(browser, width, height, scheme="light"):
@@ -64,14 +66,19 @@ def page(chromium, server):
     """A first visit. Afterwards no script has failed, and no request has left the server."""
     resize(chromium, 1100, 900)
     visit(chromium, server)
-    chromium.evaluate("localStorage.clear(); sessionStorage.clear()")
+    chromium.evaluate("sessionStorage.clear()")
+    chromium.open("about:blank")
+    origin = f"http://127.0.0.1:{server.port}"
+    chromium.call("Storage.clearDataForOrigin", origin=origin, storageTypes="all")
     chromium.events.clear()
     visit(chromium, server)
     yield chromium
     assert chromium.reported("Runtime.exceptionThrown") == []
     logged = [each["entry"] for each in chromium.reported("Log.entryAdded")]
     assert [entry for entry in logged if entry["source"] == "security"] == []
-    assert all(each["url"].startswith("http://127.0.0.1:") for each in requests(chromium))
+    assert all(
+        each["url"].startswith(("http://127.0.0.1:", "data:")) for each in requests(chromium)
+    )
 
 
 def requests(page):
@@ -97,6 +104,21 @@ def change_settings(page, **values):
     page.activate("dialog .primary")
 
 
+def start_new_chat(page):
+    page.activate("#new-chat")
+    page.wait("document.getElementById('announcer').textContent === 'New chat'")
+
+
+def count_is(page, selector, count):
+    page.wait(f"document.querySelectorAll({json.dumps(selector)}).length === {count}")
+
+
+def choose_files(page, selector, *paths):
+    node = page.call("Runtime.evaluate", expression=f"document.querySelector('{selector}')")
+    files = [str(path) for path in paths]
+    page.call("DOM.setFileInputFiles", files=files, objectId=node["result"]["objectId"])
+
+
 def turns(page):
     return [(each["role"], each["content"]) for each in last_body(page)["messages"]]
 
@@ -107,13 +129,16 @@ def test_a_conversation_by_keyboard(page):
     page.type("<i>One</i>")
     page.press("Enter", shift=True)
     say(page, "two")
-    assert page.each(".user div") == ["<i>One</i>\ntwo"]
+    assert page.each(".said") == ["<i>One</i>\ntwo"]
     assert page.each(".answer :is(h3, strong, em, p code)") == ["Keels", "heavy", "low", "deep"]
     assert page.each(".answer ol ul li") == ["short", "deep"]
     assert page.each(".answer td") == ["Fin", "2.1 m", "Bilge", "0.9 m"]
+    assert page.each(".hljs-string") == ['"<b>"']
+    assert page.each(".katex annotation") == ["a_1^2 \\le b", "\n\\frac{m}{V}\n=\n\\sqrt{\\rho}\n"]
+    assert page.wait("[...document.fonts].some((font) => font.status === 'loaded')")
     assert page.each("article :is(img, i, b)") == []
     assert "<img src=" in page.each("blockquote")[0]
-    assert "tokens/s" in page.each(".figures")[0]
+    assert "tokens/s" in page.each(".assistant .figures")[0]
     assert "A keel is heavy" in page.each("#announcer")[0]
 
     assert page.each("details", "open") == [False]
@@ -134,7 +159,7 @@ def test_a_conversation_by_keyboard(page):
     page.wait(IDLE)
     assert turns(page) == asked
     assert page.each("article", "className") == ["user", "assistant"] * 2
-    page.activate("#new-chat")
+    start_new_chat(page)
     say(page, "Anew")
     assert turns(page) == [("user", "Anew")]
 
@@ -146,20 +171,128 @@ def test_settings_and_the_chat_outlast_a_reload(page, server):
     body = last_body(page)
     assert (body["temperature"], body["max_tokens"], "top_k" in body) == (0, 4, False)
     assert turns(page) == [("system", "Be brief."), ("user", "Hi")]
-    assert "token limit" in page.each(".figures")[0]
+    assert "token limit" in page.each(".assistant .figures")[0]
     shown = page.each("article")
     visit(page, server)
     assert page.each("article") == shown
 
 
-def test_stored_data_of_another_version_is_left_alone(page, server):
-    later = json.dumps({"version": 2, "value": [{"role": "user", "content": "Later"}]})
-    page.evaluate(f"localStorage['keel.chat'] = `{later}`; localStorage['keel.settings'] = '{{'")
-    visit(page, server)
+def test_the_first_release_s_chat_migrates(page, server):
+    old = [
+        {"role": "user", "content": "Old"},
+        {
+            "role": "assistant",
+            "content": "Yes",
+            "reasoning": "Hm",
+            "speed": "2 tokens",
+            "ending": "stopped",
+        },
+    ]
+    stored = {"keel.chat": old, "keel.settings": {"system": "Be old.", "top_k": ""}}
+    for name, value in stored.items():
+        page.evaluate(f"localStorage['{name}'] = `{json.dumps({'version': 1, 'value': value})}`")
+    for _ in range(2):
+        visit(page, server)
+        assert page.each("#chats .title") == ["Old"]
+        assert page.each(".assistant .figures span") == ["2 tokens · stopped"]
     say(page, "Hi")
-    assert turns(page) == [("user", "Hi")]
-    assert page.evaluate("localStorage['keel.chat']") == later
+    assert turns(page) == [
+        ("system", "Be old."),
+        ("user", "Old"),
+        ("assistant", "Yes"),
+        ("user", "Hi"),
+    ]
+    assert last_body(page)["messages"][2]["reasoning_content"] == "Hm"
+
+
+def test_settings_of_a_later_version_are_left_alone(page, server):
+    later = json.dumps({"version": 2, "value": {"system": "Later"}})
+    page.evaluate(f"localStorage['keel.settings'] = `{later}`; localStorage['keel.chat'] = '{{'")
+    visit(page, server)
+    change_settings(page, top_k="3")
+    assert page.evaluate("localStorage['keel.settings']") == later
     assert "could not store" in page.each("#error")[0]
+
+
+def test_several_chats_and_their_export(page, server, tmp_path):
+    say(page, "First")
+    start_new_chat(page)
+    say(page, "Second")
+    visit(page, server)
+    assert page.each("#chats .title") == ["Second", "First"]
+    page.activate("#chats li:last-child .title")
+    page.wait("document.querySelector('.said').textContent === 'First'")
+    count_is(page, "#chats li:last-child .rename", 1)
+    page.activate("#chats .rename")
+    page.type("<b>Named")
+    page.press("Enter")
+    page.wait("document.querySelector('#chats .title').textContent === '<b>Named'")
+
+    page.call("Browser.setDownloadBehavior", behavior="allow", downloadPath=str(tmp_path))
+    page.activate("#export-all")
+    page.activate("#export-markdown")
+    while len(list(tmp_path.glob("*.json")) + list(tmp_path.glob("*.md"))) < 2:
+        page.evaluate("new Promise((resolve) => setTimeout(resolve, 50))")
+    assert "".join(ANSWER) in next(tmp_path.glob("*.md")).read_text()
+
+    page.activate("#chats .delete")
+    count_is(page, "#chats li", 1)
+    page.activate("#notice .undo")
+    count_is(page, "#chats .delete", 1)
+    page.activate("#chats .delete")
+    count_is(page, "#chats li", 1)
+    choose_files(page, "#import-file", tmp_path / "keel-chats.json")
+    count_is(page, "#chats li", 2)
+    assert page.each("#chats .title") == ["<b>Named", "Second"]
+
+
+def test_two_tabs_that_change_one_chat_both_keep_it(page):
+    say(page, "Shared")
+    page.evaluate("""import("./chats.js").then(async ({ listChats, saveChat }) => {
+      const [chat] = await listChats();
+      await saveChat({ ...chat, title: "Other tab" });
+    })""")
+    say(page, "More")
+    assert page.each("#chats .title") == ["Shared", "Other tab"]
+
+
+def test_editing_and_deleting(page, server):
+    change_settings(page, max_tokens="4")
+
+    def edit(selector, text, button):
+        page.activate(f"{selector} .edit")
+        page.each(".editor textarea", "select()")
+        page.type(text)
+        page.activate(f".editor .{button}")
+        count_is(page, ".editor", 0)
+        page.wait(IDLE)
+
+    say(page, "One")
+    edit(".assistant", "Mine", "save")
+    say(page, "Two")
+    assert turns(page) == [("user", "One"), ("assistant", "Mine"), ("user", "Two")]
+    page.activate("article:nth-child(2) .delete")
+    count_is(page, "article", 3)
+    page.activate("#notice .undo")
+    count_is(page, "article", 4)
+    edit("article:first-child", "Uno", "send")
+    assert turns(page) == [("user", "Uno")]
+    assert page.each("#chats .title") == ["One (edited)", "One"]
+    page.activate("article:last-child .delete")
+    count_is(page, "article", 1)
+    visit(page, server)
+    assert page.each("article .said, article .answer") == ["Uno"]
+
+
+def test_attached_files(page, tmp_path):
+    (tmp_path / "a.txt").write_text("café\r\n", encoding="utf-16", newline="")
+    (tmp_path / "b.pdf").write_bytes(b"%PDF\0\xff")
+    choose_files(page, "#attach-file", tmp_path / "a.txt", tmp_path / "b.pdf")
+    count_is(page, "#attached li", 1)
+    assert "b.pdf is neither" in page.each("#error")[0]
+    say(page, "Read it")
+    assert turns(page) == [("user", "--- File: a.txt ---\ncafé\n\nRead it")]
+    assert page.each(".user .files li") == ["a.txt"] and page.each("#attached li") == []
 
 
 def test_stop_a_key_and_errors(page, tmp_path):
@@ -176,16 +309,19 @@ def test_stop_a_key_and_errors(page, tmp_path):
         page.wait("document.querySelector('.answer').textContent.length > 20")
         page.press("Escape")
         page.wait(IDLE)
-        assert "stopped" in page.each(".figures")[0]
+        assert "stopped" in page.each(".assistant .figures")[0]
         assert page.each("#error") == [""]
         assert len(page.each(".answer")[0]) < 60000
 
         say(page, "long " * 14000)
         assert "Error 400" in page.each("#error")[0]
         assert "context" in page.each("#error")[0]
+        assert page.each("#prompt", "value") == ["long " * 14000]
+        page.each("#prompt", "select()")
     say(page, "Anyone?")
     assert "cannot be reached" in page.each("#error")[0]
     assert [role for role, _ in turns(page)] == ["user", "assistant", "user"]
+    assert turns(page)[-1] == ("user", "Anyone?")
 
 
 def test_it_fits_each_screen_and_names_each_control(page):
@@ -212,27 +348,17 @@ def test_it_fits_each_screen_and_names_each_control(page):
 
 
 MARKDOWN = {
-    "a_b_c 2*3*4 * x \\*y\\* **": "<p>a_b_c 2*3*4 * x *y* **</p>",
-    "**a *b*** ***c*** _d_ ~~e~~": (
-        "<p><strong>a <em>b</em></strong> <strong><em>c</em></strong> <em>d</em> <del>e</del></p>"
-    ),
-    "*a **b** c* ``x`*y*``": "<p><em>a <strong>b</strong> c</em> <code>x`*y*</code></p>",
-    "<script>&amp;</script>": "<p>&lt;script&gt;&amp;amp;&lt;/script&gt;</p>",
+    "**a *b*** ~~c~~ main.py": "<p><strong>a <em>b</em></strong> <s>c</s> main.py</p>",
+    "<script>x</script>": "<p>&lt;script&gt;x&lt;/script&gt;</p>",
     "[a](javascript:f()) [b](/props) ![c](data:,)": (
         "<p>[a](javascript:f()) [b](/props) ![c](data:,)</p>"
     ),
-    "![c](http://a/b) (https://a/b_(c)).": (
-        '<p><a href="http://a/b">c</a> (<a href="https://a/b_(c)">https://a/b_(c)</a>).</p>'
+    "![c](http://a/b) (https://a.org/b_(c)).": (
+        '<p><a href="http://a/b">c</a> (<a href="https://a.org/b_(c)">https://a.org/b_(c)</a>).</p>'
     ),
-    "a\n3. b\n\n4. c\n- d\n---": (
-        '<p>a</p><ol start="3"><li><p>b</p></li><li><p>c</p></li></ol>'
-        "<ul><li><p>d</p></li></ul><hr>"
-    ),
-    "- a\n  ````\n  ```\n   *b*": "<ul><li><p>a</p><pre><code>```\n *b*</code></pre></li></ul>",
-    "a | b\n-|-\n`c\\|d` | e": (
-        "<div><table><thead><tr><th>a</th><th>b</th></tr></thead>"
-        "<tbody><tr><td><code>c|d</code></td><td>e</td></tr></tbody></table></div>"
-    ),
+    "3. b\n4. c": '<ol start="3"><li>b</li><li>c</li></ol>',
+    "```js\n'\\*&amp;<i>'\n```": "<pre><code><span>'\\*&amp;amp;&lt;i&gt;'</span></code></pre>",
+    "$5 and $6, `$x$`, $\\bad{$": "<p>$5 and $6, <code>$x$</code>, $\\bad{$</p>",
 }
 AS_HTML = """import("./markdown.js").then(({ renderMarkdown }) => %s.map((text) => {
   const box = document.createElement("div");
@@ -247,7 +373,11 @@ AS_HTML = """import("./markdown.js").then(({ renderMarkdown }) => %s.map((text) 
 
 def test_markdown(page):
     assert page.evaluate(AS_HTML % json.dumps(list(MARKDOWN))) == list(MARKDOWN.values())
+    linked = "$\\href{http://a/b}{c} \\includegraphics{http://a/d}$"
+    assert not re.search("<(a|img)\\b", page.evaluate(AS_HTML % json.dumps([linked]))[0])
     whole = "".join(ANSWER)
-    unclosed = [mark * 3000 for mark in [">", "- ", "*a ", "[", "` ``", "_a ", "http://", "|\n"]]
+    unclosed = [
+        mark * 3000 for mark in [">", "- ", "*a ", "[", "` ``", "_a ", "[a](", "$a ", "$$\n"]
+    ]
     cut = [whole[:size] for size in range(1, len(whole))]
     assert all(page.evaluate(AS_HTML % json.dumps(unclosed + cut)))

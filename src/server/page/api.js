@@ -19,8 +19,13 @@ async function request(path, key, options = {}) {
   throw new ServerError(`Error ${response.status}: ${message}`, response.status);
 }
 
-export async function fetchProps(key) {
-  return (await request("props", key)).json();
+export async function fetchModels(key) {
+  return (await (await request("v1/models", key)).json()).data;
+}
+
+// Asking about a model does not load it.
+export async function fetchProps(model, key) {
+  return (await request(`props?${new URLSearchParams({ model, autoload: false })}`, key)).json();
 }
 
 // Yields each chunk of a reply. A stream that ends before [DONE] is an error.

@@ -1,64 +1,43 @@
-import { fetchProps, streamChat } from "./api.js";
-import { announce, copyButton, element, updateChildren } from "./dom.js";
-import { renderMarkdown } from "./markdown.js";
-import { storedChat, storedKey, storedSettings } from "./store.js";
+// The open conversation.
 
-const SAMPLING = ["temperature", "top_k", "top_p", "min_p", "repeat_penalty", "max_tokens"];
+import { streamChat } from "./api.js";
+import { listChats, migrateFirstChat, newChat, saveChat, titleOf } from "./chats.js";
+import { giveBack, takeDraft } from "./composer.js";
+import { announce, byId, offerUndo, showError } from "./dom.js";
+import { requestMessages } from "./files.js";
+import { messageView } from "./messages.js";
+import * as settings from "./settings.js";
+import { showChats, startSidebar } from "./sidebar.js";
+import { openChatId } from "./store.js";
 
-const byId = (id) => document.getElementById(id);
+const SAVE_EVERY_MS = 1000;
+// The request itself is at fault, so sending it again cannot help.
+const REFUSALS = [400, 413, 422];
+
 const [scroller, list, prompt] = ["scroller", "messages", "prompt"].map(byId);
-const fields = byId("settings-form").elements;
+const otherTabs = new BroadcastChannel("keel.chats");
 
-let messages = storedChat.load(); // {role, content}; a reply also has reasoning, speed and ending
-let settings = storedSettings.load();
-let key = storedKey.load();
-let running = null; // the AbortController of the reply that is streaming
+let chat = newChat();
+let running = null; // of the reply that is streaming: {stop, ended}
 
-function showError(text) {
-  byId("error").textContent = text;
+async function store(changed) {
+  try {
+    await saveChat(changed);
+    if (changed === chat) openChatId.save(chat.id);
+  } catch {
+    showError("This browser could not store the chat: a reload will lose it. Export it, or delete others.");
+  }
 }
 
-function showFailure(failure) {
-  const needsKey = failure.status === 401;
-  showError(needsKey ? "This server needs its API key. Enter it in Settings." : failure.message);
-}
-
-function keep(entry, value) {
-  if (!entry.save(value)) showError("This browser could not store the change: a reload will lose it.");
-}
-
-// Returns a function that brings the view up to date with the reply.
-function addReplyView(reply) {
-  const reasoning = element("div", { class: "reasoning" });
-  const fold = element("details", {}, element("summary", {}, "Reasoning"), reasoning);
-  const answer = element("div", { class: "answer" });
-  const figures = element("span", {});
-  const copy = copyButton("the reply", () => reply.content);
-  const foot = element("div", { class: "figures" }, copy, figures);
-  const heading = element("h2", { class: "unseen" }, "Model");
-  const view = element("article", { class: "assistant" }, heading, fold, answer, foot);
-  list.append(view);
-  const update = () => {
-    view.setAttribute("aria-busy", running !== null && reply === messages.at(-1));
-    fold.hidden = !reply.reasoning;
-    copy.hidden = !reply.content;
-    if (fold.open) updateChildren(reasoning, renderMarkdown(reply.reasoning));
-    updateChildren(answer, renderMarkdown(reply.content));
-    figures.textContent = [reply.speed, reply.ending].filter(Boolean).join(" · ");
-  };
-  fold.addEventListener("toggle", update);
-  update();
-  return update;
-}
-
-function addUserView(message) {
-  const heading = element("h2", { class: "unseen" }, "You");
-  list.append(element("article", { class: "user" }, heading, element("div", { dir: "auto" }, message.content)));
+async function save(changed) {
+  await store(changed);
+  otherTabs.postMessage(null);
+  await showChats();
 }
 
 function showControls() {
-  byId("empty").hidden = messages.length > 0;
-  byId("retry").hidden = running !== null || messages.length === 0;
+  byId("empty").hidden = chat.messages.length > 0;
+  byId("retry").hidden = running !== null || !chat.messages.some(({ role }) => role === "user");
   byId("send").textContent = running ? "Stop" : "Send";
 }
 
@@ -73,103 +52,149 @@ function following(change) {
   if (atEnd) scrollToEnd();
 }
 
-function showChat() {
-  list.replaceChildren();
-  for (const message of messages) (message.role === "user" ? addUserView : addReplyView)(message);
+function showMessages() {
+  list.replaceChildren(...chat.messages.map((message) => messageView(message, actions).view));
   showControls();
+}
+
+async function stopReply() {
+  running?.stop.abort();
+  await running?.ended;
+}
+
+async function open(wanted) {
+  await stopReply();
+  chat = wanted;
+  openChatId.save(chat.id ?? 0);
+  showError("");
+  showMessages();
   scrollToEnd();
+  prompt.focus();
+  await Promise.all([showChats(), settings.showServer(chat.model)]);
 }
 
-// Some templates refuse two turns of one role in a row, which a failed reply would leave.
+const actions = {
+  async edit(message, content, send) {
+    await stopReply();
+    const at = chat.messages.indexOf(message);
+    const edited = { ...message, content };
+    if (at < 0) return;
+    // Later turns are not lost: they stay in the old chat.
+    if (send && at < chat.messages.length - 2)
+      chat = newChat({ title: `${titleOf(chat)} (edited)`, messages: structuredClone(chat.messages) });
+    chat.messages.splice(at, send ? Infinity : 1, edited);
+    showMessages();
+    prompt.focus();
+    if (send) generate();
+    else save(chat);
+  },
+  async remove(message) {
+    await stopReply();
+    const [from, at] = [chat, chat.messages.indexOf(message)];
+    const change = (...splice) => {
+      from.messages.splice(at, ...splice);
+      showMessages();
+      save(from);
+    };
+    if (at < 0) return;
+    change(1);
+    offerUndo("The message is deleted.", () => stopReply().then(() => change(0, message)));
+    byId("notice").lastChild.focus();
+  },
+};
+
 function requestBody() {
-  const turns = settings.system?.trim() ? [{ role: "system", content: settings.system }] : [];
-  for (const { role, content } of messages.filter((message) => message.content)) {
-    if (turns.at(-1)?.role === role) turns.at(-1).content += `\n\n${content}`;
-    else turns.push({ role, content });
-  }
-  const chosen = SAMPLING.filter((name) => settings[name]).map((name) => [name, +settings[name]]);
-  return { messages: turns, timings_per_token: true, ...Object.fromEntries(chosen) };
+  const system = { role: "system", content: settings.systemPrompt() };
+  const messages = requestMessages([system, ...chat.messages]);
+  const model = settings.chosenModel();
+  return { ...(model && { model }), messages, timings_per_token: true, return_progress: true, ...settings.sampling() };
 }
 
-function absorb(reply, { choices, timings }) {
+// Returns what the server is doing, for the reply's view.
+function absorb(reply, { choices, timings, prompt_progress: progress }) {
   reply.content += choices?.[0]?.delta?.content ?? "";
   reply.reasoning += choices?.[0]?.delta?.reasoning_content ?? "";
-  if (choices?.[0]?.finish_reason === "length") reply.ending = "cut off at the token limit";
-  if (timings?.predicted_per_second) {
-    const rate = timings.predicted_per_second.toFixed(1);
-    reply.speed = `${timings.predicted_n} tokens · ${rate} tokens/s`;
-  }
+  if (choices?.[0]?.finish_reason) reply.ending = choices[0].finish_reason === "length" ? "cut off at the token limit" : "";
+  if (timings?.predicted_per_second)
+    reply.speed = `${timings.predicted_n} tokens · ${timings.predicted_per_second.toFixed(1)} tokens/s`;
+  if (!progress || progress.processed >= progress.total) return {};
+  const { processed, total } = progress;
+  return { text: `Reading the prompt: ${processed} of ${total} tokens`, fraction: processed / total };
 }
 
-async function generate() {
-  const body = requestBody();
-  const reply = { role: "assistant", content: "", reasoning: "" };
-  const { signal } = (running = new AbortController());
-  messages.push(reply);
-  const update = addReplyView(reply);
-  const view = list.lastChild;
-  showError("");
-  keep(storedChat, messages);
-  showControls();
-  scrollToEnd();
-  announce("Replying");
-  let frame = 0;
+async function stream(body, reply, update, signal) {
+  let [frame, savedAt] = [0, performance.now()];
+  update(settings.mustLoad() ? { text: "Loading the model" } : {});
   try {
-    for await (const chunk of streamChat(body, key, signal)) {
-      absorb(reply, chunk);
+    for await (const chunk of streamChat(body, settings.apiKey(), signal)) {
+      const activity = absorb(reply, chunk);
       cancelAnimationFrame(frame);
-      frame = requestAnimationFrame(() => following(update));
+      frame = requestAnimationFrame(() => following(() => update(activity)));
+      if (performance.now() - savedAt < SAVE_EVERY_MS) continue;
+      savedAt = performance.now();
+      store(chat);
     }
-  } catch (failure) {
-    reply.ending = signal.aborted ? "stopped" : "failed";
-    if (!signal.aborted) showFailure(failure);
+  } finally {
+    cancelAnimationFrame(frame);
   }
-  running = null;
-  following(() => {
-    update();
-    showControls();
-  });
-  keep(storedChat, messages);
-  if (view.isConnected) announce(`${view.querySelector(".answer").innerText} ${reply.ending ?? ""}`);
 }
 
-function fitPrompt() {
-  prompt.style.height = "auto";
-  prompt.style.height = `${prompt.scrollHeight + prompt.offsetHeight - prompt.clientHeight}px`;
+// `sent` is a new message, which goes back to the composer if the server refuses it. `replaced` is an
+// earlier reply, which stays unless a new one comes.
+async function answer(signal, { sent, replaced }) {
+  const body = requestBody();
+  // It is stored as it streams, with the ending that a closed tab would give it.
+  const reply = { role: "assistant", content: "", reasoning: "", ending: "stopped" };
+  if (settings.isOneOfSeveral()) reply.model = body.model;
+  chat.model = body.model;
+  chat.messages.push(reply);
+  const { view, update } = messageView(reply, actions);
+  list.append(view);
+  scrollToEnd();
+  save(chat);
+  const failure = await stream(body, reply, update, signal).catch((error) => (signal.aborted ? null : error));
+  if (failure) {
+    reply.ending = "failed";
+    settings.showFailure(failure);
+  }
+  following(() => update(null));
+  announce(`${view.querySelector(".answer").innerText} ${reply.ending}`);
+  if (!reply.content && !reply.reasoning && (failure || replaced)) {
+    chat.messages.splice(-1, 1, ...(replaced ? [replaced] : []));
+    if (sent && REFUSALS.includes(failure.status)) giveBack(chat.messages.pop());
+    showMessages();
+  }
+  await save(chat);
+  if (!failure && settings.mustLoad()) settings.showServer();
+}
+
+function generate(cause = {}) {
+  const stop = new AbortController();
+  showError("");
+  offerUndo();
+  announce("Replying");
+  const ended = answer(stop.signal, cause).finally(() => {
+    running = null;
+    following(showControls);
+  });
+  running = { stop, ended };
+  showControls();
 }
 
 function send() {
-  if (running || !prompt.value.trim()) return;
-  messages.push({ role: "user", content: prompt.value });
-  addUserView(messages.at(-1));
-  prompt.value = "";
-  fitPrompt();
-  generate();
-}
-
-async function showServer() {
-  try {
-    const props = await fetchProps(key);
-    const model = props.model_alias || props.model_path.split("/").at(-1);
-    byId("model").textContent = model;
-    byId("device").textContent = props.device;
-    document.title = `${model} · keel`;
-    for (const name of SAMPLING) {
-      const value = props.default_generation_settings.params[name] ?? -1;
-      fields[name].placeholder = value >= 0 ? +value.toPrecision(6) : "";
-    }
-  } catch (failure) {
-    showFailure(failure);
-  }
+  const sent = running ? null : takeDraft();
+  if (!sent) return;
+  chat.messages.push(sent);
+  list.append(messageView(sent, actions).view);
+  generate({ sent });
 }
 
 byId("composer").addEventListener("submit", (event) => {
   event.preventDefault();
-  if (running) running.abort();
+  if (running) stopReply();
   else send();
 });
 
-prompt.addEventListener("input", fitPrompt);
 prompt.addEventListener("keydown", (event) => {
   // A phone's keyboard has no Shift+Enter, and an input method uses Enter to confirm a word.
   const addsLine = event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches;
@@ -179,52 +204,33 @@ prompt.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && !byId("settings").open) running?.abort();
-});
-
-window.addEventListener("pagehide", () => {
-  if (!running) return;
-  messages.at(-1).ending = "stopped";
-  storedChat.save(messages);
+  if (event.key === "Escape" && !event.target.closest("dialog, .editor, nav")) stopReply();
 });
 
 byId("retry").addEventListener("click", () => {
-  if (messages.at(-1).role !== "user") {
-    messages.pop();
-    list.lastChild.remove();
-  }
+  const replaced = chat.messages.at(-1).role === "user" ? undefined : chat.messages.pop();
+  if (replaced) list.lastChild.remove();
   byId("send").focus();
-  generate();
+  generate({ replaced });
 });
 
-byId("new-chat").addEventListener("click", () => {
-  running?.abort();
-  messages = [];
-  showError("");
-  keep(storedChat, messages);
-  showChat();
-  announce("New chat");
-  prompt.focus();
+byId("new-chat").addEventListener("click", () => open(newChat()).then(() => announce("New chat")));
+
+otherTabs.addEventListener("message", async () => {
+  const stored = (await listChats()).find(({ id }) => id === chat.id);
+  if (stored && stored.revision !== chat.revision && !running && !list.querySelector(".editor")) {
+    chat = stored;
+    following(showMessages);
+  }
+  showChats();
 });
 
-byId("open-settings").addEventListener("click", () => {
-  for (const name of ["system", ...SAMPLING]) fields[name].value = settings[name] ?? "";
-  fields.key.value = key;
-  byId("settings").showModal();
-});
+// A reload keeps this tab's chat, and a new tab opens the latest.
+async function firstToOpen() {
+  const migrated = await migrateFirstChat();
+  const [chats, id] = [await listChats(), openChatId.load()];
+  return migrated ?? chats.find((each) => id === null || each.id === id);
+}
 
-byId("cancel-settings").addEventListener("click", () => byId("settings").close());
-
-byId("settings-form").addEventListener("submit", (event) => {
-  event.preventDefault();
-  settings = Object.fromEntries(["system", ...SAMPLING].map((name) => [name, fields[name].value]));
-  key = fields.key.value.trim();
-  byId("settings").close();
-  showError("");
-  keep(storedSettings, settings);
-  keep(storedKey, key);
-  showServer();
-});
-
-showChat();
-showServer();
+startSidebar({ current: () => chat, open, save });
+await open((await firstToOpen().catch(() => null)) ?? chat);

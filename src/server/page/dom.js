@@ -30,9 +30,16 @@ async function copy(text) {
   if (!copied) throw new Error("the browser refused to copy");
 }
 
+export const byId = (id) => document.getElementById(id);
+
+export function smallButton(text, title, action) {
+  const button = element("button", { type: "button", class: `small ${text.toLowerCase()}`, title }, text);
+  button.addEventListener("click", action);
+  return button;
+}
+
 export function copyButton(what, getText) {
-  const button = element("button", { type: "button", class: "copy", title: `Copy ${what}` }, "Copy");
-  button.addEventListener("click", async () => {
+  const button = smallButton("Copy", `Copy ${what}`, async () => {
     button.focus();
     const outcome = await copy(getText()).then(() => "Copied", () => "Not copied");
     button.textContent = outcome;
@@ -44,5 +51,24 @@ export function copyButton(what, getText) {
 
 // For screen readers.
 export function announce(text) {
-  document.getElementById("announcer").textContent = text;
+  byId("announcer").textContent = text;
+}
+
+export function showError(text) {
+  byId("error").textContent = text;
+}
+
+// Says what was deleted, until the next notice. With no arguments, it clears that.
+export function offerUndo(text, undo) {
+  const button = smallButton("Undo", "Undo", () => {
+    offerUndo();
+    undo();
+  });
+  byId("notice").replaceChildren(...(text ? [text, button] : []));
+}
+
+export function download(name, type, text) {
+  const href = URL.createObjectURL(new Blob([text], { type }));
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
 }

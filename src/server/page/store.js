@@ -1,4 +1,4 @@
-// What the page keeps in the browser. Each entry is {version, value}. One of another version, or
+// The small things that the page keeps. Each entry is {version, value}. One of another version, or
 // one that is damaged, is ignored, and one of a later version is never overwritten.
 
 const VERSION = 1;
@@ -27,6 +27,7 @@ function entry(area, name, isSound, fallback) {
         return false;
       }
     },
+    remove: () => area().removeItem(name),
   };
 }
 
@@ -35,6 +36,7 @@ const isRecord = (value) => value instanceof Object && Object.values(value).ever
 const isMessage = (value) => isRecord(value) && isText(value.role) && isText(value.content);
 const isChat = (value) => Array.isArray(value) && value.every(isMessage);
 
-export const storedChat = entry(() => localStorage, "keel.chat", isChat, []);
+export const firstChat = entry(() => localStorage, "keel.chat", isChat, []);
 export const storedSettings = entry(() => localStorage, "keel.settings", isRecord, {});
+export const openChatId = entry(() => sessionStorage, "keel.open", Number.isInteger, null);
 export const storedKey = entry(() => sessionStorage, "keel.key", isText, "");
