@@ -4,15 +4,22 @@
 #include "model/checkpoint.h"
 #include "model/decoder.h"
 
-/* A row is a general.architecture, whose file defines NAME_architecture. */
+/* For each row, a file defines NAME_architecture. */
 #define EACH_ARCHITECTURE(X) \
+    X(deepseek2)             \
     X(gemma3)                \
+    X(gemma4)                \
+    X(glm4moe)               \
+    X(gpt_oss)               \
     X(granite)               \
     X(granitehybrid)         \
     X(lfm2)                  \
+    X(lfm2moe)               \
     X(llama)                 \
+    X(mistral3)              \
     X(nemotron_h)            \
     X(nemotron_h_moe)        \
+    X(phi3)                  \
     X(qwen2)                 \
     X(qwen3)                 \
     X(qwen35)                \

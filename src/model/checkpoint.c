@@ -94,3 +94,9 @@ void checkpoint_read_settings(settings_reader *reader, const json_t *json,
     for (const setting_info *row = table; row->source; row++)
         read_setting(reader, json, row, stated);
 }
+
+bool checkpoint_has_window(const json_t *json, size_t layer, size_t period) {
+    const json_t *types = member(json, "layer_types");
+    if (!types) return (layer + 1) % period != 0;
+    return slice_is(text_of(json_array_get(types, layer)), "sliding_attention");
+}

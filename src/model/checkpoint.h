@@ -72,7 +72,8 @@ typedef struct {
     const char *activation_name;      /* what that must say, if not the activation's usual name */
     const char *other_layer_types[4]; /* in layer_types, in place of sliding_attention */
     bool reads_layer_settings;        /* its hook reads per_layer_config */
-    const char *left_out[6];          /* parts of the names of tensors for images or sound */
+    bool takes_mxfp4; /* its experts may be in NAME_blocks and NAME_scales, as gpt-oss has them */
+    const char *left_out[6]; /* parts of the names of tensors for images or sound */
 
     /* Starts the names of an MTP layer's tensors: "mtp." for "mtp.fc" and "mtp.layers.0.mlp". With
      * NULL, they are all those of one more layer. */
@@ -140,6 +141,14 @@ struct checkpoint_model {
 
 /* Adds the key, or replaces its value. */
 void checkpoint_set_key(settings_reader *reader, checkpoint_model *stated, checkpoint_key key);
+
+static inline void checkpoint_set_count(settings_reader *reader, checkpoint_model *stated,
+                                        const char *name, uint32_t count) {
+    checkpoint_set_key(reader, stated, (checkpoint_key){name, GGUF_U32, count});
+}
+
+/* As layer_types says; or without it, unless the layer ends a period. */
+bool checkpoint_has_window(const json_t *json, size_t layer, size_t period);
 
 /* Adds a key with `count` zeros, up to MAX_LAYERS, and gives them to be filled. A `count` of 0
  * stands for one item for each layer, MTP layers included. Never NULL. */

@@ -159,7 +159,7 @@ static void read_yarn(key_reader *keys, bool is_used, rope_config *rope) {
     /* llama.cpp's converter writes this key from transformers' attention_factor, which replaces
      * the usual magnitude, and also from vLLM's attn_factor, which multiplies it. The second is
      * published as the factor that cancels the usual one. */
-    float usual = rope->stretch > 1 && yarn.extrapolation != 0 ? 1 + 0.1f * logf(rope->stretch) : 1;
+    float usual = yarn.extrapolation != 0 ? (float)yarn_magnitude(rope->stretch, 1) : 1;
     yarn.magnitude = positive_or(keys, "rope.scaling.yarn_attn_factor", usual);
     if (fabsf(yarn.magnitude * usual - 1) < 1e-5f) yarn.magnitude = 1;
 

@@ -36,8 +36,9 @@ static inline bool layer_has_mixer(const layer_config *layer) {
 /* Latent attention, which caches one head of `rank` columns and the rotated ones. */
 typedef struct {
     uint32_t rank, query_rank; /* the second is zero if queries take one product */
-    uint32_t plain_size,
-        value_size; /* of a head: its keys' columns that do not rotate; its values */
+    uint32_t plain_size;       /* the columns of a head's keys that do not rotate */
+    uint32_t value_size;
+    bool is_joint; /* the file has attn_kv_b */
 } latent_config;
 
 /* What picks the blocks of tokens that sparse attention sees. */
@@ -74,6 +75,7 @@ typedef struct {
     float logit_scale;     /* multiplies them, before the cap */
     float logit_cap;       /* zero for none */
     router_settings router;
+    bool keeps_ffn; /* a layer that gets experts has its FFN too */
     rope_config rope[ROPE_COUNT];
     uint32_t rope_sections[3]; /* pairs that turn with time, a picture's rows, and its columns */
     uint32_t window_period;    /* if no key gives one; with zero, every layer has the window */
@@ -87,6 +89,7 @@ typedef struct {
     uint32_t streams, stream_rank; /* Flash-Next's residual streams, and its mixers' rank */
     indexer_config indexer;
     ngram_config ngrams;
+    float temperature_scale; /* how fast the queries of Mistral 3 grow */
 
     /* If it is not NULL, the tensors have transformers' names, after this prefix. */
     const char *source_prefix;
@@ -102,6 +105,8 @@ void model_config_of_trunk(const trunk_config *trunk, model_config *config);
 
 /* For an architecture: if the file has experts, each layer gets them in place of its FFN. */
 void config_read_experts(key_reader *keys, model_config *config, bool required);
+
+enum { GATING_UNSET, GATING_SOFTMAX, GATING_SIGMOID }; /* values of expert_gating_func */
 
 /* The same for the newer keys: the experts' width, a shared expert, leading dense layers, and the
  * router. Where its keys are absent, config->router stays as it is. */

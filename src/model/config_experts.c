@@ -12,18 +12,19 @@ static void read_counts(key_reader *keys, model_info *info, bool required) {
 }
 
 /* With a `width` of zero, an expert is as wide as the FFN was. */
-static void give_experts(const model_info *info, uint32_t width, layer_config *layer) {
+static void give_experts(const model_config *config, uint32_t width, layer_config *layer) {
+    const model_info *info = &config->info;
     layer->experts = info->experts;
     layer->experts_used = info->experts_used;
     layer->expert_width = width ? width : layer->ffn_width;
-    layer->ffn_width = 0;
+    if (!config->keeps_ffn) layer->ffn_width = 0;
 }
 
 void config_read_experts(key_reader *keys, model_config *config, bool required) {
     read_counts(keys, &config->info, required);
     if (!config->info.experts) return;
     for (layer_config *each = config->layers; each < LAYERS_END(config); each++)
-        give_experts(&config->info, 0, each);
+        give_experts(config, 0, each);
 }
 
 static void read_groups(key_reader *keys, const model_info *info, router_settings *router) {
@@ -41,10 +42,9 @@ static void read_groups(key_reader *keys, const model_info *info, router_setting
 }
 
 static void read_router(key_reader *keys, const model_info *info, router_settings *router) {
-    enum { UNSET, SOFTMAX, SIGMOID };
-    uint32_t function = key_uint_or(keys, "expert_gating_func", 0, UINT32_MAX, UNSET);
-    if (function > SIGMOID) key_unsupported(keys, "expert_gating_func");
-    if (function != UNSET) router->is_sigmoid = function == SIGMOID;
+    uint32_t function = key_uint_or(keys, "expert_gating_func", 0, UINT32_MAX, GATING_UNSET);
+    if (function > GATING_SIGMOID) key_unsupported(keys, "expert_gating_func");
+    if (function != GATING_UNSET) router->is_sigmoid = function == GATING_SIGMOID;
     router->is_normalized = key_bool_or(keys, "expert_weights_norm", router->is_normalized);
     float scale = key_float_or(keys, "expert_weights_scale", 0, FLT_MAX, 0);
     if (scale != 0) router->scale = scale;
@@ -66,7 +66,7 @@ void config_read_mixture(key_reader *keys, model_config *config, bool required) 
     uint32_t shared = read_shared_width(keys, MAX(width ? width : info->ffn_width, 1));
     uint32_t dense = key_uint_or(keys, "leading_dense_block_count", 0, MAX_LAYERS, 0);
     for (layer_config *each = config->layers + dense; each < LAYERS_END(config); each++) {
-        give_experts(info, width, each);
+        give_experts(config, width, each);
         each->shared_width = shared;
     }
 }

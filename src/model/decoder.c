@@ -69,12 +69,15 @@ qkv decoder_qkv(decoder *d, value_id x) {
     return (qkv){y[0], y[1], y[2]};
 }
 
-qkv decoder_rope(decoder *d, qkv heads, rope_pairing pairing) {
-    if (!d->layer->rotated) return heads;
+value_id decoder_rotate(decoder *d, value_id x, size_t head_size, rope_pairing pairing) {
+    if (!d->layer->rotated) return x;
     value_id table = decoder_live_rows(d, d->rope_tables[layer_index(d)]);
-    heads.q = build_rope(d->b, heads.q, table, d->layer->head_size, pairing);
-    if (!d->layer->cache_back)
-        heads.k = build_rope(d->b, heads.k, table, d->layer->head_size, pairing);
+    return build_rope(d->b, x, table, head_size, pairing);
+}
+
+qkv decoder_rope(decoder *d, qkv heads, rope_pairing pairing) {
+    heads.q = decoder_rotate(d, heads.q, d->layer->head_size, pairing);
+    if (!d->layer->cache_back) heads.k = decoder_rotate(d, heads.k, d->layer->head_size, pairing);
     return heads;
 }
 

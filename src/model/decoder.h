@@ -49,6 +49,9 @@ typedef struct {
 /* attn_q, attn_k and attn_v. A layer that reads an earlier one's cache has only the queries. */
 qkv decoder_qkv(decoder *d, value_id x);
 
+/* Rotates the layer's share of each head of x. */
+value_id decoder_rotate(decoder *d, value_id x, size_t head_size, rope_pairing pairing);
+
 /* Rotates the queries and the keys. */
 qkv decoder_rope(decoder *d, qkv heads, rope_pairing pairing);
 

@@ -1,8 +1,10 @@
-/* LFM2 and LFM2.5. Most layers have a short gated convolution in place of attention. */
+/* LFM2 and LFM2.5. Most layers have a short gated convolution in place of attention. In
+ * lfm2moe, all but the first few have experts. */
 #include <math.h>
 
 #include "model/architectures.h"
 
+/* clang-format off */
 static const tensor_info tensors[] = {
     {ONCE, "token_embd", "embed_tokens", {VOCABULARY, WIDTH}, 0},
     {ONCE, "token_embd_norm", "embedding_norm", {WIDTH}, 0},
@@ -21,13 +23,26 @@ static const tensor_info tensors[] = {
     {LAYER, "ffn_gate", "feed_forward.w1", {FFN, WIDTH}, 0},
     {LAYER, "ffn_up", "feed_forward.w3", {FFN, WIDTH}, 0},
     {LAYER, "ffn_down", "feed_forward.w2", {WIDTH, FFN}, 0},
+    {LAYER, "ffn_gate_inp", "feed_forward.gate", {EXPERTS, WIDTH}, 0},
+    {LAYER, "exp_probs_b.bias", "feed_forward.expert_bias", {EXPERTS}, WHOLE_NAME | OPTIONAL},
+    {LAYER, "ffn_gate_exps", "feed_forward.experts.*.w1", {EXPERTS, EXPERT_FFN, WIDTH},
+     FUSED_FIRST},
+    {LAYER, "ffn_up_exps", "feed_forward.experts.*.w3", {EXPERTS, EXPERT_FFN, WIDTH}, FUSED_SECOND},
+    {LAYER, "ffn_down_exps", "feed_forward.experts.*.w2", {EXPERTS, WIDTH, EXPERT_FFN}, 0},
     {0},
 };
+/* clang-format on */
 
 static void configure(key_reader *keys, model_config *config) {
     uint32_t taps = key_uint(keys, "shortconv.l_cache", 1, MAX_SHORT_CONV_TAPS);
     for (layer_config *each = config->layers; each < LAYERS_END(config); each++)
         if (!each->kv_heads) each->conv_taps = taps;
+}
+
+static void configure_with_experts(key_reader *keys, model_config *config) {
+    configure(keys, config);
+    config->router.is_sigmoid = true;
+    config_read_mixture(keys, config, true);
 }
 
 static value_id convolution(decoder *d, value_id h, value_id *residual) {
@@ -57,7 +72,7 @@ static value_id layer(decoder *d, value_id x) {
     x = build_add(d->b, h, x);
 
     h = decoder_norm(d, "ffn_norm", x);
-    h = decoder_ffn(d, h);
+    h = d->layer->experts ? decoder_experts(d, h) : decoder_ffn(d, h);
     return build_add(d->b, h, x);
 }
 
@@ -67,6 +82,14 @@ static const setting_info settings[] = {
     {"norm_eps", "attention.layer_norm_rms_epsilon", 1e-5, REAL_SETTING, 0},
     {"conv_L_cache", "shortconv.l_cache", 3, COUNT_SETTING, MAX_SHORT_CONV_TAPS},
     {"conv_bias", NULL, false, MUST_BE_FALSE, 0},
+    {0},
+};
+
+static const setting_info mixture_settings[] = {
+    {"moe_intermediate_size", "expert_feed_forward_length", 1792, COUNT_SETTING, 0},
+    {"num_dense_layers", "leading_dense_block_count", 2, SIZE_SETTING, 0},
+    {"routed_scaling_factor", NULL, 1, MUST_BE_ONE, 0},
+    {"norm_topk_prob", NULL, true, MUST_BE_TRUE, 0},
     {0},
 };
 
@@ -111,6 +134,14 @@ static void read_checkpoint(settings_reader *reader, const json_t *json, checkpo
     read_layer_kinds(reader, json, stated);
 }
 
+static void read_with_experts(settings_reader *reader, const json_t *json,
+                              checkpoint_model *stated) {
+    checkpoint_read_settings(reader, json, mixture_settings, stated);
+    checkpoint_set_count(reader, stated, "expert_gating_func", GATING_SIGMOID);
+    stated->tied = setting_flag(reader, json, "tie_embedding", stated->tied);
+    read_layer_kinds(reader, json, stated);
+}
+
 /* clang-format off */
 static const checkpoint_class classes[] = {
     {.name = "Lfm2ForCausalLM", .model_type = "lfm2",
@@ -118,6 +149,15 @@ static const checkpoint_class classes[] = {
                .kv_heads = 8, .context = 128000},
      .rope_base = 1e6, .tied = true, .settings = settings, .other_layer_types = {"conv"},
      .read = read_checkpoint},
+    {0},
+};
+
+static const checkpoint_class classes_with_experts[] = {
+    {.name = "Lfm2MoeForCausalLM", .model_type = "lfm2_moe",
+     .sizes = {.vocabulary = 65536, .width = 2048, .ffn_width = 7168, .layers = 32, .heads = 32,
+               .kv_heads = 8, .context = 128000, .experts = 32, .experts_used = 4},
+     .rope_base = 1e6, .tied = true, .settings = settings, .other_layer_types = {"conv"},
+     .read = read_with_experts},
     {0},
 };
 /* clang-format on */
@@ -130,4 +170,14 @@ const architecture lfm2_architecture = {
     .configure = configure,
     .layer = layer,
     .classes = classes,
+};
+
+const architecture lfm2moe_architecture = {
+    .name = "lfm2moe",
+    .tensors = tensors,
+    .final_norm = "token_embd_norm",
+    .activation = ACTIVATION_SILU,
+    .configure = configure_with_experts,
+    .layer = layer,
+    .classes = classes_with_experts,
 };

@@ -2,7 +2,7 @@
 
 value_id layer_linear_part(network *net, const char *stem, value_id x, size_t first, size_t count) {
     projection matrix = {stem, projection_rows(net, stem, x), first, count};
-    (void)network_side(net, name_with(stem, ".bias").text, 0); /* fails if it is missing */
+    network_require(net, name_with(stem, ".bias").text);
     layer_projections(net, &matrix, 1, x, OPTIONAL_BIAS, &x);
     return x;
 }

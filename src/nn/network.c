@@ -34,6 +34,10 @@ size_t network_side(network *net, const char *name, int side) {
     return tensor->dims[side];
 }
 
+void network_require(network *net, const char *name) {
+    (void)network_side(net, name, 0);
+}
+
 static void fail_memory(network *net) {
     (void)FAIL_MEMORY(&net->b.error, "the list of a network's weights");
 }
@@ -234,12 +238,20 @@ value_id network_filled(network *net, const char *name, float value, size_t coun
     return made;
 }
 
+value_id network_computed_stack(network *net, const char *name, size_t matrices, size_t rows,
+                                size_t cols, weight_maker *make, const void *recipe,
+                                size_t recipe_bytes) {
+    const void **stack = NEW_ARRAY(const void *, matrices);
+    void *copy = stack ? mem_alloc(1, MAX(recipe_bytes, 1)) : NULL;
+    if (copy && recipe_bytes) memcpy(copy, recipe, recipe_bytes);
+    if (!copy && !network_failed(net)) fail_memory(net);
+    return add_stack(net, name, TYPE_F32, matrices, rows, cols,
+                     (network_weight){.stack = stack, .make = make, .recipe = copy});
+}
+
 value_id network_computed(network *net, const char *name, size_t rows, size_t cols,
                           weight_maker *make, const void *recipe, size_t recipe_bytes) {
-    void *copy = mem_alloc(1, MAX(recipe_bytes, 1));
-    if (copy && recipe_bytes) memcpy(copy, recipe, recipe_bytes);
-    return add_weight(net, name, TYPE_F32, rows, cols,
-                      (network_weight){.make = make, .recipe = copy});
+    return network_computed_stack(net, name, 1, rows, cols, make, recipe, recipe_bytes);
 }
 
 void network_refuse_unbound(network *net, bool (*is_excused)(const void *user, slice name),

@@ -20,9 +20,10 @@ typedef keel_status weight_maker(const gguf_file *file, const void *recipe, floa
 
 typedef struct {
     value_id value;
-    const void *data;   /* in the file, or else `floats` */
-    const void **stack; /* in its place for experts: an address for each matrix */
-    float *floats;      /* a constant's for good; a computed weight's while a device needs them */
+    const void *data; /* in the file, or else `floats` */
+    const void *
+        *stack;    /* in its place for experts, or if it is computed: an address for each matrix */
+    float *floats; /* a constant's for good; a computed weight's while a device needs them */
     weight_maker *make;
     void *recipe;
     int32_t earlier; /* for a matrix: one more than the last one taken from its tensor, or zero */
@@ -53,6 +54,9 @@ static inline bool network_failed(const network *net) {
 }
 
 bool network_has(const network *net, const char *name);
+
+/* Fails if the file lacks the tensor. */
+void network_require(network *net, const char *name);
 
 /* A side of a tensor, counted from the innermost: a matrix has columns 0 and rows 1. It is 1 after
  * any failure. */
@@ -95,6 +99,11 @@ value_id network_filled(network *net, const char *name, float value, size_t coun
 /* F32 [rows, cols] that is worked out at each load. `recipe` is copied now. */
 value_id network_computed(network *net, const char *name, size_t rows, size_t cols,
                           weight_maker *make, const void *recipe, size_t recipe_bytes);
+
+/* The same for a stack, one matrix after another. */
+value_id network_computed_stack(network *net, const char *name, size_t matrices, size_t rows,
+                                size_t cols, weight_maker *make, const void *recipe,
+                                size_t recipe_bytes);
 
 /* Fails if the file has a tensor that is not bound, and that `is_excused` does not name. Such a
  * file describes some other network. */

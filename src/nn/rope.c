@@ -2,6 +2,10 @@
 
 #include <math.h>
 
+double yarn_magnitude(double stretch, double weight) {
+    return stretch <= 1 ? 1 : 1 + 0.1 * weight * log(stretch);
+}
+
 static double pair_with_turns(const rope_config *rope, double head_size, double turns) {
     double wavelength = rope->original_context / turns;
     return head_size / 2 * log(wavelength / (2 * M_PI)) / log((double)rope->base);

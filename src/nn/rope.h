@@ -26,6 +26,9 @@ typedef struct {
     yarn_config yarn;
 } rope_config;
 
+/* By how much YaRN multiplies queries and keys. Most models have a `weight` of 1. */
+double yarn_magnitude(double stretch, double weight);
+
 /* The operands of OP_ROPE_TABLE. */
 typedef struct {
     float frequencies[MAX_HEAD_SIZE / 2];

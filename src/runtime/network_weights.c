@@ -17,8 +17,11 @@ static keel_status describe_sources(network *net, weight_source *sources, keel_e
         network_weight *weight = &net->weights[i];
         const graph_value *value = &net->graph->values[weight->value];
         if (weight->make) {
-            weight->data = weight->floats = NEW_ARRAY(float, value->rows.fixed * value->cols);
+            size_t size = value->rows.fixed * value->cols;
+            weight->data = weight->floats = NEW_ARRAY(float, value->matrices *size);
             if (!weight->floats) return FAIL_MEMORY(err, value->name);
+            for (size_t j = 0; j < value->matrices; j++)
+                weight->stack[j] = weight->floats + j * size;
             TRY(weight->make(net->file, weight->recipe, weight->floats, err));
         }
         sources[i] = (weight_source){.name = value->name,
@@ -39,7 +42,7 @@ static bool is_read_in_place(const weight_set *weights, int32_t source) {
     for (size_t i = 0; i < g->value_count; i++) {
         const graph_value *value = &g->values[i];
         if (value->source == source &&
-            weights->layouts[i].bytes < value->rows.fixed * value->stride)
+            weights->layouts[i].bytes < value->matrices * value->rows.fixed * value->stride)
             return true;
     }
     return false;

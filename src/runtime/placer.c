@@ -124,7 +124,8 @@ keel_status placer_count(const placed_network *made, const plan_options *plans, 
     const network *net = made->net;
     for (size_t i = 0; i < net->weight_count; i++) {
         const graph_value *value = &net->graph->values[net->weights[i].value];
-        if (net->weights[i].make) buffers[HOST] += value->rows.fixed * value->stride;
+        if (net->weights[i].make)
+            buffers[HOST] += value->matrices * value->rows.fixed * value->stride;
     }
     for (size_t place = 0; place < MAX_PLACES; place++)
         on[place] = (memory_needs){.weights = made->weights->bytes[place],

@@ -38,11 +38,13 @@ static keel_status find_class(const char *path, const json_t *json, checkpoint_c
     return KEEL_ERROR_UNSUPPORTED;
 }
 
-static keel_status check_unquantized(const char *path, const json_t *json, keel_error *err) {
+static keel_status check_unquantized(const char *path, const json_t *json,
+                                     const checkpoint_class *kind, keel_error *err) {
     const json_t *settings = member(json, "quantization_config");
     if (!settings) settings = member(json, "quantization");
     if (!settings) return KEEL_OK;
     slice method = text_of(member(settings, "quant_method"));
+    if (kind->takes_mxfp4 && slice_is(method, "mxfp4")) return KEEL_OK;
     if (method.size == 0) method = slice_of("method unnamed");
     return FAIL(err, KEEL_ERROR_UNSUPPORTED, "convert the original F32, F16 or BF16 model",
                 "%s: the weights are already quantized (%.*s)", path, SLICE_SHOWN(method));
@@ -154,8 +156,8 @@ static keel_status read_config(settings_reader *reader, const json_t *whole,
     const json_t *json = config_text_part(whole);
     *config = (checkpoint_config){0};
     TRY(find_class(reader->path, whole, config, reader->err));
-    TRY(check_unquantized(reader->path, whole, reader->err));
-    TRY(check_unquantized(reader->path, json, reader->err));
+    TRY(check_unquantized(reader->path, whole, config->kind, reader->err));
+    TRY(check_unquantized(reader->path, json, config->kind, reader->err));
     const checkpoint_class *kind = config->kind;
     checkpoint_model *stated = &config->model;
     *stated = (checkpoint_model){

@@ -103,7 +103,7 @@ void config_write(const checkpoint_config *config, gguf_writer *writer) {
         {"rope.scaling.yarn_beta_slow", GGUF_F32, rope->beta_slow},
         {"rope.scaling.yarn_ext_factor", GGUF_F32, rope->extrapolation},
         {"rope.scaling.attn_factor", GGUF_F32,
-         rope->attention_gain != 1 ? rope->attention_gain : 0},
+         (float)rope->attention_gain != 1 ? rope->attention_gain : 0},
     };
     gguf_add_string(writer, "general.architecture", slice_of(config->architecture->name));
     gguf_add_string(writer, "general.type", slice_of("model"));

@@ -1,5 +1,6 @@
 #include "hub/convert/rope.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "model/architectures.h"
@@ -21,10 +22,6 @@ static slice scaling_name(const json_t *parameters) {
     return name ? text_of(name) : slice_of("default");
 }
 
-static double yarn_gain(double factor, double weight) {
-    return factor <= 1 ? 1 : 1 + 0.1 * weight * log(factor);
-}
-
 static double unless_default(settings_reader *reader, const json_t *parameters, const char *key,
                              double usual) {
     double value = setting_positive(reader, parameters, key, usual);
@@ -39,12 +36,12 @@ static void read_yarn(settings_reader *reader, const json_t *parameters, checkpo
      */
     rope->extrapolation = unless_default(reader, parameters, "extrapolation_factor", 1);
     if (rope->extrapolation > 1) settings_invalid(reader, "extrapolation_factor is above 1");
-    double usual = yarn_gain(rope->factor, 1);
+    double usual = yarn_magnitude(rope->factor, 1);
     double gain = usual * setting_positive(reader, parameters, "attn_factor", 1);
     double over = json_number_value(member(parameters, "mscale"));
     double under = json_number_value(member(parameters, "mscale_all_dim"));
     if (over > 0 && under > 0)
-        gain = yarn_gain(rope->factor, over) / yarn_gain(rope->factor, under);
+        gain = yarn_magnitude(rope->factor, over) / yarn_magnitude(rope->factor, under);
     rope->attention_gain = setting_positive(reader, parameters, "attention_factor", gain) / usual;
 }
 
@@ -53,6 +50,22 @@ static void read_llama3(settings_reader *reader, const json_t *parameters, check
     rope->high_factor = setting_positive(reader, parameters, "high_freq_factor", 4);
     if (rope->high_factor < rope->low_factor)
         settings_invalid(reader, "high_freq_factor is below low_freq_factor");
+}
+
+static void read_longrope(settings_reader *reader, const json_t *parameters,
+                          const model_sizes *sizes, checkpoint_rope *rope) {
+    if (rope->factor == 0) rope->factor = MAX((double)sizes->context / rope->original_context, 1);
+    double usual = sqrt(1 + log(rope->factor) / log(MAX(rope->original_context, 2)));
+    rope->attention_gain = setting_positive(reader, parameters, "attention_factor", usual);
+    size_t pairs = (size_t)(sizes->head_size * rope->rotated_share) / 2;
+    const char *const keys[] = {"long_factor", "short_factor"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const json_t *list = member(parameters, keys[i]);
+        size_t good = 0;
+        while (json_number_value(json_array_get(list, good)) >= FLT_MIN) good++;
+        if (good != pairs || json_array_size(list) != pairs)
+            settings_invalid(reader, "%s must list %zu positive numbers", keys[i], pairs);
+    }
 }
 
 static void read_scaling(settings_reader *reader, const json_t *json, const json_t *parameters,
@@ -65,6 +78,7 @@ static void read_scaling(settings_reader *reader, const json_t *json, const json
         setting_count(reader, parameters, original, 1, config->model.sizes.context);
     rope->original_context = setting_count(reader, json, original, 1, rope->original_context);
     rope->factor = setting_positive(reader, parameters, "factor", 0);
+    bool has_divisors = table_find(config->architecture->tensors, "rope_freqs") != NULL;
     if (slice_is(name, "linear")) {
         rope->scaling = ROPE_LINEAR;
     } else if (slice_is(name, "yarn")) {
@@ -72,8 +86,14 @@ static void read_scaling(settings_reader *reader, const json_t *json, const json
         if (rope->factor == 0)
             rope->factor = (double)config->model.sizes.context / rope->original_context;
         read_yarn(reader, parameters, rope);
-    } else if (slice_is(name, "llama3") &&
-               table_find(config->architecture->tensors, "rope_freqs")) {
+    } else if (slice_is(name, "proportional") && has_divisors && rope->rotated_share != 0) {
+        rope->scaling = ROPE_PROPORTIONAL;
+        if (rope->factor == 0) rope->factor = 1;
+    } else if ((slice_is(name, "longrope") || slice_is(name, "su")) &&
+               table_find(config->architecture->tensors, "rope_factors_long")) {
+        rope->scaling = ROPE_LONG;
+        read_longrope(reader, parameters, &config->model.sizes, rope);
+    } else if (slice_is(name, "llama3") && has_divisors) {
         rope->scaling = ROPE_LLAMA3;
         read_llama3(reader, parameters, rope);
     } else {

@@ -77,6 +77,24 @@ static const uint8_t *gather_columns(const tensor_part *part, size_t row_start, 
     return gathered;
 }
 
+/* transformers packs weights 2i and 2i + 1 in a byte, and GGUF weights i and i + 16. */
+static const uint8_t *gather_mxfp4(const tensor_part *part, size_t row, size_t first, size_t count,
+                                   uint8_t *gathered) {
+    enum { BLOCK = 32, HALF = BLOCK / 2 };
+    uint8_t *out = gathered;
+    for (size_t i = first / BLOCK; i < (first + count) / BLOCK; i++) {
+        size_t block = row * part->row_blocks + i;
+        const uint8_t *codes = part->data + block * HALF;
+        *out++ = part->scales[block];
+        for (size_t j = 0; j < HALF; j++) {
+            unsigned shift = j % 2 * 4;
+            *out++ =
+                (uint8_t)((codes[j / 2] >> shift & 15) | (codes[(HALF + j) / 2] >> shift) << 4);
+        }
+    }
+    return gathered;
+}
+
 static void convert_span(const void *argument, size_t item, int thread) {
     (void)thread;
     const batch *work = argument;
@@ -88,8 +106,10 @@ static void convert_span(const void *argument, size_t item, int thread) {
     size_t row_start =
         order->row ? order->row(order->config, order->layer, row) : row * part->row_weights;
     uint8_t gathered[SPAN_WEIGHTS * sizeof(float)];
-    const uint8_t *in = order->column ? gather_columns(part, row_start, column, count, gathered)
-                                      : part->data + type_row_bytes(part->type, row_start + column);
+    const uint8_t *in = part->scales ? gather_mxfp4(part, row, column, count, gathered)
+                        : order->column
+                            ? gather_columns(part, row_start, column, count, gathered)
+                            : part->data + type_row_bytes(part->type, row_start + column);
     uint8_t *out =
         work->buffer + type_row_bytes(work->type, start - span_start(work, work->first_span));
 
@@ -137,7 +157,9 @@ static keel_status stream_part(stream *flow, const char *name, const tensor_part
         size_t weights = span_start(&work, work.first_span + count) - start;
         TRY(gguf_writer_write(flow->job->writer, flow->buffer, type_row_bytes(type, weights), err));
         size_t read = type_row_bytes(part->type, weights);
-        if (part->is_mapped && (part->order.row || part->order.column))
+        if (part->scales)
+            file_map_done_with(part->data, (part->rows - 1) * part->row_blocks * 16);
+        else if (part->is_mapped && (part->order.row || part->order.column))
             file_map_done_with(part->data, type_row_bytes(part->type, part->stored_weights));
         else if (part->is_mapped)
             file_map_done_with(part->data + type_row_bytes(part->type, start), read);
@@ -150,7 +172,8 @@ static keel_status stream_part(stream *flow, const char *name, const tensor_part
 static tensor_type output_type(const conversion *job, const tensor_plan *plan,
                                const planned_tensor *tensor) {
     slice name = slice_of(tensor->name);
-    if (tensor->type == TYPE_I32 || !recipe_applies_to(&plan->outline, name, tensor->dims))
+    if (tensor->type == TYPE_I32 || tensor->keeps_type ||
+        !recipe_applies_to(&plan->outline, name, tensor->dims))
         return tensor->type;
     return recipe_choose(job->chosen, &plan->outline, name, tensor->dims[0]);
 }

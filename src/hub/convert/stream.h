@@ -24,6 +24,10 @@ typedef struct {
     float (*value)(float stored); /* if not NULL, applied before that */
     part_order order;
     size_t stored_weights; /* of the whole input, which a part that is reordered must give */
+    /* If not NULL, `data` has only the codes of MXFP4 blocks, in transformers' order, and this has
+     * their scales. */
+    const uint8_t *scales;
+    size_t row_blocks; /* from one such row to the next */
 } tensor_part;
 
 typedef struct {
@@ -31,6 +35,7 @@ typedef struct {
     int dim_count;
     size_t dims[GGUF_MAX_DIMS];
     tensor_type type; /* where the recipe does not apply */
+    bool keeps_type;  /* whatever the recipe */
     size_t part_count;
 } planned_tensor;
 

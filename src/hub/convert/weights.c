@@ -192,6 +192,47 @@ keel_status weights_fill_arrays(checkpoint_model *stated, safetensors *stored, k
     return KEEL_OK;
 }
 
+static const uint8_t *take_bytes(mapper *map, const char *name, const char *suffix,
+                                 const size_t *dims, size_t count) {
+    if (map->status != KEEL_OK) return NULL;
+    stored_tensor *tensor = find(map, name, suffix);
+    size_t bytes = 1;
+    for (size_t i = 0; i < count; i++) bytes *= dims[i];
+    if (tensor && strcmp(tensor->dtype, "U8") == 0 && tensor->bytes == bytes &&
+        tensor->dim_count == count && memcmp(tensor->dims, dims, count * sizeof *dims) == 0) {
+        tensor->is_used = true;
+        return tensor->data;
+    }
+    map->status = FAIL(map->err, KEEL_ERROR_FORMAT, REMEDY_MISMATCH,
+                       "config.json implies a tensor %s%s%s of type U8 and shape [%s]",
+                       map->from_prefix, name, suffix, format_shape(dims, count).text);
+    return NULL;
+}
+
+/* The experts keep their type. A gate's rows and an up's are stored in turn. */
+static void map_mxfp4(mapper *map, const tensor_info *row, tensor_shape size) {
+    const type_info *type = type_info_of(TYPE_MXFP4);
+    size_t block = (size_t)type->scheme.block_weights, code_bytes = block / 2;
+    size_t step = row->flags & (FUSED_FIRST | FUSED_SECOND) ? 2 : 1, columns = size.sides[2];
+    const size_t dims[] = {size.sides[0], step * size.sides[1], ceil_div(columns, block),
+                           code_bytes};
+    const uint8_t *codes = take_bytes(map, row->source, "_blocks", dims, 4);
+    const uint8_t *scales = take_bytes(map, row->source, "_scales", dims, 3);
+    begin_tensor(map, row->name, ".weight", size);
+    if (map->status != KEEL_OK) return;
+    planned_tensor *tensor = &map->plan->tensors[map->plan->count - 1];
+    tensor->type = TYPE_MXFP4;
+    tensor->keeps_type = true;
+    size_t skipped = row->flags & FUSED_SECOND ? dims[2] : 0;
+    add_part(map, (tensor_part){.data = codes + skipped * code_bytes,
+                                .type = TYPE_MXFP4,
+                                .rows = size.sides[0] * size.sides[1],
+                                .row_weights = columns,
+                                .is_mapped = true,
+                                .scales = scales + skipped,
+                                .row_blocks = step * dims[2]});
+}
+
 /* Mixtral's checkpoints have another name for "mlp". */
 static short_text source_of(const mapper *map, const tensor_info *row) {
     bool is_renamed = strncmp(row->source, "mlp.", 4) == 0 && map->config->model.sizes.experts &&
@@ -208,6 +249,8 @@ static void map_row(mapper *map, const tensor_info *row, tensor_shape size) {
     if (row->flags & OPTIONAL && !find(map, source.name, suffix_of(map, source.name))) return;
     if (row->flags & SHARDED)
         map_shards(map, row, size);
+    else if (map->config->kind->takes_mxfp4 && size.count == 3 && find(map, row->source, "_blocks"))
+        map_mxfp4(map, row, size);
     else if (strchr(source.name, '*'))
         map_experts(map, row, source.name, size);
     else
