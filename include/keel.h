@@ -118,6 +118,11 @@ typedef struct keel_model keel_model;
  * model fail with KEEL_ERROR_IO. */
 KEEL_API keel_status keel_model_open(const char *path, keel_model **model, keel_error *err);
 
+/* The same, with a file that drafts for the model: a smaller model with the same vocabulary, or the
+ * model's MTP block. `draft_path` may be NULL. */
+KEEL_API keel_status keel_model_open_with_draft(const char *path, const char *draft_path,
+                                                keel_model **model, keel_error *err);
+
 /* Contexts keep what they need, so their model may be freed first. */
 KEEL_API void keel_model_free(keel_model *model);
 
@@ -195,6 +200,9 @@ typedef struct keel_context_options {
     bool many_logits;                  /* take memory to make keel_logits fast for many rows */
     keel_progress_callback *progress;  /* of the probe, then of the weights in bytes */
     void *progress_user;
+    /* Where drafts come from, as --spec-type takes it: "none", "ngram,draft-mtp". By default, all
+     * that the model has. They change only the speed. */
+    const char *draft_types;
 } keel_context_options;
 
 /* A model's weights on their devices, with a KV cache and a queue of requests. */
@@ -292,6 +300,7 @@ typedef struct keel_event {
     /* At the end of a chat's answer, all of it as one JSON object, for `messages_json`. It does not
      * repeat a prefill. Otherwise, and after a failure, NULL. */
     const char *message;
+    size_t drafted, drafts_accepted; /* tokens, in the request so far */
 } keel_event;
 
 /* Runs the queued requests together until one has a new token. `event` is NULL once all have ended,

@@ -15,6 +15,8 @@ static keel_status convert_options(const keel_context_options *given, engine_opt
     wanted->offload.require_gpu = given->require_gpu;
     wanted->many_logits = given->many_logits;
     wanted->progress = (progress_handler){given->progress, given->progress_user};
+    TRY(draft_kinds_named(given->draft_types ? given->draft_types : "auto", &wanted->draft.kinds,
+                          err));
     if (given->key_type) TRY(kv_type_named(given->key_type, &wanted->key_type, err));
     if (given->value_type) TRY(kv_type_named(given->value_type, &wanted->value_type, err));
     if (given->threads <= POOL_MAX_THREADS) return KEEL_OK;
@@ -27,6 +29,7 @@ static keel_status load(keel_context *c, const keel_context_options *options, ke
     const model *network = c->source->network;
     engine_options wanted;
     TRY(convert_options(options, &wanted, err));
+    wanted.draft.m = c->source->draft.m;
     TRY(engine_options_check(&wanted, model_describe(network), err));
     device_request request = {.names = options->devices,
                               .require_gpu = options->require_gpu,

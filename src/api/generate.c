@@ -132,6 +132,8 @@ static keel_status take_token(stream *s, const token_event *picked, keel_event *
     event->text = tail(&s->message.content, event->text_size);
     event->reasoning = tail(&s->message.reasoning, event->reasoning_size);
     event->token = picked->token;
+    event->drafted = picked->drafts.drafted;
+    event->drafts_accepted = picked->drafts.accepted;
     return KEEL_OK;
 }
 

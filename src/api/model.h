@@ -2,12 +2,13 @@
 
 #include <stdatomic.h>
 
-#include "model/model.h"
+#include "runtime/draft_source.h"
 #include "text/tokenizer.h"
 
 struct keel_model {
     gguf_file *file;
     model *network;
+    draft_source draft;
     tokenizer *vocab;
     keel_model_info info;
     atomic_size_t holders; /* its opener, and each context */

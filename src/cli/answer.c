@@ -108,16 +108,19 @@ static void report_end(const completion *c, size_t context) {
         log_line(LOG_WARNING, "the answer is cut short by %s, before its grammar is complete",
                  c->end == END_MAX_TOKENS ? "-n" : "-r");
     if (!c->count) return;
-    char cached[48] = "", rate[48] = "";
+    char cached[48] = "", rate[48] = "", drafts[80] = "";
     if (c->cached_tokens) snprintf(cached, sizeof cached, " (%zu cached)", c->cached_tokens);
     /* The first token comes with the prompt. */
     if (c->count > 1)
         snprintf(rate, sizeof rate, ", %.1f a second",
                  (double)(c->count - 1) / (c->last_time - c->first_time));
-    log_line(LOG_INFO, "prompt: %zu tokens%s, %.1f a second; answer: %zu token%s%s",
+    if (c->drafts.drafted)
+        snprintf(drafts, sizeof drafts, "; drafts: %zu of %zu tokens accepted", c->drafts.accepted,
+                 c->drafts.drafted);
+    log_line(LOG_INFO, "prompt: %zu tokens%s, %.1f a second; answer: %zu token%s%s%s",
              c->prompt->count, cached,
              (double)(c->prompt->count - c->cached_tokens) / (c->first_time - c->start_time),
-             c->count, c->count == 1 ? "" : "s", rate);
+             c->count, c->count == 1 ? "" : "s", rate, drafts);
 }
 
 keel_status stream_answer(answerer *a, keel_error *err) {

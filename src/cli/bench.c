@@ -1,6 +1,7 @@
 /* llama-bench's work: random tokens, no sampling, and logits only where generation needs them. */
 #include "base/alloc.h"
 #include "base/random.h"
+#include "cli/bench_drafts.h"
 #include "cli/bench_report.h"
 #include "cli/console.h"
 #include "cli/parse.h"
@@ -17,6 +18,7 @@ typedef struct {
     double *seconds;
     double depth_speed;
     rng random;
+    batcher *drafting; /* only with --spec-acceptance */
 } benchmark;
 
 static size_t largest(const number_list *list) {
@@ -29,6 +31,7 @@ static void add_test(benchmark *b, int64_t prompt, int64_t generation) {
     if (prompt + generation == 0) return;
     b->tests[b->test_count++] =
         (bench_test){.prompt = (size_t)prompt, .generation = (size_t)generation};
+    if (!prompt) b->tests[b->test_count - 1].acceptance = b->options->model.draft.acceptance;
     size_t length = (size_t)(prompt + generation) + largest(&b->options->bench.depths);
     b->longest = MAX(b->longest, length);
 }
@@ -66,6 +69,11 @@ static keel_status fill_depth(benchmark *b, const bench_test *test, keel_error *
 static keel_status run_once(benchmark *b, const bench_test *test, double *seconds,
                             keel_error *err) {
     engine *e = b->loaded.engine;
+    if (test->acceptance > 0) {
+        draw_tokens(b, &(rng){1}, test->depth + 1);
+        return time_drafted(b->drafting, engine_describe(e)->vocab_size, b->tokens, test->depth + 1,
+                            test->sequences, test->generation, seconds, err);
+    }
     TRY(fill_depth(b, test, err));
     double start = clock_seconds();
     engine_chunk chunks[MAX_SEQUENCES];
@@ -87,7 +95,9 @@ static keel_status run_test(benchmark *b, const model_flags *settings, bench_tes
                             keel_error *err) {
     const bench_flags *flags = &b->options->bench;
     b->depth_speed = 0;
-    bench_test warm_up = {test.prompt, MIN(test.generation, 1), 0, test.sequences};
+    /* Drafts take some steps to find their length. */
+    size_t first_tokens = MIN(test.generation, test.acceptance > 0 ? PAGE_TOKENS : 1);
+    bench_test warm_up = {test.prompt, first_tokens, 0, test.sequences, test.acceptance};
     if (!flags->no_warmup) TRY(run_once(b, &warm_up, b->seconds, err));
     for (size_t i = 0; i < (size_t)flags->repetitions; i++) {
         progress_count(name_test(&test).text, i, (size_t)flags->repetitions, "runs");
@@ -115,7 +125,17 @@ static keel_status run_tests(benchmark *b, const model_flags *settings, keel_err
         return FAIL_USAGE(err, "raise -b and -ub, or lower -npl",
                           "a step of %zu tokens cannot serve %zu sequences", wanted.batch,
                           wanted.sequences);
+    batcher_free(b->drafting);
+    b->drafting = NULL;
+    if (settings->draft.acceptance > 0) wanted.context += wanted.sequences * PAGE_TOKENS;
+    wanted.snapshots = SNAPSHOTS_AUTO;
     TRY(load_engine(settings, wanted, &b->loaded, err));
+    if (settings->draft.acceptance > 0) {
+        if (!engine_drafts(b->loaded.engine)->kinds)
+            return FAIL_USAGE(err, "use a model with an MTP block, or give -md",
+                              "--spec-acceptance has no drafts to accept");
+        TRY(batcher_create(b->loaded.engine, &b->drafting, err));
+    }
     for (size_t i = 0; i < b->test_count * flags->sequences.count * flags->depths.count; i++) {
         bench_test test = b->tests[i % b->test_count];
         size_t number = i / b->test_count;
@@ -131,11 +151,12 @@ static keel_status run_all(benchmark *b, keel_error *err) {
     list_tests(b);
     if (!b->test_count)
         return FAIL_USAGE(err, "give -p or -n a count above 0", "there is nothing to measure");
-    b->tokens = NEW_ARRAY(token_id, MAX(b->longest, MAX_SEQUENCES));
+    b->tokens = NEW_ARRAY(token_id, MAX(b->longest + 1, MAX_SEQUENCES));
     b->seconds = NEW_ARRAY(double, (size_t)flags->repetitions);
     if (!b->tokens || !b->seconds) return FAIL_MEMORY(err, "the benchmark");
     TRY(open_model_file(b->options, &b->loaded.file, err));
     TRY(model_open(b->loaded.file, &b->loaded.model, err));
+    TRY(load_drafts(&b->options->model, NULL, &b->loaded, err));
     for (size_t i = 0;; i++) {
         model_flags settings = b->options->model;
         size_t number = i;
@@ -156,6 +177,7 @@ keel_status bench_main(const cli_options *options, keel_error *err) {
     benchmark b = {.options = options, .report = {.flags = &options->bench}};
     keel_status status = run_all(&b, err);
     report_free(&b.report);
+    batcher_free(b.drafting);
     mem_free(b.seconds);
     mem_free(b.tokens);
     unload(&b.loaded);

@@ -18,8 +18,12 @@ test_name name_test(const bench_test *test) {
     if (test->depth) snprintf(depth, sizeof depth, " @ d%u", (unsigned)test->depth);
     if (test->sequences > 1)
         snprintf(sequences, sizeof sequences, " x%u", (unsigned)test->sequences);
+    char drafts[40] = "";
+    if (test->acceptance > 0)
+        snprintf(drafts, sizeof drafts, ", acceptance fixed at %.0f%%", test->acceptance * 100);
     test_name name;
-    snprintf(name.text, sizeof name.text, "%s%s%s%s", prompt, generation, depth, sequences);
+    snprintf(name.text, sizeof name.text, "%s%s%s%s%s", prompt, generation, depth, sequences,
+             drafts);
     return name;
 }
 
@@ -95,6 +99,8 @@ static json_t *describe_timing(const bench_result *result, size_t repetitions) {
                   (json_int_t)duration.mean, "stddev_ns", (json_int_t)duration.deviation, "avg_ts",
                   speed.mean, "stddev_ts", speed.deviation, "samples_ns", times, "samples_ts",
                   speeds, "depth_ts", result->depth_speed);
+    if (test->acceptance > 0)
+        failed |= json_object_set_new(timing, "fixed_acceptance", json_real(test->acceptance));
     if (!failed) return timing;
     json_decref(timing);
     return NULL;

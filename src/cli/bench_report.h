@@ -7,10 +7,11 @@
 
 typedef struct {
     size_t prompt, generation, depth, sequences;
+    double acceptance; /* of drafts, or zero for none */
 } bench_test;
 
 typedef struct {
-    char text[96];
+    char text[136];
 } test_name;
 
 /* "pp512", "tg128 @ d4096" */

@@ -2,7 +2,7 @@
 
 #include "music/audio.h"
 #include "os/pool.h"
-#include "runtime/options.h"
+#include "runtime/snapshots.h"
 
 enum { MAX_TOKENS = 1 << 24 };
 
@@ -102,6 +102,29 @@ const flag flags[] = {
      CHOICE(model.key_type, "f16", cache_types), .help = "type of the cached keys"},
     {"-ctv --cache-type-v", "TYPE", ONE_CONTEXT | KERNELS,
      CHOICE(model.value_type, "f16", cache_types), .help = "type of the cached values"},
+
+    {"-ctxcp --ctx-checkpoints --swa-checkpoints", "N", GENERATE | INSPECT,
+     INTEGER(model.snapshots, "-1", -1, MAX_SNAPSHOTS),
+     .help = "snapshots that a recurrent or windowed model keeps to reuse prompts; -1 is what fits "
+             "2 GiB"},
+
+    /* Drafts */
+    {"--spec-type", "TYPE,...", GENERATE | INSPECT, TEXT(model.draft.types), .initial = "auto",
+     .help = "where drafts come from: none, or some of ngram, draft-mtp and draft-simple"},
+    {"-md --model-draft --spec-draft-model", "FILE", GENERATE | BENCH, TEXT(model.draft.path),
+     .help = "a small model with the same vocabulary, or the model's MTP file"},
+    {"-hfd -hfrd --hf-repo-draft --spec-draft-hf", "OWNER/REPO[:QUANT]", GENERATE | BENCH,
+     TEXT(model.draft.repository), .help = "a draft model on Hugging Face"},
+    {"--spec-draft-n-max --draft-max --draft --draft-n", "N", GENERATE | BENCH | INSPECT,
+     INTEGER(model.draft.most, "31", 0, INT32_MAX), .help = "most tokens in a draft, up to 31"},
+    {"--spec-draft-n-min --draft-min --draft-n-min", "N", GENERATE | BENCH,
+     INTEGER(model.draft.least, "0", 0, INT32_MAX),
+     .help = "fewest tokens in a draft; 0 lets keel stop drafting when it does not pay"},
+    {"--spec-draft-p-min --draft-p-min", "X", GENERATE,
+     REAL(model.draft.least_probability, "0", 0, 1),
+     .help = "end a model's draft before a token that it finds less likely"},
+    {"--spec-acceptance", "X", BENCH, REAL(model.draft.acceptance, "0", 0, 1),
+     .help = "generate with a model's drafts, and take each token as right with this probability"},
 
     /* The text */
     {"-p --prompt", "TEXT", RUN | TOKENIZE | PERPLEXITY, TEXT(prompt.text), .help = "the text"},

@@ -20,6 +20,8 @@ static keel_status find_obstacle(const cli_options *options, findings *f, keel_e
     loaded_model *loaded = &f->loaded;
     engine_options wanted = engine_options_from(&options->model);
     TRY(model_open(loaded->file, &loaded->model, err));
+    TRY(load_drafts(&options->model, NULL, loaded, err));
+    wanted.draft = loaded->drafts;
     TRY(memory_count(loaded->model, loaded->devices.cpu, &wanted, &f->needs, err));
     TRY(tokenizer_load(loaded->file, &loaded->vocab, err));
     TRY(sampler_defaults_of(loaded->file, NULL, &(sampler_options){0}, err));

@@ -41,7 +41,7 @@ const flag llama_flags[] = {
      "--cpu-range-batch --cpu-strict-batch --prio-batch --poll-batch",
      "VALUE", COMPUTE, NO_EFFECT("start keel under taskset, numactl or nice instead")},
     {"-ctkd --cache-type-k-draft -ctvd --cache-type-v-draft", "TYPE", COMPUTE,
-     NO_EFFECT("there is no draft model")},
+     NO_EFFECT("a draft model's cache is F16")},
     {"-np --parallel", "N", RUN | PERPLEXITY, NO_EFFECT("this command runs one sequence"),
      .initial = "1"},
     {"--keep", "N", GENERATE, NO_EFFECT("keel never drops part of the context"), .initial = "-1"},
@@ -60,8 +60,8 @@ const flag llama_flags[] = {
     {"--xtc-threshold --dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker "
      "--reasoning-budget-message --adaptive-decay --dynatemp-exp --mirostat-lr --mirostat-ent",
      "VALUE", GENERATE, NO_EFFECT(NULL)},
-    {"--pooling --embd-normalize --image-min-tokens --image-max-tokens --spec-draft-hf", "VALUE",
-     SERVE, NO_EFFECT(NULL)},
+    {"--pooling --embd-normalize --image-min-tokens --image-max-tokens", "VALUE", SERVE,
+     NO_EFFECT(NULL)},
     {"--mmproj-auto --no-mmproj-auto --mmproj-offload --no-mmproj-offload", NULL, GENERATE,
      NO_EFFECT(NULL)},
     {"--tags", "TAG,...", SERVE, NO_EFFECT(NULL)},
@@ -82,15 +82,13 @@ const flag llama_flags[] = {
      NO_EFFECT("the log goes to standard error, and -v says more there")},
     {"-nocb --no-cont-batching", NULL, SERVE, NO_EFFECT("-np 1 runs one request at a time")},
     {"-no-kvu --no-kv-unified", NULL, SERVE, NO_EFFECT("all requests share one pool of KV pages")},
-    {"--cache-reuse -cram --cache-ram -sps --slot-prompt-similarity -dt --defrag-thold -ctxcp "
-     "--ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step --slot-save-path",
+    {"--cache-reuse -cram --cache-ram -sps --slot-prompt-similarity -dt --defrag-thold "
+     "-cms --checkpoint-min-step --slot-save-path",
      "VALUE", SERVE, NO_EFFECT("prefixes are reused from the one pool of KV pages")},
     {"--slots --props", NULL, SERVE, NO_EFFECT("keel has no /slots, and /props only reads")},
     {"--threads-http", "N", SERVE, NO_EFFECT("each connection has a thread")},
-    {"-md --model-draft -hfd -hfrd --hf-repo-draft -ngld --gpu-layers-draft --n-gpu-layers-draft "
-     "-devd --device-draft -cd --ctx-size-draft --draft --draft-max --draft-min --draft-p-min "
-     "--spec-type --spec-draft-model --spec-draft-n-max --spec-draft-n-min --spec-draft-p-min",
-     "VALUE", SERVE, NO_EFFECT("keel does not decode speculatively")},
+    {"-ngld --gpu-layers-draft --n-gpu-layers-draft -devd --device-draft -cd --ctx-size-draft",
+     "VALUE", GENERATE, NO_EFFECT(DRAFT_PLACE)},
     {"--spec-draft-threads -td --threads-draft --spec-draft-threads-batch -tbd "
      "--threads-batch-draft "
      "--spec-draft-cpu-mask -Cd --cpu-mask-draft --spec-draft-cpu-range -Crd --cpu-range-draft "
@@ -108,7 +106,7 @@ const flag llama_flags[] = {
     {"--spec-draft-cpu-moe -cmoed --cpu-moe-draft", NULL, GENERATE, NO_EFFECT(DRAFT_PLACE)},
     {"--spec-default --spec-draft-backend-sampling --no-spec-draft-backend-sampling", NULL,
      GENERATE, NO_EFFECT(NULL)},
-    {"--spec-draft-p-split --draft-p-split --draft-n --draft-n-min --spec-ngram-size-n "
+    {"--spec-draft-p-split --draft-p-split --spec-ngram-size-n "
      "--spec-ngram-size-m "
      "--spec-ngram-min-hits --spec-ngram-mod-n-min --spec-ngram-mod-n-max --spec-ngram-mod-n-match "
      "--spec-ngram-simple-size-n --spec-ngram-simple-size-m --spec-ngram-simple-min-hits "

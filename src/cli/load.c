@@ -5,10 +5,70 @@
 #include "os/clock.h"
 #include "os/process.h"
 
-keel_status load_model(const cli_options *options, loaded_model *loaded, keel_error *err) {
-    TRY(open_model_file(options, &loaded->file, err));
+static keel_status open_named_draft(const model_flags *named, loaded_model *loaded,
+                                    keel_error *err) {
+    if (named->draft.path)
+        return draft_source_open(loaded->model, named->draft.path, &loaded->draft, err);
+    model_flags own = {.repository = named->draft.repository,
+                       .token = named->token,
+                       .offline = named->offline,
+                       .threads = named->threads};
+    strbuf path = {0};
+    keel_status status = download_model(&own, NULL, &path, NULL, err);
+    if (status == KEEL_OK)
+        status = draft_source_open(loaded->model, path.data, &loaded->draft, err);
+    strbuf_free(&path);
+    return status;
+}
+
+static keel_status wanted_draft_kinds(const draft_flags *flags, unsigned *kinds, keel_error *err) {
+    *kinds = flags->acceptance > 0 ? DRAFT_MTP | DRAFT_MODEL : 0;
+    return flags->types ? draft_kinds_named(flags->types, kinds, err) : KEEL_OK;
+}
+
+keel_status load_drafts(const model_flags *named, const char *mtp_file, loaded_model *loaded,
+                        keel_error *err) {
+    const draft_flags *flags = &named->draft;
+    draft_options *drafts = &loaded->drafts;
+    *drafts = (draft_options){.least = (size_t)flags->least,
+                              .most = (size_t)flags->most,
+                              .least_probability = (float)flags->least_probability,
+                              .fixed_acceptance = flags->acceptance};
+    TRY(wanted_draft_kinds(flags, &drafts->kinds, err));
+    if (flags->path && flags->repository)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "give only one",
+                    "both -md and -hfd name a draft model");
+    if (!drafts->kinds) return KEEL_OK;
+    if (flags->path || flags->repository) {
+        TRY(open_named_draft(named, loaded, err));
+        drafts->kinds |= loaded->draft.m ? DRAFT_MODEL : DRAFT_MTP;
+    } else if (mtp_file && !model_describe(loaded->model)->mtp.hidden_width &&
+               draft_source_open(loaded->model, mtp_file, &loaded->draft, err) != KEEL_OK) {
+        log_line(LOG_WARNING, "the repository's MTP file is not used: %s", err->cause);
+        draft_source_close(&loaded->draft);
+    }
+    drafts->m = loaded->draft.m;
+    return KEEL_OK;
+}
+
+static keel_status open_files(const cli_options *options, strbuf *mtp_file, loaded_model *loaded,
+                              keel_error *err) {
+    const draft_flags *draft = &options->model.draft;
+    unsigned kinds;
+    TRY(wanted_draft_kinds(draft, &kinds, err));
+    bool wants_mtp = kinds & DRAFT_MTP && !draft->path && !draft->repository;
+    strbuf *companions[COMPANION_COUNT] = {[COMPANION_MTP] = wants_mtp ? mtp_file : NULL};
+    TRY(open_model_files(options, companions, &loaded->file, err));
     TRY(model_open(loaded->file, &loaded->model, err));
-    return tokenizer_load(loaded->file, &loaded->vocab, err);
+    TRY(tokenizer_load(loaded->file, &loaded->vocab, err));
+    return load_drafts(&options->model, mtp_file->size ? mtp_file->data : NULL, loaded, err);
+}
+
+keel_status load_model(const cli_options *options, loaded_model *loaded, keel_error *err) {
+    strbuf mtp_file = {0};
+    keel_status status = open_files(options, &mtp_file, loaded, err);
+    strbuf_free(&mtp_file);
+    return status;
 }
 
 engine_options engine_options_from(const model_flags *named) {
@@ -17,6 +77,7 @@ engine_options engine_options_from(const model_flags *named) {
     wanted.batch = (size_t)MIN(named->batch, named->micro_batch);
     wanted.key_type = (tensor_type)named->key_type;
     wanted.value_type = (tensor_type)named->value_type;
+    if (named->snapshots >= 0) wanted.snapshots = (size_t)named->snapshots;
     wanted.offload = (offload_options){
         .layers = named->gpu_layers == GPU_LAYERS_AUTO  ? LAYERS_AUTO
                   : named->gpu_layers == GPU_LAYERS_ALL ? LAYERS_ALL
@@ -75,6 +136,7 @@ keel_status load_engine(const model_flags *named, engine_options wanted, loaded_
     if (wanted.context) log_line(LOG_INFO, "context: %zu tokens", wanted.context);
     double start = clock_seconds();
     wanted.progress = progress_of_bytes();
+    wanted.draft = loaded->drafts;
     keel_status status = engine_create(loaded->model, devices, &wanted, &loaded->engine, err);
     progress_end();
     TRY(status);
@@ -89,6 +151,7 @@ void unload(loaded_model *loaded) {
     unload_engine(loaded);
     tokenizer_free(loaded->vocab);
     model_close(loaded->model);
+    draft_source_close(&loaded->draft);
     gguf_close(loaded->file);
     *loaded = (loaded_model){0};
 }

@@ -4,6 +4,7 @@
 
 #include "cli/model_file.h"
 #include "device/devices.h"
+#include "runtime/draft_source.h"
 #include "runtime/engine.h"
 #include "text/tokenizer.h"
 
@@ -12,12 +13,19 @@ typedef struct {
     gguf_file *file;
     model *model;
     tokenizer *vocab;
+    draft_source draft;
+    draft_options drafts;
     device_set devices;
     engine *engine;
 } loaded_model;
 
-/* The file, the model and its vocabulary. */
+/* The file, the model, its vocabulary, and what drafts for it. */
 keel_status load_model(const cli_options *options, loaded_model *loaded, keel_error *err);
+
+/* Sets `drafts`, and opens any file that they come from. `mtp_file` is the one that came with the
+ * model, or NULL. load_model does this, and load_engine uses them. */
+keel_status load_drafts(const model_flags *named, const char *mtp_file, loaded_model *loaded,
+                        keel_error *err);
 
 engine_options engine_options_from(const model_flags *named);
 keel_status load_device(const model_flags *named, loaded_model *loaded, keel_error *err);

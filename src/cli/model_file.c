@@ -54,8 +54,9 @@ keel_status check_model_flags(const cli_options *options, keel_error *err) {
     return KEEL_OK;
 }
 
-static keel_status download(const model_flags *named, bool tokenizer_only, const hub_set *sets,
-                            strbuf *path, const hub_set **set, keel_error *err) {
+static keel_status download(const model_flags *named, bool tokenizer_only,
+                            strbuf *const *companions, const hub_set *sets, strbuf *path,
+                            const hub_set **set, keel_error *err) {
     hub_request request = {.model = named->repository,
                            .file = named->file,
                            .token = named->token,
@@ -63,6 +64,7 @@ static keel_status download(const model_flags *named, bool tokenizer_only, const
                            .tokenizer_only = tokenizer_only,
                            .threads = (int)MAX(named->threads, 0),
                            .progress = progress_of_bytes()};
+    if (companions) memcpy(request.companions, companions, sizeof request.companions);
     interrupts_hold();
     keel_status status =
         sets ? hub_get_set(&request, sets, path, set, err) : hub_get_model(&request, path, err);
@@ -75,13 +77,13 @@ static keel_status download(const model_flags *named, bool tokenizer_only, const
 
 keel_status download_model(const model_flags *named, const hub_set *sets, strbuf *path,
                            const hub_set **set, keel_error *err) {
-    return download(named, false, sets, path, set, err);
+    return download(named, false, NULL, sets, path, set, err);
 }
 
-static keel_status open_from_hub(const model_flags *named, bool tokenizer_only, gguf_file **file,
-                                 keel_error *err) {
+static keel_status open_from_hub(const model_flags *named, bool tokenizer_only,
+                                 strbuf *const *companions, gguf_file **file, keel_error *err) {
     strbuf path = {0};
-    keel_status status = download(named, tokenizer_only, NULL, &path, NULL, err);
+    keel_status status = download(named, tokenizer_only, companions, NULL, &path, NULL, err);
     if (status == KEEL_OK) status = gguf_open(path.data, file, err);
     strbuf_free(&path);
     return status;
@@ -94,9 +96,10 @@ static bool looks_like_repository(const char *path) {
            !strstr(path, ".gguf") && !file_exists(path);
 }
 
-static keel_status open_file(const cli_options *options, bool tokenizer_only, gguf_file **file,
-                             keel_error *err) {
-    if (options->model.repository) return open_from_hub(&options->model, tokenizer_only, file, err);
+static keel_status open_file(const cli_options *options, bool tokenizer_only,
+                             strbuf *const *companions, gguf_file **file, keel_error *err) {
+    if (options->model.repository)
+        return open_from_hub(&options->model, tokenizer_only, companions, file, err);
     const char *path = options->model.path ? options->model.path : options->operands[0];
     keel_status status = gguf_open(path, file, err);
     if (status != KEEL_OK && looks_like_repository(path))
@@ -107,9 +110,14 @@ static keel_status open_file(const cli_options *options, bool tokenizer_only, gg
 }
 
 keel_status open_model_file(const cli_options *options, gguf_file **file, keel_error *err) {
-    return open_file(options, false, file, err);
+    return open_file(options, false, NULL, file, err);
+}
+
+keel_status open_model_files(const cli_options *options, strbuf *const *companions,
+                             gguf_file **file, keel_error *err) {
+    return open_file(options, false, companions, file, err);
 }
 
 keel_status open_vocabulary_file(const cli_options *options, gguf_file **file, keel_error *err) {
-    return open_file(options, true, file, err);
+    return open_file(options, true, NULL, file, err);
 }

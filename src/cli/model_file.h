@@ -23,5 +23,9 @@ keel_status download_model(const model_flags *named, const hub_set *sets, strbuf
 /* For -hf, this downloads what the cache lacks. */
 keel_status open_model_file(const cli_options *options, gguf_file **file, keel_error *err);
 
+/* The same, and -hf also fetches `companions`, which are as in hub_request. */
+keel_status open_model_files(const cli_options *options, strbuf *const *companions,
+                             gguf_file **file, keel_error *err);
+
 /* The same, but -hf also downloads a model that keel cannot run. */
 keel_status open_vocabulary_file(const cli_options *options, gguf_file **file, keel_error *err);

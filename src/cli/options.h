@@ -20,6 +20,12 @@ enum { GPU_LAYERS_AUTO = -1, GPU_LAYERS_ALL = -2 };
 typedef enum { SPLIT_LAYERS, SPLIT_NONE, SPLIT_ROWS } split_mode;
 
 typedef struct {
+    const char *types, *path, *repository;
+    int64_t most, least;
+    double least_probability, acceptance;
+} draft_flags;
+
+typedef struct {
     const char *path, *repository, *file, *token, *device;
     bool offline, require_gpu;
     int64_t context, threads, batch, micro_batch;
@@ -30,6 +36,8 @@ typedef struct {
     int64_t main_gpu;
     int64_t split; /* a split_mode */
     double tensor_split[MAX_GPUS];
+    draft_flags draft;
+    int64_t snapshots;
 } model_flags;
 
 typedef struct {

@@ -53,6 +53,7 @@ pick pick_of(const token_event *event) {
     return (pick){.token = event->token,
                   .finish = event->finish,
                   .cached_tokens = event->cached_tokens,
+                  .drafts = event->drafts,
                   .start_time = event->start_time,
                   .time = clock_seconds()};
 }
@@ -134,6 +135,7 @@ keel_status completion_add(completion *c, pick picked, const token_logprob *logp
         c->first_time = picked.time;
     }
     c->last_time = picked.time;
+    c->drafts = picked.drafts;
     if (c->request->max_tokens == 0)
         c->end = END_MAX_TOKENS;
     else if (!append_token(c, picked, logprobs))

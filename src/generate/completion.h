@@ -31,6 +31,7 @@ typedef struct {
     completion_end end;
     slice stop; /* that ended it */
     size_t cached_tokens;
+    draft_counts drafts;
     double start_time, first_time, last_time;
 
     const completion_plan *plan;
@@ -57,6 +58,7 @@ typedef struct {
     token_id token;
     finish_reason finish;
     size_t cached_tokens;
+    draft_counts drafts;
     double start_time, time;
 } pick;
 

@@ -17,7 +17,8 @@ struct executable {
     verified_schedule *verified;
     leg *legs;
     size_t leg_count, leg_capacity;
-    void *staging; /* copies pass through it */
+    size_t sequel_legs; /* the last so many */
+    void *staging;      /* copies pass through it */
     bool has_results;
     symbol_sizes last_sizes;
 };
@@ -42,9 +43,13 @@ static size_t place_of_step(const executable *exe, size_t step) {
     return place_of(exe->where, first_node(exe, step)->result);
 }
 
-static keel_status cut_into_legs(executable *exe, keel_error *err) {
+static keel_status cut_into_legs(executable *exe, symbol_id sequel, keel_error *err) {
     for (size_t s = 0; s < verified_contents(exe->verified)->step_count; s++) {
-        if (starts_leg(exe->where, verified_contents(exe->verified)->steps[s].first_node)) {
+        const graph_value *result = &exe->where->graph->values[first_node(exe, s)->result];
+        bool starts_sequel = sequel && !exe->sequel_legs && result->rows.symbol == sequel;
+        if (starts_sequel ||
+            starts_leg(exe->where, verified_contents(exe->verified)->steps[s].first_node)) {
+            exe->sequel_legs += starts_sequel || exe->sequel_legs;
             if (!RESERVE(exe->legs, exe->leg_capacity, exe->leg_count + 1))
                 return FAIL_MEMORY(err, "planning");
             exe->legs[exe->leg_count++] = (leg){.first_step = s};
@@ -62,7 +67,8 @@ static keel_status prepare(executable *exe, const state_set *states, const plan_
     TRY(verify_schedule(&planned->plan, planned->buffers, exe->weights, states, &exe->verified,
                         err));
     exe->staging = mem_alloc(planned->largest_copy, 1);
-    return exe->staging ? cut_into_legs(exe, err) : FAIL_MEMORY(err, "copies between devices");
+    return exe->staging ? cut_into_legs(exe, options->sequel, err)
+                        : FAIL_MEMORY(err, "copies between devices");
 }
 
 static keel_status keep_if_ok(keel_status status, executable **made) {
@@ -184,15 +190,24 @@ static keel_status run_leg(executable *exe, const leg *each, const symbol_sizes 
     return dev->info.backend->wait(dev, err);
 }
 
-keel_status executable_run(executable *exe, const symbol_sizes *sizes, keel_error *err) {
+static keel_status run_legs(executable *exe, size_t first, size_t end, const symbol_sizes *sizes,
+                            keel_error *err) {
     const schedule *plan = verified_contents(exe->verified);
     exe->has_results = false;
     symbol_sizes all = graph_with_multiples(plan->graph, *sizes);
     TRY(check_symbol_sizes(plan->graph, &all, &plan->bounds, err));
-    for (size_t i = 0; i < exe->leg_count; i++) TRY(run_leg(exe, &exe->legs[i], &all, err));
+    for (size_t i = first; i < end; i++) TRY(run_leg(exe, &exe->legs[i], &all, err));
     exe->has_results = true;
     exe->last_sizes = all;
     return KEEL_OK;
+}
+
+keel_status executable_run(executable *exe, const symbol_sizes *sizes, keel_error *err) {
+    return run_legs(exe, 0, exe->leg_count - exe->sequel_legs, sizes, err);
+}
+
+keel_status executable_run_sequel(executable *exe, const symbol_sizes *sizes, keel_error *err) {
+    return run_legs(exe, exe->leg_count - exe->sequel_legs, exe->leg_count, sizes, err);
 }
 
 keel_status executable_read(executable *exe, value_id output, size_t first_row, size_t rows,

@@ -8,6 +8,9 @@ typedef struct {
     symbol_sizes bounds; /* no higher than the graph's */
     bool no_fusion;      /* one node in each step */
     bool no_reuse;       /* every temporary has its own memory */
+    /* If not zero: the graph's nodes, from the first with this symbol's rows on, are its sequel.
+     * That reads no temporary of the others, and runs apart from them. */
+    symbol_id sequel;
 } plan_options;
 
 /* It owns its inputs, outputs and temporaries, and borrows the weights and states. */
@@ -41,6 +44,7 @@ keel_status executable_write(executable *exe, value_id input, const void *from, 
 /* Returns once the outputs are ready. Each run of neighbouring steps on one device costs one submit
  * and one wait. */
 keel_status executable_run(executable *exe, const symbol_sizes *sizes, keel_error *err);
+keel_status executable_run_sequel(executable *exe, const symbol_sizes *sizes, keel_error *err);
 
 /* Refuses rows that the last run did not make. */
 keel_status executable_read(executable *exe, value_id output, size_t first_row, size_t rows,

@@ -3,7 +3,9 @@
 #include "runtime/batcher.h"
 
 #include "base/alloc.h"
+#include "base/random.h"
 #include "os/clock.h"
+#include "runtime/drafter.h"
 
 enum { LEAST_SPACING = 8 * PAGE_TOKENS };
 
@@ -12,7 +14,7 @@ typedef struct {
     generation_request asked; /* its prompt is the start of `tokens` */
     token_id *tokens;         /* with room for the whole reply */
     size_t count, capacity;
-    size_t draft_count; /* of guesses, which follow the tokens */
+    draft_record drafts;
     size_t cached_tokens;
     double start_time;
     bool has_started, is_running;
@@ -30,8 +32,10 @@ struct batcher {
     step_sizes last_step;
     bool sequence_used[MAX_SEQUENCES];
     engine_chunk chunks[MAX_SEQUENCES];
-    queued_request *stepping[MAX_SEQUENCES]; /* for each chunk, in the queue's order */
-    token_event events[MAX_SEQUENCES];       /* at most one for each row of logits */
+    queued_request *stepping[MAX_SEQUENCES];       /* for each chunk, in the queue's order */
+    token_event events[MAX_SEQUENCES + MAX_DRAFT]; /* at most one for each row of logits */
+    drafter drafts;
+    rng random; /* for a fixed acceptance */
 };
 
 keel_status batcher_create(engine *e, batcher **created, keel_error *err) {
@@ -41,6 +45,7 @@ keel_status batcher_create(engine *e, batcher **created, keel_error *err) {
     b->limits = *engine_describe(e);
     b->limits.outputs = MIN(b->limits.outputs, COUNT_OF(b->events));
     b->pace = b->limits.batch;
+    drafter_init(&b->drafts, e);
     for (size_t i = 0; i < b->limits.sequences; i++) engine_clear(e, i);
     return KEEL_OK;
 }
@@ -62,7 +67,10 @@ keel_status batcher_submit(batcher *b, const generation_request *request, reques
     /* The last token is picked and never run, so it needs no place in the context. */
     size_t reply = MIN(request->max_tokens, b->limits.context + 1 - count);
     token_id *tokens = NEW_ARRAY(token_id, count + reply);
-    if (!tokens || !RESERVE(b->queue, b->capacity, b->count + 1)) {
+    draft_record drafts = {0};
+    if (!tokens || !drafter_open(&b->drafts, &drafts, count, count + reply) ||
+        !RESERVE(b->queue, b->capacity, b->count + 1)) {
+        drafter_close(&drafts);
         mem_free(tokens);
         return FAIL_MEMORY(err, "a request");
     }
@@ -74,6 +82,7 @@ keel_status batcher_submit(batcher *b, const generation_request *request, reques
     queued_request *r = &b->queue[b->count++];
     *r = (queued_request){.id = *id, .asked = *request, .tokens = tokens, .count = count};
     r->asked.prompt = tokens;
+    r->drafts = drafts;
     r->capacity = count + reply;
     r->cached_tokens = count;
     return KEEL_OK;
@@ -97,19 +106,9 @@ void batcher_cancel(batcher *b, request_id id) {
     queued_request *r = find_request(b, id);
     if (!r) return;
     give_up_sequence(b, r);
+    drafter_close(&r->drafts);
     mem_free(r->tokens);
     memmove(r, r + 1, (--b->count - (size_t)(r - b->queue)) * sizeof *r);
-}
-
-void batcher_offer_draft(batcher *b, request_id id, const token_id *draft, size_t count) {
-    queued_request *r = find_request(b, id);
-    if (!r) return;
-    /* A token is picked after the draft's last. An id that the model lacks cannot be right. */
-    size_t most = MIN(count, r->capacity - r->count - 1), taken = 0;
-    for (; taken < most && draft[taken] >= 0 && (size_t)draft[taken] < b->limits.vocab_size;
-         taken++)
-        r->tokens[r->count + taken] = draft[taken];
-    r->draft_count = taken;
 }
 
 size_t batcher_pending(const batcher *b) {
@@ -259,22 +258,29 @@ static step_sizes share_batch(batcher *b) {
     return sizes;
 }
 
-/* Drafts take only the tokens, rows of logits and pages that the sure work leaves. */
+/* For a step in which every request generates. Drafts take only the tokens, rows of logits and
+ * pages that the sure work leaves. None needs more than one page. */
 static void add_drafts(batcher *b) {
-    step_sizes *sizes = &b->last_step;
-    size_t rows = b->limits.outputs, pages = engine_free_pages(b->e) - pages_needed(b);
-    for (size_t i = 0; i < sizes->requests; i++) rows -= b->chunks[i].outputs;
-    size_t room = MIN(rows, b->limits.batch - sizes->generated - sizes->prompt);
-    for (size_t i = 0; i < sizes->requests; i++) {
-        const queued_request *r = b->stepping[i];
-        if (!r->draft_count || !is_generating(b, r)) continue;
-        size_t fitting = round_up(r->count, PAGE_TOKENS) - r->count + pages * PAGE_TOKENS;
-        size_t count = MIN(r->draft_count, MIN(room, fitting));
-        pages -= ceil_div(r->count + count, PAGE_TOKENS) - ceil_div(r->count, PAGE_TOKENS);
-        room -= count;
-        sizes->generated += count;
-        b->chunks[i].count += count;
-        b->chunks[i].outputs += count;
+    size_t count = b->last_step.requests, pages = engine_free_pages(b->e) - pages_needed(b);
+    guess guesses[MAX_SEQUENCES];
+    draft_record *records[MAX_SEQUENCES];
+    for (size_t i = 0; i < count; i++) {
+        queued_request *r = b->stepping[i];
+        /* A token is picked after the draft's last. */
+        size_t most = MIN(b->limits.draft, r->capacity - r->count - 1);
+        size_t in_page = round_up(r->count, PAGE_TOKENS) - r->count;
+        if (!pages)
+            most = MIN(most, in_page);
+        else if (most > in_page)
+            pages--;
+        guesses[i] = (guess){r->sequence, r->tokens, r->count, most, 0};
+        records[i] = &r->drafts;
+    }
+    drafter_propose(&b->drafts, guesses, records, count, b->limits.outputs - count);
+    for (size_t i = 0; i < count; i++) {
+        b->last_step.generated += guesses[i].length;
+        b->chunks[i].count += guesses[i].length;
+        b->chunks[i].outputs += guesses[i].length;
     }
 }
 
@@ -287,7 +293,7 @@ static void fill_chunks(batcher *b) {
         b->chunks[b->last_step.requests++] =
             (engine_chunk){r->sequence, r->tokens + r->count - left, r->share, r->share == left};
     }
-    add_drafts(b);
+    if (b->limits.draft && !b->last_step.prompt) add_drafts(b);
 }
 
 /* Tokens */
@@ -302,7 +308,8 @@ static finish_reason finish_of(const batcher *b, const queued_request *r) {
 
 /* The engine has seen that the logits are finite, so only the request's own grammar can fail here,
  * and that must not fail the others. */
-static token_event pick_token(const batcher *b, queued_request *r, const float *logits) {
+static token_event pick_token(const batcher *b, queued_request *r, const float *logits,
+                              token_id forced) {
     token_event event = {.request = r->id,
                          .logits = logits,
                          .cached_tokens = r->cached_tokens,
@@ -311,6 +318,7 @@ static token_event pick_token(const batcher *b, queued_request *r, const float *
     if (sampler_sample_matching(r->asked.chooser, r->asked.matcher, logits, &event.token,
                                 &ignored) != KEEL_OK)
         event.token = NO_TOKEN;
+    if (forced != NO_TOKEN) event.token = forced;
     r->tokens[r->count++] = event.token;
     sampler_accept(r->asked.chooser, event.token);
     if (r->asked.matcher) grammar_matcher_accept(r->asked.matcher, event.token);
@@ -320,14 +328,23 @@ static token_event pick_token(const batcher *b, queued_request *r, const float *
 
 /* Picks from a chunk's rows of logits for as long as its draft is right. Returns how many it used.
  */
-static size_t pick_tokens(const batcher *b, queued_request *r, size_t first_row, size_t rows,
+static size_t pick_tokens(batcher *b, queued_request *r, size_t first_row, size_t rows,
                           token_event *events) {
-    for (size_t i = 0; i < rows; i++) {
-        token_id guess = r->tokens[r->count];
-        events[i] = pick_token(b, r, engine_logits(b->e, first_row + i));
-        if (events[i].token != guess || events[i].finish != FINISH_NOT_YET) return i + 1;
+    double fixed = b->drafts.options->fixed_acceptance;
+    size_t picked = 0;
+    for (bool goes_on = true; goes_on && picked < rows; picked++) {
+        token_id guessed = picked + 1 < rows ? r->tokens[r->count] : NO_TOKEN;
+        bool is_forced = fixed > 0 && rng_unit(&b->random) < fixed;
+        token_event *event = &events[picked];
+        *event = pick_token(b, r, engine_logits(b->e, first_row + picked),
+                            is_forced ? guessed : NO_TOKEN);
+        goes_on =
+            (fixed > 0 ? is_forced : event->token == guessed) && event->finish == FINISH_NOT_YET;
     }
-    return rows;
+    if (rows > 1) drafter_note_draft(&b->drafts, &r->drafts, rows - 1, picked - 1);
+    for (size_t i = 0; i < picked; i++)
+        events[i].drafts = (draft_counts){r->drafts.drafted, r->drafts.accepted - (picked - 1 - i)};
+    return picked;
 }
 
 keel_status batcher_step(batcher *b, const token_event **events, size_t *count, keel_error *err) {
@@ -335,7 +352,10 @@ keel_status batcher_step(batcher *b, const token_event **events, size_t *count, 
     *count = 0;
     choose_running(b);
     fill_chunks(b);
+    double start = clock_seconds();
     TRY(engine_run(b->e, b->chunks, b->last_step.requests, err));
+    if (b->limits.draft && b->last_step.generated && !b->last_step.prompt)
+        drafter_note_step(&b->drafts, b->last_step.generated, clock_seconds() - start);
     size_t accepted[MAX_SEQUENCES];
     for (size_t i = 0, row = 0; i < b->last_step.requests; row += b->chunks[i++].outputs) {
         const engine_chunk *chunk = &b->chunks[i];
@@ -344,7 +364,6 @@ keel_status batcher_step(batcher *b, const token_event **events, size_t *count, 
         *count += picked;
     }
     engine_accept(b->e, accepted);
-    for (size_t i = 0; i < b->count; i++) b->queue[i].draft_count = 0;
     for (size_t i = *count; i-- > 0;)
         if (b->events[i].finish != FINISH_NOT_YET) batcher_cancel(b, b->events[i].request);
     return KEEL_OK;

@@ -4,7 +4,11 @@
  * fill the rest of the batch: the oldest has at least half, and shorter ones may pass it with the
  * other half. A start of the prompt that is in the cache is reused, so a chat submits the whole
  * conversation on each turn, and a request waits for a start that another is computing. When KV
- * pages run short the latest requests wait, and are recomputed later. One thread at a time. */
+ * pages run short the latest requests wait, and are recomputed later.
+ *
+ * If the engine has drafts, a step without prompts also runs guesses at each request's next tokens.
+ * The batcher samples as usual, and goes on to the next token for as long as the draft is right, so
+ * drafts change only the number of steps. One thread at a time. */
 #pragma once
 
 #include "runtime/engine.h"
@@ -43,12 +47,6 @@ keel_status batcher_submit(batcher *b, const generation_request *request, reques
 /* Ends a request at once, with no event. Ignores one that has ended. */
 void batcher_cancel(batcher *b, request_id id);
 
-/* Offers a guess at the tokens that will follow a request's latest, for the next step only. If the
- * request is generating, that step runs as much of the draft as it has room for, which takes an
- * engine with many_logits. It samples as usual, and goes on to the next token for as long as the
- * draft is right, so a draft changes only the number of steps. */
-void batcher_offer_draft(batcher *b, request_id id, const token_id *draft, size_t count);
-
 /* Requests that have not ended. */
 size_t batcher_pending(const batcher *b);
 
@@ -77,6 +75,11 @@ typedef enum {
     FINISH_GRAMMAR_FAILED, /* the token is NO_TOKEN, and grammar_matcher_status says why */
 } finish_reason;
 
+/* The tokens that were drafted for a request so far, and how many of them were right. */
+typedef struct {
+    size_t drafted, accepted;
+} draft_counts;
+
 /* One new token. A request ends with the event that has a reason. */
 typedef struct {
     request_id request;
@@ -85,6 +88,7 @@ typedef struct {
     const float *logits;  /* that the token was picked from */
     size_t cached_tokens; /* of the prompt, which were not computed again */
     double start_time;    /* by clock_seconds, when the request first stopped waiting */
+    draft_counts drafts;
 } token_event;
 
 /* Runs one batch, and only matchers allocate. A request that is still in its prompt gets no event.

@@ -14,7 +14,8 @@ enum { LEAST_SNAPSHOTS = 4, MOST_SNAPSHOTS = 32, BUDGET_PER_TOKEN = 64 * 1024 };
 #define LARGEST_BUDGET (2 * GIB)
 
 static size_t longest_draft(const model_info *info, const engine_options *options) {
-    size_t most = options->draft.kinds ? MIN(options->draft.most, MAX_DRAFT) : 0;
+    size_t most =
+        usable_draft_kinds(&options->draft, info) ? MIN(options->draft.most, MAX_DRAFT) : 0;
     if (!model_has_pool(info, POOL_RECURRENT)) return most;
     return MIN(most, MIN(MAX(LOG_ROWS / options->sequences, LEAST_LOG_DEPTH), SMALL_BATCH) - 1);
 }
@@ -54,6 +55,7 @@ static keel_status count_snapshots(const model *m, const engine_options *options
     forward_shape shape = smallest_shape(info);
     shape.key_type = options->key_type;
     shape.value_type = options->value_type;
+    shape.mtp_tokens = shape.mtp_outputs = 0;
     forward_pass pass;
     TRY(forward_build(m, &shape, &pass, err));
     uint64_t budget = MIN((uint64_t)context * BUDGET_PER_TOKEN, LARGEST_BUDGET);
@@ -74,6 +76,10 @@ static keel_status choose_shape(const model *m, const engine_options *options, s
     print->longest_draft = MIN(longest_draft(info, options), shape->tokens - 1);
     size_t outputs = options->sequences + print->longest_draft;
     shape->outputs = MIN(MAX(outputs, options->many_logits ? MANY_OUTPUTS : 1), shape->tokens);
+    if (print->longest_draft && usable_draft_kinds(&options->draft, info) & DRAFT_MTP) {
+        shape->mtp_tokens = shape->tokens;
+        shape->mtp_outputs = MIN(shape->sequences, shape->tokens);
+    }
     TRY(count_snapshots(m, options, context, &shape->snapshots, err));
     kv_choose_pages(context, info->window, shape);
     if (model_has_pool(info, POOL_RECURRENT))
@@ -87,9 +93,14 @@ static void choose_buckets(blueprint *print, bool in_step) {
     size_t tokens = 0;
     while (tokens < print->shape.tokens) {
         tokens = MIN(sizes[print->bucket_count], print->shape.tokens);
-        symbol_sizes *bounds = &print->buckets[print->bucket_count++].bounds;
+        plan_options *bucket = &print->buckets[print->bucket_count++];
+        symbol_sizes *bounds = &bucket->bounds;
         bounds->of[print->pass.token_symbol] = tokens;
         bounds->of[print->pass.output_symbol] = MIN(tokens, print->shape.outputs);
+        if (!print->shape.mtp_tokens) continue;
+        bucket->sequel = print->pass.mtp.token_symbol;
+        bounds->of[print->pass.mtp.token_symbol] = tokens;
+        bounds->of[print->pass.mtp.output_symbol] = MIN(tokens, print->shape.mtp_outputs);
     }
 }
 

@@ -101,6 +101,19 @@ void report_snapshots(const model *m, const blueprint *print) {
              print->shape.snapshots, format_size(each).text);
 }
 
+void report_drafts(const workload *work, unsigned kinds, size_t longest) {
+    const draft_options *asked = &work->options->draft;
+    unsigned models = DRAFT_MTP | DRAFT_MODEL;
+    if (asked->kinds != DRAFT_ANY && asked->kinds & models &&
+        !(usable_draft_kinds(asked, model_describe(work->m)) & models) && asked->most)
+        log_line(LOG_WARNING, "no model drafts, since there is no %s; give a file with -md",
+                 asked->kinds & DRAFT_MTP ? "MTP block" : "draft model");
+    if (!(kinds & models)) return;
+    log_line(LOG_INFO, "drafts: up to %zu tokens, from %s%s", longest,
+             kinds & DRAFT_NGRAM ? "n-grams and " : "",
+             kinds & DRAFT_MTP ? "the MTP block" : "the draft model");
+}
+
 void report_unsupported(const device_set *devices, const placed_graph *placed) {
     if (!placed->unsupported) return;
     const graph *g = placed->where.source;

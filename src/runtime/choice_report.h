@@ -10,3 +10,6 @@ void report_choice(const workload *work, const memory_choice *choice);
 void report_unsupported(const device_set *devices, const placed_graph *placed);
 
 void report_snapshots(const model *m, const blueprint *print);
+
+/* `kinds` are those that will be used. */
+void report_drafts(const workload *work, unsigned kinds, size_t longest);

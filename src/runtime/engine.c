@@ -5,8 +5,9 @@
 #include "base/alloc.h"
 #include "quant/half.h"
 #include "runtime/choice_report.h"
+#include "runtime/draft_model.h"
+#include "runtime/mtp.h"
 #include "runtime/network_weights.h"
-#include "runtime/step_inputs.h"
 
 _Static_assert((int)POOL_COUNT <= MAX_POOLS, "the cache can hold every pool of a model");
 
@@ -25,6 +26,9 @@ struct engine {
     const float *embeddings; /* a trunk's, during a step */
     float *logits;
     size_t output_size;
+    draft_options drafts;
+    mtp_driver mtp;            /* for DRAFT_MTP */
+    engine *draft_engine;      /* for DRAFT_MODEL */
     keel_error device_failure; /* written once, before the flag is set */
     atomic_bool device_failed;
 };
@@ -36,6 +40,7 @@ static keel_status allocate_on_host(engine *e, keel_error *err) {
     size_t window = model_describe(e->m)->window;
     bool ok = kv_init(&e->kv, &e->print.shape, &window, window ? 1 : 0);
     ok = ok && inputs_init(&e->inputs, model_describe(e->m), &e->print.shape);
+    if (e->drafts.kinds & DRAFT_MTP) ok = ok && mtp_init(&e->mtp, model_describe(e->m), &e->print);
     e->output_size = output_size(model_describe(e->m));
     e->logits = NEW_ARRAY(float, limits->outputs * e->output_size);
     return ok && e->logits ? KEEL_OK : FAIL_MEMORY(err, "the page tables and logits");
@@ -60,6 +65,11 @@ static keel_status load(engine *e, const workload *work, keel_error *err) {
                                 .outputs = print->shape.outputs,
                                 .draft = print->longest_draft,
                                 .vocab_size = model_describe(e->m)->vocab_size};
+    e->drafts = work->options->draft;
+    e->drafts.kinds =
+        print->longest_draft ? usable_draft_kinds(&e->drafts, model_describe(e->m)) : 0;
+    e->drafts.least = MIN(e->drafts.least, print->longest_draft);
+    if (!work->options->quiet) report_drafts(work, e->drafts.kinds, print->longest_draft);
     if (print->shape.snapshots && !work->options->quiet) report_snapshots(e->m, print);
     TRY(allocate_on_host(e, err));
     TRY(weights_reserve(print->on.weights, err));
@@ -117,8 +127,8 @@ static keel_status create(void *user, keel_error *err) {
     }
 }
 
-keel_status engine_create(const model *m, const device_set *devices, const engine_options *options,
-                          engine **created, keel_error *err) {
+static keel_status create_alone(const model *m, const device_set *devices,
+                                const engine_options *options, engine **created, keel_error *err) {
     creation job = {.work = {m, devices, options}};
     keel_status status = gguf_use(model_file(m), create, &job, err);
     if (status != KEEL_OK) engine_free(job.made);
@@ -126,8 +136,40 @@ keel_status engine_create(const model *m, const device_set *devices, const engin
     return status;
 }
 
+/* A draft model is loaded first, and the model gets the memory that is left. */
+keel_status engine_create(const model *m, const device_set *devices, const engine_options *options,
+                          engine **created, keel_error *err) {
+    if (!(usable_draft_kinds(&options->draft, model_describe(m)) & DRAFT_MODEL))
+        return create_alone(m, devices, options, created, err);
+    *created = NULL;
+    engine *small;
+    engine_options own = draft_model_options(m, options), rest = *options;
+    TRY(engine_options_check(options, model_describe(m), err));
+    keel_status status = create_alone(options->draft.m, devices, &own, &small, err);
+    if (status != KEEL_OK) {
+        error_prefix(err, "the draft model");
+        return status;
+    }
+    for (size_t place = 0; place <= devices->gpu_count; place++)
+        rest.set_aside[place] += memory_total(&small->choice.on[place]);
+    status = create_alone(m, devices, &rest, created, err);
+    if (status != KEEL_OK) {
+        engine_free(small);
+        return status;
+    }
+    (*created)->draft_engine = small;
+    for (size_t place = 0; place <= devices->gpu_count; place++) {
+        uint64_t bytes = memory_total(&small->choice.on[place]);
+        (*created)->choice.on[place].buffers += bytes;
+        (*created)->choice.needs.buffers += bytes;
+    }
+    return KEEL_OK;
+}
+
 void engine_free(engine *e) {
     if (!e) return;
+    engine_free(e->draft_engine);
+    mtp_free(&e->mtp);
     for (size_t i = 0; i < MAX_BUCKETS; i++) executable_free(e->buckets[i]);
     states_free(e->states);
     blueprint_free(&e->print);
@@ -139,6 +181,10 @@ void engine_free(engine *e) {
 
 const engine_limits *engine_describe(const engine *e) {
     return &e->limits;
+}
+
+const draft_options *engine_drafts(const engine *e) {
+    return &e->drafts;
 }
 
 const memory_choice *engine_memory(const engine *e) {
@@ -246,6 +292,18 @@ static keel_status check_logits(const engine *e, size_t rows, keel_error *err) {
 
 /* Steps */
 
+static executable *bucket_for(const engine *e, size_t tokens) {
+    size_t bucket = 0;
+    while (e->print.buckets[bucket].bounds.of[e->print.pass.token_symbol] < tokens) bucket++;
+    return e->buckets[bucket];
+}
+
+static void note_failure(engine *e, keel_status status, const keel_error *err) {
+    if (status != KEEL_ERROR_DEVICE && !e->is_replaying) return;
+    e->device_failure = *err;
+    e->device_failed = true;
+}
+
 /* A run that stops part of the way has replayed tokens in only some layers. */
 static keel_status run_model(engine *e, executable *exe, keel_error *err) {
     const forward_pass *pass = &e->print.pass;
@@ -264,13 +322,13 @@ static keel_status run_reserved(void *self, keel_error *err) {
     engine *e = self;
     const forward_pass *pass = &e->print.pass;
     inputs_stage(&e->inputs, e->m, &e->kv, e->chunks, e->chunk_count);
-    size_t bucket = 0;
-    while (e->print.buckets[bucket].bounds.of[pass->token_symbol] < e->inputs.tokens) bucket++;
-    executable *exe = e->buckets[bucket];
+    executable *exe = bucket_for(e, e->inputs.tokens);
     TRY(inputs_write(&e->inputs, &e->kv, &pass->inputs, e->embeddings, exe, err));
     TRY(run_model(e, exe, err));
     TRY(executable_read(exe, pass->logits, 0, e->inputs.outputs, e->logits, err));
-    return check_logits(e, e->inputs.outputs, err);
+    TRY(check_logits(e, e->inputs.outputs, err));
+    if (!(e->drafts.kinds & DRAFT_MTP)) return KEEL_OK;
+    return mtp_follow(&e->mtp, &e->inputs, &e->kv, e->chunks, e->chunk_count, exe, err);
 }
 
 keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
@@ -286,17 +344,18 @@ keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel
     }
     for (size_t i = 0; i < count; i++) kv_plan_snapshots(&e->kv, chunks[i].sequence);
     keel_status status = gguf_use(model_file(e->m), run_reserved, e, err);
-    if (status == KEEL_ERROR_DEVICE || e->is_replaying) {
-        e->device_failure = *err;
-        e->device_failed = true;
-    }
+    note_failure(e, status, err);
     if (status != KEEL_OK) engine_accept(e, (const size_t[MAX_SEQUENCES]){0});
     return status;
 }
 
 void engine_accept(engine *e, const size_t *counts) {
-    for (size_t i = 0; i < e->chunk_count; i++)
-        kv_accept(&e->kv, e->chunks[i].sequence, counts ? counts[i] : SIZE_MAX);
+    for (size_t i = 0, row = 0; i < e->chunk_count; row += e->chunks[i++].count) {
+        size_t sequence = e->chunks[i].sequence, before = engine_length(e, sequence);
+        kv_accept(&e->kv, sequence, counts ? counts[i] : SIZE_MAX);
+        size_t kept = engine_length(e, sequence) - before;
+        if (kept && e->drafts.kinds & DRAFT_MTP) mtp_accept(&e->mtp, sequence, row + kept - 1);
+    }
     e->chunk_count = 0;
 }
 
@@ -335,6 +394,41 @@ keel_status engine_feed(engine *e, const engine_chunk *chunk, logits_handler *ha
     return KEEL_OK;
 }
 
+/* Drafts */
+
+typedef struct {
+    engine *e;
+    guess *guesses;
+    size_t count, rounds;
+} guessing;
+
+static keel_status run_mtp_rounds(void *user, keel_error *err) {
+    const guessing *job = user;
+    engine *e = job->e;
+    for (size_t round = 0; round < job->rounds; round++)
+        TRY(mtp_round(&e->mtp, &e->inputs, &e->kv, job->guesses, job->count,
+                      e->drafts.least_probability, bucket_for(e, job->count), e->logits, err));
+    return KEEL_OK;
+}
+
+keel_status engine_guess(engine *e, guess *guesses, size_t count, double *catch_up_seconds,
+                         keel_error *err) {
+    *catch_up_seconds = 0;
+    if (e->device_failed) return engine_health(e, err);
+    if (e->draft_engine)
+        return draft_model_guess(e->draft_engine, guesses, count, e->limits.vocab_size,
+                                 e->drafts.least_probability, catch_up_seconds, err);
+    guessing job = {e, guesses, count, 0};
+    for (const guess *g = guesses; g < guesses + count; g++) {
+        kv_reserve(&e->kv, g->sequence, NULL, g->most);
+        job.rounds = MAX(job.rounds, g->most);
+    }
+    keel_status status = gguf_use(model_file(e->m), run_mtp_rounds, &job, err);
+    note_failure(e, status, err);
+    for (size_t i = 0; i < count; i++) kv_accept(&e->kv, guesses[i].sequence, 0);
+    return status;
+}
+
 /* Sequences */
 
 size_t engine_length(const engine *e, size_t sequence) {
@@ -343,15 +437,18 @@ size_t engine_length(const engine *e, size_t sequence) {
 
 void engine_clear(engine *e, size_t sequence) {
     kv_clear(&e->kv, sequence);
+    if (e->drafts.kinds & DRAFT_MTP) mtp_forget(&e->mtp, sequence);
+    if (e->draft_engine) engine_clear(e->draft_engine, sequence);
 }
 
 void engine_set_scope(engine *e, size_t sequence, uint32_t scope) {
-    kv_clear(&e->kv, sequence);
+    engine_clear(e, sequence);
     kv_set_scope(&e->kv, sequence, scope);
+    if (e->draft_engine) engine_set_scope(e->draft_engine, sequence, scope);
 }
 
 size_t engine_reuse(engine *e, size_t sequence, const token_id *tokens, size_t count) {
-    kv_clear(&e->kv, sequence);
+    engine_clear(e, sequence);
     kv_reuse(&e->kv, sequence, tokens, MIN(count, e->limits.context));
     return engine_length(e, sequence);
 }

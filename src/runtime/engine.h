@@ -5,6 +5,7 @@
  * Sequences are numbered from zero, and start empty. Only engine_create allocates. */
 #pragma once
 
+#include "runtime/guess.h"
 #include "runtime/memory.h"
 #include "runtime/snapshots.h"
 #include "text/token.h"
@@ -27,6 +28,9 @@ typedef struct {
 } engine_limits;
 
 const engine_limits *engine_describe(const engine *e);
+
+/* The options of its drafts, with only the kinds that it can make. */
+const draft_options *engine_drafts(const engine *e);
 
 /* What it takes on each device. */
 const memory_choice *engine_memory(const engine *e);
@@ -71,6 +75,12 @@ keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, kee
  * order, and the chunks' `tokens` are NULL. */
 keel_status engine_step_trunk(engine *e, const engine_chunk *chunks, size_t count,
                               const float *embeddings, keel_error *err);
+
+/* Has the MTP block or the draft model write these drafts, of different sequences. The tokens of
+ * each but the last are accepted, and a step has room for all the rest. It replaces the last step's
+ * logits. `catch_up_seconds` is the time that a draft model spent on reading prompts. */
+keel_status engine_guess(engine *e, guess *guesses, size_t count, double *catch_up_seconds,
+                         keel_error *err);
 
 /* Row `row` of the last step's logits, counted through its chunks in order. */
 const float *engine_logits(const engine *e, size_t row);

@@ -32,6 +32,41 @@ keel_status kv_type_named(const char *name, tensor_type *type, keel_error *err) 
     return KEEL_OK;
 }
 
+static keel_status add_draft_kind(slice name, unsigned *kinds, keel_error *err) {
+    static const struct {
+        const char *name;
+        unsigned kinds;
+    } names[] = {{"auto", DRAFT_ANY},          {"none", 0},
+                 {"draft-mtp", DRAFT_MTP},     {"draft-simple", DRAFT_MODEL},
+                 {"ngram", DRAFT_NGRAM},       {"ngram-simple", DRAFT_NGRAM},
+                 {"ngram-map-k", DRAFT_NGRAM}, {"ngram-map-k4v", DRAFT_NGRAM},
+                 {"ngram-mod", DRAFT_NGRAM},   {"ngram-cache", DRAFT_NGRAM}};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (!slice_is(name, names[i].name)) continue;
+        *kinds |= names[i].kinds;
+        return KEEL_OK;
+    }
+    return FAIL(err, KEEL_ERROR_ARGUMENT,
+                "use auto or none, or list some of ngram, draft-mtp and draft-simple",
+                "keel has no drafts of type '%.*s'", SLICE_SHOWN(name));
+}
+
+keel_status draft_kinds_named(const char *list, unsigned *kinds, keel_error *err) {
+    for (*kinds = 0;; list++) {
+        slice name = {list, strcspn(list, ",")};
+        TRY(add_draft_kind(name, kinds, err));
+        list += name.size;
+        if (!*list) return KEEL_OK;
+    }
+}
+
+unsigned usable_draft_kinds(const draft_options *options, const model_info *info) {
+    unsigned kinds = options->most ? options->kinds : 0;
+    if (!options->m) kinds &= ~(unsigned)DRAFT_MODEL;
+    if (!info->mtp.hidden_width || kinds & DRAFT_MODEL) kinds &= ~(unsigned)DRAFT_MTP;
+    return kinds;
+}
+
 static keel_status check_range(const char *what, size_t value, size_t min, size_t max,
                                keel_error *err) {
     if (value >= min && value <= max) return KEEL_OK;

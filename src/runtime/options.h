@@ -76,5 +76,11 @@ bool gpu_is_required(const device_set *devices, const engine_options *options);
 /* Reads "f16", "q8_0" or "f32", in any case. */
 keel_status kv_type_named(const char *name, tensor_type *type, keel_error *err);
 
+/* Reads the list that llama.cpp's --spec-type takes, or "auto". */
+keel_status draft_kinds_named(const char *list, unsigned *kinds, keel_error *err);
+
+/* Of the kinds that are asked for, those that will be used. A draft model replaces an MTP block. */
+unsigned usable_draft_kinds(const draft_options *options, const model_info *info);
+
 keel_status engine_options_check(const engine_options *options, const model_info *info,
                                  keel_error *err);

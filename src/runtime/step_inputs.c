@@ -31,33 +31,50 @@ static void look_up(const model *m, const kv_cache *kv, size_t sequence, size_t 
     lookup->fill(m, ids, row);
 }
 
+static void add_token(step_inputs *in, const kv_cache *kv, size_t sequence, token_id token,
+                      size_t position, bool has_output) {
+    int32_t **columns = in->columns;
+    size_t row = in->tokens++;
+    columns[COLUMN_TOKENS][row] = token;
+    columns[COLUMN_POSITIONS][row] = (int32_t)position;
+    columns[COLUMN_SEQUENCES][row] = (int32_t)sequence;
+    for (size_t pool = 0; pool < kv->pool_count; pool++)
+        columns[COLUMN_SLOTS + pool][row] = kv_slot(kv, pool, sequence, position);
+    in->sequences = MAX(in->sequences, sequence + 1);
+    if (!has_output) return;
+    columns[COLUMN_OUTPUT_ROWS][in->outputs] = (int32_t)row;
+    columns[COLUMN_OUTPUT_POSITIONS][in->outputs] = (int32_t)position;
+    columns[COLUMN_OUTPUT_SEQUENCES][in->outputs++] = (int32_t)sequence;
+}
+
 static void stage_chunk(step_inputs *in, const model *m, const kv_cache *kv,
                         const engine_chunk *chunk) {
-    int32_t **columns = in->columns;
     size_t sequence = chunk->sequence, start = kv->sequences[sequence].length;
     size_t lookup_width = model_describe(m)->lookup.width;
-    columns[COLUMN_LENGTHS][sequence] = (int32_t)(start + chunk->count);
-    in->sequences = MAX(in->sequences, sequence + 1);
+    in->columns[COLUMN_LENGTHS][sequence] = (int32_t)(start + chunk->count);
     for (size_t i = 0; i < chunk->count; i++) {
-        size_t row = in->tokens++, position = start + i;
-        if (chunk->tokens) columns[COLUMN_TOKENS][row] = chunk->tokens[i];
-        columns[COLUMN_POSITIONS][row] = (int32_t)position;
-        columns[COLUMN_SEQUENCES][row] = (int32_t)sequence;
-        for (size_t pool = 0; pool < kv->pool_count; pool++)
-            columns[COLUMN_SLOTS + pool][row] = kv_slot(kv, pool, sequence, position);
-        if (lookup_width) look_up(m, kv, sequence, position, in->lookups + row * lookup_width);
-        if (i + chunk->outputs < chunk->count) continue;
-        columns[COLUMN_OUTPUT_ROWS][in->outputs] = (int32_t)row;
-        columns[COLUMN_OUTPUT_POSITIONS][in->outputs] = (int32_t)position;
-        columns[COLUMN_OUTPUT_SEQUENCES][in->outputs++] = (int32_t)sequence;
+        if (lookup_width)
+            look_up(m, kv, sequence, start + i, in->lookups + in->tokens * lookup_width);
+        add_token(in, kv, sequence, chunk->tokens ? chunk->tokens[i] : 0, start + i,
+                  i + chunk->outputs >= chunk->count);
     }
+}
+
+void inputs_clear(step_inputs *in, const kv_cache *kv) {
+    in->tokens = in->outputs = in->sequences = 0;
+    in->has_replay = false;
+    memset(in->runs, 0, kv->sequence_count * sizeof *in->runs);
+}
+
+void inputs_add_guess(step_inputs *in, const kv_cache *kv, size_t sequence, token_id token,
+                      size_t position, size_t length) {
+    in->columns[COLUMN_LENGTHS][sequence] = (int32_t)length;
+    add_token(in, kv, sequence, token, position, true);
 }
 
 void inputs_stage(step_inputs *in, const model *m, const kv_cache *kv, const engine_chunk *chunks,
                   size_t count) {
-    in->tokens = in->outputs = in->sequences = 0;
-    in->has_replay = false;
-    memset(in->runs, 0, kv->sequence_count * sizeof *in->runs);
+    inputs_clear(in, kv);
     for (size_t i = 0; i < count; i++) {
         if (kv->is_recurrent)
             kv_describe_run(kv, chunks[i].sequence, in->tokens, &in->runs[i],

@@ -33,6 +33,11 @@ void inputs_free(step_inputs *in);
 void inputs_stage(step_inputs *in, const model *m, const kv_cache *kv, const engine_chunk *chunks,
                   size_t count);
 
+/* For an MTP block's drafts: nothing, and then one token with logits for each of some sequences. */
+void inputs_clear(step_inputs *in, const kv_cache *kv);
+void inputs_add_guess(step_inputs *in, const kv_cache *kv, size_t sequence, token_id token,
+                      size_t position, size_t length);
+
 /* `embeddings` has a row for each token, if the pass takes any. */
 keel_status inputs_write(const step_inputs *in, const kv_cache *kv, const forward_inputs *ids,
                          const float *embeddings, executable *exe, keel_error *err);

@@ -1,6 +1,7 @@
 #include "runtime/tally.h"
 
 #include "runtime/layer_search.h"
+#include "runtime/mtp.h"
 
 keel_status tally_layout(const workload *work, engine_layout layout, tally *counted,
                          keel_error *err) {
@@ -25,6 +26,7 @@ keel_status tally_search(const workload *work, engine_layout layout, const offlo
     counted->choice.overridden = print.on.overridden;
     if (status == KEEL_OK) counted->in_place = placer_bytes_in_place(&print.on);
     on[HOST].buffers += print.shape.outputs * output_size(model_describe(work->m)) * sizeof(float);
+    on[HOST].buffers += mtp_host_bytes(model_describe(work->m), &print.shape);
     all->context = layout.context;
     for (size_t place = 0; place <= work->devices->gpu_count; place++) {
         memory_needs *own = &on[place];

@@ -21,12 +21,14 @@ json_t *timings_json(const completion *c) {
     size_t computed = c->prompt->count - c->cached_tokens;
     double prompt_time = c->first_time - c->start_time, time = c->last_time - c->first_time;
     double steps = (double)MAX(c->count, 1) - 1;
-    return json_pack("{sIsIsfsfsfsIsfsfsf}", "cache_n", (json_int_t)c->cached_tokens, "prompt_n",
-                     (json_int_t)computed, "prompt_ms", prompt_time * 1e3, "prompt_per_token_ms",
-                     per(prompt_time * 1e3, (double)computed), "prompt_per_second",
-                     per((double)computed, prompt_time), "predicted_n", (json_int_t)c->count,
-                     "predicted_ms", time * 1e3, "predicted_per_token_ms", per(time * 1e3, steps),
-                     "predicted_per_second", per(steps, time));
+    return json_pack("{sIsIsfsfsfsIsfsfsfsIsI}", "cache_n", (json_int_t)c->cached_tokens,
+                     "prompt_n", (json_int_t)computed, "prompt_ms", prompt_time * 1e3,
+                     "prompt_per_token_ms", per(prompt_time * 1e3, (double)computed),
+                     "prompt_per_second", per((double)computed, prompt_time), "predicted_n",
+                     (json_int_t)c->count, "predicted_ms", time * 1e3, "predicted_per_token_ms",
+                     per(time * 1e3, steps), "predicted_per_second", per(steps, time), "draft_n",
+                     (json_int_t)c->drafts.drafted, "draft_n_accepted",
+                     (json_int_t)c->drafts.accepted);
 }
 
 static json_t *logprob_json(const tokenizer *vocab, token_logprob entry) {

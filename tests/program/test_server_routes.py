@@ -67,7 +67,7 @@ def test_failure_a_command_line_works_as_typed(toy_model):
     line += " --n-gpu-layers 1 -fa -ctkd q8_0"
     with Server(*line.split(), usual=()) as server:
         assert server.port == port
-        assert server.log().count("-ctkd q8_0 has no effect: there is no draft model") == 1
+        assert server.log().count("-ctkd q8_0 has no effect: a draft model's") == 1
         assert server.ask("/props")["default_generation_settings"]["n_ctx"] == 32000
         # More than an equal share of the context for each of the requests that may run at once.
         messages = [{"role": "user", "content": words(9000)}]
@@ -210,7 +210,7 @@ def test_a_grammar_flag_holds_unless_the_request_has_its_own(model):
 
 def test_flags_without_effect_get_one_line_each(model):
     quiet = "--jinja -cb --metrics -fa on --no-context-shift -kvu --no-mmproj"
-    noisy = ["--cache-reuse 256", "--threads-http 4", "--slots", "-md draft.gguf", "--mlock"]
+    noisy = ["--cache-reuse 256", "--threads-http 4", "--slots", "-ngld 9", "--mlock"]
     with Server("-m", model, *quiet.split(), *" ".join(noisy).split()) as server:
         assert re.findall(r"warning: (.*) has no effect: ", server.log()) == noisy
     assert "--embeddings" in refusal("serve", "-m", model, "--embeddings", status=2)[0]

@@ -4,7 +4,7 @@
 #include "support/tiny_model.h"
 #include "support/unit.h"
 
-enum { CONTEXT = 160, CLIENTS = 24 };
+enum { CONTEXT = 160, CLIENTS = 24, DRAFTERS = 8 };
 
 typedef struct {
     size_t prompt_count, count, max_tokens, cached_tokens;
@@ -12,6 +12,8 @@ typedef struct {
     sampler *chooser;
     request_id id;
     finish_reason finish;
+    draft_counts drafts;
+    float temperature;
     bool no_reuse;
     uint32_t scope;
     token_id text[CONTEXT + 1]; /* the prompt, then the reply */
@@ -26,7 +28,7 @@ static client new_client(uint64_t seed, size_t prompt_count, size_t max_tokens) 
 static generation_request request_of(client *c) {
     keel_error err;
     sampler_options options = sampler_defaults();
-    options.temperature = 0;
+    options.temperature = c->temperature;
     options.repeat_penalty = 1.5f;
     CHECK_OK(sampler_create(&options, TINY_VOCAB, &c->chooser, &err));
     return (generation_request){.prompt = c->text,
@@ -47,6 +49,7 @@ static void receive(client *c, const token_event *event) {
     CHECK(c->finish == FINISH_NOT_YET && c->chooser);
     c->text[c->count++] = event->token;
     c->finish = event->finish;
+    c->drafts = event->drafts;
     c->cached_tokens = event->cached_tokens;
     for (size_t i = 0; i < TINY_VOCAB; i++)
         c->digest = mix_bits(c->digest + (uint64_t)(int64_t)(event->logits[i] * 1e6f));
@@ -128,7 +131,7 @@ static void serve_crowd(tiny_model *tiny, const client *asked, const client *alo
 /* Most pairs of these requests overfill the context, so they wait, are evicted and are recomputed.
  */
 TEST(answers_are_the_same_alone_and_in_a_crowd) {
-    for (tiny_kind kind = TINY_EXPERTS; kind <= TINY_WINDOWED; kind++) {
+    for (tiny_kind kind = TINY_EXPERTS; kind < TINY_KINDS; kind++) {
         tiny_model tiny = tiny_open(kind, NULL);
         rng random = {kind};
         client asked[CLIENTS], alone[CLIENTS];
@@ -144,41 +147,53 @@ TEST(answers_are_the_same_alone_and_in_a_crowd) {
     }
 }
 
-/* The right tokens, up to one that may be wrong or outside the vocabulary. */
-static void offer_draft(batcher *b, const client *c, const client *alone, rng *random) {
-    token_id draft[CONTEXT + 1];
-    size_t wanted = rng_below(random, 40), count = MIN(wanted, COUNT_OF(draft) - c->count);
-    memcpy(draft, alone->text + c->count, count * sizeof *draft);
-    draft[rng_below(random, 20)] = (token_id)rng_below(random, TINY_VOCAB + 9) - 4;
-    batcher_offer_draft(b, c->id, draft, count);
+/* The model drafts for itself, which is right until the penalty changes a token; or another model
+ * does, which is mostly wrong. A least length keeps the clock out of it. */
+static draft_counts serve_with_drafts(tiny_model *tiny, draft_options drafts, size_t batch,
+                                      const client *asked, const client *alone) {
+    keel_error err;
+    engine_options options = tiny_options(CONTEXT, batch, 3);
+    options.draft = drafts;
+    tiny_start(tiny, options);
+    size_t pages = engine_free_pages(tiny->e);
+    batcher *b;
+    CHECK_OK(batcher_create(tiny->e, &b, &err));
+    client clients[DRAFTERS];
+    memcpy(clients, asked, sizeof clients);
+    for (size_t i = 0; i < DRAFTERS; i++) submit(b, &clients[i]);
+    drain(b, clients, DRAFTERS);
+    draft_counts all = {0};
+    for (size_t i = 0; i < DRAFTERS; i++) {
+        check_same(&clients[i], &alone[i]);
+        all.drafted += clients[i].drafts.drafted;
+        all.accepted += clients[i].drafts.accepted;
+    }
+    CHECK(engine_free_pages(tiny->e) == pages);
+    batcher_free(b);
+    return all;
 }
 
-TEST(drafts_change_only_the_number_of_steps) {
-    enum { COUNT = 8 };
-    keel_error err;
-    for (tiny_kind kind = TINY_EXPERTS; kind <= TINY_WINDOWED; kind++) {
-        tiny_model tiny = tiny_open(kind, NULL);
+TEST(drafts_change_no_answer) {
+    for (tiny_kind kind = TINY_EXPERTS; kind < TINY_KINDS; kind++) {
+        tiny_model tiny = tiny_open(kind, NULL), other = tiny_open(TINY_DENSE, NULL);
         rng random = {kind};
-        client clients[COUNT], alone[COUNT];
-        for (size_t i = 0; i < COUNT; i++) {
-            clients[i] = new_client(i % 3, 1 + rng_below(&random, 60), i ? 20 * i : SIZE_MAX);
-            alone[i] = served_alone(&tiny, clients[i]);
+        client asked[DRAFTERS], alone[DRAFTERS];
+        for (size_t i = 0; i < DRAFTERS; i++) {
+            asked[i] = new_client(i % 3, 1 + rng_below(&random, 60), i ? 20 * i : SIZE_MAX);
+            asked[i].temperature = i % 2 ? 0.2f : 0;
+            alone[i] = served_alone(&tiny, asked[i]);
         }
-        engine_options options = tiny_options(CONTEXT, 48, 3);
-        options.many_logits = true;
-        tiny_start(&tiny, options);
-        batcher *b;
-        CHECK_OK(batcher_create(tiny.e, &b, &err));
-        for (size_t i = 0; i < COUNT; i++) submit(b, &clients[i]);
-        size_t steps = 0, tokens = 0;
-        for (; batcher_pending(b); steps++) {
-            for (size_t i = 0; i < COUNT; i++) offer_draft(b, &clients[i], &alone[i], &random);
-            tokens += step(b, clients, COUNT);
+        const draft_options ways[] = {{DRAFT_NGRAM, 2, MAX_DRAFT, .m = NULL},
+                                      {DRAFT_MODEL, 3, 3, .m = tiny.m},
+                                      {DRAFT_MODEL, 1, 9, .m = other.m},
+                                      {DRAFT_ANY, 1, 5, 0.03f, .m = tiny.m}};
+        for (size_t i = 0; i < COUNT_OF(ways); i++) {
+            draft_counts counts = serve_with_drafts(&tiny, ways[i], i == 3 ? 6 : 48, asked, alone);
+            CHECK_THAT(counts.accepted > (i == 1 ? 100 : 0) && counts.accepted < counts.drafted,
+                       "way %zu of kind %d: %zu of %zu", i, kind, counts.accepted, counts.drafted);
         }
-        for (size_t i = 0; i < COUNT; i++) check_same(&clients[i], &alone[i]);
-        CHECK_THAT(tokens > 4 * steps, "%zu tokens took %zu steps", tokens, steps);
-        batcher_free(b);
         tiny_close(&tiny);
+        tiny_close(&other);
     }
 }
 
@@ -197,7 +212,7 @@ TEST(scopes_share_no_work) {
 }
 
 TEST(a_second_turn_reuses_the_first) {
-    for (tiny_kind kind = TINY_DENSE; kind <= TINY_WINDOWED; kind++) {
+    for (tiny_kind kind = TINY_DENSE; kind < TINY_KINDS; kind++) {
         tiny_model tiny = tiny_open(kind, NULL);
         batcher *b = start(&tiny, 16, 1);
         client first = served(b, new_client(1, 100, 30)), next = new_client(2, 140, 5);
@@ -313,7 +328,7 @@ TEST(a_refused_request_leaves_nothing_behind) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(answers_are_the_same_alone_and_in_a_crowd),
-        cmocka_unit_test(drafts_change_only_the_number_of_steps),
+        cmocka_unit_test(drafts_change_no_answer),
         cmocka_unit_test(scopes_share_no_work),
         cmocka_unit_test(a_second_turn_reuses_the_first),
         cmocka_unit_test(a_long_prompt_does_not_stop_a_stream),

@@ -10,6 +10,7 @@ typedef enum {
     TINY_EXPERTS,  /* llama, with a tensor for each expert */
     TINY_HYBRID,   /* lfm2, with a convolution in its first layer */
     TINY_WINDOWED, /* gemma3, with one windowed layer and one that is not, and a tied output */
+    TINY_KINDS
 } tiny_kind;
 
 enum { TINY_VOCAB = 53, TINY_WINDOW = 40, TINY_CONTEXT = 8192 };
