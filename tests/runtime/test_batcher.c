@@ -220,7 +220,7 @@ TEST(a_second_turn_reuses_the_first) {
         client second = served(b, next), whole_pages = served(b, new_client(1, 96, 1));
         batcher_free(b);
         CHECK(first.cached_tokens == 0 && second.cached_tokens == 128);
-        CHECK(whole_pages.cached_tokens == 64);
+        CHECK(whole_pages.cached_tokens == (kind == TINY_RECURRENT ? 0 : 64));
         client alone = served_alone(&tiny, next);
         check_same(&second, &alone);
         tiny_close(&tiny);

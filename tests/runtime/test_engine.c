@@ -49,7 +49,7 @@ static tiny_model open_with_answers(tiny_kind kind) {
 
 TEST(the_batch_size_changes_no_logit) {
     const size_t batches[] = {1, 15, 16, 17, 32, 33, TINY_WINDOW + 1};
-    for (tiny_kind kind = TINY_DENSE; kind <= TINY_WINDOWED; kind++) {
+    for (tiny_kind kind = TINY_DENSE; kind < TINY_KINDS; kind++) {
         tiny_model tiny = open_with_answers(kind);
         for (size_t i = 0; i < COUNT_OF(batches); i++) {
             memset(&got, 0, sizeof got);
@@ -156,6 +156,12 @@ static keel_status wait_and_fail(device *dev, keel_error *err) {
     return FAIL(err, KEEL_ERROR_ARGUMENT, "try again", "the run failed");
 }
 
+static keel_status refuse_to_write(device *dev, const void *from, device_memory to,
+                                   keel_error *err) {
+    TRY(sound_backend->write(dev, from, to, err));
+    return FAIL(err, KEEL_ERROR_ARGUMENT, "try again", "the write failed");
+}
+
 static size_t damaged_logit;
 static float damage;
 
@@ -192,6 +198,35 @@ TEST(a_failed_step_leaves_the_sequences_as_they_were) {
     CHECK(engine_length(tiny.e, 0) == 0 && engine_length(tiny.e, 1) == 90);
     CHECK(engine_free_pages(tiny.e) == free_pages);
     check_ending(tiny.e, 1, prompt, LENGTH, &wanted);
+    tiny_close(&tiny);
+}
+
+/* A NaN comes after the replay of the last step's tokens, and a failed write before it. */
+TEST(a_failed_step_keeps_a_recurrent_state_or_says_that_it_is_lost) {
+    keel_error err;
+    tiny_model tiny = open_with_answers(TINY_RECURRENT);
+    sound_backend = tiny.devices.cpu->info.backend;
+    backend faulty = *sound_backend;
+    tiny.devices.cpu->info.backend = &faulty;
+    tiny_start(&tiny, tiny_options(2 * LENGTH, 100, 1));
+    damage = NAN;
+    damaged_logit = 0;
+    for (size_t end = 30; end < 38; end++) {
+        check_ending(tiny.e, 0, prompt, end, &wanted);
+        if (end % 2)
+            faulty.read = read_and_damage;
+        else
+            faulty.write = refuse_to_write;
+        CHECK(engine_step(tiny.e, &(engine_chunk){0, prompt, end % 3 ? 1 : 50, 1}, 1, &err) !=
+              KEEL_OK);
+        faulty = *sound_backend;
+    }
+    check_ending(tiny.e, 0, prompt, 38, &wanted);
+    faulty.wait = wait_and_fail;
+    CHECK_FAILS(engine_step(tiny.e, &(engine_chunk){0, prompt, 1, 1}, 1, &err), KEEL_ERROR_ARGUMENT,
+                "run failed");
+    faulty = *sound_backend;
+    CHECK_FAILS(engine_health(tiny.e, &err), KEEL_ERROR_ARGUMENT, "run failed");
     tiny_close(&tiny);
 }
 
@@ -310,6 +345,7 @@ int main(void) {
         cmocka_unit_test(a_rejected_draft_changes_no_logit),
         cmocka_unit_test(only_accepted_tokens_can_be_reused),
         cmocka_unit_test(a_failed_step_leaves_the_sequences_as_they_were),
+        cmocka_unit_test(a_failed_step_keeps_a_recurrent_state_or_says_that_it_is_lost),
         cmocka_unit_test(a_file_that_shrinks_inside_a_step_is_an_error),
         cmocka_unit_test(a_nan_weight_is_named),
         cmocka_unit_test(bad_steps_are_refused_whole),

@@ -21,6 +21,8 @@ static bool keep_row(void *user, size_t index, const float *logits) {
 static void start(tiny_model *tiny, size_t context, size_t batch, size_t sequences) {
     engine_options options = tiny_options(context, batch, sequences);
     options.many_logits = true;
+    options.snapshots = 8;
+    options.draft.kinds = DRAFT_NGRAM;
     options.key_type = options.value_type = TYPE_F32;
     tiny_start(tiny, options);
 }
@@ -119,9 +121,15 @@ TEST(a_convolutions_history_is_kept_apart_rolled_back_and_reused) {
     check_devices(TINY_HYBRID);
 }
 
+/* Short chunks are replayed in part. Of a long one it keeps all or nothing. */
+TEST(a_recurrent_state_is_kept_apart_rolled_back_and_reused) {
+    check_devices(TINY_RECURRENT);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_convolutions_history_is_kept_apart_rolled_back_and_reused),
+        cmocka_unit_test(a_recurrent_state_is_kept_apart_rolled_back_and_reused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,6 +10,8 @@
 
 enum { LAYERS = 2, WIDTH = 12, FFN = 20, HEADS = 2, HEAD_SIZE = 8, EXPERTS = 3, TAPS = 3 };
 
+#define DECAYS "blk.0.ssm_a"
+
 typedef struct {
     char name[48];
     size_t rows, cols;
@@ -33,8 +35,22 @@ static void list_convolution(tensor_list *list, const char *prefix) {
     list_tensor(list, prefix, "shortconv.out_proj", "", WIDTH, WIDTH);
 }
 
-static void list_attention(tensor_list *list, const char *prefix) {
-    list_tensor(list, prefix, "attn_q", "", HEADS * HEAD_SIZE, WIDTH);
+/* It has one head of keys, and HEADS of values. */
+static void list_delta_rule(tensor_list *list, const char *prefix) {
+    list_tensor(list, prefix, "attn_qkv", "", (2 + HEADS) * HEAD_SIZE, WIDTH);
+    list_tensor(list, prefix, "ssm_conv1d", "", (2 + HEADS) * HEAD_SIZE, TAPS);
+    list_tensor(list, prefix, "attn_gate", "", HEADS * HEAD_SIZE, WIDTH);
+    list_tensor(list, prefix, "ssm_alpha", "", HEADS, WIDTH);
+    list_tensor(list, prefix, "ssm_beta", "", HEADS, WIDTH);
+    list_tensor(list, prefix, "ssm_norm", "", 1, HEAD_SIZE);
+    list_tensor(list, prefix, "ssm_out", "", WIDTH, HEADS * HEAD_SIZE);
+    list->items[list->count++] = (tiny_tensor){"blk.0.ssm_dt.bias", 1, HEADS};
+    list->items[list->count++] = (tiny_tensor){DECAYS, 1, HEADS};
+}
+
+static void list_attention(tensor_list *list, tiny_kind kind, const char *prefix) {
+    size_t gates = kind == TINY_RECURRENT ? HEADS : 0;
+    list_tensor(list, prefix, "attn_q", "", (HEADS + gates) * HEAD_SIZE, WIDTH);
     list_tensor(list, prefix, "attn_k", "", HEAD_SIZE, WIDTH);
     list_tensor(list, prefix, "attn_v", "", HEAD_SIZE, WIDTH);
     list_tensor(list, prefix, "attn_output", "", WIDTH, HEADS * HEAD_SIZE);
@@ -42,8 +58,12 @@ static void list_attention(tensor_list *list, const char *prefix) {
 
 static void list_layer(tensor_list *list, tiny_kind kind, const char *prefix, bool convolves) {
     list_tensor(list, prefix, "attn_norm", "", 1, WIDTH);
-    (convolves ? list_convolution : list_attention)(list, prefix);
-    list_tensor(list, prefix, "ffn_norm", "", 1, WIDTH);
+    if (convolves)
+        (kind == TINY_HYBRID ? list_convolution : list_delta_rule)(list, prefix);
+    else
+        list_attention(list, kind, prefix);
+    list_tensor(list, prefix, kind == TINY_RECURRENT ? "post_attention_norm" : "ffn_norm", "", 1,
+                WIDTH);
     const char *const suffixes[1 + EXPERTS] = {"", ".0", ".1", ".2"};
     bool experts = kind == TINY_EXPERTS;
     for (int i = experts; i <= experts * EXPERTS; i++) {
@@ -60,15 +80,24 @@ static void list_layer(tensor_list *list, tiny_kind kind, const char *prefix, bo
     list_tensor(list, prefix, "post_ffw_norm", "", 1, WIDTH);
 }
 
+static void list_mtp_block(tensor_list *list, const char *prefix) {
+    list_layer(list, TINY_RECURRENT, prefix, false);
+    list_tensor(list, prefix, "nextn.eh_proj", "", WIDTH, 2 * WIDTH);
+    list_tensor(list, prefix, "nextn.enorm", "", 1, WIDTH);
+    list_tensor(list, prefix, "nextn.hnorm", "", 1, WIDTH);
+}
+
 static void add_keys(gguf_writer *writer, tiny_kind kind) {
-    const char *architecture = kind == TINY_WINDOWED ? "gemma3"
-                               : kind == TINY_HYBRID ? "lfm2"
-                                                     : "llama";
+    const char *architecture = kind == TINY_WINDOWED    ? "gemma3"
+                               : kind == TINY_HYBRID    ? "lfm2"
+                               : kind == TINY_RECURRENT ? "qwen35"
+                                                        : "llama";
+    uint32_t blocks = LAYERS + (kind == TINY_RECURRENT);
     const struct {
         const char *suffix;
         uint32_t value;
     } keys[] = {
-        {"block_count", LAYERS},
+        {"block_count", blocks},
         {"context_length", TINY_CONTEXT},
         {"embedding_length", WIDTH},
         {"feed_forward_length", FFN},
@@ -79,15 +108,23 @@ static void add_keys(gguf_writer *writer, tiny_kind kind) {
         {"attention.sliding_window_pattern", 2},
         {"expert_count", kind == TINY_EXPERTS ? EXPERTS : 0},
         {"expert_used_count", kind == TINY_EXPERTS ? 2 : 0},
+        {"nextn_predict_layers", 1}, /* this and the rest are for TINY_RECURRENT alone */
+        {"full_attention_interval", 2},
+        {"ssm.conv_kernel", TAPS},
+        {"ssm.state_size", HEAD_SIZE},
+        {"ssm.group_count", 1},
+        {"ssm.time_step_rank", HEADS},
+        {"ssm.inner_size", HEADS * HEAD_SIZE},
     };
     char key[80];
     gguf_add_string(writer, "general.architecture", slice_of(architecture));
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (kind != TINY_RECURRENT && !strcmp(keys[i].suffix, "nextn_predict_layers")) break;
         snprintf(key, sizeof key, "%s.%s", architecture, keys[i].suffix);
         gguf_add_u32(writer, key, keys[i].value);
     }
     snprintf(key, sizeof key, "%s.attention.head_count_kv", architecture);
-    gguf_add_array(writer, key, GGUF_I32, (int32_t[LAYERS]){kind != TINY_HYBRID, 1}, LAYERS);
+    gguf_add_array(writer, key, GGUF_I32, (int32_t[]){kind != TINY_HYBRID, 1, 1}, blocks);
     snprintf(key, sizeof key, "%s.attention.layer_norm_rms_epsilon", architecture);
     gguf_add_f32(writer, key, 1e-5f);
 }
@@ -121,8 +158,9 @@ test_path tiny_write(const char *name, tiny_kind kind, const char *damaged,
     list_tensor(&list, "", "token_embd", "", TINY_VOCAB, WIDTH);
     list_tensor(&list, "", kind == TINY_HYBRID ? "token_embd_norm" : "output_norm", "", 1, WIDTH);
     if (kind != TINY_WINDOWED) list_tensor(&list, "", "output", "", TINY_VOCAB, WIDTH);
-    list_layer(&list, kind, "blk.0.", kind == TINY_HYBRID);
+    list_layer(&list, kind, "blk.0.", kind == TINY_HYBRID || kind == TINY_RECURRENT);
     list_layer(&list, kind, "blk.1.", false);
+    if (kind == TINY_RECURRENT) list_mtp_block(&list, "blk.2.");
 
     keel_error err;
     gguf_writer *writer;
@@ -136,6 +174,8 @@ test_path tiny_write(const char *name, tiny_kind kind, const char *damaged,
         size_t count = t->rows * t->cols;
         random_tensor(TYPE_F32, t->rows, t->cols, t - list.items, weights);
         for (size_t i = 0; t->rows == 1 && i < count; i++) weights[i] += 1.5f;
+        /* So slow that a state remembers all of a test's tokens. */
+        for (size_t i = 0; !strcmp(t->name, DECAYS) && i < count; i++) weights[i] *= -0.001f;
         if (damaged && strcmp(damaged, t->name) == 0) weights[count - 1] = NAN;
         CHECK_OK(gguf_writer_write(writer, weights, count * sizeof *weights, &err));
     }

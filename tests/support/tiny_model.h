@@ -6,10 +6,11 @@
 #include "support/unit.h"
 
 typedef enum {
-    TINY_DENSE,    /* llama */
-    TINY_EXPERTS,  /* llama, with a tensor for each expert */
-    TINY_HYBRID,   /* lfm2, with a convolution in its first layer */
-    TINY_WINDOWED, /* gemma3, with one windowed layer and one that is not, and a tied output */
+    TINY_DENSE,     /* llama */
+    TINY_EXPERTS,   /* llama, with a tensor for each expert */
+    TINY_HYBRID,    /* lfm2, with a convolution in its first layer */
+    TINY_WINDOWED,  /* gemma3, with one windowed layer and one that is not, and a tied output */
+    TINY_RECURRENT, /* qwen35, with a delta rule in its first layer, and an MTP block */
     TINY_KINDS
 } tiny_kind;
 
