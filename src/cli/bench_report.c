@@ -6,7 +6,7 @@
 
 #include "base/strbuf.h"
 #include "cli/console.h"
-#include "cli/totals.h"
+#include "gguf/totals.h"
 #include "runtime/device_names.h"
 
 test_name name_test(const bench_test *test) {

@@ -137,8 +137,8 @@ const flag flags[] = {
      .help = "keep backslashes even in the -p of tokenize and run --raw"},
 
     /* keel run */
-    {"-sys --system-prompt", "TEXT", RUN, TEXT(chat.system), .help = "the system message"},
-    {"-sysf --system-prompt-file", "FILE", RUN, TEXT(chat.system_file),
+    {"-sys --system-prompt", "TEXT", GENERATE, TEXT(chat.system), .help = "the system message"},
+    {"-sysf --system-prompt-file", "FILE", GENERATE, TEXT(chat.system_file),
      .help = "read the system message from a file"},
     {"--raw -no-cnv --no-conversation", NULL, RUN, ON(chat.raw),
      .help = "continue the text as given, with no chat template"},

@@ -25,11 +25,6 @@ typedef enum {
     FLAG_COMMAND,   /* runs the command that `help` names */
 } flag_kind;
 
-/* A flag's name without its dashes, or its LLAMA_ARG_ variable's; and its value. */
-typedef struct {
-    const char *name, *value;
-} flag_setting;
-
 typedef struct {
     const char *name; /* NULL ends a list */
     int64_t value;

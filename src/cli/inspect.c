@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/load.h"
-#include "cli/totals.h"
+#include "gguf/totals.h"
 #include "runtime/memory.h"
 #include "text/sampler_keys.h"
 

@@ -1,7 +1,7 @@
 #include "cli/load.h"
 
 #include "cli/console.h"
-#include "cli/totals.h"
+#include "gguf/totals.h"
 #include "os/clock.h"
 #include "os/process.h"
 

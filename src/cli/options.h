@@ -15,6 +15,11 @@ typedef struct {
     size_t count;
 } text_list;
 
+/* A flag's name without its dashes, or its LLAMA_ARG_ variable's; and its value. */
+typedef struct {
+    const char *name, *value;
+} flag_setting;
+
 /* As in llama.cpp. */
 enum { GPU_LAYERS_AUTO = -1, GPU_LAYERS_ALL = -2 };
 typedef enum { SPLIT_LAYERS, SPLIT_NONE, SPLIT_ROWS } split_mode;

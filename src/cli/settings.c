@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "cli/flags.h"
 #include "cli/parse.h"
 
 #define VARIABLE_PREFIX "LLAMA_ARG_"

@@ -1,7 +1,7 @@
 /* Flags that come from elsewhere than the command line: variables, presets and a model's store. */
 #pragma once
 
-#include "cli/flags.h"
+#include "cli/options.h"
 
 /* Gives each flag, unless something earlier has given it. A switch takes true or false, on or off,
  * and 1 or 0. `options` borrows the values. */

@@ -82,6 +82,22 @@ static void cut_at_stop(completion *c) {
     c->end = END_STOP_STRING;
 }
 
+/* As in llama-server, a line that is cut keeps its blanks, and an empty line counts. */
+static void cut_at_line(completion *c, size_t from) {
+    const completion_request *r = c->request;
+    bool is_late = r->most_seconds > 0 && c->last_time - c->first_time > r->most_seconds;
+    for (size_t at = from; at < c->text.size; at++) {
+        char byte = c->text.data[at];
+        if (c->indent_left && byte != ' ' && byte != '\t') {
+            strbuf_truncate(&c->text, at);
+            c->end = END_MAX_TOKENS;
+            return;
+        }
+        c->indent_left = byte == '\n' ? r->least_indent : MAX(c->indent_left, 1) - 1;
+        if (byte == '\n' && is_late && c->end == END_NOT_YET) c->end = END_MAX_TOKENS;
+    }
+}
+
 static bool may_start_a_stop(const completion *c, size_t at) {
     slice tail = {strbuf_string(&c->text) + at, c->text.size - at};
     for (size_t i = 0; i < c->request->stop_count; i++)
@@ -114,6 +130,7 @@ static bool append_token(completion *c, pick picked, const token_logprob *logpro
              : picked.finish == FINISH_MAX_TOKENS   ? END_MAX_TOKENS
              : picked.finish == FINISH_CONTEXT_FULL ? END_CONTEXT_FULL
                                                     : END_NOT_YET;
+    cut_at_line(c, c->tokens[c->count - 1].text_start);
     cut_at_stop(c);
     settle(c);
     return !c->text.failed;

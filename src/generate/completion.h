@@ -10,7 +10,7 @@ typedef enum {
     END_NOT_YET,
     END_TOKEN,
     END_STOP_STRING,
-    END_MAX_TOKENS,
+    END_MAX_TOKENS, /* or one of the request's limits on lines */
     END_CONTEXT_FULL,
 } completion_end;
 
@@ -44,6 +44,7 @@ typedef struct {
     size_t settled_text, settled_tokens;
     size_t sent_text, sent_tokens;
     bool sent_finish;
+    size_t indent_left; /* that the line still needs */
 } completion;
 
 /* Sets up answer `index` of the plan's prompts times choices, and gives the `work` for the batcher.
@@ -103,7 +104,11 @@ static inline const token_logprob *completion_logprobs(const completion *c, size
     return c->logprobs + index * c->request->logprob_count;
 }
 
-/* These two are for after the end. */
+/* These are for after the end. */
+
+static inline bool completion_hit_limit(const completion *c) {
+    return c->end == END_MAX_TOKENS || c->end == END_CONTEXT_FULL;
+}
 
 /* Whether no limit ended it, and it has calls, all of them whole. */
 bool completion_called(const completion *c);

@@ -11,6 +11,7 @@ static json_t *merge_variables(const chat_prompt *chat) {
         all = with_field(all, "enable_thinking", json_false());
     else if (effort.data)
         all = with_field(all, "reasoning_effort", json_text(effort));
+    if (chat->thinks) all = with_field(all, "enable_thinking", json_true());
     return given ? with_fields(all, json_incref(given)) : all;
 }
 

@@ -7,9 +7,10 @@
 typedef struct {
     const chat_template *template;
     const json_t *messages, *tools; /* in OpenAI's form, which is what templates read */
-    /* For the template. Each of these three overrides those before it. */
+    /* For the template. Each of these overrides those before it. */
     const json_t *default_variables;
     slice reasoning_effort; /* "none" turns thinking off; `data` is NULL to leave it be */
+    bool thinks;            /* turns it on */
     const json_t *variables;
     bool prefill; /* a last message from the assistant is the start of the answer */
     bool no_generation_prompt;

@@ -34,6 +34,10 @@ typedef struct {
     int64_t max_tokens; /* negative for no limit; zero only caches the prompt */
     slice stops[MAX_STOPS];
     size_t stop_count;
+    /* For code: it ends at a later line with less indentation, or at the first line's end after so
+     * many seconds. Zero is no limit. */
+    size_t least_indent;
+    double most_seconds;
 
     bool is_message;      /* the text loses the space that SentencePiece puts first */
     bool show_control;    /* tokens, in the text */

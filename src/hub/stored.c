@@ -143,14 +143,15 @@ keel_status stored_list_folder(stored_list *list, const char *folder, keel_error
     return KEEL_OK;
 }
 
+void stored_model_free(stored_model *m) {
+    for (size_t i = 0; i < m->setting_count; i++) mem_free(m->settings[i].value);
+    mem_free(m->settings);
+    mem_free(m->name);
+    mem_free(m->path);
+}
+
 void stored_list_free(stored_list *list) {
-    for (size_t i = 0; i < list->count; i++) {
-        stored_model *m = &list->models[i];
-        for (size_t j = 0; j < m->setting_count; j++) mem_free(m->settings[j].value);
-        mem_free(m->settings);
-        mem_free(m->name);
-        mem_free(m->path);
-    }
+    for (size_t i = 0; i < list->count; i++) stored_model_free(&list->models[i]);
     mem_free(list->models);
     *list = (stored_list){0};
 }

@@ -45,6 +45,7 @@ keel_status stored_list_all(stored_list *list, keel_error *err);
  * and a subfolder's model by the subfolder's. */
 keel_status stored_list_folder(stored_list *list, const char *folder, keel_error *err);
 
+void stored_model_free(stored_model *m);
 void stored_list_free(stored_list *list);
 
 /* Refuses all but those of STORE_KEEL, with the command that would delete the model. */

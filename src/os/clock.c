@@ -1,6 +1,7 @@
 #include "os/clock.h"
 
 #include <time.h>
+#include <unistd.h>
 
 #include "base/random.h"
 
@@ -18,4 +19,8 @@ void clock_sleep(double seconds) {
 uint64_t fresh_bits(void) {
     static _Atomic uint64_t calls;
     return mix_bits(mix_bits((uint64_t)(clock_seconds() * 1e9)) + ++calls);
+}
+
+bool secret_bits(uint64_t *bits) {
+    return getentropy(bits, sizeof *bits) == 0;
 }

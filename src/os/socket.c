@@ -121,7 +121,7 @@ void wakeup_signal(wakeup w) {
 static bool wait_for_either(wakeup w, int socket, short events, int milliseconds) {
     struct pollfd watched[] = {{w.descriptor, POLLIN, 0}, {socket, events, 0}};
     while (poll(watched, COUNT_OF(watched), milliseconds) < 0)
-        if (errno != EINTR) return true;
+        if (errno != EINTR || milliseconds >= 0) return true;
     eventfd_t signals;
     eventfd_read(w.descriptor, &signals);
     return watched[1].revents;

@@ -43,7 +43,7 @@ void wakeup_signal(wakeup w);
 
 /* True once it is signalled; false once the other end of `peer`, if any, has hung up. */
 bool wakeup_wait(wakeup w, int peer);
-void wakeup_wait_at_most(wakeup w, double seconds);
+void wakeup_wait_at_most(wakeup w, double seconds); /* a signal may cut it short */
 
 /* True once a client waits to be accepted; false if `w` is signalled first. */
 bool socket_wait_for_client(int listener, wakeup w);

@@ -1,6 +1,6 @@
 #include "server/chat_fields.h"
 
-#include "text/chat_messages.h"
+#include "text/chat_layout.h"
 
 static bool is_assistants(const json_t *message) {
     return slice_is(usual_role(slice_of_json(json_object_get(message, "role"))), "assistant");
@@ -16,18 +16,51 @@ static void check_messages(fields *f, const json_t *messages) {
     }
 }
 
-keel_status read_chat_fields(call *c, chat_prompt *chat, keel_error *err) {
+/* It takes over `messages`. */
+static json_t *with_system(const json_t *system, json_t *messages) {
+    if (!system || !messages || is_system_message(json_array_get(messages, 0))) return messages;
+    json_t *all = with_item(json_array(), json_incref((json_t *)system));
+    bool is_whole = json_array_extend(all, messages) == 0;
+    json_decref(messages);
+    if (is_whole) return all;
+    json_decref(all);
+    return NULL;
+}
+
+keel_status start_chat(call *c, json_t *messages, chat_prompt *chat, keel_error *err) {
     const served_model *served = &c->service->served;
+    c->cause_for_log = "the messages cannot be made into a prompt";
+    *chat =
+        (chat_prompt){.template = served->chat,
+                      .messages = call_keep(c, with_system(served->system, messages)),
+                      .default_variables = served->variables,
+                      .variables = field_of_type(&c->fields, "chat_template_kwargs", JSON_OBJECT),
+                      .prefill = served->prefill,
+                      .bound = &c->bound};
+    TRY(fields_check(&c->fields, err));
+    return chat->messages ? KEEL_OK : FAIL_MEMORY(err, "the messages");
+}
+
+keel_status read_chat_fields(call *c, chat_prompt *chat, keel_error *err) {
     fields *f = &c->fields;
-    *chat = (chat_prompt){.template = served->chat,
-                          .messages = field_of_type(f, "messages", JSON_ARRAY),
-                          .default_variables = served->variables,
-                          .prefill = served->prefill,
-                          .bound = &c->bound};
-    check_messages(f, chat->messages);
+    json_t *messages = (json_t *)field_of_type(f, "messages", JSON_ARRAY);
+    check_messages(f, messages);
+    TRY(start_chat(c, json_incref(messages), chat, err));
     chat->no_generation_prompt = !field_flag(f, "add_generation_prompt", true);
-    chat->variables = field_of_type(f, "chat_template_kwargs", JSON_OBJECT);
     chat->reasoning_effort = slice_of_json(field_of_type(f, "reasoning_effort", JSON_STRING));
     chat->tools = field_of_type(f, "tools", JSON_ARRAY);
     return fields_check(f, err);
+}
+
+/* A client counts to learn whether a prompt is too long, so the context is no limit here. */
+keel_status count_chat_tokens(const chat_prompt *chat, size_t *count, keel_error *err) {
+    chat_prompt unbounded = *chat;
+    unbounded.bound = NULL;
+    token_list tokens = {0};
+    reply_start start = {0};
+    keel_status status = chat_prompt_tokens(&unbounded, &tokens, &start, err);
+    *count = tokens.count;
+    token_list_free(&tokens);
+    strbuf_free(&start.written);
+    return status;
 }

@@ -6,8 +6,8 @@
 
 #include "base/alloc.h"
 #include "os/clock.h"
+#include "server/http/respond.h"
 #include "server/mixed_text.h"
-#include "server/respond.h"
 
 static void generation_free(void *self) {
     generation *g = self;
@@ -15,6 +15,9 @@ static void generation_free(void *self) {
     for (size_t i = 0; g->answers && i < g->count; i++) completion_close(&g->answers[i]);
     mem_free(g->answers);
     mem_free(g->work);
+    if (g->state && g->dialect->free_state) g->dialect->free_state(g->state);
+    mem_free(g->state);
+    blocks_free(&g->blocks);
     pick_list_free(&g->picks);
     completion_plan_close(&g->plan);
     for (size_t i = 0; i < COUNT_OF(g->prompts); i++) token_list_free(&g->prompts[i]);
@@ -31,14 +34,19 @@ keel_status generation_create(call *c, const dialect *d, generation **created, k
     g->dialect = d;
     g->body = json_incref(c->fields.body);
     g->created = time(NULL);
+    g->arrival_time = c->arrival_time;
+    g->ready_time = clock_seconds();
     g->x = c->x;
+    if (d->state_size && !(g->state = mem_alloc(1, d->state_size)))
+        return FAIL_MEMORY(err, "the request");
     g->settings.request = (completion_request){.prompts = g->prompts,
                                                .prompt_count = 1,
                                                .show_control = c->service->served.show_control,
-                                               .cache_scope = http_client(c->x)};
+                                               .cache_scope = http_caller(c->x)};
     snprintf(g->id, sizeof g->id, "%s%016" PRIx64, d->id_prefix, fresh_bits());
     keel_status status = settings_read(&g->settings, &c->fields, c->service->served.vocab, err);
-    if (status != KEEL_OK) c->cause_for_log = NULL;
+    if (d->blocks && g->settings.request.choices > 1)
+        field_refuse(&c->fields, "n", "it only on /v1/chat/completions and /v1/completions");
     return status;
 }
 
@@ -66,10 +74,16 @@ keel_status generation_read_prompts(generation *g, call *c, keel_error *err) {
     return KEEL_OK;
 }
 
+keel_status generation_read_infill(generation *g, call *c, keel_error *err) {
+    const service *v = g->service;
+    infill_request wanted = {&v->infill, v->served.vocab, v->served.suffix_first, &c->bound};
+    return infill_plain_prompt(&wanted, &c->fields, g->prompts, err);
+}
+
 /* Setting out */
 
 static keel_status plan_prompt(generation *g, keel_error *err) {
-    return completion_plan_prompt(&g->plan, g->service->generator, &g->settings.request, err);
+    return completion_plan_prompt(&g->plan, &g->service->generator, &g->settings.request, err);
 }
 
 static keel_status plan_form(generation *g, call *c, const char *cause_for_log, keel_error *err) {
@@ -107,17 +121,21 @@ static keel_status prepare(generation *g, call *c, keel_error *err) {
 
 /* Receiving */
 
-static void log_end(const completion *c) {
-    log_line(LOG_INFO, "prompt: %zu tokens (%zu cached) in %.2f s; answer: %zu in %.2f s%s",
-             c->prompt->count, c->cached_tokens, c->first_time - c->start_time, c->count,
-             c->last_time - c->first_time,
+static void log_end(const generation *g, const completion *c) {
+    log_line(LOG_INFO, "%s: prompt: %zu tokens (%zu cached) in %.2f s; answer: %zu in %.2f s%s",
+             g->service->name, c->prompt->count, c->cached_tokens, c->first_time - c->start_time,
+             c->count, c->last_time - c->first_time,
              c->end == END_CONTEXT_FULL ? ", cut short by the context (see -c)" : "");
 }
 
-/* Waits for tokens and takes them in, appending events to `out` if there is one. It leaves no
- * picks if the client has gone. */
+/* Waits for tokens and takes them in, appending events to `out` if there is one. It leaves the
+ * picks empty if the client has gone. */
 static keel_status receive(generation *g, strbuf *out, keel_error *err) {
     TRY(job_wait(g->job, http_socket(g->x), &g->picks, err));
+    const dialect *d = g->dialect;
+    g->out = out;
+    if (g->picks.has_progress)
+        d->progress(g, &g->answers[g->picks.progress_request], g->picks.progress, out);
     for (size_t i = 0; i < g->picks.count; i++) {
         completion *c = &g->answers[g->picks.items[i].request];
         if (c->end != END_NOT_YET) continue;
@@ -126,11 +144,14 @@ static keel_status receive(generation *g, strbuf *out, keel_error *err) {
         if (c->end != END_NOT_YET) {
             job_drop(g->job, c->index);
             g->unended--;
-            log_end(c);
+            log_end(g, c);
         }
-        if (out) g->dialect->advance(g, c, out);
+        if (d->blocks)
+            blocks_advance(&g->blocks, c, out ? d->blocks : &(block_handlers){0}, g);
+        else if (out)
+            d->advance(g, c, out);
     }
-    return KEEL_OK;
+    return g->blocks.failed ? FAIL_MEMORY(err, "the answer") : KEEL_OK;
 }
 
 static stream_state next_events(void *self, strbuf *out) {
@@ -143,10 +164,13 @@ static stream_state next_events(void *self, strbuf *out) {
     keel_error err;
     if (receive(g, out, &err) != KEEL_OK) {
         http_log_refusal(g->x, status_for(&err), err.cause);
-        append_event(out, error_json(status_for(&err), &err));
+        if (g->dialect->fail)
+            g->dialect->fail(g, &err, out);
+        else
+            append_event(out, error_json(g->x, status_for(&err), &err));
         return STREAM_END;
     }
-    if (!g->picks.count) return STREAM_BROKEN;
+    if (pick_list_is_empty(&g->picks)) return STREAM_BROKEN;
     if (g->unended) return STREAM_MORE;
     if (g->dialect->close) g->dialect->close(g, out);
     return STREAM_END;
@@ -173,7 +197,10 @@ keel_status generation_run(generation *g, call *c, keel_error *err) {
         return KEEL_OK;
     }
     TRY(prepare(g, c, err));
-    job_order order = {g->work, g->count, g->settings.request.logprob_count, http_wakeup(c->x)};
+    job_order order = {g->work, g->count, g->settings.request.logprob_count,
+                       .news = http_wakeup(c->x)};
+    order.reports_progress =
+        g->settings.stream && g->settings.reports_progress && g->dialect->progress;
     keel_status status = worker_submit(g->service->worker, order, &g->job, err);
     if (status == KEEL_ERROR_LIMIT) {
         respond_error(c->x, 429, err, NULL);
@@ -181,6 +208,7 @@ keel_status generation_run(generation *g, call *c, keel_error *err) {
     }
     TRY(status);
     if (!g->settings.stream) return respond_whole(g, c->x, err);
-    http_respond_with_events(c->x, next_events, g);
+    const char *type = g->dialect->stream_type;
+    http_respond_with_stream(c->x, type ? type : EVENT_STREAM, next_events, g);
     return KEEL_OK;
 }

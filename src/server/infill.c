@@ -101,25 +101,45 @@ static keel_status add_other_files(const builder *b) {
     return add_heading(b, INFILL_FILE, slice_of("filename"));
 }
 
-static keel_status add_side(const builder *b, bool is_suffix) {
-    const char *name = is_suffix ? "input_suffix" : "input_prefix";
+/* The names of the fields. `typed` follows the prefix, and may be NULL. */
+typedef struct {
+    const char *prefix, *typed, *suffix;
+    bool has_other_files;
+} infill_form;
+
+static keel_status add_side(const builder *b, const infill_form *form, bool is_suffix) {
+    const char *name = is_suffix ? form->suffix : form->prefix;
     if (!field_value(b->f, name)) field_refuse(b->f, name, "a string, which may be empty");
     TRY(add_token(b, b->markers->of[is_suffix ? INFILL_SUFFIX : INFILL_PREFIX]));
     TRY(add_field(b, name));
-    return is_suffix ? KEEL_OK : add_field(b, "prompt");
+    return is_suffix || !form->typed ? KEEL_OK : add_field(b, form->typed);
 }
 
-keel_status infill_prompt(const infill_tokens *markers, const tokenizer *vocab, bool suffix_first,
-                          fields *f, prompt_bound *bound, token_list *prompt, keel_error *err) {
+bool infill_is_possible(const infill_tokens *markers) {
     for (infill_marker marker = 0; marker <= INFILL_MIDDLE; marker++)
-        if (markers->of[marker] == NO_TOKEN)
-            return FAIL(err, KEEL_ERROR_UNSUPPORTED, "serve a model for code that has them",
-                        "the model has no tokens for filling in the middle");
-    const builder b = {markers, vocab, f, {.bound = bound}, prompt, err};
-    const tokenizer_info *info = tokenizer_describe(vocab);
+        if (markers->of[marker] == NO_TOKEN) return false;
+    return true;
+}
+
+static keel_status build(const infill_request *r, const infill_form *form, fields *f,
+                         token_list *prompt, keel_error *err) {
+    if (!infill_is_possible(r->markers))
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "serve a model for code that has them",
+                    "the model has no tokens for filling in the middle");
+    const builder b = {r->markers, r->vocab, f, {.bound = r->bound}, prompt, err};
+    const tokenizer_info *info = tokenizer_describe(r->vocab);
     if (info->add_bos) TRY(add_token(&b, info->bos));
-    TRY(add_other_files(&b));
-    TRY(add_side(&b, suffix_first));
-    TRY(add_side(&b, !suffix_first));
-    return add_token(&b, markers->of[INFILL_MIDDLE]);
+    if (form->has_other_files) TRY(add_other_files(&b));
+    TRY(add_side(&b, form, r->suffix_first));
+    TRY(add_side(&b, form, !r->suffix_first));
+    return add_token(&b, r->markers->of[INFILL_MIDDLE]);
+}
+
+keel_status infill_prompt(const infill_request *r, fields *f, token_list *prompt, keel_error *err) {
+    return build(r, &(infill_form){"input_prefix", "prompt", "input_suffix", true}, f, prompt, err);
+}
+
+keel_status infill_plain_prompt(const infill_request *r, fields *f, token_list *prompt,
+                                keel_error *err) {
+    return build(r, &(infill_form){"prompt", NULL, "suffix", false}, f, prompt, err);
 }

@@ -20,6 +20,18 @@ typedef struct {
 keel_status infill_find_tokens(const gguf_file *file, const tokenizer *vocab, infill_tokens *found,
                                keel_error *err);
 
+bool infill_is_possible(const infill_tokens *markers);
+
+typedef struct {
+    const infill_tokens *markers;
+    const tokenizer *vocab;
+    bool suffix_first;
+    prompt_bound *bound;
+} infill_request;
+
 /* Appends the prompt for input_prefix, input_suffix, input_extra and prompt. */
-keel_status infill_prompt(const infill_tokens *markers, const tokenizer *vocab, bool suffix_first,
-                          fields *f, prompt_bound *bound, token_list *prompt, keel_error *err);
+keel_status infill_prompt(const infill_request *r, fields *f, token_list *prompt, keel_error *err);
+
+/* The same for prompt and suffix, with no word of other files. */
+keel_status infill_plain_prompt(const infill_request *r, fields *f, token_list *prompt,
+                                keel_error *err);

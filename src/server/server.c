@@ -3,14 +3,13 @@
 #include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <time.h>
 
 #include "base/alloc.h"
 #include "os/clock.h"
 #include "os/socket.h"
 #include "server/page.h"
-#include "server/respond.h"
-#include "server/service.h"
+#include "server/responses/store.h"
+#include "server/routes.h"
 
 /* How long a server that is shutting down waits for bodies that have yet to arrive. */
 static const double UPLOAD_SECONDS = 1;
@@ -24,53 +23,15 @@ struct server {
     http_server *http;
     _Atomic phase phase;
     double upload_deadline;
-    generator generator;
-    service service; /* for other threads to read only once the phase has been PHASE_SERVING */
+    site site;
 };
 
-typedef struct {
-    const char *path, *method;
-    route *handler; /* NULL for a route of llama-server's that keel lacks */
-} route_row;
-
-static const route_row routes[] = {
-    {"/chat/completions", "POST", route_chat},
-    {"/v1/chat/completions", "POST", route_chat},
-    {"/v1/completions", "POST", route_text_completion},
-    {"/completion", "POST", route_completion},
-    {"/completions", "POST", route_completion},
-    {"/infill", "POST", route_infill},
-    {"/tokenize", "POST", route_tokenize},
-    {"/detokenize", "POST", route_detokenize},
-    {"/apply-template", "POST", route_apply_template},
-    {"/health", "GET", route_health},
-    {"/v1/health", "GET", route_health},
-    {"/models", "GET", route_models},
-    {"/v1/models", "GET", route_models},
-    {"/props", "GET", route_props},
-    {"/metrics", "GET", route_metrics},
-    {.path = "/embedding"},
-    {.path = "/embeddings"},
-    {.path = "/v1/embeddings"},
-    {.path = "/rerank"},
-    {.path = "/v1/rerank"},
-    {.path = "/v1/responses"},
-    {.path = "/v1/messages"},
-    {.path = "/slots"},
-    {.path = "/lora-adapters"},
-};
-
-static const route_row *find_route(const exchange *x) {
-    slice path = slice_of(http_path(x));
-    if (slice_ends_with(path, slice_of("/"))) path.size--;
-    for (size_t i = 0; i < COUNT_OF(routes); i++)
-        if (slice_is(path, routes[i].path)) return &routes[i];
-    return NULL;
+static const char *method_of(const exchange *x) {
+    return strcmp(http_method(x), "HEAD") == 0 ? "GET" : http_method(x);
 }
 
 static bool has_method(const exchange *x, const char *method) {
-    const char *used = http_method(x);
-    return strcmp(strcmp(used, "HEAD") == 0 ? "GET" : used, method) == 0;
+    return strcmp(method_of(x), method) == 0;
 }
 
 static void screen_route(const server *s, const route_row *row, exchange *x) {
@@ -80,7 +41,7 @@ static void screen_route(const server *s, const route_row *row, exchange *x) {
                "OpenAI's routes are under /v1, as in /v1/chat/completions",
                "there is no route %.200s", http_path(x));
     } else if (!row->handler) {
-        refuse(x, 501, NULL, "it generates text, through /v1/chat/completions and its kin",
+        refuse(x, 501, NULL, "see the server's reference for those that it has",
                "keel does not have the route %s", row->path);
     } else if (!has_method(x, row->method)) {
         http_add_header(x, "Allow", row->method);
@@ -104,10 +65,12 @@ static bool respond_with_page(const server *s, exchange *x) {
 static void screen(void *self, exchange *x) {
     const server *s = self;
     const access_rules *access = &s->options.access;
+    http_set_error_form(x, route_error_form(http_path(x)));
     if (s->on_loopback && !guard_host(access, s->options.host, x)) return;
     if (!guard_origin(access, x) || respond_with_page(s, x)) return;
-    const route_row *row = find_route(x);
-    if ((row && row->handler == route_health) || guard_key(access, x)) screen_route(s, row, x);
+    const char *operand;
+    const route_row *row = route_find(method_of(x), http_path(x), &operand);
+    if ((row && (row->traits & NEEDS_NO_KEY)) || guard_key(access, x)) screen_route(s, row, x);
 }
 
 static void refuse_large_body(void *self, exchange *x) {
@@ -116,16 +79,15 @@ static void refuse_large_body(void *self, exchange *x) {
 }
 
 static keel_status read_body(call *c, keel_error *err) {
-    keel_status status = fields_open(&c->fields, http_body(c->x), c->service->served.defaults, err);
+    keel_status status = fields_open(&c->fields, http_body(c->x), NULL, err);
     if (status == KEEL_ERROR_FORMAT) c->cause_for_log = "the body is not a JSON object";
     return status;
 }
 
-static keel_status run_route(call *c, route *handler, keel_error *err) {
+static keel_status run_route(call *c, const route_row *row, keel_error *err) {
     if (has_method(c->x, "POST")) TRY(read_body(c, err));
-    if (handler == route_chat || handler == route_apply_template)
-        c->cause_for_log = "the messages cannot be made into a prompt";
-    return handler(c, err);
+    if (row->traits & USES_MODEL) TRY(call_use_model(c, err));
+    return row->handler(c, err);
 }
 
 static const char *cause_for_log(const call *c, const keel_error *err) {
@@ -136,19 +98,17 @@ static const char *cause_for_log(const call *c, const keel_error *err) {
 
 static void answer(void *self, exchange *x) {
     const server *s = self;
-    call c = {.service = &s->service,
-              .x = x,
-              .bound.context = engine_describe(s->service.served.engine)->context};
+    call c = {.site = &s->site, .x = x, .arrival_time = clock_seconds()};
     keel_error err;
-    route *handler = find_route(x)->handler;
-    keel_status status = run_route(&c, handler, &err);
-    if (c.bound.reached)
-        refuse_long_prompt(x, c.bound.reached, false, c.bound.context);
-    else if (status != KEEL_OK)
-        respond_error(x, status_for(&err), &err, cause_for_log(&c, &err));
-    else if (http_status(x) == 200 && handler != route_apply_template)
+    const route_row *row = route_find(method_of(x), http_path(x), &c.operand);
+    keel_status status = run_route(&c, row, &err);
+    if (http_status(x) == 200 && !(row->traits & IGNORES_FIELDS))
         warn_of_unknown_field(&c.fields);
-    fields_close(&c.fields);
+    else if (!http_status(x) && c.bound.reached)
+        refuse_long_prompt(x, c.bound.reached, false, c.bound.context);
+    else if (!http_status(x) && status != KEEL_OK)
+        respond_error(x, status_for(&err), &err, cause_for_log(&c, &err));
+    call_close(&c);
 }
 
 static keel_status listen_for_requests(server *s, keel_error *err) {
@@ -176,11 +136,14 @@ keel_status server_start(const server_options *options, server **started, keel_e
     if (!s) return FAIL_MEMORY(err, "the server");
     s->options = *options;
     s->upload_deadline = INFINITY;
-    keel_status status = listen_for_requests(s, err);
+    s->site = (site){.offer = &s->options.offer, .has_page = options->has_page};
+    keel_status status = registry_create(s->site.offer, &s->site.models, err);
+    if (status == KEEL_OK) status = store_create(&s->site.responses, err);
+    if (status == KEEL_OK) status = listen_for_requests(s, err);
     if (status == KEEL_OK)
         *started = s;
     else
-        mem_free(s);
+        server_stop(s);
     return status;
 }
 
@@ -188,21 +151,24 @@ const char *server_url(const server *s) {
     return s->url;
 }
 
-keel_status server_serve(server *s, const served_model *served, keel_error *err) {
-    service *v = &s->service;
-    *v = (service){.served = *served, .start_time = time(NULL), .has_page = s->options.has_page};
-    TRY(infill_find_tokens(served->file, served->vocab, &v->infill, err));
-    s->generator.vocab = served->vocab;
-    v->generator = &s->generator;
-    TRY(generator_share(v->generator, served->chat, err));
-    TRY(worker_start(served->engine, served->queue_limit, &v->worker, err));
+registry *server_models(const server *s) {
+    return s->site.models;
+}
+
+void server_open(server *s) {
     s->phase = PHASE_SERVING;
-    return KEEL_OK;
+}
+
+static void close_models(server *s, bool halts) {
+    keel_error reason;
+    error_set(&reason, KEEL_ERROR_CANCELLED, "try again later", "the server is shutting down");
+    registry_close(s->site.models, &reason, halts);
 }
 
 void server_drain(server *s) {
     s->phase = PHASE_DRAINING;
     s->upload_deadline = clock_seconds() + UPLOAD_SECONDS;
+    close_models(s, false);
 }
 
 size_t server_open_requests(const server *s) {
@@ -210,19 +176,16 @@ size_t server_open_requests(const server *s) {
 }
 
 static void cut_off_requests(server *s) {
-    keel_error reason;
-    error_set(&reason, KEEL_ERROR_CANCELLED, "try again later", "the server is shutting down");
-    worker_halt(s->service.worker, &reason);
+    close_models(s, true);
     /* A moment for that to reach the clients. */
     for (int i = 0; i < 200 && server_open_requests(s); i++) clock_sleep(0.01);
 }
 
 void server_stop(server *s) {
     if (!s) return;
-    service *v = &s->service;
-    if (v->worker) cut_off_requests(s);
+    if (s->phase != PHASE_LOADING) cut_off_requests(s);
     http_stop(s->http);
-    worker_stop(v->worker);
-    generator_close(&s->generator);
+    registry_free(s->site.models);
+    store_free(s->site.responses);
     mem_free(s);
 }

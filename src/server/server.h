@@ -1,10 +1,9 @@
-/* The HTTP server. It listens before the model is loaded, and answers 503 until it is given one.
- * docs/guides/server.md describes the routes. */
+/* The HTTP server. It listens before any model is loaded, and answers 503 until it is opened.
+ * docs/reference/server.md describes the routes. */
 #pragma once
 
-#include "runtime/engine.h"
-#include "server/guard.h"
-#include "text/chat.h"
+#include "server/http/guard.h"
+#include "server/registry.h"
 
 /* The strings are borrowed. */
 typedef struct {
@@ -13,6 +12,7 @@ typedef struct {
     access_rules access;
     unsigned idle_seconds;
     bool has_page;
+    registry_options offer;
 } server_options;
 
 typedef struct server server;
@@ -22,27 +22,12 @@ keel_status server_start(const server_options *options, server **started, keel_e
 /* As in "http://127.0.0.1:8080". */
 const char *server_url(const server *s);
 
-/* All of it is borrowed until the server stops. */
-typedef struct {
-    const char *name, *devices; /* for people to read */
-    const gguf_file *file;
-    uint64_t weights, weight_bytes;
-    const model *model;
-    const tokenizer *vocab;
-    engine *engine;
-    const chat_template *chat; /* or NULL */
-    slice chat_source;
-    const json_t *defaults;  /* an object of the request fields that the command line sets */
-    const json_t *variables; /* for the template */
-    size_t queue_limit;
-    bool show_control; /* tokens, in answers */
-    bool prefill;      /* a last message from the assistant is the start of the answer */
-    bool suffix_first; /* in the prompt for /infill */
-} served_model;
+/* For the caller's thread to tend. */
+registry *server_models(const server *s);
 
-keel_status server_serve(server *s, const served_model *served, keel_error *err);
+void server_open(server *s);
 
-/* Refuses new requests from now on. */
+/* Refuses new requests from now on, and those that wait for a model to load. */
 void server_drain(server *s);
 
 /* A second after server_drain, those whose body has yet to arrive stop counting. */

@@ -1,34 +1,68 @@
-/* What the routes work with, and the routes. */
+/* One model, and what the routes need to serve it. */
 #pragma once
 
 #include "generate/plan.h"
+#include "hub/stored.h"
 #include "server/infill.h"
-#include "server/server.h"
-#include "server/unsupported.h"
 #include "server/worker.h"
 
-/* It does not change while the server runs. */
+/* All of it is borrowed from its source. */
 typedef struct {
+    void *own; /* the source's */
+    const gguf_file *file;
+    const model *model;
+    const tokenizer *vocab;
+    const chat_template *chat; /* or NULL */
+    slice chat_source;
+    const json_t *defaults;  /* an object of the request fields that the flags set */
+    const json_t *variables; /* for the template */
+    const json_t *system;    /* the message for a conversation that has none, or NULL */
+    size_t queue_limit;
+    size_t context;    /* that the flags ask for, or zero */
+    bool show_control; /* tokens, in answers */
+    bool prefill;      /* a last message from the assistant is the start of the answer */
+    bool suffix_first; /* in the prompt for /infill */
+
+    /* Once it is loaded. */
+    engine *engine;
+    const char *devices; /* for people to read */
+    uint64_t bytes, gpu_bytes;
+} served_model;
+
+/* Where models come from. Only the thread that tends the registry calls `fits` and `load`, or
+ * closes a loaded model. Any thread may call the others. */
+typedef struct {
+    keel_status (*list)(void *user, stored_list *list, keel_error *err);
+    /* NULL if no model of the list goes by that name. */
+    const stored_model *(*find)(void *user, const stored_list *list, const char *name);
+    /* Reads all but the weights. Only with `to_load` may it download. Close it either way. */
+    keel_status (*open)(void *user, const char *name, bool to_load, served_model *m,
+                        keel_error *err);
+    /* Whether the models that are loaded leave it all the memory that it wants. */
+    keel_status (*fits)(void *user, served_model *m, bool *fits, keel_error *err);
+    keel_status (*load)(void *user, served_model *m, keel_error *err);
+    void (*close)(void *user, served_model *m);
+    void *user;
+} model_source;
+
+/* Nothing in it changes once it has started, so any number of threads may use it. */
+typedef struct {
+    const model_source *source;
+    const char *name;
     served_model served;
-    worker *worker;
-    generator *generator; /* shared, so it does not change either */
+    generator generator;
     infill_tokens infill;
-    int64_t start_time; /* in seconds since 1970 */
-    bool has_page;
+    worker *worker;    /* NULL until it has started */
+    struct slot *slot; /* the registry's */
 } service;
 
-typedef struct {
-    const service *service;
-    exchange *x;
-    fields fields; /* of a POST request */
-    prompt_bound bound;
-    /* Set while an error may quote the request: the log gets these words in place of its cause. */
-    const char *cause_for_log;
-} call;
+/* It borrows `source` and `name`. */
+keel_status service_open(const model_source *source, const char *name, bool to_load,
+                         service **opened, keel_error *err);
 
-/* A route either responds, or fails. */
-typedef keel_status route(call *c, keel_error *err);
+/* Loads the weights, and starts the worker. */
+keel_status service_start(service *v, keel_error *err);
 
-route route_chat, route_text_completion, route_completion, route_infill;
-route route_tokenize, route_detokenize, route_apply_template;
-route route_health, route_models, route_props, route_metrics;
+void service_close(service *v); /* NULL does nothing */
+
+bool service_has_tools(const service *v);

@@ -123,17 +123,26 @@ static keel_status read_biases(generation_settings *s, fields *f, const tokenize
     return KEEL_OK;
 }
 
-static void read_stops(completion_request *r, fields *f) {
-    const json_t *stops = field_value(f, "stop");
+void settings_read_stops(completion_request *r, fields *f, const char *name) {
+    const json_t *stops = field_value(f, name);
+    if (stops) r->stop_count = 0;
     size_t count = json_is_array(stops) ? json_array_size(stops) : stops != NULL;
     for (size_t i = 0; i < count; i++) {
         slice stop = slice_of_json(json_is_array(stops) ? json_array_get(stops, i) : stops);
         if (!stop.data || count > MAX_STOPS ||
             request_add_stop(r, stop, &(keel_error){0}) != KEEL_OK) {
-            field_refuse(f, "stop", "a string, or up to 64 of them, each of up to 1024 bytes");
+            field_refuse(f, name, "a string, or up to 64 of them, each of up to 1024 bytes");
             return;
         }
     }
+}
+
+void settings_read_logprobs(completion_request *r, fields *f) {
+    int64_t top_count = field_integer(f, "top_logprobs", 0, MAX_TOP_TOKENS, 0);
+    if (field_flag(f, "logprobs", false))
+        r->logprob_count = (size_t)top_count + 1;
+    else if (top_count)
+        field_refuse(f, "top_logprobs", "it only with \"logprobs\": true");
 }
 
 static void read_lengths(completion_request *r, fields *f) {
@@ -143,6 +152,8 @@ static void read_lengths(completion_request *r, fields *f) {
         int64_t given = field_integer(f, names[i], -2, INT64_MAX, -1);
         if (given >= 0) r->max_tokens = given;
     }
+    r->least_indent = (size_t)field_integer(f, "n_indent", 0, INT32_MAX, 0);
+    r->most_seconds = field_number(f, "t_max_predict_ms", -1, 1e12, 0) / 1e3;
     r->choices = (size_t)field_integer(f, "n_cmpl", 1, MAX_CHOICES, 1);
     r->choices = (size_t)field_integer(f, "n", 1, MAX_CHOICES, (int64_t)r->choices);
 }
@@ -186,13 +197,14 @@ keel_status settings_read(generation_settings *s, fields *f, const tokenizer *vo
     completion_request *r = &s->request;
     read_sampling(r, f);
     TRY(read_biases(s, f, vocab, err));
-    read_stops(r, f);
+    settings_read_stops(r, f, "stop");
     read_lengths(r, f);
     int64_t top_count = field_integer(f, "n_probs", 0, MAX_TOP_TOKENS, 0);
     r->logprob_count = top_count ? (size_t)top_count + 1 : 0;
     s->stream = field_flag(f, "stream", false);
     r->no_reuse = !field_flag(f, "cache_prompt", true);
     s->timings_per_token = field_flag(f, "timings_per_token", false);
+    s->reports_progress = field_flag(f, "return_progress", false);
     s->include_usage = json_is_true(
         json_object_get(field_of_type(f, "stream_options", JSON_OBJECT), "include_usage"));
     return read_structure(&r->form, f, err);

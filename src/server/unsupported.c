@@ -20,8 +20,9 @@ static const struct {
     {" top_n_sigma adaptive_target ", "[-1, 0]", SAMPLERS},
     {" min_keep best_of num_beams ", "[0, 1]", SAMPLERS},
     {" post_sampling_probs ", "[]", "leave it out, for the probabilities before sampling"},
-    {" n_indent min_tokens ", "[0]", LEAVE_OUT},
-    {" t_max_predict_ms ", "[-1, 0]", "limit the answer with max_tokens"},
+    {" min_tokens max_tool_calls background moderation ", "[0]", LEAVE_OUT},
+    {" conversation ", "[]", "give previous_response_id, or the whole input"},
+    {" mcp_servers container ", "[]", "have the client run the tools"},
     {" reasoning_budget thinking_budget_tokens ", "[-1]",
      "turn thinking off with \"reasoning_effort\": \"none\""},
     {" grammar_lazy grammar_triggers preserved_tokens ", "[]",
@@ -29,7 +30,7 @@ static const struct {
     {" guided_json guided_regex guided_choice guided_grammar structured_outputs ", "[]",
      "give response_format or grammar"},
     {" functions function_call ", "[\"none\"]", "give tools and tool_choice"},
-    {" suffix ", "[]", "use /infill"},
+    {" suffix ", "[]", "use /v1/completions or /infill"},
     {" messages tools chat_template_kwargs ", "[]", "use /v1/chat/completions"},
     {" tool_choice ", "[\"none\", \"auto\"]", "use /v1/chat/completions"},
     {" lora ", "[]", "use a model that has it merged in"},
@@ -47,7 +48,7 @@ static const char harmless[] =
     "prompt_cache_retention id_slot n_keep n_discard n_cache_reuse t_max_prompt_ms verbose "
     "backend_sampling mirostat_tau mirostat_eta dry_base dry_allowed_length dry_penalty_last_n "
     "dry_sequence_breakers xtc_threshold dynatemp_exponent adaptive_decay speculative.n_max "
-    "speculative.n_min speculative.p_min parallel_tool_calls return_progress ";
+    "speculative.n_min speculative.p_min parallel_tool_calls ";
 
 static bool is_among(const char *names, const char *name) {
     size_t size = strlen(name);
@@ -79,6 +80,11 @@ static keel_status check_neutral(const char *name, const json_t *value, size_t r
         err, KEEL_ERROR_UNSUPPORTED, unsupported[row].remedy,
         "keel does not have the field '%s' on this route, and would give another result without it",
         name);
+}
+
+void fields_pass_over(fields *f, const char *names) {
+    for (slice rest = slice_of(names), name; take_part(&rest, ' ', &name);)
+        json_object_deln(f->unread, name.data, name.size);
 }
 
 /* One past the last row if it has none. */

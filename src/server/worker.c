@@ -15,7 +15,7 @@ typedef struct {
     task_state state;
     request_id id;
     bool is_dropped;
-    size_t picked;
+    size_t picked, prompt_done;
 } task;
 
 struct job {
@@ -105,9 +105,24 @@ static void deliver_to(job *j, size_t index, const token_event *event) {
     if (event->finish != FINISH_NOT_YET) end_task(j, t);
 }
 
+static void report_progress(job *j) {
+    for (size_t i = 0; i < j->order.count; i++) {
+        task *t = &j->tasks[i];
+        if (t->state != TASK_IN_BATCHER || t->picked) continue;
+        prompt_progress now = batcher_progress(j->w->batches, t->id);
+        if (now.done <= t->prompt_done) continue;
+        t->prompt_done = now.done;
+        j->picks.has_progress = true;
+        j->picks.progress_request = i;
+        j->picks.progress = now;
+        wakeup_signal(j->order.news);
+    }
+}
+
 static void deliver(worker *w, const token_event *events, size_t count) {
     for (job *j = w->jobs; j; j = j->next) {
         size_t before = j->picks.count;
+        if (j->order.reports_progress) report_progress(j);
         for (size_t i = 0; i < j->order.count; i++)
             for (size_t k = 0; k < count && j->tasks[i].state == TASK_IN_BATCHER; k++)
                 if (events[k].request == j->tasks[i].id) deliver_to(j, i, &events[k]);
@@ -286,7 +301,8 @@ void pick_list_free(pick_list *list) {
 keel_status job_wait(job *j, int peer, pick_list *picks, keel_error *err) {
     keel_status status = KEEL_OK;
     picks->count = 0;
-    while (status == KEEL_OK && !picks->count && wakeup_wait(j->order.news, peer)) {
+    picks->has_progress = false;
+    while (status == KEEL_OK && pick_list_is_empty(picks) && wakeup_wait(j->order.news, peer)) {
         monitor_enter(j->w->lock);
         pick_list empty = *picks;
         *picks = j->picks;

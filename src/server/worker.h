@@ -36,7 +36,8 @@ typedef struct {
     const generation_request *requests; /* borrowed, with all they point to, until it is closed */
     size_t count;
     size_t logprob_count; /* as in completion_request */
-    wakeup news;          /* borrowed; job_wait waits on it */
+    bool reports_progress;
+    wakeup news; /* borrowed; job_wait waits on it */
 } job_order;
 
 /* KEEL_ERROR_LIMIT means that the queue is full. */
@@ -47,12 +48,20 @@ typedef struct {
     pick *items;             /* `request` is an index in the order */
     token_logprob *logprobs; /* logprob_count for each item, as logprobs_compute gives them */
     size_t count, capacity, logprob_capacity;
+    /* Of the latest step that ran part of a prompt, if the order asks for it. */
+    bool has_progress;
+    size_t progress_request;
+    prompt_progress progress;
 } pick_list;
 
 void pick_list_free(pick_list *list);
 
-/* Waits for tokens, and puts them in place of what `picks` held. If the socket `peer` hangs up
- * first, the list comes back empty. */
+static inline bool pick_list_is_empty(const pick_list *list) {
+    return !list->count && !list->has_progress;
+}
+
+/* Waits for tokens or progress, and puts them in place of what `picks` held. If the socket `peer`
+ * hangs up first, the list comes back empty. */
 keel_status job_wait(job *j, int peer, pick_list *picks, keel_error *err);
 
 /* Ends one request. Tokens that were already picked for it may still come. */

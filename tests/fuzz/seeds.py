@@ -316,6 +316,11 @@ def address():
     yield from ("hf.co/a/b?show_file_info=c%2Fd.gguf", "https://hf.co/a/b/blob/main/c%20.gguf?x#y")
 
 
+def preset():
+    yield "version = 1\n\n; all\n[*]\nc = 8 # c\n[ a/b:Q8_0 ];x\n\tot = a=CPU;b=CPU\njinja=\n"
+    yield "model = /m#1.gguf\n[default]\n[x\n= 1"
+
+
 def log():
     yield from (text for text in literals("test_doctor_logs.py", str) if "\n" in text)
     amd = "Device 0: AMD Radeon RX 6600 XT, gfx1030 (0x0)\ninvalid device function\n"

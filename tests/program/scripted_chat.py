@@ -31,8 +31,9 @@ SCRIPTS = {
 }
 
 
-def write_scripted_model(path):
-    texts = [piece for script in SCRIPTS.values() for piece in script if isinstance(piece, str)]
+def write_scripted_model(path, scripts=SCRIPTS):
+    """No piece may occur twice in the scripts."""
+    texts = [piece for script in scripts.values() for piece in script if isinstance(piece, str)]
     usual = toy_gguf.usual_keys()
     more = {
         "tokens": [text.replace(" ", "▁") for text in texts],
@@ -41,7 +42,7 @@ def write_scripted_model(path):
     }
     keys = {f"tokenizer.ggml.{k}": usual[f"tokenizer.ggml.{k}"] + v for k, v in more.items()}
     follows = {}
-    for cue, script in SCRIPTS.items():
+    for cue, script in scripts.items():
         ids = [VOCAB + texts.index(p) if isinstance(p, str) else ids_of(p)[0] for p in script]
         follows |= dict(zip([*ids_of(cue), *ids], [*ids, EOS], strict=True))
     embeddings, output = np.zeros((2, VOCAB + len(texts), WIDTH), np.float32)

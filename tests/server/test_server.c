@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "hub/stores.h"
 #include "os/clock.h"
 #include "server/server.h"
 #include "support/fake_gpu.h"
@@ -23,11 +24,51 @@ typedef struct {
     char response[16384];
 } rig;
 
+static keel_status list_tiny(void *self, stored_list *list, keel_error *err) {
+    const rig *r = self;
+    stored_model *added;
+    return stored_add(list, "tiny", gguf_path(r->tiny.file), STORE_FOLDER, &added, err);
+}
+
+static const stored_model *find_tiny(void *self, const stored_list *list, const char *name) {
+    (void)self;
+    return stored_find(list, name);
+}
+
+static keel_status open_tiny(void *self, const char *name, bool to_load, served_model *m,
+                             keel_error *err) {
+    (void)name, (void)to_load, (void)err;
+    const rig *r = self;
+    *m = (served_model){.file = r->tiny.file,
+                        .model = r->tiny.m,
+                        .vocab = r->vocab,
+                        .chat = r->chat,
+                        .chat_source = tokenizer_chat_template(r->vocab, NULL),
+                        .defaults = r->nothing,
+                        .variables = r->variables};
+    return KEEL_OK;
+}
+
+static keel_status load_tiny(void *self, served_model *m, keel_error *err) {
+    (void)err;
+    m->engine = ((const rig *)self)->tiny.e;
+    m->devices = "fake0";
+    return KEEL_OK;
+}
+
+static void close_tiny(void *self, served_model *m) {
+    (void)self, (void)m;
+}
+
 static void start_listening(rig *r) {
     keel_error err;
     *r = (rig){0};
-    CHECK_OK(server_start(&(server_options){.host = "127.0.0.1", .idle_seconds = 600}, &r->server,
-                          &err));
+    registry_options offer = {{list_tiny, find_tiny, open_tiny, NULL, load_tiny, close_tiny, r},
+                              .only_model = "tiny",
+                              .most_waiting = 1,
+                              .idle_seconds = -1};
+    server_options options = {.host = "127.0.0.1", .idle_seconds = 600, .offer = offer};
+    CHECK_OK(server_start(&options, &r->server, &err));
 }
 
 static void start_serving(rig *r) {
@@ -40,17 +81,8 @@ static void start_serving(rig *r) {
     r->nothing = json_object();
     r->variables = json_pack("{ss}", "cue", "a");
     CHECK_OK(chat_template_from_file(r->tiny.file, r->vocab, &r->chat, &err));
-    served_model served = {.name = "tiny",
-                           .devices = "fake0",
-                           .file = r->tiny.file,
-                           .model = r->tiny.m,
-                           .vocab = r->vocab,
-                           .engine = r->tiny.e,
-                           .chat = r->chat,
-                           .chat_source = tokenizer_chat_template(r->vocab, NULL),
-                           .defaults = r->nothing,
-                           .variables = r->variables};
-    CHECK_OK(server_serve(r->server, &served, &err));
+    CHECK_OK(registry_load(server_models(r->server), "tiny", &err));
+    server_open(r->server);
 }
 
 static void stop(rig *r) {

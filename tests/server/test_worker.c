@@ -40,7 +40,7 @@ static keel_status arrive(visit *v, worker *w, const question *q, keel_error *er
                                               .chooser = v->choosers[i],
                                               .max_tokens = REPLY};
     }
-    return worker_submit(w, (job_order){v->requests, 2, LOGPROBS, v->news}, &v->job, err);
+    return worker_submit(w, (job_order){v->requests, 2, LOGPROBS, .news = v->news}, &v->job, err);
 }
 
 static keel_status listen_until(visit *v, size_t wanted, keel_error *err) {

@@ -1,6 +1,8 @@
 /* /v1/completions */
-#include "server/json_output.h"
-#include "server/report.h"
+#include "server/http/json_output.h"
+#include "server/mixed_text.h"
+#include "server/openai/choices.h"
+#include "server/routes.h"
 
 #define OBJECT "text_completion"
 
@@ -46,16 +48,48 @@ static bool add_openai_logprobs(json_t *logprobs, const completion *c, completio
     return json_object_update_new(logprobs, more) == 0;
 }
 
+typedef struct {
+    bool echoes;
+    bool has_echoed[MAX_CHOICES];
+} text_state;
+
+/* A prompt that came as text goes back just as it came. */
+static json_t *echo_of(const generation *g, const completion *c) {
+    json_t *given = json_object_get(g->body, "prompt");
+    if (json_array_size(given) == g->plan.prompt_count)
+        given = json_array_get(given, c->index / c->request->choices);
+    return json_is_string(given) ? json_incref(given) : decode_to_json(c->vocab, c->prompt);
+}
+
+static json_t *text_json(generation *g, const completion *c, slice text) {
+    text_state *s = g->state;
+    if (!s->echoes || s->has_echoed[c->index]) return json_text(text);
+    s->has_echoed[c->index] = true;
+    json_t *prompt = echo_of(g, c);
+    strbuf both = {.failed = !prompt};
+    if (prompt) strbuf_append(&both, json_string_value(prompt), json_string_length(prompt));
+    strbuf_append(&both, text.data, text.size);
+    json_t *value = both.failed ? NULL : json_text(strbuf_slice(&both));
+    json_decref(prompt);
+    strbuf_free(&both);
+    return value;
+}
+
 static json_t *next_choice(generation *g, completion *c) {
     completion_news news = take_news(c);
     json_t *item = openai_choice(g, c, news.tokens, c->end != END_NOT_YET);
     json_t *logprobs = json_object_get(item, "logprobs");
     bool is_whole = !json_is_object(logprobs) || add_openai_logprobs(logprobs, c, news);
-    return with_field(item, "text", is_whole ? json_text(news.text) : NULL);
+    return with_field(item, "text", is_whole ? text_json(g, c, news.text) : NULL);
 }
 
 static json_t *whole(generation *g) {
     return openai_whole(g, OBJECT, next_choice);
+}
+
+static void progress(generation *g, const completion *c, prompt_progress p, strbuf *out) {
+    json_t *item = with_field(openai_choice(g, c, (token_span){0}, false), "text", json_string(""));
+    openai_append_progress(g, OBJECT, item, progress_json(c, p), out);
 }
 
 static void advance(generation *g, completion *c, strbuf *out) {
@@ -68,7 +102,8 @@ static void close_stream(generation *g, strbuf *out) {
 }
 
 keel_status route_text_completion(call *c, keel_error *err) {
-    static const dialect text = {"cmpl-", whole, NULL, advance, close_stream};
+    static const dialect text = {
+        "cmpl-", whole, NULL, progress, advance, close_stream, .state_size = sizeof(text_state)};
     fields *f = &c->fields;
     generation *g;
     TRY(generation_create(c, &text, &g, err));
@@ -78,6 +113,11 @@ keel_status route_text_completion(call *c, keel_error *err) {
     else if (logprobs && !json_is_false(logprobs))
         g->settings.request.logprob_count =
             (size_t)field_integer(f, "logprobs", 0, MAX_TOP_TOKENS, 0) + 1;
-    TRY(generation_read_prompts(g, c, err));
+    text_state *s = g->state;
+    s->echoes = field_flag(f, "echo", false);
+    if (s->echoes && g->settings.request.logprob_count)
+        field_refuse(f, "echo", "it without logprobs: for a text's own, use `keel perplexity`");
+    bool fills_in = field_text(f, "suffix").size;
+    TRY(fills_in ? generation_read_infill(g, c, err) : generation_read_prompts(g, c, err));
     return generation_run(g, c, err);
 }

@@ -1,4 +1,4 @@
-#include "server/json_output.h"
+#include "server/http/json_output.h"
 
 #include "base/alloc.h"
 

@@ -13,6 +13,7 @@ typedef struct exchange exchange;
 const char *http_method(const exchange *x);
 const char *http_path(const exchange *x);
 const char *http_header(const exchange *x, const char *name); /* NULL if absent */
+const char *http_query(const exchange *x, const char *name);  /* likewise */
 slice http_body(const exchange *x);
 int http_socket(const exchange *x);
 wakeup http_wakeup(const exchange *x);   /* for a handler to wait on */
@@ -21,7 +22,13 @@ unsigned http_status(const exchange *x); /* of the response; zero until there is
 /* Marks a request that has a key, or needs none. Only such a one keeps its connection when the
  * server is full, and is waited for. `client` tells the keys apart. */
 void http_admit(exchange *x, uint32_t client);
-uint32_t http_client(const exchange *x);
+uint32_t http_caller(const exchange *x);
+
+/* Each dialect writes errors in its own way: see respond.h. */
+typedef struct refusal refusal;
+typedef struct json_t *error_form(const refusal *r);
+void http_set_error_form(exchange *x, error_form *form);
+error_form *http_error_form(const exchange *x);
 
 /* Logs the route, with a cause that holds none of the request's text. */
 void http_log_refusal(const exchange *x, unsigned status, const char *cause);
@@ -40,9 +47,9 @@ typedef enum { STREAM_MORE, STREAM_END, STREAM_BROKEN } stream_state;
 /* Appends the next part of a body, and may wait for it. */
 typedef stream_state stream_source(void *user, strbuf *part);
 
-void http_respond_with_events(exchange *x, stream_source *source, void *user);
+void http_respond_with_stream(exchange *x, const char *type, stream_source *source, void *user);
 
-/* Has `release` called once the response is sent or given up. */
+/* Has `release` called once the response is sent or given up. Of two, the later is called first. */
 void http_on_close(exchange *x, void (*release)(void *user), void *user);
 
 typedef void http_handler(void *user, exchange *x);

@@ -1,9 +1,12 @@
-/* The routes that describe the server. */
-#include "server/respond.h"
-#include "server/service.h"
+/* llama-server's routes that describe the server, and load and unload its models. */
+#include "server/routes.h"
 
+/* One model's failure is not that of a server of several. */
 keel_status route_health(call *c, keel_error *err) {
-    keel_status health = worker_health(c->service->worker, err);
+    const char *name = c->site->offer->only_model;
+    service *v = name ? registry_peek(c->site->models, name) : NULL;
+    keel_status health = v ? worker_health(v->worker, err) : KEEL_OK;
+    registry_end_peek(c->site->models, v);
     if (health == KEEL_OK)
         respond_json(c->x, 200, json_pack("{ss}", "status", "ok"));
     else if (health == KEEL_ERROR_IO) /* this route needs no key, so it shows no path */
@@ -14,55 +17,67 @@ keel_status route_health(call *c, keel_error *err) {
     return KEEL_OK;
 }
 
-static json_t *text_of(const char *text) {
-    return json_text(slice_of(text));
-}
-
-keel_status route_models(call *c, keel_error *err) {
-    (void)err;
-    const served_model *served = &c->service->served;
-    const model_info *info = model_describe(served->model);
-    json_t *meta = json_pack("{sisisisisIsI}", "n_vocab", (int)info->vocab_size, "n_ctx",
-                             (int)engine_describe(served->engine)->context, "n_ctx_train",
-                             (int)info->trained_context, "n_embd", (int)info->width, "n_params",
-                             (json_int_t)served->weights, "size", (json_int_t)served->weight_bytes);
-    json_t *entry =
-        json_pack("{sosssIssso}", "id", text_of(served->name), "object", "model", "created",
-                  (json_int_t)c->service->start_time, "owned_by", "keel", "meta", meta);
-    json_t *as_ollama = json_pack("{sososss[s]s{ss}}", "name", text_of(served->name), "model",
-                                  text_of(served->name), "type", "model", "capabilities",
-                                  "completion", "details", "format", "gguf");
-    respond_json(c->x, 200,
-                 json_pack("{sss[o]s[o]}", "object", "list", "data", entry, "models", as_ollama));
+keel_status route_load(call *c, keel_error *err) {
+    TRY(call_load_model(c, err));
+    respond_json(c->x, 200, json_pack("{sb}", "success", true));
     return KEEL_OK;
 }
 
-keel_status route_props(call *c, keel_error *err) {
-    (void)err;
-    const service *v = c->service;
+keel_status route_unload(call *c, keel_error *err) {
+    TRY(call_find_model(c, call_model_name(c), err));
+    registry_unload(c->site->models, c->listed->name);
+    respond_json(c->x, 200, json_pack("{sb}", "success", true));
+    return KEEL_OK;
+}
+
+static json_t *model_props(const service *v, model_state state) {
     const served_model *served = &v->served;
-    const engine_limits *limits = engine_describe(served->engine);
     const tokenizer_info *vocab = tokenizer_describe(served->vocab);
-    bool has_tools = v->generator->format && reply_format_name(v->generator->format);
-    json_t *props = json_pack(
-        "{s{sOsi}sis{sbsb}s{sbsb}sbsbsbsbsb}", "default_generation_settings", "params",
-        served->defaults, "n_ctx", (int)limits->context, "total_slots", (int)limits->sequences,
-        "modalities", "vision", false, "audio", false, "chat_template_caps", "supports_tools",
-        has_tools, "supports_tool_calls", has_tools, "endpoint_slots", false, "endpoint_props",
-        false, "endpoint_metrics", true, "webui", v->has_page, "is_sleeping", false);
+    bool has_tools = service_has_tools(v);
+    json_t *props =
+        json_pack("{s{sOsi}sis{sbsb}s{sbsb}sbsbsbsb}", "default_generation_settings", "params",
+                  served->defaults, "n_ctx", (int)state.limits.context, "total_slots",
+                  (int)state.limits.sequences, "modalities", "vision", false, "audio", false,
+                  "chat_template_caps", "supports_tools", has_tools, "supports_tool_calls",
+                  has_tools, "endpoint_slots", false, "endpoint_props", false, "endpoint_metrics",
+                  true, "is_sleeping", !served->engine);
     const struct {
         const char *key;
         slice text;
     } texts[] = {
-        {"model_alias", slice_of(served->name)},
+        {"model_alias", slice_of(v->name)},
         {"model_path", slice_of(gguf_path(served->file))},
-        {"device", slice_of(served->devices)},
+        {"device", slice_of(served->devices ? served->devices : "")},
         {"chat_template", served->chat_source},
         {"bos_token", tokenizer_piece(served->vocab, vocab->bos, true)},
         {"eos_token", tokenizer_piece(served->vocab, vocab->eos, true)},
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         props = with_field(props, texts[i].key, json_text(texts[i].text));
+    return props;
+}
+
+static keel_status find_props(call *c, json_t **props, keel_error *err) {
+    const registry_options *offer = c->site->offer;
+    slice name = call_model_name(c);
+    if (!name.data && !offer->only_model) {
+        *props = json_pack("{sssisb}", "role", "router", "max_instances", (int)offer->most_loaded,
+                           "models_autoload", offer->autoload);
+        return KEEL_OK;
+    }
+    TRY(call_find_model(c, name, err));
+    /* Its context is known only once it has been loaded, but asking does not keep it awake. */
+    model_status status = registry_state(c->site->models, c->listed->name).status;
+    bool was_loaded = status == MODEL_LOADED || status == MODEL_SLEEPING;
+    TRY(was_loaded || !call_may_load(c) ? call_inspect_model(c, err) : call_use_model(c, err));
+    *props = model_props(c->service, registry_state(c->site->models, c->service->name));
+    return KEEL_OK;
+}
+
+keel_status route_props(call *c, keel_error *err) {
+    json_t *props;
+    TRY(find_props(c, &props, err));
+    props = with_field(props, "webui", json_boolean(c->site->has_page));
     respond_json(c->x, 200,
                  with_field(props, "build_info", json_sprintf("keel-%s", keel_version())));
     return KEEL_OK;
@@ -74,7 +89,10 @@ static double ratio(double part, double whole) {
 
 /* The names that llama-server has are kept, so that its dashboards go on working. */
 keel_status route_metrics(call *c, keel_error *err) {
-    worker_figures f = worker_measure(c->service->worker);
+    TRY(call_find_model(c, call_model_name(c), err));
+    service *v = registry_peek(c->site->models, c->listed->name);
+    worker_figures f = v ? worker_measure(v->worker) : (worker_figures){0};
+    registry_end_peek(c->site->models, v);
     const struct {
         const char *name, *help;
         double value;

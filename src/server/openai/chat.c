@@ -1,7 +1,8 @@
 /* /v1/chat/completions */
 #include "generate/message.h"
 #include "server/chat_fields.h"
-#include "server/report.h"
+#include "server/openai/choices.h"
+#include "server/routes.h"
 #include "text/json_values.h"
 
 #define CHUNK "chat.completion.chunk"
@@ -34,6 +35,11 @@ static void open_stream(generation *g, strbuf *out) {
                      json_pack("{sssn}", "role", "assistant", "content"), false, out);
 }
 
+static void progress(generation *g, const completion *c, prompt_progress p, strbuf *out) {
+    json_t *item = with_field(openai_choice(g, c, (token_span){0}, false), "delta", json_object());
+    openai_append_progress(g, CHUNK, item, progress_json(c, p), out);
+}
+
 static json_t *delta_json(const completion_event *event) {
     if (event->kind == EVENT_FINISH) return json_object();
     if (event->kind != EVENT_CALL)
@@ -59,14 +65,6 @@ static void close_stream(generation *g, strbuf *out) {
     openai_close_stream(g, CHUNK, out);
 }
 
-static void read_logprobs(completion_request *r, fields *f) {
-    int64_t top_count = field_integer(f, "top_logprobs", 0, MAX_TOP_TOKENS, 0);
-    if (field_flag(f, "logprobs", false))
-        r->logprob_count = (size_t)top_count + 1;
-    else if (top_count)
-        field_refuse(f, "top_logprobs", "it only with \"logprobs\": true");
-}
-
 static bool wants_inline_reasoning(fields *f) {
     const json_t *format = field_value(f, "reasoning_format");
     bool is_inline = json_string_is(format, "none");
@@ -77,12 +75,13 @@ static bool wants_inline_reasoning(fields *f) {
 }
 
 keel_status route_chat(call *c, keel_error *err) {
-    static const dialect chat = {"chatcmpl-", whole, open_stream, advance, close_stream};
+    static const dialect chat = {"chatcmpl-", whole,   open_stream,
+                                 progress,    advance, .close = close_stream};
     fields *f = &c->fields;
     generation *g;
     TRY(generation_create(c, &chat, &g, err));
     completion_request *r = &g->settings.request;
-    read_logprobs(r, f);
+    settings_read_logprobs(r, f);
     r->tool_choice = field_value(f, "tool_choice");
     r->single_call = !field_flag(f, "parallel_tool_calls", true);
     r->handling = wants_inline_reasoning(f) ? REPLY_INLINE_REASONING : REPLY_PARSED;

@@ -1,7 +1,7 @@
 /* Who may use the server: the Host header, other origins' pages, and API keys. */
 #pragma once
 
-#include "server/http.h"
+#include "server/http/http.h"
 
 /* Each list may be NULL. Line ends part the keys, and commas or line ends the other items. */
 typedef struct {

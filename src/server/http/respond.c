@@ -1,4 +1,4 @@
-#include "server/respond.h"
+#include "server/http/respond.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -29,6 +29,17 @@ void append_event(strbuf *out, json_t *value) {
     strbuf_puts(out, "\n\n");
 }
 
+void append_typed_event(strbuf *out, json_t *value) {
+    const char *type = json_string_value(json_object_get(value, "type"));
+    if (type) strbuf_printf(out, "event: %s\n", type);
+    append_event(out, value);
+}
+
+void append_json_line(strbuf *out, json_t *value) {
+    append_json(out, value);
+    strbuf_putc(out, '\n');
+}
+
 unsigned status_for(const keel_error *err) {
     switch (err->status) {
     case KEEL_ERROR_ARGUMENT:
@@ -45,7 +56,7 @@ unsigned status_for(const keel_error *err) {
     }
 }
 
-static const char *error_type(unsigned status) {
+const char *error_type(unsigned status) {
     static const struct {
         unsigned status;
         const char *type;
@@ -58,17 +69,33 @@ static const char *error_type(unsigned status) {
     return "invalid_request_error";
 }
 
-json_t *error_json(unsigned status, const keel_error *err) {
+/* Clients look for the long prompt's type and figures, to shorten a conversation. */
+json_t *openai_error(const refusal *r) {
+    json_t *error =
+        json_pack("{sisoss}", "code", (int)r->status, "message", json_text(r->message), "type",
+                  r->context ? "exceed_context_size_error" : error_type(r->status));
+    if (r->context)
+        error =
+            with_fields(error, json_pack("{sIsI}", "n_prompt_tokens", (json_int_t)r->prompt_tokens,
+                                         "n_ctx", (json_int_t)r->context));
+    return json_pack("{so}", "error", error);
+}
+
+json_t *error_json(const exchange *x, unsigned status, const keel_error *err) {
     char message[sizeof err->cause + sizeof err->remedy + 2];
     snprintf(message, sizeof message, "%s; %s", err->cause, err->remedy);
-    return json_pack("{s{sisoss}}", "error", "code", (int)status, "message",
-                     json_text(slice_of(message)), "type", error_type(status));
+    return http_error_form(x)(&(refusal){status, .message = slice_of(message)});
 }
 
 void respond_error(exchange *x, unsigned status, const keel_error *err, const char *logged) {
     http_log_refusal(x, status, logged ? logged : err->cause);
     if (status == 429 || status == 503) http_add_header(x, "Retry-After", "1");
-    respond_json(x, status, error_json(status, err));
+    respond_json(x, status, error_json(x, status, err));
+}
+
+void respond_refusal(exchange *x, const refusal *r, const char *logged) {
+    http_log_refusal(x, r->status, logged);
+    respond_json(x, r->status, http_error_form(x)(r));
 }
 
 void refuse(exchange *x, unsigned status, const char *logged, const char *remedy,
@@ -83,16 +110,13 @@ void refuse(exchange *x, unsigned status, const char *logged, const char *remedy
     respond_error(x, status, &err, logged);
 }
 
-/* Clients look for this type, these figures and these words, to shorten a conversation. */
+/* Clients look for these words too. */
 void refuse_long_prompt(exchange *x, size_t count, bool is_exact, size_t context) {
-    char cause[128];
+    char cause[128], message[192];
     snprintf(cause, sizeof cause,
              "the request (%s%zu tokens) exceeds the available context size (%zu tokens)",
              is_exact ? "" : "at least ", count, context);
-    http_log_refusal(x, 400, cause);
-    json_t *message = json_sprintf("%s; shorten it, or start the server with a larger -c", cause);
-    respond_json(x, 400,
-                 json_pack("{s{sisosssIsI}}", "error", "code", 400, "message", message, "type",
-                           "exceed_context_size_error", "n_prompt_tokens", (json_int_t)count,
-                           "n_ctx", (json_int_t)context));
+    snprintf(message, sizeof message, "%s; shorten it, or start the server with a larger -c",
+             cause);
+    respond_refusal(x, &(refusal){400, slice_of(message), count, context}, cause);
 }

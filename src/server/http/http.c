@@ -1,4 +1,4 @@
-#include "server/http.h"
+#include "server/http/http.h"
 
 #include <errno.h>
 #include <microhttpd.h>
@@ -8,7 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
-#include "server/connections.h"
+#include "server/http/connections.h"
 
 enum {
     MAX_HEADERS = 12,
@@ -33,6 +33,7 @@ struct exchange {
     const char *method, *path;
     bool is_admitted, is_answering;
     uint32_t client;
+    error_form *form;
     strbuf body;
     size_t received;
 
@@ -49,8 +50,11 @@ struct exchange {
     strbuf part;
     size_t part_sent;
 
-    void (*release)(void *user);
-    void *release_user;
+    struct {
+        void (*release)(void *user);
+        void *user;
+    } held[2];
+    size_t held_count;
 };
 
 const char *http_method(const exchange *x) {
@@ -63,6 +67,10 @@ const char *http_path(const exchange *x) {
 
 const char *http_header(const exchange *x, const char *name) {
     return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
+}
+
+const char *http_query(const exchange *x, const char *name) {
+    return MHD_lookup_connection_value(x->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
 slice http_body(const exchange *x) {
@@ -92,8 +100,16 @@ void http_admit(exchange *x, uint32_t client) {
     connection_renew(x->place, false);
 }
 
-uint32_t http_client(const exchange *x) {
+uint32_t http_caller(const exchange *x) {
     return x->client;
+}
+
+void http_set_error_form(exchange *x, error_form *form) {
+    x->form = form;
+}
+
+error_form *http_error_form(const exchange *x) {
+    return x->form;
 }
 
 void http_log_refusal(const exchange *x, unsigned status, const char *cause) {
@@ -107,8 +123,8 @@ void http_add_header(exchange *x, const char *name, const char *value) {
 }
 
 void http_on_close(exchange *x, void (*release)(void *user), void *user) {
-    x->release = release;
-    x->release_user = user;
+    x->held[x->held_count].release = release;
+    x->held[x->held_count++].user = user;
 }
 
 static void set_response(exchange *x, unsigned status, const char *type,
@@ -169,13 +185,13 @@ static ssize_t read_stream(void *user, uint64_t position, char *buffer, size_t r
     return (ssize_t)size;
 }
 
-void http_respond_with_events(exchange *x, stream_source *source, void *user) {
+void http_respond_with_stream(exchange *x, const char *type, stream_source *source, void *user) {
     x->source = source;
     x->source_user = user;
     http_add_header(x, "Cache-Control", "no-cache");
     http_add_header(x, "X-Accel-Buffering", "no"); /* for nginx in front */
     set_response(
-        x, MHD_HTTP_OK, "text/event-stream",
+        x, MHD_HTTP_OK, type,
         MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 16 * KIB, read_stream, x, NULL));
 }
 
@@ -246,7 +262,7 @@ static void on_completed(void *user, struct MHD_Connection *link, void **state,
     http_server *server = user;
     exchange *x = *state;
     if (!x) return;
-    if (x->release) x->release(x->release_user);
+    for (size_t i = x->held_count; i-- > 0;) x->held[i].release(x->held[i].user);
     if (x->response) MHD_destroy_response(x->response);
     strbuf_free(&x->body);
     strbuf_free(&x->part);
@@ -269,8 +285,8 @@ static void on_connection(void *user, struct MHD_Connection *link, void **place,
 /* libmicrohttpd refuses malformed HTTP by itself, and only its log tells of that. */
 static void on_library_log(void *user, const char *format, va_list values) {
     (void)user;
-    slice refusal = slice_of("Error processing request (HTTP response code is %u");
-    if (!slice_starts_with(slice_of(format), refusal)) return;
+    slice start = slice_of("Error processing request (HTTP response code is %u");
+    if (!slice_starts_with(slice_of(format), start)) return;
     unsigned status = va_arg(values, unsigned);
     log_line(LOG_INFO, "refused a request with %u: it is not HTTP that the server can read (%s)",
              status, MHD_get_reason_phrase_for(status));

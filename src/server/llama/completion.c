@@ -1,12 +1,19 @@
 /* llama-server's own /completion and /infill */
+#include "server/http/respond.h"
 #include "server/mixed_text.h"
 #include "server/report.h"
-#include "server/respond.h"
+#include "server/routes.h"
+
+typedef struct {
+    const json_t *selection; /* response_fields */
+    bool returns_tokens;
+} native_state;
 
 static json_t *news_json(const generation *g, const completion *c, completion_news news,
                          bool is_last) {
+    const native_state *s = g->state;
     json_t *tokens = json_array();
-    for (size_t i = news.tokens.first; g->returns_tokens && i < news.tokens.end; i++)
+    for (size_t i = news.tokens.first; s->returns_tokens && i < news.tokens.end; i++)
         tokens = with_item(tokens, json_integer(c->tokens[i].id));
     json_t *result =
         json_pack("{sisososbsisIsI}", "index", (int)c->index, "content", json_text(news.text),
@@ -48,12 +55,13 @@ static json_t *final_json(const generation *g, const completion *c, completion_n
                                                         : "limit";
     json_t *result = news_json(g, c, news, true);
     json_t *more = json_pack(
-        "{sososo sbsb ssso sI}", "model", json_text(slice_of(served->name)), "generation_settings",
-        settings_json(&g->settings), "prompt", decode_to_json(served->vocab, c->prompt),
-        "has_new_line", memchr(strbuf_string(&c->text), '\n', c->text.size) != NULL, "truncated",
+        "{sososo sbsb ssso sI}", "model", json_text(slice_of(g->service->name)),
+        "generation_settings", settings_json(&g->settings), "prompt",
+        decode_to_json(served->vocab, c->prompt), "has_new_line",
+        memchr(strbuf_string(&c->text), '\n', c->text.size) != NULL, "truncated",
         c->end == END_CONTEXT_FULL, "stop_type", stop_type, "stopping_word", json_text(c->stop),
         "tokens_cached", (json_int_t)(c->prompt->count + MAX(c->count, 1) - 1));
-    return select_fields(with_fields(result, more), g->selection);
+    return select_fields(with_fields(result, more), ((const native_state *)g->state)->selection);
 }
 
 static json_t *whole_result(generation *g, completion *c) {
@@ -75,12 +83,19 @@ static void advance(generation *g, completion *c, strbuf *out) {
     if (c->end != END_NOT_YET) append_event(out, whole_result(g, c));
 }
 
+static void progress(generation *g, const completion *c, prompt_progress p, strbuf *out) {
+    json_t *event = news_json(g, c, (completion_news){.text = slice_of("")}, false);
+    append_event(out, with_field(event, "prompt_progress", progress_json(c, p)));
+}
+
 static keel_status create(call *c, generation **created, keel_error *err) {
-    static const dialect native = {"", whole, NULL, advance, NULL};
+    static const dialect native = {"", whole, .progress = progress, .advance = advance,
+                                   .state_size = sizeof(native_state)};
     TRY(generation_create(c, &native, created, err));
     generation *g = *created;
-    g->selection = field_of_type(&c->fields, "response_fields", JSON_ARRAY);
-    g->returns_tokens = field_flag(&c->fields, "return_tokens", false) || g->settings.stream;
+    native_state *s = g->state;
+    s->selection = field_of_type(&c->fields, "response_fields", JSON_ARRAY);
+    s->returns_tokens = field_flag(&c->fields, "return_tokens", false) || g->settings.stream;
     return KEEL_OK;
 }
 
@@ -95,7 +110,7 @@ keel_status route_infill(call *c, keel_error *err) {
     const served_model *served = &c->service->served;
     generation *g;
     TRY(create(c, &g, err));
-    TRY(infill_prompt(&c->service->infill, served->vocab, served->suffix_first, &c->fields,
-                      &c->bound, g->prompts, err));
+    infill_request wanted = {&c->service->infill, served->vocab, served->suffix_first, &c->bound};
+    TRY(infill_prompt(&wanted, &c->fields, g->prompts, err));
     return generation_run(g, c, err);
 }

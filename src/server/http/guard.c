@@ -1,10 +1,10 @@
-#include "server/guard.h"
+#include "server/http/guard.h"
 
 #include <stdio.h>
 #include <strings.h>
 
 #include "os/socket.h"
-#include "server/respond.h"
+#include "server/http/respond.h"
 
 /* Takes the next item off a list, without the blanks round it. */
 static bool next_before(const char *separators, const char **list, slice *item) {
@@ -94,7 +94,7 @@ bool guard_origin(const access_rules *rules, exchange *x) {
     if (strcmp(http_method(x), "OPTIONS") != 0) return true;
     const char *headers = http_header(x, "Access-Control-Request-Headers");
     if (headers) http_add_header(x, "Access-Control-Allow-Headers", headers);
-    http_add_header(x, "Access-Control-Allow-Methods", "GET, POST");
+    http_add_header(x, "Access-Control-Allow-Methods", "GET, POST, DELETE");
     http_respond(x, 204, "text/plain", slice_of(""));
     return false;
 }

@@ -1,4 +1,4 @@
-#include "cli/totals.h"
+#include "gguf/totals.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,8 @@
 /* The routes between text and tokens, which need no engine. */
 #include "server/chat_fields.h"
+#include "server/http/respond.h"
 #include "server/mixed_text.h"
-#include "server/respond.h"
+#include "server/routes.h"
 #include "text/utf8.h"
 
 typedef struct {

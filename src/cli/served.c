@@ -1,0 +1,201 @@
+#include "cli/served.h"
+
+#include "base/alloc.h"
+#include "cli/conversation.h"
+#include "cli/sampling.h"
+#include "cli/structure.h"
+#include "os/resources.h"
+#include "text/json_values.h"
+
+enum { AUTO_SEQUENCES = 8 };
+
+typedef struct {
+    stored_list list; /* which the options borrow from */
+    cli_options options;
+    json_t *defaults, *stops;
+    conversation talk; /* for its template, variables and system message */
+    answer_structure structure;
+    loaded_model loaded;
+    strbuf devices;
+    uint64_t promised;
+} opened_model;
+
+size_t sequences_of(const serve_flags *flags) {
+    return flags->sequences > 0 ? (size_t)flags->sequences : AUTO_SEQUENCES;
+}
+
+static keel_status list_models(void *self, stored_list *list, keel_error *err) {
+    return catalog_list(&((model_loader *)self)->models, list, err);
+}
+
+static const stored_model *find_model(void *self, const stored_list *list, const char *name) {
+    return catalog_find(&((model_loader *)self)->models, list, name);
+}
+
+/* Opening */
+
+static keel_status make_defaults(opened_model *s, keel_error *err) {
+    sampling_flags chosen;
+    TRY(choose_sampling(&s->options, s->loaded.file, &chosen, err));
+    const sampling_flags *flags = &chosen;
+    const serve_flags *serving = &s->options.serve;
+    s->defaults = json_pack(
+        "{sI sI sf sI sf sf sI sf sf sf sb sb ss}", "n_predict", (json_int_t)flags->max_tokens,
+        "seed", (json_int_t)flags->seed, "temperature", flags->temperature, "top_k",
+        (json_int_t)flags->top_k, "top_p", flags->top_p, "min_p", flags->min_p, "repeat_last_n",
+        (json_int_t)MIN(flags->repeat_last_n, MAX_CONTEXT), "repeat_penalty", flags->repeat_penalty,
+        "presence_penalty", flags->presence_penalty, "frequency_penalty", flags->frequency_penalty,
+        "ignore_eos", flags->ignore_eos, "cache_prompt", serving->cache_prompt, "reasoning_format",
+        serving->inline_reasoning ? "none" : "auto");
+    if (json_array_size(s->stops))
+        s->defaults = with_field(s->defaults, "stop", json_incref(s->stops));
+    const answer_structure *form = &s->structure;
+    if (form->schema)
+        s->defaults = with_field(s->defaults, "json_schema", json_incref(form->schema));
+    else if (form->source.size)
+        s->defaults = with_field(s->defaults, "grammar", json_text(strbuf_slice(&form->source)));
+    return s->defaults ? KEEL_OK : FAIL_MEMORY(err, "the settings");
+}
+
+static keel_status choose_options(const catalog *models, const char *name, bool to_load,
+                                  opened_model *s, keel_error *err) {
+    TRY(catalog_list(models, &s->list, err));
+    const stored_model *m = stored_find(&s->list, name);
+    if (!m) return FAIL(err, KEEL_ERROR_IO, "choose another from /v1/models", "its file has gone");
+    TRY(catalog_options(models, &s->list, m, &s->options, err));
+    if (to_load) return KEEL_OK;
+    s->options.model.path = m->path;
+    s->options.model.repository = NULL;
+    return m->path ? KEEL_OK
+                   : FAIL(err, KEEL_ERROR_ARGUMENT, "load it first, with POST /models/load",
+                          "%s has yet to be downloaded", name);
+}
+
+static keel_status read_model(opened_model *s, keel_error *err) {
+    const cli_options *options = &s->options;
+    TRY(conversation_open(&s->talk, options, err));
+    TRY(structure_read(&s->structure, &options->structure, err));
+    TRY(read_stop_flags(options, &(completion_request){0}, &s->stops, err));
+    TRY(load_model(options, &s->loaded, err));
+    TRY(make_defaults(s, err));
+    TRY(conversation_load_template(&s->talk, options, &s->loaded, err));
+    return structure_check(&s->structure, &options->structure, s->loaded.vocab, err);
+}
+
+static keel_status open_model(void *self, const char *name, bool to_load, served_model *m,
+                              keel_error *err) {
+    catalog *models = &((model_loader *)self)->models;
+    opened_model *s = m->own = NEW(opened_model);
+    if (!s) return FAIL_MEMORY(err, "the model");
+    TRY(choose_options(models, name, to_load, s, err));
+    TRY(read_model(s, err));
+    if (models->only_name && !models->only_path &&
+        !(models->only_path = mem_strdup(gguf_path(s->loaded.file))))
+        return FAIL_MEMORY(err, "the model");
+    const serve_flags *flags = &s->options.serve;
+    *m = (served_model){.own = s,
+                        .file = s->loaded.file,
+                        .model = s->loaded.model,
+                        .vocab = s->loaded.vocab,
+                        .chat = s->talk.format,
+                        .chat_source = chat_template_source(s->talk.format),
+                        .defaults = s->defaults,
+                        .variables = s->talk.variables,
+                        .system = json_array_get(s->talk.messages, 0),
+                        .queue_limit = (size_t)flags->queue,
+                        .context = (size_t)s->options.model.context,
+                        .show_control = s->options.sampling.show_special,
+                        .prefill = flags->prefill,
+                        .suffix_first = flags->suffix_first};
+    return KEEL_OK;
+}
+
+static void close_model(void *self, served_model *m) {
+    opened_model *s = m->own;
+    if (!s) return;
+    if (s->promised) ((model_loader *)self)->promised -= s->promised;
+    conversation_close(&s->talk);
+    structure_close(&s->structure);
+    unload(&s->loaded);
+    json_decref(s->defaults);
+    json_decref(s->stops);
+    strbuf_free(&s->devices);
+    stored_list_free(&s->list);
+    mem_free(s);
+}
+
+/* Loading */
+
+static engine_options wanted_engine(model_loader *loader, const opened_model *s) {
+    engine_options wanted = engine_options_from(&s->options.model);
+    wanted.sequences = sequences_of(&s->options.serve);
+    wanted.draft = s->loaded.drafts;
+    uint64_t free_now = usable_memory();
+    if (!loader->promised) loader->free_before = free_now;
+    uint64_t left = loader->free_before - MIN(loader->free_before, loader->promised);
+    if (free_now > left) wanted.set_aside[HOST] += free_now - left;
+    return wanted;
+}
+
+static bool is_placed_as_asked(const opened_model *s, const offload_options *asked,
+                               const engine_layout *layout) {
+    size_t layers = offloadable_layers(model_describe(s->loaded.model));
+    if (!s->loaded.devices.gpu_count || asked->layers != LAYERS_AUTO) return true;
+    return offload_layers(&layout->share) == layers &&
+           layout->share.cpu_experts <= asked->cpu_experts;
+}
+
+/* A model's context and speed must not depend on which others happen to be loaded. */
+static keel_status model_fits(void *self, served_model *m, bool *fits, keel_error *err) {
+    opened_model *s = m->own;
+    engine_options wanted = wanted_engine(self, s);
+    if (!wanted.context)
+        wanted.context = MIN(model_describe(s->loaded.model)->trained_context, MAX_CONTEXT);
+    TRY(load_device(&s->options.model, &s->loaded, err));
+    memory_choice planned;
+    keel_status status =
+        memory_choose(s->loaded.model, &s->loaded.devices, &wanted, NULL, &planned, err);
+    *fits = status == KEEL_OK && !planned.layout.from_file &&
+            is_placed_as_asked(s, &wanted.offload, &planned.layout);
+    devices_close(&s->loaded.devices);
+    return status == KEEL_ERROR_MEMORY ? KEEL_OK : status;
+}
+
+static void add_device(strbuf *text, const device *dev) {
+    strbuf_printf(text, "%s%s: %s", text->size ? "; " : "", dev->info.name, dev->info.description);
+}
+
+static keel_status name_devices(opened_model *s, keel_error *err) {
+    const device_set *devices = &s->loaded.devices;
+    const offload *share = engine_offload(s->loaded.engine);
+    for (size_t i = 0; i < devices->gpu_count; i++)
+        if (share->layers[i]) add_device(&s->devices, devices->gpus[i]);
+    if (share->cpu_experts || s->options.model.cpu_kv || s->options.model.overrides.count ||
+        offload_layers(share) < offloadable_layers(model_describe(s->loaded.model)))
+        add_device(&s->devices, devices->cpu);
+    return s->devices.failed ? FAIL_MEMORY(err, "the devices' names") : KEEL_OK;
+}
+
+static keel_status load_weights(void *self, served_model *m, keel_error *err) {
+    model_loader *loader = self;
+    opened_model *s = m->own;
+    TRY(load_engine(&s->options.model, wanted_engine(loader, s), &s->loaded, err));
+    TRY(name_devices(s, err));
+    const memory_choice *taken = engine_memory(s->loaded.engine);
+    m->engine = s->loaded.engine;
+    m->devices = strbuf_string(&s->devices);
+    m->bytes = memory_total(&taken->needs);
+    s->promised = memory_total(&taken->on[HOST]);
+    for (size_t g = 0; g < s->loaded.devices.gpu_count; g++) {
+        uint64_t bytes = memory_total(&taken->on[g + 1]);
+        m->gpu_bytes += bytes;
+        s->promised += taken_from_host(&s->loaded.devices.gpus[g]->info, bytes);
+    }
+    loader->promised += s->promised;
+    return KEEL_OK;
+}
+
+model_source loader_source(model_loader *loader) {
+    return (model_source){list_models,  find_model,  open_model, model_fits,
+                          load_weights, close_model, loader};
+}

@@ -1,0 +1,18 @@
+/* Opens and loads a catalog's models for the server, and keeps account of their memory. */
+#pragma once
+
+#include "cli/catalog.h"
+#include "server/service.h"
+
+/* Start from {0}, with the catalog open. */
+typedef struct {
+    catalog models;
+    /* The host's memory. The system counts neither mapped weights nor a KV cache that has yet to
+     * fill as taken, so what the loaded models may take is set against what was free before. */
+    uint64_t free_before, promised;
+} model_loader;
+
+model_source loader_source(model_loader *loader);
+
+/* The requests that one model runs at once. */
+size_t sequences_of(const serve_flags *flags);

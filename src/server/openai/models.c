@@ -1,0 +1,54 @@
+/* /v1/models, with the fields that llama-server adds */
+#include "gguf/totals.h"
+#include "server/routes.h"
+
+static json_t *text_of(const char *text) {
+    return json_text(slice_of(text));
+}
+
+static json_t *meta_json(const served_model *served) {
+    const model_info *info = model_describe(served->model);
+    tensor_totals totals = total_tensors(served->file);
+    return json_pack("{sisisisisIsI}", "n_vocab", (int)info->vocab_size, "n_ctx",
+                     (int)engine_describe(served->engine)->context, "n_ctx_train",
+                     (int)info->trained_context, "n_embd", (int)info->width, "n_params",
+                     (json_int_t)totals.weights, "size", (json_int_t)totals.bytes);
+}
+
+static json_t *model_json(registry *models, const stored_model *m) {
+    static const char *const statuses[] = {[MODEL_UNLOADED] = "unloaded",
+                                           [MODEL_LOADING] = "loading",
+                                           [MODEL_LOADED] = "loaded",
+                                           [MODEL_SLEEPING] = "sleeping"};
+    model_state state = registry_state(models, m->name);
+    json_t *status = json_pack("{ss}", "value", statuses[state.status]);
+    if (state.has_failed) status = with_field(status, "failed", json_true());
+    json_t *entry = json_pack("{sosssIssso}", "id", text_of(m->name), "object", "model", "created",
+                              (json_int_t)m->modified, "owned_by", "keel", "status", status);
+    service *v = registry_peek(models, m->name);
+    if (v) entry = with_field(entry, "meta", meta_json(&v->served));
+    registry_end_peek(models, v);
+    return entry;
+}
+
+keel_status route_models(call *c, keel_error *err) {
+    TRY(call_list_models(c, err));
+    json_t *data = json_array(), *as_ollama = json_array();
+    for (size_t i = 0; i < c->list.count; i++) {
+        const stored_model *m = &c->list.models[i];
+        data = with_item(data, model_json(c->site->models, m));
+        as_ollama =
+            with_item(as_ollama, json_pack("{sososss[s]s{ss}}", "name", text_of(m->name), "model",
+                                           text_of(m->name), "type", "model", "capabilities",
+                                           "completion", "details", "format", "gguf"));
+    }
+    respond_json(c->x, 200,
+                 json_pack("{sssoso}", "object", "list", "data", data, "models", as_ollama));
+    return KEEL_OK;
+}
+
+keel_status route_model(call *c, keel_error *err) {
+    TRY(call_find_model(c, call_model_name(c), err));
+    respond_json(c->x, 200, model_json(c->site->models, c->listed));
+    return KEEL_OK;
+}

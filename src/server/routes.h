@@ -1,0 +1,32 @@
+/* The table of routes. server.c puts each behind the same guards and limits. */
+#pragma once
+
+#include "server/call.h"
+
+enum {
+    USES_MODEL = 1 << 0, /* call_use_model comes first */
+    NEEDS_NO_KEY = 1 << 1,
+    IGNORES_FIELDS = 1 << 2, /* so those that it leaves unread are not logged */
+};
+
+typedef struct {
+    const char *method, *path; /* a * at the end stands for any rest */
+    route *handler;            /* NULL for a route of other servers that keel lacks */
+    unsigned traits;
+} route_row;
+
+/* A row for the path, with that method if there is one; or NULL. Sets `operand` for a *. */
+const route_row *route_find(const char *method, const char *path, const char **operand);
+
+/* That of the dialect which the path belongs to. */
+error_form *route_error_form(const char *path);
+
+error_form responses_error, anthropic_error, ollama_error;
+
+route route_chat, route_text_completion, route_models, route_model;
+route route_completion, route_infill, route_tokenize, route_detokenize, route_apply_template;
+route route_responses, route_get_response, route_delete_response, route_input_tokens;
+route route_messages, route_count_tokens;
+route route_ollama_chat, route_ollama_generate;
+route route_ollama_tags, route_ollama_show, route_ollama_ps, route_ollama_version;
+route route_health, route_props, route_metrics, route_load, route_unload;
