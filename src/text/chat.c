@@ -5,8 +5,10 @@
 #include "base/alloc.h"
 #include "base/json_parse.h"
 #include "base/log.h"
+#include "text/chat_effort.h"
 #include "text/chat_formats.h"
 #include "text/chat_render.h"
+#include "text/chat_tool_formats.h"
 
 struct chat_template {
     const tokenizer *tok;
@@ -17,6 +19,7 @@ struct chat_template {
 
 #define PROBE_TEXT "pr0be"
 #define PROBE_USER(content) "{\"role\":\"user\",\"content\":" content "}"
+#define PROBE_TURN "[" PROBE_USER("\"" PROBE_TEXT "\"") "]"
 #define PROBE_SYSTEM "{\"role\":\"system\",\"content\":\"" PROBE_TEXT "\"}"
 #define PROBE_CALL                                                                              \
     ",{\"role\":\"assistant\",\"content\":null,\"tool_calls\":[{\"id\":\"123456789\",\"type\":" \
@@ -46,13 +49,17 @@ static keel_status probe(const tokenizer *tok, jinja_template *compiled, const c
     return status == KEEL_ERROR_MEMORY || status == KEEL_ERROR_LIMIT ? status : KEEL_OK;
 }
 
-static keel_status shows_first_message(const tokenizer *tok, const chat_variant *variant,
-                                       const char *messages, bool *shows, keel_error *err) {
-    json_t *parsed = json_parse(slice_of(messages), 0, &(json_error_t){0});
+/* Whether the prompt holds PROBE_TEXT. `request` is JSON: the messages, then any tools, then any
+ * variables, in an array. */
+static keel_status shows_text(const tokenizer *tok, const chat_variant *variant,
+                              const char *request, bool *shows, keel_error *err) {
+    json_t *parsed = json_parse(slice_of(request), 0, &(json_error_t){0});
+    chat_request parts = {.messages = json_array_get(parsed, 0),
+                          .tools = json_array_get(parsed, 1),
+                          .variables = json_array_get(parsed, 2)};
     jinja_output output = {0};
-    keel_status status =
-        parsed ? render_as_given(tok, variant, &(chat_request){.messages = parsed}, &output, err)
-               : FAIL_MEMORY(err, "the chat template");
+    keel_status status = parsed ? render_as_given(tok, variant, &parts, &output, err)
+                                : FAIL_MEMORY(err, "the chat template");
     *shows = strstr(strbuf_string(&output.text), PROBE_TEXT) != NULL;
     jinja_output_free(&output);
     json_decref(parsed);
@@ -62,12 +69,55 @@ static keel_status shows_first_message(const tokenizer *tok, const chat_variant 
 /* Gemma 2's template refuses a first system message, but would print a later one's role. */
 static keel_status probe_system_role(const tokenizer *tok, chat_variant *variant, keel_error *err) {
     bool shows_user, shows_system;
-    TRY(shows_first_message(tok, variant, "[" PROBE_USER("\"" PROBE_TEXT "\"") "]", &shows_user,
-                            err));
-    TRY(shows_first_message(tok, variant, "[" PROBE_SYSTEM "," PROBE_USER("\"u\"") "]",
-                            &shows_system, err));
+    TRY(shows_text(tok, variant, "[" PROBE_TURN "]", &shows_user, err));
+    TRY(shows_text(tok, variant, "[[" PROBE_SYSTEM "," PROBE_USER("\"u\"") "]]", &shows_system,
+                   err));
     variant->lacks_system = shows_user && !shows_system;
     return KEEL_OK;
+}
+
+#define PROBE_TOOL(more) \
+    "[" PROBE_TURN ",[{\"type\":\"function\",\"function\":{\"name\":\"f\"" more "}}]]"
+
+static keel_status probe_descriptions(const tokenizer *tok, chat_variant *variant,
+                                      keel_error *err) {
+    bool takes_none, takes_one = false;
+    TRY(shows_text(tok, variant, PROBE_TOOL(""), &takes_none, err));
+    if (!takes_none)
+        TRY(shows_text(tok, variant, PROBE_TOOL(",\"description\":\"\""), &takes_one, err));
+    variant->needs_descriptions = takes_one;
+    return KEEL_OK;
+}
+
+static keel_status probe_efforts(const tokenizer *tok, slice source, chat_variant *variant,
+                                 keel_error *err) {
+    if (!source_mentions(source, "reasoning_effort")) return KEEL_OK;
+    /* gpt-oss's prints any word, but the model knows three. */
+    bool knows_three = source_mentions(source, "Reasoning: ");
+    unsigned efforts = 0;
+    for (size_t i = 0; i < EFFORT_COUNT; i++) {
+        char request[128];
+        bool takes;
+        snprintf(request, sizeof request, "[" PROBE_TURN ",null,{\"reasoning_effort\":\"%s\"}]",
+                 effort_names[i]);
+        TRY(shows_text(tok, variant, request, &takes, err));
+        if (takes && (!knows_three || has_word("low medium high", slice_of(effort_names[i]))))
+            efforts |= 1u << i;
+    }
+    variant->efforts = efforts;
+    return KEEL_OK;
+}
+
+static keel_status compile(slice source, jinja_template **compiled, keel_error *err) {
+    const char *preamble = chat_preamble_for(source);
+    if (!*preamble) return jinja_compile(source, compiled, err);
+    strbuf whole = {0};
+    strbuf_puts(&whole, preamble);
+    strbuf_append(&whole, source.data, source.size);
+    keel_status status = whole.failed ? FAIL_MEMORY(err, "the chat template")
+                                      : jinja_compile(strbuf_slice(&whole), compiled, err);
+    strbuf_free(&whole);
+    return status;
 }
 
 /* Whether the role is there as a string, and not just as a word in a sentence. */
@@ -75,7 +125,7 @@ static bool names_role(slice source, const char *role) {
     char quoted[16];
     for (const char *quote = "'\""; *quote; quote++) {
         snprintf(quoted, sizeof quoted, "%c%s%c", *quote, role, *quote);
-        if (memmem(source.data, source.size, quoted, strlen(quoted))) return true;
+        if (source_mentions(source, quoted)) return true;
     }
     return false;
 }
@@ -86,7 +136,7 @@ static keel_status load_variant(const tokenizer *tok, slice source, chat_variant
         return FAIL(err, KEEL_ERROR_LIMIT, "give a Jinja template with --chat-template-file",
                     "the chat template has %zu bytes, past the limit of %zu", source.size,
                     CHAT_TEMPLATE_MAX_SIZE);
-    keel_status status = jinja_compile(source, &loaded->compiled, err);
+    keel_status status = compile(source, &loaded->compiled, err);
     if (status != KEEL_OK) {
         if (status != KEEL_ERROR_MEMORY)
             error_remedy(
@@ -96,14 +146,18 @@ static keel_status load_variant(const tokenizer *tok, slice source, chat_variant
     }
     message_forms *forms = &loaded->forms;
     forms->knows_developer = names_role(source, "developer");
+    forms->reads_thinking_parts = source_mentions(source, "[THINK]") &&
+                                  names_role(source, "thinking") &&
+                                  !source_mentions(source, "reasoning_content");
     forms->knows_ipython = names_role(source, "ipython");
-    TRY(probe(tok, loaded->compiled, "[" PROBE_USER("\"" PROBE_TEXT "\"") "]", "'" PROBE_TEXT "'",
-              &forms->reads_strings, err));
+    TRY(probe(tok, loaded->compiled, PROBE_TURN, "'" PROBE_TEXT "'", &forms->reads_strings, err));
     TRY(probe(tok, loaded->compiled,
               "[" PROBE_USER("[{\"type\":\"text\",\"text\":\"" PROBE_TEXT "\"}]") "]",
               "'" PROBE_TEXT "'", &forms->reads_parts, err));
     TRY(probe(tok, loaded->compiled, "[" PROBE_USER("\"" PROBE_TEXT "\"") PROBE_CALL "]", "None",
               &forms->reads_null, err));
+    TRY(probe_descriptions(tok, loaded, err));
+    TRY(probe_efforts(tok, source, loaded, err));
     return probe_system_role(tok, loaded, err);
 }
 
@@ -137,7 +191,9 @@ keel_status chat_template_from_file(const gguf_file *file, const tokenizer *tok,
                                     chat_template **chat, keel_error *err) {
     slice source = tokenizer_chat_template(tok, NULL);
     if (!source.size) {
-        source = slice_of(chat_format_for(tok));
+        slice architecture;
+        TRY(gguf_get_string_or(file, "general.architecture", "", &architecture, err));
+        source = slice_of(chat_format_for(tok, architecture));
         log_line(LOG_WARNING,
                  "%s has no chat template, so keel uses %s, going by its vocabulary; "
                  "--chat-template names another",

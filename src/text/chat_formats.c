@@ -1,5 +1,7 @@
 #include "text/chat_formats.h"
 
+#include "text/chat_tool_formats.h"
+
 /* Each macro builds Jinja source. A turn is an expression of `text`, and one of "''" is left out,
  * for text/chat.c to merge or refuse. */
 #define EACH(filter, body) \
@@ -55,7 +57,11 @@ static const struct {
     {"falcon3", HEADED(AS_GIVEN, "<|", "|>\n", "\n")},
     {"gemma", TURNS(TRIMMED, "''", WRAP("<start_of_turn>user\n", "<end_of_turn>\n"),
                     WRAP("<start_of_turn>model\n", "<end_of_turn>\n"), "<start_of_turn>model\n")},
+    {"gemma4", gemma4_template},
+    {"glm4", glm4_template},
+    {"gpt-oss", gpt_oss_template},
     {"granite", HEADED(AS_GIVEN, "<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>\n")},
+    {"lfm2", lfm2_template},
     {"llama2", LLAMA2(AS_GIVEN, "[INST] ", WRAP("", "\n"))},
     {"llama2-sys", LLAMA2(AS_GIVEN, "[INST] ", LLAMA2_SYSTEM)},
     {"llama2-sys-bos", LLAMA2(AS_GIVEN, "<s>[INST] ", LLAMA2_SYSTEM)},
@@ -67,11 +73,13 @@ static const struct {
     {"mistral-v3-tekken", MISTRAL("[INST]", "[/INST]", WRAP("", "</s>"))},
     {"mistral-v7", MISTRAL7(" ")},
     {"mistral-v7-tekken", MISTRAL7("")},
+    {"mistral3", mistral3_template},
     {"openchat",
      TURNS(AS_GIVEN, WRAP("", "<|end_of_turn|>"), WRAP("GPT4 Correct User: ", "<|end_of_turn|>"),
            WRAP("GPT4 Correct Assistant: ", "<|end_of_turn|>"), "GPT4 Correct Assistant:")},
     {"phi3", HEADED(AS_GIVEN, "<|", "|>\n", "<|end|>\n")},
     {"phi4", HEADED(AS_GIVEN, "<|im_start|>", "<|im_sep|>", "<|im_end|>")},
+    {"qwen3.5", qwen35_template},
     {"vicuna", VICUNA(WRAP("", "\n\n"))},
     {"vicuna-orca", VICUNA(WRAP("SYSTEM: ", "\n"))},
     {"zephyr", HEADED(AS_GIVEN, "<|", "|>\n", "<|endoftext|>\n")},
@@ -92,13 +100,21 @@ static bool has_token(const tokenizer *tok, const char *spelling) {
     return !spelling || tokenizer_find(tok, spelling) != NO_TOKEN;
 }
 
-const char *chat_format_for(const tokenizer *tok) {
+const char *chat_format_for(const tokenizer *tok, slice architecture) {
+    /* Their tokens are those of Qwen3, which calls tools otherwise. */
+    if (has_word("qwen35 qwen35moe qwen4exp nemotron_h_moe", architecture) &&
+        has_token(tok, "<|im_start|>"))
+        return "qwen3.5";
     /* Fine-tuned models add their tokens to a base model's, so the later additions come first. Only
      * SentencePiece has <0x20>. */
     static const struct {
         const char *name, *token, *other_token;
     } signs[] = {
         {"phi4", "<|im_sep|>", NULL},
+        {"gemma4", "<|turn>", NULL},
+        {"gpt-oss", "<|channel|>", "<|return|>"},
+        {"glm4", "[gMASK]", "<arg_key>"},
+        {"lfm2", "<|tool_call_start|>", "<|im_start|>"},
         {"chatml", "<|im_start|>", NULL},
         {"openchat", "<|end_of_turn|>", NULL},
         {"deepseek3", "<｜Assistant｜>", NULL},
@@ -109,6 +125,7 @@ const char *chat_format_for(const tokenizer *tok) {
         {"phi3", "<|assistant|>", "<|end|>"},
         {"command-r", "<|START_OF_TURN_TOKEN|>", NULL},
         {"granite", "<|start_of_role|>", NULL},
+        {"mistral3", "[SYSTEM_PROMPT]", "[ARGS]"},
         {"mistral-v7", "[SYSTEM_PROMPT]", "<0x20>"},
         {"mistral-v7-tekken", "[SYSTEM_PROMPT]", NULL},
         {"mistral-v3", "[INST]", "<0x20>"},

@@ -10,5 +10,5 @@ const char *chat_format_source(slice name);
 /* Appends their names, with commas between them. */
 void chat_format_names(strbuf *names);
 
-/* The name of the one that suits a vocabulary's turn tokens. */
-const char *chat_format_for(const tokenizer *tok);
+/* The name of the one that suits a vocabulary's turn tokens and a general.architecture. */
+const char *chat_format_for(const tokenizer *tok, slice architecture);

@@ -71,6 +71,16 @@ static void add_text_then_calls(arranger *a, const json_t *message) {
     a->arranged = with_item(with_item(a->arranged, words), calls);
 }
 
+static void add_text_in_reasoning(arranger *a, const json_t *message) {
+    strbuf text = {0};
+    append_paragraph(&text, text_of(json_object_get(message, "thinking")));
+    append_content(&text, message);
+    json_t *both = text.failed ? NULL : json_stringn_nocheck(strbuf_string(&text), text.size);
+    json_t *calls = with_field(without_text(a, message), "reasoning_content", json_incref(both));
+    a->arranged = with_item(a->arranged, with_field(calls, "thinking", both));
+    strbuf_free(&text);
+}
+
 /* Messages `first` to `end` reach from one user's turn to the next. The text goes to the first of
  * the assistant's that has no calls, or else to a new one before the calls. */
 static void add_gathered(arranger *a, const json_t *messages, size_t first, size_t end) {
@@ -115,7 +125,30 @@ static void gather_words(arranger *a) {
     json_decref(messages);
 }
 
-static void add_turn(arranger *a, json_t *message, bool splits_calls) {
+static json_t *text_part(const char *type, json_t *text) {
+    return with_field(with_field(json_object(), "type", json_string(type)), type,
+                      json_incref(text));
+}
+
+static void move_reasoning_to_parts(arranger *a) {
+    for (size_t i = 0; i < json_array_size(a->arranged); i++) {
+        json_t *message = json_array_get(a->arranged, i),
+               *content = json_object_get(message, "content");
+        json_t *reasoning = json_object_get(message, "reasoning_content");
+        if (!text_of(reasoning).size || json_is_array(content) ||
+            !message_has_role(message, "assistant"))
+            continue;
+        json_t *parts = with_item(json_array(), text_part("thinking", reasoning));
+        if (text_of(content).size) parts = with_item(parts, text_part("text", content));
+        if (json_array_set_new(a->arranged, i,
+                               with_field(json_duplicate(message), "content", parts)) == 0)
+            continue;
+        json_decref(a->arranged);
+        a->arranged = NULL;
+    }
+}
+
+static void add_turn(arranger *a, json_t *message, words_place words) {
     if (a->waiting.size && message_has_role(message, "user")) {
         append_content(&a->waiting, message);
         add_with_text(a, json_duplicate(message), &a->waiting);
@@ -123,8 +156,11 @@ static void add_turn(arranger *a, json_t *message, bool splits_calls) {
     }
     /* Nothing may come between a call and its result. */
     if (!message_is_result(message)) place_waiting_text(a);
-    if (splits_calls && has_text_and_calls(message))
+    if (words == WORDS_BEFORE_CALLS && has_text_and_calls(message))
         add_text_then_calls(a, message);
+    else if (words == WORDS_IN_REASONING && has_text_and_calls(message) &&
+             json_object_get(message, "thinking"))
+        add_text_in_reasoning(a, message);
     else
         a->arranged = with_item(a->arranged, json_incref(message));
 }
@@ -141,10 +177,11 @@ json_t *chat_arrange(const json_t *messages, chat_layout layout, message_forms f
         if (layout.system != SYSTEM_ANYWHERE && is_system_message(message))
             append_content(&a.waiting, message);
         else
-            add_turn(&a, message, layout.words == WORDS_BEFORE_CALLS);
+            add_turn(&a, message, layout.words);
     }
     place_waiting_text(&a);
     if (layout.words == WORDS_GATHERED) gather_words(&a);
+    if (forms.reads_thinking_parts) move_reasoning_to_parts(&a);
     strbuf_free(&a.waiting);
     return a.arranged;
 }

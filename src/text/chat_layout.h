@@ -12,6 +12,7 @@ typedef enum {
 /* Where the assistant's text goes, in a message that also has tool calls. */
 typedef enum {
     WORDS_BESIDE_CALLS,
+    WORDS_IN_REASONING, /* at its end, for a template that refuses a message with both */
     WORDS_BEFORE_CALLS, /* as a message of its own */
     WORDS_GATHERED,     /* all that the assistant says between two user's turns is one message */
 } words_place;

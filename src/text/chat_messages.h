@@ -9,8 +9,9 @@
 /* The forms of content, and the rarer roles, that a template reads. */
 typedef struct {
     bool reads_strings;
-    bool reads_parts; /* [{"type": "text", "text": ...}] */
-    bool reads_null;  /* in a message that calls tools */
+    bool reads_parts;          /* [{"type": "text", "text": ...}] */
+    bool reads_null;           /* in a message that calls tools */
+    bool reads_thinking_parts; /* [{"type": "thinking", "thinking": ...}], as Mistral's do */
     bool knows_developer, knows_ipython;
 } message_forms;
 

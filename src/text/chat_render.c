@@ -1,5 +1,6 @@
 #include "text/chat_render.h"
 
+#include "text/chat_effort.h"
 #include "text/chat_layout.h"
 #include "text/chat_trace.h"
 #include "text/json_text.h"
@@ -42,7 +43,32 @@ static keel_status add_variables(json_t *variables, json_t *extra, keel_error *e
     return KEEL_OK;
 }
 
-static keel_status build_input(const tokenizer *tok, message_forms forms,
+/* NULL if out of memory. */
+static json_t *with_descriptions(const json_t *tools) {
+    json_t *described = json_array();
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        json_t *tool = json_array_get(tools, i), *function = json_object_get(tool, "function");
+        if (json_is_object(function) && !json_is_string(json_object_get(function, "description")))
+            tool = with_field(json_duplicate(tool), "function",
+                              with_field(json_duplicate(function), "description", json_string("")));
+        else
+            json_incref(tool);
+        described = with_item(described, tool);
+    }
+    return described;
+}
+
+static bool suit_variables(const chat_variant *variant, json_t *variables) {
+    const json_t *tools = json_object_get(variables, "tools");
+    const char *effort =
+        effort_nearest(text_of(json_object_get(variables, "reasoning_effort")), variant->efforts);
+    return (!effort ||
+            json_object_set_new(variables, "reasoning_effort", json_string(effort)) == 0) &&
+           (!variant->needs_descriptions || json_is_null(tools) ||
+            json_object_set_new(variables, "tools", with_descriptions(tools)) == 0);
+}
+
+static keel_status build_input(const tokenizer *tok, const chat_variant *variant,
                                const chat_request *request, template_input *input,
                                keel_error *err) {
     if (request->tools && !json_is_null(request->tools) && !json_is_array(request->tools))
@@ -61,13 +87,15 @@ static keel_status build_input(const tokenizer *tok, message_forms forms,
         built = json_array_append_new(input->trusted, json_string(standard_roles[i])) == 0;
     if (!built) return FAIL_MEMORY(err, "the conversation");
     /* Before the tokens' text is trusted, or it could be had by giving it as a role. */
-    TRY(chat_prepare_messages(request->messages, forms, input->trusted,
+    TRY(chat_prepare_messages(request->messages, variant->forms, input->trusted,
                               json_object_get(input->variables, "messages"), err));
     const tokenizer_info *info = tokenizer_describe(tok);
     if (!add_token_text(tok, "bos_token", info->bos, input) ||
         !add_token_text(tok, "eos_token", info->eos, input))
         return FAIL_MEMORY(err, "the conversation");
-    return add_variables(input->variables, (json_t *)request->variables, err);
+    TRY(add_variables(input->variables, (json_t *)request->variables, err));
+    return suit_variables(variant, input->variables) ? KEEL_OK
+                                                     : FAIL_MEMORY(err, "the conversation");
 }
 
 static keel_status run_template(const chat_variant *variant, const template_input *input,
@@ -81,7 +109,7 @@ static keel_status run_template(const chat_variant *variant, const template_inpu
 keel_status render_as_given(const tokenizer *tok, const chat_variant *variant,
                             const chat_request *request, jinja_output *output, keel_error *err) {
     template_input input = {0};
-    keel_status status = build_input(tok, variant->forms, request, &input, err);
+    keel_status status = build_input(tok, variant, request, &input, err);
     if (status == KEEL_OK) status = run_template(variant, &input, output, err);
     input_free(&input);
     return status;
@@ -168,7 +196,7 @@ static bool shows_everything(const attempt *made) {
 static void find_layout(rendering *r, attempt *best) {
     place_system_messages(r, WORDS_BESIDE_CALLS, best);
     if (!has_any(r->messages, has_text_and_calls)) return;
-    for (words_place words = WORDS_BEFORE_CALLS;
+    for (words_place words = best->status == KEEL_OK ? WORDS_BEFORE_CALLS : WORDS_IN_REASONING;
          words <= WORDS_GATHERED && !shows_everything(best) && !is_fatal(best->status); words++) {
         attempt next = {0};
         place_system_messages(r, words, &next);
@@ -244,7 +272,7 @@ keel_status render_every_message(const tokenizer *tok, const chat_variant *varia
                                  const chat_request *request, jinja_output *output,
                                  keel_error *err) {
     rendering r = {.variant = variant};
-    keel_status status = build_input(tok, variant->forms, request, &r.input, err);
+    keel_status status = build_input(tok, variant, request, &r.input, err);
     if (status == KEEL_OK) status = render_checked(&r, output, err);
     chat_trace_close(&r.trace);
     json_decref(r.messages);

@@ -8,6 +8,8 @@ typedef struct {
     jinja_template *compiled;
     message_forms forms;
     bool lacks_system;
+    bool needs_descriptions; /* it fails on a tool that has none */
+    unsigned efforts; /* a bit for each of effort_names that it knows, or 0 if it reads none */
 } chat_variant;
 
 /* Whatever the template makes of the messages. */

@@ -249,7 +249,16 @@ def tool_calls():
         "</parameter>\n</function>\n</tool_call>",
         "<|python_tag|>" + call.replace("arguments", "parameters"),
         f'[TOOL_CALLS][{call}, {{"arguments": "{{}}", "name": "f", "id": "abc123XYZ"}}]',
-        '[TOOL_CALLS]f[CALL_ID]abc123XYZ[ARGS]{"a": 1}[TOOL_CALLS]f[ARGS]{}',
+        '[THINK]é[/THINK][TOOL_CALLS]f[CALL_ID]abc123XYZ[ARGS]{"a": 1}[TOOL_CALLS]f[ARGS]{}',
+        "<tool_call>f\n<arg_key>a</arg_key><arg_value>1</arg_value><arg_key>s</arg_key>\n"
+        "<arg_value>x</arg_value></tool_call>",
+        '<|channel>thought\né<channel|>A<|tool_call>call:f{a:1,b:<|"|>x<|"|>,c:[{d:null}]}<tool_call|>',
+        r"""<|tool_call_start|>[f(a=1, b='x\x41\'', c=[{'d': None}, {"e": "\n"}]), f()]"""
+        "<|tool_call_end|>",
+        '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{"a": 1}<｜tool▁call▁end｜>'
+        "<｜tool▁calls▁end｜>",
+        "<|channel|>analysis<|message|>é<|end|><|start|>assistant<|channel|>commentary"
+        ' to=functions.f <|constrain|>json<|message|>{"a": 1}',
     ]
     for index, reply in enumerate(replies):
         yield f"{index:c}\0{reply}"

@@ -3,6 +3,7 @@
  * prefill. */
 #include "fuzz/support/fuzz.h"
 #include "support/parsed_reply.h"
+#include "text/json_text.h"
 #include "text/utf8.h"
 
 /* The least that shows each format. */
@@ -11,7 +12,12 @@ static const char *const templates[] = {
     "<tool_call><function=pr0be>",
     "<|end_header_id|>{\"name\": \"pr0be\", \"parameters\": ",
     "[TOOL_CALLS][{\"name\": \"pr0be",
-    "[TOOL_CALLS]pr0be[ARGS]",
+    "[THINK][TOOL_CALLS]pr0be[ARGS]",
+    "<think><tool_call>pr0be</tool_call>",
+    "<|channel><|tool_call>call:pr0be{",
+    "<think><|tool_call_start|>[pr0be(",
+    "<think><｜tool▁call▁begin｜>pr0be<｜tool▁sep｜>{",
+    "to=functions.pr0be<|channel|>final",
 };
 
 static const char usual_tools[] =
@@ -19,7 +25,7 @@ static const char usual_tools[] =
     "\"s\": {\"type\": \"string\"}, \"n\": {\"type\": \"integer\"}, \"e\": {\"enum\": [\"a\", 1]}"
     "}}}}]";
 
-enum { LLAMA3 = 2 };
+enum { LLAMA3 = 2, GEMMA = 6, LFM = 7 };
 enum { REQUIRED = 1, SINGLE = 2, INLINE_REASONING = 4, OPENED = 8, JSON = 16, OPTIONS = 32 };
 
 static const reply_format *format_at(size_t index) {
@@ -72,14 +78,25 @@ static json_t *parse(const reply_plan *plan, slice reply) {
     return whole;
 }
 
-static void check_call(const json_t *call, const json_t *tools) {
+/* Only JSON and tags are watched for an unlisted name that comes twice. */
+static bool repeats_a_name(slice arguments) {
+    json_error_t fault;
+    json_t *value =
+        json_loadb(arguments.data, arguments.size,
+                   JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
+    bool repeats = !value && json_error_code(&fault) == json_error_duplicate_key;
+    json_decref(value);
+    return repeats;
+}
+
+static void check_call(const json_t *call, size_t format, const json_t *tools) {
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *function = json_object_get(json_array_get(tools, i), "function");
         if (!json_equal(json_object_get(function, "name"), json_object_get(call, "name"))) continue;
-        const json_t *arguments = json_object_get(call, "arguments");
+        slice arguments = text_of(json_object_get(call, "arguments"));
+        if ((format == GEMMA || format == LFM) && repeats_a_name(arguments)) return;
         bool is_strict = json_is_true(json_object_get(function, "strict"));
-        check_json((slice){json_string_value(arguments), json_string_length(arguments)},
-                   is_strict ? json_object_get(function, "parameters") : NULL);
+        check_json(arguments, is_strict ? json_object_get(function, "parameters") : NULL);
         return;
     }
     MUST(!"the call names one of the tools");
@@ -105,7 +122,7 @@ static void generate(const reply_plan *plan, size_t format, unsigned options, co
         if (options & REQUIRED || format != LLAMA3) {
             MUST(!(options & SINGLE) || json_array_size(calls) <= 1);
             for (size_t i = 0; i < json_array_size(calls); i++)
-                check_call(json_array_get(calls, i), tools);
+                check_call(json_array_get(calls, i), format, tools);
         }
         json_decref(parsed);
         strbuf_free(&reply);

@@ -1,5 +1,6 @@
 """jinja2 with transformers' settings, and keel's engine, behind one interface."""
 
+import functools
 import json
 from datetime import datetime
 
@@ -10,6 +11,7 @@ from harness import tool
 ARGUMENT, FORMAT, UNSUPPORTED, LIMIT = 1, 3, 4, 5
 
 
+@functools.cache
 def environment():
     """Spelled out here so that these tests need neither transformers nor its slow import."""
     jinja2 = pytest.importorskip("jinja2")
@@ -42,16 +44,19 @@ def environment():
     return made
 
 
+@functools.lru_cache(maxsize=64)
+def compiled(source):
+    return environment().from_string(source)
+
+
 def jinja2_answers(cases):
     """The text of each case, or the exception that it raises."""
-    settings, compiled, answers = environment(), {}, []
+    answers = []
     for case in cases:
         try:
-            if case["source"] not in compiled:
-                compiled[case["source"]] = settings.from_string(case["source"])
             # A copy, since jinja2's `indent` changes a list before it fails on it.
             variables = json.loads(json.dumps(case["variables"]))
-            answers.append(compiled[case["source"]].render(variables))
+            answers.append(compiled(case["source"]).render(variables))
         except Exception as error:
             answers.append(error)
     return answers

@@ -228,6 +228,8 @@ def test_the_built_in_templates_are_llama_cpps(render, names):
     if not program:
         pytest.skip("llama.cpp is not installed")
     library = ctypes.CDLL(str(next(Path(program).resolve().parents[1].glob("*/libllama.so"))))
+    # Those with tools are compared with the published templates instead.
+    names = sorted(set(names) - {"gemma4", "glm4", "gpt-oss", "lfm2", "mistral3", "qwen3.5"})
     for start, rest in itertools.product(["", "system"], ["", "assistant user assistant user"]):
         messages = conversation(f"{start} user {rest}")
         for message in messages[2:]:

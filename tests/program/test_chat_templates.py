@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -86,7 +87,7 @@ SPECIAL = {"bos_token": "<s>", "eos_token": "</s>", "documents": None}
 
 @pytest.fixture(scope="module")
 def templates():
-    return {path.stem: path.read_text("utf-8") for path in shared("templates").glob("*.jinja")}
+    return {path.stem: path.read_text("utf-8") for path in shared("templates").rglob("*.jinja")}
 
 
 def check_every_conversation(source):
@@ -121,7 +122,8 @@ def test_openai_forms_give_the_same_prompt(templates):
     messages = [USER, CALLS, RESULT, REPLY, USER]
     request = {"tools": TOOLS, "add_generation_prompt": True}
     variables = {"messages": messages, **request, **SPECIAL}
-    sources = list(templates.values())
+    # keel adds to these two what they leave out.
+    sources = [text for name, text in templates.items() if not re.search("LFM2|V3.1", name)]
     wanted = jinja2_answers([{"source": source, "variables": variables} for source in sources])
     got = keel_answers(
         [{"source": s, "messages": as_a_client_sends(messages), **request} for s in sources],

@@ -20,7 +20,23 @@ QWEN3, QWQ, CODER = "Qwen-Qwen3-0.6B", "Qwen-QwQ-32B", "Qwen3-Coder"
 LLAMA, NEMO = "meta-llama-Llama-3.1-8B-Instruct", "mistralai-Mistral-Nemo-Instruct-2407"
 SMALL, R1 = "Mistral-Small-3.2-24B-Instruct-2506", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"
 QWEN2, GEMMA = "Qwen-Qwen2.5-7B-Instruct", "google-gemma-2-2b-it"
-QWEN35 = "recent/Qwen3.5-4B"
+QWEN35, GEMMA4, GLM = "recent/Qwen3.5-4B", "recent/google-gemma-4-31B-it", "recent/GLM-4.7-Flash"
+OSS, LFM = "openai-gpt-oss-120b", "recent/LFM2.5-Instruct"
+DEEPSEEK = "recent/deepseek-ai-DeepSeek-V3.1"
+MINISTRAL = "recent/mistralai-Ministral-3-14B-Reasoning-2512"
+RECENT_FORMATS = {
+    QWEN35: "Qwen3-Coder",
+    "recent/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": "Qwen3-Coder",
+    "recent/ibm-granite-granite-4.1": "Hermes",
+    MINISTRAL: "Mistral Small",
+    "recent/unsloth-mistral-Devstral-Small-2507": "Mistral Small",
+    "recent/GLM-4.6": "GLM",
+    GLM: "GLM",
+    GEMMA4: "Gemma 4",
+    OSS: "Harmony",
+    LFM: "LFM",
+    DEEPSEEK: "DeepSeek V3.1",
+}
 FORMATS = {
     QWEN2: "Hermes",
     QWEN3: "Hermes",
@@ -38,6 +54,11 @@ MARKS = {
     **dict.fromkeys(["[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "<|python_tag|>"], CONTROL),
     **dict.fromkeys(["<tool_call>", "</tool_call>", "<think>", "</think>"], USER_DEFINED),
 }
+RECENT_CONTROLS = """<|channel> <channel|> <|tool_call> <tool_call|> <|"|> <|tool_response> <|turn>
+<turn|> <|channel|> <|message|> <|constrain|> <|start|> <|end|> <|return|> <|call|> [THINK] [/THINK]
+<|tool_call_start|> <|tool_call_end|> <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> <｜tool▁sep｜>
+<｜tool▁call▁begin｜> <｜tool▁call▁end｜> <arg_key> </arg_key> <arg_value> </arg_value>"""
+MARKS |= dict.fromkeys(RECENT_CONTROLS.split(), CONTROL)
 USER = {"role": "user", "content": "Go."}
 THINKING = {"enable_thinking": True}
 
@@ -86,14 +107,16 @@ def source_of(template):
     return shared(f"templates/{template}.jinja").read_text("utf-8")
 
 
-@pytest.fixture(scope="module")
-def parse(tmp_path_factory):
-    """parse(template, reply, ...) is parse_reply's answer, or a list for a list of replies."""
+def write_vocabulary(tmp_path_factory):
     keys = usual_keys()
     keys["tokenizer.ggml.tokens"] += list(MARKS)
     keys["tokenizer.ggml.token_type"] += list(MARKS.values())
     keys["tokenizer.ggml.scores"] += [0.0] * len(MARKS)
-    vocabulary = write_model(tmp_path_factory.mktemp("marks") / "vocab.gguf", {}, keys)
+    return write_model(tmp_path_factory.mktemp("marks") / "vocab.gguf", {}, keys)
+
+
+def parser_for(vocabulary):
+    """parse(template, reply, ...) is parse_reply's answer, or a list for a list of replies."""
 
     def answer(template, reply, status=None, **more):
         case = {"source": source_of(template), "messages": [USER]}
@@ -107,6 +130,11 @@ def parse(tmp_path_factory):
         return got if isinstance(reply, list) else got[0]
 
     return answer
+
+
+@pytest.fixture(scope="module")
+def parse(tmp_path_factory):
+    return parser_for(write_vocabulary(tmp_path_factory))
 
 
 def render(template, messages, prompt=False):
@@ -139,9 +167,10 @@ def calls_in(answer):
 
 
 def test_formats_are_detected(parse):
-    names = [path.stem for path in shared("templates").glob("*.jinja")]
+    folder = shared("templates")
+    names = [str(path.relative_to(folder).with_suffix("")) for path in folder.rglob("*.jinja")]
     found = {name: parse(name, "", tools=[])["format"] for name in names}
-    assert found == dict.fromkeys(names) | FORMATS
+    assert found == dict.fromkeys(names) | FORMATS | RECENT_FORMATS
 
 
 @pytest.mark.parametrize("template", FORMATS)

@@ -15,7 +15,7 @@ enum { MAX_SCHEMA_RULES = 20000, RANGE_STEPS = 100 };
 
 typedef struct schema_rule {
     conjunction allows;
-    notation form;
+    rule_form form;
     uintptr_t key[MAX_TERMS + 1];
 } schema_rule;
 
@@ -30,6 +30,12 @@ static const char common_rules[] =
     "@unit ::= [0-9a-ce-fA-CE-F] @hex{3} | [dD] [0-7] @hex{2} |\n"
     "    [dD] [89abAB] @hex{2} \"\\\\u\" [dD] [c-fC-F] @hex{2}\n"
     "@char ::= [^\"\\\\\\x00-\\x1f] | \"\\\\\" ([\"\\\\/bfnrt] | \"u\" @unit)\n";
+
+/* Some templates escape nothing, so an apostrophe before a letter ends no string. */
+static const char python_rules[] =
+    "@single ::= [^'\\\\] | \"'\" [a-zA-Z] | \"\\\\\" ([^xu] | \"x\" @hex{2} | \"u\" @unit)\n";
+
+#define QUOTE_LITERAL " \"<|\\\"|>\""
 
 void writer_put(schema_writer *w, const char *text) {
     for (; *text; text++) {
@@ -72,7 +78,7 @@ static slice fill_key(schema_rule *rule) {
     return (slice){(const char *)rule->key, size * sizeof *rule->key};
 }
 
-keel_status write_call(schema_writer *w, const conjunction *c, notation form) {
+keel_status write_call(schema_writer *w, const conjunction *c, rule_form form) {
     schema_rule wanted = {.allows = *c, .form = form};
     int32_t number = name_map_get(&w->numbers, fill_key(&wanted));
     if (number < 0) {
@@ -88,7 +94,7 @@ keel_status write_call(schema_writer *w, const conjunction *c, notation form) {
 }
 
 static keel_status write_branches(schema_writer *w, const conjunction *c, choice_point choice,
-                                  notation form) {
+                                  rule_form form) {
     if (choice.exclusive) TRY(check_exclusive(w->reader, c, choice));
     for (size_t i = 0; i < json_array_size(choice.branches); i++) {
         conjunction branch;
@@ -113,47 +119,72 @@ static void write_value(schema_writer *w, const json_t *value) {
 }
 
 /* A template shows the model its earlier calls in Python's spelling. */
-static void write_word(schema_writer *w, notation form, const char *json, const char *python) {
+static void write_word(schema_writer *w, rule_form form, const char *json, const char *python) {
     if (form == AS_TAG_VALUE)
-        writer_printf(w, " | \"%s\\n\" | \"%s\\n\"", json, python);
+        writer_printf(w, " | (\"%s\" | \"%s\") %s", json, python, w->notation->line_end);
+    else if (w->notation->literals != LITERALS_JSON)
+        writer_printf(w, " | \"%s\" | \"%s\"", json, python);
     else
         writer_printf(w, " | \"%s\"", json);
 }
 
-/* In JSON, a string goes to `strings` instead. */
-static void write_listed_value(schema_writer *w, const json_t *value, notation form,
+static void write_between(schema_writer *w, const char *before, slice text, const char *after) {
+    writer_printf(w, " | %s ", before);
+    gbnf_append_literal(w->gbnf, text);
+    writer_printf(w, " %s", after);
+}
+
+/* One in double quotes goes to `strings` instead. */
+static void write_listed_string(schema_writer *w, slice text, rule_form form, strbuf *strings) {
+    const argument_notation *notation = w->notation;
+    if (form == AS_TAG_VALUE || notation->literals == LITERALS_GEMMA) {
+        if (memmem(text.data, text.size, notation->text_end, strlen(notation->text_end))) return;
+        if (form == AS_TAG_VALUE)
+            write_between(w, "", text, notation->line_end);
+        else
+            write_between(w, QUOTE_LITERAL, text, QUOTE_LITERAL);
+        return;
+    }
+    strbuf_puts(strings, " | ");
+    spell_json_text(strings, text);
+    if (notation->literals == LITERALS_PYTHON && strcspn(text.data, "'\\") == text.size)
+        write_between(w, "\"'\"", text, "\"'\"");
+}
+
+static void write_listed_value(schema_writer *w, const json_t *value, rule_form form,
                                strbuf *strings) {
-    slice text = text_of(value);
-    if (form == AS_JSON && json_is_string(value)) {
-        strbuf_puts(strings, " | ");
-        spell_json_text(strings, text);
+    if (json_is_string(value)) {
+        write_listed_string(w, text_of(value), form, strings);
     } else if (json_is_null(value)) {
         write_word(w, form, "null", "None");
     } else if (json_is_boolean(value)) {
         write_word(w, form, json_is_true(value) ? "true" : "false",
                    json_is_true(value) ? "True" : "False");
-    } else if (!json_is_string(value)) {
+    } else {
         writer_put(w, " | ");
         write_value(w, value);
-        if (form == AS_TAG_VALUE) writer_put(w, " \"\\n\"");
-    } else if (!memmem(text.data, text.size, w->tags->end, strlen(w->tags->end))) {
-        writer_put(w, " | ");
-        gbnf_append_literal(w->gbnf, text);
-        writer_put(w, " \"\\n\"");
+        if (form == AS_TAG_VALUE) writer_put(w, w->notation->line_end);
     }
 }
 
 /* The strings share their quotes, so that a state in the white space before them is small. */
-static keel_status write_listed_values(schema_writer *w, const conjunction *c, notation form) {
+static keel_status write_listed_values(schema_writer *w, const conjunction *c, rule_form form) {
     const char *keyword = conjunction_find(c, "const", 0) != NO_TERM ? "const" : "enum";
     const json_t *lister = c->terms[conjunction_find(c, keyword, 0)].schema, *value;
-    if (form == AS_TAGS) return schema_refuse(w->reader, lister, keyword, "on a list of tags");
+    if (form == AS_MEMBERS)
+        return schema_refuse(w->reader, lister, keyword, "on a call's arguments as a whole");
     strbuf strings = {0};
     keel_status status = KEEL_OK;
     for (size_t i = 0; status == KEEL_OK && (value = listed_value(c, i)); i++) {
         bool fits = false;
         status = listed_value_fits(w->reader, c, value, &fits);
         if (status != KEEL_OK || !fits) continue;
+        if (w->notation->literals == LITERALS_GEMMA &&
+            type_of_value(value) & (IS_ARRAY | IS_OBJECT)) {
+            status = schema_refuse(w->reader, lister, keyword,
+                                   "on an array or an object in this model's calls");
+            break;
+        }
         write_listed_value(w, value, form, &strings);
         status = writer_check(w);
     }
@@ -182,7 +213,13 @@ static keel_status write_array_rules(schema_writer *w, const conjunction *c) {
     size_t prefix_size = conjunction_prefix_size(c);
     int n = w->current;
     bool distinct = false;
-    for (int i = 0; i < c->count; i++) distinct |= json_is_true(term_get(c, i, "uniqueItems"));
+    for (int i = 0; i < c->count; i++) {
+        distinct |= json_is_true(term_get(c, i, "uniqueItems"));
+        /* Only JSON is watched for repeats. */
+        if (distinct && w->notation->literals != LITERALS_JSON)
+            return schema_refuse(w->reader, c->terms[i].schema, "uniqueItems",
+                                 "in this model's calls");
+    }
     writer_printf(w, "@%d-array ::= \"[\" %s @space (@%d-items0 @space)%s \"]\"\n", n,
                   distinct ? "&distinct" : "", n, size.least ? "" : "?");
     for (uint32_t i = 0; i <= prefix_size; i++) {
@@ -193,13 +230,13 @@ static keel_status write_array_rules(schema_writer *w, const conjunction *c) {
         }
         conjunction element;
         TRY(conjunction_of_item(w->reader, c, i, &element));
-        TRY(write_call(w, &element, AS_JSON));
+        TRY(write_call(w, &element, AS_LITERAL));
         if (i < prefix_size) {
             writer_printf(w, " (@comma @%d-items%u)%s\n", n, i + 1, i + 1 < size.least ? "" : "?");
             continue;
         }
         writer_put(w, " (@comma");
-        TRY(write_call(w, &element, AS_JSON));
+        TRY(write_call(w, &element, AS_LITERAL));
         writer_put(w, ")");
         spell_counts(w->gbnf, MAX(size.least, i + 1) - (i + 1),
                      size.most == UNBOUNDED ? UNBOUNDED : size.most - (i + 1));
@@ -208,13 +245,31 @@ static keel_status write_array_rules(schema_writer *w, const conjunction *c) {
     return KEEL_OK;
 }
 
-static keel_status write_types(schema_writer *w, const conjunction *c, notation form) {
+static keel_status write_string(schema_writer *w, const conjunction *c, const char *before,
+                                string_form form, const char *after) {
+    writer_printf(w, " | %s", before);
+    TRY(write_characters(w, c, form));
+    writer_printf(w, " %s", after);
+    return KEEL_OK;
+}
+
+static keel_status write_strings(schema_writer *w, const conjunction *c, rule_form form) {
+    const argument_notation *notation = w->notation;
+    if (form == AS_TAG_VALUE) return write_string(w, c, "", STRING_BARE, notation->line_end);
+    if (notation->literals == LITERALS_GEMMA)
+        return write_string(w, c, QUOTE_LITERAL, STRING_BARE, QUOTE_LITERAL);
+    if (notation->literals == LITERALS_PYTHON)
+        TRY(write_string(w, c, "\"'\"", STRING_SINGLE_QUOTED, "\"'\""));
+    return write_string(w, c, "\"\\\"\"", STRING_JSON, "\"\\\"\"");
+}
+
+static keel_status write_types(schema_writer *w, const conjunction *c, rule_form form) {
     /* One who gives "properties" and no "type" wants an object. */
     unsigned types = c->types == IS_ANYTHING && c->hinted ? c->hinted : c->types;
     bool is_bare = form == AS_TAG_VALUE;
-    const char *end = is_bare ? " \"\\n\"" : "";
+    const char *end = is_bare ? w->notation->line_end : "";
     if (is_bare && types & IS_STRING && !limits_strings(c)) {
-        writer_printf(w, " | %s\n", w->tags->text_rule);
+        writer_put(w, " | " BARE_TEXT_RULE "\n");
         return KEEL_OK;
     }
     if (types & IS_NULL || (is_bare && types && is_nullable(c)))
@@ -227,19 +282,21 @@ static keel_status write_types(schema_writer *w, const conjunction *c, notation 
         write_number(w, c, !(types & IS_FRACTION));
         writer_put(w, end);
     }
-    if (types & IS_STRING) {
-        writer_put(w, is_bare ? " |" : " | \"\\\"\"");
-        TRY(write_characters(w, c, is_bare));
-        writer_put(w, is_bare ? end : " \"\\\"\"");
-    }
+    if (types & IS_STRING) TRY(write_strings(w, c, form));
     if (types & IS_ARRAY) writer_printf(w, " | @%d-array%s", w->current, end);
     if (types & IS_OBJECT) writer_printf(w, " | @%d-object%s", w->current, end);
+    if (types & IS_OBJECT && form == AS_LITERAL && w->notation->literals == LITERALS_PYTHON) {
+        conjunction object = *c;
+        object.types = IS_OBJECT;
+        writer_put(w, " |");
+        TRY(write_call(w, &object, AS_SINGLE_QUOTED));
+    }
     writer_put(w, "\n");
     if (types & IS_ARRAY) TRY(write_array_rules(w, c));
     return types & IS_OBJECT ? write_object_rule(w, c, form) : KEEL_OK;
 }
 
-static keel_status write_rule(schema_writer *w, const conjunction *c, notation form) {
+static keel_status write_rule(schema_writer *w, const conjunction *c, rule_form form) {
     writer_printf(w, "@%d ::= []", w->current);
     choice_point choice = conjunction_next_choice(c);
     if (!c->types || (!choice.branches && !lists_values(c))) return write_types(w, c, form);
@@ -249,24 +306,27 @@ static keel_status write_rule(schema_writer *w, const conjunction *c, notation f
 }
 
 static keel_status write_rules(schema_writer *w, const json_t *schema) {
-    conjunction top = {.types = schema && !w->tags ? IS_ANYTHING : IS_OBJECT};
+    conjunction top = {.types = schema && w->notation == &json_notation ? IS_ANYTHING : IS_OBJECT};
     TRY(conjunction_add(w->reader, &top, schema, NO_TERM));
     strbuf_printf(w->gbnf, "%s ::=", w->name);
-    TRY(write_call(w, &top, w->tags ? AS_TAGS : AS_JSON));
+    TRY(write_call(w, &top, w->notation->members ? AS_MEMBERS : AS_LITERAL));
     writer_put(w, "\n");
     for (; (size_t)w->current < w->count; w->current++) {
         TRY(write_rule(w, &w->rules[w->current]->allows, w->rules[w->current]->form));
         TRY(writer_check(w));
     }
     writer_put(w, common_rules);
-    if (w->tags) writer_put(w, "@tag-char ::= [^<>\\n]\n");
+    if (w->notation->literals == LITERALS_PYTHON) writer_put(w, python_rules);
     return writer_check(w);
 }
 
 keel_status schema_append_rules(schema_reader *reader, schema_output *out, const char *name,
-                                const json_t *schema, const tag_syntax *tags) {
-    schema_writer w = {
-        .reader = reader, .out = out, .gbnf = &out->gbnf, .name = name, .tags = tags};
+                                const json_t *schema, const argument_notation *notation) {
+    schema_writer w = {.reader = reader,
+                       .out = out,
+                       .gbnf = &out->gbnf,
+                       .name = name,
+                       .notation = notation ? notation : &json_notation};
     size_t size = w.gbnf->size;
     reader->blamed = NULL;
     keel_status status = write_rules(&w, schema);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "text/grammar/conjunction.h"
+#include "text/grammar/notation.h"
 
 #define NO_VALUE_SATISFIES "no value satisfies the schema"
 #define REMEDY_CONTRADICTION "look for limits that contradict each other, or endless nesting"
@@ -17,16 +18,8 @@ typedef struct {
 void schema_output_finish(schema_output *out);
 void schema_output_free(schema_output *out);
 
-/* Writes an object as a list of <tag=name>, line break, value, line break, end tag, line break. A
- * string is bare text there, and any other value is JSON. */
-typedef struct {
-    const char *start, *end; /* such as "<parameter=" and "</parameter>" */
-    const char *text_rule;   /* the caller's rule for any text without `end` */
-} tag_syntax;
-
 /* Appends the rule `name`, for a value that `schema` allows, or for NULL any object. It is JSON
- * with no white space around it, unless there are `tags`. The other rules' names start with `name`
- * and
- * "--", or with "string-". After a failure `gbnf` is as it was. */
+ * with no white space around it, or else an object in the `notation`. The other rules' names start
+ * with `name` and "--", or with "string-". After a failure `gbnf` is as it was. */
 keel_status schema_append_rules(schema_reader *reader, schema_output *out, const char *name,
-                                const json_t *schema, const tag_syntax *tags);
+                                const json_t *schema, const argument_notation *notation);

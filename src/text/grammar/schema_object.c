@@ -1,4 +1,5 @@
-/* Objects, as JSON or as tags. Their members come in any order, and none comes twice. */
+/* Objects, in any notation. Their members come in any order, and none comes twice; but only JSON
+ * and tags are watched for an unlisted name that does. */
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -7,33 +8,32 @@
 #include "text/grammar/spelling.h"
 #include "text/json_text.h"
 
-#define NOT_IN_A_TAG "<>\n"
-
 typedef struct {
     schema_writer *w;
     const conjunction *c;
-    bool is_tagged;
-    json_t *names;   /* that are listed, with whether each is required */
-    conjunction key; /* from propertyNames */
-    json_t *allowed; /* the names that `key` lists, if `lists_keys` */
+    const member_syntax *syntax;
+    bool is_bare, is_tagged; /* of its names */
+    json_t *names;           /* that are listed, with whether each is required */
+    conjunction key;         /* from propertyNames */
+    json_t *allowed;         /* the names that `key` lists, if `lists_keys` */
     bool lists_keys, has_others;
-    int patterned; /* the term with patternProperties, or NO_TERM */
+    bool needs_json_keys; /* so a Python dictionary's cannot have single quotes */
+    int patterned;        /* the term with patternProperties, or NO_TERM */
 } object_writer;
 
 static void spell_name(const object_writer *o, slice name) {
-    (o->is_tagged ? gbnf_append_literal : spell_json_text)(o->w->gbnf, name);
+    (o->is_bare ? gbnf_append_literal : spell_json_text)(o->w->gbnf, name);
 }
 
 static bool is_plain(uint32_t code) {
     return code >= ' ' && code < 0x80 && code != '"' && code != '\\';
 }
 
-/* Those that are not plain. */
-static void add_rare_characters(char_set *set, bool is_tagged) {
-    char_set_add(set, 0, is_tagged ? '\n' - 1 : '\n');
-    char_set_add(set, '\n' + 1, ' ' - 1);
-    char_set_add(set, '"', '"');
-    char_set_add(set, '\\', '\\');
+/* Those that a name may hold, and that are not plain. */
+static void add_rare_characters(const object_writer *o, char_set *set) {
+    for (uint32_t code = 0; code <= '\\'; code++)
+        if (!is_plain(code) && !(o->is_bare && code && strchr(o->syntax->forbidden, (int)code)))
+            char_set_add(set, code, code);
     char_set_add(set, 0x80, LAST_CHARACTER);
 }
 
@@ -42,13 +42,13 @@ static void add_rare_characters(char_set *set, bool is_tagged) {
 static void write_other_character(const object_writer *o, char_set *taken) {
     bool all_plain = true;
     for (size_t i = 0; i < taken->count; i++) all_plain &= is_plain(taken->ranges[i].low);
-    for (const char *at = o->is_tagged ? NOT_IN_A_TAG : ""; *at; at++)
+    for (const char *at = o->is_bare ? o->syntax->forbidden : ""; *at; at++)
         char_set_add(taken, (uint8_t)*at, (uint8_t)*at);
-    if (all_plain) add_rare_characters(taken, o->is_tagged);
+    if (all_plain) add_rare_characters(o, taken);
     char_set_finish(taken, true);
     writer_put(o->w, " (");
     if (all_plain) writer_printf(o->w, "@%d-rare | ", o->w->current);
-    (o->is_tagged ? spell_bare_set : spell_json_set)(o->w->gbnf, taken);
+    (o->is_bare ? spell_bare_set : spell_json_set)(o->w->gbnf, taken);
     writer_put(o->w, ")");
 }
 
@@ -58,7 +58,8 @@ static keel_status write_key_rule(const object_writer *o, const char *const *nam
                                   size_t first, size_t size) {
     schema_writer *w = o->w;
     char_set taken = {0};
-    bool is_listed = !names[first][size] || (o->is_tagged && !size);
+    bool is_listed = !names[first][size] || (o->is_bare && !size);
+    if (o->is_bare && !size) char_set_add(&taken, ' ', ' ');
     writer_printf(w, "@%d-key%zu-%zu ::=", w->current, first, size);
     size_t i = first;
     for (uint32_t code, last = UINT32_MAX; i < count && strncmp(names[i], names[first], size) == 0;
@@ -73,17 +74,28 @@ static keel_status write_key_rule(const object_writer *o, const char *const *nam
     }
     write_other_character(o, &taken);
     char_set_free(&taken);
-    writer_printf(w, " %s*%s\n", o->is_tagged ? "@tag-char" : "@char", is_listed ? "" : " | \"\"");
+    writer_printf(w, " @%d-char*%s\n", w->current, is_listed ? "" : " | \"\"");
     TRY(schema_spend(w->reader, (i - first) * (1 + text_steps(size))));
     return writer_check(w);
 }
 
+/* Any character of a name, and for a bare one any first character: a reader skips white space. */
+static void write_character_rules(const object_writer *o) {
+    schema_writer *w = o->w;
+    if (!o->is_bare) writer_printf(w, "@%d-char ::= @char\n", w->current);
+    for (int first = 0; o->is_bare && first < 2; first++) {
+        writer_printf(w, "@%d-%s", w->current, first ? "first ::= [^ " : "char ::= [^");
+        for (const char *at = o->syntax->forbidden; *at; at++) writer_printf(w, "\\x%02x", *at);
+        writer_put(w, "]\n");
+    }
+}
+
 static void write_rare_rule(const object_writer *o) {
     char_set rare = {0};
-    add_rare_characters(&rare, o->is_tagged);
+    add_rare_characters(o, &rare);
     char_set_finish(&rare, false);
     writer_printf(o->w, "@%d-rare ::= ", o->w->current);
-    (o->is_tagged ? spell_bare_set : spell_json_set)(o->w->gbnf, &rare);
+    (o->is_bare ? spell_bare_set : spell_json_set)(o->w->gbnf, &rare);
     writer_put(o->w, "\n");
     char_set_free(&rare);
 }
@@ -93,7 +105,7 @@ static int compare_names(const void *a, const void *b) {
 }
 
 static bool fits_form(const object_writer *o, const char *name) {
-    return !o->is_tagged || (*name && !strpbrk(name, NOT_IN_A_TAG));
+    return !o->is_bare || (*name && *name != ' ' && !strpbrk(name, o->syntax->forbidden));
 }
 
 static keel_status write_trie(const object_writer *o, const char **names) {
@@ -134,8 +146,10 @@ static keel_status write_unlisted_name(const object_writer *o) {
     }
     if (json_object_size(o->names))
         writer_printf(w, " @%d-key0-0", w->current);
+    else if (o->is_bare)
+        writer_printf(w, " @%d-first @%d-char*", w->current, w->current);
     else
-        writer_put(w, o->is_tagged ? " @tag-char+" : " @char*");
+        writer_put(w, " @char*");
     return KEEL_OK;
 }
 
@@ -147,7 +161,7 @@ static bool limits_keys(const object_writer *o) {
 /* What comes before a name. The members share it, so that each state in the white space before it
  * has one reading, and not one for each member. */
 static void write_name_start(const object_writer *o) {
-    gbnf_append_literal(o->w->gbnf, slice_of(o->is_tagged ? o->w->tags->start : "\""));
+    gbnf_append_literal(o->w->gbnf, slice_of(o->syntax->start));
 }
 
 /* For a NULL name, a member that is not listed. */
@@ -157,17 +171,17 @@ static keel_status write_member(const object_writer *o, const char *name) {
     TRY(conjunction_of_property(w->reader, o->c, name, &value));
     if (name && o->lists_keys && !json_object_get(o->allowed, name)) value.types = 0;
     if (!name && limits_keys(o)) {
-        TRY(write_call(w, &o->key, AS_JSON));
+        TRY(write_call(w, &o->key, AS_LITERAL));
+        writer_put(w, " @colon");
     } else {
         if (!json_object_size(o->names)) write_name_start(o);
         if (!name && o->is_tagged) writer_put(w, " &tag");
         if (name) spell_name(o, slice_of(name));
         if (!name) TRY(write_unlisted_name(o));
-        writer_put(w, o->is_tagged ? " \">\\n\"" : " \"\\\"\"");
+        writer_printf(w, " %s", o->syntax->middle);
     }
-    if (!o->is_tagged) writer_put(w, " @colon");
-    TRY(write_call(w, &value, o->is_tagged ? AS_TAG_VALUE : AS_JSON));
-    if (o->is_tagged) writer_printf(w, " \"%s\\n\"", w->tags->end);
+    TRY(write_call(w, &value, o->is_tagged ? AS_TAG_VALUE : AS_LITERAL));
+    writer_printf(w, " %s", o->syntax->end);
     return KEEL_OK;
 }
 
@@ -207,19 +221,22 @@ static keel_status read_property_names(object_writer *o) {
         TRY(conjunction_add(r, &o->key, term_get(o->c, i, "propertyNames"), NO_TERM));
     o->lists_keys = lists_values(&o->key) && !conjunction_next_choice(&o->key).branches;
     if (o->lists_keys) return list_allowed_keys(o);
-    if (!limits_keys(o) || (!o->is_tagged && !json_object_size(o->names))) return KEEL_OK;
+    if (!limits_keys(o) || (!o->is_bare && !json_object_size(o->names))) return KEEL_OK;
+    o->needs_json_keys = o->syntax == &single_quoted_members;
+    if (o->needs_json_keys) return KEEL_OK;
     return schema_refuse(r, o->c->terms[conjunction_find(o->c, "propertyNames", 0)].schema,
                          "propertyNames",
-                         o->is_tagged ? "on tags" : "beside properties or required");
+                         o->is_bare ? "on names without quotes" : "beside properties or required");
 }
 
 /* One pattern, on an object with no other keys, as pydantic and zod write a dictionary. */
 static keel_status read_pattern_properties(object_writer *o) {
     const conjunction *c = o->c;
     int at = o->patterned = conjunction_find(c, "patternProperties", 0);
-    if (at == NO_TERM) return KEEL_OK;
+    o->needs_json_keys |= at != NO_TERM && o->syntax == &single_quoted_members;
+    if (at == NO_TERM || o->needs_json_keys) return KEEL_OK;
     const json_t *others = term_get(c, at, "additionalProperties");
-    if (json_object_size(term_get(c, at, "patternProperties")) == 1 && !o->is_tagged &&
+    if (json_object_size(term_get(c, at, "patternProperties")) == 1 && !o->is_bare &&
         (!others || json_is_false(others)) && !json_object_size(o->names) && !limits_keys(o) &&
         conjunction_find(c, "patternProperties", at + 1) == NO_TERM)
         return KEEL_OK;
@@ -252,8 +269,12 @@ static keel_status write_dictionary(const object_writer *o, count_range size) {
         writer_put(w, " []");
         return KEEL_OK;
     }
+    if (size.least > 1 && w->notation->literals != LITERALS_JSON)
+        return schema_refuse(w->reader,
+                             o->c->terms[conjunction_find(o->c, "minProperties", 0)].schema,
+                             "minProperties", "in this model's calls");
     TRY(write_member(o, NULL));
-    writer_put(w, o->is_tagged ? " (" : " (@comma ");
+    writer_printf(w, " (%s ", o->syntax->separator);
     TRY(write_member(o, NULL));
     writer_put(w, ")");
     spell_counts(w->gbnf, MAX(size.least, 1) - 1, size.most - (size.most != UNBOUNDED));
@@ -271,15 +292,20 @@ static keel_status check_size(const object_writer *o, count_range size, size_t r
 static keel_status write_listed_members(const object_writer *o, size_t *required_count) {
     schema_writer *w = o->w;
     write_name_start(o);
-    writer_put(w, o->is_tagged ? " &(" : " &(@comma ");
+    writer_printf(w, " &(%s ", o->syntax->separator);
     write_name_start(o);
     const char *name;
     json_t *required;
     json_object_foreach(o->names, name, required) {
+        if (!fits_form(o, name) && o->syntax == &single_quoted_members) {
+            if (json_is_true(required)) writer_put(w, "\n|! []");
+            *required_count += json_is_true(required);
+            continue;
+        }
         if (!fits_form(o, name)) {
-            if (schema_pass_over(w->reader, "a property whose name no tag can hold")) continue;
+            if (schema_pass_over(w->reader, "a property whose name no call can hold")) continue;
             return FAIL(w->reader->err, KEEL_ERROR_UNSUPPORTED, "rename the parameter",
-                        "the name '%.100s' cannot be written in an XML tag", name);
+                        "the name '%.100s' cannot be written in this model's calls", name);
         }
         writer_put(w, json_is_true(required) ? "\n|! " : "\n|? ");
         TRY(write_member(o, name));
@@ -295,12 +321,17 @@ static keel_status write_listed_members(const object_writer *o, size_t *required
 
 static keel_status write_members(object_writer *o) {
     schema_writer *w = o->w;
-    TRY(list_members(o));
     writer_printf(w, "@%d-object ::= ", w->current);
-    if (o->is_tagged)
-        writer_printf(w, "%s (", o->has_others ? "&tags" : "");
+    TRY(list_members(o));
+    if (o->needs_json_keys) {
+        writer_put(w, "[]\n");
+        return KEEL_OK;
+    }
+    bool is_watched = o->has_others && w->notation->literals == LITERALS_JSON;
+    if (o->syntax->has_braces)
+        writer_printf(w, "\"{\" %s @space (", is_watched ? "&distinct" : "");
     else
-        writer_printf(w, "\"{\" %s @space (", o->has_others ? "&distinct" : "");
+        writer_printf(w, "%s (", is_watched ? "&tags" : "");
     count_range size = conjunction_counts(o->c, "minProperties", "maxProperties");
     size_t required_count = 0;
     if (o->has_others && !json_object_size(o->names)) {
@@ -309,15 +340,27 @@ static keel_status write_members(object_writer *o) {
         TRY(write_listed_members(o, &required_count));
         TRY(check_size(o, size, required_count));
     }
-    writer_printf(w, o->is_tagged ? ")%s\n" : " @space)%s \"}\"\n",
+    writer_printf(w, o->syntax->has_braces ? " @space)%s \"}\"\n" : ")%s\n",
                   required_count || size.least ? "" : "?");
-    if (!o->has_others || !json_object_size(o->names)) return KEEL_OK;
+    if (!o->has_others) return KEEL_OK;
+    write_character_rules(o);
+    if (!json_object_size(o->names)) return KEEL_OK;
     write_rare_rule(o);
     return write_key_rules(o);
 }
 
-keel_status write_object_rule(schema_writer *w, const conjunction *c, notation form) {
-    object_writer o = {w, c, form == AS_TAGS, json_object(), .allowed = json_object()};
+keel_status write_object_rule(schema_writer *w, const conjunction *c, rule_form form) {
+    const member_syntax *syntax = form == AS_MEMBERS                        ? w->notation->members
+                                  : form == AS_SINGLE_QUOTED                ? &single_quoted_members
+                                  : w->notation->literals == LITERALS_GEMMA ? &gemma_members
+                                                                            : &json_members;
+    object_writer o = {w,
+                       c,
+                       syntax,
+                       syntax->forbidden != NULL,
+                       form == AS_MEMBERS && w->notation->is_tagged,
+                       json_object(),
+                       .allowed = json_object()};
     keel_status status =
         o.names && o.allowed ? write_members(&o) : FAIL_MEMORY(w->reader->err, "the schema");
     json_decref(o.names);

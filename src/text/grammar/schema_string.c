@@ -20,7 +20,8 @@ typedef struct {
     source sources[MAX_PATTERNS];
     size_t count;
     count_range length;
-    source bound;         /* of its length, with no text */
+    source bound; /* of its length, with no text */
+    string_form form;
     const char *excluded; /* for bare text, what it may not hold */
 
     pattern_tree tree;
@@ -111,12 +112,20 @@ static keel_status append_string_rule(schema_reader *r, string_rule *s, const ch
     extent size = {0, UNBOUNDED};
     for (const parsed_pattern *p = s->patterns; p < s->patterns + s->count; p++)
         size = (extent){MAX(size.least, p->size.least), MIN(size.most, p->size.most)};
-    set_speller *spell = s->excluded ? spell_bare_set : spell_json_set;
+    static set_speller *const spellers[] = {[STRING_JSON] = spell_json_set,
+                                            [STRING_BARE] = spell_bare_set,
+                                            [STRING_SINGLE_QUOTED] = spell_single_quoted_set};
+    set_speller *spell = spellers[s->form];
     bool excludes = s->excluded && may_hold(s, s->excluded);
     size_t count = s->count;
     char text[80];
     if (excludes) {
-        snprintf(text, sizeof text, "^(?![^]*%s)", s->excluded);
+        size_t length = (size_t)snprintf(text, sizeof text, "^(?![^]*");
+        for (const char *at = s->excluded; *at; at++) {
+            if (*at == '|') text[length++] = '\\';
+            text[length++] = *at;
+        }
+        memcpy(text + length, ")", 2);
         TRY(add_own_pattern(s, &count, text, r->err));
     }
     if (s->length.least > size.least) {
@@ -162,7 +171,7 @@ static keel_status find_or_append(schema_writer *w, string_rule *s, slice key) {
 static keel_status write_shared_rule(schema_writer *w, string_rule *s) {
     if (!w->out->string_numbers) w->out->string_numbers = json_object();
     strbuf key = {0};
-    strbuf_printf(&key, "%u %u %d", s->length.least, s->length.most, s->excluded != NULL);
+    strbuf_printf(&key, "%u %u %d", s->length.least, s->length.most, (int)s->form);
     for (const source *each = s->sources; each < s->sources + s->count; each++) {
         strbuf_printf(&key, " %zu:", each->text.size);
         strbuf_append(&key, each->text.data, each->text.size);
@@ -182,9 +191,15 @@ bool limits_strings(const conjunction *c) {
     return length.least > 0 || length.most != UNBOUNDED;
 }
 
-keel_status write_characters(schema_writer *w, const conjunction *c, bool is_bare) {
+keel_status write_characters(schema_writer *w, const conjunction *c, string_form form) {
+    bool is_bare = form == STRING_BARE;
+    if (form != STRING_JSON && !limits_strings(c)) {
+        writer_put(w, is_bare ? " " BARE_TEXT_RULE : " @single*");
+        return KEEL_OK;
+    }
     string_rule s = {.length = conjunction_counts(c, "minLength", "maxLength"),
-                     .excluded = is_bare ? w->tags->end : NULL};
+                     .form = form,
+                     .excluded = is_bare ? w->notation->text_end : NULL};
     TRY(add_patterns(w->reader, c, &s));
     for (int i = 0; i < c->count; i++) {
         TRY(add_source(w->reader, &s, (source){format_of(c, i), c->terms[i].schema, "format"}));
@@ -196,7 +211,7 @@ keel_status write_characters(schema_writer *w, const conjunction *c, bool is_bar
     } else if (s.count || is_bare) {
         return write_shared_rule(w, &s);
     } else {
-        writer_put(w, " @char");
+        writer_put(w, form == STRING_JSON ? " @char" : " [^'\\\\]");
         spell_counts(w->gbnf, s.length.least, s.length.most);
     }
     return KEEL_OK;

@@ -66,6 +66,18 @@ void spell_bare_set(strbuf *gbnf, const char_set *set) {
     strbuf_putc(gbnf, ']');
 }
 
+void spell_single_quoted_set(strbuf *gbnf, const char_set *set) {
+    gbnf->failed |= set->failed;
+    strbuf_putc(gbnf, '[');
+    for (size_t i = 0; i < set->count; i++) {
+        char_range r = set->ranges[i];
+        append_range(gbnf, r.low, MIN(r.high, '\'' - 1));
+        append_range(gbnf, MAX(r.low, '\'' + 1), MIN(r.high, '\\' - 1));
+        append_range(gbnf, MAX(r.low, '\\' + 1), r.high);
+    }
+    strbuf_putc(gbnf, ']');
+}
+
 void spell_json_set(strbuf *gbnf, const char_set *set) {
     gbnf->failed |= set->failed;
     strbuf_puts(gbnf, "([");

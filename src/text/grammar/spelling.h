@@ -9,6 +9,9 @@ void spell_json_set(strbuf *gbnf, const char_set *set);
 /* The same for characters that are written as they are. */
 void spell_bare_set(strbuf *gbnf, const char_set *set);
 
+/* The same between single quotes, less those that would need an escape there. */
+void spell_single_quoted_set(strbuf *gbnf, const char_set *set);
+
 typedef void set_speller(strbuf *gbnf, const char_set *set);
 
 /* One literal for UTF-8 text, with no JSON quotes around it. */

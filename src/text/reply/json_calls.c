@@ -36,17 +36,25 @@ static void read_arguments(reply_parser *p, char byte) {
     }
     parser_add_arguments(p, (slice){&byte, 1});
     if (!ends_value(&p->extent, byte)) return;
+    if (p->plan->format->calls->after_arguments) {
+        parser_end_arguments(p);
+        return;
+    }
     p->calls[p->call_count - 1].whole = true;
-    if (syntax_of(p) == CALLS_MISTRAL_ARGS)
-        parser_leave_call(p, read_content);
-    else
-        p->state = read_after_value;
+    p->state = read_after_value;
 }
 
 static void start_arguments(reply_parser *p) {
     parser_open_call(p);
     p->state = read_arguments;
     read_arguments(p, '{');
+}
+
+void read_json_arguments(reply_parser *p, char byte) {
+    if (byte == '{')
+        start_arguments(p);
+    else
+        expect(p, byte, '{', read_json_arguments);
 }
 
 static void read_after_object(reply_parser *p, char byte) {
@@ -166,7 +174,8 @@ void read_call_name(reply_parser *p, char byte) {
     }
     slice word = without_blanks(strbuf_slice(&p->word));
     slice name = without_blanks((slice){word.data, strcspn(word.data, "[")});
-    if (byte != '{' || !name.size || !slice_ends_with(word, slice_of(reply_marks[MARK_ARGS]))) {
+    if (byte != '{' || !name.size ||
+        !slice_ends_with(word, slice_of(p->plan->format->marks[MARK_ARGS]))) {
         parser_abandon_call(p, byte);
         return;
     }

@@ -3,26 +3,19 @@
 #include "text/reply/forms.h"
 #include "text/reply/parser.h"
 
-#define JSON_CALL "{ \"name\" : \"@\" , \"arguments\" :"
-static const char *const bare_starts[][2] = {
-    [CALLS_HERMES] = {JSON_CALL},
-    [CALLS_XML] = {FUNCTION_START "@>\n"},
-    [CALLS_MISTRAL_ARRAY] = {"[ " JSON_CALL},
-    [CALLS_MISTRAL_ARGS] = {"@[ARGS]", "@[CALL_ID]#########[ARGS]"},
-};
-
 void read_line_start(reply_parser *p, char byte) {
+    const call_format *calls = p->plan->format->calls;
     strbuf_putc(&p->line, byte);
     slice text = strbuf_slice(&p->line);
     verdict fence = match_form(p->plan, CODE_FENCE, text), call = DIFFERS;
-    for (size_t i = 0; i < COUNT_OF(*bare_starts) && !p->fenced; i++) {
-        const char *form = bare_starts[p->plan->format->syntax][i];
+    for (size_t i = 0; i < COUNT_OF(calls->bare_starts) && !p->fenced; i++) {
+        const char *form = calls->bare_starts[i];
         verdict each = form ? match_form(p->plan, form, text) : DIFFERS;
         call = MAX(call, each);
     }
     if (fence == MATCHES) p->fenced = !p->fenced;
     if (call == MATCHES)
-        parser_reread(p, &p->line, parser_call_reader(p));
+        parser_reread(p, &p->line, calls->reader);
     else if (fence == MATCHES || (fence == DIFFERS && call == DIFFERS))
         parser_reread(p, &p->line, read_content);
 }

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/json_parse.h"
+#include "text/reply/forms.h"
 
 void parser_release(reply_parser *p, size_t size, strbuf *sink) {
     if (!size) return;
@@ -50,11 +51,18 @@ json_t *parser_load_json(reply_parser *p, slice text) {
     return value;
 }
 
+slice json_word_for(slice word) {
+    static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (slice_is(word, words[i][0])) return slice_of(words[i][1]);
+    return word;
+}
+
 /* Mistral's templates refuse an id that is not nine letters and digits. */
 static void make_id(reply_parser *p, char *id) {
     static const char digits[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
     static const char prefix[] = "call_";
-    bool is_short = p->plan->format->opener == MARK_TOOL_CALLS;
+    bool is_short = p->plan->format->calls->short_ids;
     size_t start = is_short ? 0 : strlen(prefix), end = is_short ? MISTRAL_ID_SIZE : start + 24;
     memcpy(id, prefix, sizeof prefix);
     for (size_t i = start; i < end; i++) id[i] = digits[rng_below(&p->ids, sizeof digits - 1)];
@@ -79,6 +87,26 @@ void parser_add_arguments(reply_parser *p, slice text) {
     p->failed |= arguments->failed;
 }
 
+void parser_add_escaped(reply_parser *p, slice text) {
+    static const char plain[] = "\"\\\n\r\t", escaped[] = "\"\\nrt", hex[] = "0123456789abcdef";
+    for (size_t i = 0; i < text.size; i++) {
+        unsigned char byte = (unsigned char)text.data[i];
+        const char *special = byte ? strchr(plain, byte) : NULL;
+        if (special)
+            parser_add_text(p, (char[]){'\\', escaped[special - plain], 0});
+        else if (byte < ' ')
+            parser_add_text(p, (char[]){'\\', 'u', '0', '0', hex[byte / 16], hex[byte % 16], 0});
+        else
+            parser_add_arguments(p, (slice){text.data + i, 1});
+    }
+}
+
+void parser_add_string(reply_parser *p, slice text) {
+    parser_add_text(p, "\"");
+    parser_add_escaped(p, text);
+    parser_add_text(p, "\"");
+}
+
 static void forget_call(reply_parser *p, parser_state *next) {
     strbuf_truncate(&p->name, 0);
     strbuf_truncate(&p->word, 0);
@@ -96,8 +124,13 @@ void parser_leave_call(reply_parser *p, parser_state *next) {
     forget_call(p, next);
 }
 
+void parser_end_arguments(reply_parser *p) {
+    if (p->open) p->calls[p->call_count - 1].whole = true;
+    parser_leave_call(p, p->plan->format->calls->after_arguments);
+}
+
 void parser_abandon_call(reply_parser *p, char byte) {
-    bool is_tagged = p->plan->format->opener == MARK_CALL;
+    bool is_tagged = p->plan->format->marks[MARK_CLOSE] != NULL;
     if (p->open && without_blanks(strbuf_slice(&p->held)).size == 0) {
         parser_leave_call(p, is_tagged ? read_call_end : read_content);
     } else {
@@ -111,7 +144,7 @@ void parser_abandon_call(reply_parser *p, char byte) {
 
 /* The closing tag, which a model may leave out. */
 void read_call_end(reply_parser *p, char byte) {
-    const char *mark = reply_marks[MARK_CALL_END];
+    const char *mark = p->plan->format->marks[MARK_CLOSE];
     if (byte == mark[p->matched] || (!p->matched && is_blank(byte))) {
         if (parser_seek(p, byte, mark, &p->content.text)) parser_leave_call(p, read_content);
         return;
@@ -122,16 +155,7 @@ void read_call_end(reply_parser *p, char byte) {
     parser_reread(p, &p->held, read_content);
 }
 
-parser_state *parser_call_reader(const reply_parser *p) {
-    static parser_state *const readers[] = {
-        [CALLS_HERMES] = read_call_object,     [CALLS_XML] = read_function_tag,
-        [CALLS_LLAMA3] = read_call_object,     [CALLS_MISTRAL_ARRAY] = read_call_array,
-        [CALLS_MISTRAL_ARGS] = read_call_name,
-    };
-    return readers[p->plan->format->syntax];
-}
-
-void read_content(reply_parser *p, char byte) {
+static void read_answer(reply_parser *p, char byte) {
     const reply_format *format = p->plan->format;
     strbuf *content = &p->content.text;
     if (p->trims && !p->spoke && !p->matched && is_blank(byte)) return;
@@ -150,10 +174,49 @@ void read_content(reply_parser *p, char byte) {
     } else {
         if (byte == '\n') p->in_line = false;
         size_t size_before = content->size;
-        if (parser_seek(p, byte, reply_marks[format->opener], content))
-            p->state = parser_call_reader(p);
+        if (parser_seek(p, byte, format->marks[MARK_OPEN], content))
+            p->state = format->calls->reader;
         if (content->size > size_before) p->spoke = true;
     }
+}
+
+/* What `line` has is no think mark: its first byte is the answer's, and the rest is read again. */
+static void leave_think_mark(reply_parser *p) {
+    strbuf line = p->line;
+    p->line = (strbuf){0};
+    p->failed |= line.failed;
+    p->state = read_content;
+    for (size_t i = 0; i < line.size && !parser_has_failed(p); i++)
+        (i ? p->state : read_answer)(p, line.data[i]);
+    strbuf_free(&line);
+}
+
+/* Gemma 4 may open another block in its answer, or close one that it never opened. */
+static void read_think_mark(reply_parser *p, char byte) {
+    const char *const *marks = p->plan->format->marks;
+    strbuf_putc(&p->line, byte);
+    verdict opens = match_form(p->plan, marks[MARK_THINK], strbuf_slice(&p->line));
+    verdict closes = match_form(p->plan, marks[MARK_THINK_END], strbuf_slice(&p->line));
+    if (opens == DIFFERS && closes == DIFFERS) leave_think_mark(p);
+    if (opens != MATCHES && closes != MATCHES) return;
+    strbuf_truncate(&p->line, 0);
+    release(p, &p->content.text);
+    p->has_thought = false;
+    p->state = opens == MATCHES ? read_reasoning : read_content;
+}
+
+void read_content(reply_parser *p, char byte) {
+    const reply_plan *plan = p->plan;
+    if (has_channels(plan->format)) {
+        p->state = read_message;
+    } else if (plan->format->style->reopens && byte == *plan->format->marks[MARK_THINK] &&
+               !plan->json && !plan->inline_reasoning && !p->is_draft) {
+        p->state = read_think_mark;
+    } else {
+        read_answer(p, byte);
+        return;
+    }
+    p->state(p, byte);
 }
 
 /* The reply does not start with <think>: what was held for it is read again. */
@@ -162,7 +225,7 @@ static void leave_start(reply_parser *p) {
 }
 
 static void read_start(reply_parser *p, char byte) {
-    const char *mark = reply_marks[MARK_THINK];
+    const char *mark = p->plan->format->marks[MARK_THINK];
     if (byte != mark[p->matched] && (p->matched || !is_blank(byte))) {
         leave_start(p);
         p->state(p, byte);
@@ -192,6 +255,10 @@ keel_status reply_parser_create(const reply_plan *plan, uint64_t id_seed, reply_
     p->ids.state = mix_bits(id_seed);
     p->trims = plan->think == THINK_CLOSED && !plan->after_text;
     p->state = plan->think == THINK_CLOSED ? read_content : read_start;
+    if (has_channels(plan->format)) {
+        p->in_analysis = plan->think == THINK_OPEN;
+        p->state = plan->think == THINK_MAY_OPEN ? read_header : read_message;
+    }
     keel_status status = read_prefill(p, strbuf_slice(&plan->prefix), err);
     if (status == KEEL_OK) return status;
     reply_parser_free(p);
@@ -235,8 +302,10 @@ keel_status reply_parser_push(reply_parser *parser, slice text, keel_error *err)
 }
 
 static void release_at_end(reply_parser *p, bool by_end_token) {
+    if (has_channels(p->plan->format)) channels_cut_off(p);
     if (p->state == read_start) leave_start(p);
     if (p->state == read_reasoning) reasoning_cut_off(p, by_end_token);
+    while (p->state == read_think_mark) leave_think_mark(p);
     while (p->state == read_line_start) parser_reread(p, &p->line, read_content);
     bool only_blanks = without_blanks(strbuf_slice(&p->held)).size == 0;
     if (p->open)

@@ -20,13 +20,14 @@ const reply_tool *plan_find_tool(const reply_plan *plan, slice name) {
 }
 
 /* Every format writes a name as it is, between its own delimiters. */
-static keel_status check_name(slice name, keel_error *err) {
+static keel_status check_name(const reply_format *format, slice name, keel_error *err) {
+    const char *delimiters = format->syntax == CALLS_PYTHON ? "\"\\<>[]{}()" : "\"\\<>[]{}";
     if (name.size == 0) return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_TOOL, "it has no name");
     if (name.size > MAX_TOOL_NAME_SIZE)
         return FAIL(err, KEEL_ERROR_LIMIT, "give it a shorter name",
                     "its name has %zu bytes, past the limit of %d", name.size, MAX_TOOL_NAME_SIZE);
     for (size_t i = 0; i < name.size; i++)
-        if ((unsigned char)name.data[i] <= ' ' || strchr("\"\\<>[]{}", name.data[i]))
+        if ((unsigned char)name.data[i] <= ' ' || strchr(delimiters, name.data[i]))
             return FAIL(err, KEEL_ERROR_ARGUMENT, "use letters, digits, '_', '-' and '.'",
                         "its name '%.*s' holds white space, a quote, a backslash or a bracket",
                         SLICE_SHOWN(name));
@@ -54,7 +55,7 @@ static keel_status add_tool(reply_plan *plan, const json_t *definition, keel_err
         !json_is_object(function))
         return FAIL(err, KEEL_ERROR_ARGUMENT, REMEDY_TOOL, "it is not a function");
     slice name = text_of(json_object_get(function, "name"));
-    TRY(check_name(name, err));
+    TRY(check_name(plan->format, name, err));
     if (plan_find_tool(plan, name))
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give each tool a name of its own",
                     "an earlier tool is also named '%s'", name.data);
@@ -140,8 +141,8 @@ static keel_status fill_plan(reply_plan *plan, const reply_request *request, kee
     TRY(read_choice(plan, request->tool_choice, err));
     if (plan->choice != CHOICE_NONE && plan->format->syntax == CALLS_UNKNOWN)
         return FAIL(err, KEEL_ERROR_UNSUPPORTED,
-                    "leave out the tools, or use a model or a --chat-template-file with the Hermes "
-                    "(Qwen), Qwen3-Coder, Llama 3 or Mistral format",
+                    "leave out the tools, or use a model or a --chat-template-file of a family "
+                    "that calls tools, such as Qwen, Gemma 4, gpt-oss, GLM, Llama 3 or Mistral",
                     "the chat template writes tool calls in no format that keel knows");
     if (request->gbnf.size && (plan->choice != CHOICE_NONE || plan->json))
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give only one of them",

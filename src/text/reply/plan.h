@@ -35,9 +35,8 @@ const reply_tool *plan_find_tool(const reply_plan *plan, slice name);
 
 /* Whether a call may lack its opening mark. Where the answer is JSON, JSON must be the answer. */
 static inline bool plan_takes_bare_calls(const reply_plan *plan) {
-    call_syntax syntax = plan->format->syntax;
-    return plan->choice != CHOICE_NONE && syntax != CALLS_LLAMA3 &&
-           (syntax == CALLS_XML || !plan->json);
+    return plan->choice != CHOICE_NONE && plan->format->calls->bare_starts[0] &&
+           (plan->format->syntax == CALLS_XML || !plan->json);
 }
 
 /* Sets `rules` from the rest of the plan. */

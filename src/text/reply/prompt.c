@@ -5,10 +5,6 @@
 #include "text/json_values.h"
 #include "text/reply/format.h"
 
-/* As the templates write them. */
-#define OPENING "<think>\n"
-#define CLOSING "\n</think>\n\n"
-
 typedef struct {
     slice reasoning;
     strbuf content;
@@ -35,24 +31,24 @@ static bool read_prefill(const json_t *message, prefill_text *found) {
 }
 
 /* Takes the mark, and white space after it, off the end of `text`. */
-static bool take_last_mark(slice *text, reply_mark mark) {
-    slice rest = *text, wanted = slice_of(reply_marks[mark]);
+static bool take_last_mark(slice *text, const char *mark) {
+    slice rest = *text, wanted = slice_of(mark);
     while (rest.size && is_blank(rest.data[rest.size - 1])) rest.size--;
     if (!slice_ends_with(rest, wanted)) return false;
     text->size = rest.size - wanted.size;
     return true;
 }
 
-static think_state state_at_end(slice text) {
-    if (take_last_mark(&text, MARK_THINK_END)) return THINK_CLOSED;
-    return take_last_mark(&text, MARK_THINK) ? THINK_OPEN : THINK_MAY_OPEN;
+static think_state state_at_end(const think_style *style, slice text) {
+    if (take_last_mark(&text, style->close)) return THINK_CLOSED;
+    return take_last_mark(&text, style->open) ? THINK_OPEN : THINK_MAY_OPEN;
 }
 
 /* A prefill with reasoning brings a block of its own. */
-static void remove_empty_block(jinja_output *prompt) {
+static void remove_empty_block(const think_style *style, jinja_output *prompt) {
     slice text = strbuf_slice(&prompt->text);
-    take_last_mark(&text, MARK_THINK_END);
-    take_last_mark(&text, MARK_THINK);
+    take_last_mark(&text, style->close);
+    take_last_mark(&text, style->open);
     strbuf_truncate(&prompt->text, text.size);
     while (prompt->typed_count && prompt->typed[prompt->typed_count - 1].start >= text.size)
         prompt->typed_count--;
@@ -78,25 +74,26 @@ static slice from(slice text, const char *start) {
 
 /* Each of these returns what is written of the part in which the prefill ends. */
 
-static slice append_given_reasoning(jinja_output *prompt, slice reasoning, slice content,
-                                    think_state *think) {
-    remove_empty_block(prompt);
-    strbuf_puts(&prompt->text, *reasoning.data == '\n' ? reply_marks[MARK_THINK] : OPENING);
+static slice append_given_reasoning(const think_style *style, jinja_output *prompt, slice reasoning,
+                                    slice content, think_state *think) {
+    remove_empty_block(style, prompt);
+    strbuf_puts(&prompt->text, *reasoning.data == '\n' ? style->open : style->opening);
     *think = content.size ? THINK_CLOSED : THINK_OPEN;
     while (content.size && slice_ends_with(reasoning, slice_of("\n"))) reasoning.size--;
     append_typed(prompt, reasoning);
     if (!content.size) return reasoning;
-    strbuf_puts(&prompt->text, CLOSING);
+    strbuf_puts(&prompt->text, style->closing);
     append_typed(prompt, content);
     return content;
 }
 
-static slice append_content(jinja_output *prompt, slice text, think_state *think) {
-    slice open = slice_of(reply_marks[MARK_THINK]), close = slice_of(reply_marks[MARK_THINK_END]);
+static slice append_content(const think_style *style, jinja_output *prompt, slice text,
+                            think_state *think) {
+    slice open = slice_of(style->open), close = slice_of(style->close);
     slice trimmed = without_blanks(text);
     bool opens = slice_starts_with(trimmed, open);
     if (opens) {
-        remove_empty_block(prompt);
+        remove_empty_block(style, prompt);
         strbuf_puts(&prompt->text, open.data);
         text = from(text, trimmed.data + open.size);
         *think = THINK_OPEN;
@@ -109,11 +106,24 @@ static slice append_content(jinja_output *prompt, slice text, think_state *think
         text = from(text, end + close.size);
         *think = THINK_CLOSED;
     } else if (!opens && trimmed.size) {
-        if (*think == THINK_OPEN) strbuf_puts(&prompt->text, CLOSING);
+        if (*think == THINK_OPEN) strbuf_puts(&prompt->text, style->closing);
+        if (*think == THINK_MAY_OPEN && style->answer_start)
+            strbuf_puts(&prompt->text, style->answer_start);
         *think = THINK_CLOSED;
     }
     append_typed(prompt, text);
     return text;
+}
+
+static keel_status render_turns(const chat_template *chat, const chat_request *request,
+                                jinja_output *prompt, reply_start *start, keel_error *err) {
+    const think_style *style = think_style_of(chat);
+    TRY(chat_render(chat, request, prompt, err));
+    if (request->add_generation_prompt && style->turn_end &&
+        slice_ends_with(strbuf_slice(&prompt->text), slice_of(style->turn_end)))
+        strbuf_puts(&prompt->text, style->turn_start);
+    start->think = state_at_end(style, strbuf_slice(&prompt->text));
+    return prompt->text.failed ? FAIL_MEMORY(err, "the prompt") : KEEL_OK;
 }
 
 static keel_status render_continued(const chat_template *chat, chat_request request,
@@ -123,15 +133,16 @@ static keel_status render_continued(const chat_template *chat, chat_request requ
     if (!earlier) return FAIL_MEMORY(err, "the conversation");
     json_array_remove(earlier, json_array_size(earlier) - 1);
     request.messages = earlier;
-    keel_status status = chat_render(chat, &request, prompt, err);
+    keel_status status = render_turns(chat, &request, prompt, start, err);
     json_decref(earlier);
     TRY(status);
     slice content = strbuf_slice(&prefill->content);
-    start->think = state_at_end(strbuf_slice(&prompt->text));
+    const think_style *style = think_style_of(chat);
     start->is_prefilled = content.size || prefill->reasoning.size;
-    slice written = prefill->reasoning.size
-                        ? append_given_reasoning(prompt, prefill->reasoning, content, &start->think)
-                        : append_content(prompt, content, &start->think);
+    slice written =
+        prefill->reasoning.size
+            ? append_given_reasoning(style, prompt, prefill->reasoning, content, &start->think)
+            : append_content(style, prompt, content, &start->think);
     strbuf_append(&start->written, written.data, written.size);
     bool failed = prefill->content.failed || prompt->text.failed || start->written.failed;
     return failed ? FAIL_MEMORY(err, "the prompt") : KEEL_OK;
@@ -146,8 +157,7 @@ static keel_status render(const chat_template *chat, const chat_request *request
         read_prefill(json_array_get(request->messages, count - 1), &prefill)) {
         status = render_continued(chat, *request, &prefill, prompt, start, err);
     } else {
-        status = chat_render(chat, request, prompt, err);
-        start->think = state_at_end(strbuf_slice(&prompt->text));
+        status = render_turns(chat, request, prompt, start, err);
     }
     strbuf_free(&prefill.content);
     return status;

@@ -4,15 +4,6 @@
 #include "text/reply/forms.h"
 #include "text/reply/parser.h"
 
-/* An opening mark alone may be prose about it. The second form counts only at the start of a line.
- */
-static const char *const draft_starts[][2] = {
-    [CALLS_HERMES] = {"<tool_call> {"},
-    [CALLS_XML] = {"<tool_call> " FUNCTION_START, FUNCTION_START},
-    [CALLS_MISTRAL_ARRAY] = {"[TOOL_CALLS] ["},
-    [CALLS_MISTRAL_ARGS] = {"[TOOL_CALLS]"},
-};
-
 enum { LONGEST_FORM = 32 };
 
 static strbuf *sink_of(reply_parser *p) {
@@ -64,7 +55,8 @@ static void start_draft(reply_parser *p, size_t size) {
     p->draft = NEW(reply_parser);
     p->failed |= !p->draft;
     if (!p->draft) return;
-    *p->draft = (reply_parser){.plan = p->plan, .state = read_content, .trims = true};
+    *p->draft =
+        (reply_parser){.plan = p->plan, .state = read_content, .trims = true, .is_draft = true};
     read_draft(p, held_end(p, size));
 }
 
@@ -95,13 +87,15 @@ void read_reasoning(reply_parser *p, char byte) {
     if (!p->plan->inline_reasoning && !p->has_thought && !p->held.size && is_blank(byte)) return;
     strbuf_putc(&p->held, byte);
     if (parser_has_failed(p)) return;
-    size_t started = 0, size = completed_size(p, reply_marks[MARK_THINK_END], &started);
+    const reply_format *format = p->plan->format;
+    size_t started = 0, size = completed_size(p, format->marks[MARK_THINK_END], &started);
     if (size) {
         close_block(p, size);
         return;
     }
-    for (size_t i = 0; i < COUNT_OF(*draft_starts) && p->plan->choice != CHOICE_NONE; i++) {
-        size = completed_size(p, draft_starts[p->plan->format->syntax][i], &started);
+    for (size_t i = 0; i < COUNT_OF(format->calls->draft_starts) && p->plan->choice != CHOICE_NONE;
+         i++) {
+        size = completed_size(p, format->calls->draft_starts[i], &started);
         if (!size || !starts_draft(p, size, i > 0)) continue;
         start_draft(p, size);
         return;

@@ -7,6 +7,7 @@
 #include "text/grammar/schema.h"
 #include "text/reply/plan.h"
 #include "text/reply/value_types.h"
+#include "text/utf8.h"
 
 #define SCHEMA_RULE "schema"
 
@@ -21,37 +22,45 @@ typedef struct {
     bool *enforced; /* for each of them: its schema has a rule that some text matches */
 } rule_writer;
 
-static const tag_syntax xml_tags = {PARAMETER_START, PARAMETER_END, "xml-text"};
-
 static const char *const mark_rules[MARK_COUNT] = {
-    [MARK_THINK] = "think",           [MARK_THINK_END] = "think-end",
-    [MARK_CALL] = "call-start",       [MARK_CALL_END] = "call-end",
-    [MARK_PYTHON_TAG] = "python-tag", [MARK_TOOL_CALLS] = "tool-calls",
-    [MARK_CALL_ID] = "call-id",       [MARK_ARGS] = "args",
+    [MARK_THINK] = "think", [MARK_THINK_END] = "think-end", [MARK_OPEN] = "opener",
+    [MARK_CLOSE] = "close", [MARK_ITEM] = "item",           [MARK_ITEM_END] = "item-end",
+    [MARK_ID] = "call-id",  [MARK_ARGS] = "args",
 };
 
 /* A model may write a mark as its token, or spell it. */
 static void append_marks(strbuf *gbnf, const reply_format *format) {
     for (size_t i = 0; i < MARK_COUNT; i++) {
         strbuf_printf(gbnf, "%s ::= ", mark_rules[i]);
-        gbnf_append_literal(gbnf, slice_of(reply_marks[i]));
+        if (format->marks[i]) gbnf_append_literal(gbnf, slice_of(format->marks[i]));
+        if (!format->marks[i]) strbuf_puts(gbnf, "[]");
         if (format->tokens[i] != NO_TOKEN) strbuf_printf(gbnf, " | <[%d]>", format->tokens[i]);
         strbuf_putc(gbnf, '\n');
     }
 }
 
+/* Appends the character that `word` starts with, for a literal or a class, and returns its size. */
+static size_t append_character(strbuf *gbnf, const char *word) {
+    uint32_t code;
+    size_t size = utf8_decode(slice_of(word), &code);
+    strbuf_printf(gbnf, "\\U%08X", code);
+    return size;
+}
+
 /* Text that starts with none of `words`, from their byte `at`, and holds no byte of the class
- * `stop`. The words are sorted, and none is the start of another. */
+ * `stop`. The words are sorted, none is the start of another, and they part at ASCII characters. */
 static void append_not_starting(strbuf *gbnf, const char *const *words, size_t count, size_t at,
                                 const char *stop) {
     strbuf_printf(gbnf, "([^%s", stop);
-    for (size_t i = 0; i < count; i++) strbuf_printf(gbnf, "\\x%02X", words[i][at]);
+    for (size_t i = 0; i < count; i++) append_character(gbnf, words[i] + at);
     strbuf_printf(gbnf, *stop ? "] [^%s]*" : "] .*%s", stop);
     for (size_t first = 0, end; first < count; first = end) {
         for (end = first + 1; end < count && words[end][at] == words[first][at];) end++;
         if (!words[first][at + 1]) continue;
-        strbuf_printf(gbnf, " | \"\\x%02X\" ", words[first][at]);
-        append_not_starting(gbnf, words + first, end - first, at + 1, stop);
+        strbuf_puts(gbnf, " | \"");
+        size_t size = append_character(gbnf, words[first] + at);
+        strbuf_puts(gbnf, "\" ");
+        append_not_starting(gbnf, words + first, end - first, at + size, stop);
     }
     strbuf_puts(gbnf, ")?");
 }
@@ -65,8 +74,8 @@ static void append_text_without(strbuf *gbnf, const char *name, const char *mark
     strbuf_puts(gbnf, ")*\n");
 }
 
-static const tag_syntax *tags_of(const rule_writer *w) {
-    return w->plan->format->syntax == CALLS_XML ? &xml_tags : NULL;
+static const argument_notation *notation_of(const rule_writer *w) {
+    return w->plan->format->calls->notation;
 }
 
 static size_t number_of(const rule_writer *w, const reply_tool *tool) {
@@ -74,15 +83,15 @@ static size_t number_of(const rule_writer *w, const reply_tool *tool) {
 }
 
 static keel_status append_strict(rule_writer *w, schema_reader *reader, const char *name) {
-    if (tags_of(w)) TRY(value_types_check(reader));
-    return schema_append_rules(reader, &w->out, name, reader->document, tags_of(w));
+    if (notation_of(w) && notation_of(w)->is_tagged) TRY(value_types_check(reader));
+    return schema_append_rules(reader, &w->out, name, reader->document, notation_of(w));
 }
 
 static keel_status append_lenient(rule_writer *w, schema_reader *reader, const char *name) {
     reader->warned = json_object();
     if (!reader->warned) return FAIL_MEMORY(reader->err, "the tools");
     keel_status status;
-    do status = schema_append_rules(reader, &w->out, name, reader->document, tags_of(w));
+    do status = schema_append_rules(reader, &w->out, name, reader->document, notation_of(w));
     while (status != KEEL_OK && status != KEEL_ERROR_MEMORY && schema_drop_blamed(reader));
     json_decref(reader->warned);
     if (status == KEEL_OK || status == KEEL_ERROR_MEMORY) return status;
@@ -109,43 +118,14 @@ static keel_status append_schema(rule_writer *w, size_t index, keel_error *err) 
     return status;
 }
 
-#define KEY(name) "gap \"\\\"" name "\\\"\" gap \":\" "
-#define NAME_START KEY("name") "gap \"\\\"\" "
-#define NAME_END(key) "\"\\\"\" gap \",\" " KEY(key)
-#define ITEM_START "gap \"{\" "
-#define ITEM_END "(\",\" " KEY("id") "gap \"\\\"\" id \"\\\"\")? gap \"}\" "
-
-/* A call is the opener, `lead`, `head`, a tool's name, `between`, `pad`, the arguments, `tail` and
- * `closer`. Several calls either repeat all that, or have `many_tail` in place of `tail`. Where the
- * name is a key, the arguments may come before it, after `other_head`. */
-static const struct {
-    const char *lead, *head, *between, *pad, *tail, *closer, *many_tail;
-    bool repeats;
-    const char *other_head;
-} call_rules[] = {
-    [CALLS_HERMES] = {"{", NAME_START, NAME_END("arguments"), "gap", "gap \"}\"", "gap call-end",
-                      NULL, true, KEY("arguments")},
-    [CALLS_XML] = {FUNCTION_START, "", "\">\\n\"", "", "\"" FUNCTION_END "\"", "gap call-end", NULL,
-                   true, NULL},
-    /* Its template refuses a turn with two calls. */
-    [CALLS_LLAMA3] = {"{", "(" KEY("type") "gap \"\\\"function\\\",\")? " NAME_START,
-                      NAME_END("parameters"), "gap", "gap \"}\"", "", NULL, false,
-                      KEY("parameters")},
-    [CALLS_MISTRAL_ARRAY] = {"[", ITEM_START NAME_START, NAME_END("arguments"), "gap",
-                             ITEM_END "gap \"]\"", "",
-                             ITEM_END "(\",\" call " ITEM_END ")* gap \"]\"", false,
-                             ITEM_START KEY("arguments")},
-    [CALLS_MISTRAL_ARGS] = {"", "", "(call-id id)? args", "", "", "", NULL, true, NULL},
-};
-
 static void append_tool_choices(rule_writer *w, const char *rule, const char *after_name) {
     strbuf *gbnf = &w->out.gbnf;
     strbuf_printf(gbnf, "%s ::= []", rule);
     for (size_t i = 0; i < w->tool_count; i++) {
         strbuf_puts(gbnf, " | ");
         gbnf_append_literal(gbnf, slice_of(w->tools[i].name));
-        strbuf_printf(gbnf, " between %s %s tool%zu", after_name,
-                      call_rules[w->plan->format->syntax].pad, i);
+        strbuf_printf(gbnf, " between %s %s tool%zu", after_name, w->plan->format->calls->rules.pad,
+                      i);
     }
     strbuf_putc(gbnf, '\n');
 }
@@ -153,7 +133,10 @@ static void append_tool_choices(rule_writer *w, const char *rule, const char *af
 /* The name must then be that of a tool whose schema the arguments fit. */
 static void append_arguments_first(rule_writer *w, const char *head) {
     strbuf *gbnf = &w->out.gbnf;
-    strbuf_printf(gbnf, "name-next ::= gap \",\" " NAME_START "\nreversed ::= %s gap ([]", head);
+    strbuf_printf(gbnf,
+                  "name-next ::= gap \",\" gap \"\\\"name\\\"\" gap \":\" gap \"\\\"\"\n"
+                  "reversed ::= %s gap ([]",
+                  head);
     for (size_t i = 0; i < w->tool_count; i++) {
         strbuf_printf(gbnf, " | tool%zu name-next ", i);
         gbnf_append_literal(gbnf, slice_of(w->tools[i].name));
@@ -166,35 +149,36 @@ static void append_arguments_first(rule_writer *w, const char *head) {
 static void append_call_forms(rule_writer *w) {
     const reply_plan *plan = w->plan;
     const call_syntax syntax = plan->format->syntax;
+    const call_rules *rules = &plan->format->calls->rules;
     strbuf *gbnf = &w->out.gbnf;
     bool many = !plan->single_call;
     const char *bare = syntax == CALLS_LLAMA3        ? "| lead call bare-end"
                        : plan_takes_bare_calls(plan) ? "| lead head tool bare-end"
                                                      : "";
-    const char *many_tail = call_rules[syntax].many_tail;
-    strbuf_printf(
-        gbnf,
-        "opener ::= %s\nlead ::= \"%s\"\nhead ::= %s\nbetween ::= %s\ntail ::= %s\ncloser ::= %s\n"
-        "more ::= gap %s\nid ::= [a-zA-Z0-9]{%d}\n",
-        mark_rules[plan->format->opener], call_rules[syntax].lead, call_rules[syntax].head,
-        call_rules[syntax].between, many && many_tail ? many_tail : call_rules[syntax].tail,
-        call_rules[syntax].closer, many && call_rules[syntax].repeats ? "calls?" : "",
-        MISTRAL_ID_SIZE);
+    const char *many_tail = rules->many_tail;
+    strbuf_printf(gbnf,
+                  "lead ::= \"%s\"\nhead ::= %s\nbetween ::= %s\ntail ::= %s\ncloser ::= %s\n"
+                  "more ::= gap %s\nid ::= [a-zA-Z0-9]{%d}\n",
+                  rules->lead, rules->head, rules->between,
+                  many && many_tail ? many_tail : rules->tail, rules->closer,
+                  many && rules->repeats ? "calls?" : "", MISTRAL_ID_SIZE);
     strbuf_printf(
         gbnf,
         "calls ::= opener opened %s\nopened ::= %s lead led\nled ::= call tail closer more\n"
         "bare-end ::= tail closer? more\n",
         bare, syntax == CALLS_LLAMA3 ? "" : "gap");
     append_tool_choices(w, "tool", "");
-    const char *other_head = call_rules[syntax].other_head;
+    const char *other_head = rules->other_head;
     strbuf_printf(gbnf, "call ::= head tool%s\n", other_head ? " | reversed" : "");
     if (other_head) append_arguments_first(w, other_head);
 }
 
 static keel_status append_calls(rule_writer *w, keel_error *err) {
     append_call_forms(w);
-    if (tags_of(w)) append_text_without(&w->out.gbnf, xml_tags.text_rule, PARAMETER_END);
-    TRY(schema_append_rules(&(schema_reader){.err = err}, &w->out, "any-object", NULL, tags_of(w)));
+    if (notation_of(w) && notation_of(w)->text_end)
+        append_text_without(&w->out.gbnf, BARE_TEXT_RULE, notation_of(w)->text_end);
+    TRY(schema_append_rules(&(schema_reader){.err = err}, &w->out, "any-object", NULL,
+                            notation_of(w)));
     for (size_t i = 0; i < w->tool_count; i++) TRY(append_schema(w, i, err));
     return KEEL_OK;
 }
@@ -202,6 +186,10 @@ static keel_status append_calls(rule_writer *w, keel_error *err) {
 /* Free text. After an opener, or a bare call that starts a line outside a code fence, only calls.
  */
 static void append_prose_and_calls(rule_writer *w) {
+    if (!plan_takes_bare_calls(w->plan)) {
+        strbuf_puts(&w->out.gbnf, "answer ::= any (opener &cut opened)?\n");
+        return;
+    }
     strbuf_puts(&w->out.gbnf,
                 "answer ::= [ \\t\\r]* line | prose\n"
                 "line ::= lead head bare-tool bare-end | \"" CODE_FENCE "\" &cut fenced\n"
@@ -233,7 +221,7 @@ static void append_answer(rule_writer *w) {
         append_not_starting(gbnf, llama_calls, COUNT_OF(llama_calls), 0, "");
         strbuf_putc(gbnf, '\n');
     } else {
-        append_text_without(gbnf, "answer", reply_marks[plan->format->opener]);
+        append_text_without(gbnf, "answer", plan->format->marks[MARK_OPEN]);
     }
 }
 
@@ -241,7 +229,7 @@ static void append_answer(rule_writer *w) {
  * only after valid calls, or after the reasoning is closed. */
 static void append_thinking(strbuf *gbnf, const reply_plan *plan) {
     call_syntax syntax = plan->format->syntax;
-    bool drafts = plan->choice != CHOICE_NONE && syntax != CALLS_LLAMA3;
+    bool drafts = plan->choice != CHOICE_NONE && plan->format->calls->draft_starts[0];
     bool may_end = plan->choice != CHOICE_REQUIRED && !plan->json;
     strbuf_printf(gbnf, "thinking ::= any (think-end &cut answer)%s\n", may_end ? "?" : "");
     if (!drafts) return;
@@ -251,13 +239,30 @@ static void append_thinking(strbuf *gbnf, const reply_plan *plan) {
                   "bare-draft ::= %s\n"
                   "drafted ::= any (think-end &cut answer |\n"
                   "    [^>}\\] \\t\\r\\n] blank* (draft | \"\\n\" bare-draft))\n",
-                  *call_rules[syntax].lead ? "gap" : "",
+                  *plan->format->calls->rules.lead ? "gap" : "",
                   syntax == CALLS_XML ? "lead &cut (tool bare-end | drafted)" : "[]");
+}
+
+/* In place of the two above, for a reply that is a series of messages. */
+static void append_messages(strbuf *gbnf, const reply_plan *plan) {
+    bool must_call = plan->choice == CHOICE_REQUIRED, is_json = plan->json && !must_call;
+    strbuf_printf(gbnf,
+                  "message ::= think thinking %s %s %s\n"
+                  "next ::= \"" MESSAGE_END "\" &cut \"" NEXT_MESSAGE "\" message\n"
+                  "thinking ::= any next%s\n"
+                  "answer ::= %s\n",
+                  must_call ? ""
+                            : "| \"" CHANNEL "final\" (\" \"? \"<|constrain|>json\")? \"" MESSAGE
+                              "\" answer",
+                  plan->json ? "" : "| \"" CHANNEL "commentary" MESSAGE "\" thinking",
+                  plan->choice == CHOICE_NONE ? "" : "| call gap",
+                  must_call || plan->json ? "" : "?", is_json ? "gap json gap" : "thinking");
 }
 
 static void append_root(strbuf *gbnf, const reply_plan *plan) {
     const char *root = plan->think == THINK_OPEN     ? "thinking"
                        : plan->think == THINK_CLOSED ? "answer"
+                       : has_channels(plan->format)  ? "message"
                        : is_answer_free(plan)        ? "blank* think &cut thinking | answer"
                        : plan->format->thinks        ? "think &cut thinking | answer"
                                                      : "answer";
@@ -270,8 +275,12 @@ static keel_status write_rules(rule_writer *w, keel_error *err) {
     reply_plan *plan = w->plan;
     append_root(&w->out.gbnf, plan);
     append_marks(&w->out.gbnf, plan->format);
-    append_thinking(&w->out.gbnf, plan);
-    append_answer(w);
+    if (has_channels(plan->format)) {
+        append_messages(&w->out.gbnf, plan);
+    } else {
+        append_thinking(&w->out.gbnf, plan);
+        append_answer(w);
+    }
     if (w->tool_count) TRY(append_calls(w, err));
     schema_reader reader = {.document = w->schema, .err = err};
     if (plan->json) TRY(schema_append_rules(&reader, &w->out, "json", w->schema, NULL));
@@ -334,7 +343,11 @@ static keel_status compile(reply_plan *plan, const json_t *schema, bool loose, k
 
 keel_status plan_compile_rules(reply_plan *plan, const reply_request *request, keel_error *err) {
     bool has_tools = plan->tool_count && plan->format->syntax != CALLS_UNKNOWN;
-    slice mark = slice_of(plan->think == THINK_OPEN ? reply_marks[MARK_THINK_END] : "");
+    const think_style *style = plan->format->style;
+    slice mark = slice_of(plan->think == THINK_CLOSED ? ""
+                          : style->answer_start       ? style->answer_start
+                          : plan->think == THINK_OPEN ? style->close
+                                                      : "");
     if (request->gbnf.size)
         return grammar_compile_after(mark, request->gbnf, plan->format->tok, &plan->rules, err);
     return has_tools || plan->json ? compile(plan, request->schema, false, err) : KEEL_OK;

@@ -1,52 +1,29 @@
-/* Qwen3-Coder's calls, whose parameters are turned into a JSON object. */
+/* Qwen3-Coder's and GLM's calls, whose parameters are turned into a JSON object. */
 #include "text/reply/parser.h"
 #include "text/reply/value_types.h"
 
 static parser_state read_parameter_tag;
 
-static void add_text(reply_parser *p, const char *text) {
-    parser_add_arguments(p, slice_of(text));
-}
-
-static void add_escaped(reply_parser *p, slice text) {
-    static const char plain[] = "\"\\\n\r\t", escaped[] = "\"\\nrt", hex[] = "0123456789abcdef";
-    for (size_t i = 0; i < text.size; i++) {
-        unsigned char byte = (unsigned char)text.data[i];
-        const char *special = byte ? strchr(plain, byte) : NULL;
-        if (special)
-            add_text(p, (char[]){'\\', escaped[special - plain], 0});
-        else if (byte < ' ')
-            add_text(p, (char[]){'\\', 'u', '0', '0', hex[byte / 16], hex[byte % 16], 0});
-        else
-            parser_add_arguments(p, (slice){text.data + i, 1});
-    }
-}
-
-static void add_string(reply_parser *p, slice text) {
-    add_text(p, "\"");
-    add_escaped(p, text);
-    add_text(p, "\"");
+static bool is_glm(const reply_parser *p) {
+    return p->plan->format->syntax == CALLS_GLM;
 }
 
 /* Text that is not JSON of an allowed type is a string. */
 static void add_typed(reply_parser *p, slice text) {
     /* The template shows the model its earlier calls in Python's spelling. */
-    static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
-    slice json = without_blanks(text);
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (slice_is(json, words[i][0])) json = slice_of(words[i][1]);
+    slice json = json_word_for(without_blanks(text));
     json_t *value = parser_load_json(p, json);
     if (value && value_type_of(value) & p->value_types & ~(unsigned)VALUE_STRING)
         parser_add_arguments(p, json);
     else
-        add_string(p, text);
+        parser_add_string(p, text);
     json_decref(value);
 }
 
 /* Only what is sure to be a string can stream. */
 static void stream_value(reply_parser *p) {
     if (p->value_types != VALUE_STRING) return;
-    add_escaped(p, strbuf_slice(&p->value));
+    parser_add_escaped(p, strbuf_slice(&p->value));
     strbuf_truncate(&p->value, 0);
 }
 
@@ -64,16 +41,18 @@ static void read_value(reply_parser *p, char byte) {
         strbuf_putc(&p->value, byte);
         return;
     }
-    if (!parser_seek(p, byte, PARAMETER_END, &p->value)) {
+    const char *end = p->plan->format->calls->notation->text_end;
+    if (!parser_seek(p, byte, end, &p->value)) {
         stream_value(p);
         return;
     }
     if (p->held.failed) return;
-    slice blanks = {p->held.data, p->held.size - strlen(PARAMETER_END)};
-    strbuf_append(&p->value, blanks.data, blanks.size - slice_ends_with(blanks, slice_of("\n")));
+    slice blanks = {p->held.data, p->held.size - strlen(end)};
+    bool ends_line = !is_glm(p) && slice_ends_with(blanks, slice_of("\n"));
+    strbuf_append(&p->value, blanks.data, blanks.size - ends_line);
     stream_value(p);
     if (p->value_types == VALUE_STRING)
-        add_text(p, "\"");
+        parser_add_text(p, "\"");
     else
         add_typed(p, strbuf_slice(&p->value));
     strbuf_truncate(&p->value, 0);
@@ -83,7 +62,7 @@ static void read_value(reply_parser *p, char byte) {
 
 static void read_value_start(reply_parser *p, char byte) {
     p->state = read_value;
-    if (byte != '\n') read_value(p, byte);
+    if (byte != '\n' || is_glm(p)) read_value(p, byte);
 }
 
 void xml_cut_off(reply_parser *p) {
@@ -99,9 +78,9 @@ static void start_parameter(reply_parser *p, slice key) {
     const reply_call *call = &p->calls[p->call_count - 1];
     const reply_tool *tool = plan_find_tool(p->plan, strbuf_slice(&call->name));
     p->value_types = value_types_of_parameter(tool ? tool->parameters : NULL, key);
-    if (call->arguments.text.size > 1) add_text(p, ", ");
-    add_string(p, key);
-    add_text(p, p->value_types == VALUE_STRING ? ": \"" : ": ");
+    if (call->arguments.text.size > 1) parser_add_text(p, ", ");
+    parser_add_string(p, key);
+    parser_add_text(p, p->value_types == VALUE_STRING ? ": \"" : ": ");
     strbuf_truncate(&p->word, 0);
     strbuf_truncate(&p->held, 0);
     p->state = read_value_start;
@@ -127,18 +106,61 @@ static bool tag_is(const reply_parser *p, char byte, const char *tag) {
     return byte == '>' && slice_equal(strbuf_slice(&p->word), (slice){tag, strlen(tag) - 1});
 }
 
+/* GLM's key is in `name`. */
+static void read_value_tag(reply_parser *p, char byte) {
+    if (!tag_ends(p, byte)) return;
+    if (tag_is(p, byte, GLM_VALUE))
+        start_parameter(p, strbuf_slice(&p->name));
+    else
+        parser_abandon_call(p, byte);
+}
+
+static void read_key(reply_parser *p, char byte) {
+    strbuf_putc(&p->name, byte);
+    if (byte == '>' && slice_ends_with(strbuf_slice(&p->name), slice_of(GLM_KEY_END))) {
+        strbuf_truncate(&p->name, p->name.size - strlen(GLM_KEY_END));
+        p->state = read_value_tag;
+    } else if (byte == '>' || byte == '\n') {
+        parser_abandon_call(p, byte);
+    }
+}
+
 static void read_parameter_tag(reply_parser *p, char byte) {
     if (!tag_ends(p, byte)) return;
-    slice key = tag_name(p, byte, PARAMETER_START);
+    slice key = tag_name(p, byte, QWEN_PARAMETER);
     bool ends_function = tag_is(p, byte, FUNCTION_END);
-    if (key.size) {
+    if (is_glm(p) && tag_is(p, byte, GLM_KEY)) {
+        strbuf_truncate(&p->name, 0);
+        strbuf_truncate(&p->word, 0);
+        strbuf_truncate(&p->held, 0);
+        p->state = read_key;
+    } else if (key.size) {
         start_parameter(p, key);
-    } else if (ends_function || tag_is(p, byte, reply_marks[MARK_CALL_END])) {
-        add_text(p, "}");
+    } else if (ends_function || tag_is(p, byte, p->plan->format->marks[MARK_CLOSE])) {
+        parser_add_text(p, "}");
         p->calls[p->call_count - 1].whole = true;
         parser_leave_call(p, ends_function ? read_call_end : read_content);
     } else {
         parser_abandon_call(p, byte);
+    }
+}
+
+static void start_parameters(reply_parser *p) {
+    parser_open_call(p);
+    parser_add_text(p, "{");
+    p->state = read_parameter_tag;
+}
+
+void read_bare_name(reply_parser *p, char byte) {
+    if (p->name.size && (byte == '<' || byte == '\n')) {
+        start_parameters(p);
+        read_parameter_tag(p, byte);
+    } else if (is_blank(byte) ? p->name.size > 0
+                              : byte == '<' || p->name.size == MAX_TOOL_NAME_SIZE) {
+        parser_abandon_call(p, byte);
+    } else {
+        strbuf_putc(&p->held, byte);
+        if (!is_blank(byte)) strbuf_putc(&p->name, byte);
     }
 }
 
@@ -151,7 +173,5 @@ void read_function_tag(reply_parser *p, char byte) {
     }
     strbuf_append(&p->name, name.data, name.size);
     strbuf_truncate(&p->word, 0);
-    parser_open_call(p);
-    add_text(p, "{");
-    p->state = read_parameter_tag;
+    start_parameters(p);
 }

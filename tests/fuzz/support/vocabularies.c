@@ -84,11 +84,13 @@ tokenizer *tokenizer_of_lines(slice lines) {
 const tokenizer *chat_tokenizer(void) {
     static tokenizer *tok;
     if (!tok)
-        tok = tokenizer_of_lines(
-            slice_of("qwen2\n3<|im_start|>\n3<|im_end|>\n3[TOOL_CALLS]\n3[ARGS]\n3[CALL_ID]\n"
-                     "3<|python_tag|>\n4<think>\n4</think>\n4<tool_call>\n4</tool_call>\n"
-                     "1ab\nma b\n1Ã©\nmÃ ©\n1ðŁ\n1©a\n1\":\n1\",\"\n1\"}\n1}}\n1Ġ\"\n1true\n1null\n"
-                     "100\n1-1\n1\\n\n1</\n1>Ċ\n1ĊĊ\n1name\n1hello\n"));
+        tok = tokenizer_of_lines(slice_of(
+            "qwen2\n3<|im_start|>\n3<|im_end|>\n3[TOOL_CALLS]\n3[ARGS]\n3[CALL_ID]\n"
+            "3<|python_tag|>\n4<think>\n4</think>\n4<tool_call>\n4</tool_call>\n"
+            "4<|\"|>\n4<|tool_call>\n3<tool_call|>\n3<|tool_call_start|>\n3<|tool_call_end|>\n"
+            "3<｜tool▁sep｜>\n3<｜tool▁calls▁begin｜>\n3[THINK]\n3<arg_key>\n3<|message|>\n"
+            "1ab\nma b\n1Ã©\nmÃ ©\n1ðŁ\n1©a\n1\":\n1\",\"\n1\"}\n1}}\n1Ġ\"\n1true\n1null\n"
+            "100\n1-1\n1\\n\n1</\n1>Ċ\n1ĊĊ\n1name\n1hello\n"));
     MUST(tok);
     return tok;
 }
