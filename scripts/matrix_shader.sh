@@ -1,12 +1,11 @@
 #!/bin/sh
-# matrix_shader.sh compile|check GLSLC
-# Debian 12's glslc lacks GL_KHR_cooperative_matrix, so that shader's SPIR-V is kept in the repository.
-# `compile` makes it again, with a glslc that has the extension, such as conda-forge's shaderc.
-# `check`, with any glslc, fails if the shader has changed since.
+# matrix_shader.sh compile|check GLSLC [NAME]
+# Debian 12's glslc lacks GL_KHR_cooperative_matrix, so the SPIR-V of the shaders named *_matrix is kept in
+# the repository. `compile` makes it again, with a glslc that has the extension, such as conda-forge's shaderc.
+# `check`, with any glslc, fails if a shader has changed since. NAME picks one shader.
 set -eu
 
 src=$(dirname "$0")/../src
-shader=$src/backend/vulkan/shaders/matmul_matrix
 
 # Of the preprocessed source, so that comments, layout and unused macros do not count.
 digest() {
@@ -14,11 +13,14 @@ digest() {
     printf '%s\n' "$source" | grep -v '^ *#' | tr -d '[:space:]' | sha256sum | cut -d ' ' -f 1
 }
 
-case ${1-}:$# in
-compile:2)
-    "$2" --target-env=vulkan1.1 -I "$src" -O -o "$shader.spv" "$shader.comp"
-    digest "$2" >"$shader.sha256"
-    ;;
-check:2) [ "$(digest "$2")" = "$(cat "$shader.sha256")" ] ;;
-*) echo "usage: matrix_shader.sh compile|check GLSLC" >&2 && exit 2 ;;
-esac
+for file in "$src"/backend/vulkan/shaders/${3-*_matrix}.comp; do
+    shader=${file%.comp}
+    case ${1-}:$# in
+    compile:[23])
+        "$2" --target-env=vulkan1.1 -I "$src" -O -o "$shader.spv" "$shader.comp"
+        digest "$2" >"$shader.sha256"
+        ;;
+    check:[23]) [ "$(digest "$2")" = "$(cat "$shader.sha256")" ] ;;
+    *) echo "usage: matrix_shader.sh compile|check GLSLC [NAME]" >&2 && exit 2 ;;
+    esac
+done

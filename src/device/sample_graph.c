@@ -9,6 +9,7 @@ typedef struct {
     int32_t weight_count;
     value_id x, ids, slots;
     attention_context context;
+    recurrent_context recurrent;
 } sample;
 
 static value_id add_weight(sample *s, tensor_type type, size_t matrices, size_t rows, size_t cols) {
@@ -52,11 +53,47 @@ static void attend(sample *s, size_t head_size, size_t group, tensor_type cache_
     s->x = build_add(b, s->x, build_attention(b, q, &context, &settings));
 }
 
+/* As DeepSeek's: one head of keys, whose first columns are the values. */
+static void attend_to_latents(sample *s, tensor_type cache_type) {
+    builder *b = &s->b;
+    attention_context context = s->context;
+    attention_settings settings = {8, 1, 1, .causal = true, .latent_size = MAX_HEAD_SIZE};
+    value_id key = build_view_cols(b, s->x, 0, MAX_KEY_SIZE);
+    context.keys = build_kv_state(b, "keys", cache_type, PAGES, MAX_KEY_SIZE);
+    build_store_keys(b, context.keys, key, s->slots, MAX_KEY_SIZE);
+    s->x = build_attention(b, build_repeat(b, key, settings.heads), &context, &settings);
+}
+
+static void attend_to_blocks(sample *s) {
+    enum { INDEX_SIZE = 128, HEAD_SIZE = 256 };
+    builder *b = &s->b;
+    attention_context context = s->context;
+    attention_settings settings = {WIDTH / HEAD_SIZE, 1, 1, .causal = true, .block_size = 4};
+    context.values = build_kv_state(b, "index", TYPE_F16, PAGES, INDEX_SIZE);
+    context.extra = build_top_blocks(b, s->x, &context, settings.block_size, 512);
+    context.keys = build_kv_state(b, "keys", TYPE_F16, PAGES, HEAD_SIZE);
+    context.values = build_kv_state(b, "values", TYPE_F16, PAGES, HEAD_SIZE);
+    s->x = build_attention(b, s->x, &context, &settings);
+}
+
+static void use_recurrence(sample *s, size_t key_size, bool delta_rule) {
+    builder *b = &s->b;
+    scan_settings settings = {.heads = 32, .key_heads = 8, .delta_rule = delta_rule};
+    value_id x = build_causal_conv(b, s->x, add_row(s, (size_t)4 * WIDTH), NO_VALUE, 1,
+                                   ACTIVATION_SILU, &s->recurrent);
+    value_id keys = build_view_cols(b, x, 0, settings.key_heads * key_size);
+    value_id gates = build_sum_heads(b, x, settings.heads);
+    s->x =
+        build_scan(b, &(scan_inputs){keys, keys, x, gates, gates}, &settings, 1e-6f, &s->recurrent);
+}
+
 static void use_experts(sample *s) {
     builder *b = &s->b;
     value_id scores = multiply(s, TYPE_F32, EXPERTS, s->x);
     value_id chosen = build_top_k(b, scores, EXPERTS_USED);
     value_id shares = build_softmax_at(b, scores, chosen);
+    for (take_kind kind = TAKE_PLAIN; kind <= TAKE_SOFTMAX; kind++)
+        shares = build_mul(b, shares, build_take(b, scores, chosen, kind, 0));
     value_id parts =
         build_expert_matmul(b, add_weight(s, TYPE_Q4_K, EXPERTS, WIDTH, WIDTH), s->x, chosen);
     s->x = build_weighted_sum(b, parts, shares);
@@ -68,6 +105,9 @@ static void use_row_operations(sample *s) {
     value_id x = build_gather(b, s->x, s->ids);
     x = build_mul(b, x, normalize(s));
     x = build_scale(b, x, 2);
+    x = build_mul(b, x, build_position_scale(b, s->context.positions, 0.1f, 16384));
+    value_id half = build_slice_heads(b, x, 32, 0, 64);
+    x = build_concat(b, half, half, 32);
     x = build_soft_cap(b, x, 30);
     x = build_glu(b, x, s->x, ACTIVATION_SILU);
     x = build_layer_norm(b, x, gain, bias, 1e-5f);
@@ -93,6 +133,8 @@ keel_status sample_graph_build(graph **g, symbol_sizes plans[SAMPLE_PLANS], keel
     s.context.sequences = build_input(b, "sequences", TYPE_I32, tokens, 1);
     s.context.lengths = build_input(b, "lengths", TYPE_I32, fixed_rows(1), 1);
     s.context.pages = build_input(b, "pages", TYPE_I32, fixed_rows(1), PAGES);
+    s.recurrent = (recurrent_context){build_input(b, "runs", TYPE_I32, fixed_rows(1), 5),
+                                      build_input(b, "marks", TYPE_I32, tokens, 2), 1, 1};
 
     const type_info *type;
     for (size_t i = 0; (type = type_info_at(i)); i++)
@@ -105,6 +147,15 @@ keel_status sample_graph_build(graph **g, symbol_sizes plans[SAMPLE_PLANS], keel
     attend(&s, 256, 2, TYPE_F16);
     attend(&s, 256, 4, TYPE_Q8_0);
     attend(&s, MAX_HEAD_SIZE, 4, TYPE_F16);
+    attend(&s, 128, 4, TYPE_Q4_0);
+    attend(&s, 256, 4, TYPE_Q4_1);
+    attend(&s, MAX_HEAD_SIZE, 8, TYPE_F16);
+    attend_to_latents(&s, TYPE_F16);
+    attend_to_latents(&s, TYPE_Q8_0);
+    attend_to_blocks(&s);
+    use_recurrence(&s, 128, true);
+    use_recurrence(&s, 128, false);
+    use_recurrence(&s, MAX_SCAN_SIZE, true);
     use_experts(&s);
     use_row_operations(&s);
     build_output(b, "y", s.x);

@@ -148,10 +148,24 @@ void check_close(results got, const results *wanted, double tolerance) {
     results_free(&got);
 }
 
+/* Whether graph.h lets a back end round an attention's softmax to F16, as the GPUs do. */
+static bool may_round_attention(const graph *g, const symbol_sizes *bounds) {
+    for (const graph_node *node = g->nodes; node < g->nodes + g->node_count; node++) {
+        if (node->op != OP_ATTENTION) continue;
+        const graph_value *keys = &g->values[node->operands[ATTENTION_KEYS]];
+        if (keys->type != TYPE_F32 && (value_rows(&g->values[node->result], bounds) > 16 ||
+                                       keys->cols / node->attention.kv_heads > 256))
+            return true;
+    }
+    return false;
+}
+
 /* CUDA's wgmma variant rounds quantized weights to BF16, in plans for more than 16 tokens. A GLU
  * has the errors of two products. */
 static double tolerance_on(const device *dev, const graph *g, const symbol_sizes *bounds,
                            double tolerance) {
+    if (dev->info.kind != DEVICE_CPU && may_round_attention(g, bounds))
+        tolerance = fmax(tolerance, F16_TOLERANCE);
     if (!strstr(dev->info.description, ", wgmma")) return tolerance;
     bool rounds = false, has_glu = false;
     for (const graph_node *node = g->nodes; node < g->nodes + g->node_count; node++) {

@@ -70,3 +70,7 @@ void check_range_is_enforced(const sample *s, value_id input, size_t index, int3
 
 /* A back end may round x to BF16 for BF16 weights, which adds an error of about 0.17% RMS. */
 #define BF16_TOLERANCE 3e-3
+
+/* Rounding to F16 adds an error of about 0.02% RMS, and attention may round several of its factors.
+ */
+#define F16_TOLERANCE 6e-4

@@ -96,7 +96,12 @@ static product_step find_step(const gpu_query *query) {
                              .several_addends = true,
                              .takes_weight = takes_weight,
                              .context = query};
-    product_match match = match_products(gpu_window(query), &limits);
+    fusion_window window = gpu_window(query);
+    product_match match = match_products(window, &limits);
+    if (match.glu && (int)match.glu->activation >= FUSED_ACTIVATIONS) {
+        window.node_limit = match.fused.node_count - 1;
+        match = match_products(window, &limits);
+    }
     return match.count ? step_of(query, &match) : (product_step){0};
 }
 
@@ -144,8 +149,8 @@ static void list_gather(launch_list *list) {
     a->products[0].result = gpu_rows_of(list, node->result);
     size_t items = ceil_div(table->cols, type_info_of(table->type)->decode ? PLANE_UNIT : 8);
     size_t threads = MIN(round_up(items, WARP), MAP_THREADS);
-    gpu_add_launch(list, made, gpu_bound(&list->query, node->result), ceil_div(items, threads), 1,
-                   threads);
+    gpu_add_launch(list, made, gpu_bound(&list->query, node->result) * a->ids.cols,
+                   ceil_div(items, threads), 1, threads);
 }
 
 static listed_launch launch_of(const launch_list *list, const product_step *step,

@@ -43,7 +43,8 @@ typedef struct {
 } gpu_family;
 
 extern const gpu_family gpu_product_kernels, gpu_head_kernels, gpu_attention_kernels,
-    gpu_short_conv_kernels, gpu_signal_kernels, gpu_row_kernels;
+    gpu_short_conv_kernels, gpu_recurrent_kernels, gpu_top_blocks_kernels, gpu_signal_kernels,
+    gpu_row_kernels;
 
 /* Appends the launches of one step of the list's plan. */
 void gpu_list_step(launch_list *list, const gpu_traits *traits, const schedule_step *step);
@@ -86,7 +87,11 @@ static inline uint32_t gpu_glu(const graph_node *node) {
 }
 
 static inline uint32_t gpu_state_type(const graph_value *state) {
-    return state->type == TYPE_F32 ? STATE_F32 : state->type == TYPE_F16 ? STATE_F16 : STATE_Q8;
+    return state->type == TYPE_F32    ? STATE_F32
+           : state->type == TYPE_F16  ? STATE_F16
+           : state->type == TYPE_Q8_0 ? STATE_Q8
+           : state->type == TYPE_Q4_0 ? STATE_Q4_0
+                                      : STATE_Q4_1;
 }
 
 gpu_state gpu_state_of(const launch_list *list, value_id id, size_t head_size);

@@ -143,8 +143,23 @@ static bool choose_queue(const vulkan_driver *driver, physical_device *p) {
     return found;
 }
 
+/* The largest F16 product with F32 sums that fits attention's tiles. */
+static void choose_half_matrix(const VkCooperativeMatrixPropertiesKHR *shapes, uint32_t count,
+                               physical_device *p) {
+    matrix_shape *best = &p->half_matrix;
+    for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++)
+        if (s->scope == VK_SCOPE_SUBGROUP_KHR && !s->saturatingAccumulation &&
+            s->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && s->BType == s->AType &&
+            s->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && s->ResultType == s->CType &&
+            (s->MSize == 8 || s->MSize == 16) && (s->NSize == 8 || s->NSize == 16) &&
+            (s->KSize == 8 || s->KSize == 16) &&
+            THREADS / p->subgroup_size * s->MSize * s->NSize <= STAGED_SUMS &&
+            s->MSize * s->NSize * s->KSize > best->m * best->n * best->k)
+            *best = (matrix_shape){s->MSize, s->NSize, s->KSize};
+}
+
 /* The shallowest int8 product that tiles a tile evenly, and whose sums can become floats. */
-static bool choose_matrix_shape(const vulkan_driver *driver, physical_device *p) {
+static bool choose_matrix_shapes(const vulkan_driver *driver, bool has_halves, physical_device *p) {
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list =
         (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)driver->find(
             driver->instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
@@ -154,6 +169,8 @@ static bool choose_matrix_shape(const vulkan_driver *driver, physical_device *p)
         shapes[i] = (VkCooperativeMatrixPropertiesKHR){
             .sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
     if (!list || list(p->handle, &count, shapes) < 0) return false;
+    if (has_halves && vulkan_shaders[SHADER_ATTENTION_MATRIX].words)
+        choose_half_matrix(shapes, count, p);
     for (const VkCooperativeMatrixPropertiesKHR *s = shapes; s < shapes + count; s++) {
         if (s->scope != VK_SCOPE_SUBGROUP_KHR || s->saturatingAccumulation ||
             s->AType != VK_COMPONENT_TYPE_SINT8_KHR || s->BType != VK_COMPONENT_TYPE_SINT8_KHR ||
@@ -199,16 +216,16 @@ static void examine_features(const vulkan_driver *driver, const extension_list *
     if (limits->maxComputeSharedMemorySize < SHARED_BYTES_NEEDED)
         p->lacks = "32 KiB of shared memory";
     if (limits->maxPerStageDescriptorStorageBuffers < SLOT_COUNT)
-        p->lacks = "10 storage buffers for a shader";
+        p->lacks = "12 storage buffers for a shader";
     if (!choose_queue(driver, p)) p->lacks = "a compute queue";
     p->offers[VARIANT_FLOAT] = true;
     /* An emulated dot product is slower than floats, but a software device is there for tests. */
     p->offers[VARIANT_DOT] =
         f.dot.shaderIntegerDotProduct && (dot_is_fast || p->info.kind == DEVICE_SOFTWARE);
-    p->offers[VARIANT_MATRIX] = p->offers[VARIANT_DOT] && f.matrix.cooperativeMatrix &&
-                                f.small.shaderInt8 && f.model.vulkanMemoryModel &&
-                                f.model.vulkanMemoryModelDeviceScope &&
-                                f.subgroups.computeFullSubgroups && choose_matrix_shape(driver, p);
+    p->offers[VARIANT_MATRIX] =
+        p->offers[VARIANT_DOT] && f.matrix.cooperativeMatrix && f.small.shaderInt8 &&
+        f.model.vulkanMemoryModel && f.model.vulkanMemoryModelDeviceScope &&
+        f.subgroups.computeFullSubgroups && choose_matrix_shapes(driver, f.small.shaderFloat16, p);
     list_variants(p);
     /* Some drivers emulate matrices, and on some chips they are slower than dot products. */
     p->info.first_may_be_slower = p->offers[VARIANT_MATRIX] && p->info.kind != DEVICE_SOFTWARE;
@@ -319,6 +336,7 @@ VkResult physical_create_device(const vulkan_driver *driver, const physical_devi
                        .dot.shaderIntegerDotProduct = true,
                        .matrix.cooperativeMatrix = true,
                        .small.shaderInt8 = true,
+                       .small.shaderFloat16 = physical->half_matrix.k != 0,
                        .model.vulkanMemoryModel = true,
                        .model.vulkanMemoryModelDeviceScope = true,
                        .subgroups.computeFullSubgroups = true};

@@ -3,7 +3,7 @@
 
 #include "backend/vulkan/cooperative_matrix.h"
 
-/* They differ in the products of quantized weights. From fastest to plainest. */
+/* They differ in the products of quantized weights, and in attention. From fastest to plainest. */
 typedef enum { VARIANT_MATRIX, VARIANT_DOT, VARIANT_FLOAT, VARIANT_COUNT } kernel_variant;
 
 extern const char *const vulkan_variant_names[VARIANT_COUNT];
@@ -25,7 +25,7 @@ typedef struct {
     size_t block_limit;           /* on one allocation, and its buffer */
     bool has_budget, has_statistics;
     bool offers[VARIANT_COUNT];
-    matrix_shape matrix;
+    matrix_shape matrix, half_matrix; /* of int8, and of F16; all zero for none */
 } physical_device;
 
 enum { MAX_PHYSICAL_DEVICES = 32 };

@@ -153,7 +153,7 @@ static VkResult create_pipeline(const vulkan_device *vk, const kernel_key *key,
                   .pName = "main",
                   .pSpecializationInfo = &constants},
         .layout = vk->pipeline_layout};
-    if (key->shader == SHADER_MATMUL_MATRIX)
+    if (key->shader == SHADER_MATMUL_MATRIX || key->shader == SHADER_ATTENTION_MATRIX)
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     if (vk->policy.keeps_statistics) info.flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
     result = vk->CreateComputePipelines(vk->handle, vk->cache, 1, &info, NULL, pipeline);

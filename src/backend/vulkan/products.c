@@ -44,7 +44,12 @@ static void find_followers(const step_query *query, product_job *job) {
                              .earlier_gate = true,
                              .takes_weight = has_same_type,
                              .context = query};
-    product_match match = match_products(query_window(query), &limits);
+    fusion_window window = query_window(query);
+    product_match match = match_products(window, &limits);
+    if (match.glu && match.glu->activation >= FUSED_ACTIVATIONS) {
+        window.node_limit = match.fused.node_count - 1;
+        match = match_products(window, &limits);
+    }
     job->fused = match.fused;
     job->result = match.products->result;
     if (match.count == 2) job->gates = job->product++;
@@ -140,10 +145,8 @@ static dispatch start_dispatch(const dispatch_list *list, const product_job *job
 
 static void bind_floats(dispatch_list *list, const product_job *job, dispatch *made) {
     bind_rows(list, made, SLOT_X, job->product->operands[1]);
-    const struct dispatch_frame *frame = &made->push.frame;
-    made->kernel.constants[CONSTANT_ALIGNED] = frame->at[SLOT_X] % 4 == 0 &&
-                                               frame->stride[SLOT_X] % 4 == 0 &&
-                                               job->weight->cols % UNIT_WEIGHTS == 0;
+    made->kernel.constants[CONSTANT_ALIGNED] =
+        rows_are_aligned(made, SLOT_X) && job->weight->cols % UNIT_WEIGHTS == 0;
 }
 
 static void bind_x(dispatch_list *list, const product_job *job, dispatch *made) {
@@ -246,6 +249,7 @@ static void set_grid(const dispatch_list *list, const product_job *job, dispatch
     const struct weight_arguments *a = &made->push.weight;
     if (job->shader == SHADER_GATHER) {
         made->groups[0] = (uint32_t)ceil_div(job->layout.units, THREADS);
+        made->groups[2] = (uint32_t)query_value(&list->query, job->product->operands[1])->cols;
         return;
     }
     size_t rows = a->choices ? a->rows : a->end - a->first;

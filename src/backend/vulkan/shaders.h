@@ -7,6 +7,9 @@
 /* Each is named after its file. */
 typedef enum {
     SHADER_ATTENTION,
+    SHADER_ATTENTION_MATRIX,
+    SHADER_ATTENTION_TILES,
+    SHADER_CAUSAL_CONV,
     SHADER_COMBINE,
     SHADER_CONV,
     SHADER_GATHER,
@@ -20,9 +23,13 @@ typedef enum {
     SHADER_MATVEC_DOT,
     SHADER_NORM,
     SHADER_POINTWISE,
+    SHADER_REDUCE,
     SHADER_ROUND,
     SHADER_ROUTE,
+    SHADER_SCAN,
     SHADER_SHORT_CONV,
+    SHADER_TOP_BLOCKS,
+    SHADER_TOP_K,
     SHADER_COUNT
 } shader_id;
 

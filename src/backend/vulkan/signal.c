@@ -94,9 +94,7 @@ static dispatch prepare_conv(dispatch_list *list) {
     bind_part(list, &made, SLOT_X, node->operands[1], x_first, x_end - x_first);
     bind_rows(list, &made, SLOT_BIAS, node->operands[2]);
     if (made.push.conv.adds) bind_rows(list, &made, SLOT_OTHER, match.addend);
-    const struct dispatch_frame *frame = &made.push.frame;
-    made.kernel.constants[CONSTANT_ALIGNED] =
-        frame->at[SLOT_X] % 4 == 0 && frame->stride[SLOT_X] % 4 == 0 && x->cols % 16 == 0;
+    made.kernel.constants[CONSTANT_ALIGNED] = rows_are_aligned(&made, SLOT_X) && x->cols % 16 == 0;
     return made;
 }
 

@@ -4,11 +4,11 @@
 #include "base/alloc.h"
 #include "base/strings.h"
 
-/* Times MAX_TOP_K, this stays within MAX_GROUPS. */
 enum { MAX_SLICE_ROWS = 15 * TILE_SIZE };
 
-static const kernel_family *const families[] = {&product_kernels, &attention_kernels,
-                                                &short_conv_kernels, &signal_kernels, &row_kernels};
+static const kernel_family *const families[] = {
+    &product_kernels,    &attention_kernels, &short_conv_kernels, &recurrent_kernels,
+    &top_blocks_kernels, &signal_kernels,    &row_kernels};
 
 /* Describing */
 
@@ -116,12 +116,14 @@ void bind_region(dispatch_list *list, dispatch *made, int slot, region bytes, si
                             "%s needs an operand of %s, and %s can bind only %s", op_name(made->op),
                             format_size(bytes.size).text, vk->base.info.name,
                             format_size(vk->policy.binding_bytes).text);
+    if (list->status == KEEL_OK && stride / 4 > UINT32_MAX >> START_BITS)
+        list->status = FAIL(list->err, KEEL_ERROR_LIMIT, "run this model on another device",
+                            "a %s is too wide for Vulkan", op_name(made->op));
     /* Shaders index by 16 bytes as well as by words. */
     size_t alignment = MAX(vk->physical.properties.limits.minStorageBufferOffsetAlignment, 16);
     size_t lead = bytes.offset % alignment;
     made->slots[slot] = (region){bytes.buffer, NULL, bytes.offset - lead, bytes.size + lead};
-    made->push.frame.at[slot] = (uint32_t)(lead / 4);
-    made->push.frame.stride[slot] = (uint32_t)(stride / 4);
+    made->push.frame.places[slot] = (uint32_t)(stride / 4 << START_BITS | lead / 4);
 }
 
 void bind_part(dispatch_list *list, dispatch *made, int slot, value_id id, size_t first,

@@ -30,6 +30,7 @@ typedef struct {
             struct weight_arguments weight;
             struct attention_arguments attention;
             struct conv_arguments conv;
+            struct recurrent_arguments recurrent;
         };
     } push;
     uint32_t groups[3];
@@ -80,11 +81,16 @@ typedef struct {
     void (*list)(dispatch_list *list);
 } kernel_family;
 
-extern const kernel_family product_kernels, attention_kernels, short_conv_kernels, signal_kernels,
-    row_kernels;
+extern const kernel_family product_kernels, attention_kernels, short_conv_kernels,
+    recurrent_kernels, top_blocks_kernels, signal_kernels, row_kernels;
 
 /* The most positions that one token of an attention node can see. */
 size_t attention_reach(const graph *g, const graph_node *node);
+
+/* Makes the key that of a tile of attention for heads of these sizes, with at most so many queries.
+ * False if the device has no room for one. */
+bool shape_attention_tile(const vulkan_device *vk, size_t key_size, size_t value_size, size_t most,
+                          kernel_key *key);
 
 step_offer vulkan_query_step(device *dev, const graph *g, const weight_layout *layouts,
                              const symbol_sizes *bounds, size_t first_node, size_t node_limit);
@@ -144,10 +150,19 @@ void bind_whole(dispatch_list *list, dispatch *made, int slot, value_id id);
 void bind_part(dispatch_list *list, dispatch *made, int slot, value_id id, size_t first,
                size_t rows);
 
+/* Whether each row of a bound slot starts at a multiple of four words. */
+static inline bool rows_are_aligned(const dispatch *made, int slot) {
+    return !(made->push.frame.places[slot] & (3 << START_BITS | 3));
+}
+
 static inline uint32_t glu_mode(const graph_node *node) {
     return MAP_ACTIVATION + node->activation;
 }
 
 static inline uint32_t state_type(const graph_value *state) {
-    return state->type == TYPE_F32 ? STATE_F32 : state->type == TYPE_F16 ? STATE_F16 : STATE_Q8;
+    return state->type == TYPE_F32    ? STATE_F32
+           : state->type == TYPE_F16  ? STATE_F16
+           : state->type == TYPE_Q8_0 ? STATE_Q8
+           : state->type == TYPE_Q4_0 ? STATE_Q4_0
+                                      : STATE_Q4_1;
 }

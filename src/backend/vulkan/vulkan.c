@@ -16,7 +16,11 @@ const backend vulkan_backend = {
                 FEATURE(PARTIAL_ROPE) | FEATURE(F16_STATE) | FEATURE(Q8_0_STATE) |
                 FEATURE(GROUPED_QUERIES) | FEATURE(UNEQUAL_HEAD_SIZES) | FEATURE(CAPPED_SCORES) |
                 FEATURE(BIDIRECTIONAL) | FEATURE(WINDOW) | FEATURE(EXPERT_INPUTS) |
-                FEATURE(DILATION) | FEATURE(TRANSPOSED_CONV),
+                FEATURE(DILATION) | FEATURE(TRANSPOSED_CONV) | FEATURE(VALUE_PER_HEAD) |
+                FEATURE(SEVERAL_IDS) | FEATURE(POSITION_AXES) | FEATURE(EXPERT_GROUPS) |
+                FEATURE(MANY_CHOICES) | FEATURE(WIDE_KEYS) | FEATURE(LATENT_VALUES) |
+                FEATURE(SINKS) | FEATURE(CHOSEN_BLOCKS) | FEATURE(SPANS) | FEATURE(Q4_0_STATE) |
+                FEATURE(Q4_1_STATE),
     .list_drivers = vulkan_list_drivers,
     .variable_prefixes = variable_prefixes,
     .has_rival_drivers = true,

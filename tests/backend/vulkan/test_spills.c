@@ -5,6 +5,7 @@
 
 #include "backend/vulkan/pipelines.h"
 #include "backend/vulkan/products.h"
+#include "backend/vulkan/step.h"
 #include "backend/vulkan/vulkan.h"
 #include "support/lavapipe.h"
 #include "support/unit.h"
@@ -86,7 +87,8 @@ static void check_products(survey *s, const type_info *type) {
 }
 
 static void check_states(survey *s, uint32_t type) {
-    s->type = type == STATE_F32 ? "F32" : type == STATE_F16 ? "F16" : "Q8_0";
+    static const char *const names[] = {"F32", "F16", "Q8_0", "Q4_0", "Q4_1"};
+    s->type = names[type];
     for (uint32_t i = 0; i < 3 + 8; i++) {
         kernel_key key = i < 3 ? key_of(SHADER_HEADS, i, false, 0)
                                : key_of(SHADER_ATTENTION, i & 1, i & 2, i & 4 ? 8 : 4);
@@ -94,6 +96,31 @@ static void check_states(survey *s, uint32_t type) {
         key.constants[CONSTANT_AHEAD] = (uint32_t)s->vk->shapes.ahead;
         bool usual = i < 3 || i % 4 == 2;
         if (usual || in_test_share()) check_kernel(s, key);
+    }
+}
+
+static void check_attention_tiles(survey *s, uint32_t type) {
+    static const size_t sizes[][2] = {{128, 128}, {64, 64}, {256, 256}, {512, 512}, {576, 512}};
+    kernel_variant best = s->vk->variant;
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        if ((i % 2 && best != VARIANT_MATRIX) || !((i < 2 && type == STATE_F16) || in_test_share()))
+            continue;
+        const size_t *size = sizes[i / 2];
+        kernel_key key = key_of(SHADER_ATTENTION, 0, true, 0);
+        key.constants[CONSTANT_KEY_TYPE] = key.constants[CONSTANT_VALUE_TYPE] = type;
+        key.constants[CONSTANT_LATENT] = size[0] != size[1];
+        s->vk->variant = i % 2 ? VARIANT_MATRIX : VARIANT_FLOAT;
+        CHECK(shape_attention_tile(s->vk, size[0], size[1], 64, &key));
+        check_kernel(s, key);
+    }
+    s->vk->variant = best;
+}
+
+static void check_scans(survey *s) {
+    for (uint32_t i = 0; i < 3; i++) {
+        kernel_key key = key_of(SHADER_SCAN, i > 0, false, 0);
+        key.constants[CONSTANT_KEY_SIZE] = i < 2 ? 128 : MAX_SCAN_SIZE;
+        check_kernel(s, key);
     }
 }
 
@@ -108,18 +135,25 @@ static void check_family(const char *family) {
     for (uint32_t mode = MAP_COPY; mode < MAP_ACTIVATION + ACTIVATION_COUNT; mode++)
         if (mode != MAP_SNAKE) check_kernel(&s, key_of(SHADER_MAP, mode, false, 0));
     check_kernel(&s, key_of(SHADER_POINTWISE, MAP_SNAKE, false, 0));
-    static const shader_id plain[] = {SHADER_NORM,      SHADER_COMBINE, SHADER_ROUTE,
-                                      SHADER_ROUND,     SHADER_CONV,    SHADER_LAYER_NORM,
-                                      SHADER_SHORT_CONV};
+    static const shader_id plain[] = {
+        SHADER_NORM,       SHADER_COMBINE,    SHADER_ROUTE, SHADER_ROUND,  SHADER_CONV,
+        SHADER_LAYER_NORM, SHADER_SHORT_CONV, SHADER_TOP_K, SHADER_REDUCE, SHADER_TOP_BLOCKS};
     for (size_t i = 0; i < 2 * COUNT_OF(plain); i++)
         check_kernel(&s, key_of(plain[i / 2], 0, i % 2, 0));
-    for (uint32_t type = STATE_F32; type <= STATE_Q8; type++) check_states(&s, type);
+    check_kernel(&s, key_of(SHADER_TOP_BLOCKS, 1, false, 0));
+    check_kernel(&s, key_of(SHADER_CAUSAL_CONV, MAP_ACTIVATION, false, 0));
+    check_scans(&s);
+    for (uint32_t type = STATE_F32; type <= STATE_Q4_1; type++) {
+        check_states(&s, type);
+        if (type != STATE_F32) check_attention_tiles(&s, type);
+    }
     for (size_t i = 0; type_info_at(i); i++)
         if (type_info_at(i)->type != TYPE_I32) check_products(&s, type_info_at(i));
 
     /* Only a newer RADV than Debian 12's has cooperative matrices, and not for navi23. */
     for (shader_id id = 0; id < SHADER_COUNT; id++) {
-        if (id == SHADER_MATMUL_MATRIX && s.vk->variant != VARIANT_MATRIX) continue;
+        bool has_matrices = id == SHADER_MATMUL_MATRIX || id == SHADER_ATTENTION_MATRIX;
+        if (has_matrices && s.vk->variant != VARIANT_MATRIX) continue;
         CHECK_THAT(s.most_registers[id], "%s was not compiled", vulkan_shaders[id].name);
         printf("%s: %s takes up to %zu registers\n", family, vulkan_shaders[id].name,
                (size_t)s.most_registers[id]);

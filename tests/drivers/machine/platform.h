@@ -188,6 +188,7 @@ MACHINE_INLINE void machine_multiply(const char *site, void (*instruction)(const
 #elif GPU_TIER == TIER_MATRIX
 #define FRAGMENTS_HEADER "fragments_mma.h"
 #define WARPGROUP_HEADER "drivers/machine/warpgroup.h"
+#define COPIES_IN_BACKGROUND
 #define HAS_MMA
 
 static inline uint32_t machine_take_ticket(const char *site, uint64_t at, uint32_t count) {

@@ -154,17 +154,13 @@ DEVICE void add_page(const attender *w, softmax *state, uint32_t index, uint32_t
             octets[r - first][tile] = load_piece(values + (4 * r + tile) * 8 * 16);
         if (!first) shrink = weigh_scores(a, state, scores, seen, weights);
         /* A place that is not seen may hold NaN, which a weight of zero would keep. */
-        uint32_t masks[4];
-        UNROLL
-        for (int i = 0; i < 4; i++)
-            masks[i] = (seen >> 2 * i & 1) * 0xffff + (seen >> (2 * i + 1) & 1) * 0xffff0000;
+        piece mask = mask_of_halves(seen);
         FOR_EACH_RUN (r, first, first + RUNS_AT_ONCE) UNROLL
         for (uint32_t tile = 0; tile < 4; tile++) {
             float fresh[4] = {0, 0, 0, 0}, *sums = state->sums[4 * r + tile];
             UNROLL
             for (int half = 0; half < 2; half++)
-                add_half_piece(fresh, weights[half], octets[r - first][tile] & piece_of(masks),
-                               half);
+                add_half_piece(fresh, weights[half], octets[r - first][tile] & mask, half);
             UNROLL
             for (int i = 0; i < 2; i++) sums[i] = fused(sums[i], shrink, fresh[i] + fresh[i + 2]);
         }
@@ -278,7 +274,8 @@ DEVICE void merge_heads(const attender *w, uint64_t from, uint32_t count, uint64
             if (!col) store_u64(part + 4 * head_size(), tail);
             continue;
         }
-        float factor = w->span.end ? 1 / float_of(tail, 1) : 0;
+        float sink = sink_weight(w->a, w->first_head + parts.query, float_of(tail, 0) / LOG2_E);
+        float factor = w->span.end ? 1 / (float_of(tail, 1) + sink) : 0;
         UNROLL
         for (int j = 0; j < 4; j++) sums[j] *= factor;
         uint64_t row =

@@ -63,8 +63,10 @@ DEVICE float dot_octets(const float *a, const float *b) {
     return sum;
 }
 
-DEVICE void score_page(const attender *w, uint32_t page, float *scores) {
+/* Where blocks are chosen, a lane whose place is not loads one that is, which costs nothing. */
+DEVICE void score_page(const attender *w, uint32_t page, uint32_t seen, float *scores) {
     uint32_t type = CONSTANT(CONSTANT_KEY_TYPE), size = w->a->key_size, lane = lane_index();
+    if (CONSTANT(CONSTANT_BLOCK_SIZE) && !(seen >> lane & 1)) lane = (uint32_t)__builtin_ctz(seen);
     uint64_t keys = head_at(w->a->keys, page, w->kv_head);
     FOR_EACH_QUERY (q) scores[q] = 0;
     UNROLL_BY(1)
@@ -85,9 +87,7 @@ DEVICE void score_page(const attender *w, uint32_t page, float *scores) {
     }
     UNROLL_BY(1)
     for (uint32_t col = size / 8 * 8; col < size; col++) {
-        uint32_t index = col * PAGE_PLACES + lane;
-        float key = type == STATE_F32 ? load_float(keys, index)
-                                      : from_half(load_u16(keys + (uint64_t)index * 2));
+        float key = load_key_number(type, keys, size, lane, col);
         FOR_EACH_QUERY (q)
             scores[q] = fused(key, shared_float(query_of(w, q) + 4 * col), scores[q]);
     }
@@ -116,11 +116,11 @@ DEVICE void add_values(attender *w, uint32_t page, uint32_t seen, uint32_t part)
     uint64_t values = head_at(w->a->values, page, w->kv_head);
     UNROLL_BY(2)
     for (uint32_t run = 0; run < PAGE_PLACES / 8; run++) {
+        if (CONSTANT(CONSTANT_BLOCK_SIZE) && !(seen >> 8 * run & 0xff)) continue;
         float shares[MAX_QUERIES][8], octets[MAX_VALUE_RUNS][8];
         uint32_t lane = afresh(lane_index());
         FOR_EACH_RUN_OF (part, r)
-            load_value_octet(CONSTANT(CONSTANT_VALUE_TYPE), values, size, run,
-                             least(WARP * r + lane, size - 1), octets[r]);
+            load_attended_values(w->a, values, run, least(WARP * r + lane, size - 1), octets[r]);
         FOR_EACH_QUERY (q) load_shared_octet(shares_of(w, q) + 32 * run, shares[q]);
         if (~seen) {
             FOR_EACH_RUN_OF (part, r) UNROLL
@@ -138,15 +138,15 @@ DEVICE void attend_pages(attender *w, token_span span, uint32_t first, uint32_t 
     share_queries(w);
     UNROLL_BY(1)
     for (uint32_t index = first; index < end; index++) {
-        uint32_t page = next;
+        uint32_t page = next, seen = places_seen(span, index) & places_chosen(a, w->token, index);
+        if (index + 1 < end) next = load_id(a->pages, span.sequence, index + 1);
+        if (!seen) continue;
         if (page >= a->keys.pages) {
             report_fault(a->frame);
             return;
         }
-        if (index + 1 < end) next = load_id(a->pages, span.sequence, index + 1);
-        uint32_t seen = places_seen(span, index);
         float scores[MAX_QUERIES];
-        score_page(w, page, scores);
+        score_page(w, page, seen, scores);
         warp_barrier();
         weigh_page(w, scores, (int)(seen >> lane_index() & 1));
         warp_barrier();
@@ -165,8 +165,10 @@ DEVICE int results_are_finite(const attender *w) {
 DEVICE void write_heads(const attender *w, int saw_any) {
     const attention_arguments *a = w->a;
     FOR_EACH_QUERY (q) {
-        float total = sum_over_lanes(w->total[q], ALL_LANES), factor = saw_any ? 1 / total : 0;
+        float total = sum_over_lanes(w->total[q], ALL_LANES);
         if (q >= w->heads) continue;
+        float factor =
+            total != 0 ? 1 / (total + sink_weight(a, w->first_head + q, w->highest[q])) : 0;
         uint64_t to = result_of(w, q);
         if (a->splits > 1) {
             to = partial_at(a, w->token, w->first_head + q, block_y());

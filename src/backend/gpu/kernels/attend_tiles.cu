@@ -1,6 +1,6 @@
 /* Attention for prompts, on matrix instructions. A block takes 64 queries that share a KV head, and
- * each warp 16 of them, through the context a page at a time. Queries are rounded to F16. The
- * softmax's weights meet the values twice, as rounded and as what that lost.
+ * each warp 16 of them, through the context a page at a time. Queries and the softmax's
+ * weights are rounded to F16.
  *
  * It takes only the usual case. A query of another sequence than the block's last, or one that
  * meets a bad index, an overflow or a NaN (even in a place that it does not see), gets a result
@@ -16,9 +16,6 @@ enum {
     SPANS_AT = 0,
     PAGES_AT = 8 * TILE_QUERIES
 };
-
-/* The bits of an F32 that an F16 has room for. */
-#define F16_PRECISION 0xffffe000u
 
 #define FOR_EACH_RUN(r)                         \
     UNROLL                                      \
@@ -60,6 +57,7 @@ typedef struct {
     float highest[LEFT_SLOTS], total[LEFT_SLOTS]; /* a power of two; this lane's part */
     left_fragment queries[MAX_RUNS];
     float sums[MAX_OWN_RUNS][8];
+    piece held[DOUBLE_BUFFERED_HEAD / 32][2]; /* of the next page's keys and values */
 } attender;
 
 /* Queries are counted through the heads of the group, then the tokens. */
@@ -100,37 +98,57 @@ DEVICE void pages_of(uint32_t first_query, uint32_t count, uint32_t *first, uint
 
 /* This thread's octet `i` of a page's keys, and of its values. */
 DEVICE void share_octets(uint64_t keys, uint64_t values, uint32_t thread, uint32_t i,
-                         uint32_t buffer) {
+                         uint32_t buffer, piece *held) {
     uint32_t size = head_size(), octet = i * ATTEND_THREADS + thread, key_at = buffer + 16 * octet;
     uint64_t offset = 16 * (uint64_t)thread + 16 * i * ATTEND_THREADS;
     float numbers[8];
     if (CONSTANT(CONSTANT_KEY_TYPE) == STATE_F16) {
-        copy_piece(key_at, keys + offset);
+        start_copy(key_at, keys + offset, &held[0]);
     } else {
-        load_key_octet(STATE_Q8, keys, size, octet / PAGE_PLACES, octet % PAGE_PLACES, numbers);
+        load_key_octet(CONSTANT(CONSTANT_KEY_TYPE), keys, size, octet / PAGE_PLACES,
+                       octet % PAGE_PLACES, numbers);
         share_piece(key_at, round_to_halves(numbers));
     }
     if (CONSTANT(CONSTANT_VALUE_TYPE) == STATE_F16) {
-        copy_piece(key_at + half_page_bytes(), values + offset);
+        start_copy(key_at + half_page_bytes(), values + offset, &held[1]);
     } else {
-        load_value_octet(STATE_Q8, values, size, octet / size, octet % size, numbers);
+        load_value_octet(CONSTANT(CONSTANT_VALUE_TYPE), values, size, octet / size, octet % size,
+                         numbers);
         share_piece(key_at + half_page_bytes(), round_to_halves(numbers));
     }
 }
 
-DEVICE void share_page(const attention_arguments *a, uint32_t page, uint32_t buffer) {
+DEVICE void finish_octets(uint32_t i, uint32_t buffer, const piece *held) {
+    uint32_t key_at = buffer + 16 * (i * ATTEND_THREADS + thread_index());
+    if (CONSTANT(CONSTANT_KEY_TYPE) == STATE_F16) finish_copy(key_at, &held[0]);
+    if (CONSTANT(CONSTANT_VALUE_TYPE) == STATE_F16)
+        finish_copy(key_at + half_page_bytes(), &held[1]);
+}
+
+DEVICE void start_page(const attention_arguments *a, attender *w, uint32_t page, uint32_t buffer) {
     uint32_t runs = CONSTANT(CONSTANT_VALUE_RUNS), thread = afresh(thread_index()) % ATTEND_THREADS;
     page = least(page, a->keys.pages - 1);
     uint64_t keys = head_at(a->keys, page, block_y()), values = head_at(a->values, page, block_y());
     if (has_two_buffers()) {
         UNROLL
         for (uint32_t i = 0; i < DOUBLE_BUFFERED_HEAD / 32; i++)
-            if (i < runs) share_octets(keys, values, thread, i, buffer);
+            if (i < runs) share_octets(keys, values, thread, i, buffer, w->held[i]);
         return;
     }
     /* Wider heads leave no registers to unroll this. */
     UNROLL_BY(1)
-    for (uint32_t i = 0; i < runs; i++) share_octets(keys, values, thread, i, buffer);
+    for (uint32_t i = 0; i < runs; i++) {
+        share_octets(keys, values, thread, i, buffer, w->held[0]);
+        finish_octets(i, buffer, w->held[0]);
+    }
+}
+
+DEVICE void finish_page(const attender *w, uint32_t buffer) {
+    UNROLL
+    for (uint32_t i = 0; i < DOUBLE_BUFFERED_HEAD / 32; i++)
+        if (has_two_buffers() && i < CONSTANT(CONSTANT_VALUE_RUNS))
+            finish_octets(i, buffer, w->held[i]);
+    wait_for_copies();
 }
 
 /* Scores as powers of two, for the two halves of a page. */
@@ -177,7 +195,7 @@ DEVICE left_fragment left_of_floats(const float *tile) {
 
 DEVICE void add_page(attender *w, uint32_t values, const float *scores) {
     uint32_t lane = lane_index();
-    float shrink[LEFT_SLOTS], kept[16], lost[16];
+    float shrink[LEFT_SLOTS], shares[16];
     UNROLL
     for (int slot = 0; slot < LEFT_SLOTS; slot++) {
         float highest = LOWEST_SCORE;
@@ -192,27 +210,18 @@ DEVICE void add_page(attender *w, uint32_t values, const float *scores) {
     }
     UNROLL
     for (int i = 0; i < 16; i++) {
-        float weight = power_of_two(scores[i] - w->highest[left_slot(i % 8)]);
-        w->total[left_slot(i % 8)] += weight;
-        kept[i] = as_float(as_bits(weight) & F16_PRECISION);
-        lost[i] = weight - kept[i];
+        shares[i] = power_of_two(scores[i] - w->highest[left_slot(i % 8)]);
+        w->total[left_slot(i % 8)] += shares[i];
     }
-    left_fragment weights[4] = {left_of_floats(lost), left_of_floats(lost + 8),
-                                left_of_floats(kept), left_of_floats(kept + 8)};
-    /* Matrix instructions cut off their sums where F32 would round, so each page starts from zero.
-     */
+    left_fragment weights[2] = {left_of_floats(shares), left_of_floats(shares + 8)};
     FOR_EACH_OWN_RUN (r) {
-        right_fragment halves[2];
+        UNROLL
+        for (int i = 0; i < 8; i++) w->sums[r][i] *= shrink[left_slot(i)];
         UNROLL
         for (uint32_t half = 0; half < 2; half++)
-            halves[half] = load_right(lane, values + 16 * (2 * half * head_size() + 16 * r), 16,
-                                      16 * head_size());
-        float fresh[8] = {0, 0, 0, 0, 0, 0, 0, 0};
-        UNROLL
-        for (int i = 0; i < 4; i++) add_f16(fresh, weights[i], halves[i % 2]);
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            w->sums[r][i] = fused(w->sums[r][i], shrink[left_slot(i)], fresh[i]);
+            add_f16(w->sums[r], weights[half],
+                    load_right(lane, values + 16 * (2 * half * head_size() + 16 * r), 16,
+                               16 * head_size()));
     }
 }
 
@@ -225,13 +234,13 @@ DEVICE void attend_pages(const attention_arguments *a, attender *w, uint32_t seq
     uint32_t next = load_id(a->pages, sequence, least(first + 1, end - 1));
     uint32_t buffer = PAGES_AT, both = 2 * PAGES_AT + has_two_buffers() * 2 * half_page_bytes();
     block_barrier();
-    share_page(a, page, buffer);
+    start_page(a, w, page, buffer);
     UNROLL_BY(1)
     for (uint32_t index = first; index < end; index++) {
         uint32_t after_next = load_id(a->pages, sequence, least(index + 2, end - 1));
-        wait_for_copies();
+        finish_page(w, buffer);
         block_barrier();
-        if (has_two_buffers() && index + 1 < end) share_page(a, next, both - buffer);
+        if (has_two_buffers() && index + 1 < end) start_page(a, w, next, both - buffer);
         if (index >= own_first && index < own_end) {
             float scores[16];
             score_page(a, w, buffer, index * PAGE_PLACES, page < a->keys.pages, scores);
@@ -240,7 +249,7 @@ DEVICE void attend_pages(const attention_arguments *a, attender *w, uint32_t seq
         }
         if (!has_two_buffers() && index + 1 < end) {
             block_barrier();
-            share_page(a, next, buffer);
+            start_page(a, w, next, buffer);
         }
         buffer = both - buffer;
         page = next;
@@ -254,9 +263,10 @@ DEVICE void write_queries(const attention_arguments *a, const attender *w, uint3
     UNROLL
     for (int slot = 0; slot < LEFT_SLOTS; slot++) {
         float total = sum_over_lanes(w->total[slot], ROW_LANE_BITS);
-        float factor = w->first[slot] == LEFT_OUT ? NOT_A_NUMBER : w->end[slot] ? 1 / total : 0;
         uint32_t query = first + 16 * warp_index() + left_row(lane, slot);
         if (query > last) continue;
+        total += sink_weight(a, block_y() * a->group + query % a->group, w->highest[slot] / LOG2_E);
+        float factor = w->first[slot] == LEFT_OUT ? NOT_A_NUMBER : w->end[slot] ? 1 / total : 0;
         uint64_t row = query_row(a, a->result, query) + 4 * (first_own_col() + right_row(lane, 0));
         FOR_EACH_OWN_RUN (r) UNROLL
         for (int i = 0; i < 8; i++)

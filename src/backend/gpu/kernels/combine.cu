@@ -49,5 +49,5 @@ KERNEL(combine, attention_arguments, COMBINE_THREADS, 1) {
     }
     partial all = merge(parts);
     store_float(row_at(a.result, token), head * a.value_size + col,
-                all.total != 0 ? all.sum / all.total : 0);
+                all.total != 0 ? all.sum / (all.total + sink_weight(&a, head, all.highest)) : 0);
 }

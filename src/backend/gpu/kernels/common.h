@@ -8,6 +8,12 @@
 #define LOG2_E 1.44269504f
 #define NOT_A_NUMBER __builtin_nanf("")
 
+/* An unrolled loop whose count may be a CONSTANT. */
+#define FOR_EACH_BELOW(i, bound, count)        \
+    UNROLL                                     \
+    for (uint32_t i = 0; (i) < (bound); (i)++) \
+        if ((i) < (count))
+
 DEVICE float as_float(uint32_t bits) {
     float value;
     __builtin_memcpy(&value, &bits, sizeof value);
@@ -35,6 +41,12 @@ DEVICE uint32_t runs_in(uint32_t count, uint32_t run) {
 /* These order as magnitudes do, with NaN above all. */
 DEVICE uint32_t magnitude_bits(float value) {
     return as_bits(value) & 0x7fffffff;
+}
+
+/* Ordered as graph.h ranks scores: NaN above all, and both zeros equal. */
+DEVICE uint32_t rank_key(float score) {
+    uint32_t bits = as_bits(score + 0.0f);
+    return magnitude_bits(score) > 0x7f800000 ? ~0u : bits >> 31 ? ~bits : bits | 0x80000000u;
 }
 
 DEVICE uint64_t two_words(uint32_t low, uint32_t high) {
@@ -99,6 +111,21 @@ DEVICE piece round_to_halves(const float *values) {
     return piece_of(words);
 }
 
+#ifndef DOTS_HALVES
+DEVICE float dot_halves(uint32_t a, uint32_t b, float sum) {
+    return fused(widen(a, 1, 0), widen(b, 1, 0), fused(widen(a, 0, 0), widen(b, 0, 0), sum));
+}
+#endif
+
+/* Bit i keeps the piece's F16 number i. */
+DEVICE piece mask_of_halves(uint32_t bits) {
+    uint32_t words[4];
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        words[i] = (bits >> 2 * i & 1) * 0xffff + (bits >> (2 * i + 1) & 1) * 0xffff0000;
+    return piece_of(words);
+}
+
 DEVICE int32_t signed_byte(uint32_t word, int which) {
     return (int8_t)(word >> 8 * which);
 }
@@ -129,6 +156,27 @@ DEVICE float shared_float(uint32_t offset) {
 
 DEVICE void share_float(uint32_t offset, float value) {
     share_u32(offset, as_bits(value));
+}
+
+/* A copy to shared memory that overlaps the work between these two calls; wait_for_copies follows
+ * them. Where the GPU cannot copy by itself, the piece waits in `held`. */
+
+DEVICE void start_copy(uint32_t offset, uint64_t at, piece *held) {
+#ifdef COPIES_IN_BACKGROUND
+    (void)held;
+    copy_piece(offset, at);
+#else
+    (void)offset;
+    *held = load_piece(at);
+#endif
+}
+
+DEVICE void finish_copy(uint32_t offset, const piece *held) {
+#ifdef COPIES_IN_BACKGROUND
+    (void)offset, (void)held;
+#else
+    share_piece(offset, *held);
+#endif
 }
 
 DEVICE uint64_t row_at(gpu_rows rows, uint32_t row) {
@@ -249,7 +297,7 @@ DEVICE float exponential(float x) {
 #include "backend/scalar_functions.h"
 
 DEVICE float gated(uint32_t glu, float gate, float up) {
-    return activated(glu - GLU_FIRST, gate) * up;
+    return activated((glu - GLU_FIRST) % FUSED_ACTIVATIONS, gate) * up;
 }
 
 /* Taking off whole quarter turns in F64 keeps large angles accurate. */

@@ -72,3 +72,11 @@ DEVICE void add_floats(float *sums, left_fragment left, right_fragment right) {
         sums[i] = fused(as_float(left.rows[left_slot(i)][k / 4][k % 4]),
                         as_float(right.rows[right_slot(i)][k / 4][k % 4]), sums[i]);
 }
+
+DEVICE void add_f16(float *sums, left_fragment left, right_fragment right) {
+    UNROLL
+    for (int k = 0; k < 8; k++) UNROLL
+    for (int i = 0; i < 8; i++)
+        sums[i] = dot_halves(left.rows[left_slot(i)][k / 4][k % 4],
+                             right.rows[right_slot(i)][k / 4][k % 4], sums[i]);
+}

@@ -4,17 +4,18 @@
 KERNEL(gather, product_arguments, MAP_THREADS, 1) {
     scheme type = SCHEME_AT(CONSTANT_SCHEME);
     const gpu_product *table = a.products;
-    uint32_t token = block_x(), index = block_y() * thread_count() + thread_index();
+    uint32_t token = block_x() / a.ids.cols, choice = block_x() % a.ids.cols;
+    uint32_t index = block_y() * thread_count() + thread_index();
     uint32_t count = load_u32(a.frame.count);
     wait_for_earlier_kernels();
     if (token >= count || index >= items_in(type, a.cols)) return;
-    uint32_t id = load_id(a.ids, token, 0);
+    uint32_t id = load_id(a.ids, token, choice);
     if (id >= table->rows) {
         report_fault(a.frame);
         return;
     }
     weight_item item = load_item(type, place_of(type, table, table->at, id, index), 0, 0);
-    uint64_t row = row_at(table->result, token);
+    uint64_t row = row_at(table->result, token) + (uint64_t)choice * a.cols * 4;
     float weights[8];
     if (is_float(type)) {
         item_floats(type, item, weights);

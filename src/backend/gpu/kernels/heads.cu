@@ -32,21 +32,55 @@ DEVICE float rotated(const gpu_chain *chain, column from, uint32_t col, float fa
                            : own;
 }
 
-/* For Q8_0, the whole warp calls this, for one block of 32. */
+/* As quant/fit.c rounds. A NaN makes the step NaN. Returns this lane's code. */
+DEVICE uint32_t fit_nibbles(uint32_t type, float value, float *step, float *low) {
+    uint32_t reach = most_over_lanes(magnitude_bits(value), ALL_LANES);
+    if (type == STATE_Q4_0) {
+        /* The first of the largest magnitude gives the sign. */
+        uint32_t claim = (WARP - lane_index()) << 1 | as_bits(value) >> 31;
+        claim = most_over_lanes(magnitude_bits(value) == reach ? claim : 0, ALL_LANES);
+        *step = as_float(reach | claim << 31) / -8;
+        *low = 0;
+    } else {
+        *low = -largest_over_lanes(-value, ALL_LANES);
+        *step =
+            reach < 0x7f800000 ? (largest_over_lanes(value, ALL_LANES) - *low) / 15 : NOT_A_NUMBER;
+    }
+    float inverse = __builtin_fabsf(*step) >= 0x1p-126f ? 1 / *step : 0;
+    float level = (value - *low) * inverse + (type == STATE_Q4_0 ? 8.5f : 0.5f);
+    return level < 15 ? (uint32_t)level : 15;
+}
+
+DEVICE void store_nibble(const gpu_chain *chain, uint64_t head, uint32_t place, uint32_t col,
+                         float value) {
+    uint32_t size = chain->head_size, type = chain->state_type;
+    float step, low;
+    uint32_t code = fit_nibbles(type, value, &step, &low), next = shuffle_xor(code, 1);
+    uint32_t byte = chain->holds_values ? (place / 8 * size + col) / 2 * 8 + place % 8
+                                        : key_index(size, place, col) / 2;
+    if (col % 2 == 0) store_u8(head + byte, code | next << 4);
+    if (lane_index()) return;
+    uint64_t at = step_at(type, head, size, col, place);
+    store_u16(at, to_half(step));
+    if (type == STATE_Q4_1) store_u16(at + steps_bytes(size), to_half(low));
+}
+
+/* For a block type, the whole warp calls this, for one block of 32. */
 DEVICE void store_number(const gpu_chain *chain, uint64_t head, uint32_t place, uint32_t col,
                          float value) {
     uint32_t size = chain->head_size;
-    uint64_t index = chain->holds_values  ? (place / 8 * size + col) * 8 + place % 8
-                     : col < size / 8 * 8 ? (col / 8 * PAGE_PLACES + place) * 8 + col % 8
-                                          : col * PAGE_PLACES + place;
+    uint64_t index = chain->holds_values ? (place / 8 * size + col) * 8 + place % 8
+                                         : key_index(size, place, col);
     if (chain->state_type == STATE_F32) {
         store_u32(head + 4 * index, as_bits(value));
     } else if (chain->state_type == STATE_F16) {
         store_u16(head + 2 * index, to_half(value));
+    } else if (has_nibbles(chain->state_type)) {
+        store_nibble(chain, head, place, col, value);
     } else {
         float step = as_float(most_over_lanes(magnitude_bits(value), ALL_LANES)) / 127;
         store_u8(head + index, (uint32_t)nearest_integer(step > 0x1p-120f ? value / step : 0));
-        if (lane_index() == 0) store_u16(step_at(head, size, col, place), to_half(step));
+        if (lane_index() == 0) store_u16(step_at(STATE_Q8, head, size, col, place), to_half(step));
     }
 }
 

@@ -66,6 +66,9 @@ enum { RECORD_NUMBERS = 64, RECORD_BYTES = 80, PAIRS_RECORD_BYTES = 144 };
 
 enum { GLU_NONE, GLU_FIRST /* plus an activation_kind */ };
 
+/* A product's code has a copy of these for each of a thread's sums, so it knows only the first. */
+enum { FUSED_ACTIVATIONS = 2 };
+
 enum { TOKEN_GROUP = 4, MAX_TEAM = 4, FEW_PANELS = 4 };
 enum { ONE_PANEL_ITEMS = 16 }; /* of each row, when a warp loads from one panel */
 enum { MATVEC_ONE_THREADS = 768, MATVEC_FEW_THREADS = 256, STAGE_THREADS = 256 };
@@ -118,10 +121,12 @@ typedef struct {
  * A page holds one head after another, in octets of eight numbers. For keys an octet is eight
  * columns of a place, ordered [column / 8][place], and any last columns follow as [column][place].
  * For values it is eight places of a column, ordered [place / 8][column]. So both are rows of a
- * product along their octets. Q8_0's steps follow a head's bytes, ordered [column / 32][place]. */
+ * product along their octets. A block type's steps follow a head's codes, ordered [column /
+ * 32][place], and Q4_1's least values follow those. A byte of 4-bit codes has two neighbouring
+ * columns, so for values those are ordered [place / 8][column / 2]. */
 
 enum { PAGE_PLACES = 32 };
-enum { STATE_F32, STATE_F16, STATE_Q8 };
+enum { STATE_F32, STATE_F16, STATE_Q8, STATE_Q4_0, STATE_Q4_1 };
 
 typedef struct {
     uint64_t at;
@@ -148,11 +153,16 @@ enum {
     CONSTANT_KEY_TYPE,
     CONSTANT_VALUE_TYPE,
     CONSTANT_VALUE_RUNS, /* of 32 columns in a head */
-    CONSTANT_QUERIES,    /* heads that one warp takes together */
+    CONSTANT_QUERIES,    /* that a warp of attend_rows.cu takes, or a block of attend_blocks.cu */
+    CONSTANT_LATENT,     /* the values are the first columns of the keys */
+    CONSTANT_BLOCK_SIZE, /* of the blocks that a token chooses; or zero */
 };
 
 enum { ATTEND_THREADS = 128, MAX_QUERIES = 4, MAX_VALUE_RUNS = 16, TILE_QUERIES = 64 };
 enum { MAX_TILED_HEAD = 256, DOUBLE_BUFFERED_HEAD = 128, MAX_SPLITS = 128, COMBINE_THREADS = 256 };
+
+/* attend_blocks.cu */
+enum { CHUNK_COLS = 128, CHUNK_BYTES = 2 * CHUNK_COLS * PAGE_PLACES, BLOCK_SUMS = 16384 };
 
 enum { MMA_ATTEND_THREADS = 256, MMA_QUERIES = 8, MMA_HEADER_BYTES = 64, MMA_PART_TAIL = 32 };
 enum { MAX_TICKETS = 1024 };
@@ -165,15 +175,54 @@ enum { PARTIAL_HEADER_BYTES = 8 };
 typedef struct {
     gpu_frame frame;
     gpu_rows queries, positions, sequences, lengths, pages, result;
+    gpu_rows chosen;         /* a bit for each block */
     uint64_t sequence_count; /* an address, as the frame's count is */
     gpu_state keys, values;
+    uint64_t sinks; /* a logit for each head; or zero */
     uint64_t partials;
     uint64_t tickets; /* for attend_mma.cu: words that are zero between launches */
     uint32_t kv_heads, group, key_size, value_size, splits;
     uint32_t causal, window;
-    uint32_t mends; /* only results that are not finite are computed */
+    uint32_t mends;          /* only results that are not finite are computed */
+    uint32_t tiles_by_token; /* no block of attend_blocks.cu takes queries of two tokens */
     float scale, soft_cap;
 } attention_arguments;
+
+/* top_blocks.cu scores the blocks of some rows into `ranks`, and then chooses among them. */
+enum { CONSTANT_CHOOSES = CONSTANT_KEY_TYPE, RANK_THREADS = 256 };
+
+typedef struct {
+    gpu_frame frame;
+    gpu_rows queries, positions, sequences, pages, result, ranks;
+    uint64_t sequence_count; /* an address, as the frame's count is */
+    gpu_state keys;
+    uint32_t first_row, key_size, used;
+} top_blocks_arguments;
+
+/* Recurrent operations */
+
+enum {
+    CONSTANT_KEY_QUADS, /* of a head's keys, for each warp of scan.cu */
+    CONSTANT_DELTA_RULE,
+};
+
+enum { SCAN_THREADS = 128, SCAN_WARPS = SCAN_THREADS / WARP, SCAN_TOKENS = 8, MAX_KEY_QUADS = 16 };
+enum { SCAN_FIXED_BYTES = 10 * 1024 }; /* of shared memory, beside the keys and queries */
+
+typedef struct {
+    gpu_frame frame;
+    gpu_rows x, slots, log, runs, marks, result;
+    uint64_t run_count; /* an address, as the frame's count is */
+    uint32_t slot_count, log_count;
+
+    uint64_t weights, bias;
+    uint32_t taps, dilation, activation;
+
+    gpu_rows queries, keys, decays, rates;
+    uint32_t key_heads, key_size, value_size, keys_cycle;
+    uint32_t run_step; /* a block takes every so many runs */
+    float epsilon;
+} recurrent_arguments;
 
 /* Operations on rows */
 
@@ -187,10 +236,17 @@ enum {
     MAP_GLU,
     MAP_GATHER,
     MAP_ROPE_TABLE,
-    MAP_TOP_K,
     MAP_SOFTMAX_AT,
     MAP_WEIGHTED_SUM,
+    MAP_SLICE,
+    MAP_CONCAT,
+    MAP_POSITION_SCALE,
 };
+
+/* Modes of reduce.cu. The first three are graph.h's take_kind. */
+enum { REDUCE_TAKE, REDUCE_NORMALIZED, REDUCE_SOFTMAX, REDUCE_SUM };
+
+enum { MAX_RANKED_GROUPS = 64 };
 
 enum { MAP_THREADS = 256, NORM_THREADS = 512 };
 
@@ -199,6 +255,8 @@ typedef struct {
     gpu_rows result, first, second, third;
     uint64_t first_count; /* an address, as the frame's count is */
     uint32_t row_threads, glu;
+    uint32_t head_size, first_col, step; /* of the result's heads, and where they lie in `first` */
+    uint32_t groups, used_groups, period;
     float factor;
 } row_arguments;
 
@@ -237,6 +295,8 @@ typedef union {
     product_arguments product;
     heads_arguments heads;
     attention_arguments attention;
+    top_blocks_arguments top_blocks;
+    recurrent_arguments recurrent;
     row_arguments row;
     conv_arguments conv;
     short_conv_arguments short_conv;

@@ -1,23 +1,6 @@
-/* Operations in which each thread works alone. It takes four columns of a row; or one column of the
- * scores, for MAP_TOP_K, or of the result, for MAP_ROPE_TABLE and MAP_SOFTMAX_AT. */
+/* Operations in which each thread works alone. It takes four columns of the result, or one in the
+ * modes that `column_of` has. */
 #include "common.h"
-
-/* Ordered as graph.h ranks scores: NaN above all, and both zeros equal. */
-DEVICE uint32_t rank_key(float score) {
-    uint32_t bits = as_bits(score + 0.0f);
-    return magnitude_bits(score) > 0x7f800000 ? ~0u : bits >> 31 ? ~bits : bits | 0x80000000u;
-}
-
-/* A column's place in the result is the count of columns that beat it. */
-DEVICE void rank_column(const row_arguments *a, uint32_t row, uint32_t col) {
-    uint64_t scores = row_at(a->first, row);
-    uint32_t own = rank_key(load_float(scores, col)), rank = 0;
-    for (uint32_t other = 0; other < a->first.cols; other++) {
-        uint32_t key = rank_key(load_float(scores, other));
-        rank += key > own || (key == own && other < col);
-    }
-    if (rank < a->result.cols) store_u32(row_at(a->result, row) + 4 * (uint64_t)rank, col);
-}
 
 DEVICE float chosen_score(const row_arguments *a, uint32_t row, uint32_t choice) {
     uint32_t id = load_id(a->second, row, choice);
@@ -36,10 +19,61 @@ DEVICE float share_of_choice(const row_arguments *a, uint32_t row, uint32_t choi
 
 DEVICE float table_entry(const row_arguments *a, uint32_t row, uint32_t col) {
     uint32_t pairs = a->second.cols;
-    float position = (float)(int32_t)load_id(a->first, row, 0), cosine, sine;
-    cosine_and_sine(position * load_float(a->second.at, col < pairs ? col : col - pairs), &cosine,
-                    &sine);
+    float angle = 0, cosine, sine;
+    for (uint32_t axis = 0; axis < a->first.cols; axis++)
+        angle += (float)(int32_t)load_id(a->first, row, axis) *
+                 load_float(row_at(a->second, axis), col < pairs ? col : col - pairs);
+    cosine_and_sine(angle, &cosine, &sine);
     return (col < pairs ? cosine : sine) * a->factor;
+}
+
+/* Of a number from 1 up: ln m = 2 atanh((m - 1) / (m + 1)), with m within a factor of root 2 of 1.
+ */
+DEVICE float logarithm(float x) {
+    uint32_t exponent = (as_bits(x) - as_bits(0.70710678f)) >> 23;
+    float m = as_float(as_bits(x) - (exponent << 23)), s = (m - 1) / (m + 1), square = s * s;
+    float series = fused(square, fused(square, 2.0f / 9, 2.0f / 7), 2.0f / 5);
+    series = fused(square, fused(square, series, 2.0f / 3), 2);
+    return fused((float)exponent, 0.69314718f, series * s);
+}
+
+DEVICE float position_scale(const row_arguments *a, uint32_t row) {
+    int32_t position = (int32_t)load_id(a->first, row, 0);
+    uint32_t periods = position < 0 ? 0 : (uint32_t)position / a->period;
+    return fused(a->factor, logarithm((float)(periods + 1)), 1);
+}
+
+DEVICE float column_of(const row_arguments *a, uint32_t mode, uint32_t row, uint32_t col) {
+    if (mode == MAP_SOFTMAX_AT) return share_of_choice(a, row, col);
+    if (mode == MAP_ROPE_TABLE) return table_entry(a, row, col);
+    if (mode == MAP_POSITION_SCALE) return position_scale(a, row);
+    uint32_t head = col / a->head_size, place = col % a->head_size;
+    if (mode == MAP_CONCAT && place >= a->step)
+        return load_float(row_at(a->second, row), col - (head + 1) * a->step);
+    return load_float(row_at(a->first, row), a->first_col + head * a->step + place);
+}
+
+DEVICE void gather_quad(const row_arguments *a, uint32_t row, uint32_t quad) {
+    uint32_t cols = a->first.cols, quads = runs_in(cols, 4), choice = quad / quads;
+    uint32_t id = load_id(a->second, row, choice);
+    if (id >= load_u32(a->first_count)) {
+        report_fault(a->frame);
+        return;
+    }
+    float x[4];
+    load_quad(row_at(a->first, id), quad % quads * 4, cols, x);
+    store_quad(row_at(a->result, row) + (uint64_t)choice * cols * 4, quad % quads * 4, cols, x);
+}
+
+DEVICE void load_second(const row_arguments *a, uint32_t row, uint32_t col, float *y) {
+    uint32_t cols = a->result.cols;
+    if (a->head_size == 1) {
+        load_quad(row_at(a->second, row), col, cols, y);
+        return;
+    }
+    UNROLL
+    for (uint32_t i = 0; i < 4; i++)
+        y[i] = load_float(row_at(a->second, row), least(col + i, cols - 1) / a->head_size);
 }
 
 DEVICE void weigh_parts(const row_arguments *a, uint32_t row, uint32_t col, float *sums) {
@@ -55,28 +89,20 @@ DEVICE void weigh_parts(const row_arguments *a, uint32_t row, uint32_t col, floa
 }
 
 DEVICE void map_quad(const row_arguments *a, uint32_t mode, uint32_t row, uint32_t col) {
-    uint32_t cols = a->result.cols, source = row;
+    uint32_t cols = a->result.cols;
     float x[4], y[4] = {0, 0, 0, 0};
-    if (mode == MAP_GATHER) {
-        source = load_id(a->second, row, 0);
-        if (source >= load_u32(a->first_count)) {
-            report_fault(a->frame);
-            return;
-        }
-    }
     if (mode == MAP_WEIGHTED_SUM)
         weigh_parts(a, row, col, x);
     else
-        load_quad(row_at(a->first, source), col, cols, x);
-    if (mode == MAP_ADD || mode == MAP_MUL || mode == MAP_GLU)
-        load_quad(row_at(a->second, row), col, cols, y);
+        load_quad(row_at(a->first, row), col, cols, x);
+    if (mode == MAP_ADD || mode == MAP_MUL || mode == MAP_GLU) load_second(a, row, col, y);
     UNROLL
     for (int i = 0; i < 4; i++) {
         if (mode == MAP_ADD) x[i] += y[i];
         if (mode == MAP_MUL) x[i] *= y[i];
         if (mode == MAP_SCALE) x[i] *= a->factor;
         if (mode == MAP_SOFT_CAP) x[i] = soft_capped(x[i], a->factor);
-        if (mode == MAP_GLU) x[i] = gated(a->glu, x[i], y[i]);
+        if (mode == MAP_GLU) x[i] = activated(a->glu - GLU_FIRST, x[i]) * y[i];
     }
     store_quad(row_at(a->result, row), col, cols, x);
 }
@@ -87,12 +113,10 @@ KERNEL(map, row_arguments, MAP_THREADS, 1) {
     uint32_t count = load_u32(a.frame.count);
     wait_for_earlier_kernels();
     if (row >= count) return;
-    if (mode == MAP_TOP_K)
-        rank_column(&a, row, col);
-    else if (mode == MAP_SOFTMAX_AT)
-        store_float(row_at(a.result, row), col, share_of_choice(&a, row, col));
-    else if (mode == MAP_ROPE_TABLE)
-        store_float(row_at(a.result, row), col, table_entry(&a, row, col));
-    else
+    if (mode == MAP_GATHER)
+        gather_quad(&a, row, col);
+    else if (mode <= MAP_GLU || mode == MAP_WEIGHTED_SUM)
         map_quad(&a, mode, row, 4 * col);
+    else
+        store_float(row_at(a.result, row), col, column_of(&a, mode, row, col));
 }

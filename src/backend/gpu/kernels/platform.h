@@ -33,7 +33,8 @@
  *   shared_SIZE(offset), share_SIZE(offset, value)
  *   uint32_t shared_increment(offset)       atomic; returns the value before
  *   void copy_piece(offset, at)             from device memory; it may not arrive until the thread
- *   void wait_for_copies()                  calls this
+ *   void wait_for_copies()                  calls this. Where COPIES_IN_BACKGROUND is not defined,
+ *                                           the thread waits for each piece in turn.
  *
  * Arithmetic
  *   float fused(a, b, c)                    a * b + c, rounded once
@@ -48,6 +49,8 @@
  *                                           only where CONVERTS_PAIRS is defined
  *   int32_t dot_instruction(uint32_t a, uint32_t b, int32_t sum)
  *                                           of signed bytes; from TIER_DOT up
+ *   float dot_halves(uint32_t a, uint32_t b, float sum)
+ *                                           of pairs of F16; only where DOTS_HALVES is defined
  *   uint32_t look_up_bytes(uint32_t low, uint32_t high, uint32_t indices)
  *                                           each byte of `indices`, 0 to 7, picks a byte of
  * high:low

@@ -219,6 +219,13 @@ DEVICE int32_t dot_instruction(uint32_t a, uint32_t b, int32_t sum) {
     return __builtin_amdgcn_sudot4(true, (int)a, true, (int)b, sum, false);
 #endif
 }
+
+#define DOTS_HALVES
+DEVICE float dot_halves(uint32_t a, uint32_t b, float sum) {
+    typedef _Float16 pair __attribute__((ext_vector_type(2)));
+    return __builtin_amdgcn_fdot2(__builtin_bit_cast(pair, a), __builtin_bit_cast(pair, b), sum,
+                                  false);
+}
 #endif
 
 #if GPU_TIER == TIER_MATRIX

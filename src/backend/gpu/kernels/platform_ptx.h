@@ -224,6 +224,7 @@ DEVICE void prefetch_in_bulk(uint64_t at, uint32_t bytes) {
 }
 #define prefetch_run(at, bytes) prefetch_in_bulk(at, bytes)
 
+#define COPIES_IN_BACKGROUND
 #define HAS_MMA
 DEVICE uint32_t take_ticket(uint64_t at, uint32_t count) {
     uint32_t before;

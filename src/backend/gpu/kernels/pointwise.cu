@@ -17,7 +17,7 @@ KERNEL(pointwise, row_arguments, MAP_THREADS, 1) {
         apply_snake(frequencies, gains, values);
     } else {
         UNROLL
-        for (int i = 0; i < 4; i++) values[i] = gated(a.glu, values[i], 1);
+        for (int i = 0; i < 4; i++) values[i] = activated(a.glu - GLU_FIRST, values[i]);
     }
     store_quad(row_at(a.result, row), col, cols, values);
 }

@@ -14,9 +14,29 @@ DEVICE uint64_t head_at(gpu_state state, uint32_t page, uint32_t head) {
     return state.at + (uint64_t)page * state.page_bytes + (uint64_t)head * state.head_bytes;
 }
 
-/* The F16 step of Q8_0 for a column of a place. */
-DEVICE uint64_t step_at(uint64_t head, uint32_t size, uint32_t col, uint32_t place) {
-    return head + (PAGE_PLACES * size + 2 * (col / 32 * PAGE_PLACES + place));
+DEVICE int has_nibbles(uint32_t type) {
+    return type == STATE_Q4_0 || type == STATE_Q4_1;
+}
+
+/* The F16 step of a block type, for a column of a place. */
+DEVICE uint64_t step_at(uint32_t type, uint64_t head, uint32_t size, uint32_t col, uint32_t place) {
+    uint32_t codes = has_nibbles(type) ? PAGE_PLACES / 2 * size : PAGE_PLACES * size;
+    return head + (codes + 2 * (col / 32 * PAGE_PLACES + place));
+}
+
+/* From a step of Q4_1 to its least value. */
+DEVICE uint32_t steps_bytes(uint32_t size) {
+    return 2 * size;
+}
+
+DEVICE float level_of_nibble(uint32_t type, uint32_t nibble) {
+    return (float)((int32_t)(nibble & 15) - (type == STATE_Q4_0 ? 8 : 0));
+}
+
+/* Counted in numbers from the start of a head. */
+DEVICE uint32_t key_index(uint32_t size, uint32_t place, uint32_t col) {
+    return col < size / 8 * 8 ? (col / 8 * PAGE_PLACES + place) * 8 + col % 8
+                              : col * PAGE_PLACES + place;
 }
 
 /* For Q8_0, these are the levels. */
@@ -33,25 +53,80 @@ DEVICE void load_state_octet(uint32_t type, uint64_t head, uint32_t octet, float
     }
 }
 
+/* Turns some of a key's levels, all of one block, into its numbers. */
+DEVICE void scale_levels(uint32_t type, uint64_t step, uint32_t size, float *values, int count) {
+    if (type < STATE_Q8) return;
+    float factor = from_half(load_u16(step));
+    float low = type == STATE_Q4_1 ? from_half(load_u16(step + steps_bytes(size))) : 0;
+    UNROLL
+    for (int i = 0; i < count; i++)
+        values[i] = type == STATE_Q4_1 ? fused(values[i], factor, low) : values[i] * factor;
+}
+
 /* Columns 8 * run to 8 * run + 7 of a place. */
 DEVICE void load_key_octet(uint32_t type, uint64_t head, uint32_t size, uint32_t run,
                            uint32_t place, float *values) {
-    load_state_octet(type, head, run * PAGE_PLACES + place, values);
-    if (type != STATE_Q8) return;
-    float step = from_half(load_u16(step_at(head, size, 8 * run, place)));
-    UNROLL
-    for (int i = 0; i < 8; i++) values[i] *= step;
+    if (has_nibbles(type)) {
+        uint32_t codes = load_u32(head + 4 * (run * PAGE_PLACES + place));
+        UNROLL
+        for (int i = 0; i < 8; i++) values[i] = level_of_nibble(type, codes >> 4 * i);
+    } else {
+        load_state_octet(type, head, run * PAGE_PLACES + place, values);
+    }
+    scale_levels(type, step_at(type, head, size, 8 * run, place), size, values, 8);
 }
 
 /* Places 8 * run to 8 * run + 7 of a column. */
 DEVICE void load_value_octet(uint32_t type, uint64_t head, uint32_t size, uint32_t run,
                              uint32_t col, float *values) {
-    load_state_octet(type, head, run * size + col, values);
-    if (type != STATE_Q8) return;
-    float steps[8];
-    unpack_halves(load_piece(step_at(head, size, col, 8 * run)), 0, steps);
+    if (has_nibbles(type)) {
+        uint64_t codes = load_u64(head + (run * size + col) / 2 * 8);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            values[i] = level_of_nibble(type, word_of(codes, i / 4) >> col % 2 * 4 >> i % 4 * 8);
+    } else {
+        load_state_octet(type, head, run * size + col, values);
+    }
+    if (type < STATE_Q8) return;
+    uint64_t at = step_at(type, head, size, col, 8 * run);
+    float factors[8];
+    unpack_halves(load_piece(at), 0, factors);
     UNROLL
-    for (int i = 0; i < 8; i++) values[i] *= steps[i];
+    for (int i = 0; i < 8; i++) values[i] *= factors[i];
+    if (type != STATE_Q4_1) return;
+    unpack_halves(load_piece(at + steps_bytes(size)), 0, factors);
+    UNROLL
+    for (int i = 0; i < 8; i++) values[i] += factors[i];
+}
+
+DEVICE float load_key_number(uint32_t type, uint64_t head, uint32_t size, uint32_t place,
+                             uint32_t col) {
+    uint32_t index = key_index(size, place, col);
+    if (type == STATE_F32) return load_float(head, index);
+    if (type == STATE_F16) return from_half(load_u16(head + 2 * index));
+    float value = type == STATE_Q8
+                      ? (float)(int8_t)load_u8(head + index)
+                      : level_of_nibble(type, load_u8(head + index / 2) >> col % 2 * 4);
+    scale_levels(type, step_at(type, head, size, col, place), size, &value, 1);
+    return value;
+}
+
+/* As load_value_octet, wherever an attention's values lie. */
+DEVICE void load_attended_values(const attention_arguments *a, uint64_t head, uint32_t run,
+                                 uint32_t col, float *values) {
+    uint32_t type = CONSTANT(CONSTANT_VALUE_TYPE);
+    if (!CONSTANT(CONSTANT_LATENT)) {
+        load_value_octet(type, head, a->value_size, run, col, values);
+        return;
+    }
+    UNROLL
+    for (uint32_t i = 0; i < 8; i++)
+        values[i] = load_key_number(type, head, a->key_size, 8 * run + i, col);
+}
+
+/* What a head's sink adds to a sum of weights that are relative to the score `highest`. */
+DEVICE float sink_weight(const attention_arguments *a, uint32_t head, float highest) {
+    return a->sinks ? exponential(load_float(a->sinks, head) - highest) : 0;
 }
 
 /* A token sees the positions [first, end); both are zero if it sees none, or is not sound. */
@@ -65,7 +140,8 @@ DEVICE token_span span_of(const attention_arguments *a, uint32_t token) {
     if (span.sequence >= load_u32(a->sequence_count)) return span;
     int64_t length = (int32_t)load_id(a->lengths, span.sequence, 0);
     int64_t first = window && position >= window ? position - window + 1 : 0;
-    int64_t end = a->causal ? position + 1 : window ? position + window : length;
+    int64_t last = (int32_t)load_id(a->positions, token, a->positions.cols - 1);
+    int64_t end = a->causal ? last + 1 : window ? position + window : length;
     if (end > length) end = length;
     span.is_sound = first >= end || end <= (int64_t)a->pages.cols * PAGE_PLACES;
     if (first < end && span.is_sound) {
@@ -80,6 +156,16 @@ DEVICE uint32_t places_seen(token_span span, uint32_t index) {
     uint32_t start = index * PAGE_PLACES;
     return ~0u << (most(span.first, start) - start) &
            ~0u >> (start + PAGE_PLACES - least(span.end, start + PAGE_PLACES));
+}
+
+/* The same for the blocks that a token has chosen. */
+DEVICE uint32_t places_chosen(const attention_arguments *a, uint32_t token, uint32_t index) {
+    uint32_t size = CONSTANT(CONSTANT_BLOCK_SIZE), places = 0;
+    if (!size) return ~0u;
+    uint32_t bits = load_id(a->chosen, token, index / size) >> index % size * (PAGE_PLACES / size);
+    for (uint32_t place = 0; place < PAGE_PLACES; place += size, bits >>= 1)
+        places |= (bits & 1) * (~0u >> (32 - size)) << place;
+    return places;
 }
 
 DEVICE uint64_t partial_at(const attention_arguments *a, uint32_t token, uint32_t head,

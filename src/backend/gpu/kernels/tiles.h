@@ -36,6 +36,10 @@ DEVICE uint32_t tile_tokens(void) {
     return 32 * CONSTANT(CONSTANT_FRAGMENTS);
 }
 
+DEVICE uint32_t x_bytes(void) {
+    return tile_tokens() * x_record_bytes();
+}
+
 typedef struct {
     const product_arguments *a;
     const gpu_product *product;
@@ -63,12 +67,23 @@ DEVICE void find_copies(const tile *t, uint32_t *sources) {
     }
 }
 
-DEVICE void copy_x(uint32_t x, uint64_t stage, const uint32_t *sources) {
+DEVICE void start_x(uint32_t x, uint64_t stage, const uint32_t *sources, piece *held) {
     UNROLL
     for (uint32_t i = 0; i < THREAD_COPIES; i++) {
         uint32_t offset = (thread_index() + i * TILE_THREADS) * 16;
-        if (offset < tile_tokens() * x_record_bytes()) copy_piece(x + offset, stage + sources[i]);
+        if (i * TILE_THREADS * 16 < x_bytes() && offset < x_bytes())
+            start_copy(x + offset, stage + sources[i], &held[i]);
     }
+}
+
+DEVICE void finish_x(uint32_t x, const piece *held) {
+    UNROLL
+    for (uint32_t i = 0; i < THREAD_COPIES; i++) {
+        uint32_t offset = (thread_index() + i * TILE_THREADS) * 16;
+        if (i * TILE_THREADS * 16 < x_bytes() && offset < x_bytes())
+            finish_copy(x + offset, &held[i]);
+    }
+    wait_for_copies();
 }
 
 /* The token of a slot of the lane's in fragment f; or the tile's count, if it has none. */
@@ -145,7 +160,7 @@ DEVICE void multiply_tile(scheme type, const tile *t) {
     find_copies(t, sources);
 
     uint32_t x_at = TILE_ROWS * weight_record_bytes();
-    uint32_t buffer_bytes = x_at + tile_tokens() * x_record_bytes(), buffer = 0;
+    uint32_t buffer_bytes = x_at + x_bytes(), buffer = 0;
     uint32_t first_token = warp_index() / 4 * tile_tokens() / 2;
     uint32_t warp_weights = warp_index() % 4 * 32 * weight_record_bytes();
     uint32_t warp_x = x_at + first_token * x_record_bytes();
@@ -155,16 +170,17 @@ DEVICE void multiply_tile(scheme type, const tile *t) {
     for (int i = 0; i < MAX_FRAGMENTS * 16; i++) sums[i / 16][i / 8 % 2][i % 8] = 0;
 
     uint64_t staged = a->staged;
-    copy_x(x_at, staged, sources);
+    piece held[THREAD_COPIES] = {{0}};
+    start_x(x_at, staged, sources, held);
     UNROLL_BY(1)
     for (uint32_t stage = 1; stage <= a->stages; stage++) {
         share_half(type, buffer + own_row * weight_record_bytes(), which, next);
-        wait_for_copies();
+        finish_x(buffer + x_at, held);
         block_barrier();
         if (stage < a->stages) {
             staged += a->stage_bytes;
             next = fetch_half(type, place, stage, which, items);
-            copy_x(buffer_bytes - buffer + x_at, staged, sources);
+            start_x(buffer_bytes - buffer + x_at, staged, sources, held);
         }
         if (has_tokens) add_stage(type, buffer + warp_weights, buffer + warp_x, sums);
         buffer = buffer_bytes - buffer;

@@ -5,7 +5,7 @@
 #version 450
 #define ARGUMENTS attention_arguments
 #include "common.glsl"
-#include "states.glsl"
+#include "attention.glsl"
 
 layout(local_size_x = THREADS) in;
 layout(constant_id = CONSTANT_BATCH) const uint QUERIES = 4;
@@ -14,83 +14,27 @@ layout(constant_id = CONSTANT_AHEAD) const uint MOST_AHEAD = 1;
 // As many as the registers hold.
 const uint AHEAD = ALIGNED ? MOST_AHEAD : 1;
 
-RESULT(float, result);
-INPUT(1, float, queries);
-INPUT(2, uint, key_1);
-INPUT(2, uvec2, key_2);
-INPUT(2, uvec4, key_4);
-INPUT(3, uint, value_1);
-INPUT(3, uvec2, value_2);
-INPUT(3, uvec4, value_4);
-INPUT(4, int, positions);
-INPUT(5, uint, sequences);
-INPUT(6, int, lengths);
-INPUT(7, uint, pages);
-
 const uint FOURS = QUERIES / 4; // a vec4 of scores holds four queries
 const uint FOLDERS = 16;        // invocations that reduce each four's scores
-const uint NONE = 0xffffffffu;
-const float LOWEST = -3e38;
 
 shared vec4 tile_queries[QUERY_FLOATS / 4];
 shared vec4 exchange[4 * THREADS];
 shared vec4 folded[4 * FOLDERS], highest[4];
 shared uvec2 tile_keys[THREADS]; // its block or NONE, and a bit for each query that sees it
+shared bool needs_mending;
 shared uvec3 spans[QUERIES];     // first, end, and the sequence or NONE
 
 vec4 sums[QUERIES];
 vec4 own_highest = vec4(LOWEST), own_total = vec4(0); // a folder's, for its four queries
 uvec4 spoiled = uvec4(0); // for each column of the sums, a bit for each query
 
-#define LOAD(width, at) (is_key ? key_##width[(at) / width] : value_##width[(at) / width])
-
-float load_half(bool is_key, uint at, uint index) {
-    return unpackHalf2x16(LOAD(1, at + index / 2) >> index % 2 * 16).x;
-}
-
-// Four columns of a key or a value; zero past the last.
-vec4 load_four(bool is_key, uint block, uint token, uint col) {
-    uint type = is_key ? KEY_TYPE : VALUE_TYPE, size = is_key ? args.key_size : args.value_size;
-    uint at = frame.at[is_key ? 2 : 3] + block * block_words(type, size);
-    uint place = place_in_block(is_key, ALIGNED ? size / 4 * 4 : size, token, col);
-    if (type == STATE_Q8)
-        return unpack_bytes(LOAD(1, at + place / 4)) *
-               load_half(is_key, at, step_in_block(size, token, col));
-    if (ALIGNED)
-        return type == STATE_F32 ? uintBitsToFloat(LOAD(4, at + place))
-                                 : unpack_halves(LOAD(2, at + place / 2));
-    vec4 four = vec4(0);
-    [[unroll]] for (uint i = 0; i < 4; i++)
-        if (col + i < size)
-            four[i] = type == STATE_F32 ? uintBitsToFloat(LOAD(1, at + place + i))
-                                        : load_half(is_key, at, place + i);
-    return four;
-}
-
-uint group_size() {
-    return args.heads / args.kv_heads;
-}
-
+// Queries are counted from the workgroup's first.
 uint token_of(uint query) {
     return (gl_WorkGroupID.x * QUERIES + query) / group_size();
 }
 
 uint head_of(uint query) {
     return gl_WorkGroupID.y * group_size() + (gl_WorkGroupID.x * QUERIES + query) % group_size();
-}
-
-// As attention_span in graph.h, in 32 bits.
-uvec3 span_of(uint token) {
-    const uvec3 nothing = uvec3(0, 0, NONE);
-    if (token >= rows_now()) return nothing;
-    uint sequence = sequences[row_at(5, token)];
-    if (!check_index(sequence, count_now(args.sequences))) return nothing;
-    int position = positions[row_at(4, token)], end = lengths[row_at(6, sequence)];
-    int window = int(args.window), reach = args.causal != 0 ? 1 : window;
-    int first = window != 0 && position >= window ? position - window + 1 : 0;
-    if (reach != 0 && position <= 0x7fffffff - reach) end = min(end, position + reach);
-    if (first >= end || !check_index(uint(end - 1) / PAGE_TOKENS, args.table_pages)) return nothing;
-    return uvec3(first, end, sequence);
 }
 
 void load_queries() {
@@ -123,7 +67,9 @@ void score_key(uint sequence, uint position) {
     uint id = gl_LocalInvocationID.x, seen = 0, block = NONE;
     [[dont_unroll]] for (uint q = 0; q < QUERIES; q++) {
         uvec3 span = spans[q];
-        if (span.z == sequence && position >= span.x && position < span.y) seen |= 1u << q;
+        if (span.z == sequence && position >= span.x && position < span.y &&
+            has_chosen(token_of(q), position))
+            seen |= 1u << q;
     }
     if (seen != 0) {
         uint page = pages[row_at(7, sequence) + position / PAGE_TOKENS];
@@ -230,8 +176,7 @@ void attend_with(uint leader) {
     }
 }
 
-// Writes the four queries whose sums are in `exchange`. A split's part of a head is its sums, its
-// highest score and its total.
+// Writes the four queries whose sums are in `exchange`.
 void write_four(uint first_query) {
     vec4 peak = highest[first_query / 4], total = vec4(0);
     [[dont_unroll]] for (uint i = 0; i < FOLDERS; i++) total += folded[first_query / 4 * FOLDERS + i];
@@ -242,12 +187,12 @@ void write_four(uint first_query) {
         float sum = 0;
         for (uint lane = 0; lane < THREADS / fours; lane++)
             sum += exchange[q * THREADS + lane * fours + col / 4][col % 4];
-        uint head = head_of(first_query + q), to = row_at(0, token);
+        uint head = head_of(first_query + q), to = part_at(token, head, gl_WorkGroupID.z);
         if (args.splits == 1) {
-            result[to + head * size + col] = total[q] == 0 ? 0 : sum / total[q];
+            result[row_at(0, token) + head * size + col] =
+                total[q] == 0 ? 0 : sum / (total[q] + sink_weight(head, peak[q]));
             continue;
         }
-        to += (head * args.splits + gl_WorkGroupID.z) * (size + 2);
         result[to + col] = sum;
         if (col != 0) continue;
         result[to + size] = peak[q];
@@ -255,9 +200,22 @@ void write_four(uint first_query) {
     }
 }
 
+bool results_are_finite() {
+    if (gl_LocalInvocationID.x == 0) needs_mending = false;
+    barrier();
+    for (uint q = 0; q < QUERIES && token_of(q) < rows_now(); q++) {
+        uint at = row_at(0, token_of(q)) + head_of(q) * args.value_size;
+        for (uint col = gl_LocalInvocationID.x; col < args.value_size; col += THREADS)
+            if (magnitude_bits(result[at + col]) >= INFINITY_BITS) needs_mending = true;
+    }
+    barrier();
+    return !needs_mending;
+}
+
 void main() {
     uint id = gl_LocalInvocationID.x;
     if (token_of(0) >= rows_now()) return;
+    if (args.mends != 0 && results_are_finite()) return;
     if (id < QUERIES) spans[id] = span_of(token_of(id));
     load_queries();
     note_highest();

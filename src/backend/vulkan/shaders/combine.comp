@@ -1,11 +1,11 @@
-// Joins the parts that the splits of attention.comp made of one head.
+// Joins the parts that the splits of attention made of one head.
 #version 450
 #define ARGUMENTS attention_arguments
 #include "common.glsl"
+#include "attention.glsl"
 
 layout(local_size_x = THREADS) in;
 
-RESULT(float, result);
 INPUT(1, float, parts);
 
 const uint AHEAD = 8;
@@ -33,10 +33,10 @@ void main() {
             [[unroll]] for (uint i = 0; i < AHEAD; i++)
                 part[i] = parts[first + min(split + i, args.splits - 1) * (size + 2) + col];
             [[unroll]] for (uint i = 0; i < AHEAD; i++) {
-                sum += split + i < args.splits ? part[i] * peaks[split + i] : 0;
+                sum += split + i < args.splits && totals[split + i] != 0 ? part[i] * peaks[split + i] : 0;
                 total += split + i < args.splits ? totals[split + i] : 0;
             }
         }
-        result[row_at(0, row) + head * size + col] = total == 0 ? 0 : sum / total;
+        result[row_at(0, row) + head * size + col] = total == 0 ? 0 : sum / (total + sink_weight(head, highest));
     }
 }

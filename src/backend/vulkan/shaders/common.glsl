@@ -4,6 +4,7 @@
 #include "interface.h"
 
 #define INPUT(slot, type, name) layout(binding = slot) readonly buffer name##_block { type name[]; }
+#define UPDATED(slot, type, name) layout(binding = slot) buffer name##_block { type name[]; }
 #define RESULT(type, name) \
     layout(binding = SLOT_RESULT) writeonly buffer name##_block { type name[]; }
 
@@ -28,7 +29,7 @@ uint rows_now() {
 }
 
 uint row_at(uint slot, uint row) {
-    return frame.at[slot] + row * frame.stride[slot];
+    return (frame.places[slot] & (1u << START_BITS) - 1) + row * (frame.places[slot] >> START_BITS);
 }
 
 // A negative index, read as unsigned, is out of range too.
@@ -49,6 +50,13 @@ uint largest_magnitude_bits(vec4 x) {
 }
 
 const uint INFINITY_BITS = 0x7f800000u, NAN_BITS = 0x7fc00000u;
+
+// Ordered as graph.h ranks scores: NaN above all, and both zeros equal.
+uint rank_key(uint bits) {
+    uint magnitude = bits & 0x7fffffffu;
+    if (magnitude > INFINITY_BITS) return ~0u;
+    return bits >> 31 != 0 ? 0x80000000u - magnitude : 0x80000000u + magnitude;
+}
 
 vec4 unpack_bytes(uint word) {
     int bytes = int(word);

@@ -56,7 +56,7 @@ void write_sum(uint group, uint weight_row, float sum, uint rows) {
     // A row before the slice wraps round, and so is past its end too.
     uint row = group * args.phases + weight_row / args.width - args.skip - frame.first_row;
     if (weight_row >= args.end || row >= rows) return;
-    sum += bias[frame.at[SLOT_BIAS] + col];
+    sum += bias[row_at(SLOT_BIAS, 0) + col];
     if (args.adds != 0) sum += addend[row_at(SLOT_OTHER, row) + col];
     result[row_at(SLOT_RESULT, row) + col] = sum;
 }

@@ -11,10 +11,10 @@
 
 /* Bindings. A dispatch writes slot 0, and reads the operands in the slots after it. */
 #define SLOT_RESULT 0
-#define OPERAND_SLOTS 8
-#define SLOT_SIZES 8 /* this run's size of each symbol */
-#define SLOT_FAULT 9 /* set to 1 by a dispatch that meets an index out of range */
-#define SLOT_COUNT 10
+#define OPERAND_SLOTS 10
+#define SLOT_SIZES 10 /* this run's size of each symbol */
+#define SLOT_FAULT 11 /* set to 1 by a dispatch that meets an index out of range */
+#define SLOT_COUNT 12
 
 /* A count is a number, or this plus a symbol. */
 #define COUNT_OF_SYMBOL 0xfffffff0u
@@ -44,19 +44,28 @@
 #define CONSTANT_AHEAD 24 /* loads that an invocation of attention.comp starts together */
 #define CONSTANT_COUNT 25
 
+/* Shaders that read no weights use some of those numbers for these. */
+#define CONSTANT_KEY_SIZE CONSTANT_LOW_BITS
+#define CONSTANT_VALUE_SIZE CONSTANT_HIGH_BITS
+#define CONSTANT_LATENT CONSTANT_CODE_OFFSET /* the values are the first columns of the keys */
+#define CONSTANT_SUBGROUPS CONSTANT_UNIT_GROUPS
+
 #define THREADS 128     /* in a workgroup, unless CONSTANT_THREADS gives it */
 #define UNIT_WEIGHTS 32 /* what one invocation decodes at a time */
 #define LEAST_SUBGROUP 4
 #define TILE_SIZE 64      /* the usual rows of a weight, and tokens, of a tiled product */
 #define ROUNDED_WORDS 12  /* a unit of activations in int8: see rounding.glsl */
-#define QUERY_FLOATS 2048 /* that a workgroup of attention.comp can hold */
+#define QUERY_FLOATS 2304 /* that a workgroup of attention.comp can hold */
+
+#define START_BITS 6 /* no device aligns a binding to more than 256 bytes */
 
 /* Push constants start with this, and go on with one of the structures below. */
 struct dispatch_frame {
-    WORD at[OPERAND_SLOTS];     /* the word where the first row starts */
-    WORD stride[OPERAND_SLOTS]; /* words from one row to the next */
-    WORD rows;                  /* a count */
-    WORD first_row, most_rows;  /* the part of them that this dispatch takes */
+    /* The word where the first row starts, in the low START_BITS; then the words from one row to
+     * the next. */
+    WORD places[OPERAND_SLOTS];
+    WORD rows;                 /* a count */
+    WORD first_row, most_rows; /* the part of them that this dispatch takes */
 };
 
 /* Modes of map.comp */
@@ -67,16 +76,31 @@ struct dispatch_frame {
 #define MAP_SOFT_CAP 4
 #define MAP_GATHER 5
 #define MAP_ROPE_TABLE 6
-#define MAP_TOP_K 7
-#define MAP_SOFTMAX_AT 8
-#define MAP_WEIGHTED_SUM 9
-#define MAP_SNAKE 10      /* of pointwise.comp */
-#define MAP_ACTIVATION 11 /* plus an activation_kind: a GLU, but alone in pointwise.comp */
+#define MAP_SLICE 7
+#define MAP_CONCAT 8
+#define MAP_POSITION_SCALE 9
+#define MAP_SOFTMAX_AT 10
+#define MAP_WEIGHTED_SUM 11
+#define MAP_SNAKE 12      /* of pointwise.comp */
+#define MAP_ACTIVATION 13 /* plus an activation_kind: a GLU, but alone in pointwise.comp */
+
+/* A product's code has a copy of these for each of its sums, so it knows only the first. */
+#define FUSED_ACTIVATIONS 2
+
+/* Modes of reduce.comp. The first three are graph.h's take_kind. */
+#define REDUCE_TAKE 0
+#define REDUCE_NORMALIZED 1
+#define REDUCE_SOFTMAX 2
+#define REDUCE_SUM 3
+
+#define MAX_RANKED_GROUPS 64
 
 struct map_arguments {
     WORD cols; /* of the result */
     WORD first_cols, second_cols;
-    WORD first_rows; /* a count */
+    WORD first_rows;                 /* a count */
+    WORD head_size, first_col, step; /* of the result's heads, and where they lie in the first */
+    WORD groups, used_groups, period;
     float factor;
 };
 
@@ -89,6 +113,8 @@ struct norm_arguments {
 #define STATE_F32 0
 #define STATE_F16 1
 #define STATE_Q8 2
+#define STATE_Q4_0 3
+#define STATE_Q4_1 4
 
 /* Modes of heads.comp */
 #define HEADS_TO_ROWS 0
@@ -136,7 +162,36 @@ struct attention_arguments {
     WORD sequences; /* a count */
     WORD table_pages, state_pages;
     WORD causal, window, splits;
+    WORD last_col; /* of the positions: the one with the last that a causal token sees */
+    WORD sinks, block_size;
+    WORD mends;          /* only results that are not finite are computed */
+    WORD tiles_by_token; /* no tile has queries of two tokens */
+    WORD used;           /* blocks that top_blocks.comp chooses */
     float scale, soft_cap;
+};
+
+#define SLOT_EXTRA 8 /* the sinks, or the chosen blocks */
+
+/* A tile of attention: the most columns of a page that it shares at once, the most sums that it
+ * keeps, and the floats that it has for writing its cooperative matrices out. */
+#define CHUNK_COLS 128
+#define TILE_SUMS 8192
+#define STAGED_SUMS 2048
+
+/* Slots of causal_conv.comp and scan.comp, which write the two states as well as the result. */
+#define SLOT_STATES 2
+#define SLOT_LOG 3
+#define SLOT_RUNS 4
+#define SLOT_MARKS 5
+#define SCAN_COLS 32 /* of a head's state, for one workgroup */
+
+struct recurrent_arguments {
+    WORD cols;
+    WORD runs; /* a count */
+    WORD slots, log_rows;
+    WORD taps, dilation, has_bias;
+    WORD heads, key_heads, value_size, keys_cycle;
+    float epsilon;
 };
 
 #endif

@@ -39,6 +39,6 @@ void main() {
                                                             : uintBitsToFloat(NAN_BITS);
     for (uint i = own; i < args.group; i += THREADS) {
         precise float centred = x[from + i] - mean;
-        result[row_at(0, row) + i] = centred * factor * gain[frame.at[2] + i] + bias[frame.at[3] + i];
+        result[row_at(0, row) + i] = centred * factor * gain[row_at(2, 0) + i] + bias[row_at(3, 0) + i];
     }
 }

@@ -21,24 +21,22 @@ float second(uint row, uint col) {
 
 float rope_table(uint row, uint col) {
     uint pairs = args.second_cols;
-    precise float angle = float(int(first_words[row_at(1, row)])) * second(0, col % pairs);
+    precise float angle = 0;
+    for (uint axis = 0; axis < args.first_cols; axis++)
+        angle += float(int(first_words[row_at(1, row) + axis])) * second(axis, col % pairs);
     return cosine_or_sine(angle, col >= pairs) * args.factor;
 }
 
-int order_of(uint word) {
-    int magnitude = int(min(word & 0x7fffffffu, INFINITY_BITS + 1));
-    return int(word) < 0 && magnitude <= INFINITY_BITS ? -magnitude : magnitude;
+float position_scale(uint row) {
+    uint periods = uint(max(int(first_words[row_at(1, row)]), 0)) / args.period;
+    return periods == 0 ? 1 : 1 + args.factor * log(float(periods + 1));
 }
 
-// Each column counts those that rank before it.
-void top_k(uint row, uint col) {
-    uint at = row_at(1, row), rank = 0;
-    int own = order_of(first_words[at + col]);
-    for (uint i = 0; i < args.first_cols && rank < args.cols; i++) {
-        int other = order_of(first_words[at + i]);
-        if (other > own || (other == own && i < col)) rank++;
-    }
-    if (rank < args.cols) result[row_at(0, row) + rank] = col;
+uint moved_word(uint row, uint col) {
+    uint head = col / args.head_size, place = col % args.head_size;
+    if (MODE == MAP_CONCAT && place >= args.step)
+        return second_words[row_at(2, row) + col - (head + 1) * args.step];
+    return first_words[row_at(1, row) + args.first_col + head * args.step + place];
 }
 
 float softmax_at(uint row, uint col) {
@@ -61,11 +59,12 @@ float compute(uint row, uint col) {
     if (MODE == MAP_ROPE_TABLE) return rope_table(row, col);
     if (MODE == MAP_SOFTMAX_AT) return softmax_at(row, col);
     if (MODE == MAP_WEIGHTED_SUM) return weighted_sum(row, col);
+    if (MODE == MAP_POSITION_SCALE) return position_scale(row);
     float x = first(row, col);
     if (MODE == MAP_SCALE) return x * args.factor;
     if (MODE == MAP_SOFT_CAP) return soft_capped(x, args.factor);
-    if (MODE == MAP_ADD) return x + second(row, col);
-    return (MODE == MAP_MUL ? x : activate(MODE, x)) * second(row, col);
+    float y = second(row, args.head_size == 1 ? col : col / args.head_size);
+    return MODE == MAP_ADD ? x + y : (MODE == MAP_MUL ? x : activate(MODE, x)) * y;
 }
 
 // One number for each invocation would keep too few loads under way to fill the memory's bandwidth.
@@ -81,17 +80,17 @@ void compute_several(uint row) {
 
 void main() {
     uint row = gl_WorkGroupID.y, col = gl_GlobalInvocationID.x, to = row_at(0, row) + col;
-    if (row >= rows_now() || col >= (MODE == MAP_TOP_K ? args.first_cols : args.cols)) return;
-    if (MODE == MAP_TOP_K) {
-        top_k(row, col);
+    if (row >= rows_now() || col >= args.cols) return;
+    if (MODE == MAP_SLICE || MODE == MAP_CONCAT) {
+        result[to] = moved_word(row, col);
     } else if (AHEAD != 0) {
         compute_several(row);
     } else if (MODE == MAP_COPY) {
         result[to] = first_words[row_at(1, row) + col];
     } else if (MODE == MAP_GATHER) {
-        uint id = second_words[row_at(2, row)];
+        uint id = second_words[row_at(2, row) + col / args.first_cols];
         if (check_index(id, count_now(args.first_rows)))
-            result[to] = first_words[row_at(1, id) + col];
+            result[to] = first_words[row_at(1, id) + col % args.first_cols];
     } else {
         result[to] = floatBitsToUint(compute(row, col));
     }

@@ -38,7 +38,7 @@ void main() {
     float factor = 1 / sqrt(sum / float(args.group) + args.epsilon);
     for (uint i = gl_LocalInvocationID.x; i < args.group; i += 4 * gl_WorkGroupSize.x) {
         uvec4 cols = min(four_from(i), args.group - 1);
-        vec4 y = LOAD_FOUR(x, from + cols) * factor * LOAD_FOUR(gain, frame.at[2] + cols);
+        vec4 y = LOAD_FOUR(x, from + cols) * factor * LOAD_FOUR(gain, row_at(2, 0) + cols);
         if (args.adds != 0) y += LOAD_FOUR(addend, row_at(3, row) + first + cols);
         [[unroll]] for (uint k = 0; k < 4; k++)
             if (four_from(i)[k] < args.group) result[row_at(0, row) + first + cols[k]] = y[k];

@@ -11,7 +11,7 @@ INPUT(2, float, frequency);
 INPUT(3, float, gain);
 
 float snake(float value, uint col) {
-    return snake_of(value, frequency[frame.at[2] + col], gain[frame.at[3] + col]);
+    return snake_of(value, frequency[row_at(2, 0) + col], gain[row_at(3, 0) + col]);
 }
 
 void main() {

@@ -26,10 +26,14 @@ uint place_of(uint slot, uint item, uint row) {
     return row_at(slot, item / items_per_token()) + item % items_per_token() * args.rows + row;
 }
 
+float gate_factor(float gate) {
+    return activated((args.follower - MAP_ACTIVATION) % FUSED_ACTIVATIONS, gate);
+}
+
 void write_product(uint item, uint row, float sum) {
     if (args.follower != MAP_COPY) {
         float operand = other[place_of(SLOT_OTHER, item, row)];
-        sum = args.follower == MAP_ADD ? sum + operand : sum * activate(args.follower, operand);
+        sum = args.follower == MAP_ADD ? sum + operand : sum * gate_factor(operand);
     }
     result[place_of(SLOT_RESULT, item, row)] = sum;
 }

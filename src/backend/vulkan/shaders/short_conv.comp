@@ -31,7 +31,7 @@ void main() {
         if (!check_index(page, args.state_pages)) return;
         uint block = (page * args.kv_heads + col / size) * block_words(STATE_F32, size);
         uint place = place_in_block(false, size, at % PAGE_TOKENS, col % size);
-        sum += weights[frame.at[2] + tap * cols + col] * history[frame.at[1] + block + place];
+        sum += weights[row_at(2, 0) + tap * cols + col] * history[row_at(1, 0) + block + place];
     }
     result[row_at(0, row) + col] = sum;
 }

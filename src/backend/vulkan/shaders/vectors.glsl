@@ -37,7 +37,7 @@ void write_totals(uint matrix, uint first_row, uint first_item, uint items) {
         uint at = i / ROWS * SUMS + i % ROWS;
         if (PAIRED)
             result[place_of(SLOT_RESULT, item, row)] =
-                total_of(at) * activate(args.follower, total_of(at + ROWS));
+                total_of(at) * gate_factor(total_of(at + ROWS));
         else
             write_product(item, row, total_of(at));
     }
