@@ -47,6 +47,7 @@ function(gpu_tier chip folder device)
   set(ways graphs launches)
   list(GET ways ${odd} sampled)
   foreach(program backend_conformance backend_conformance_layers backend_conformance_attention
+                  backend_conformance_heads backend_conformance_recurrent
                   backend_conformance_signal plan_failure_e)
     gpu_test(${name}_${sampled} ${program} ${folder} ${device} "${${sampled}}"
              ${tier_number}/${tier_count})

@@ -207,9 +207,8 @@ static bool starts_chain(const matcher *m, const heads_limits *limits, const hea
 /* The chain that a node continues or starts; NULL if the match ends before it. */
 static head_chain *chain_for(matcher *m, const heads_limits *limits, heads_match *match,
                              const graph_node *node) {
-    if (!link_order(node, limits) || head_size_of(m, node) > MAX_HEAD_SIZE ||
-        !is_earlier(m, node->operands[1]))
-        return NULL;
+    bool is_wide_norm = node->op == OP_RMS_NORM && head_size_of(m, node) > MAX_HEAD_SIZE;
+    if (!link_order(node, limits) || is_wide_norm || !is_earlier(m, node->operands[1])) return NULL;
     head_chain *end = match->chains + match->count;
     /* Two stores to one state must keep their order. */
     for (const head_chain *each = match->chains; each < end; each++)

@@ -68,7 +68,7 @@ KERNEL(causal_conv, recurrent_arguments, MAP_THREADS, 1) {
     column c = {
         &a, {0, 0, 0, 0, 0}, block_y() * MAP_THREADS + thread_index(), (a.taps - 1) * a.dilation};
     wait_for_earlier_kernels();
-    if ((row && row >= rows) || c.col >= a.x.cols) return;
+    if (row >= rows || c.col >= a.x.cols) return;
     /* The first block checks every run. */
     for (uint32_t index = 0; index < runs && !(c.run.count && (row || block_y())); index++) {
         token_run run = run_at(&a, index, rows);

@@ -294,7 +294,7 @@ DEVICE void scan_run(scanner *s, token_run run) {
 
 KERNEL(scan, recurrent_arguments, SCAN_THREADS, 2) {
     uint32_t blocks = runs_in(a.value_size, WARP), rows = load_u32(a.frame.count);
-    uint32_t runs = load_u32(a.run_count);
+    uint32_t runs = rows ? load_u32(a.run_count) : 0;
     scanner s;
     s.a = &a;
     s.head = block_x() / blocks;

@@ -51,7 +51,7 @@ void main() {
     uint row = gl_WorkGroupID.y;
     col = gl_GlobalInvocationID.x;
     reach = (args.taps - 1) * args.dilation;
-    if ((row != 0 && row >= rows_now()) || col >= args.cols) return;
+    if (row >= rows_now() || col >= args.cols) return;
     bool checks_all = row == 0 && gl_WorkGroupID.x == 0;
     for (uint index = 0; index < count_now(args.runs) && (run.count == 0 || checks_all); index++) {
         token_run other = run_at(index);

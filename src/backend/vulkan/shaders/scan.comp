@@ -227,6 +227,7 @@ void scan_run(token_run run) {
 }
 
 void main() {
+    if (rows_now() == 0) return;
     head = gl_WorkGroupID.z;
     col = gl_WorkGroupID.x * SCAN_COLS + gl_LocalInvocationID.x % SCAN_COLS;
     part = gl_LocalInvocationID.x / SCAN_COLS;
