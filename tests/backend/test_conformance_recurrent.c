@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "support/devices.h"
+#include "support/lavapipe.h"
 #include "support/rig.h"
 #include "support/unit.h"
 
@@ -141,6 +142,10 @@ static results run_in_steps(const scene *c, rig *r) {
 
 static void check_scene(scene c, bool in_steps) {
     sample_finish(c.s);
+    if (!in_test_share()) {
+        sample_free(c.s);
+        return;
+    }
     results wanted = run_once(c.s, listed_device(0));
     device *dev;
     FOR_EACH_DEVICE (dev) {
