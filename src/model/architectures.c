@@ -32,6 +32,9 @@ static keel_status check_is_model(const gguf_file *file, keel_error *err) {
         return FAIL(err, KEEL_ERROR_UNSUPPORTED,
                     "merge it into its base model, as llama-export-lora does, and give the result",
                     "%s is a LoRA adapter, not a whole model", path);
+    if (model_is_mtp_file(file))
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "give the model with -m, and this file with -md",
+                    "%s is an MTP block, which drafts tokens for a model", path);
     if (slice_is(type, "imatrix"))
         return FAIL(err, KEEL_ERROR_UNSUPPORTED, "give the model that it was measured on",
                     "%s is an importance matrix, not a model", path);

@@ -33,6 +33,9 @@ typedef enum { ROTATES_WHOLE_HEADS, ROTATES_PART, ROTATES_NOTHING } rotation_rul
 
 typedef struct architecture {
     const char *name;
+    /* Not NULL for a file that is only an MTP block of this other one. Its `finish` goes from the
+     * final norm to the hidden state of that model. */
+    const struct architecture *assists;
     const tensor_info *tensors;
     const tensor_merge *merges; /* beside those that any file may have; NULL for none */
     const char *final_norm;     /* its name in the table */

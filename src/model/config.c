@@ -31,7 +31,8 @@ static bool is_array(key_reader *keys, const char *suffix) {
 static void read_sizes(key_reader *keys, model_config *config) {
     model_info *info = &config->info;
     uint32_t count = key_uint(keys, "block_count", 1, MAX_LAYERS);
-    config->mtp_layers = key_uint_or(keys, "nextn_predict_layers", 0, count - 1, 0);
+    if (!config->architecture->assists)
+        config->mtp_layers = key_uint_or(keys, "nextn_predict_layers", 0, count - 1, 0);
     info->layers = count - config->mtp_layers;
     info->trained_context = key_uint(keys, "context_length", 1, UINT32_MAX);
     info->width = key_uint(keys, "embedding_length", 1, MAX_WIDTH);

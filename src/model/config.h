@@ -17,6 +17,8 @@ typedef struct {
     bool keys_cycle; /* as in scan_settings */
 } recurrent_config;
 
+enum { OTHER_MODELS_CACHE = MAX_LAYERS }; /* the cache_back of an assistant's layers */
+
 /* A size is zero for a part that the layer lacks. */
 typedef struct {
     uint32_t heads, kv_heads, head_size;

@@ -14,6 +14,7 @@ typedef struct {
 struct model {
     const gguf_file *file;
     model_config config;
+    model *mtp_source; /* the settings of a second file that has its MTP block; or NULL */
     cache_info caches[MAX_LAYERS];
     rope_divisors divisors;
     rope_divisors long_divisors; /* in their place, for a context past the original one */
@@ -24,3 +25,20 @@ keel_status rotations_read_divisors(model *m, keel_error *err);
 
 /* Fills d->rope_tables for the layers from `first` to before `end`. */
 void rotations_build(decoder *d, const model *m, uint32_t first, uint32_t end);
+
+/* Building a pass finds any tensor that no layer uses. */
+keel_status model_try_building(const model *m, keel_error *err);
+
+/* Gives d->in new inputs for all that have a row for each token or output, but for its embeddings
+ * and lookups. Only the pools that have pages get slots. */
+void forward_add_row_inputs(decoder *d, row_count tokens, row_count outputs);
+
+/* From tokens to scaled embeddings, and from hidden states to logits. */
+value_id forward_embed(decoder *d, value_id tokens);
+value_id forward_head(decoder *d, value_id x);
+
+/* Notes the MTP layer in the model's own file, if it has one. */
+keel_status mtp_find(model *m, keel_error *err);
+
+/* Adds the block to the graph that `whole` has built. */
+void mtp_build(decoder *whole, const model *m, mtp_pass *pass);

@@ -139,9 +139,11 @@ value_id decoder_attention(decoder *d, qkv heads, value_id *residual) {
 }
 
 value_id decoder_attention_with(decoder *d, qkv heads, attention_view view, value_id *residual) {
-    kv_store *store = &d->stores[layer_index(d) - d->layer->cache_back];
-    if (!d->layer->cache_back) *store = store_in_cache(d, heads);
-    token_layout askers = decoder_wanted_layout(d, store->layout);
+    size_t index = layer_index(d), back = d->layer->cache_back;
+    kv_store *store = &d->stores[index];
+    if (back != OTHER_MODELS_CACHE)
+        *store = back ? d->stores[index - back] : store_in_cache(d, heads);
+    token_layout askers = decoder_wanted_layout(d, decoder_layout(d, POOL_FULL));
     heads.q = decoder_wanted_rows(d, heads.q);
     *residual = decoder_wanted_rows(d, *residual);
     view.causal = true;

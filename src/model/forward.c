@@ -8,43 +8,41 @@ static value_id index_input(decoder *d, const char *name, row_count rows) {
     return build_input(d->b, name, TYPE_I32, rows, 1);
 }
 
-static void add_page_inputs(decoder *d, row_count tokens) {
-    const model_info *info = &d->config->info;
-    for (size_t pool = 0; pool < POOL_COUNT; pool++)
-        d->in.slots[pool] = d->in.pages[pool] = NO_VALUE;
-    for (size_t i = 0; i < info->cache_count; i++) {
-        pool_kind pool = info->caches[i].pool;
-        if (pool == POOL_RECURRENT || d->in.slots[pool] != NO_VALUE) continue;
-        const char *kind = pool == POOL_WINDOW ? "window " : "";
-        d->in.slots[pool] = index_input(d, name_with(kind, "slots").text, tokens);
-        d->in.pages[pool] = build_input(d->b, name_with(kind, "pages").text, TYPE_I32,
-                                        fixed_rows(d->shape->sequences), d->shape->table_pages);
-    }
-}
+static const char *const pool_names[POOL_COUNT] = {[POOL_FULL] = "", [POOL_WINDOW] = "window "};
 
-static void add_inputs(decoder *d, forward_pass *pass) {
-    const model_info *info = &d->config->info;
-    row_count tokens = build_symbol(d->b, d->shape->tokens);
-    row_count outputs = build_symbol(d->b, d->shape->outputs);
-    d->in.tokens = d->in.embeddings = NO_VALUE;
-    if (info->is_trunk)
-        d->in.embeddings = build_input(d->b, "embeddings", TYPE_F32, tokens, info->width);
-    else
-        d->in.tokens = index_input(d, "tokens", tokens);
+void forward_add_row_inputs(decoder *d, row_count tokens, row_count outputs) {
+    d->in.tokens = d->config->info.is_trunk ? NO_VALUE : index_input(d, "tokens", tokens);
     d->in.positions = index_input(d, "positions", tokens);
     d->in.rope_positions = index_input(d, "rope positions", tokens);
     d->in.sequences = index_input(d, "sequences", tokens);
     d->in.output_rows = index_input(d, "output rows", outputs);
     d->in.output_positions = index_input(d, "output positions", outputs);
     d->in.output_sequences = index_input(d, "output sequences", outputs);
-    d->in.lengths = index_input(d, "lengths", fixed_rows(d->shape->sequences));
-    add_page_inputs(d, tokens);
+    for (size_t pool = 0; pool < POOL_COUNT; pool++)
+        d->in.slots[pool] = d->in.pages[pool] == NO_VALUE
+                                ? NO_VALUE
+                                : index_input(d, name_with(pool_names[pool], "slots").text, tokens);
+}
+
+static void add_inputs(decoder *d, forward_pass *pass) {
+    const model_info *info = &d->config->info;
+    row_count tokens = build_symbol(d->b, d->shape->tokens);
+    row_count outputs = build_symbol(d->b, d->shape->outputs);
+    row_count sequences = fixed_rows(d->shape->sequences);
+    d->in.lengths = index_input(d, "lengths", sequences);
+    for (pool_kind pool = 0; pool < (pool_kind)POOL_COUNT; pool++)
+        d->in.pages[pool] = model_has_pool(info, pool)
+                                ? build_input(d->b, name_with(pool_names[pool], "pages").text,
+                                              TYPE_I32, sequences, d->shape->table_pages)
+                                : NO_VALUE;
+    forward_add_row_inputs(d, tokens, outputs);
+    d->in.embeddings =
+        info->is_trunk ? build_input(d->b, "embeddings", TYPE_F32, tokens, info->width) : NO_VALUE;
     d->in.lookups = d->in.runs = d->in.marks = NO_VALUE;
     if (info->lookup.width)
         d->in.lookups = build_input(d->b, "lookups", TYPE_F32, tokens, info->lookup.width);
     if (model_has_pool(info, POOL_RECURRENT)) {
-        row_count runs = fixed_rows(d->shape->sequences);
-        d->in.runs = build_input(d->b, "runs", TYPE_I32, runs, RUN_FIELDS);
+        d->in.runs = build_input(d->b, "runs", TYPE_I32, sequences, RUN_FIELDS);
         d->in.marks = build_input(d->b, "marks", TYPE_I32, tokens, MARK_FIELDS);
     }
     pass->token_symbol = tokens.symbol;
@@ -68,20 +66,36 @@ static value_id add_layers(decoder *d, value_id x) {
     return decoder_norm(d, config->architecture->final_norm, x);
 }
 
-/* From tokens to logits. */
-static value_id add_whole_model(decoder *d) {
+static value_id embedding_of(decoder *d) {
+    return network_matrix(d->net, EMBEDDING_TENSOR, d->config->info.vocab_size,
+                          d->config->info.width);
+}
+
+value_id forward_embed(decoder *d, value_id tokens) {
+    value_id x = build_gather(d->b, embedding_of(d), tokens);
+    return d->config->embedding_scale != 1 ? build_scale(d->b, x, d->config->embedding_scale) : x;
+}
+
+value_id forward_head(decoder *d, value_id x) {
     const model_config *config = d->config;
-    value_id embedding =
-        network_matrix(d->net, EMBEDDING_TENSOR, config->info.vocab_size, config->info.width);
-    value_id x = build_gather(d->b, embedding, d->in.tokens);
-    if (config->embedding_scale != 1) x = build_scale(d->b, x, config->embedding_scale);
-    x = add_layers(d, x);
     if (network_has(d->net, "output.weight"))
         x = decoder_linear(d, "output", x);
     else
-        x = layer_optional_bias(d->net, "output", build_matmul(d->b, embedding, x));
+        x = layer_optional_bias(d->net, "output", build_matmul(d->b, embedding_of(d), x));
     if (config->logit_scale != 1) x = build_scale(d->b, x, config->logit_scale);
     return config->logit_cap != 0 ? build_soft_cap(d->b, x, config->logit_cap) : x;
+}
+
+/* From tokens to logits. An MTP block needs the hidden state of every token. */
+static value_id add_whole_model(decoder *d, forward_pass *pass) {
+    d->keeps_all_rows = d->shape->mtp_tokens > 0;
+    value_id x = add_layers(d, forward_embed(d, d->in.tokens));
+    if (d->keeps_all_rows) {
+        pass->hidden = x;
+        build_output(d->b, "hidden states", x);
+        x = build_gather(d->b, x, d->in.output_rows);
+    }
+    return forward_head(d, x);
 }
 
 static bool is_used_elsewhere(const void *user, slice name) {
@@ -105,8 +119,10 @@ keel_status forward_build(const model *m, const forward_shape *shape, forward_pa
     decoder d = {.net = net, .b = &net->b, .config = &m->config, .shape = shape, .stores = stores};
     add_inputs(&d, pass);
     rotations_build(&d, m, 0, m->config.info.layers);
-    pass->logits = m->config.info.is_trunk ? add_layers(&d, d.in.embeddings) : add_whole_model(&d);
+    pass->logits =
+        m->config.info.is_trunk ? add_layers(&d, d.in.embeddings) : add_whole_model(&d, pass);
     build_output(d.b, "logits", pass->logits);
+    if (shape->mtp_tokens) mtp_build(&d, m, &pass->mtp);
     mem_free(stores);
     network_refuse_unbound(d.net, is_used_elsewhere, m);
     keel_status status = network_finish(d.net, err);

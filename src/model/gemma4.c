@@ -1,11 +1,12 @@
 /* Gemma 4, for text. Most layers have a window, and the others have larger heads. The 26B runs
  * experts beside each FFN. E2B and E4B give each layer an input of its own, and their last layers
  * read the caches of earlier ones. */
+#include "model/gemma4.h"
+
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
-#include "model/architectures.h"
 #include "model/contents.h"
 
 /* Each is zero in a model that lacks its part. */
@@ -68,7 +69,7 @@ static void look_up_inputs(const model *m, const int32_t *ids, float *row) {
 
 enum { DEFAULT_PERIOD = 6 };
 
-static void configure(key_reader *keys, model_config *config) {
+void gemma4_configure(key_reader *keys, model_config *config) {
     model_info *info = &config->info;
     config->embedding_scale = sqrtf((float)info->width);
     config->attention_scale = 1;
@@ -142,7 +143,7 @@ static value_id add_own_input(decoder *d, value_id x) {
     return build_add(d->b, h, x);
 }
 
-static value_id layer(decoder *d, value_id x) {
+value_id gemma4_layer(decoder *d, value_id x) {
     value_id h = attention(d, decoder_norm(d, "attn_norm", x), &x);
     h = decoder_norm(d, "post_attention_norm", h);
     x = build_add(d->b, h, x);
@@ -278,9 +279,9 @@ const architecture gemma4_architecture = {
     .tensors = tensors,
     .final_norm = "output_norm",
     .activation = ACTIVATION_GELU_TANH,
-    .configure = configure,
+    .configure = gemma4_configure,
     .side = side,
     .start = start,
-    .layer = layer,
+    .layer = gemma4_layer,
     .classes = classes,
 };

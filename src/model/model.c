@@ -41,8 +41,7 @@ static void list_caches(model *m) {
     }
 }
 
-/* Building a pass finds any tensor that no layer uses. */
-static keel_status try_building(const model *m, keel_error *err) {
+keel_status model_try_building(const model *m, keel_error *err) {
     forward_shape smallest = smallest_shape(&m->config.info);
     forward_pass pass;
     TRY(forward_build(m, &smallest, &pass, err));
@@ -61,7 +60,8 @@ static keel_status read_model(model *m, const architecture *arch, const trunk_co
     list_caches(m);
     TRY(table_check_file(m->file, &m->config, err));
     TRY(rotations_read_divisors(m, err));
-    return try_building(m, err);
+    TRY(mtp_find(m, err));
+    return model_try_building(m, err);
 }
 
 static keel_status open_model(const gguf_file *file, const architecture *arch,
@@ -96,6 +96,7 @@ keel_status model_open_trunk(const gguf_file *file, const trunk_config *config, 
 }
 
 void model_close(model *m) {
+    if (m) mem_free(m->mtp_source);
     mem_free(m);
 }
 

@@ -84,6 +84,12 @@ typedef struct {
 keel_status model_open_trunk(const gguf_file *file, const trunk_config *config, model **opened,
                              keel_error *err);
 
+/* Whether the file is an MTP block for some model, and no model itself. */
+bool model_is_mtp_file(const gguf_file *file);
+
+/* Gives the model that block, before any pass is built. The file must outlive the model. */
+keel_status model_add_mtp(model *m, const gguf_file *file, keel_error *err);
+
 void model_close(model *m); /* NULL does nothing */
 
 const model_info *model_describe(const model *m);

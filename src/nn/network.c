@@ -245,8 +245,9 @@ value_id network_computed_stack(network *net, const char *name, size_t matrices,
     void *copy = stack ? mem_alloc(1, MAX(recipe_bytes, 1)) : NULL;
     if (copy && recipe_bytes) memcpy(copy, recipe, recipe_bytes);
     if (!copy && !network_failed(net)) fail_memory(net);
-    return add_stack(net, name, TYPE_F32, matrices, rows, cols,
-                     (network_weight){.stack = stack, .make = make, .recipe = copy});
+    return add_stack(
+        net, name, TYPE_F32, matrices, rows, cols,
+        (network_weight){.stack = stack, .make = make, .recipe = copy, .file = net->file});
 }
 
 value_id network_computed(network *net, const char *name, size_t rows, size_t cols,

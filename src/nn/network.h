@@ -26,6 +26,7 @@ typedef struct {
     float *floats; /* a constant's for good; a computed weight's while a device needs them */
     weight_maker *make;
     void *recipe;
+    const gguf_file *file; /* that it is made from */
     int32_t earlier; /* for a matrix: one more than the last one taken from its tensor, or zero */
 } network_weight;
 

@@ -22,7 +22,7 @@ static keel_status describe_sources(network *net, weight_source *sources, keel_e
             if (!weight->floats) return FAIL_MEMORY(err, value->name);
             for (size_t j = 0; j < value->matrices; j++)
                 weight->stack[j] = weight->floats + j * size;
-            TRY(weight->make(net->file, weight->recipe, weight->floats, err));
+            TRY(weight->make(weight->file, weight->recipe, weight->floats, err));
         }
         sources[i] = (weight_source){.name = value->name,
                                      .type = value->type,
