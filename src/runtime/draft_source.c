@@ -26,6 +26,7 @@ static keel_status check_vocabulary(const model *target, const gguf_file *file, 
 keel_status draft_source_open(model *target, const char *path, draft_source *draft,
                               keel_error *err) {
     TRY(gguf_open(path, &draft->file, err));
+    if (model_is_mtp_file(draft->file)) return model_add_mtp(target, draft->file, err);
     TRY(model_open(draft->file, &draft->m, err));
     return check_vocabulary(target, draft->file, err);
 }

@@ -23,7 +23,7 @@ def converted(name, folder, **options):
 
 
 def check_logits(model, path, folder):
-    """Against transformers, across the edges of pages, windows and batches."""
+    """Against transformers, across page, window and batch edges, and with several sequences."""
     ids = random_ids(131)
     wanted = reference_logits(model, ids)
     runs = [{"device": "reference", "batch": 33, "singly": 40}, {}, {"batch": 32, "singly": 70}]
@@ -31,6 +31,17 @@ def check_logits(model, path, folder):
     for settings in runs:
         got = logits(path, ids, folder, **EXACT_CACHE, **settings)
         assert relative_error(got, wanted[-len(got) :], axis=1) < 1e-4, settings
+    parts = [ids[:60], ids[60:120], ids[:-61:-1]]
+    joined = np.concatenate(parts)
+    got = logits(path, joined, folder, **EXACT_CACHE, window=60, together=1, context=256)
+    wanted = np.concatenate([wanted[:60], *(reference_logits(model, part) for part in parts[1:])])
+    assert relative_error(got, wanted, axis=1) < 1e-4
+
+
+def check_once(model, path, folder):
+    ids = random_ids(70)
+    got = logits(path, ids, folder, **EXACT_CACHE, batch=33, singly=3)
+    assert relative_error(got, reference_logits(model, ids), axis=1) < 1e-4
 
 
 def gpus_of(tier_machines, folder):

@@ -152,8 +152,8 @@ def printed_perplexity(printed):
     return float(re.search(r"Final estimate: PPL = ([\d.]+)", printed)[1])
 
 
-def perplexity_ratio(model, text, context, chunks):
+def perplexity_ratio(model, text, context, chunks, *flags):
     """keel's perplexity over llama.cpp's, whose flash attention is off because it sums in F16."""
-    arguments = ["-m", model, "-f", text, "-c", context, "--chunks", chunks]
+    arguments = ["-m", model, "-f", text, "-c", context, "--chunks", chunks, *flags]
     theirs = llama_perplexity(*arguments, "-b", context, "-fa", "off", "--no-warmup", "-fit", "off")
     return printed_perplexity(keel("perplexity", *arguments).stdout) / printed_perplexity(theirs)
