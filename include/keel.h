@@ -195,7 +195,7 @@ typedef struct keel_context_options {
      * as many as fit. */
     size_t gpu_layers;
     size_t cpu_expert_layers;          /* the first so many keep their experts on the CPU */
-    const char *key_type, *value_type; /* of the KV cache: "f16" by default, "q8_0" or "f32" */
+    const char *key_type, *value_type; /* of the KV cache: "f16" by default, or as for -ctk */
     bool require_gpu;                  /* fail rather than run on the CPU alone */
     bool many_logits;                  /* take memory to make keel_logits fast for many rows */
     keel_progress_callback *progress;  /* of the probe, then of the weights in bytes */

@@ -6,8 +6,9 @@
 
 enum { MAX_TOKENS = 1 << 24 };
 
-static const flag_choice cache_types[] = {
-    {"f16", TYPE_F16}, {"q8_0", TYPE_Q8_0}, {"f32", TYPE_F32}, {0}};
+static const flag_choice cache_types[] = {{"f16", TYPE_F16},   {"q8_0", TYPE_Q8_0},
+                                          {"q4_0", TYPE_Q4_0}, {"q4_1", TYPE_Q4_1},
+                                          {"f32", TYPE_F32},   {0}};
 static const flag_choice layer_words[] = {{"auto", GPU_LAYERS_AUTO}, {"all", GPU_LAYERS_ALL}, {0}};
 static const flag_choice split_modes[] = {{"none", SPLIT_NONE},
                                           {"layer", SPLIT_LAYERS},

@@ -87,6 +87,7 @@ value_id build_repeat(builder *b, value_id x, size_t times);
 
 value_id build_concat(builder *b, value_id x, value_id y, size_t heads);
 value_id build_sum_heads(builder *b, value_id x, size_t heads);
+value_id build_hadamard(builder *b, value_id x, size_t head_size);
 value_id build_top_k_in_groups(builder *b, value_id x, size_t k, group_settings groups);
 value_id build_take(builder *b, value_id x, value_id ids, take_kind kind, float epsilon);
 value_id build_position_scale(builder *b, value_id positions, float factor, size_t period);

@@ -89,6 +89,7 @@ static const struct {
     [OP_CAUSAL_CONV] = {7, CONV | ACTIVATION},
     [OP_SCAN] = {9, SCAN | EPSILON},
     [OP_TOP_BLOCKS] = {5, BLOCKS},
+    [OP_HADAMARD] = {1, HEAD_SIZE},
     [OP_COPY] = {1, 0},
 };
 

@@ -43,6 +43,7 @@ const char *op_name(op_kind op) {
         [OP_CAUSAL_CONV] = "causal_conv",
         [OP_SCAN] = "scan",
         [OP_TOP_BLOCKS] = "top_blocks",
+        [OP_HADAMARD] = "hadamard",
         [OP_COPY] = "copy",
     };
     return names[op];

@@ -163,6 +163,10 @@ typedef enum {
      * bits that are set are the `used` best of the blocks that end at or before the token, ranked
      * as by OP_TOP_K, and the token's own block if that ends later. */
     OP_TOP_BLOCKS,
+    /* x [T, H * head_size] -> each head times the orthonormal Hadamard matrix, which is its own
+     * inverse: y[i] = sum over j of (-1)^popcount(i & j) * x[j] / sqrt(head_size). The size is a
+     * power of two, from 32. */
+    OP_HADAMARD,
     /* x, a root on another device -> x. Only placement adds it, and no back end is given it. */
     OP_COPY,
     OP_COUNT
@@ -326,7 +330,7 @@ typedef struct {
     float factor;               /* OP_SCALE, OP_SOFT_CAP, OP_ROPE_TABLE, OP_POSITION_SCALE */
     activation_kind activation; /* OP_GLU, OP_ACTIVATE, OP_CAUSAL_CONV */
     rope_pairing pairing;
-    size_t head_size; /* OP_ROPE, the stores, OP_SHORT_CONV, OP_CONCAT, OP_SUM_HEADS */
+    size_t head_size; /* OP_ROPE, the stores, OP_SHORT_CONV, and others on heads */
     attention_settings attention;
     conv_settings conv;
     scan_settings scan;

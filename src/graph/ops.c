@@ -251,6 +251,16 @@ value_id build_sum_heads(builder *b, value_id x, size_t heads) {
     return add_floats(b, &node, in[0]->rows, heads);
 }
 
+value_id build_hadamard(builder *b, value_id x, size_t head_size) {
+    graph_node node = {.op = OP_HADAMARD, OPERANDS(x), .head_size = head_size};
+    const graph_value *in[MAX_OPERANDS];
+    if (!look_up(b, &node, in)) return NO_VALUE;
+    if (!is_floats(in[0]) || !splits_into_heads(in[0], head_size) || head_size < 32 ||
+        head_size & (head_size - 1))
+        return refuse(b, &node, "F32 rows of whole heads, whose size is a power of two from 32");
+    return add_floats(b, &node, in[0]->rows, in[0]->cols);
+}
+
 value_id build_position_scale(builder *b, value_id positions, float factor, size_t period) {
     graph_node node = {
         .op = OP_POSITION_SCALE, OPERANDS(positions), .factor = factor, .period = period};

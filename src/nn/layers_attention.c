@@ -31,7 +31,19 @@ kv_store kv_store_create(network *net, const token_layout *layout, tensor_type t
     return store;
 }
 
+/* Four bits cannot hold a head with a few large columns, so such a cache holds rotated heads. The
+ * rotation spreads those columns over the rest, and changes no score. */
+static value_id rotate_for(network *net, const kv_store *store, value_id state, value_id x) {
+    if (network_failed(net)) return NO_VALUE;
+    tensor_type type = net->b.made.values[state].type;
+    if (type != TYPE_Q4_0 && type != TYPE_Q4_1) return x;
+    size_t sizes = store->head_size | store->latent_size;
+    return build_hadamard(&net->b, x, sizes & -sizes);
+}
+
 void layer_store(network *net, const kv_store *store, value_id keys, value_id values) {
+    keys = rotate_for(net, store, store->keys, keys);
+    if (!store->latent_size) values = rotate_for(net, store, store->values, values);
     build_store_keys(&net->b, store->keys, keys, store->layout.slots, store->head_size);
     if (!store->latent_size)
         build_store_values(&net->b, store->values, values, store->layout.slots, store->head_size);
@@ -52,7 +64,9 @@ value_id layer_attend(network *net, value_id queries, const token_layout *askers
                                    .latent_size = store->latent_size,
                                    .sinks = view.sinks,
                                    .block_size = view.block_size};
-    return build_attention(&net->b, queries, &context, &settings);
+    queries = rotate_for(net, store, store->keys, queries);
+    value_id mixed = build_attention(&net->b, queries, &context, &settings);
+    return rotate_for(net, store, store->values, mixed);
 }
 
 kv_store layer_store_history(network *net, const token_layout *layout, value_id x) {

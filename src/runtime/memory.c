@@ -134,7 +134,8 @@ static keel_status refuse(const budget *b, const tally *t, keel_error *err) {
     const engine_options *options = b->work.options;
     const memory_needs *least = &smaller.choice.on[place];
     uint64_t rest = least->kv_cache + least->buffers;
-    bool smallest_cache = options->key_type == TYPE_Q8_0 && options->value_type == TYPE_Q8_0;
+    bool smallest_cache = type_info_of(options->key_type)->scheme.block_weights > 1 &&
+                          type_info_of(options->value_type)->scheme.block_weights > 1;
     if (fits(b, &smaller))
         error_remedy(err, "a context of %zu tokens would fit: use -c %zu%s", least->context,
                      least->context,

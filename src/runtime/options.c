@@ -17,10 +17,11 @@ bool gpu_is_required(const device_set *devices, const engine_options *options) {
            (devices->is_explicit && devices->gpu_count && options->offload.layers);
 }
 
-#define REMEDY_KV_TYPE "use f16, q8_0 or f32"
+#define REMEDY_KV_TYPE "use f16, q8_0, q4_0, q4_1 or f32"
 
 static bool is_kv_type(tensor_type type) {
-    return type == TYPE_F16 || type == TYPE_Q8_0 || type == TYPE_F32;
+    return type == TYPE_F16 || type == TYPE_Q8_0 || type == TYPE_Q4_0 || type == TYPE_Q4_1 ||
+           type == TYPE_F32;
 }
 
 keel_status kv_type_named(const char *name, tensor_type *type, keel_error *err) {

@@ -73,7 +73,7 @@ engine_options engine_defaults(void);
 /* Whether it is an error for the CPU to do all the work. */
 bool gpu_is_required(const device_set *devices, const engine_options *options);
 
-/* Reads "f16", "q8_0" or "f32", in any case. */
+/* Reads a name such as "f16" or "q8_0", in any case. */
 keel_status kv_type_named(const char *name, tensor_type *type, keel_error *err);
 
 /* Reads the list that llama.cpp's --spec-type takes, or "auto". */

@@ -219,8 +219,8 @@ TEST(options_are_honoured_or_refused) {
     CHECK_FAILS(keel_context_create(m, &options, &context, &err), KEEL_ERROR_ARGUMENT, "GPU");
     options.threads = (size_t)1 << 32;
     CHECK_FAILS(keel_context_create(m, &options, &context, &err), KEEL_ERROR_LIMIT, "threads");
-    options.value_type = "q4_0";
-    CHECK_FAILS(keel_context_create(m, &options, &context, &err), KEEL_ERROR_ARGUMENT, "q4_0");
+    options.value_type = "q2_k";
+    CHECK_FAILS(keel_context_create(m, &options, &context, &err), KEEL_ERROR_ARGUMENT, "q2_k");
 }
 
 typedef struct {

@@ -43,6 +43,16 @@ TEST(slices_repeats_and_concatenations) {
     }
 }
 
+TEST(hadamard_rotations) {
+    for (size_t size = 32; size <= MAX_HEAD_SIZE; size *= 2) {
+        sample *s = sample_new("Hadamard of %zu", size);
+        value_id x = strided_floats(s, build_symbol(&s->b, 5), 3 * size);
+        value_id rotated = build_hadamard(&s->b, x, size);
+        sample_output(s, build_hadamard(&s->b, rotated, 32));
+        CONFORMS(s, FLOAT_TOLERANCE, 0, 1, 5);
+    }
+}
+
 TEST(a_matrix_for_each_head) {
     for (size_t heads = 3; heads <= MAX_TOP_K; heads += MAX_TOP_K - 3) {
         sample *s = sample_new("a matrix for each of %zu heads", heads);
@@ -110,6 +120,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_value_for_each_head),
         cmocka_unit_test(slices_repeats_and_concatenations),
+        cmocka_unit_test(hadamard_rotations),
         cmocka_unit_test(a_matrix_for_each_head),
         cmocka_unit_test(routers_with_groups_biases_and_scales),
         cmocka_unit_test(an_id_out_of_range_is_an_error),

@@ -77,7 +77,7 @@ TEST(values_are_checked) {
     REFUSES("keel knows", weight((tensor_type)4, 1, 1, 32));
     REFUSES("real numbers", weight(TYPE_I32, 1, 1, 1));
     REFUSES("F32 or I32", build_input(b, "x", TYPE_F16, T, 1));
-    REFUSES("F32, F16 or Q8_0", kv(TYPE_Q4_0, 1, 32));
+    REFUSES("F32, F16, Q8_0", kv(TYPE_Q5_0, 1, 32));
     REFUSES("symbol of this graph", floats((row_count){2, 0}, 1));
     REFUSES("fewer symbols", start(), start(), start(), start());
     REFUSES("values of this graph", build_scale(b, NO_VALUE, 1));

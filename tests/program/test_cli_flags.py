@@ -98,7 +98,7 @@ def test_flags_are_spelled_as_in_llama_cpp(command, program, own):
         ("run --top-p 1.5", "--top-p cannot be '1.5'", "from 0 to 1"),
         ("run --temp nan", "--temp cannot be", "a number"),
         ("run --temp 0,7", "--temp cannot be", "such as 0.8"),
-        ("run -ctk q4_0", "-ctk cannot be 'q4_0'", "f16, q8_0 or f32"),
+        ("run -ctk q2_k", "-ctk cannot be 'q2_k'", "f16, q8_0, q4_0, q4_1 or f32"),
         ("run -fa=maybe", "-fa cannot be", "on off auto"),
         ("run --mirostat 2", "does not have llama.cpp's --mirostat", "--top-k"),
         ("run --lora a.gguf", "--lora", "merged"),

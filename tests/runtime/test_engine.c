@@ -315,7 +315,7 @@ TEST(bad_options_are_refused) {
     options = engine_defaults();
     CHECK_OK(kv_type_named("q8_0", &options.value_type, &err));
     CHECK_FAILS(tiny_try(&tiny, options, &err), KEEL_ERROR_UNSUPPORTED, "head size");
-    CHECK_FAILS(kv_type_named("q4_0", &options.key_type, &err), KEEL_ERROR_ARGUMENT, "q4_0");
+    CHECK_FAILS(kv_type_named("q2_k", &options.key_type, &err), KEEL_ERROR_ARGUMENT, "q2_k");
     device *dev;
     CHECK_FAILS(device_open("abacus", &(device_options){0}, &dev, &err), KEEL_ERROR_ARGUMENT,
                 "abacus");

@@ -15,7 +15,7 @@ static bool is_store(const graph_node *node) {
 static bool works_in_place(op_kind op) {
     return op == OP_RMS_NORM || op == OP_ADD || op == OP_MUL || op == OP_SCALE ||
            op == OP_SOFT_CAP || op == OP_GLU || op == OP_ROPE || op == OP_LAYER_NORM ||
-           op == OP_ACTIVATE || op == OP_SNAKE;
+           op == OP_ACTIVATE || op == OP_SNAKE || op == OP_HADAMARD;
 }
 
 static bool is_row_wise(const graph_node *node) {
@@ -222,6 +222,10 @@ static void run_node(const cpu_run *run, const graph_node *node, size_t row, int
     case OP_SUM_HEADS:
         for (size_t h = 0; h < cols; h++)
             out[h] = kernels->sum(x + h * node->head_size, node->head_size);
+        break;
+    case OP_HADAMARD:
+        for (size_t at = 0; at < cols; at += node->head_size)
+            kernels->hadamard(x + at, node->head_size, out + at);
         break;
     case OP_POSITION_SCALE:
         *out = 1 + node->factor * log1pf((float)floor(*(const int32_t *)a / (double)node->period));

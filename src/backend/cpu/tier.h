@@ -126,6 +126,7 @@ typedef struct {
     void (*add)(const float *a, const float *b, size_t count, float *out);
     void (*mul)(const float *a, const float *b, size_t count, float *out);
     void (*scale)(const float *x, float factor, size_t count, float *out);
+    void (*hadamard)(const float *x, size_t size, float *out);
     void (*shift)(const float *x, float addend, size_t count, float *out);
     void (*add_scaled)(const float *a, const float *b, float factor, size_t count, float *out);
     void (*soft_cap)(const float *x, float cap, size_t count, float *out);

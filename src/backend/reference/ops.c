@@ -177,6 +177,17 @@ static bool sum_heads(const reference_call *call, size_t t) {
     return true;
 }
 
+static bool hadamard(const reference_call *call, size_t t) {
+    size_t size = call->node->head_size;
+    for (size_t i = 0; i < call->out.cols; i++) {
+        const float *x = floats(&call->in[0], t) + i / size * size;
+        double sum = 0;
+        for (size_t j = 0; j < size; j++) sum += __builtin_parityll(i & j) ? -x[j] : x[j];
+        floats(&call->out, t)[i] = (float)(sum / sqrt((double)size));
+    }
+    return true;
+}
+
 static bool position_scale(const reference_call *call, size_t t) {
     double periods = floor(*ints(&call->in[0], t) / (double)call->node->period);
     *floats(&call->out, t) = (float)(1 + call->node->factor * log1p(periods));
@@ -299,6 +310,7 @@ static bool (*const for_token[OP_COUNT])(const reference_call *, size_t) = {
     [OP_SLICE] = slice_heads,
     [OP_CONCAT] = concat,
     [OP_SUM_HEADS] = sum_heads,
+    [OP_HADAMARD] = hadamard,
     [OP_TAKE] = take,
     [OP_POSITION_SCALE] = position_scale,
     [OP_TOP_BLOCKS] = reference_top_blocks,

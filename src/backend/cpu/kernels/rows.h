@@ -104,3 +104,24 @@ static void rope(const float *x, const float *table, size_t pairs, rope_pairing 
         out[second] = a * sines[i] + b * cosines[i];
     }
 }
+
+/* `size` is a power of two, and whole vectors. */
+static void hadamard(const float *x, size_t size, float *out) {
+    float factor = 1 / sqrtf((float)size);
+    for (size_t at = 0; at < size; at += LANES) {
+        vf value = load_f(x + at) * factor;
+        UNROLL
+        for (int distance = 1; distance < LANES; distance *= 2) {
+            vi signs = ((lane_numbers() & distance) != 0) & INT32_MIN;
+            value = (vf)((vi)value ^ signs) + (vf)swap_lanes((vi)value, distance);
+        }
+        store_f(out + at, value);
+    }
+    for (size_t distance = LANES; distance < size; distance *= 2)
+        for (float *pair = out; pair < out + size; pair += 2 * distance)
+            for (size_t at = 0; at < distance; at += LANES) {
+                vf a = load_f(pair + at), b = load_f(pair + distance + at);
+                store_f(pair + at, a + b);
+                store_f(pair + distance + at, a - b);
+            }
+}

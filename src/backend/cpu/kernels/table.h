@@ -93,6 +93,7 @@ const cpu_kernels TIER_KERNELS = {
     .soft_cap = soft_cap,
     .glu = glu,
     .rope = rope,
+    .hadamard = hadamard,
     .signal = &signal_table,
     .recurrent = &recurrent_table,
 };
