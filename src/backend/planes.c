@@ -17,9 +17,28 @@ static size_t field_count(const block_scheme *scheme) {
     return scheme->has_min ? 2 : 1;
 }
 
-static size_t unit_scale_bytes(const row_layout *layout) {
-    const block_scheme *scheme = &layout->type->scheme;
-    return unit_groups(scheme) * field_count(scheme) * layout->scale_bits / 8;
+static size_t factor_bytes(const block_scheme *scheme) {
+    return scheme->scale_kind == SCALE_E4M3 ? 0 : 2 * field_count(scheme);
+}
+
+static void size_codes(const block_scheme *scheme, row_layout *layout) {
+    uint32_t bits = (uint32_t)scheme->code_bits;
+    layout->low_bits = bits > 6 ? 8 : bits > 3 ? 4 : 2;
+    layout->high_bits = bits - MIN(bits, layout->low_bits);
+    if (scheme->scale_bits) layout->scale_bits = scheme->scale_bits <= 4 && scheme->has_min ? 4 : 8;
+    layout->unit_high_bits = PLANE_UNIT * layout->high_bits;
+    layout->unit_scale_bits =
+        (uint32_t)(unit_groups(scheme) * field_count(scheme)) * layout->scale_bits;
+}
+
+static void size_records(const block_scheme *scheme, row_layout *layout) {
+    uint32_t bits = (uint32_t)(PLANE_UNIT / scheme->cell_weights * cell_bits(*scheme) +
+                               (scheme->sign_per_cell ? 0 : PLANE_UNIT) + 4 * unit_groups(scheme));
+    layout->low_bits = bits / PLANE_UNIT >= 2 ? 2 : 1;
+    layout->scale_bits = layout->unit_scale_bits = 4;
+    bits -= PLANE_UNIT * layout->low_bits;
+    layout->unit_high_bits = bits > 32 ? 32 : bits > 16 ? 16 : bits > 8 ? 8 : 0;
+    while (layout->unit_scale_bits < bits - layout->unit_high_bits) layout->unit_scale_bits *= 2;
 }
 
 row_layout row_layout_of(tensor_type type, size_t cols) {
@@ -30,16 +49,25 @@ row_layout row_layout_of(tensor_type type, size_t cols) {
         layout.bytes = layout.units * layout.low_bits * 4;
         return layout;
     }
-    uint32_t bits = (uint32_t)scheme->code_bits;
-    layout.low_bits = bits > 6 ? 8 : bits > 3 ? 4 : 2;
-    layout.high_bits = bits - MIN(bits, layout.low_bits);
-    if (scheme->scale_bits) layout.scale_bits = scheme->scale_bits <= 4 && scheme->has_min ? 4 : 8;
+    (scheme->lattice ? size_records : size_codes)(scheme, &layout);
     layout.high_at = layout.units * layout.low_bits * 4;
-    layout.scales_at = layout.high_at + layout.units * layout.high_bits * 4;
-    layout.factors_at = layout.scales_at + round_up(layout.units * unit_scale_bytes(&layout), 4);
-    size_t factor_bytes = cols / (size_t)scheme->block_weights * field_count(scheme) * 2;
-    layout.bytes = round_up(layout.factors_at + factor_bytes, PIECE_BYTES);
+    layout.scales_at = layout.high_at + layout.units * layout.unit_high_bits / 8;
+    layout.factors_at = layout.scales_at + round_up(layout.units * layout.unit_scale_bits / 8, 4);
+    size_t blocks = cols / (size_t)scheme->block_weights;
+    layout.bytes = round_up(layout.factors_at + blocks * factor_bytes(scheme), PIECE_BYTES);
     return layout;
+}
+
+size_t lattice_table_bytes(tensor_type type) {
+    const block_scheme *scheme = &type_info_of(type)->scheme;
+    return (size_t)scheme->cell_weights << cell_bits(*scheme);
+}
+
+void write_lattice_table(tensor_type type, uint8_t *to) {
+    const block_scheme *scheme = &type_info_of(type)->scheme;
+    for (unsigned cell = 0; cell < 1u << cell_bits(*scheme); cell++)
+        for (int i = 0; i < scheme->cell_weights; i++)
+            *to++ = (uint8_t)scheme_level(scheme, cell_code(scheme, cell, i));
 }
 
 typedef struct {
@@ -87,8 +115,34 @@ static void pack_unit(const row_layout *layout, const block_fields *fields, size
         if (scheme->has_min) word = word << layout->scale_bits | fields->min[g];
         word = word << layout->scale_bits | (uint32_t)(fields->scale[g] + scheme->scale_offset);
     }
-    size_t bytes = unit_scale_bytes(layout);
+    size_t bytes = layout->unit_scale_bits / 8;
     memcpy(entry_at(to, layout->scales_at, unit, bytes), &word, bytes);
+}
+
+/* Likewise, for a lattice. */
+static void pack_record(const row_layout *layout, const block_fields *fields, size_t part,
+                        size_t unit, row_target to, uint8_t *even_nibble) {
+    const block_scheme *scheme = &layout->type->scheme;
+    size_t cells = PLANE_UNIT / (size_t)scheme->cell_weights, groups = unit_groups(scheme);
+    uint8_t record[16];
+    uint32_t rest = 0;
+    for (size_t g = groups; g--;) rest = rest << 4 | (uint32_t)fields->scale[part * groups + g];
+    for (size_t i = cells; i--;) {
+        record[i] = (uint8_t)fields->cell[part * cells + i];
+        rest = rest << (cell_bits(*scheme) - 8) | fields->cell[part * cells + i] >> 8;
+    }
+    if (!scheme->sign_per_cell) memcpy(record + cells, fields->signs + 4 * part, 4);
+    memcpy(record + cells + (scheme->sign_per_cell ? 0 : 4), &rest, sizeof rest);
+
+    size_t low = 4 * layout->low_bits, high = layout->unit_high_bits / 8;
+    size_t last = layout->unit_scale_bits / 8;
+    memcpy(entry_at(to, 0, unit, low), record, low);
+    memcpy(entry_at(to, layout->high_at, unit, high), record + low, high);
+    memcpy(entry_at(to, layout->scales_at, unit, last), record + low + high, last);
+    if (last) return;
+    /* Both nibbles are written at once, since `to` may be slow to read. */
+    *even_nibble = unit % 2 ? *even_nibble | record[low + high] << 4 : record[low + high];
+    if (unit % 2) *entry_at(to, layout->scales_at, unit / 2, 1) = *even_nibble;
 }
 
 /* These two return false if the row is not finite. */
@@ -108,16 +162,19 @@ static bool pack_floats(const row_layout *layout, const uint8_t *from, size_t co
 static bool pack_blocks(const row_layout *layout, const uint8_t *from, row_target to) {
     const type_info *type = layout->type;
     const block_scheme *scheme = &type->scheme;
-    size_t parts = (size_t)scheme->block_weights / PLANE_UNIT, bytes = 2 * field_count(scheme);
-    bool finite = true;
+    size_t parts = (size_t)scheme->block_weights / PLANE_UNIT, bytes = factor_bytes(scheme);
+    bool finite = true, in_bf16 = scheme->scale_kind == SCALE_E8M0;
+    uint8_t even_nibble = 0;
     for (size_t block = 0; block < layout->units / parts; block++) {
         block_fields fields;
         type->decode(from + block * type->block_bytes, &fields);
         for (size_t part = 0; part < parts; part++)
-            pack_unit(layout, &fields, part, block * parts + part, to);
-        uint16_t factors[2] = {scheme->d_is_bf16 ? f32_to_bf16(fields.d) : f32_to_f16(fields.d),
-                               scheme->d_is_bf16 ? f32_to_bf16(fields.dmin)
-                                                 : f32_to_f16(fields.dmin)};
+            if (scheme->lattice)
+                pack_record(layout, &fields, part, block * parts + part, to, &even_nibble);
+            else
+                pack_unit(layout, &fields, part, block * parts + part, to);
+        uint16_t factors[2] = {in_bf16 ? f32_to_bf16(fields.d) : f32_to_f16(fields.d),
+                               in_bf16 ? f32_to_bf16(fields.dmin) : f32_to_f16(fields.dmin)};
         memcpy(entry_at(to, layout->factors_at, block, bytes), factors, bytes);
         /* The largest level must stay finite too. */
         finite = finite && isfinite(fields.dmin) &&

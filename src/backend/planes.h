@@ -5,6 +5,11 @@
  * of b bits has b words for a unit, and byte i of (word[j % b] >> b * (j / b)) starts with the bits
  * of weight 4j + i. A row of floats is one plane of 16 or 32 bits, in order, padded with zeros.
  *
+ * A lattice's unit is one record: its cells' low bytes, its signs, its cells' high bits, and a
+ * nibble for each scale. The first three planes take successive parts of it, whose sizes are powers
+ * of two. The last part may be a nibble, which shares a byte with the next unit's. After the
+ * weight's rows comes a table with each cell's levels, as signed bytes.
+ *
  * Rows may be interleaved in panels. Then each plane is that many times as long, and each of a
  * unit's entries in it, or each 16 bytes of a longer entry, is followed by the same from the next
  * row. */
@@ -20,6 +25,7 @@ typedef struct {
     const type_info *type;
     size_t units;
     uint32_t low_bits, high_bits, scale_bits;
+    uint32_t unit_high_bits, unit_scale_bits; /* in those two planes */
     size_t high_at, scales_at, factors_at, bytes;
 } row_layout;
 
@@ -28,6 +34,11 @@ row_layout row_layout_of(tensor_type type, size_t cols);
 static inline size_t unit_groups(const block_scheme *scheme) {
     return PLANE_UNIT / (size_t)scheme->group_weights;
 }
+
+/* Zero for a type without a lattice. */
+size_t lattice_table_bytes(tensor_type type);
+enum { MAX_LATTICE_TABLE_BYTES = 32 * 1024 };
+void write_lattice_table(tensor_type type, uint8_t *to);
 
 /* A pool with as many threads as are worth starting for a weight of this size. */
 keel_status packing_pool(size_t bytes, thread_pool **pool, keel_error *err);

@@ -65,7 +65,8 @@ static inline void set_scale_and_base(block_fields *fields, const uint8_t *block
     fields->min[0] = 1;
 }
 
-static inline void clear_mins(block_fields *fields) {
+static inline void set_d_alone(block_fields *fields, float d) {
+    fields->d = d;
     fields->dmin = 0;
     memset(fields->min, 0, sizeof fields->min);
 }
@@ -115,8 +116,7 @@ void decode_q2_k(const uint8_t *restrict block, block_fields *restrict fields) {
 
 /* third bits 32, pairs 64, scales' low nibbles 8, scales' high pairs 4, d 2 */
 void decode_q3_k(const uint8_t *restrict block, block_fields *restrict fields) {
-    fields->d = load_f16(block + 108);
-    clear_mins(fields);
+    set_d_alone(fields, load_f16(block + 108));
     uint8_t low[16];
     split_nibbles(block + 96, 8, low);
     for (int g = 0; g < 16; g++) {
@@ -158,8 +158,7 @@ void decode_q5_k(const uint8_t *restrict block, block_fields *restrict fields) {
 
 /* nibbles 2 x 64, high pairs 64, signed scales 16, d 2 */
 void decode_q6_k(const uint8_t *restrict block, block_fields *restrict fields) {
-    fields->d = load_f16(block + 208);
-    clear_mins(fields);
+    set_d_alone(fields, load_f16(block + 208));
     memcpy(fields->scale, block + 192, 16);
     uint8_t high[256];
     split_pairs(block + 128, high);
@@ -170,8 +169,7 @@ void decode_q6_k(const uint8_t *restrict block, block_fields *restrict fields) {
 
 /* d 2, scales' high pairs 2, scales' low nibbles 4, nibbles 8 x 16 */
 void decode_iq4_xs(const uint8_t *restrict block, block_fields *restrict fields) {
-    fields->d = load_f16(block);
-    clear_mins(fields);
+    set_d_alone(fields, load_f16(block));
     for (int g = 0; g < 8; g++) {
         int low = block[4 + (g >> 1)] >> 4 * (g & 1) & 15, high = load_u16(block + 2) >> 2 * g & 3;
         fields->scale[g] = (int8_t)((low | high << 4) - 32);
@@ -185,4 +183,115 @@ void decode_mxfp4(const uint8_t *restrict block, block_fields *restrict fields) 
     uint32_t exponent = block[0];
     set_scale(fields, float_from_bits(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23));
     split_nibbles(block + 1, 16, fields->code);
+}
+
+/* E4M3 scales 4, nibbles 4 x 8. A scale's sign is ignored, and the NaN 0x7f counts as zero. */
+void decode_nvfp4(const uint8_t *restrict block, block_fields *restrict fields) {
+    set_d_alone(fields, 1);
+    for (int g = 0; g < 4; g++) {
+        fields->scale[g] = (int8_t)(block[g] == 0x7f ? 0 : block[g] & 0x7f);
+        split_nibbles(block + 4 + 8 * g, 8, fields->code + 16 * g);
+    }
+}
+
+/* Seven signs, and an eighth that makes the number of negative weights even. */
+static inline uint8_t with_even_parity(unsigned seven) {
+    unsigned folded = seven ^ seven >> 4;
+    folded ^= folded >> 2;
+    return (uint8_t)(seven | (folded ^ folded >> 1) << 7);
+}
+
+/* A word with seven signs for each 8 of group g's weights, and then its scale. */
+static inline void decode_signs_and_scale(const uint8_t *restrict bytes, int g,
+                                          block_fields *restrict fields) {
+    uint32_t word;
+    memcpy(&word, bytes, sizeof word);
+    for (int i = 0; i < 4; i++) fields->signs[4 * g + i] = with_even_parity(word >> 7 * i & 127);
+    fields->scale[g] = (int8_t)(word >> 28);
+}
+
+static inline void decode_scale_nibbles(const uint8_t *restrict bytes, int count,
+                                        block_fields *restrict fields) {
+    for (int i = 0; i < count; i++) {
+        fields->scale[2 * i] = (int8_t)(bytes[i] & 15);
+        fields->scale[2 * i + 1] = (int8_t)(bytes[i] >> 4);
+    }
+}
+
+/* d 2, indices' low bytes 32, then 8 x 2: four indices' three high bits, a scale of three, a sign
+ */
+void decode_iq1_s(const uint8_t *restrict block, block_fields *restrict fields) {
+    set_d_alone(fields, load_f16(block));
+    for (int g = 0; g < 8; g++) {
+        int rest = load_u16(block + 34 + 2 * g);
+        fields->scale[g] = (int8_t)(rest >> 12 & 7);
+        for (int i = 0; i < 4; i++)
+            fields->cell[4 * g + i] =
+                (uint16_t)(block[2 + 4 * g + i] | (rest >> 3 * i & 7) << 8 | rest >> 15 << 11);
+    }
+}
+
+/* cells' low bytes 32, their high nibbles 16, then 4 x 2: four scales of three bits, a nibble of d
+ */
+void decode_iq1_m(const uint8_t *restrict block, block_fields *restrict fields) {
+    int d = 0;
+    for (int i = 0; i < 4; i++) {
+        int word = load_u16(block + 48 + 2 * i);
+        d |= word >> 12 << 4 * i;
+        for (int g = 0; g < 4; g++) fields->scale[4 * i + g] = (int8_t)(word >> 3 * g & 7);
+    }
+    set_d_alone(fields, f16_to_f32((uint16_t)d));
+    for (int i = 0; i < 16; i++) {
+        fields->cell[2 * i] = (uint16_t)(block[2 * i] | (block[32 + i] & 15) << 8);
+        fields->cell[2 * i + 1] = (uint16_t)(block[2 * i + 1] | block[32 + i] >> 4 << 8);
+    }
+}
+
+/* d 2, then 8 x 8: indices 4, signs and scale 4 */
+void decode_iq2_xxs(const uint8_t *restrict block, block_fields *restrict fields) {
+    set_d_alone(fields, load_f16(block));
+    for (int g = 0; g < 8; g++) {
+        for (int i = 0; i < 4; i++) fields->cell[4 * g + i] = block[2 + 8 * g + i];
+        decode_signs_and_scale(block + 6 + 8 * g, g, fields);
+    }
+}
+
+/* d 2, an index of nine bits and seven signs 32 x 2, scales' nibbles 8 */
+void decode_iq2_xs(const uint8_t *restrict block, block_fields *restrict fields) {
+    set_d_alone(fields, load_f16(block));
+    for (int i = 0; i < 32; i++) {
+        uint16_t word = load_u16(block + 2 + 2 * i);
+        fields->cell[i] = word & 511;
+        fields->signs[i] = with_even_parity(word >> 9);
+    }
+    decode_scale_nibbles(block + 66, 8, fields);
+}
+
+/* d 2, indices' low bytes 32, signs 32, indices' high pairs 8, scales' nibbles 8 */
+void decode_iq2_s(const uint8_t *restrict block, block_fields *restrict fields) {
+    set_d_alone(fields, load_f16(block));
+    for (int run = 0; run < 8; run++)
+        for (int i = 0; i < 4; i++)
+            fields->cell[4 * run + i] =
+                (uint16_t)(block[2 + 4 * run + i] | (block[66 + run] << (8 - 2 * i) & 0x300));
+    memcpy(fields->signs, block + 34, 32);
+    decode_scale_nibbles(block + 74, 8, fields);
+}
+
+/* d 2, indices 64, signs and scale 8 x 4 */
+void decode_iq3_xxs(const uint8_t *restrict block, block_fields *restrict fields) {
+    set_d_alone(fields, load_f16(block));
+    for (int i = 0; i < 64; i++) fields->cell[i] = block[2 + i];
+    for (int g = 0; g < 8; g++) decode_signs_and_scale(block + 66 + 4 * g, g, fields);
+}
+
+/* d 2, indices' low bytes 64, their ninth bits 8, signs 32, scales' nibbles 4 */
+void decode_iq3_s(const uint8_t *restrict block, block_fields *restrict fields) {
+    set_d_alone(fields, load_f16(block));
+    for (int run = 0; run < 8; run++)
+        for (int i = 0; i < 8; i++)
+            fields->cell[8 * run + i] =
+                (uint16_t)(block[2 + 8 * run + i] | (block[66 + run] << (8 - i) & 0x100));
+    memcpy(fields->signs, block + 74, 32);
+    decode_scale_nibbles(block + 106, 4, fields);
 }

@@ -16,15 +16,32 @@ static inline int32_t word_at(const uint8_t *row, size_t index) {
     return word;
 }
 
+int block_code(const block_scheme *scheme, const block_fields *fields, int i) {
+    if (!scheme->lattice) return fields->code[i];
+    int code = scheme->cell_weights == 8 ? cell_code(scheme, fields->cell[i / 8], i % 8)
+                                         : cell_code(scheme, fields->cell[i / 4], i % 4);
+    return scheme->sign_per_cell ? code : code | (fields->signs[i / 8] >> i % 8 & 1) * SIGN_OF_CODE;
+}
+
+float scheme_scale(const block_scheme *scheme, int stored) {
+    if (scheme->scale_kind == SCALE_ODD) stored = 2 * stored + 1;
+    if (scheme->scale_kind == SCALE_E4M3 && stored >= 8)
+        stored = (8 + stored % 8) << (stored / 8 - 1);
+    return (float)stored * float_from_bits((uint32_t)(127 - scheme->scale_shift) << 23);
+}
+
 void block_weights_of(const block_scheme *scheme, const block_fields *restrict fields,
                       float *restrict weights) {
     int count = scheme->group_weights, offset = scheme->code_offset;
     for (int g = 0, at = 0; at < scheme->block_weights; g++, at += count) {
-        float step = fields->d * (float)fields->scale[g];
+        float step = fields->d * scheme_scale(scheme, fields->scale[g]);
         float base = fields->dmin * (float)fields->min[g];
         const uint8_t *code = fields->code + at;
         float *out = weights + at;
-        if (scheme->codebook)
+        if (scheme->lattice)
+            for (int i = 0; i < count; i++)
+                out[i] = step * (float)scheme->codebook[block_code(scheme, fields, at + i)];
+        else if (scheme->codebook)
             for (int i = 0; i < count; i++) out[i] = step * (float)scheme->codebook[code[i]] - base;
         else
             for (int i = 0; i < count; i++) out[i] = step * (float)(code[i] - offset) - base;
@@ -102,7 +119,7 @@ static bool blocks_are_finite(const type_info *info, const uint8_t *block, size_
     for (size_t at = 0; at < count; at += info->scheme.block_weights, block += info->block_bytes) {
         block_fields fields;
         info->decode(block, &fields);
-        /* Scales and levels are bytes, so only a huge d can make a product overflow. */
+        /* Scales and levels are small, so only a huge d can make a product overflow. */
         if (fabsf(fields.d) < 0x1p100f && isfinite(fields.dmin)) continue;
         float weights[MAX_BLOCK_WEIGHTS];
         block_weights_of(&info->scheme, &fields, weights);

@@ -1,7 +1,10 @@
 /* The table of tensor types. Every block type decodes to the same integer fields:
  *
- *     weight[i] = d * scale[g] * level(code[i]) - dmin * min[g],    g = i / group_weights
+ *     weight[i] = d * scale(g) * level(code(i)) - dmin * min[g],    g = i / group_weights
  *     level(c)  = codebook ? codebook[c] : c - code_offset
+ *
+ * A lattice type stores no codes. Each cell of 4 or 8 weights has the index of a point, whose
+ * coordinates are the low bits of its codes, and a sign is their bit 3.
  */
 #pragma once
 
@@ -19,32 +22,68 @@ typedef enum {
 } tensor_type;
 #undef TYPE_NUMBER
 
-enum { MAX_BLOCK_WEIGHTS = 256, MAX_BLOCK_GROUPS = 16 };
+enum { MAX_BLOCK_WEIGHTS = 256, MAX_BLOCK_GROUPS = 16, SIGN_OF_CODE = 8 };
 
 /* A decoder fills d, dmin, and the first entries of each array, as many as its type has. Where a
  * type has no group scales, scale[0] is 1. Where it has no minimum, dmin and min[] are 0; where it
- * has one for the whole block, min[0] is 1. */
+ * has one for the whole block, min[0] is 1. Where it has no d, that is 1. */
 typedef struct {
     float d, dmin;
     int8_t scale[MAX_BLOCK_GROUPS];
     uint8_t min[MAX_BLOCK_GROUPS];
-    uint8_t code[MAX_BLOCK_WEIGHTS]; /* below 2^code_bits */
+    union {
+        uint8_t code[MAX_BLOCK_WEIGHTS]; /* below 2^code_bits */
+        struct {
+            /* An index; with sign_per_cell, the sign is the bit above it. */
+            uint16_t cell[MAX_BLOCK_WEIGHTS / 4];
+            uint8_t signs[MAX_BLOCK_WEIGHTS / 8]; /* otherwise, a bit for each weight */
+        };
+    };
 } block_fields;
+
+/* With s for a block's scale[g], scale(g) is this, divided by 2^scale_shift. */
+typedef enum {
+    SCALE_INTEGER, /* s; d and dmin are exact in F16 */
+    SCALE_ODD,     /* 2s + 1; d is exact in F16 */
+    SCALE_E8M0,    /* 1; d is a power of two, and exact in BF16 */
+    SCALE_E4M3,    /* the float with the bits s, in units of its least step; there is no d */
+} scale_kind;
 
 /* All that a kernel needs to know of a block type. */
 typedef struct {
     int block_weights; /* 1 for F32, F16, BF16 and I32, where the rest is zero */
     int group_weights;
     int code_bits, code_offset;
+    const int8_t *codebook;
+    int codebook_reach; /* the largest magnitude in it */
+    const uint16_t *lattice;
+    int cell_weights, index_bits;
+    bool sign_per_cell;
+    scale_kind scale_kind;
     int scale_bits, scale_offset; /* scale + scale_offset, and min, fit scale_bits; 0: no scales */
     bool has_min;
-    bool d_is_bf16; /* d and dmin are exact in F16, or with this in BF16 */
-    const int8_t *codebook;
+    int scale_shift;
 } block_scheme;
 
 static inline int scheme_level(const block_scheme *scheme, int code) {
     return scheme->codebook ? scheme->codebook[code] : code - scheme->code_offset;
 }
+
+/* The bits of one of a block's cell[]. */
+static inline int cell_bits(block_scheme scheme) {
+    return scheme.index_bits + scheme.sign_per_cell;
+}
+
+/* The code of weight `i` of a cell, but for a sign of its own. */
+static inline int cell_code(const block_scheme *scheme, unsigned cell, int i) {
+    unsigned point = scheme->lattice[cell & ((1u << scheme->index_bits) - 1)];
+    unsigned coordinate = scheme->cell_weights == 8 ? point >> 2 * i & 3 : point >> 4 * i & 7;
+    return (int)(coordinate | (cell >> scheme->index_bits) * SIGN_OF_CODE);
+}
+
+/* code(i) and scale(g), in the formula at the top of this file. */
+int block_code(const block_scheme *scheme, const block_fields *fields, int i);
+float scheme_scale(const block_scheme *scheme, int stored);
 
 typedef struct {
     tensor_type type;
@@ -73,7 +112,7 @@ typedef struct {
 /* The same, with its sizes; all zero if the number has no type. */
 type_storage type_storage_of(uint32_t type);
 
-/* The formula at the top of this file. */
+/* The whole formula. */
 void block_weights_of(const block_scheme *scheme, const block_fields *fields, float *weights);
 
 /* In these, `count` is a multiple of the block's weights, and `row` need not be aligned. */

@@ -93,9 +93,9 @@ def test_bad_tensor(refusal, name, data, words):
 
 def test_unsupported_block_type(refusal):
     model, name = ModelFile(), "blk.0.attn_q.weight"
-    model.types[name] = gguf.GGMLQuantizationType.IQ2_XXS
+    model.types[name] = gguf.GGMLQuantizationType.TQ2_0
     model.tensors[name] = np.zeros((256, gguf.GGML_QUANT_SIZES[model.types[name]][1]), np.uint8)
-    assert f"unsupported type IQ2_XXS in tensor {name}" in refusal(model)[0]
+    assert f"unsupported type TQ2_0 in tensor {name}" in refusal(model)[0]
 
 
 def test_separate_experts_must_be_whole_and_of_one_type(refusal):

@@ -114,7 +114,7 @@ def with_one_nan():
     [
         (None, "missing"),
         (np.zeros((WIDTH, 32), np.float32), "shape"),
-        ((np.zeros((WIDTH, 66), np.uint8), gguf.GGMLQuantizationType.IQ2_XXS), "IQ2_XXS"),
+        ((np.zeros((WIDTH, 66), np.uint8), gguf.GGMLQuantizationType.TQ2_0), "TQ2_0"),
         (with_one_nan(), "NaN"),
     ],
     ids=["missing", "misshapen", "type", "nan"],

@@ -8,7 +8,8 @@ from harness import llama_cpp, tool
 
 PLAIN = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]
 SEARCHED = ["Q4_K", "Q5_K", "Q6_K"]
-READ_ONLY = ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4"]
+READ_ONLY = ["Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4"]
+READ_ONLY += ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 
 
 @pytest.fixture

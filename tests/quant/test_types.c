@@ -1,6 +1,7 @@
 /* What kernels assume of the table. tests/program/test_quant.py checks the values themselves. */
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/random.h"
 #include "quant/half.h"
@@ -22,15 +23,17 @@ TEST(types_are_found_by_number_and_name) {
         CHECK(type_info_of(info->type) == info && type_info_named(info->name) == info);
     }
     CHECK(type_info_named("q4_k")->type == TYPE_Q4_K);
-    CHECK(!type_info_named("IQ2_XXS") && !type_info_of(16));
-    assert_string_equal(type_name(16), "IQ2_XXS");
+    CHECK(!type_info_named("TQ2_0") && !type_info_of(35));
+    assert_string_equal(type_name(35), "TQ2_0");
     CHECK(!type_name(4) && !type_name(UINT32_MAX));
 }
 
 static void check_fields(const type_info *info, const block_fields *fields) {
     const block_scheme *scheme = &info->scheme;
     for (int i = 0; i < scheme->block_weights; i++)
-        CHECK(fields->code[i] >> scheme->code_bits == 0);
+        CHECK(block_code(scheme, fields, i) >> scheme->code_bits == 0);
+    for (int code = 0; scheme->codebook && code < 16; code++)
+        CHECK(abs(scheme->codebook[code]) <= scheme->codebook_reach);
     for (int g = 0; g < groups_of(info); g++) {
         if (scheme->scale_bits)
             CHECK(((fields->scale[g] + scheme->scale_offset) | fields->min[g]) >>
@@ -41,8 +44,8 @@ static void check_fields(const type_info *info, const block_fields *fields) {
         if (!scheme->has_min) CHECK(fields->min[g] == 0 && fields->dmin == 0);
     }
     float d = fields->d;
-    CHECK(isnan(d) ||
-          d == (scheme->d_is_bf16 ? bf16_to_f32(f32_to_bf16(d)) : f16_to_f32(f32_to_f16(d))));
+    CHECK(isnan(d) || d == (scheme->scale_kind == SCALE_E8M0 ? bf16_to_f32(f32_to_bf16(d))
+                                                             : f16_to_f32(f32_to_f16(d))));
 }
 
 TEST(any_bytes_decode_within_the_scheme_and_are_judged_finite_rightly) {
@@ -66,7 +69,8 @@ TEST(any_bytes_decode_within_the_scheme_and_are_judged_finite_rightly) {
             CHECK(type_row_is_finite(info->type, block, info->scheme.block_weights) == finite);
             refused += !finite;
         }
-        CHECK_THAT(refused > 0 || info->type == TYPE_I32, "%s", info->name);
+        CHECK_THAT(refused > 0 || info->type == TYPE_I32 || info->type == TYPE_NVFP4, "%s",
+                   info->name);
     }
 }
 
@@ -105,6 +109,7 @@ static void check_extreme(const type_info *info, extreme levels, extreme scales)
 TEST(extreme_tensors_reach_the_ends) {
     const type_info *info;
     for (size_t t = 0; (info = type_info_at(t)); t++) {
+        if (info->scheme.lattice || info->type == TYPE_NVFP4) continue;
         for (int ends = 0; info->decode && ends < 4; ends++)
             check_extreme(info, ends & 1, ends >> 1);
     }

@@ -24,6 +24,17 @@ static void set_factors(const type_info *info, size_t d_at, float d, float dmin,
         block[0] = (uint8_t)(128 + lroundf(log2f(fabsf(d))));
         return;
     }
+    if (info->type == TYPE_NVFP4) {
+        /* Each group keeps its mantissa. Below the normal numbers, that is all there is. */
+        long exponent = MAX(8 + lroundf(log2f(fabsf(d))), 0);
+        for (int g = 0; g < 4; g++) block[g] = (uint8_t)(exponent << 3 | (block[g] & 7));
+        return;
+    }
+    if (info->type == TYPE_IQ1_M) {
+        for (int i = 0; i < 4; i++)
+            block[49 + 2 * i] = (uint8_t)((block[49 + 2 * i] & 15) | f32_to_f16(d) >> 4 * i << 4);
+        return;
+    }
     uint16_t halves[2] = {f32_to_f16(d), f32_to_f16(info->scheme.scale_bits ? dmin : -dmin)};
     memcpy(block + d_at, halves, info->scheme.has_min ? 4 : 2);
 }
@@ -48,13 +59,29 @@ static spread spread_of(const block_scheme *scheme) {
     return (spread){dmin, sqrtf(square)};
 }
 
+/* Measured, for the types whose levels or scales are not uniform. */
+static spread sampled_spread(const type_info *info) {
+    enum { BLOCKS = 32 };
+    rng generator = {1};
+    float squares = 0, weights[MAX_BLOCK_WEIGHTS];
+    uint8_t block[MAX_BLOCK_WEIGHTS];
+    for (int b = 0; b < BLOCKS; b++) {
+        for (size_t i = 0; i < info->block_bytes; i++) block[i] = (uint8_t)rng_next(&generator);
+        set_factors(info, 0, 1, 0, block);
+        type_decode_row(info->type, block, (size_t)info->scheme.block_weights, weights);
+        for (int i = 0; i < info->scheme.block_weights; i++) squares += weights[i] * weights[i];
+    }
+    return (spread){0, sqrtf(squares / (float)(BLOCKS * info->scheme.block_weights))};
+}
+
 static float uniform(rng *generator, float low, float high) {
     return low + (high - low) * (float)rng_unit(generator);
 }
 
 static void random_blocks(const type_info *info, size_t count, float rms, rng *generator,
                           uint8_t *block) {
-    spread unit = spread_of(&info->scheme);
+    spread unit = info->scheme.lattice || info->type == TYPE_NVFP4 ? sampled_spread(info)
+                                                                   : spread_of(&info->scheme);
     size_t d_at = d_position(info);
     for (size_t at = 0; at < count; at += info->scheme.block_weights, block += info->block_bytes) {
         for (size_t i = 0; i < info->block_bytes; i += 8) {
@@ -96,14 +123,15 @@ static int reach_of(const type_info *info, const uint8_t *block, extreme levels,
     info->decode(block, &fields);
     int level_sum = 0, scale_sum = 0;
     for (int i = 0; i < info->scheme.block_weights; i++)
-        level_sum += scheme_level(&info->scheme, fields.code[i]);
+        level_sum += scheme_level(&info->scheme, block_code(&info->scheme, &fields, i));
     for (int g = 0; g < info->scheme.block_weights / info->scheme.group_weights; g++)
         scale_sum += fields.scale[g] + fields.min[g];
     return (levels == EXTREME_HIGHEST ? level_sum : -level_sum) +
            (scales == EXTREME_HIGHEST ? scale_sum : -scale_sum);
 }
 
-/* In every layout, a byte at an extreme is one of these, and is best whatever the others are. */
+/* Without a lattice, a byte at an extreme is one of these, and is best whatever the others are.
+ * With one, this gets only near the extremes: its points do not reach them. */
 static void extreme_block(const type_info *info, extreme levels, extreme scales, uint8_t *block) {
     static const uint8_t candidates[] = {0xff, 0x7f, 0x80, 0x77};
     memset(block, 0, info->block_bytes);
@@ -119,7 +147,7 @@ static void extreme_block(const type_info *info, extreme levels, extreme scales,
                 block[i] = before;
         }
     }
-    set_factors(info, d_position(info), 0x1p-10f, 0x1p-9f, block);
+    if (info->type != TYPE_NVFP4) set_factors(info, d_position(info), 0x1p-10f, 0x1p-9f, block);
 }
 
 void extreme_tensor(tensor_type type, size_t rows, size_t cols, extreme levels, extreme scales,

@@ -118,14 +118,13 @@ static void multiply_chunk(const matrix_product *p, matmul_workspace *space, con
                            size_t first_block, size_t blocks, size_t tokens, const uint8_t *next,
                            float *sums) {
     const matmul_kernels *kernels = p->kernels;
-    const int8_t *codebook = p->shape.type->scheme.codebook;
     size_t offset = first_block * p->sizes.prepared;
     if (tokens == 1) {
-        kernels->multiply_packed((panel_streams){packed, 1, 0, false}, blocks, codebook,
+        kernels->multiply_packed((panel_streams){packed, 1, 0, false}, blocks,
                                  space->prepared[0] + offset, sums);
         return;
     }
-    kernels->expand(packed, blocks, codebook, space->expanded);
+    kernels->expand(packed, blocks, space->expanded);
     size_t tiles = ceil_div(tokens, kernels->tile_tokens);
     size_t share = blocks * p->shape.block_bytes / MAX(tiles, 1);
     read_ahead ahead = {next, share * 32 / (blocks * p->shape.block_cols)};
@@ -175,8 +174,8 @@ static void multiply_group(const matmul_job *job, const matrix_product *p, use_b
     for (size_t i = 0; i < group.count; i += together) {
         panel_streams streams = {matrix + group.first * shape->panel_bytes + i * gap, together, gap,
                                  job->run->cpu->streams_unaided};
-        p->kernels->multiply_packed(streams, shape->blocks, shape->type->scheme.codebook,
-                                    space->prepared[0], sums + i * shape->panel_rows);
+        p->kernels->multiply_packed(streams, shape->blocks, space->prepared[0],
+                                    sums + i * shape->panel_rows);
     }
 }
 

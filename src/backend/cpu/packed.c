@@ -84,6 +84,9 @@ static uint8_t *pack_bundles(const uint8_t *values, size_t row_bytes, int bundle
     SHAPE(4, 8);
     SHAPE(8, 3);
     SHAPE(8, 2);
+    SHAPE(2, 4);
+    SHAPE(4, 4);
+    SHAPE(1, 8);
 #undef SHAPE
     return pack_run(values, row_bytes, bundles, quads, bits, line, line_bytes);
 }
@@ -93,7 +96,7 @@ typedef float floats __attribute__((vector_size(sizeof(words))));
 /* Factors are exact in 16 bits, so nothing is rounded. False if one is not finite. */
 static bool pack_factors(const block_scheme *s, floats factors, uint8_t *to) {
     words bits = (words)factors, magnitudes = bits & INT32_MAX, narrow = bits >> 16;
-    if (!s->d_is_bf16) {
+    if (s->scale_kind != SCALE_E8M0) {
         words is_subnormal = (words)((floats)magnitudes < 0x1p-14f);
         words subnormal = (words)((floats)magnitudes + 0.5f) & 0x3ff;
         words normal = (magnitudes - 0x38000000) >> 13;
@@ -106,13 +109,72 @@ static bool pack_factors(const block_scheme *s, floats factors, uint8_t *to) {
     return finite[0] & finite[1] & finite[2] & finite[3];
 }
 
+/* From a bit for each column, to the sign of byte b of quad q in bit 8b + 4 * (q % 2) + q / 2. */
+ALWAYS_INLINE words spread_signs(int cell_weights, words signs) {
+    words spread = {0};
+    UNROLL
+    for (int pair = 0; pair < 16 / cell_weights; pair++) {
+        words x = signs >> 2 * cell_weights * pair & ((1u << 2 * cell_weights) - 1);
+        if (cell_weights == 8) {
+            x = (x | x << 8) & 0x00ff00ff;
+            x = (x | x << 4) & 0x0f0f0f0f;
+            spread |= ((x | x << 2) & 0x33333333) << 2 * pair;
+        } else {
+            x = (x | x << 12) & 0x000f000f;
+            x = (x | x << 6) & 0x03030303;
+            spread |= ((x | x << 3) & 0x11111111) << pair;
+        }
+    }
+    return spread;
+}
+
+/* `line` is the rows' share of the first line of high bits. */
+ALWAYS_INLINE void pack_cells(block_scheme s, const block_fields *fields, uint8_t *line,
+                              size_t line_bytes) {
+    enum { BUNDLES = MAX_BLOCK_WEIGHTS / BUNDLE_CODES };
+    int count = BUNDLES * bundle_pairs(s), bits = cell_high_bits(s);
+    words pairs[MAX_BLOCK_WEIGHTS / 8], signs[BUNDLES], highs = {0};
+    const uint8_t *first = (const uint8_t *)fields;
+    for (int i = 0; i < count; i += 4)
+        transpose(first + offsetof(block_fields, cell) + 4 * i, sizeof *fields, pairs + i);
+    for (int i = 0; i < BUNDLES && !s.sign_per_cell; i += 4)
+        transpose(first + offsetof(block_fields, signs) + 4 * i, sizeof *fields, signs + i);
+    for (int i = 0; bits && i < count; i++) {
+        highs |= (pairs[i] >> 8 & 0x00ff00ff) << i * bits % 16;
+        if ((i + 1) * bits % 16) continue;
+        memcpy(line, &highs, sizeof highs);
+        line += line_bytes;
+        highs = (words){0};
+    }
+    for (int i = 0; i < count; i += 2) {
+        words low = (pairs[i] & 0x00ff00ff) | (pairs[i + 1] & 0x00ff00ff) << 8;
+        memcpy(line, &low, sizeof low);
+        line += line_bytes;
+        if (s.sign_per_cell || (i + 2) % bundle_pairs(s)) continue;
+        words spread = spread_signs(s.cell_weights, signs[i / bundle_pairs(s)]);
+        memcpy(line, &spread, sizeof spread);
+        line += line_bytes;
+    }
+}
+
+/* With the size of a cell as a constant. */
+static void pack_lattice(block_scheme s, const block_fields *fields, uint8_t *line,
+                         size_t line_bytes) {
+    if (s.cell_weights == 8) {
+        pack_cells(s, fields, line, line_bytes);
+        return;
+    }
+    s.cell_weights = 4;
+    pack_cells(s, fields, line, line_bytes);
+}
+
 /* `fields` are those of rows `row` and the three after it. */
 static bool pack_fields(const packed_shape *shape, const block_fields *fields, size_t row,
                         uint8_t *block) {
     const block_scheme *s = &shape->type->scheme;
     size_t rows = shape->panel_rows;
     floats d = {fields[0].d, fields[1].d, fields[2].d, fields[3].d};
-    bool finite = pack_factors(s, d, block + 2 * row);
+    bool finite = !packed_scales_at(*s) || pack_factors(s, d, block + 2 * row);
     if (s->has_min) {
         floats dmin = {fields[0].dmin, fields[1].dmin, fields[2].dmin, fields[3].dmin};
         finite &= pack_factors(s, dmin, block + 2 * (rows + row));
@@ -128,8 +190,11 @@ static bool pack_fields(const packed_shape *shape, const block_fields *fields, s
         line = pack_bundles((const uint8_t *)values, sizeof *values, 1, scale_quads(*s),
                             s->scale_bits, line, 4 * rows);
     }
-    pack_bundles((const uint8_t *)fields + offsetof(block_fields, code), sizeof *fields,
-                 s->block_weights / BUNDLE_CODES, BUNDLE_QUADS, s->code_bits, line, 4 * rows);
+    if (s->lattice)
+        pack_lattice(*s, fields, line, 4 * rows);
+    else
+        pack_bundles((const uint8_t *)fields + offsetof(block_fields, code), sizeof *fields,
+                     s->block_weights / BUNDLE_CODES, BUNDLE_QUADS, s->code_bits, line, 4 * rows);
     return finite;
 }
 
@@ -228,13 +293,36 @@ static void unpack_bundle(const uint8_t *line, size_t line_bytes, int quads, int
 static float unpack_factor(const block_scheme *s, const uint8_t *from) {
     uint16_t half;
     memcpy(&half, from, sizeof half);
-    return s->d_is_bf16 ? bf16_to_f32(half) : f16_to_f32(half);
+    return s->scale_kind == SCALE_E8M0 ? bf16_to_f32(half) : f16_to_f32(half);
+}
+
+/* `highs` is the row's share of the first line of high bits. */
+static void unpack_cells(block_scheme s, const uint8_t *highs, size_t line_bytes,
+                         block_fields *fields) {
+    int cells = 2 * bundle_pairs(s), bits = cell_high_bits(s);
+    const uint8_t *line = highs + (packed_codes_at(s) - packed_highs_at(s)) / 4 * line_bytes;
+    for (int b = 0; b < s.block_weights / BUNDLE_CODES; b++, line += code_lines(s) * line_bytes) {
+        for (int i = 0; i < cells; i++) {
+            int at = (b * cells + i) / 2 * bits, half = i % 2;
+            int high = highs[at / 16 * line_bytes + 2 * half + at % 16 / 8] >> at % 8;
+            fields->cell[b * cells + i] =
+                (uint16_t)(line[i / 4 * line_bytes + 2 * half + i / 2 % 2] |
+                           (high & ((1 << bits) - 1)) << 8);
+        }
+        if (s.sign_per_cell) continue;
+        const uint8_t *spread = line + cells / 4 * line_bytes;
+        uint32_t signs = 0;
+        for (int place = 0; place < BUNDLE_CODES; place++)
+            signs |= (spread[place % 4] >> (place / 4 % 2 * 4 + place / 8) & 1u)
+                     << lattice_column(s, place);
+        memcpy(fields->signs + 4 * b, &signs, sizeof signs);
+    }
 }
 
 static void unpack_fields(const block_scheme *s, const uint8_t *block, size_t rows, size_t row,
                           block_fields *fields) {
     *fields = (block_fields){.scale = {1}, .min = {s->has_min}};
-    fields->d = unpack_factor(s, block + 2 * row);
+    fields->d = packed_scales_at(*s) ? unpack_factor(s, block + 2 * row) : 1;
     if (s->has_min) fields->dmin = unpack_factor(s, block + 2 * (rows + row));
     if (s->scale_bits) {
         uint8_t values[2 * MAX_BLOCK_GROUPS] = {0};
@@ -245,7 +333,11 @@ static void unpack_fields(const block_scheme *s, const uint8_t *block, size_t ro
             fields->min[g] = values[scheme_groups(*s) + g];
         }
     }
-    const uint8_t *line = block + packed_codes_at(*s) * rows + 4 * row;
+    const uint8_t *line = block + packed_highs_at(*s) * rows + 4 * row;
+    if (s->lattice) {
+        unpack_cells(*s, line, 4 * rows, fields);
+        return;
+    }
     for (int at = 0; at < s->block_weights; at += BUNDLE_CODES) {
         unpack_bundle(line, 4 * rows, BUNDLE_QUADS, s->code_bits, fields->code + at);
         line += 4 * rows * (size_t)s->code_bits;

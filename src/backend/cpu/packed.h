@@ -6,12 +6,18 @@
  *
  *     block types   d and, with a minimum, dmin (16 bits a row each); the scales and minimums as
  *                   one bundle; then the codes, in bundles of 32
+ *     lattices      d; the scales; the cells' high bits; then for each 32 weights, lines of the
+ *                   cells' low bytes and one of signs
  *     F32, F16      32 columns, one after another
  *     BF16          16 lines, each a pair of columns
  *
  * A bundle holds quads: four neighbouring values of each row, which unpack to the bytes of a line.
  * Each line has one quad in its bytes' low bits, a single mask away. The other quads are cut up
- * among the bits to spare, in order. */
+ * among the bits to spare, in order.
+ *
+ * A lattice's cells are looked up in pairs, one in each half of a lane. A line has the low bytes of
+ * one pair in bytes 0 and 2, and of the next in 1 and 3; each half of a line of high bits has those
+ * of successive pairs. The weights then come out in the order of lattice_column. */
 #pragma once
 
 #include "quant/types.h"
@@ -53,17 +59,42 @@ ALWAYS_INLINE int scale_quads(block_scheme s) {
     return s.scale_bits ? scheme_groups(s) * (1 + s.has_min) / 4 : 0;
 }
 
-/* These three are in bytes for each row of the panel. */
-ALWAYS_INLINE size_t packed_scales_at(block_scheme s) {
-    return s.has_min ? 4 : 2;
+/* Of a lattice: the pairs of cells in a bundle, and the bits of a cell above its low byte. */
+ALWAYS_INLINE int bundle_pairs(block_scheme s) {
+    return s.cell_weights == 8 ? 2 : 4;
 }
 
-ALWAYS_INLINE size_t packed_codes_at(block_scheme s) {
+ALWAYS_INLINE int cell_high_bits(block_scheme s) {
+    return s.cell_weights ? cell_bits(s) - 8 : 0;
+}
+
+/* The column, in its bundle, of byte `place % 4` of quad `place / 4`. */
+ALWAYS_INLINE int lattice_column(block_scheme s, int place) {
+    int quad = place / 4, byte = place % 4;
+    if (s.cell_weights == 4) return quad / 2 * 8 + 2 * byte + quad % 2;
+    return quad / 4 * 16 + 4 * byte + quad % 2 * 2 + quad / 2 % 2;
+}
+
+ALWAYS_INLINE int code_lines(block_scheme s) {
+    return s.cell_weights ? bundle_pairs(s) / 2 + !s.sign_per_cell : s.code_bits;
+}
+
+/* These four are in bytes for each row of the panel. */
+ALWAYS_INLINE size_t packed_scales_at(block_scheme s) {
+    return s.scale_kind == SCALE_E4M3 ? 0 : s.has_min ? 4 : 2;
+}
+
+ALWAYS_INLINE size_t packed_highs_at(block_scheme s) {
     return packed_scales_at(s) + 4 * (size_t)bundle_lines(scale_quads(s), s.scale_bits);
 }
 
+ALWAYS_INLINE size_t packed_codes_at(block_scheme s) {
+    int pairs = s.block_weights / BUNDLE_CODES * bundle_pairs(s);
+    return packed_highs_at(s) + (size_t)(2 * pairs * cell_high_bits(s) / 8);
+}
+
 ALWAYS_INLINE size_t packed_block_size(block_scheme s) {
-    return packed_codes_at(s) + (size_t)(s.block_weights * s.code_bits / 8);
+    return packed_codes_at(s) + (size_t)(s.block_weights * code_lines(s) / 8);
 }
 
 typedef struct {

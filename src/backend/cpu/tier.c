@@ -30,20 +30,8 @@ const char *cpu_tier_name(size_t index) {
     return NULL;
 }
 
-static bool same_scheme(const block_scheme *a, const block_scheme *b) {
-    return a->block_weights == b->block_weights && a->group_weights == b->group_weights &&
-           a->code_bits == b->code_bits && a->code_offset == b->code_offset &&
-           a->scale_bits == b->scale_bits && a->scale_offset == b->scale_offset &&
-           a->has_min == b->has_min && a->d_is_bf16 == b->d_is_bf16 && !a->codebook == !b->codebook;
-}
-
 const matmul_kernels *matmul_kernels_for(const cpu_kernels *kernels, tensor_type type) {
-    const type_info *info = type_info_of(type);
-    for (size_t i = 0; i < kernels->matmul_count; i++) {
-        const matmul_kernels *candidate = &kernels->matmuls[i];
-        if (candidate->scheme.block_weights ? same_scheme(&candidate->scheme, &info->scheme)
-                                            : candidate->float_type == type)
-            return candidate;
-    }
+    for (size_t i = 0; i < kernels->matmul_count; i++)
+        if (kernels->matmuls[i].type == type) return &kernels->matmuls[i];
     return NULL;
 }

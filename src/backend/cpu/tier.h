@@ -31,8 +31,7 @@ typedef struct {
 
 /* The kernels that multiply panels of one type. */
 typedef struct {
-    tensor_type float_type; /* for floats */
-    block_scheme scheme;    /* for block types; the codebook only says whether there is one */
+    tensor_type type;
     size_t tile_tokens;
     block_sizes (*block_sizes)(void); /* in bytes */
 
@@ -40,14 +39,14 @@ typedef struct {
     void (*prepare)(const float *x, size_t cols, uint8_t *prepared);
 
     /* For one token: adds the products of packed blocks to `sums`, one panel's after another. */
-    void (*multiply_packed)(panel_streams packed, size_t blocks, const int8_t *codebook,
-                            const uint8_t *prepared, float *sums);
+    void (*multiply_packed)(panel_streams packed, size_t blocks, const uint8_t *prepared,
+                            float *sums);
 
     /* For several: blocks are unpacked once, into a form that stays in the L1 cache, and multiplied
      * by tile_tokens tokens at a time. Token t starts at prepared[t] + offset, and its sums at
      * sums + t * GROUP_ROWS. Another tile's addresses follow in `prepared`, and are fetched into
      * the cache. */
-    void (*expand)(const uint8_t *packed, size_t blocks, const int8_t *codebook, uint8_t *expanded);
+    void (*expand)(const uint8_t *packed, size_t blocks, uint8_t *expanded);
     void (*multiply_expanded)(const uint8_t *expanded, size_t blocks,
                               const uint8_t *const *prepared, size_t offset, read_ahead ahead,
                               float *sums);

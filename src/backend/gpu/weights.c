@@ -16,23 +16,33 @@ static size_t matrix_bytes(const graph_value *weight) {
 
 weight_layout gpu_query_weight(device *dev, const graph_value *weight, weight_usage usage) {
     (void)dev, (void)usage;
-    return (weight_layout){LAYOUT_PLANES, weight->matrices * matrix_bytes(weight)};
+    return (weight_layout){LAYOUT_PLANES, weight->matrices * matrix_bytes(weight) +
+                                              lattice_table_bytes(weight->type)};
 }
 
 void gpu_set_scheme(gpu_kernel_key *key, int first, tensor_type type) {
     row_layout layout = row_layout_of(type, 0);
     const block_scheme *scheme = &layout.type->scheme;
-    key->constants[first] = layout.low_bits << SCHEME_LOW_BITS |
-                            layout.high_bits << SCHEME_HIGH_BITS |
-                            (uint32_t)scheme->code_offset << SCHEME_CODE_OFFSET |
-                            (uint32_t)scheme->scale_offset << SCHEME_SCALE_OFFSET |
-                            layout.scale_bits / 4 << SCHEME_SCALE_NIBBLES |
-                            (uint32_t)(scheme->group_weights == 16) << SCHEME_TWO_GROUPS |
-                            (uint32_t)(scheme->block_weights == 256) << SCHEME_LONG_BLOCKS |
-                            (uint32_t)scheme->has_min << SCHEME_HAS_MIN |
-                            (uint32_t)(type == TYPE_BF16 || scheme->d_is_bf16) << SCHEME_BF16 |
-                            (uint32_t)(scheme->codebook != NULL) << SCHEME_HAS_CODEBOOK;
-    if (scheme->codebook) memcpy(&key->constants[first + 1], scheme->codebook, 16);
+    key->constants[first] =
+        layout.low_bits << SCHEME_LOW_BITS | layout.high_bits << SCHEME_HIGH_BITS |
+        (uint32_t)scheme->code_offset << SCHEME_CODE_OFFSET |
+        (uint32_t)scheme->scale_offset << SCHEME_SCALE_OFFSET |
+        layout.scale_bits / 4 << SCHEME_SCALE_NIBBLES |
+        (uint32_t)(scheme->group_weights == 16) << SCHEME_TWO_GROUPS |
+        (uint32_t)(scheme->block_weights == 256) << SCHEME_LONG_BLOCKS |
+        (uint32_t)scheme->has_min << SCHEME_HAS_MIN |
+        (uint32_t)(type == TYPE_BF16 || scheme->scale_kind == SCALE_E8M0) << SCHEME_BF16 |
+        (uint32_t)(scheme->codebook && !scheme->lattice) << SCHEME_HAS_CODEBOOK |
+        (uint32_t)(scheme->scale_kind == SCALE_E4M3) << SCHEME_E4M3;
+    if (scheme->lattice)
+        key->constants[first + 1] = (uint32_t)scheme->cell_weights << LATTICE_CELL_WEIGHTS |
+                                    (uint32_t)cell_bits(*scheme) << LATTICE_CELL_BITS |
+                                    layout.unit_high_bits << LATTICE_HIGH_BITS |
+                                    layout.unit_scale_bits << LATTICE_SCALE_BITS |
+                                    (uint32_t)scheme->scale_shift << LATTICE_SCALE_SHIFT |
+                                    (uint32_t)!scheme->sign_per_cell << LATTICE_HAS_SIGNS;
+    else if (scheme->codebook)
+        memcpy(&key->constants[first + 1], scheme->codebook, 16);
 }
 
 gpu_product gpu_product_of(const launch_list *list, value_id weight) {
@@ -40,6 +50,8 @@ gpu_product gpu_product_of(const launch_list *list, value_id weight) {
     row_layout layout = row_layout_of(value->type, value->cols);
     return (gpu_product){.at = gpu_address_of(list, weight),
                          .matrix_bytes = matrix_bytes(value),
+                         .lattice =
+                             gpu_address_of(list, weight) + value->matrices * matrix_bytes(value),
                          .rows = (uint32_t)value->rows.fixed,
                          .row_bytes = (uint32_t)layout.bytes,
                          .high_at = (uint32_t)layout.high_at,
@@ -64,7 +76,13 @@ static keel_status load_panels(gpu_device *gpu, const weight_source *source, gpu
         TRY(gpu_check(gpu, gpu->api.upload(to + first * bytes, room, count * bytes, gpu->stream),
                       "copy a weight", err));
     }
-    return KEEL_OK;
+    size_t table_bytes = lattice_table_bytes(source->type);
+    if (!table_bytes) return KEEL_OK;
+    uint8_t *table;
+    TRY(gpu_take_staging(gpu, table_bytes, &table, err));
+    write_lattice_table(source->type, table);
+    return gpu_check(gpu, gpu->api.upload(to + total * bytes, table, table_bytes, gpu->stream),
+                     "copy a weight", err);
 }
 
 keel_status gpu_load_weight(device *dev, const weight_source *source, weight_layout layout,

@@ -245,6 +245,14 @@ static size_t bind_piece(dispatch_list *list, const product_job *job, dispatch *
     return MIN(rows, piece.size / stride);
 }
 
+static void bind_lattice(dispatch_list *list, const product_job *job, dispatch *made) {
+    region table;
+    if (list->status != KEEL_OK || !job->layout.type->scheme.lattice) return;
+    list->status = lattice_table(list->vk, list->plan->homes[job->product->operands[0]],
+                                 job->weight->type, &table, list->err);
+    if (list->status == KEEL_OK) bind_region(list, made, SLOT_LATTICE, table, 0);
+}
+
 static void set_grid(const dispatch_list *list, const product_job *job, dispatch *made) {
     const struct weight_arguments *a = &made->push.weight;
     if (job->shader == SHADER_GATHER) {
@@ -274,11 +282,13 @@ static void list_product(dispatch_list *list) {
                                                 : prepare_product(list, &job);
     if (job.shader == SHADER_GATHER) bind_rows(list, &made, SLOT_IDS, job.product->operands[1]);
     set_decoder_constants(&job.layout, &made.kernel);
+    bind_lattice(list, &job, &made);
     bind_rows(list, &made, SLOT_RESULT, job.result);
     size_t total = job.weight->matrices * job.weight->rows.fixed,
            limit = piece_limit(list, &job, &made);
     for (size_t first = 0, rows; first < total && list->status == KEEL_OK; first += rows) {
-        rows = bind_piece(list, &job, &made, SLOT_WEIGHTS, job.product, first, limit);
+        rows = bind_piece(list, &job, &made, SLOT_WEIGHTS, job.product, first,
+                          MIN(limit, total - first));
         if (job.gates) rows = bind_piece(list, &job, &made, SLOT_GATES, job.gates, first, rows);
         made.push.weight.first = (uint32_t)first;
         made.push.weight.end = (uint32_t)(first + rows);

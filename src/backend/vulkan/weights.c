@@ -8,7 +8,7 @@ void set_decoder_constants(const row_layout *layout, kernel_key *key) {
     const block_scheme *scheme = &layout->type->scheme;
     uint32_t *constants = key->constants;
     constants[CONSTANT_LOW_BITS] = layout->low_bits;
-    constants[CONSTANT_BF16] = layout->type->type == TYPE_BF16 || scheme->d_is_bf16;
+    constants[CONSTANT_BF16] = layout->type->type == TYPE_BF16 || scheme->scale_kind == SCALE_E8M0;
     constants[CONSTANT_UNIT_GROUPS] = constants[CONSTANT_BLOCK_UNITS] = 1;
     if (!layout->type->decode) return;
     constants[CONSTANT_HIGH_BITS] = layout->high_bits;
@@ -18,7 +18,15 @@ void set_decoder_constants(const row_layout *layout, kernel_key *key) {
     constants[CONSTANT_SCALE_BITS] = layout->scale_bits;
     constants[CONSTANT_SCALE_OFFSET] = (uint32_t)scheme->scale_offset;
     constants[CONSTANT_HAS_MIN] = scheme->has_min;
-    if (scheme->codebook) memcpy(&constants[CONSTANT_CODEBOOK], scheme->codebook, 16);
+    constants[CONSTANT_CELL_WEIGHTS] = (uint32_t)scheme->cell_weights;
+    constants[CONSTANT_CELL_BITS] = scheme->lattice ? (uint32_t)cell_bits(*scheme) : 8;
+    constants[CONSTANT_CELL_SIGNS] = !scheme->sign_per_cell;
+    constants[CONSTANT_UNIT_HIGH_BITS] = layout->unit_high_bits;
+    constants[CONSTANT_UNIT_SCALE_BITS] = layout->unit_scale_bits;
+    constants[CONSTANT_SCALE_SHIFT] = (uint32_t)scheme->scale_shift;
+    constants[CONSTANT_E4M3] = scheme->scale_kind == SCALE_E4M3;
+    if (scheme->codebook && !scheme->lattice)
+        memcpy(&constants[CONSTANT_CODEBOOK], scheme->codebook, 16);
 }
 
 weight_layout vulkan_query_weight(device *dev, const graph_value *weight, weight_usage usage) {
@@ -26,7 +34,8 @@ weight_layout vulkan_query_weight(device *dev, const graph_value *weight, weight
     uint32_t by_rows = 1u << OP_MATMUL | 1u << OP_EXPERT_MATMUL | 1u << OP_GATHER | 1u << OP_CONV;
     size_t row_bytes = row_layout_of(weight->type, weight->cols).bytes;
     return (weight_layout){usage.other_uses || usage.ops & ~by_rows ? LAYOUT_WHOLE : LAYOUT_PIECES,
-                           weight->matrices * weight->rows.fixed * row_bytes};
+                           weight->matrices * weight->rows.fixed * row_bytes +
+                               lattice_table_bytes(weight->type)};
 }
 
 keel_status weight_piece(vulkan_device *vk, value_home home, size_t row_bytes, size_t first_row,
@@ -48,6 +57,32 @@ keel_status weight_piece(vulkan_device *vk, value_home home, size_t row_bytes, s
     return memory_locate(vk, (device_memory){home.memory.buffer, offset, size}, piece, err);
 }
 
+keel_status lattice_table(vulkan_device *vk, value_home home, tensor_type type, region *table,
+                          keel_error *err) {
+    size_t size = lattice_table_bytes(type), skipped = home.layout.bytes - size;
+    if (home.layout.kind != LAYOUT_WHOLE)
+        return memory_locate(
+            vk, (device_memory){home.memory.buffer, home.memory.offset + skipped, size}, table,
+            err);
+    TRY(memory_locate(vk, home.memory, table, err));
+    *table = region_part(*table, skipped, size);
+    return KEEL_OK;
+}
+
+static keel_status load_table(vulkan_device *vk, tensor_type type, value_home home,
+                              keel_error *err) {
+    uint8_t levels[MAX_LATTICE_TABLE_BYTES], *to;
+    write_lattice_table(type, levels);
+    region table;
+    TRY(lattice_table(vk, home, type, &table, err));
+    for (size_t done = 0, window; done < table.size; done += window) {
+        TRY(upload_begin(vk, region_part(table, done, table.size - done), &to, &window, err));
+        memcpy(to, levels + done, window);
+        TRY(upload_end(vk, region_part(table, done, window), err));
+    }
+    return KEEL_OK;
+}
+
 static keel_status load_rows(vulkan_device *vk, const weight_source *source, value_home home,
                              thread_pool *pool, keel_error *err) {
     size_t row_bytes = row_layout_of(source->type, source->cols).bytes;
@@ -57,11 +92,11 @@ static keel_status load_rows(vulkan_device *vk, const weight_source *source, val
         uint8_t *to;
         TRY(weight_piece(vk, home, row_bytes, first, &piece, err));
         TRY(upload_begin(vk, piece, &to, &window, err));
-        rows = window / row_bytes;
+        rows = MIN(window / row_bytes, source->matrices * source->rows - first);
         TRY(pack_panels(source, 1, first, rows, to, pool, err));
         TRY(upload_end(vk, region_part(piece, 0, rows * row_bytes), err));
     }
-    return KEEL_OK;
+    return lattice_table_bytes(source->type) ? load_table(vk, source->type, home, err) : KEEL_OK;
 }
 
 keel_status vulkan_load_weight(device *dev, const weight_source *source, weight_layout layout,

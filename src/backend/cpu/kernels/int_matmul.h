@@ -4,7 +4,7 @@
  * A tier gives dot_bytes(partial, weights, x), which adds four products to each lane, and says
  *
  *     UNSIGNED_WEIGHTS   its weight bytes are unsigned. They then carry a bias, which is cancelled
- *                        by starting each group's sum at -bias * (the sum of its activations).
+ *                        by starting each run's sum at -bias * (the sum of its activations).
  *     PARTIALS_16        a lane is two 16-bit sums. They may wrap on the way, but a run of them
  *                        must end in range. Weights of 8 bits take dot_signed_bytes instead.
  *     FLOAT_SCALES       a group's sum is scaled as a float, which takes one multiply, and not as
@@ -41,11 +41,12 @@ ALWAYS_INLINE vi add_quad(block_scheme s, vi partial, vi weights, vi x, int quad
 }
 
 /* The partial sums of the run that starts at quad `first` of a bundle. */
-ALWAYS_INLINE void sum_run(block_scheme s, block_operands in, int bundle, int first, int group,
+ALWAYS_INLINE void sum_run(block_scheme s, block_operands in, int bundle, int first,
                            line *partial) {
+    int run = bundle * (BUNDLE_QUADS / run_quads(s)) + first / run_quads(s);
     UNROLL
     for (int t = 0; t < in.tokens; t++) {
-        const uint8_t *start = in.prepared[t] + in.offset + prepared_starts_at(s) + 4 * group;
+        const uint8_t *start = in.prepared[t] + in.offset + prepared_starts_at(s) + 4 * run;
         partial[t][0] = partial[t][1] = weight_bias(s) ? splat_at(start) : (vi){0};
     }
     UNROLL
@@ -81,7 +82,8 @@ ALWAYS_INLINE vi scale_run(block_scheme s, vi sum, vi partial, const line *heade
     if (!s.scale_bits)
         return in_halves ? dot_halves(sum, partial, splat_i(0x10001)) : sum + partial;
     vi scale = header[expanded_scales_at(s) + group][half];
-    if (FLOAT_SCALES) return (vi)fma_f(to_float(partial), (vf)scale, (vf)sum);
+    if (float_scales(s) && in_halves) partial = dot_halves((vi){0}, partial, splat_i(0x10001));
+    if (float_scales(s)) return (vi)fma_f(to_float(partial), (vf)scale, (vf)sum);
     return in_halves ? dot_halves(sum, partial, scale) : sum + partial * scale;
 }
 
@@ -119,7 +121,7 @@ ALWAYS_INLINE vf add_span(block_scheme s, vf total, vi sum, const line *header, 
         if (!s.has_min) return total;
         return fma_f((vf)header[1][half], (vf)splat_at(prepared + prepared_sums_at(s)), total);
     }
-    vf value = FLOAT_SCALES ? (vf)sum : to_float(sum) * d;
+    vf value = float_scales(s) ? (vf)sum : to_float(sum) * d;
     if (s.has_min && !FLOAT_SCALES)
         value = fma_f(sum_of_mins(s, header, span, half, prepared), (vf)header[1][half], value);
     return fma_f(value, step, total);
@@ -130,7 +132,7 @@ ALWAYS_INLINE void add_bundle(block_scheme s, block_operands in, int bundle, lin
     UNROLL
     for (int first = 0; first < BUNDLE_QUADS; first += run_quads(s)) {
         int group = bundle * (BUNDLE_CODES / s.group_weights) + 4 * first / s.group_weights;
-        sum_run(s, in, bundle, first, group, partial);
+        sum_run(s, in, bundle, first, partial);
         UNROLL
         for (int t = 0; t < in.tokens; t++) {
             sums[t][0] = scale_run(s, sums[t][0], partial[t][0], in.header, group, 0);
@@ -154,12 +156,12 @@ ALWAYS_INLINE void add_to_totals(block_scheme s, block_operands in, int token, i
 /* The panels take turns at each bundle: memory serves streams best when they advance together. Each
  * has its own copy of the code, or the hardware would prefetch along the gap between them. */
 ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, size_t blocks,
-                                         const int8_t *levels, const uint8_t *prepared,
-                                         float *totals) {
+                                         const uint8_t *prepared, float *totals) {
     line headers[STREAMS][MAX_HEADER_LINES], sums[STREAMS] = {0};
     const uint8_t *own;
-    block_operands in = {1, true, NULL, NULL, load_codebook(s, levels), &own, 0};
-    size_t header_bytes = packed_codes_at(s) * PANEL_ROWS, bundle_bytes = s.code_bits * LINE_BYTES;
+    block_operands in = {1, true, NULL, NULL, load_codebook(s), &own, 0};
+    size_t header_bytes = packed_codes_at(s) * PANEL_ROWS,
+           bundle_bytes = code_lines(s) * LINE_BYTES;
     int bundles = s.block_weights / BUNDLE_CODES;
     for (size_t b = 0; b < blocks; b++, prepared += prepared_size(s)) {
         packed.first += header_bytes;
@@ -173,14 +175,16 @@ ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, s
                 own = fresh(prepared);
                 in.header = headers[i];
                 in.codes = fresh(packed.first + i * packed.gap);
+                const uint8_t *block = in.codes - header_bytes - bundle * bundle_bytes;
                 if (bundle == 0) {
-                    const uint8_t *block = in.codes - header_bytes;
                     if (!packed.unaided) fetch_along_stream(block, header_bytes);
                     expand_header(s, block, headers[i]);
                 }
                 if (!packed.unaided) fetch_along_stream(in.codes, bundle_bytes);
                 if (bundle % span_bundles(s) == 0)
                     start_span(s, in, bundle / span_bundles(s), &sums[i]);
+                line nibbles[NIBBLE_LINES];
+                in.codes = look_up_cells(s, block, bundle, in.codes, nibbles);
                 add_bundle(s, in, bundle, &sums[i]);
                 if ((bundle + 1) % span_bundles(s)) continue;
                 add_to_totals(s, in, 0, bundle / span_bundles(s), sums[i], totals + i * PANEL_ROWS);

@@ -65,7 +65,13 @@ ALWAYS_INLINE void store_32_bytes(int8_t *to, const vi *values) {
     }
 }
 
-/* Each byte, 0 to 15, picks from a table of 16 that is repeated across the vector. */
+/* Each 16 bits pick from a table of 2^bits. */
+ALWAYS_INLINE vi look_up_words(const uint16_t *table, int bits, vi indices) {
+    (void)bits;
+    return (vi)look_up_eight(table, &indices, 0);
+}
+
+/* Each byte, 0 to 15, picks from the 16 bytes of the table that lie beside it. */
 ALWAYS_INLINE vi look_up_bytes(vi table, vi indices) {
     vu8 found = {0};
     for (int i = 0; i < 16; i++) found[i] = ((vu8)table)[((vu8)indices)[i]];

@@ -58,3 +58,9 @@ ALWAYS_INLINE void store_32_bytes(int8_t *to, const vi *values) {
 ALWAYS_INLINE vi look_up_bytes(vi table, vi indices) {
     return (vi)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
 }
+
+ALWAYS_INLINE vi look_up_words(const uint16_t *table, int bits, vi indices) {
+    (void)bits;
+    return (vi)_mm256_set_m128i((__m128i)look_up_eight(table, &indices, 1),
+                                (__m128i)look_up_eight(table, &indices, 0));
+}

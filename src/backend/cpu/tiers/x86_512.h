@@ -64,3 +64,27 @@ ALWAYS_INLINE void store_32_bytes(int8_t *to, const vi *values) {
 ALWAYS_INLINE vi look_up_bytes(vi table, vi indices) {
     return (vi)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
 }
+
+ALWAYS_INLINE __mmask32 words_with_bit(vi words, int bit) {
+    return _mm512_test_epi16_mask((__m512i)words, _mm512_set1_epi16((short)(1 << bit)));
+}
+
+/* A permute picks among 64 words. Two under opposite masks pick among 128, and blends go on. */
+ALWAYS_INLINE vi look_up_words(const uint16_t *table, int bits, vi indices) {
+    __m512i found[16];
+    __mmask32 odd = words_with_bit(indices, 6), even = words_with_bit(~indices, 6);
+    const __m512i *parts = fresh(table);
+    UNROLL
+    for (int i = 0; i < 1 << (bits - 7); i++, parts += 4) {
+        found[i] = _mm512_mask2_permutex2var_epi16(parts[0], (__m512i)indices, even, parts[1]);
+        found[i] = _mm512_mask2_permutex2var_epi16(parts[2], found[i], odd, parts[3]);
+    }
+    UNROLL
+    for (int bit = 7; bit < bits; bit++) {
+        __mmask32 upper = words_with_bit(indices, bit);
+        UNROLL
+        for (int i = 0; i < 1 << (bits - 1 - bit); i++)
+            found[i] = _mm512_mask_blend_epi16(upper, found[2 * i], found[2 * i + 1]);
+    }
+    return (vi)found[0];
+}

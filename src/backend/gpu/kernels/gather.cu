@@ -2,8 +2,8 @@
 #include "weights.h"
 
 KERNEL(gather, product_arguments, MAP_THREADS, 1) {
-    scheme type = SCHEME_AT(CONSTANT_SCHEME);
     const gpu_product *table = a.products;
+    scheme type = SCHEME_AT(CONSTANT_SCHEME, table);
     uint32_t token = block_x() / a.ids.cols, choice = block_x() % a.ids.cols;
     uint32_t index = block_y() * thread_count() + thread_index();
     uint32_t count = load_u32(a.frame.count);

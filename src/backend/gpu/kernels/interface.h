@@ -27,8 +27,8 @@ typedef struct {
 /* The rows of a weight are interleaved in panels; see backend/planes.h. */
 enum { PANEL_ROWS = 8, MAX_PRODUCTS = 3 };
 
-/* A type is five constants: its scheme, then its codebook. The last product of a launch may have a
- * type of its own; otherwise that scheme is zero. */
+/* A type is five constants: its scheme, then its codebook or its lattice. The last product of a
+ * launch may have a type of its own; otherwise that scheme is zero. */
 enum {
     CONSTANT_SCHEME = 0,
     CONSTANT_LAST_SCHEME = 5,
@@ -39,7 +39,7 @@ enum {
 
 /* The lowest bit of each of a scheme's fields. */
 enum {
-    SCHEME_LOW_BITS = 0, /* 2, 4 or 8 of a code; 16 or 32 of a float */
+    SCHEME_LOW_BITS = 0, /* 1, 2, 4 or 8 of a code; 16 or 32 of a float */
     SCHEME_HIGH_BITS = 6,
     SCHEME_CODE_OFFSET = 8,
     SCHEME_SCALE_OFFSET = 16,
@@ -49,6 +49,18 @@ enum {
     SCHEME_HAS_MIN = 28,
     SCHEME_BF16 = 29,
     SCHEME_HAS_CODEBOOK = 30,
+    SCHEME_E4M3 = 31,
+};
+
+/* The same for the constant after a scheme without a codebook. It is zero if there is no lattice.
+ */
+enum {
+    LATTICE_CELL_WEIGHTS = 0,
+    LATTICE_CELL_BITS = 4,
+    LATTICE_HIGH_BITS = 8, /* of a record, in the second plane and in the third */
+    LATTICE_SCALE_BITS = 16,
+    LATTICE_SCALE_SHIFT = 24,
+    LATTICE_HAS_SIGNS = 28,
 };
 
 /* Before a product, x is cut along its columns into stages, each with a record for every row. A
@@ -86,6 +98,7 @@ enum { WGMMA_SHARED_BYTES = WGMMA_BUFFERS * (WGMMA_BUFFER_BYTES + 16) };
 
 typedef struct {
     uint64_t at, matrix_bytes;
+    uint64_t lattice; /* the address of its table */
     uint32_t rows, row_bytes;
     uint32_t high_at, scales_at, factors_at; /* in a row, as if it stood alone */
     uint32_t end_block;                      /* of the blocks that take this product */

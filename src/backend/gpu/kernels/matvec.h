@@ -296,7 +296,7 @@ DEVICE void multiply_vectors(const product_arguments *a) {
     uint32_t place;
     const gpu_product *product = product_of_block(a, block_x(), &place);
     if (has_last_scheme(a, product))
-        multiply_vectors_by(SCHEME_AT(CONSTANT_LAST_SCHEME), a, product, place);
+        multiply_vectors_by(SCHEME_AT(CONSTANT_LAST_SCHEME, product), a, product, place);
     else
-        multiply_vectors_by(SCHEME_AT(CONSTANT_SCHEME), a, product, place);
+        multiply_vectors_by(SCHEME_AT(CONSTANT_SCHEME, product), a, product, place);
 }

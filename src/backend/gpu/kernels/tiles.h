@@ -205,9 +205,9 @@ DEVICE void multiply_tiles(const product_arguments *a) {
     for (t.first_token = block_x() * tile_tokens(); t.first_token < t.count;
          t.first_token += blocks_x() * tile_tokens()) {
         if (has_last_scheme(a, t.product))
-            multiply_tile(SCHEME_AT(CONSTANT_LAST_SCHEME), &t);
+            multiply_tile(SCHEME_AT(CONSTANT_LAST_SCHEME, t.product), &t);
         else
-            multiply_tile(SCHEME_AT(CONSTANT_SCHEME), &t);
+            multiply_tile(SCHEME_AT(CONSTANT_SCHEME, t.product), &t);
         block_barrier();
     }
 }

@@ -63,7 +63,7 @@ DEVICE void copy_round(pipeline *p) {
 /* Weights 4j to 4j + 3 go to words 4j and 4j + 2. A code becomes a float by taking its place in the
  * bits of 128, or of 32768 if it needs all of its byte. */
 DEVICE void decode_item(scheme type, weight_item item, uint32_t *words) {
-    uint32_t has_codebook = flag(type, SCHEME_HAS_CODEBOOK);
+    uint32_t has_codebook = flag(type, SCHEME_HAS_CODEBOOK) || cell_weights(type);
     uint32_t is_wide = has_codebook || low_bits(type) == 8;
     uint32_t zero =
         (is_wide ? 32768 : 128) + (has_codebook ? 128 : field(type, SCHEME_CODE_OFFSET, 8));
@@ -88,8 +88,8 @@ DEVICE void decode_item(scheme type, weight_item item, uint32_t *words) {
 /* Moves a place four items on, which brings it `ahead` of one of a row's first four. */
 DEVICE void step_place(scheme type, item_place *place, uint32_t ahead) {
     place->low = low_address(type, *place, 4);
-    place->high += 4 * PANEL_ROWS * 4 * high_bits(type);
-    place->scales += 4 * PANEL_ROWS * scale_bytes(type);
+    place->high += 4 * PANEL_ROWS * high_bytes(type);
+    place->scales = scales_address(type, *place, 4);
     uint32_t blocks = flag(type, SCHEME_LONG_BLOCKS) ? ahead % 8 == 0 : 4;
     place->factors += blocks * PANEL_ROWS * factor_bytes(type);
 }
@@ -133,7 +133,7 @@ DEVICE void write_sums(const pipeline *p, const gpu_product *product, uint32_t f
 
 DEVICE item_place shifted(item_place place, uint64_t bytes) {
     item_place made = {place.low + bytes, place.high + bytes, place.scales + bytes,
-                       place.factors + bytes};
+                       place.factors + bytes, place.is_odd};
     return made;
 }
 
@@ -204,9 +204,10 @@ KERNEL(tiles_wgmma, product_arguments, MAX_WARPGROUPS *WARPGROUP, 1) {
         uint32_t place, first_token = first_token_of(&p, tile);
         const gpu_product *product = product_of_block(&a, tile / p.token_tiles, &place);
         if (has_last_scheme(&a, product))
-            multiply_tile(SCHEME_AT(CONSTANT_LAST_SCHEME), &p, product, place, first_token);
+            multiply_tile(SCHEME_AT(CONSTANT_LAST_SCHEME, product), &p, product, place,
+                          first_token);
         else
-            multiply_tile(SCHEME_AT(CONSTANT_SCHEME), &p, product, place, first_token);
+            multiply_tile(SCHEME_AT(CONSTANT_SCHEME, product), &p, product, place, first_token);
     }
 }
 #endif

@@ -6,16 +6,18 @@
 
 typedef struct {
     uint32_t fields, codebook[4];
+    uint64_t lattice; /* the address of its table */
 } scheme;
 
-DEVICE scheme scheme_from(uint32_t fields, uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
-    scheme made = {fields, {a, b, c, d}};
+DEVICE scheme scheme_from(uint32_t fields, uint32_t a, uint32_t b, uint32_t c, uint32_t d,
+                          uint64_t lattice) {
+    scheme made = {fields, {a, b, c, d}, lattice};
     return made;
 }
 
-#define SCHEME_AT(first)                                                       \
+#define SCHEME_AT(first, product)                                              \
     scheme_from(CONSTANT(first), CONSTANT((first) + 1), CONSTANT((first) + 2), \
-                CONSTANT((first) + 3), CONSTANT((first) + 4))
+                CONSTANT((first) + 3), CONSTANT((first) + 4), (product)->lattice)
 
 DEVICE uint32_t field(scheme type, int lowest, int width) {
     return type.fields >> lowest & ((1u << width) - 1);
@@ -41,18 +43,37 @@ DEVICE uint32_t scale_bits(scheme type) {
     return 4 * field(type, SCHEME_SCALE_NIBBLES, 2);
 }
 
+DEVICE uint32_t lattice_field(scheme type, int lowest, int width) {
+    return flag(type, SCHEME_HAS_CODEBOOK) ? 0 : type.codebook[0] >> lowest & ((1u << width) - 1);
+}
+
+/* Zero if the type has no lattice. */
+DEVICE uint32_t cell_weights(scheme type) {
+    return lattice_field(type, LATTICE_CELL_WEIGHTS, 4);
+}
+
+/* 1 if two items share each byte of the third plane. */
+DEVICE uint32_t in_nibbles(scheme type) {
+    return lattice_field(type, LATTICE_SCALE_BITS, 8) == 4;
+}
+
 /* The bytes of one item in each plane. */
 
 DEVICE uint32_t low_bytes(scheme type) {
     return is_float(type) ? low_bits(type) : 4 * low_bits(type);
 }
 
+DEVICE uint32_t high_bytes(scheme type) {
+    return 4 * high_bits(type) + lattice_field(type, LATTICE_HIGH_BITS, 8) / 8;
+}
+
 DEVICE uint32_t scale_bytes(scheme type) {
+    if (cell_weights(type)) return runs_in(lattice_field(type, LATTICE_SCALE_BITS, 8), 8);
     return (scale_bits(type) << flag(type, SCHEME_HAS_MIN) << flag(type, SCHEME_TWO_GROUPS)) / 8;
 }
 
 DEVICE uint32_t factor_bytes(scheme type) {
-    return is_float(type) ? 0 : 2u << flag(type, SCHEME_HAS_MIN);
+    return is_float(type) || flag(type, SCHEME_E4M3) ? 0 : 2u << flag(type, SCHEME_HAS_MIN);
 }
 
 /* F32 is not interleaved, since other operations read it too. */
@@ -71,6 +92,7 @@ DEVICE uint32_t items_in(scheme type, uint32_t cols) {
 /* Where an item lies in each plane. */
 typedef struct {
     uint64_t low, high, scales, factors;
+    uint32_t is_odd;
 } item_place;
 
 DEVICE item_place place_of(scheme type, const gpu_product *product, uint64_t matrix, uint32_t row,
@@ -79,10 +101,12 @@ DEVICE item_place place_of(scheme type, const gpu_product *product, uint64_t mat
     uint64_t panel = matrix + (uint64_t)(row - within) * product->row_bytes;
     item_place place = {panel +
                             (item * rows * low_bytes(type) + within * least(low_bytes(type), 16)),
-                        panel + (product->high_at * rows + index * 4 * high_bits(type)),
-                        panel + (product->scales_at * rows + index * scale_bytes(type)),
+                        panel + (product->high_at * rows + index * high_bytes(type)),
+                        panel + (product->scales_at * rows +
+                                 ((item >> in_nibbles(type)) * rows + within) * scale_bytes(type)),
                         panel + (product->factors_at * rows +
-                                 (block_of(type, item) * rows + within) * factor_bytes(type))};
+                                 (block_of(type, item) * rows + within) * factor_bytes(type)),
+                        item % 2};
     return place;
 }
 
@@ -90,11 +114,11 @@ DEVICE item_place place_of(scheme type, const gpu_product *product, uint64_t mat
 typedef struct {
     piece low, more;
     uint64_t high;
-    uint32_t scales, factors;
+    uint32_t scales, factors, is_odd;
 } weight_item;
 
 DEVICE weight_item no_item(void) {
-    weight_item none = {{0, 0, 0, 0}, {0, 0, 0, 0}, 0, 0, 0};
+    weight_item none = {{0, 0, 0, 0}, {0, 0, 0, 0}, 0, 0, 0, 0};
     return none;
 }
 
@@ -106,12 +130,18 @@ DEVICE uint64_t low_address(scheme type, item_place place, uint32_t ahead) {
     return place.low + (uint64_t)ahead * (panel_rows(type) * low_bytes(type));
 }
 
+DEVICE uint64_t scales_address(scheme type, item_place place, uint32_t ahead) {
+    return place.scales +
+           (uint64_t)(ahead >> in_nibbles(type)) * (panel_rows(type) * scale_bytes(type));
+}
+
 DEVICE piece load_low(uint64_t at, int once) {
     if (once) return stream_piece(at);
     return load_piece(at);
 }
 
-/* The item `ahead` of a place's. The two items' places within a block of 256 may not add up to 8.
+/* The item `ahead` of a place's. The two items' places within a block of 256 may not add up to 8,
+ * and `ahead` is even.
  * `once` is for weights that no other block reads. */
 DEVICE weight_item load_item(scheme type, item_place place, uint32_t ahead, int once) {
     weight_item item = no_item();
@@ -121,13 +151,16 @@ DEVICE weight_item load_item(scheme type, item_place place, uint32_t ahead, int 
         uint64_t words = load_u64(low);
         item.low[0] = word_of(words, 0);
         item.low[1] = word_of(words, 1);
+    } else if (low_bytes(type) == 4) {
+        item.low[0] = load_u32(low);
     } else {
         item.low = load_low(low, once);
     }
     if (low_bytes(type) == 32) item.more = load_low(low + 16 * rows, once);
-    if (high_bits(type) == 1) item.high = load_u32(place.high + skipped * 4);
-    if (high_bits(type) == 2) item.high = load_u64(place.high + skipped * 8);
-    item.scales = load_field(place.scales + skipped * scale_bytes(type), scale_bytes(type));
+    uint64_t high = place.high + skipped * high_bytes(type);
+    item.high = high_bytes(type) == 8 ? load_u64(high) : load_field(high, high_bytes(type));
+    item.scales = load_field(scales_address(type, place, ahead), scale_bytes(type));
+    item.is_odd = place.is_odd;
     item.factors =
         load_field(place.factors + (uint64_t)block_of(type, ahead) * (rows * factor_bytes(type)),
                    factor_bytes(type));
@@ -140,8 +173,8 @@ DEVICE void prefetch_item(scheme type, item_place place, uint32_t ahead) {
     uint64_t low = low_address(type, place, ahead), skipped = (uint64_t)ahead * rows;
     prefetch(low);
     if (low_bytes(type) == 32) prefetch(low + 16 * rows);
-    if (high_bits(type)) prefetch(place.high + skipped * 4 * high_bits(type));
-    if (scale_bytes(type)) prefetch(place.scales + skipped * scale_bytes(type));
+    if (high_bytes(type)) prefetch(place.high + skipped * high_bytes(type));
+    if (scale_bytes(type)) prefetch(scales_address(type, place, ahead));
     if (factor_bytes(type))
         prefetch(place.factors + (uint64_t)block_of(type, ahead) * (rows * factor_bytes(type)));
 }
@@ -153,8 +186,9 @@ DEVICE void prefetch_panel(scheme type, const gpu_product *product, uint64_t mat
         place_of(type, product, matrix + (uint64_t)row * product->row_bytes, 0, first);
     uint32_t blocks = block_of(type, first + count - 1) - block_of(type, first) + 1;
     prefetch_run(place.low, count * PANEL_ROWS * low_bytes(type));
-    if (high_bits(type)) prefetch_run(place.high, count * PANEL_ROWS * 4 * high_bits(type));
-    if (scale_bytes(type)) prefetch_run(place.scales, count * PANEL_ROWS * scale_bytes(type));
+    if (high_bytes(type)) prefetch_run(place.high, count * PANEL_ROWS * high_bytes(type));
+    if (scale_bytes(type))
+        prefetch_run(place.scales, (count * PANEL_ROWS >> in_nibbles(type)) * scale_bytes(type));
     if (factor_bytes(type)) prefetch_run(place.factors, blocks * PANEL_ROWS * factor_bytes(type));
 }
 
@@ -177,8 +211,38 @@ DEVICE uint32_t item_codes(scheme type, weight_item item, int j) {
     return codes;
 }
 
-/* Their levels, as signed bytes. */
+/* Bits of a lattice's record, which lie in one plane. */
+DEVICE uint32_t record_bits(scheme type, weight_item item, uint32_t at, uint32_t count) {
+    uint32_t high_at = 8 * low_bytes(type), last_at = high_at + 8 * high_bytes(type);
+    uint32_t word = at < high_at ? (at < 32 ? item.low[0] : item.low[1]) >> at % 32
+                    : at < last_at
+                        ? word_of(item.high, 0) >> (at - high_at)
+                        : item.scales >> (at - last_at + 4 * (item.is_odd & in_nibbles(type)));
+    return word & ((1u << count) - 1);
+}
+
+/* Where the high bits of a cell lie in the record. The scales follow the last cell's. */
+DEVICE uint32_t cell_high_at(scheme type, uint32_t cell) {
+    return (cell_weights(type) == 8 ? 32 : 64) + 32 * lattice_field(type, LATTICE_HAS_SIGNS, 1) +
+           cell * (lattice_field(type, LATTICE_CELL_BITS, 4) - 8);
+}
+
+DEVICE uint32_t lattice_levels(scheme type, weight_item item, uint32_t j) {
+    uint32_t is_long = cell_weights(type) == 8, cell = j >> is_long;
+    uint32_t high = record_bits(type, item, cell_high_at(type, cell),
+                                lattice_field(type, LATTICE_CELL_BITS, 4) - 8);
+    uint32_t index = record_bits(type, item, 8 * cell, 8) | high << 8;
+    uint32_t levels = load_u32(type.lattice + 4 * ((index << is_long) + (j & is_long)));
+    if (!lattice_field(type, LATTICE_HAS_SIGNS, 1)) return levels;
+    /* The product moves bit i to byte i. No level is zero, so negating one carries nothing. */
+    uint32_t signs =
+        record_bits(type, item, cell_high_at(type, 0) - 32 + 4 * j, 4) * 0x00204081 & 0x01010101;
+    return (levels ^ signs * 0xff) + signs;
+}
+
+/* The levels of weights 4j to 4j + 3, as signed bytes. */
 DEVICE uint32_t item_levels(scheme type, weight_item item, int j) {
+    if (cell_weights(type)) return lattice_levels(type, item, (uint32_t)j);
     uint32_t codes = item_codes(type, item, j);
     if (flag(type, SCHEME_HAS_CODEBOOK)) {
         uint32_t upper = (codes >> 3 & 0x01010101) * 0xff, indices = codes & 0x07070707;
@@ -194,6 +258,17 @@ typedef struct {
     float scale[2], min[2];
 } item_scales;
 
+DEVICE float odd_scale(scheme type, weight_item item, uint32_t group) {
+    uint32_t at = cell_high_at(type, cell_weights(type) == 8 ? 4 : 8) + 4 * group;
+    return (float)(2 * record_bits(type, item, at, 4) + 1) *
+           as_float((127 - lattice_field(type, LATTICE_SCALE_SHIFT, 4)) << 23);
+}
+
+/* Halved, since the codebook is doubled. */
+DEVICE float e4m3_scale(uint32_t bits) {
+    return bits < 8 ? (float)bits * (1.0f / 1024) : as_float((bits << 20) + ((127 - 8) << 23));
+}
+
 DEVICE item_scales scales_of(scheme type, weight_item item) {
     item_scales made;
     uint32_t bits = scale_bits(type), has_min = flag(type, SCHEME_HAS_MIN), mask = (1u << bits) - 1;
@@ -202,8 +277,15 @@ DEVICE item_scales scales_of(scheme type, weight_item item) {
         made.scale[half] = widen(item.factors, 0, flag(type, SCHEME_BF16));
         made.min[half] = has_min ? widen(item.factors, 1, flag(type, SCHEME_BF16)) : 0;
         if (!bits) continue;
-        uint32_t group = item.scales >> (half & flag(type, SCHEME_TWO_GROUPS)) * (bits << has_min);
-        made.scale[half] *= (float)(int32_t)((group & mask) - field(type, SCHEME_SCALE_OFFSET, 8));
+        uint32_t which = half & flag(type, SCHEME_TWO_GROUPS),
+                 group = item.scales >> which * (bits << has_min);
+        if (flag(type, SCHEME_E4M3))
+            made.scale[half] = e4m3_scale(group & mask);
+        else if (cell_weights(type))
+            made.scale[half] *= odd_scale(type, item, which);
+        else
+            made.scale[half] *=
+                (float)(int32_t)((group & mask) - field(type, SCHEME_SCALE_OFFSET, 8));
         if (has_min) made.min[half] *= (float)(group >> bits & mask);
     }
     return made;

@@ -41,8 +41,15 @@
 #define CONSTANT_MATRIX_K 21
 #define CONSTANT_TILE_ROWS 22 /* of a weight, for one workgroup of a product */
 #define CONSTANT_TILE_ITEMS 23
-#define CONSTANT_AHEAD 24 /* loads that an invocation of attention.comp starts together */
-#define CONSTANT_COUNT 25
+#define CONSTANT_AHEAD 24        /* loads that an invocation of attention.comp starts together */
+#define CONSTANT_CELL_WEIGHTS 25 /* from here, more of a weight's layout */
+#define CONSTANT_CELL_BITS 26
+#define CONSTANT_CELL_SIGNS 27
+#define CONSTANT_UNIT_HIGH_BITS 28
+#define CONSTANT_UNIT_SCALE_BITS 29
+#define CONSTANT_SCALE_SHIFT 30
+#define CONSTANT_E4M3 31
+#define CONSTANT_COUNT 32
 
 /* Shaders that read no weights use some of those numbers for these. */
 #define CONSTANT_KEY_SIZE CONSTANT_LOW_BITS
@@ -131,6 +138,7 @@ struct heads_arguments {
 #define SLOT_IDS 3
 #define SLOT_OTHER 4 /* the other operand of the operation that follows the product */
 #define SLOT_GATES 5 /* a second weight, in a paired product */
+#define SLOT_LATTICE 6
 
 struct weight_arguments {
     WORD rows, cols, matrices;

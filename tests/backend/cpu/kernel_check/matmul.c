@@ -41,10 +41,6 @@ static void product_free(product *p) {
     for (size_t i = 0; i < COUNT_OF(parts); i++) free(parts[i]);
 }
 
-static const int8_t *codebook_of(const product *p) {
-    return p->shape.type->scheme.codebook;
-}
-
 static bool pack_all(const product *p) {
     return pack_blocks(&p->shape, p->file, 0, 0, p->shape.blocks, p->packed);
 }
@@ -57,8 +53,7 @@ static void prepare_all(const void *argument) {
 
 static void multiply_blocks(const product *p, size_t first, size_t count) {
     size_t offset = first * p->kernels->block_sizes().prepared;
-    p->kernels->expand(p->packed + first * p->shape.block_bytes, count, codebook_of(p),
-                       p->expanded);
+    p->kernels->expand(p->packed + first * p->shape.block_bytes, count, p->expanded);
     for (size_t t = 0; t < p->tokens; t += p->kernels->tile_tokens)
         p->kernels->multiply_expanded(p->expanded, count, (const uint8_t *const *)p->prepared + t,
                                       offset, (read_ahead){p->packed, 0}, p->sums + t * GROUP_ROWS);
@@ -96,8 +91,7 @@ static void compare(harness *h, const product *p, double rounding) {
         float alone[GROUP_ROWS] = {0};
         size_t rows = p->shape.panel_rows;
         panel_streams streams = {p->packed, 1 + t % h->kernels->streams, 0, t % 2};
-        p->kernels->multiply_packed(streams, p->shape.blocks, codebook_of(p), p->prepared[t],
-                                    alone);
+        p->kernels->multiply_packed(streams, p->shape.blocks, p->prepared[t], alone);
         for (size_t row = 0; row < GROUP_ROWS; row++)
             expect_near(h, alone[row],
                         row < streams.count * rows ? p->sums[t * GROUP_ROWS + row % rows] : 0, 0,
@@ -185,7 +179,7 @@ static void multiply_many(const void *argument) {
 static void multiply_one(const void *argument) {
     const product *p = argument;
     p->kernels->multiply_packed((panel_streams){p->packed, p->streams, 0, false}, p->shape.blocks,
-                                codebook_of(p), p->prepared[0], p->sums);
+                                p->prepared[0], p->sums);
 }
 
 void time_matmuls(harness *h, core_ceilings ceilings) {
