@@ -7,13 +7,13 @@ else()
   set_source_files_properties(${load_sources} src/backend/cpu/packed.c PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 
-# Only a tier's own file is compiled for its instruction set, so the binary starts on any processor.
+# Only a tier's own files are compiled for its instruction set, so the binary starts on any processor.
 function(cpu_tier name processors)
-  set(source src/backend/cpu/tiers/${name}.c)
+  set(sources src/backend/cpu/tiers/${name}_products.c src/backend/cpu/tiers/${name}_operations.c)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES ${processors})
-    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${ARGN}")
+    set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "${ARGN}")
   else()
-    set_source_files_properties(${source} PROPERTIES HEADER_FILE_ONLY ON)
+    set_source_files_properties(${sources} PROPERTIES HEADER_FILE_ONLY ON)
   endif()
 endfunction()
 

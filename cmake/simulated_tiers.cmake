@@ -1,7 +1,10 @@
 # The tests of the CPU kernels again, with the x86 tiers above AVX2 compiled against SIMDe. The
 # target `simulate` builds and runs them all. The objects are linked first, so they replace the
 # library's.
-set(tier_sources tier.c tiers/avx_vnni.c tiers/avx512_bw.c tiers/avx512.c tiers/avx512_bf16.c)
+set(tier_sources tier.c)
+foreach(tier avx_vnni avx512_bw avx512 avx512_bf16)
+  list(APPEND tier_sources tiers/${tier}_products.c tiers/${tier}_operations.c)
+endforeach()
 list(TRANSFORM tier_sources PREPEND ${PROJECT_SOURCE_DIR}/src/backend/cpu/)
 add_library(simulated_tiers OBJECT EXCLUDE_FROM_ALL ${tier_sources})
 target_link_libraries(simulated_tiers PRIVATE keel_compute)

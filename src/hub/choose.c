@@ -6,11 +6,12 @@
 
 /* llama.cpp's two, then the other types that keel runs: 4 bits, upwards, downwards, floats. */
 static const char *const DEFAULT_ORDER[] = {
-    "Q4_K_M",  "Q8_0",   "Q4_K",  "Q4_K_S",    "Q4_K_L",  "Q4_K_XL", "Q4_0",    "IQ4_XS",
-    "IQ4_NL",  "Q4_1",   "MXFP4", "MXFP4_MOE", "Q5_K_M",  "Q5_K",    "Q5_K_S",  "Q5_K_L",
-    "Q5_K_XL", "Q5_0",   "Q5_1",  "Q6_K",      "Q6_K_L",  "Q6_K_XL", "Q8_K_XL", "Q3_K_XL",
-    "Q3_K_L",  "Q3_K_M", "Q3_K",  "Q3_K_S",    "Q2_K_XL", "Q2_K_L",  "Q2_K",    "Q2_K_S",
-    "F16",     "FP16",   "BF16",  "F32"};
+    "Q4_K_M",  "Q8_0",    "Q4_K",   "Q4_K_S",    "Q4_K_L", "Q4_K_XL", "Q4_0",    "IQ4_XS",
+    "IQ4_NL",  "Q4_1",    "MXFP4",  "MXFP4_MOE", "NVFP4",  "Q5_K_M",  "Q5_K",    "Q5_K_S",
+    "Q5_K_L",  "Q5_K_XL", "Q5_0",   "Q5_1",      "Q6_K",   "Q6_K_L",  "Q6_K_XL", "Q8_K_XL",
+    "Q3_K_XL", "Q3_K_L",  "Q3_K_M", "Q3_K",      "Q3_K_S", "IQ3_M",   "IQ3_S",   "IQ3_XS",
+    "IQ3_XXS", "Q2_K_XL", "Q2_K_L", "Q2_K",      "Q2_K_S", "IQ2_M",   "IQ2_S",   "IQ2_XS",
+    "IQ2_XXS", "IQ1_M",   "IQ1_S",  "F16",       "FP16",   "BF16",    "F32"};
 
 /* Lower is better, and SIZE_MAX will not do. A tag counts for more in a file's name than in its
  * folder's, and the shorter of two names is taken for the plainer variant. */

@@ -31,7 +31,7 @@ const char *cpu_tier_name(size_t index) {
 }
 
 const matmul_kernels *matmul_kernels_for(const cpu_kernels *kernels, tensor_type type) {
-    for (size_t i = 0; i < kernels->matmul_count; i++)
-        if (kernels->matmuls[i].type == type) return &kernels->matmuls[i];
+    for (const matmul_kernels *row = kernels->matmuls; row->prepare; row++)
+        if (row->type == type) return row;
     return NULL;
 }

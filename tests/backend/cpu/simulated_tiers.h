@@ -7,6 +7,7 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #define SIMDE_NO_INLINE
 #include <simde/x86/avx512/abs.h>
+#include <simde/x86/avx512/blend.h>
 #include <simde/x86/avx512/cvt.h>
 #include <simde/x86/avx512/dpbf16.h>
 #include <simde/x86/avx512/dpbusd.h>
@@ -18,9 +19,12 @@
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mov_mask.h>
 #include <simde/x86/avx512/mulhrs.h>
+#include <simde/x86/avx512/permutex2var.h>
+#include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/setzero.h>
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/sub.h>
+#include <simde/x86/avx512/test.h>
 
 #include "os/cpu_features.h"
 

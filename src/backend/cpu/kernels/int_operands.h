@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/lattice.h"
-#include "backend/cpu/kernels/vector_math.h"
+#include "backend/cpu/kernels/vector_lanes.h"
 
 ALWAYS_INLINE int largest_level(block_scheme s) {
     if (s.codebook_reach) return s.codebook_reach;

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "backend/cpu/tier.h"
+#include "backend/cpu/products.h"
 #include "quant/half.h"
 
 #define VECTOR __attribute__((vector_size(LANES * 4)))

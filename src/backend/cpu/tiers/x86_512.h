@@ -1,4 +1,4 @@
-/* The primitives that the 512-bit x86 tiers share. portable.c defines each. */
+/* The primitives that the 512-bit x86 tiers share. portable.h defines each. */
 #pragma once
 
 #include <immintrin.h>

@@ -162,7 +162,7 @@ void check_matmuls(harness *h) {
         if (type->type == TYPE_I32) continue;
         begin_case(h, "%s", type->name);
         expect(h, matmul_kernels_for(h->kernels, type->type),
-               "its scheme is not in kernels/table.h");
+               "it is not in kernels/product_table.h");
         end_case(h);
         if (h->subject_failed) continue;
         check_edges(h, type);

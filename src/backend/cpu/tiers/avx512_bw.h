@@ -1,4 +1,7 @@
+#pragma once
+
 #define TIER_KERNELS avx512_bw_kernels
+#define TIER_PRODUCTS avx512_bw_products
 #define BF16_DOT 0
 #include "backend/cpu/tiers/x86_512.h"
 
@@ -25,5 +28,3 @@ ALWAYS_INLINE vi dot_signed_bytes(vi sum, vi weights, vi x) {
                                            _mm512_setzero_si512(), (__m512i)x);
     return dot_halves(sum, dot_bytes((vi){0}, magnitudes, signed_x), splat_i(0x10001));
 }
-
-#include "backend/cpu/kernels/table.h"

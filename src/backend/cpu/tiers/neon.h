@@ -1,7 +1,10 @@
-/* AArch64 with the dot product extension. portable.c defines each primitive. */
+/* AArch64 with the dot product extension. portable.h defines each primitive. */
+#pragma once
+
 #include <arm_neon.h>
 
 #define TIER_KERNELS neon_kernels
+#define TIER_PRODUCTS neon_products
 #define LANES 4
 #define PARTIALS_16 0
 #define BF16_DOT 0
@@ -75,5 +78,3 @@ ALWAYS_INLINE vi dot_bytes_by_lane(vi partial, vi weights, vi x, int lane) {
            : lane == 2 ? vdotq_laneq_s32(partial, left, right, 2)
                        : vdotq_laneq_s32(partial, left, right, 3);
 }
-
-#include "backend/cpu/kernels/table.h"

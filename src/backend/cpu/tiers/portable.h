@@ -1,5 +1,8 @@
 /* Any processor. This file is also the definition of each primitive. */
+#pragma once
+
 #define TIER_KERNELS portable_kernels
+#define TIER_PRODUCTS portable_products
 #define LANES 4
 #define PARTIALS_16 1
 #define BF16_DOT 0
@@ -98,5 +101,3 @@ ALWAYS_INLINE vi dot_bytes(vi partial, vi weights, vi x) {
 ALWAYS_INLINE vi dot_signed_bytes(vi sum, vi weights, vi x) {
     return dot_halves(sum, dot_bytes((vi){0}, weights, x), splat_i(0x10001));
 }
-
-#include "backend/cpu/kernels/table.h"

@@ -1,4 +1,7 @@
+#pragma once
+
 #define TIER_KERNELS avx512_bf16_kernels
+#define TIER_PRODUCTS avx512_bf16_products
 #define BF16_DOT 1
 #include "backend/cpu/tiers/x86_512_vnni.h"
 
@@ -10,5 +13,3 @@ ALWAYS_INLINE vf dot_bf16(vf sum, vf weights, vf x) {
 ALWAYS_INLINE void store_bf16(void *to, vf x) {
     _mm256_storeu_si256(to, (__m256i)_mm512_cvtneps_pbh(x));
 }
-
-#include "backend/cpu/kernels/table.h"

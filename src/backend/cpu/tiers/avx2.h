@@ -1,4 +1,7 @@
+#pragma once
+
 #define TIER_KERNELS avx2_kernels
+#define TIER_PRODUCTS avx2_products
 #include "backend/cpu/tiers/x86_256.h"
 
 #define PARTIALS_16 1
@@ -24,5 +27,3 @@ ALWAYS_INLINE vi dot_signed_bytes(vi sum, vi weights, vi x) {
     vi signed_x = (vi)_mm256_sign_epi8((__m256i)x, (__m256i)weights);
     return dot_halves(sum, dot_bytes((vi){0}, magnitudes, signed_x), splat_i(0x10001));
 }
-
-#include "backend/cpu/kernels/table.h"

@@ -1,4 +1,7 @@
+#pragma once
+
 #define TIER_KERNELS avx_vnni_kernels
+#define TIER_PRODUCTS avx_vnni_products
 #include "backend/cpu/tiers/x86_256.h"
 
 #define PARTIALS_16 0
@@ -14,5 +17,3 @@ ALWAYS_INLINE vi dot_bytes(vi partial, vi weights, vi x) {
     ACCUMULATE("vpdpbusd", _mm256_dpbusd_avx_epi32, partial, weights, x);
     return partial;
 }
-
-#include "backend/cpu/kernels/table.h"

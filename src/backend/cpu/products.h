@@ -1,0 +1,51 @@
+/* A tier's kernels for matrix products. They take most of the time to compile, so they are built
+ * apart from the rest, and do not depend on the graph. */
+#pragma once
+
+#include "backend/cpu/packed.h"
+
+enum { MAX_TILE_TOKENS = 8, GROUP_ROWS = 128 };
+
+/* The same blocks of `count` panels, which are read side by side. */
+typedef struct {
+    const uint8_t *first;
+    size_t count, gap; /* in panels, and in bytes */
+    bool unaided;      /* a hint to leave fetching ahead to the hardware */
+} panel_streams;
+
+/* Memory to draw into the cache during other work: `step` more bytes for every 32 columns. */
+typedef struct {
+    const uint8_t *at;
+    size_t step;
+} read_ahead;
+
+typedef struct {
+    size_t prepared, expanded;
+} block_sizes;
+
+/* The kernels that multiply panels of one type. */
+typedef struct {
+    tensor_type type;
+    size_t tile_tokens;
+    block_sizes (*block_sizes)(void); /* in bytes */
+
+    /* Turns a token's activations into the form that the rest read. */
+    void (*prepare)(const float *x, size_t cols, uint8_t *prepared);
+
+    /* For one token: adds the products of packed blocks to `sums`, one panel's after another. */
+    void (*multiply_packed)(panel_streams packed, size_t blocks, const uint8_t *prepared,
+                            float *sums);
+
+    /* For several: blocks are unpacked once, into a form that stays in the L1 cache, and multiplied
+     * by tile_tokens tokens at a time. Token t starts at prepared[t] + offset, and its sums at
+     * sums + t * GROUP_ROWS. Another tile's addresses follow in `prepared`, and are fetched into
+     * the cache. */
+    void (*expand)(const uint8_t *packed, size_t blocks, uint8_t *expanded);
+    void (*multiply_expanded)(const uint8_t *expanded, size_t blocks,
+                              const uint8_t *const *prepared, size_t offset, read_ahead ahead,
+                              float *sums);
+} matmul_kernels;
+
+/* Each table ends with a row of zeros. */
+extern const matmul_kernels portable_products[], avx2_products[], avx_vnni_products[],
+    avx512_bw_products[], avx512_products[], avx512_bf16_products[], neon_products[];

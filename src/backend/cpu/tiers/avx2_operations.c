@@ -1,0 +1,3 @@
+#include "backend/cpu/tiers/avx2.h"
+
+#include "backend/cpu/kernels/table.h"

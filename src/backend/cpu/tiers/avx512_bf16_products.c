@@ -1,0 +1,3 @@
+#include "backend/cpu/tiers/avx512_bf16.h"
+
+#include "backend/cpu/kernels/product_table.h"

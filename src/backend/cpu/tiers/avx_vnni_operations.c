@@ -1,0 +1,3 @@
+#include "backend/cpu/tiers/avx_vnni.h"
+
+#include "backend/cpu/kernels/table.h"

@@ -1,0 +1,3 @@
+#include "backend/cpu/tiers/neon.h"
+
+#include "backend/cpu/kernels/product_table.h"

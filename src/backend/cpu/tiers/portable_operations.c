@@ -1,0 +1,3 @@
+#include "backend/cpu/tiers/portable.h"
+
+#include "backend/cpu/kernels/table.h"
