@@ -1,6 +1,7 @@
 /* The conformance suite holds every device in support/devices.c to the reference. This part takes
  * the operations one at a time; attention and whole layers have their own files. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/devices.h"
@@ -20,6 +21,12 @@ static const type_info *weight_type(size_t index) {
 
 static bool is_quantized(const type_info *type) {
     return type->scheme.block_weights > 1;
+}
+
+/* Compiling a GPU's kernels is slow, so where it runs a share of the cases, one lattice type stands
+ * for the others in all but those that check its decoder. */
+static bool has_only_basic_cases(const type_info *type) {
+    return getenv("KEEL_TEST_SHARE") && type->scheme.lattice && type->type != TYPE_IQ2_XS;
 }
 
 /* The least width of whole blocks that holds `cols`. */
@@ -43,19 +50,21 @@ static sample *exact_matmul(const type_info *type, size_t rows, size_t cols, siz
 TEST(matmul_of_every_type_at_awkward_sizes) {
     const type_info *type;
     FOR_EACH_WEIGHT_TYPE (type) {
-        CONFORMS(exact_matmul(type, 1, 1, 2), FLOAT_TOLERANCE, 1, 2);
-        CONFORMS(exact_matmul(type, 7, 31, 300), FLOAT_TOLERANCE, 0, 1, 2, 5, 7, 13, 70, 300);
         CONFORMS(exact_matmul(type, 37, 283, 70), FLOAT_TOLERANCE, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17,
                  70);
+        CONFORMS(exact_matmul(type, 19, 4321, 13), FLOAT_TOLERANCE, 1, 2, 13);
+        if (has_only_basic_cases(type)) continue;
+        CONFORMS(exact_matmul(type, 1, 1, 2), FLOAT_TOLERANCE, 1, 2);
+        CONFORMS(exact_matmul(type, 7, 31, 300), FLOAT_TOLERANCE, 0, 1, 2, 5, 7, 13, 70, 300);
         CONFORMS(exact_matmul(type, 64, 512, 33), FLOAT_TOLERANCE, 1, 32, 33);
         CONFORMS(exact_matmul(type, 531, 67, 17), FLOAT_TOLERANCE, 1, 17);
-        CONFORMS(exact_matmul(type, 19, 4321, 13), FLOAT_TOLERANCE, 1, 2, 13);
     }
 }
 
 TEST(matmul_rounds_any_activations_no_worse_than_int8) {
     const type_info *type;
     FOR_EACH_WEIGHT_TYPE (type) {
+        if (has_only_basic_cases(type)) continue;
         sample *s = sample_new("matmul of a view by %s", type->name);
         size_t cols = width_for(type, 737);
         value_id x = strided_floats(s, build_symbol(&s->b, 13), cols);
@@ -89,7 +98,7 @@ TEST(matmul_survives_extreme_values) {
     static const float sizes[] = {127, -127 * 0x1p24f, 127 * 0x1p-40f, 0};
     const type_info *type;
     FOR_EACH_WEIGHT_TYPE (type)
-        for (size_t ends = 0; ends < 4; ends++) {
+        for (size_t ends = 0; ends < 4 && !has_only_basic_cases(type); ends++) {
             enum { ROWS = 9, COLS = 1024, TOKENS = 17 };
             sample *s = sample_new("extreme %s, case %zu", type->name, ends);
             row_count tokens = build_symbol(&s->b, TOKENS);
@@ -138,7 +147,7 @@ TEST(gather_from_a_value_and_one_weight_in_many_roles) {
 TEST(experts_of_every_type) {
     const type_info *type;
     FOR_EACH_WEIGHT_TYPE (type)
-        for (size_t k = 1; k <= 3; k += 2) {
+        for (size_t k = 1; k <= 3 && !has_only_basic_cases(type); k += 2) {
             sample *s = sample_new("%zu of 5 experts of %s", k, type->name);
             row_count tokens = build_symbol(&s->b, 70);
             size_t cols = width_for(type, 96);
@@ -258,6 +267,7 @@ TEST(a_nan_reaches_the_results_that_depend_on_it) {
     value_id ids = sample_ids(s, tokens, 2, 3);
     const type_info *type;
     FOR_EACH_WEIGHT_TYPE (type) {
+        if (has_only_basic_cases(type)) continue;
         sample_output(s, build_matmul(b, sample_weight(s, type->type, 11, COLS), x));
         sample_output(s, build_expert_matmul(b, sample_experts(s, type->type, 3, 5, COLS), x, ids));
     }
@@ -272,6 +282,7 @@ TEST(a_weight_that_is_not_finite_is_refused_by_name) {
     keel_error err;
     const type_info *type;
     FOR_EACH_WEIGHT_TYPE (type) {
+        if (type->type == TYPE_NVFP4) continue; /* any bytes are finite weights */
         sample *s = exact_matmul(type, 37, 256, 1);
         sample_finish(s);
         value_id id = s->graph->nodes[0].operands[0];

@@ -418,7 +418,7 @@ def large_model(path, unusual=None, **options):
     return {file.name: file.read_bytes() for file in sorted(path.parent.glob("*.gguf"))}
 
 
-IQ1_S = {"odd": (np.zeros((1, 50), np.uint8), gguf.GGMLQuantizationType.IQ1_S)}
+TQ1_0 = {"odd": (np.zeros((1, 54), np.uint8), gguf.GGMLQuantizationType.TQ1_0)}
 HEADER_RANGES = [FIRST_RANGE, f"bytes={2**19}-{2**21 - 1}"]
 
 
@@ -426,7 +426,7 @@ HEADER_RANGES = [FIRST_RANGE, f"bytes={2**19}-{2**21 - 1}"]
     ("options", "words"),
     [
         ({"architecture": "odd"}, "unsupported architecture odd"),
-        ({"unusual": IQ1_S}, "unsupported type IQ1_S in tensor odd"),
+        ({"unusual": TQ1_0}, "unsupported type TQ1_0 in tensor odd"),
         ({"keys": {"tokenizer.ggml.model": "odd"}}, "tokenizer"),
         ({"keys": {"general.type": "imatrix"}}, "is an importance matrix"),
     ],
@@ -448,9 +448,9 @@ def test_a_sound_gguf_is_examined_once(hub, tmp_path):
 
 def test_the_header_of_every_shard_is_examined(hub, tmp_path):
     split = {"split_max_tensors": 12, "small_first_shard": True}
-    hub.files = large_model(tmp_path / NAME, IQ1_S, **split)
+    hub.files = large_model(tmp_path / NAME, TQ1_0, **split)
     assert len(hub.files) == 3
-    assert "unsupported type IQ1_S" in refusal()
+    assert "unsupported type TQ1_0" in refusal()
     assert not hub.cache.exists()
     assert get(tokenizer_only=1).name.endswith("00001-of-00003.gguf")
     hub.files = large_model(tmp_path / NAME, **split)

@@ -138,7 +138,7 @@ uint lattice_levels(weight_unit unit, uint j) {
     const uint words = 8 / CELLS, cell = j / words;
     uint high = record_bits(unit, CELL_HIGHS_AT + cell * (CELL_BITS - 8), CELL_BITS - 8 & 7);
     uint index = record_bits(unit, 8 * cell, 8) | high << 8;
-    uint levels = lattice[frame.at[SLOT_LATTICE] + index * words + j % words];
+    uint levels = lattice[row_at(SLOT_LATTICE, 0) + index * words + j % words];
     if (!CELL_SIGNS) return levels;
     // The product moves bit i to byte i. No level is zero, so negating one carries nothing.
     uint signs = record_bits(unit, SIGNS_AT + 4 * j, 4) * 0x00204081u & 0x01010101u;
