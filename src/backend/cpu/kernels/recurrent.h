@@ -1,8 +1,9 @@
 /* Scans and causal convolutions.
  *
  * A scan takes tokens one at a time, with the same arithmetic in a prompt, in generation and in a
- * replay. One pass over a strip applies a token's update, gives its result, and finds what the
- * state recalls for the next token's key. */
+ * replay. One pass over a strip applies the last token's update, and multiplies the state by this
+ * token's query and key. The result follows from those products, so generation passes over the
+ * state once, and leaves its own update to be replayed. */
 #pragma once
 
 #include "backend/cpu/kernels/rows.h"
@@ -23,6 +24,7 @@ typedef struct {
     size_t rows;
     float decay;
     const float *key, *query, *next_key, *ahead;
+    bool is_pending; /* the update by decay, key and change is yet to be applied */
     strip_row change, answer, recalled;
 } strip_pass;
 
@@ -62,18 +64,18 @@ ALWAYS_INLINE void pass_over(int jobs, strip_pass *pass) {
         if (jobs & ANSWERS) pass->answer.of[v] = answer[0].of[v] + answer[1].of[v];
         if (jobs & RECALLS) pass->recalled.of[v] = recalled[0].of[v] + recalled[1].of[v];
     }
-    if (jobs & UPDATES) pass->from = p.to;
+    if (jobs & UPDATES) pass->from = p.to, pass->is_pending = false;
 }
 
 #define PASS_KERNEL(name, jobs)                                    \
     __attribute__((noinline)) static void name(strip_pass *pass) { \
         pass_over(jobs, pass);                                     \
     }
-PASS_KERNEL(only_recall, RECALLS)
-PASS_KERNEL(replay_and_recall, UPDATES | RECALLS)
-PASS_KERNEL(answer_and_recall, UPDATES | ANSWERS | RECALLS)
-PASS_KERNEL(only_answer, UPDATES | ANSWERS)
-PASS_KERNEL(answer_and_fetch, UPDATES | ANSWERS | FETCHES)
+PASS_KERNEL(update_strip, UPDATES)
+PASS_KERNEL(read_strip, ANSWERS | RECALLS | FETCHES)
+PASS_KERNEL(replay_pass, UPDATES | ANSWERS | RECALLS | FETCHES)
+PASS_KERNEL(delta_pass, UPDATES | ANSWERS | RECALLS)
+PASS_KERNEL(mamba_pass, UPDATES | ANSWERS)
 
 ALWAYS_INLINE strip_row load_strip(const float *from, size_t width) {
     strip_row row;
@@ -94,19 +96,22 @@ typedef struct {
     size_t first, count;
     float_rows queries, keys, changes;
     float decays[SCAN_TOKENS], rates[SCAN_TOKENS];
+    float overlaps[SCAN_TOKENS]; /* query times key */
     recurrent_mark marks[SCAN_TOKENS];
 } scan_tokens;
+
+ALWAYS_INLINE float dot_product(const float *a, const float *b, size_t count) {
+    vf sums = {0};
+    for (size_t at = 0; at < count; at += LANES)
+        sums = fma_f(load_some(a + at, count - at), load_some(b + at, count - at), sums);
+    return sum_of_lanes(sums);
+}
 
 static void take_key(const scan_head *h, const float *x, float length, float *out) {
     float factor = 1;
     if (h->delta_rule) {
-        vf squares = {0};
-        for (size_t at = 0; at < h->key_size; at += LANES) {
-            vf value = load_some(x + at, h->key_size - at);
-            squares = fma_f(value, value, squares);
-        }
         /* Squares that overflow would give zeros, and hide the fault. */
-        float sum = sum_of_lanes(squares);
+        float sum = dot_product(x, x, h->key_size);
         factor = sum < INFINITY ? length / sqrtf(sum + h->epsilon) : NAN;
     }
     scale(x, factor, h->key_size, out);
@@ -118,6 +123,8 @@ static void take_tokens(const scan_head *h, scan_tokens *tokens) {
         take_key(h, row_at(h->queries, row), query_length, row_at(tokens->queries, t));
         take_key(h, row_at(h->keys, row), 1, row_at(tokens->keys, t));
         memcpy(row_at(tokens->changes, t), row_at(h->values, row), h->value_size * sizeof(float));
+        tokens->overlaps[t] =
+            dot_product(row_at(tokens->queries, t), row_at(tokens->keys, t), h->key_size);
         tokens->decays[t] = *row_at(h->decays, row);
         tokens->rates[t] = *row_at(h->rates, row);
         memcpy(&tokens->marks[t], h->marks + row * h->mark_stride, sizeof(recurrent_mark));
@@ -136,7 +143,8 @@ static void save_strip(const scan_head *h, const float *strip, int32_t slot, siz
         memcpy(to + i * width, strip + i * SCAN_STRIP, width * sizeof *to);
 }
 
-/* Finds the strip as the run starts. A whole one is read, and replayed, where it lies. */
+/* Finds the strip as the run starts. A whole one is read, and replayed, where it lies; its last
+ * replay is left pending. */
 static void start_strip(const scan_head *h, size_t column, size_t width, strip_pass *p) {
     float *work = p->to;
     if (h->run.slot < 0 || width < SCAN_STRIP) memset(work, 0, h->key_size * sizeof(strip_row));
@@ -148,13 +156,15 @@ static void start_strip(const scan_head *h, size_t column, size_t width, strip_p
         for (size_t i = 0; i < h->key_size; i++)
             memcpy(work + i * SCAN_STRIP, stored + i * width, width * sizeof *work);
     for (int32_t i = 0; i < h->run.replay; i++) {
+        if (p->is_pending) update_strip(p);
         p->key = row_at(h->log, (size_t)h->run.log + i);
         p->change = load_strip(p->key + h->key_size + column, width);
         p->decay = p->key[h->key_size + h->value_size];
-        replay_and_recall(p);
+        p->is_pending = true;
     }
-    if (h->run.replay && width < SCAN_STRIP) save_strip(h, work, h->run.slot, column, width);
-    p->to = work;
+    if (!p->is_pending || width == SCAN_STRIP) return;
+    update_strip(p);
+    save_strip(h, work, h->run.slot, column, width);
 }
 
 /* Asks for the strip's share of the rows that come next, which are far apart. */
@@ -167,35 +177,46 @@ ALWAYS_INLINE void fetch_token(const scan_head *h, size_t row, size_t column) {
     }
 }
 
+/* Gives a token's result from the pass's products, and leaves its update pending. */
+ALWAYS_INLINE void answer_token(const scan_head *h, const scan_tokens *tokens, size_t t,
+                                size_t column, size_t width, strip_pass *p) {
+    float *change = row_at(tokens->changes, t) + column;
+    p->key = p->next_key;
+    p->decay = tokens->decays[t];
+    p->change = load_strip(change, width);
+    p->is_pending = true;
+    strip_row result;
+    UNROLL
+    for (int v = 0; v < STRIP_VECTORS; v++) {
+        if (h->delta_rule) p->change.of[v] -= p->recalled.of[v] * p->decay;
+        p->change.of[v] *= tokens->rates[t];
+        store_f(change + v * LANES, p->change.of[v]);
+        result.of[v] =
+            fma_f(p->change.of[v], splat_f(tokens->overlaps[t]), p->answer.of[v] * p->decay);
+    }
+    store_strip(row_at(h->out, tokens->first + t) + column, &result, width);
+}
+
 static void scan_strip(const scan_head *h, const scan_tokens *tokens, size_t column) {
     size_t width = MIN(h->value_size - column, SCAN_STRIP), floats = h->key_size * SCAN_STRIP;
     size_t end = (size_t)h->run.first + h->run.count;
     float *work = h->scratch + (h->run.count > SCAN_TOKENS ? column * h->key_size : 0);
-    bool starts = tokens->first == (size_t)h->run.first;
-    strip_pass p = {.from = work, .to = work, .rows = h->key_size, .next_key = tokens->keys.first};
-    if (starts) start_strip(h, column, width, &p);
-    p.ahead = column + width < h->value_size ? p.from + floats : h->next_state;
-    if (h->delta_rule && !(starts && h->run.replay)) only_recall(&p);
+    strip_pass p = {.from = work, .to = work, .rows = h->key_size};
+    if (tokens->first == (size_t)h->run.first) start_strip(h, column, width, &p);
+    p.ahead = column + width < h->value_size || p.from == work ? p.from + floats : h->next_state;
     for (size_t t = 0, row = tokens->first; t < tokens->count; t++, row++) {
         if (row + SCAN_TOKENS < end) fetch_token(h, row + SCAN_TOKENS, column);
-        float *change = row_at(tokens->changes, t) + column;
-        p.decay = tokens->decays[t];
-        p.change = load_strip(change, width);
-        UNROLL
-        for (int v = 0; v < STRIP_VECTORS; v++) {
-            if (h->delta_rule) p.change.of[v] -= p.recalled.of[v] * p.decay;
-            p.change.of[v] *= tokens->rates[t];
-            store_f(change + v * LANES, p.change.of[v]);
-        }
-        p.key = row_at(tokens->keys, t);
         p.query = row_at(tokens->queries, t);
-        p.next_key = row_at(tokens->keys, t + 1);
-        if (t + 1 == tokens->count && starts)
-            answer_and_fetch(&p);
-        else
-            (h->delta_rule && t + 1 < tokens->count ? answer_and_recall : only_answer)(&p);
-        store_strip(row_at(h->out, row) + column, &p.answer, width);
-        if (tokens->marks[t].slot >= 0) save_strip(h, work, tokens->marks[t].slot, column, width);
+        p.next_key = row_at(tokens->keys, t);
+        (!p.is_pending   ? read_strip
+         : !t            ? replay_pass
+         : h->delta_rule ? delta_pass
+                         : mamba_pass)(&p);
+        p.to = work;
+        answer_token(h, tokens, t, column, width, &p);
+        bool saves = tokens->marks[t].slot >= 0;
+        if (saves || (t + 1 == tokens->count && row + 1 < end)) update_strip(&p);
+        if (saves) save_strip(h, work, tokens->marks[t].slot, column, width);
     }
 }
 
