@@ -47,28 +47,13 @@ static void add(const writer *w, const completion_event *event) {
     if (!w->list->failed && w->handlers->grow) w->handlers->grow(w->user, b, event->text);
 }
 
-static void add_late(const writer *w, event_kind kind, strbuf *late) {
-    w->list->failed |= late->failed;
-    add(w, &(completion_event){kind, .text = strbuf_slice(late)});
-    strbuf_truncate(late, 0);
-}
-
-/* One token may hold a call's end and the text after it, and that text's event comes first. So
- * what comes during a call waits for the next call, or for the end. */
+/* Only calls follow a call, so none is ever taken up again after another block. */
 static void take_event(const writer *w, const completion *c, const completion_event *event) {
-    block_list *list = w->list;
-    if (event->kind == EVENT_REASONING) list->reasoning_tokens = c->count;
-    if (event->id || event->kind == EVENT_FINISH) {
-        add_late(w, EVENT_REASONING, &list->late_reasoning);
-        add_late(w, EVENT_TEXT, &list->late_text);
-    }
+    if (event->kind == EVENT_REASONING) w->list->reasoning_tokens = c->count;
     if (event->kind == EVENT_TOKENS)
-        list->settled_tokens = event->tokens.end;
+        w->list->settled_tokens = event->tokens.end;
     else if (event->kind == EVENT_FINISH)
         close_block(w, completion_hit_limit(c));
-    else if (event->kind != EVENT_CALL && open_block(w) && open_block(w)->kind == EVENT_CALL)
-        strbuf_append(event->kind == EVENT_TEXT ? &list->late_text : &list->late_reasoning,
-                      event->text.data, event->text.size);
     else
         add(w, event);
 }
@@ -85,8 +70,6 @@ void blocks_free(block_list *list) {
         strbuf_free(&list->items[i].name);
     }
     mem_free(list->items);
-    strbuf_free(&list->late_reasoning);
-    strbuf_free(&list->late_text);
 }
 
 json_t *block_arguments(const block *b) {

@@ -24,10 +24,8 @@ typedef struct {
     block *items;
     size_t count, capacity;
     size_t settled_tokens, reasoning_tokens;
-    bool failed; /* for lack of memory */
-
-    bool is_open;
-    strbuf late_reasoning, late_text; /* these came while a call was still open */
+    bool is_open; /* the last */
+    bool failed;  /* for lack of memory */
 } block_list;
 
 /* Takes the answer's new events. */

@@ -163,7 +163,8 @@ static bool evict(registry *r) {
         unload(r, first, ", to make room");
         return true;
     }
-    if (!r->victim) r->victim = first;
+    if (!r->victim && (r->victim = first))
+        log_line(LOG_INFO, "%s waits for %s to finish its answers", r->next->name, first->name);
     return false;
 }
 

@@ -32,7 +32,7 @@ def free_port():
 
 def events_in(data):
     """Each event is decoded alone, so half a character is an error."""
-    lines = [line.removeprefix(b"data: ") for line in data.split(b"\n\n") if line]
+    lines = [re.sub(rb"^(event: .*\n)?data: ", b"", line) for line in data.split(b"\n\n") if line]
     return [json.loads(line.decode()) for line in lines if line != b"[DONE]"]
 
 
@@ -76,8 +76,9 @@ class Endpoint:
         assert error["type"].endswith("_error")
         return error["message"]
 
-    def metrics(self):
-        rows = re.findall(r"^\w+:(\w+) (\S+)$", self.fetch("/metrics").data.decode(), re.MULTILINE)
+    def metrics(self, model=""):
+        text = self.fetch(f"/metrics?model={model}").data.decode()
+        rows = re.findall(r"^\w+:(\w+) (\S+)$", text, re.MULTILINE)
         return {name: float(value) for name, value in rows}
 
     def wait_for(self, **wanted):

@@ -10,9 +10,8 @@ import pytest
 
 from harness import refusal
 from serving import HELLO, Endpoint, Server, free_port, wait_until
-from toy_gguf import BOS, ids_of, usual_keys, words, write_model
+from toy_gguf import BOS, ids_of, words, write_infill_model, write_model
 
-MARKERS = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|repo_name|>", "<|file_sep|>"]
 INFILL = {
     "input_prefix": "def f(",
     "input_suffix": "):\n",
@@ -23,13 +22,7 @@ INFILL = {
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """The toy, with tokens for filling in the middle in place of five bytes."""
-    tokens = usual_keys()["tokenizer.ggml.tokens"]
-    kinds = usual_keys()["tokenizer.ggml.token_type"]
-    for token, marker in zip(ids_of(bytes(range(0xF8, 0xFD))), MARKERS, strict=True):
-        tokens[token], kinds[token] = marker, 3
-    keys = {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds}
-    return write_model(tmp_path_factory.mktemp("infill") / "infill.gguf", keys=keys)
+    return write_infill_model(tmp_path_factory.mktemp("infill") / "infill.gguf")
 
 
 @pytest.fixture(scope="module")
@@ -156,6 +149,43 @@ def test_infill(ours, model, toy_model):
         assert server.ask("/infill", body)["prompt"] == f"{files}{after}{before}<|fim_middle|>"
     with Server("-m", toy_model) as server:
         assert "no tokens for filling in" in server.refusal("/infill", body)
+
+
+def test_a_suffix_fills_in_the_middle(ours):
+    marked = "<|fim_prefix|>def f(<|fim_suffix|>):<|fim_middle|>"
+    wanted = ours.complete(prompt=marked, temperature=0, n_predict=9)["content"]
+    body = {"prompt": "def f(", "suffix": "):", "temperature": 0, "max_tokens": 9, "stream": False}
+    assert ours.ask("/v1/completions", body)["choices"][0]["text"] == wanted
+    assert ours.ask("/api/generate", body)["response"] == wanted
+    assert ours.ask("/api/generate", body | {"suffix": "", "raw": True})["response"] != wanted
+    shown = ours.ask("/api/show", {})
+    assert "insert" in shown["capabilities"] and ".Suffix" in shown["template"]
+
+
+def test_echo(ours):
+    body = {"prompt": ["a <s>b", ids_of("cd")], "n": 2, "temperature": 0, "max_tokens": 3}
+    plain = [choice["text"] for choice in ours.ask("/v1/completions", body)["choices"]]
+    wanted = [p + text for p, text in zip(["a <s>b"] * 2 + ["cd"] * 2, plain, strict=True)]
+    assert [
+        c["text"] for c in ours.ask("/v1/completions", body | {"echo": True})["choices"]
+    ] == wanted
+    streamed = [""] * 4
+    for event in ours.events("/v1/completions", echo=True, **body):
+        streamed[event["choices"][0]["index"]] += event["choices"][0]["text"]
+    assert streamed == wanted
+    assert "'echo'" in ours.refusal("/v1/completions", body | {"echo": True, "logprobs": 1})
+
+
+def test_an_editors_limits_on_lines(ours):
+    body = {"prompt": "a", "grammar": r'root ::= "x\n\t  y\n  z\n w"'}
+    for limit, text in [
+        ({"n_indent": 1, "t_max_predict_ms": 1e9}, "x\n\t  y\n  z\n w"),
+        ({"n_indent": 2}, "x\n\t  y\n  z\n "),
+        ({"n_indent": 3}, "x\n\t  y\n  "),
+        ({"t_max_predict_ms": 1e-6}, "x\n"),
+    ]:
+        done = ours.complete(**body, **limit)
+        assert (done["content"], done["stop_type"]) == (text, "eos" if "w" in text else "limit")
 
 
 def test_each_way_to_stop_is_reported(ours):

@@ -120,3 +120,13 @@ def write_model(path, tensors=None, keys=None, architecture="llama", **writer_op
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def write_infill_model(path):
+    """The random model, with tokens for filling in the middle in place of five bytes."""
+    markers = ["fim_prefix", "fim_suffix", "fim_middle", "repo_name", "file_sep"]
+    keys = usual_keys()
+    for token, marker in zip(ids_of(bytes(range(0xF8, 0xFD))), markers, strict=True):
+        keys["tokenizer.ggml.tokens"][token] = f"<|{marker}|>"
+        keys["tokenizer.ggml.token_type"][token] = int(gguf.TokenType.CONTROL)
+    return write_model(path, keys=keys)

@@ -153,7 +153,8 @@ TEST(a_client_that_hangs_up_does_not_end_the_host) {
 
 /* The response's body, without the times and ids that differ from one to the next. */
 static const char *steady_body(rig *r) {
-    static const char *const marks[] = {"\"created\":", "\"id\":\"", "_ms\":", "_second\":"};
+    static const char *const marks[] = {
+        "\"created\":", "id\":\"", "_ms\":", "_second\":", "_at\":", "_duration\":"};
     char *body = strstr(r->response, "\r\n\r\n");
     for (size_t i = 0; body && i < COUNT_OF(marks); i++)
         for (char *at = body; (at = strstr(at, marks[i]));) {
@@ -166,10 +167,14 @@ static const char *steady_body(rig *r) {
 
 /* A stream may be cut off between events, or end with an error. */
 static bool is_stream_cut_short(const char *got, const char *wanted) {
-    const char *error = strstr(got, "data: {\"error\"");
+    const char *end = strstr(wanted, "data: ") ? "\n\n" : "\n";
+    const char *error = strstr(got, "out of memory");
     size_t size = error ? (size_t)(error - got) : strlen(got);
-    return strstr(wanted, "data: ") && strncmp(got, wanted, size) == 0 && size &&
-           got[size - 1] == '\n' && (!error || strstr(error, "out of memory"));
+    while (error && size && !slice_ends_with((slice){got, size}, slice_of(end)) &&
+           !slice_is((slice){got, size}, "\r\n\r\n"))
+        size--;
+    return wanted[strlen(wanted) - 1] == '\n' && strncmp(got, wanted, size) == 0 && size &&
+           got[size - 1] == '\n';
 }
 
 /* Here ' stands for ". `sign` shows that the request reaches the code that it is meant to. */
@@ -205,6 +210,18 @@ static void fail_each_allocation(rig *r, const char *path, const char *quoted, c
     "'tools': [{'type': 'function', 'function': {'name': 'f', 'parameters': " SCHEMA "}}], "     \
     "'parallel_tool_calls': false, 'logit_bias': [[52, -9]], 'max_tokens': 60, "
 
+#define FORCED "'logit_bias': [[52, -9]], 'max_tokens': 60, " COMMON
+#define ITEMS                                                                                  \
+    "'instructions': 'A', 'input': [{'type': 'reasoning', 'summary': [{'text': 'B'}]}, "       \
+    "{'type': 'custom_tool_call', 'call_id': 'c', 'name': 'f', 'input': 'C'}], 'tools': "      \
+    "[{'type': 'namespace', 'name': 'functions', 'tools': [{'type': 'function', 'name': 'f', " \
+    "'parameters': " SCHEMA "}]}], 'tool_choice': {'type': 'function', 'name': 'f'}, "
+#define BLOCKS                                                                                  \
+    "'system': 'A', 'messages': [{'role': 'assistant', 'content': [{'type': 'tool_use', 'id': " \
+    "'c', 'name': 'f', 'input': {}}]}], 'tools': [{'name': 'f', 'input_schema': " SCHEMA "}], " \
+    "'tool_choice': {'type': 'tool', 'name': 'f'}, "
+#define LETTERS "'logit_bias': {'4': 99}, " TWO_TOKENS
+
 /* The last request of each sweep meets no fault, so it shows that the server is still sound. */
 TEST(every_allocation_may_fail) {
     static const struct {
@@ -217,6 +234,17 @@ TEST(every_allocation_may_fail) {
         {"/v1/chat/completions", "{" TOOLS COMMON "}", "\"name\":\"f\""},
         {"/v1/completions", "{'prompt': 'A', " TWO_TOKENS "}", "text_offset"},
         {"/completion", "{'prompt': [4], 'grammar': 'root ::= [A-C]+', " TWO_TOKENS "}", "limit"},
+        {"/v1/completions", "{'prompt': 'AB', 'echo': true, 'max_tokens': 0}", "AB"},
+        {"/v1/responses", "{" ITEMS FORCED "}", "function_call"},
+        {"/v1/responses", "{'input': 'A', 'stream': true, " LETTERS "}", "response.incomplete"},
+        {"/v1/messages", "{" BLOCKS FORCED "}", "\"input\":{\"a\""},
+        {"/v1/messages", "{" CHAT "'stream': true, " LETTERS "}", "message_stop"},
+        {"/v1/messages/count_tokens", "{" CHAT COMMON "}", "input_tokens"},
+        {"/api/chat", "{" CHAT "'stream': false, 'options': {" LETTERS "}}", "\"A A\""},
+        {"/api/generate", "{'prompt': 'A', " LETTERS "}", "done_reason"},
+        {"/api/show", "{}", "model_info"},
+        {"/api/tags", "", "digest"},
+        {"/api/ps", "", "size_vram"},
         {"/tokenize", "{'content': 'AB', 'with_pieces': true}", "piece"},
         {"/detokenize", "{'tokens': [8]}", "AB"},
         {"/apply-template", "{" CHAT COMMON "}", "sCABa"},
