@@ -49,10 +49,10 @@ include(cmake/kernels.cmake)
 if(NOT KEEL_COMPUTE_ONLY)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl lame
-                    nettle libelf libzstd liblz4 zlib)
+                    libjpeg libpng libwebpdemux libexif nettle libelf libzstd liblz4 zlib)
   pkg_check_modules(CLI_DEPS REQUIRED IMPORTED_TARGET libedit)
 
-  sources_in(engine_sources device text nn model runtime generate api hub music doctor)
+  sources_in(engine_sources device text media nn model runtime vision generate api hub music doctor)
   add_library(keel_engine STATIC ${engine_sources} src/base/json_parse.c)
   target_link_libraries(keel_engine PUBLIC keel_compute PkgConfig::ENGINE_DEPS)
   include(cmake/vulkan.cmake)

@@ -18,6 +18,10 @@ build nettle-dev           pkg-config nettle
 build libmicrohttpd-dev    pkg-config libmicrohttpd
 build libedit-dev          pkg-config libedit
 build libmp3lame-dev       pkg-config lame
+build libjpeg-dev          pkg-config libjpeg
+build libpng-dev           pkg-config libpng
+build libwebp-dev          pkg-config libwebpdemux
+build libexif-dev          pkg-config libexif
 build libelf-dev           pkg-config libelf
 build libzstd-dev          pkg-config libzstd
 build liblz4-dev           pkg-config liblz4

@@ -8,6 +8,7 @@ keel_status answerer_open(answerer *a, const cli_options *options, const loaded_
                           output_form form, keel_error *err) {
     a->loaded = loaded;
     a->model.vocab = loaded->vocab;
+    a->model.eyes = loaded->eyes;
     sampling_flags flags;
     TRY(choose_sampling(options, loaded->file, &flags, err));
     sampler_options sampling = {.temperature = (float)flags.temperature,

@@ -57,7 +57,8 @@ static keel_status reply(chat_state *s, bool *answered, keel_error *err) {
 }
 
 static keel_status take_turn(chat_state *s, slice message, keel_error *err) {
-    size_t before = conversation_length(s->talk), files_size = s->files.size;
+    size_t before = conversation_length(s->talk),
+           files_size = s->files.size + json_array_size(s->talk->pictures);
     strbuf_append(&s->files, message.data, message.size);
     if (s->files.failed) return FAIL_MEMORY(err, "the message");
     TRY(conversation_add(s->talk, "user", strbuf_slice(&s->files), err));
@@ -117,16 +118,35 @@ static void read_file(chat_state *s, const char *typed) {
     strbuf_free(&text);
 }
 
+static void read_picture(chat_state *s, const char *typed) {
+    strbuf path = {0};
+    keel_error err;
+    append_path(typed, &path);
+    if (!s->speaker->loaded->eyes)
+        log_line(LOG_WARNING, "the model cannot see: if it has a projector, give it with --mmproj");
+    else if (!path.size)
+        log_line(LOG_WARNING, "write /image FILE");
+    else if (conversation_attach(s->talk, path.data, &err) != KEEL_OK)
+        print_error(&err);
+    else
+        log_line(LOG_INFO, "%s will go with your next message", path.data);
+    strbuf_free(&path);
+}
+
 static void print_keys(void) {
     log_line(LOG_INFO, "Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves");
-    log_line(LOG_INFO, "/read FILE adds a text file to the next message, and /regen answers again");
+    log_line(LOG_INFO,
+             "/read FILE or /image FILE adds to the next message, and /regen answers again");
     log_line(LOG_INFO, "for several lines, paste them, or end a line with \\ or Alt-Enter");
 }
 
-/* One word after a slash, or /read. A path, or a sentence that starts with one, is a message. */
+/* One word after a slash, or /read or /image. A path, or a sentence that starts with one, is a
+ * message. */
 static bool is_command(const char *message) {
     if (message[0] != '/') return false;
-    if (slice_starts_with(slice_of(message), slice_of("/read "))) return true;
+    if (slice_starts_with(slice_of(message), slice_of("/read ")) ||
+        slice_starts_with(slice_of(message), slice_of("/image ")))
+        return true;
     size_t letters = strspn(message + 1, "abcdefghijklmnopqrstuvwxyz?");
     return letters && !message[1 + letters + strspn(message + 1 + letters, " ")];
 }
@@ -138,16 +158,20 @@ static keel_status obey(chat_state *s, const char *message, bool *leaving, keel_
         *leaving = true;
     } else if (slice_is(word, "/read")) {
         read_file(s, message + word.size);
+    } else if (slice_is(word, "/image")) {
+        read_picture(s, message + word.size);
     } else if (slice_is(word, "/clear")) {
+        json_array_clear(s->talk->pictures);
         conversation_truncate(s->talk, s->talk->lasting);
         strbuf_truncate(&s->files, 0);
         log_line(LOG_INFO, "the chat is cleared");
     } else if (has_word("/help /?", word)) {
         print_keys();
     } else {
-        log_line(LOG_WARNING,
-                 "there is no command %.*s: there are /clear, /read, /regen, /exit and /help",
-                 SLICE_SHOWN(word));
+        log_line(
+            LOG_WARNING,
+            "there is no command %.*s: there are /clear, /image, /read, /regen, /exit and /help",
+            SLICE_SHOWN(word));
     }
     return KEEL_OK;
 }

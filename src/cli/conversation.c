@@ -4,7 +4,12 @@
 #include "cli/console.h"
 #include "cli/input.h"
 #include "cli/parse.h"
+#include "generate/pictures.h"
+#include "os/file.h"
 #include "text/chat_formats.h"
+#include "text/json_values.h"
+
+#define MAX_PICTURE_FILE (256 * MIB)
 
 #define REMEDY_VARIABLES \
     "give a JSON object in single quotes, such as '{\"enable_thinking\": false}'"
@@ -80,7 +85,10 @@ static keel_status read_template(conversation *c, const chat_flags *flags, keel_
 
 keel_status conversation_open(conversation *c, const cli_options *options, keel_error *err) {
     c->messages = json_array();
-    if (!c->messages) return FAIL_MEMORY(err, "the conversation");
+    c->pictures = json_array();
+    if (!c->messages || !c->pictures) return FAIL_MEMORY(err, "the conversation");
+    for (size_t i = 0; i < options->pictures.files.count; i++)
+        TRY(conversation_attach(c, options->pictures.files.items[i], err));
     TRY(read_variables(c, options, err));
     TRY(add_system_message(c, options, err));
     return read_template(c, &options->chat, err);
@@ -103,13 +111,36 @@ keel_status conversation_load_template(conversation *c, const cli_options *optio
 void conversation_close(conversation *c) {
     chat_template_free(c->format);
     json_decref(c->messages);
+    json_decref(c->pictures);
     json_decref(c->variables);
     strbuf_free(&c->template_source);
 }
 
 keel_status conversation_add(conversation *c, const char *role, slice text, keel_error *err) {
-    json_t *message = json_pack("{ss so}", "role", role, "content", json_text(text));
+    json_t *content = json_text(text);
+    if (json_array_size(c->pictures) && strcmp(role, "user") == 0) {
+        content = with_item(json_duplicate(c->pictures),
+                            json_pack("{ss so}", "type", "text", "text", content));
+        json_array_clear(c->pictures);
+    }
+    json_t *message = json_pack("{ss so}", "role", role, "content", content);
     return json_array_append_new(c->messages, message) ? FAIL_MEMORY(err, "a message") : KEEL_OK;
+}
+
+/* It is decoded once here, so that a fault is reported with the file's name. */
+keel_status conversation_attach(conversation *c, const char *path, keel_error *err) {
+    strbuf file = {0};
+    picture decoded = {0};
+    keel_status status = file_read(path, MAX_PICTURE_FILE, &file, err);
+    if (status == KEEL_OK) {
+        status = picture_decode(strbuf_slice(&file), &decoded, err);
+        if (status != KEEL_OK) error_prefix(err, "%s", path);
+    }
+    picture_free(&decoded);
+    if (status == KEEL_OK && json_array_append_new(c->pictures, picture_part(strbuf_slice(&file))))
+        status = FAIL_MEMORY(err, "the picture");
+    strbuf_free(&file);
+    return status;
 }
 
 size_t conversation_length(const conversation *c) {

@@ -9,7 +9,8 @@ typedef struct {
     strbuf template_source;
     chat_template *format;
     json_t *messages, *variables;
-    size_t lasting; /* messages that a fresh start keeps: the system's */
+    json_t *pictures; /* parts that wait for the user's next message */
+    size_t lasting;   /* messages that a fresh start keeps: the system's */
 } conversation;
 
 /* Reads all that the flags give, which needs no model. */
@@ -19,6 +20,10 @@ keel_status conversation_load_template(conversation *c, const cli_options *optio
 void conversation_close(conversation *c);
 
 keel_status conversation_add(conversation *c, const char *role, slice text, keel_error *err);
+
+/* Reads a picture, which will go before the text of the user's next message. */
+keel_status conversation_attach(conversation *c, const char *path, keel_error *err);
+
 size_t conversation_length(const conversation *c);
 void conversation_truncate(conversation *c, size_t length);
 

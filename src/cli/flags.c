@@ -3,6 +3,7 @@
 #include "music/audio.h"
 #include "os/pool.h"
 #include "runtime/snapshots.h"
+#include "vision/vision.h"
 
 enum { MAX_TOKENS = 1 << 24 };
 
@@ -56,6 +57,18 @@ const flag flags[] = {
      .help = "an access token, in place of HF_TOKEN"},
     {"--offline", NULL, MODEL | MUSIC, ON(model.offline),
      .help = "use only what is already downloaded"},
+    {"-mm --mmproj", "FILE", GENERATE, TEXT(pictures.projector),
+     .help = "the projector with which the model sees pictures"},
+    {"--no-mmproj --no-mmproj-auto", NULL, GENERATE | PULL, ON(pictures.is_blind),
+     .help = "neither fetch nor load a projector"},
+    {"--no-mmproj-offload", NULL, GENERATE, ON(pictures.stays_on_cpu),
+     .help = "encode pictures on the CPU"},
+    {"--image-min-tokens", "N", GENERATE, INTEGER(pictures.min_tokens, "0", 0, MAX_PICTURE_TOKENS),
+     .help = "enlarge a picture to so many tokens; 0 is the model's own"},
+    {"--image-max-tokens", "N", GENERATE, INTEGER(pictures.max_tokens, "0", 0, MAX_PICTURE_TOKENS),
+     .help = "shrink a picture to so many tokens; 0 is the model's own"},
+    {"--image", "FILE", RUN, FILLS(FLAG_TEXTS, pictures.files),
+     .help = "a JPEG, PNG or WebP picture for the first message"},
     {"-dev --device", "NAME,...", COMPUTE | INSPECT | MUSIC | LIST, TEXT(model.device),
      .help = "compute on these devices or fail: cpu, vulkan0 and so on"},
     {"--require-gpu", NULL, COMPUTE | INSPECT | MUSIC, ON(model.require_gpu),

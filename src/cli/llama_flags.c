@@ -48,7 +48,7 @@ const flag llama_flags[] = {
     {"-co --color", "[on off auto]", RUN, NO_EFFECT(NULL)},
     {"-mli --multiline-input", NULL, RUN,
      NO_EFFECT("paste several lines, or end a line with \\ to go on")},
-    {"--jinja --no-display-prompt --no-context-shift --simple-io --no-mmproj --no-warmup --warmup "
+    {"--jinja --no-display-prompt --no-context-shift --simple-io --no-warmup --warmup "
      "--perf --no-perf --repack --check-tensors",
      NULL, GENERATE | PERPLEXITY, NO_EFFECT(NULL)},
     {"-cb --cont-batching -kvu --kv-unified --metrics --no-slots --log-prefix --log-timestamps "
@@ -60,10 +60,8 @@ const flag llama_flags[] = {
     {"--xtc-threshold --dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker "
      "--reasoning-budget-message --adaptive-decay --dynatemp-exp --mirostat-lr --mirostat-ent",
      "VALUE", GENERATE, NO_EFFECT(NULL)},
-    {"--pooling --embd-normalize --image-min-tokens --image-max-tokens", "VALUE", SERVE,
-     NO_EFFECT(NULL)},
-    {"--mmproj-auto --no-mmproj-auto --mmproj-offload --no-mmproj-offload", NULL, GENERATE,
-     NO_EFFECT(NULL)},
+    {"--pooling --embd-normalize", "VALUE", SERVE, NO_EFFECT(NULL)},
+    {"--mmproj-auto --mmproj-offload", NULL, GENERATE, NO_EFFECT(NULL)},
     {"--tags", "TAG,...", SERVE, NO_EFFECT(NULL)},
     {"--cors-methods --cors-headers", "LIST", SERVE,
      NO_EFFECT("a page of --allow-origin may use every route, with any header")},
@@ -154,8 +152,7 @@ const flag llama_flags[] = {
     {"--reasoning-budget", "N", GENERATE, NOT_BUILT("give --reasoning off for no thinking"),
      .initial = "-1"},
     {"--context-shift", NULL, GENERATE, NOT_BUILT("give a larger -c")},
-    {"-mm --mmproj --image --audio", "FILE", GENERATE,
-     NOT_BUILT("leave it out: keel reads text only")},
+    {"--audio", "FILE", GENERATE, NOT_BUILT("leave it out: keel reads text and pictures only")},
     {"--lora --lora-scaled --control-vector --control-vector-scaled", "FILE", COMPUTE,
      NOT_BUILT("use a model that has it merged in")},
     {"--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx "

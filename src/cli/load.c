@@ -1,6 +1,7 @@
 #include "cli/load.h"
 
 #include "cli/console.h"
+#include "cli/parse.h"
 #include "gguf/totals.h"
 #include "os/clock.h"
 #include "os/process.h"
@@ -51,22 +52,41 @@ keel_status load_drafts(const model_flags *named, const char *mtp_file, loaded_m
     return KEEL_OK;
 }
 
-static keel_status open_files(const cli_options *options, strbuf *mtp_file, loaded_model *loaded,
-                              keel_error *err) {
+/* A projector that was not asked for by name does not keep the model from reading text. */
+static keel_status open_eyes(const cli_options *options, const char *published,
+                             loaded_model *loaded, keel_error *err) {
+    const picture_flags *flags = &options->pictures;
+    vision_options wanted = {(size_t)flags->min_tokens, (size_t)flags->max_tokens,
+                             flags->stays_on_cpu};
+    const char *path = flags->projector ? flags->projector : published;
+    keel_status status = vision_open(loaded->model, path, wanted, &loaded->eyes, err);
+    if (status == KEEL_OK || status == KEEL_ERROR_MEMORY || flags->files.count ||
+        option_is_given(options, &flags->projector))
+        return status;
+    log_line(LOG_WARNING, "the model will take no pictures: %s", err->cause);
+    return KEEL_OK;
+}
+
+static keel_status open_files(const cli_options *options, strbuf *mtp_file, strbuf *projector,
+                              loaded_model *loaded, keel_error *err) {
     const draft_flags *draft = &options->model.draft;
     unsigned kinds;
     TRY(wanted_draft_kinds(draft, &kinds, err));
     bool wants_mtp = kinds & DRAFT_MTP && !draft->path && !draft->repository;
+    bool sees = loaded->wants_eyes && !options->pictures.is_blind;
     strbuf *companions[COMPANION_COUNT] = {[COMPANION_MTP] = wants_mtp ? mtp_file : NULL};
+    if (sees && !options->pictures.projector) companions[COMPANION_PROJECTOR] = projector;
     TRY(open_model_files(options, companions, &loaded->file, err));
     TRY(model_open(loaded->file, &loaded->model, err));
     TRY(tokenizer_load(loaded->file, &loaded->vocab, err));
+    if (sees) TRY(open_eyes(options, projector->size ? projector->data : NULL, loaded, err));
     return load_drafts(&options->model, mtp_file->size ? mtp_file->data : NULL, loaded, err);
 }
 
 keel_status load_model(const cli_options *options, loaded_model *loaded, keel_error *err) {
-    strbuf mtp_file = {0};
-    keel_status status = open_files(options, &mtp_file, loaded, err);
+    strbuf mtp_file = {0}, projector = {0};
+    keel_status status = open_files(options, &mtp_file, &projector, loaded, err);
+    strbuf_free(&projector);
     strbuf_free(&mtp_file);
     return status;
 }
@@ -137,7 +157,9 @@ keel_status load_engine(const model_flags *named, engine_options wanted, loaded_
     double start = clock_seconds();
     wanted.progress = progress_of_bytes();
     wanted.draft = loaded->drafts;
-    keel_status status = engine_create(loaded->model, devices, &wanted, &loaded->engine, err);
+    keel_status status = loaded->eyes ? vision_load(loaded->eyes, devices, &wanted, err) : KEEL_OK;
+    if (status == KEEL_OK)
+        status = engine_create(loaded->model, devices, &wanted, &loaded->engine, err);
     progress_end();
     TRY(status);
     tensor_totals totals = total_tensors(loaded->file);
@@ -148,6 +170,7 @@ keel_status load_engine(const model_flags *named, engine_options wanted, loaded_
 }
 
 void unload(loaded_model *loaded) {
+    vision_close(loaded->eyes);
     unload_engine(loaded);
     tokenizer_free(loaded->vocab);
     model_close(loaded->model);

@@ -7,6 +7,7 @@
 #include "runtime/draft_source.h"
 #include "runtime/engine.h"
 #include "text/tokenizer.h"
+#include "vision/vision.h"
 
 /* Start from {0}, and unload even after a failure. */
 typedef struct {
@@ -15,6 +16,8 @@ typedef struct {
     tokenizer *vocab;
     draft_source draft;
     draft_options drafts;
+    bool wants_eyes; /* the caller sets it, before load_model, if it may be given pictures */
+    vision *eyes;    /* NULL if it cannot see */
     device_set devices;
     engine *engine;
 } loaded_model;

@@ -80,6 +80,11 @@ keel_status download_model(const model_flags *named, const hub_set *sets, strbuf
     return download(named, false, NULL, sets, path, set, err);
 }
 
+keel_status download_model_files(const model_flags *named, strbuf *const *companions, strbuf *path,
+                                 keel_error *err) {
+    return download(named, false, companions, NULL, path, NULL, err);
+}
+
 static keel_status open_from_hub(const model_flags *named, bool tokenizer_only,
                                  strbuf *const *companions, gguf_file **file, keel_error *err) {
     strbuf path = {0};

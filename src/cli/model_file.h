@@ -20,6 +20,10 @@ keel_status check_model_flags(const cli_options *options, keel_error *err);
 keel_status download_model(const model_flags *named, const hub_set *sets, strbuf *path,
                            const hub_set **set, keel_error *err);
 
+/* The same for a model, with `companions` as in hub_request. */
+keel_status download_model_files(const model_flags *named, strbuf *const *companions, strbuf *path,
+                                 keel_error *err);
+
 /* For -hf, this downloads what the cache lacks. */
 keel_status open_model_file(const cli_options *options, gguf_file **file, keel_error *err);
 

@@ -46,6 +46,13 @@ typedef struct {
 } model_flags;
 
 typedef struct {
+    const char *projector;
+    bool is_blind, stays_on_cpu;
+    int64_t min_tokens, max_tokens;
+    text_list files;
+} picture_flags;
+
+typedef struct {
     const char *text, *file;
     bool from_stdin, escape, no_bos, no_parse_special;
 } prompt_flags;
@@ -119,6 +126,7 @@ typedef struct {
     bool help, verbose, quiet, force;
     bool ids, show_count, json, check_tensors;
     model_flags model;
+    picture_flags pictures;
     prompt_flags prompt;
     chat_flags chat;
     sampling_flags sampling;

@@ -2,7 +2,7 @@
 #include "cli/model_file.h"
 #include "cli/parse.h"
 
-static keel_status pull(model_flags named, const char *repository, keel_error *err) {
+static keel_status pull(const cli_options *options, const char *repository, keel_error *err) {
     if (!strchr(repository, '/')) {
         error_set(err, KEEL_ERROR_ARGUMENT, "", "'%s' is no repository on Hugging Face",
                   repository);
@@ -11,11 +11,16 @@ static keel_status pull(model_flags named, const char *repository, keel_error *e
                      repository);
         return KEEL_ERROR_ARGUMENT;
     }
+    model_flags named = options->model;
     named.repository = repository;
-    strbuf path = {0};
-    keel_status status = download_model(&named, NULL, &path, NULL, err);
+    strbuf path = {0}, projector = {0}, mtp_file = {0};
+    strbuf *companions[COMPANION_COUNT] = {[COMPANION_MTP] = &mtp_file};
+    if (!options->pictures.is_blind) companions[COMPANION_PROJECTOR] = &projector;
+    keel_status status = download_model_files(&named, companions, &path, err);
     if (status == KEEL_OK) out_printf("%s\n", path.data);
     strbuf_free(&path);
+    strbuf_free(&mtp_file);
+    strbuf_free(&projector);
     return status;
 }
 
@@ -23,8 +28,8 @@ keel_status pull_main(const cli_options *options, keel_error *err) {
     const model_flags *named = &options->model;
     if (!named->repository && !options->operand_count)
         return FAIL_USAGE(err, "write `keel pull OWNER/REPO`", "no model is given");
-    if (named->repository) TRY(pull(*named, named->repository, err));
+    if (named->repository) TRY(pull(options, named->repository, err));
     for (size_t i = 0; i < options->operand_count; i++)
-        TRY(pull(*named, options->operands[i], err));
+        TRY(pull(options, options->operands[i], err));
     return KEEL_OK;
 }

@@ -32,6 +32,8 @@ static keel_status check_raw_flags(const cli_options *options, keel_error *err) 
         return FAIL_USAGE(err, "leave out --raw, or write the whole prompt yourself",
                           "--raw applies no chat template, so it cannot take a system message, a "
                           "template, its variables or -cnv");
+    if (options->pictures.files.count)
+        return FAIL_USAGE(err, "leave out --raw", "--image needs the model's chat template");
     if (!has_prompt(options) && is_terminal(stdin))
         return FAIL_USAGE(err, "give -p TEXT or -f FILE", "--raw has no text to continue");
     return KEEL_OK;
@@ -96,6 +98,7 @@ static keel_status run(run_state *r, keel_error *err) {
                           : conversation_open(&r->talk, options, err));
     TRY(structure_read(&r->structure, &options->structure, err));
     TRY(read_prompt(options, &r->text, err));
+    r->loaded.wants_eyes = options->pictures.files.count || wants_chat(options);
     TRY(load_model(options, &r->loaded, err));
     TRY(answerer_open(&r->speaker, options, &r->loaded, r->structure.form, err));
     TRY(encode_prompt(r, err));

@@ -12,7 +12,7 @@ keel_status completion_open(completion *c, const completion_plan *plan, size_t i
                       .prompt = &plan->prompts[index / r->choices],
                       .vocab = plan->model->vocab,
                       .plan = plan};
-    TRY(engine_check_prompt(e, c->prompt->ids, c->prompt->count, err));
+    TRY(engine_check_spans(e, c->prompt->ids, c->prompt->count, plan->pictures.spans, err));
     sampler_options sampling = r->sampling;
     sampling.seed += index % r->choices;
     sampling.banned = tokenizer_banned(c->vocab, r->ignore_end, &sampling.banned_count);
@@ -27,6 +27,7 @@ keel_status completion_open(completion *c, const completion_plan *plan, size_t i
     size_t most = r->max_tokens < 0 ? SIZE_MAX : (size_t)MAX(r->max_tokens, 1);
     *work = (generation_request){.prompt = c->prompt->ids,
                                  .prompt_count = c->prompt->count,
+                                 .spans = plan->pictures.spans,
                                  .chooser = c->chooser,
                                  .max_tokens = most,
                                  .end_tokens = vocab->end_tokens,

@@ -16,25 +16,41 @@ void generator_close(generator *g) {
     piece_index_free(g->pieces);
 }
 
-keel_status completion_plan_prompt(completion_plan *plan, generator *model,
+static keel_status render_conversation(completion_plan *plan, keel_error *err) {
+    chat_prompt chat = plan->request->chat;
+    json_t *marked;
+    jinja_output prompt = {0};
+    keel_status status =
+        pictures_take(&plan->pictures, plan->model->eyes, chat.messages, chat.bound, &marked, err);
+    if (marked) chat.messages = marked;
+    if (status == KEEL_OK) status = chat_prompt_render(&chat, &prompt, &plan->start, err);
+    if (status == KEEL_OK)
+        status = marked ? pictures_tokenize(&plan->pictures, chat.template, plan->model->vocab,
+                                            &prompt, chat.bound, &plan->rendered, err)
+                        : chat_encode(chat.template, &prompt, chat.bound, &plan->rendered, err);
+    jinja_output_free(&prompt);
+    json_decref(marked);
+    return status;
+}
+
+keel_status completion_plan_prompt(completion_plan *plan, generator *g,
                                    const completion_request *request, keel_error *err) {
     bool is_chat = request->chat.messages;
-    plan->model = model;
+    plan->model = g;
     plan->request = request;
     plan->prompts = is_chat ? &plan->rendered : request->prompts;
     plan->prompt_count = is_chat ? 1 : request->prompt_count;
-    return is_chat ? chat_prompt_tokens(&request->chat, &plan->rendered, &plan->start, err)
-                   : KEEL_OK;
+    return is_chat ? render_conversation(plan, err) : KEEL_OK;
 }
 
 static keel_status plan_reply(completion_plan *plan, keel_error *err) {
     const completion_request *r = plan->request;
-    const generator *model = plan->model;
+    const generator *g = plan->model;
     /* A reply's plan takes an empty grammar for none, and it is a mistake. */
-    if (r->form.gbnf.data && !r->form.gbnf.size) TRY(form_check(&r->form, model->vocab, err));
-    if (r->chat.template != model->chat)
-        TRY(reply_format_detect(r->chat.template, model->vocab, &plan->own_format, err));
-    plan->format = plan->own_format ? plan->own_format : model->format;
+    if (r->form.gbnf.data && !r->form.gbnf.size) TRY(form_check(&r->form, g->vocab, err));
+    if (r->chat.template != g->chat)
+        TRY(reply_format_detect(r->chat.template, g->vocab, &plan->own_format, err));
+    plan->format = plan->own_format ? plan->own_format : g->format;
     reply_request wanted = {.start = plan->start,
                             .tools = r->chat.tools,
                             .tool_choice = r->tool_choice,
@@ -74,4 +90,5 @@ void completion_plan_close(completion_plan *plan) {
     reply_format_free(plan->own_format);
     strbuf_free(&plan->start.written);
     token_list_free(&plan->rendered);
+    pictures_close(&plan->pictures);
 }

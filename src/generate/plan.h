@@ -1,11 +1,13 @@
 /* What the answers to one request share: its prompts, its grammar, and how replies are read. */
 #pragma once
 
+#include "generate/pictures.h"
 #include "generate/request.h"
 
 /* What the requests to one model share. Start from {.vocab = ...}, for one thread at a time. */
 typedef struct {
     const tokenizer *vocab;
+    vision *eyes;              /* borrowed, or NULL if the model cannot see */
     piece_index *pieces;       /* made for the first grammar */
     const chat_template *chat; /* the usual template, if generator_share was given one */
     reply_format *format;      /* its format */
@@ -23,6 +25,7 @@ typedef struct {
     const token_list *prompts; /* the request's, or else `rendered` */
     size_t prompt_count;
     token_list rendered;
+    prompt_pictures pictures; /* of that */
     reply_start start;
 
     const reply_format *format; /* this and `reply` are NULL if the answers are verbatim */
@@ -36,7 +39,7 @@ typedef struct {
 
 /* The first step: it renders any conversation. The request and its stop strings must outlive the
  * plan. What else it points to is needed only until the answers are opened and submitted. */
-keel_status completion_plan_prompt(completion_plan *plan, generator *model,
+keel_status completion_plan_prompt(completion_plan *plan, generator *g,
                                    const completion_request *request, keel_error *err);
 
 /* The second: it compiles the tools and the form. Neither step needs an engine. */

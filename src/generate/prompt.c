@@ -34,6 +34,17 @@ keel_status chat_prompt_tokens(const chat_prompt *chat, token_list *tokens, repl
     return status;
 }
 
+keel_status chat_prompt_render(const chat_prompt *chat, jinja_output *prompt, reply_start *start,
+                               keel_error *err) {
+    json_t *variables = merge_variables(chat);
+    if (!variables) return FAIL_MEMORY(err, "the conversation");
+    chat_request request = request_with(chat, variables);
+    keel_status status =
+        reply_prompt_render(chat->template, &request, chat->prefill, prompt, start, err);
+    json_decref(variables);
+    return status;
+}
+
 keel_status chat_prompt_text(const chat_prompt *chat, strbuf *text, keel_error *err) {
     json_t *variables = merge_variables(chat);
     if (!variables) return FAIL_MEMORY(err, "the conversation");

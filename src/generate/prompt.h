@@ -20,4 +20,6 @@ typedef struct {
 /* Each appends the prompt. Start `start` from {0}, and free its `written` even after a failure. */
 keel_status chat_prompt_tokens(const chat_prompt *chat, token_list *tokens, reply_start *start,
                                keel_error *err);
+keel_status chat_prompt_render(const chat_prompt *chat, jinja_output *prompt, reply_start *start,
+                               keel_error *err);
 keel_status chat_prompt_text(const chat_prompt *chat, strbuf *text, keel_error *err);

@@ -26,6 +26,8 @@
     X(qwen35moe)             \
     X(qwen3moe)              \
     X(qwen3next)             \
+    X(qwen3vl)               \
+    X(qwen3vlmoe)            \
     X(qwen4exp)
 
 /* Which columns of a head: with a part, rope.dimension_count says how many. */

@@ -138,12 +138,21 @@ value_id decoder_attention(decoder *d, qkv heads, value_id *residual) {
     return decoder_attention_with(d, heads, (attention_view){0}, residual);
 }
 
+/* Logits are never wanted inside a picture, so a layer that narrows need not see one whole. */
+static bool sees_pictures_whole(const decoder *d) {
+    whole_pictures rule = d->config->info.pictures.seen_whole;
+    if (!d->shape->picture_tokens || d->layer->cache_back == OTHER_MODELS_CACHE) return false;
+    return d->layer < narrowing_layer(d) &&
+           (rule == WHOLE_IN_ALL_LAYERS || (rule == WHOLE_IN_WINDOWS && d->layer->window));
+}
+
 value_id decoder_attention_with(decoder *d, qkv heads, attention_view view, value_id *residual) {
     size_t index = layer_index(d), back = d->layer->cache_back;
     kv_store *store = &d->stores[index];
     if (back != OTHER_MODELS_CACHE)
         *store = back ? d->stores[index - back] : store_in_cache(d, heads);
     token_layout askers = decoder_wanted_layout(d, decoder_layout(d, POOL_FULL));
+    if (sees_pictures_whole(d)) askers.positions = d->pictures.sights;
     heads.q = decoder_wanted_rows(d, heads.q);
     *residual = decoder_wanted_rows(d, *residual);
     view.causal = true;

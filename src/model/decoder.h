@@ -12,6 +12,7 @@ typedef struct {
     const model_config *config;
     const layer_config *layer; /* the one that is being built */
     value_id carried;          /* the architecture's own, from its `start` to its layers */
+    picture_inputs pictures;
 
     /* The rest is for forward.c and decoder.c. */
     const forward_shape *shape;

@@ -50,6 +50,28 @@ static void add_inputs(decoder *d, forward_pass *pass) {
     pass->inputs = d->in;
 }
 
+static void add_picture_inputs(decoder *d, forward_pass *pass) {
+    const model_config *config = d->config;
+    picture_inputs in = {NO_VALUE, NO_VALUE, NO_VALUE, NO_VALUE};
+    row_count tokens = {pass->token_symbol, 0};
+    if (d->shape->picture_tokens) {
+        in.rows = build_input(d->b, "pictures", TYPE_F32, tokens, picture_width(&config->info));
+        in.keeps = build_input(d->b, "keeps", TYPE_F32, tokens, 1);
+        if (config->rope_sections[1] || config->rope_sections[2])
+            d->in.rope_positions = in.places = build_input(d->b, "places", TYPE_I32, tokens, 3);
+        if (config->info.pictures.seen_whole)
+            in.sights = build_input(d->b, "sights", TYPE_I32, tokens, 2);
+    }
+    d->pictures = pass->pictures = in;
+}
+
+/* A picture's rows take the place of its tokens' embeddings, and are not scaled. */
+static value_id add_pictures(decoder *d, value_id x) {
+    if (!d->shape->picture_tokens) return x;
+    x = build_weighted_sum(d->b, x, d->pictures.keeps);
+    return build_add(d->b, x, build_view_cols(d->b, d->pictures.rows, 0, d->config->info.width));
+}
+
 /* From embeddings to hidden states. */
 static value_id add_layers(decoder *d, value_id x) {
     const model_config *config = d->config;
@@ -89,7 +111,7 @@ value_id forward_head(decoder *d, value_id x) {
 /* From tokens to logits. An MTP block needs the hidden state of every token. */
 static value_id add_whole_model(decoder *d, forward_pass *pass) {
     d->keeps_all_rows = d->shape->mtp_tokens > 0;
-    value_id x = add_layers(d, forward_embed(d, d->in.tokens));
+    value_id x = add_layers(d, add_pictures(d, forward_embed(d, d->in.tokens)));
     if (d->keeps_all_rows) {
         pass->hidden = x;
         build_output(d->b, "hidden states", x);
@@ -118,6 +140,7 @@ keel_status forward_build(const model *m, const forward_shape *shape, forward_pa
     pass->net = net;
     decoder d = {.net = net, .b = &net->b, .config = &m->config, .shape = shape, .stores = stores};
     add_inputs(&d, pass);
+    add_picture_inputs(&d, pass);
     rotations_build(&d, m, 0, m->config.info.layers);
     pass->logits =
         m->config.info.is_trunk ? add_layers(&d, d.in.embeddings) : add_whole_model(&d, pass);

@@ -27,6 +27,7 @@ static const tensor_info tensors[] = {
 enum { DEFAULT_PERIOD = 6, LAYERS_OF_27B = 62 };
 
 static void configure(key_reader *keys, model_config *config) {
+    config->info.pictures.seen_whole = WHOLE_IN_ALL_LAYERS;
     const model_info *info = &config->info;
     config->embedding_scale = sqrtf((float)info->width);
     /* No key holds query_pre_attn_scalar, which is the head size in all but this one model. */

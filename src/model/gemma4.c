@@ -85,6 +85,8 @@ void gemma4_configure(key_reader *keys, model_config *config) {
     info->lookup = (lookup_info){config->per_layer_width * info->layers, 0, look_up_inputs};
     config->keeps_ffn = true;
     config_read_mixture(keys, config, false);
+    /* No key says so, but the small models, which have inputs for each layer, stay causal. */
+    if (!config->per_layer_width) config->info.pictures.seen_whole = WHOLE_IN_WINDOWS;
 }
 
 /* Works out the inputs of all the layers. */

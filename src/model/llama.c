@@ -66,6 +66,13 @@ static void read_llama(settings_reader *reader, const json_t *json, checkpoint_m
 }
 
 /* clang-format off */
+#define WITH_SIGLIP(class_name, type)                                                           \
+    {.name = (class_name), .model_type = (type),                                                \
+     .sizes = {.vocabulary = 32000, .width = 4096, .ffn_width = 11008, .layers = 32,            \
+               .heads = 32, .context = 2048},                                                   \
+     .rope_base = 1e4, .settings = settings, .left_out = {"vision_model.", "connector."},       \
+     .read = read_llama}
+
 static const checkpoint_class classes[] = {
     {.name = "LlamaForCausalLM", .model_type = "llama",
      .sizes = {.vocabulary = 32000, .width = 4096, .ffn_width = 11008, .layers = 32, .heads = 32,
@@ -80,6 +87,8 @@ static const checkpoint_class classes[] = {
                .kv_heads = 8, .context = 131072, .experts = 8, .experts_used = 2},
      .rope_base = 1e6, .settings = mixtral_settings, .windows = LISTED_WINDOWS,
      .read = read_mistral},
+    WITH_SIGLIP("Idefics3ForConditionalGeneration", "idefics3"),
+    WITH_SIGLIP("SmolVLMForConditionalGeneration", "smolvlm"),
     {0},
 };
 /* clang-format on */

@@ -44,6 +44,15 @@ typedef struct {
     bool shares_cache;
 } mtp_info;
 
+/* Which layers let a picture's token see the later tokens of that picture. */
+typedef enum { WHOLE_IN_NO_LAYER, WHOLE_IN_WINDOWS, WHOLE_IN_ALL_LAYERS } whole_pictures;
+
+/* How a model takes the embeddings of a picture. */
+typedef struct {
+    whole_pictures seen_whole;
+    uint32_t deep_layers; /* so many first layers each gain one more width of a token's row */
+} picture_info;
+
 /* Where the layers differ, a size is the largest of theirs. */
 typedef struct {
     const char *architecture;
@@ -57,7 +66,12 @@ typedef struct {
     bool is_trunk;   /* see model_open_trunk */
     lookup_info lookup;
     mtp_info mtp;
+    picture_info pictures;
 } model_info;
+
+static inline size_t picture_width(const model_info *info) {
+    return (size_t)info->width * (1 + info->pictures.deep_layers);
+}
 
 static inline bool model_has_pool(const model_info *info, pool_kind pool) {
     for (size_t i = 0; i < info->cache_count; i++)
@@ -107,12 +121,13 @@ typedef struct {
     size_t state_slots, log_rows;   /* of each recurrent state */
     size_t mtp_tokens, mtp_outputs; /* as the first two, for the MTP block; zero to leave it out */
     size_t snapshots;               /* that the slots and the window's pool have room for */
+    size_t picture_tokens;          /* the most in one span of embeddings; zero if it takes none */
 } forward_shape;
 
 /* The least of everything, which is enough to check a model's tensors by. */
 static inline forward_shape smallest_shape(const model_info *info) {
     size_t mtp = info->mtp.hidden_width > 0;
-    return (forward_shape){1, 1, 1, 1, {1, 1}, TYPE_F32, TYPE_F32, 1, 1, mtp, mtp, 0};
+    return (forward_shape){1, 1, 1, 1, {1, 1}, TYPE_F32, TYPE_F32, 1, 1, mtp, mtp, 0, 0};
 }
 
 /* The columns of forward_inputs.runs and .marks. */
@@ -129,6 +144,13 @@ typedef struct {
     value_id runs, marks; /* as the recurrent operations take them */
 } forward_inputs;
 
+/* A row for each token, if the shape has picture_tokens. The last two may be NO_VALUE. */
+typedef struct {
+    value_id rows, keeps; /* a picture's embedding and 0; or for text, zeros and 1 */
+    value_id places;      /* I32 [T, 3], in place of rope_positions: time, row and column */
+    value_id sights;      /* I32 [T, 2]: its position, and the last that it sees */
+} picture_inputs;
+
 /* An MTP block is in the model's graph, so as to share its weights, but has its own counts of rows.
  * A run gives rows to the model or to the block, and none to the other. */
 typedef struct {
@@ -144,6 +166,7 @@ typedef struct {
     const graph *graph; /* the network's */
     symbol_id token_symbol, output_symbol;
     forward_inputs inputs;
+    picture_inputs pictures;
     value_id logits;
     /* Only if the shape has mtp_tokens: the hidden state of every token, and the block. */
     value_id hidden;

@@ -44,11 +44,24 @@ static const float *divisors_of(const decoder *d, const model *m, const rope_con
     return is_long ? m->long_divisors.of : m->divisors.is_given ? m->divisors.of : NULL;
 }
 
+/* The pairs take turns: time, row, column. Those past an axis's section turn with time. */
+static value_id table_of_places(decoder *d, const rope_spectrum *spectrum, size_t pairs) {
+    float frequencies[3 * MAX_HEAD_SIZE / 2] = {0};
+    for (size_t i = 0; i < pairs; i++) {
+        size_t axis = i / 3 < d->config->rope_sections[i % 3] ? i % 3 : 0;
+        frequencies[axis * pairs + i] = spectrum->frequencies[i];
+    }
+    value_id constant = network_constant(d->net, "rope frequencies", frequencies, 3, pairs);
+    return build_rope_table(d->b, d->in.rope_positions, constant, spectrum->factor);
+}
+
 static value_id add_table(decoder *d, const model *m, const layer_config *layer) {
     const rope_config *rope = &d->config->rope[rope_of(layer)];
     bool is_widest = layer->head_size == d->config->info.head_size;
     rope_spectrum spectrum;
     rope_compute(rope, layer->rotated, is_widest ? divisors_of(d, m, rope) : NULL, &spectrum);
+    if (network_cols(d->net, d->in.rope_positions) == 3)
+        return table_of_places(d, &spectrum, layer->rotated / 2);
     const char *name = layer->window ? "window rope frequencies" : "rope frequencies";
     return layer_rope_spectrum(d->net, name, d->in.rope_positions, &spectrum, layer->rotated);
 }

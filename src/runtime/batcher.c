@@ -60,7 +60,7 @@ void batcher_free(batcher *b) {
 keel_status batcher_submit(batcher *b, const generation_request *request, request_id *id,
                            keel_error *err) {
     size_t count = request->prompt_count;
-    TRY(engine_check_prompt(b->e, request->prompt, count, err));
+    TRY(engine_check_spans(b->e, request->prompt, count, request->spans, err));
     if (request->max_tokens == 0)
         return FAIL(err, KEEL_ERROR_ARGUMENT, "ask for at least one token",
                     "the request is for no tokens");
@@ -77,7 +77,8 @@ keel_status batcher_submit(batcher *b, const generation_request *request, reques
     memcpy(tokens, request->prompt, count * sizeof *tokens);
     sampler_forget(request->chooser);
     if (request->matcher) grammar_matcher_reset(request->matcher);
-    for (size_t i = 0; i < count; i++) sampler_accept(request->chooser, tokens[i]);
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] >= 0) sampler_accept(request->chooser, tokens[i]);
     *id = ++b->last_id;
     queued_request *r = &b->queue[b->count++];
     *r = (queued_request){.id = *id, .asked = *request, .tokens = tokens, .count = count};
@@ -195,6 +196,7 @@ static size_t take_sequence(batcher *b, queued_request *r) {
     b->sequence_used[r->sequence] = r->is_running = true;
     b->running++;
     engine_set_scope(b->e, r->sequence, r->asked.cache_scope);
+    engine_set_spans(b->e, r->sequence, r->asked.spans);
     if (r->asked.no_reuse && !r->has_started) return 0;
     /* The last token is always run, for its logits. */
     return engine_reuse(b->e, r->sequence, r->tokens, r->count - 1);
@@ -242,6 +244,27 @@ static size_t share_among_prompts(batcher *b, size_t room, size_t below) {
     return taken;
 }
 
+/* A share that ends inside a span is cut to end before it. If that leaves nothing, it takes all of
+ * the span where the batch has room, whatever the pace. */
+static void keep_spans_whole(batcher *b, step_sizes *sizes) {
+    size_t wanted[MAX_SEQUENCES] = {0};
+    for (queued_request *r = b->queue; r < b->queue + b->count; r++) {
+        size_t start = r->count - tokens_left(b, r);
+        const embedded_span *span = r->share ? span_at(r->asked.spans, start + r->share) : NULL;
+        if (!span) continue;
+        size_t kept = span->first > start ? span->first - start : 0;
+        if (!kept) wanted[r->sequence] = span->first + span->count - start;
+        sizes->prompt -= r->share - kept;
+        r->share = kept;
+    }
+    for (queued_request *r = b->queue; r < b->queue + b->count; r++) {
+        size_t count = r->is_running ? wanted[r->sequence] : 0;
+        if (sizes->generated + sizes->prompt + count > b->limits.batch) continue;
+        r->share += count;
+        sizes->prompt += count;
+    }
+}
+
 static step_sizes share_batch(batcher *b) {
     step_sizes sizes = {0};
     size_t oldest_prompt = 0;
@@ -255,6 +278,7 @@ static step_sizes share_batch(batcher *b) {
     if (sizes.generated) room = MIN(room, b->pace);
     sizes.prompt = share_among_prompts(b, room / 2, oldest_prompt);
     sizes.prompt += share_among_prompts(b, room - sizes.prompt, SIZE_MAX);
+    if (b->limits.has_whole_spans) keep_spans_whole(b, &sizes);
     return sizes;
 }
 

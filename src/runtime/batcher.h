@@ -27,6 +27,7 @@ typedef uint64_t request_id; /* never zero, and never used twice */
 typedef struct {
     const token_id *prompt; /* copied */
     size_t prompt_count;
+    span_list spans; /* of the prompt; borrowed until the request ends */
     /* Borrowed until the request ends. The batcher makes it forget, then accept the prompt and each
      * new token. */
     sampler *chooser;

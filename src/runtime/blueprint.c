@@ -69,7 +69,11 @@ static keel_status choose_shape(const model *m, const engine_options *options, s
                                 blueprint *print, keel_error *err) {
     const model_info *info = model_describe(m);
     forward_shape *shape = &print->shape;
-    *shape = (forward_shape){.tokens = MIN(options->batch, context),
+    /* A picture that is seen whole takes one step, beside a token of each other sequence. */
+    bool is_whole = options->picture_tokens && info->pictures.seen_whole;
+    size_t batch = MAX(options->batch, is_whole ? options->picture_tokens + options->sequences : 0);
+    *shape = (forward_shape){.tokens = MIN(batch, context),
+                             .picture_tokens = options->picture_tokens,
                              .sequences = options->sequences,
                              .key_type = options->key_type,
                              .value_type = options->value_type};

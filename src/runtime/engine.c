@@ -22,6 +22,8 @@ struct engine {
     engine_chunk chunks[MAX_SEQUENCES]; /* that have pages reserved */
     size_t chunk_count;
     step_inputs inputs;
+    span_list spans[MAX_SEQUENCES];
+    span_inputs pictures;
     bool is_replaying;
     const float *embeddings; /* a trunk's, during a step */
     float *logits;
@@ -41,6 +43,7 @@ static keel_status allocate_on_host(engine *e, keel_error *err) {
     bool ok = kv_init(&e->kv, &e->print.shape, &window, window ? 1 : 0);
     ok = ok && inputs_init(&e->inputs, model_describe(e->m), &e->print.shape);
     if (e->drafts.kinds & DRAFT_MTP) ok = ok && mtp_init(&e->mtp, model_describe(e->m), &e->print);
+    ok = ok && span_inputs_init(&e->pictures, model_describe(e->m), &e->print.shape);
     e->output_size = output_size(model_describe(e->m));
     e->logits = NEW_ARRAY(float, limits->outputs * e->output_size);
     return ok && e->logits ? KEEL_OK : FAIL_MEMORY(err, "the page tables and logits");
@@ -64,6 +67,7 @@ static keel_status load(engine *e, const workload *work, keel_error *err) {
                                 .sequences = print->shape.sequences,
                                 .outputs = print->shape.outputs,
                                 .draft = print->longest_draft,
+                                .has_whole_spans = print->pass.pictures.sights != NO_VALUE,
                                 .vocab_size = model_describe(e->m)->vocab_size};
     e->drafts = work->options->draft;
     e->drafts.kinds =
@@ -175,6 +179,7 @@ void engine_free(engine *e) {
     blueprint_free(&e->print);
     kv_free(&e->kv);
     inputs_free(&e->inputs);
+    span_inputs_free(&e->pictures);
     mem_free(e->logits);
     mem_free(e);
 }
@@ -213,14 +218,14 @@ keel_status engine_check_length(size_t count, size_t context, keel_error *err) {
 }
 
 static keel_status check_tokens(const engine *e, size_t before, const token_id *tokens,
-                                size_t count, keel_error *err) {
+                                size_t count, span_list spans, keel_error *err) {
     if (count == 0)
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give at least one token", "the prompt is empty");
     size_t total;
     if (!checked_add(before, count, &total)) total = SIZE_MAX;
     TRY(engine_check_length(total, e->limits.context, err));
     for (size_t i = 0; i < count && !e->embeddings; i++)
-        if (tokens[i] < 0 || (size_t)tokens[i] >= e->limits.vocab_size)
+        if ((size_t)tokens[i] >= e->limits.vocab_size && !span_at(spans, before + i))
             return FAIL(err, KEEL_ERROR_ARGUMENT, "use ids from this model's own tokenizer",
                         "token id %d is not in the vocabulary, which runs from 0 to %zu", tokens[i],
                         e->limits.vocab_size - 1);
@@ -229,7 +234,17 @@ static keel_status check_tokens(const engine *e, size_t before, const token_id *
 
 keel_status engine_check_prompt(const engine *e, const token_id *tokens, size_t count,
                                 keel_error *err) {
-    return check_tokens(e, 0, tokens, count, err);
+    return check_tokens(e, 0, tokens, count, (span_list){0}, err);
+}
+
+keel_status engine_check_spans(const engine *e, const token_id *tokens, size_t count,
+                               span_list spans, keel_error *err) {
+    for (size_t i = 0; i < spans.count; i++)
+        if (spans.items[i].count > e->print.shape.picture_tokens)
+            return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT,
+                        "the engine was not made for a picture of %zu tokens",
+                        spans.items[i].count);
+    return check_tokens(e, 0, tokens, count, spans, err);
 }
 
 static keel_status check_chunk(const engine *e, const engine_chunk *chunk, keel_error *err) {
@@ -240,7 +255,12 @@ static keel_status check_chunk(const engine *e, const engine_chunk *chunk, keel_
     if (chunk->outputs > chunk->count)
         return FAIL(err, KEEL_ERROR_ARGUMENT, "ask for at most one row of logits for each token",
                     "%zu rows of logits were asked of %zu tokens", chunk->outputs, chunk->count);
-    return check_tokens(e, engine_length(e, chunk->sequence), chunk->tokens, chunk->count, err);
+    size_t before = engine_length(e, chunk->sequence);
+    span_list spans = e->spans[chunk->sequence];
+    const embedded_span *cut = span_at(spans, before + chunk->count);
+    if (e->limits.has_whole_spans && cut && cut->first < before + chunk->count)
+        return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT, "a step ends inside a picture");
+    return check_tokens(e, before, chunk->tokens, chunk->count, spans, err);
 }
 
 static keel_status check_step(const engine *e, const engine_chunk *chunks, size_t count,
@@ -324,11 +344,23 @@ static keel_status run_reserved(void *self, keel_error *err) {
     inputs_stage(&e->inputs, e->m, &e->kv, e->chunks, e->chunk_count);
     executable *exe = bucket_for(e, e->inputs.tokens);
     TRY(inputs_write(&e->inputs, &e->kv, &pass->inputs, e->embeddings, exe, err));
+    TRY(span_inputs_write(&e->pictures, &pass->pictures, exe, err));
     TRY(run_model(e, exe, err));
     TRY(executable_read(exe, pass->logits, 0, e->inputs.outputs, e->logits, err));
     TRY(check_logits(e, e->inputs.outputs, err));
     if (!(e->drafts.kinds & DRAFT_MTP)) return KEEL_OK;
     return mtp_follow(&e->mtp, &e->inputs, &e->kv, e->chunks, e->chunk_count, exe, err);
+}
+
+static keel_status stage_pictures(engine *e, const engine_chunk *chunks, size_t count,
+                                  keel_error *err) {
+    e->pictures.count = 0;
+    for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
+        size_t first = engine_length(e, chunk->sequence);
+        TRY(span_inputs_add(&e->pictures, model_describe(e->m), e->spans[chunk->sequence], first,
+                            first + chunk->count, err));
+    }
+    return KEEL_OK;
 }
 
 keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
@@ -338,6 +370,7 @@ keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel
     if (count == 0) return KEEL_OK;
     if (e->device_failed) return engine_health(e, err);
     TRY(check_step(e, chunks, count, err));
+    TRY(stage_pictures(e, chunks, count, err));
     for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
         kv_reserve(&e->kv, chunk->sequence, chunk->tokens, chunk->count);
         e->chunks[e->chunk_count++] = *chunk;
@@ -445,6 +478,11 @@ void engine_set_scope(engine *e, size_t sequence, uint32_t scope) {
     engine_clear(e, sequence);
     kv_set_scope(&e->kv, sequence, scope);
     if (e->draft_engine) engine_set_scope(e->draft_engine, sequence, scope);
+    e->spans[sequence] = (span_list){0};
+}
+
+void engine_set_spans(engine *e, size_t sequence, span_list spans) {
+    e->spans[sequence] = spans;
 }
 
 size_t engine_reuse(engine *e, size_t sequence, const token_id *tokens, size_t count) {

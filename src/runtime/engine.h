@@ -8,7 +8,7 @@
 #include "runtime/guess.h"
 #include "runtime/memory.h"
 #include "runtime/snapshots.h"
-#include "text/token.h"
+#include "runtime/spans.h"
 
 /* It borrows the model and the devices. */
 typedef struct engine engine;
@@ -25,6 +25,7 @@ typedef struct {
     size_t outputs; /* the most rows of logits from one step */
     size_t draft;   /* the most tokens of one draft */
     size_t vocab_size;
+    bool has_whole_spans; /* no chunk may end inside a span */
 } engine_limits;
 
 const engine_limits *engine_describe(const engine *e);
@@ -97,6 +98,10 @@ keel_status engine_feed(engine *e, const engine_chunk *chunk, logits_handler *ha
 keel_status engine_check_prompt(const engine *e, const token_id *tokens, size_t count,
                                 keel_error *err);
 
+/* The same for a prompt with spans of embeddings, which take an engine with picture_tokens. */
+keel_status engine_check_spans(const engine *e, const token_id *tokens, size_t count,
+                               span_list spans, keel_error *err);
+
 /* The check of its length alone, for a caller that has no engine yet. */
 keel_status engine_check_length(size_t count, size_t context, keel_error *err);
 
@@ -108,6 +113,9 @@ void engine_clear(engine *e, size_t sequence);
 /* Empties a sequence, and moves it to a scope of the cache. Scopes share no cached work, so what
  * was run in one cannot be told from another. Sequences start in scope zero. */
 void engine_set_scope(engine *e, size_t sequence, uint32_t scope);
+
+/* Gives a sequence the spans of its prompt, which are borrowed until its scope is next set. */
+void engine_set_spans(engine *e, size_t sequence, span_list spans);
 
 /* Empties a sequence, then gives it as long a start of `tokens` as the cache holds, in whole pages.
  * Returns its length. No other call reuses cached work. */

@@ -62,7 +62,8 @@ typedef struct {
     uint64_t set_aside[MAX_GPUS + 1]; /* bytes that the caller needs on the CPU, then on each GPU */
     offload_options offload;
     draft_options draft;
-    size_t snapshots; /* of recurrent states and windows, kept so that prompts can be reused */
+    size_t snapshots;      /* of recurrent states and windows, kept so that prompts can be reused */
+    size_t picture_tokens; /* the most in one span of embeddings; zero if there will be none */
     progress_handler progress; /* of loading the weights */
 } engine_options;
 

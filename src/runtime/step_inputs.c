@@ -35,7 +35,7 @@ static void add_token(step_inputs *in, const kv_cache *kv, size_t sequence, toke
                       size_t position, bool has_output) {
     int32_t **columns = in->columns;
     size_t row = in->tokens++;
-    columns[COLUMN_TOKENS][row] = token;
+    columns[COLUMN_TOKENS][row] = MAX(token, 0); /* a span has ids of its own */
     columns[COLUMN_POSITIONS][row] = (int32_t)position;
     columns[COLUMN_SEQUENCES][row] = (int32_t)sequence;
     for (size_t pool = 0; pool < kv->pool_count; pool++)

@@ -41,6 +41,11 @@ keel_status reply_prompt_tokens(const chat_template *chat, const chat_request *r
 keel_status reply_prompt_text(const chat_template *chat, const chat_request *request, bool prefill,
                               strbuf *text, keel_error *err);
 
+/* As chat_render, for a caller that changes the prompt before it is encoded. */
+keel_status reply_prompt_render(const chat_template *chat, const chat_request *request,
+                                bool may_continue, jinja_output *prompt, reply_start *start,
+                                keel_error *err);
+
 /* Start from {0}. Nothing here is needed once the plan is made. */
 typedef struct {
     reply_start start;

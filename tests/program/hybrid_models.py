@@ -52,7 +52,7 @@ NEMOTRON = {
     "mamba_num_heads": 6,
     "mamba_head_dim": 10,
     "n_groups": 2,
-    "ssm_state_size": 24,
+    "ssm_state_size": 20,
     "chunk_size": 16,
 }
 NEMOTRON_EXPERTS = {
@@ -270,7 +270,7 @@ class Published(ModelFile):
 
 
 def tile_value_heads(file):
-    """Qwen3.5's files order the value heads so that head h belongs to key head h mod their count."""
+    """In Qwen3.5's files, value head h belongs to key head h mod the count of key heads."""
     key_heads, heads = file.config.linear_num_key_heads, file.config.linear_num_value_heads
     size = file.config.linear_key_head_dim
     order = np.arange(heads).reshape(key_heads, -1).T.ravel()

@@ -362,7 +362,7 @@ static const char *embedding_source(const checkpoint_config *config) {
 
 static const char *find_root(const checkpoint_config *config, const safetensors *stored) {
     static const char *const roots[] = {"language_model.model.", "model.language_model.",
-                                        "backbone.", ""};
+                                        "model.text_model.", "backbone.", ""};
     for (size_t i = 0; i < COUNT_OF(roots); i++)
         if (safetensors_find(stored, joined(roots[i], embedding_source(config), ".weight").text))
             return roots[i];

@@ -148,8 +148,9 @@ static keel_status render_continued(const chat_template *chat, chat_request requ
     return failed ? FAIL_MEMORY(err, "the prompt") : KEEL_OK;
 }
 
-static keel_status render(const chat_template *chat, const chat_request *request, bool may_continue,
-                          jinja_output *prompt, reply_start *start, keel_error *err) {
+keel_status reply_prompt_render(const chat_template *chat, const chat_request *request,
+                                bool may_continue, jinja_output *prompt, reply_start *start,
+                                keel_error *err) {
     size_t count = json_array_size(request->messages);
     prefill_text prefill = {0};
     keel_status status;
@@ -167,7 +168,7 @@ keel_status reply_prompt_tokens(const chat_template *chat, const chat_request *r
                                 bool prefill, token_list *tokens, reply_start *start,
                                 keel_error *err) {
     jinja_output prompt = {0};
-    keel_status status = render(chat, request, prefill, &prompt, start, err);
+    keel_status status = reply_prompt_render(chat, request, prefill, &prompt, start, err);
     if (status == KEEL_OK) status = chat_encode(chat, &prompt, request->bound, tokens, err);
     jinja_output_free(&prompt);
     return status;
@@ -177,7 +178,7 @@ keel_status reply_prompt_text(const chat_template *chat, const chat_request *req
                               strbuf *text, keel_error *err) {
     jinja_output prompt = {0};
     reply_start start = {0};
-    keel_status status = render(chat, request, prefill, &prompt, &start, err);
+    keel_status status = reply_prompt_render(chat, request, prefill, &prompt, &start, err);
     if (status == KEEL_OK) strbuf_append(text, prompt.text.data, prompt.text.size);
     if (text->failed) status = FAIL_MEMORY(err, "the prompt");
     jinja_output_free(&prompt);
