@@ -158,6 +158,13 @@ typedef struct keel_message {
     const char *content;
 } keel_message;
 
+/* The bytes of a JPEG, PNG or WebP file. This struct never grows. */
+typedef struct keel_picture {
+    const void *data;
+    size_t size;
+    size_t message; /* the one of keel_chat.messages whose text it comes before, from 0 */
+} keel_picture;
+
 typedef struct keel_chat {
     size_t size;
     const keel_message *messages;
@@ -171,6 +178,10 @@ typedef struct keel_chat {
     bool prefill;      /* a last message from the assistant is the start of the answer */
     /* "none" turns thinking off. Any other, such as "low", goes to the template. */
     const char *reasoning_effort;
+    /* Only for generating, in a context with a projector. In messages_json a picture is OpenAI's
+     * image_url part, with a data: URL. */
+    const keel_picture *pictures;
+    size_t picture_count;
 } keel_chat;
 
 /* The prompt for the assistant's next message. A control token that a message spells out stays
@@ -203,6 +214,10 @@ typedef struct keel_context_options {
     /* Where drafts come from, as --spec-type takes it: "none", "ngram,draft-mtp". By default, all
      * that the model has. They change only the speed. */
     const char *draft_types;
+    /* The path of the model's projector, which lets it see pictures. By default, any that is in the
+     * model's own file; "" for none. */
+    const char *projector;
+    size_t picture_tokens; /* the most for one picture, as --image-max-tokens takes it */
 } keel_context_options;
 
 /* A model's weights on their devices, with a KV cache and a queue of requests. */

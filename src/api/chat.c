@@ -1,9 +1,28 @@
 #include "api/chat.h"
 
 #include "api/boundary.h"
+#include "generate/pictures.h"
 #include "text/json_values.h"
 
+static json_t *content_of(const keel_chat *chat, size_t message) {
+    json_t *text = json_text(slice_of(chat->messages[message].content)), *parts = json_array();
+    for (size_t i = 0; i < chat->picture_count; i++) {
+        const keel_picture *each = &chat->pictures[i];
+        if (each->message == message)
+            parts = with_item(parts, picture_part((slice){each->data, each->size}));
+    }
+    if (!parts || json_array_size(parts)) return with_item(parts, text_part(text));
+    json_decref(parts);
+    return text;
+}
+
 static keel_status convert_messages(const keel_chat *chat, json_t **list, keel_error *err) {
+    for (size_t i = 0; i < chat->picture_count; i++)
+        if (!chat->pictures || !chat->pictures[i].data ||
+            chat->pictures[i].message >= chat->message_count)
+            return FAIL(err, KEEL_ERROR_ARGUMENT,
+                        "give each picture its data, and a message's index",
+                        "picture %zu is NULL, or belongs to no message", i);
     *list = json_array();
     for (size_t i = 0; i < chat->message_count; i++) {
         const keel_message *given = &chat->messages[i];
@@ -11,8 +30,7 @@ static keel_status convert_messages(const keel_chat *chat, json_t **list, keel_e
             return FAIL(err, KEEL_ERROR_ARGUMENT, "give each message a role and a content",
                         "message %zu has a NULL string", i);
         json_t *message = with_field(json_object(), "role", json_text(slice_of(given->role)));
-        *list =
-            with_item(*list, with_field(message, "content", json_text(slice_of(given->content))));
+        *list = with_item(*list, with_field(message, "content", content_of(chat, i)));
     }
     return *list ? KEEL_OK : FAIL_MEMORY(err, "the conversation");
 }

@@ -31,12 +31,16 @@ static keel_status load(keel_context *c, const keel_context_options *options, ke
     TRY(convert_options(options, &wanted, err));
     wanted.draft.m = c->source->draft.m;
     TRY(engine_options_check(&wanted, model_describe(network), err));
+    vision_options sizes = {.max_tokens = MIN(options->picture_tokens, MAX_PICTURE_TOKENS)};
+    if (!options->projector || options->projector[0])
+        TRY(vision_open(network, options->projector, sizes, &c->generator.eyes, err));
     device_request request = {.names = options->devices,
                               .require_gpu = options->require_gpu,
                               .threads = (int)options->threads,
                               .helper = options->helper,
                               .progress = wanted.progress};
     TRY(devices_open(&request, &c->devices, err));
+    if (c->generator.eyes) TRY(vision_load(c->generator.eyes, &c->devices, &wanted, err));
     TRY(engine_create(network, &c->devices, &wanted, &c->e, err));
     const engine_limits *limits = engine_describe(c->e);
     c->names = name_devices(&c->devices, c->e);
@@ -75,6 +79,7 @@ void keel_context_free(keel_context *context) {
     generator_close(&context->generator);
     token_list_free(&context->scored);
     engine_free(context->e);
+    vision_close(context->generator.eyes);
     devices_close(&context->devices);
     keel_model_free(context->source);
     mem_free(context);

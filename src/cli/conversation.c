@@ -119,8 +119,7 @@ void conversation_close(conversation *c) {
 keel_status conversation_add(conversation *c, const char *role, slice text, keel_error *err) {
     json_t *content = json_text(text);
     if (json_array_size(c->pictures) && strcmp(role, "user") == 0) {
-        content = with_item(json_duplicate(c->pictures),
-                            json_pack("{ss so}", "type", "text", "text", content));
+        content = with_item(json_duplicate(c->pictures), text_part(content));
         json_array_clear(c->pictures);
     }
     json_t *message = json_pack("{ss so}", "role", role, "content", content);

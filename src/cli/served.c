@@ -76,6 +76,7 @@ static keel_status read_model(opened_model *s, keel_error *err) {
     TRY(conversation_open(&s->talk, options, err));
     TRY(structure_read(&s->structure, &options->structure, err));
     TRY(read_stop_flags(options, &(completion_request){0}, &s->stops, err));
+    s->loaded.wants_eyes = true;
     TRY(load_model(options, &s->loaded, err));
     TRY(make_defaults(s, err));
     TRY(conversation_load_template(&s->talk, options, &s->loaded, err));
@@ -97,6 +98,7 @@ static keel_status open_model(void *self, const char *name, bool to_load, served
                         .file = s->loaded.file,
                         .model = s->loaded.model,
                         .vocab = s->loaded.vocab,
+                        .eyes = s->loaded.eyes,
                         .chat = s->talk.format,
                         .chat_source = chat_template_source(s->talk.format),
                         .defaults = s->defaults,
@@ -190,6 +192,12 @@ static keel_status load_weights(void *self, served_model *m, keel_error *err) {
         uint64_t bytes = memory_total(&taken->on[g + 1]);
         m->gpu_bytes += bytes;
         s->promised += taken_from_host(&s->loaded.devices.gpus[g]->info, bytes);
+    }
+    if (s->loaded.eyes) {
+        const vision_info *eyes = vision_describe(s->loaded.eyes);
+        m->bytes += eyes->host_bytes + eyes->gpu_bytes;
+        m->gpu_bytes += eyes->gpu_bytes;
+        s->promised += eyes->host_bytes;
     }
     loader->promised += s->promised;
     return KEEL_OK;

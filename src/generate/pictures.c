@@ -33,6 +33,10 @@ json_t *picture_part(slice file) {
                       inner);
 }
 
+json_t *text_part(json_t *text) {
+    return with_field(with_field(json_object(), "type", json_string("text")), "text", text);
+}
+
 /* Taking them from the messages */
 
 static bool is_picture(const json_t *part) {

@@ -40,5 +40,6 @@ keel_status pictures_tokenize(prompt_pictures *p, const chat_template *chat, con
 
 void pictures_close(prompt_pictures *p);
 
-/* A part that holds this file. NULL if out of memory. */
+/* Parts of a message, or NULL if out of memory. The second takes over `text`, which may be NULL. */
 json_t *picture_part(slice file);
+json_t *text_part(json_t *text);

@@ -18,7 +18,7 @@ keel_status picture_decode(slice file, picture *decoded, keel_error *err);
 
 typedef enum { RESIZE_BILINEAR, RESIZE_BICUBIC, RESIZE_LANCZOS } resize_filter;
 
-/* The same bytes as Pillow's resize, with which the models were trained. */
+/* As Pillow does, with which the models were trained: along the rows, and then the columns. */
 keel_status picture_resize(const picture *from, size_t width, size_t height, resize_filter filter,
                            picture *resized, keel_error *err);
 

@@ -53,14 +53,13 @@ keel_status read_chat_fields(call *c, chat_prompt *chat, keel_error *err) {
 }
 
 /* A client counts to learn whether a prompt is too long, so the context is no limit here. */
-keel_status count_chat_tokens(const chat_prompt *chat, size_t *count, keel_error *err) {
-    chat_prompt unbounded = *chat;
-    unbounded.bound = NULL;
-    token_list tokens = {0};
-    reply_start start = {0};
-    keel_status status = chat_prompt_tokens(&unbounded, &tokens, &start, err);
-    *count = tokens.count;
-    token_list_free(&tokens);
-    strbuf_free(&start.written);
+keel_status count_chat_tokens(generator *g, const chat_prompt *chat, size_t *count,
+                              keel_error *err) {
+    completion_request request = {.chat = *chat};
+    request.chat.bound = NULL;
+    completion_plan plan = {0};
+    keel_status status = completion_plan_prompt(&plan, g, &request, err);
+    *count = plan.rendered.count;
+    completion_plan_close(&plan);
     return status;
 }

@@ -10,7 +10,8 @@
 keel_status start_chat(call *c, json_t *messages, chat_prompt *chat, keel_error *err);
 
 /* The tokens of its prompt. */
-keel_status count_chat_tokens(const chat_prompt *chat, size_t *count, keel_error *err);
+keel_status count_chat_tokens(generator *g, const chat_prompt *chat, size_t *count,
+                              keel_error *err);
 
 /* All the fields of OpenAI's chat. */
 keel_status read_chat_fields(call *c, chat_prompt *chat, keel_error *err);

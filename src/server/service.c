@@ -6,6 +6,7 @@ static keel_status prepare(service *v, bool to_load, keel_error *err) {
     TRY(v->source->open(v->source->user, v->name, to_load, &v->served, err));
     TRY(infill_find_tokens(v->served.file, v->served.vocab, &v->infill, err));
     v->generator.vocab = v->served.vocab;
+    v->generator.eyes = v->served.eyes;
     return generator_share(&v->generator, v->served.chat, err);
 }
 

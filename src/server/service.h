@@ -12,6 +12,7 @@ typedef struct {
     const gguf_file *file;
     const model *model;
     const tokenizer *vocab;
+    vision *eyes;              /* or NULL */
     const chat_template *chat; /* or NULL */
     slice chat_source;
     const json_t *defaults;  /* an object of the request fields that the flags set */

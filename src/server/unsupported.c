@@ -34,7 +34,8 @@ static const struct {
     {" messages tools chat_template_kwargs ", "[]", "use /v1/chat/completions"},
     {" tool_choice ", "[\"none\", \"auto\"]", "use /v1/chat/completions"},
     {" lora ", "[]", "use a model that has it merged in"},
-    {" image_data audio modalities ", "[[\"text\"]]", "leave it out: keel handles text only"},
+    {" image_data audio modalities ", "[[\"text\"]]",
+     "leave it out: keel writes only text, and takes pictures in a chat's messages"},
     {" verbosity ", "[\"medium\"]", LEAVE_OUT},
     {" echo prompt_logprobs system_prompt chat_template stop_token_ids bad_words documents "
      "truncate_prompt_tokens include_stop_str_in_output web_search_options response_fields "

@@ -267,8 +267,11 @@ keel_status vision_load(vision *v, const device_set *devices, engine_options *en
     for (size_t place = 0; place <= devices->gpu_count; place++)
         room.taken[place] = engine->set_aside[place];
     TRY(runner_place(v->run, &room, err));
-    for (size_t place = 0; place <= devices->gpu_count; place++)
+    for (size_t place = 0; place <= devices->gpu_count; place++) {
+        *(place == HOST ? &v->info.host_bytes : &v->info.gpu_bytes) +=
+            room.taken[place] - engine->set_aside[place];
         engine->set_aside[place] = room.taken[place];
+    }
     engine->picture_tokens = v->config.max_tokens;
     return runner_load(v->run, engine->progress, err);
 }

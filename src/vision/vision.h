@@ -21,9 +21,10 @@ typedef struct {
 } vision_options;
 
 typedef struct {
-    const char *projector; /* its type, as GGUF names it */
-    size_t width;          /* of a row of embeddings */
-    uint8_t digest[32];    /* sets it apart from other projectors */
+    const char *projector;          /* its type, as GGUF names it */
+    size_t width;                   /* of a row of embeddings */
+    uint8_t digest[32];             /* sets it apart from other projectors */
+    uint64_t host_bytes, gpu_bytes; /* once it is loaded */
 } vision_info;
 
 /* Opens the projector at `path`. With NULL it opens the one inside the model's file, where Ollama

@@ -32,6 +32,7 @@ GEMMA4 = {
     "global_head_dim": 32,
     "hidden_size_per_layer_input": 0,
     "rope_parameters": None,
+    "pad_token_id": 0,
 }
 QWEN3VL = {"num_hidden_layers": 3, "rope_parameters": rope(mrope_section=[4, 3, 3])}
 
@@ -63,8 +64,7 @@ SEEING = {
     "gemma4-small": (
         "gemma4v",
         "gemma4",
-        GEMMA4
-        | {"hidden_size_per_layer_input": 6, "vocab_size_per_layer_input": 421, "pad_token_id": 0},
+        GEMMA4 | {"hidden_size_per_layer_input": 6, "vocab_size_per_layer_input": 421},
         GEMMA4_TOWER | {"use_clipped_linears": True},
         {},
     ),

@@ -133,7 +133,7 @@ keel_status route_count_tokens(call *c, keel_error *err) {
     chat_prompt chat;
     size_t count;
     TRY(anthropic_read_chat(c, &chat, err));
-    TRY(count_chat_tokens(&chat, &count, err));
+    TRY(count_chat_tokens(&c->service->generator, &chat, &count, err));
     respond_json(c->x, 200, json_pack("{sI}", "input_tokens", (json_int_t)count));
     return KEEL_OK;
 }

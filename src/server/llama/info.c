@@ -37,10 +37,10 @@ static json_t *model_props(const service *v, model_state state) {
     json_t *props =
         json_pack("{s{sOsi}sis{sbsb}s{sbsb}sbsbsbsb}", "default_generation_settings", "params",
                   served->defaults, "n_ctx", (int)state.limits.context, "total_slots",
-                  (int)state.limits.sequences, "modalities", "vision", false, "audio", false,
-                  "chat_template_caps", "supports_tools", has_tools, "supports_tool_calls",
-                  has_tools, "endpoint_slots", false, "endpoint_props", false, "endpoint_metrics",
-                  true, "is_sleeping", !served->engine);
+                  (int)state.limits.sequences, "modalities", "vision", served->eyes != NULL,
+                  "audio", false, "chat_template_caps", "supports_tools", has_tools,
+                  "supports_tool_calls", has_tools, "endpoint_slots", false, "endpoint_props",
+                  false, "endpoint_metrics", true, "is_sleeping", !served->engine);
     const struct {
         const char *key;
         slice text;

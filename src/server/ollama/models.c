@@ -109,6 +109,7 @@ static json_t *capabilities_json(const service *v) {
     slice source = v->served.chat_source;
     json_t *list = json_pack("[s]", "completion");
     if (service_has_tools(v)) list = with_item(list, json_string("tools"));
+    if (v->served.eyes) list = with_item(list, json_string("vision"));
     if (infill_is_possible(&v->infill)) list = with_item(list, json_string("insert"));
     if (source.size && memmem(source.data, source.size, "think", strlen("think")))
         list = with_item(list, json_string("thinking"));

@@ -84,7 +84,7 @@ keel_status route_input_tokens(call *c, keel_error *err) {
     json_t *items;
     size_t count;
     TRY(read_conversation(c, &r, call_keep(c, json_object()), &items, err));
-    TRY(count_chat_tokens(&r.chat, &count, err));
+    TRY(count_chat_tokens(&c->service->generator, &r.chat, &count, err));
     respond_json(
         c->x, 200,
         json_pack("{sssI}", "object", "response.input_tokens", "input_tokens", (json_int_t)count));
