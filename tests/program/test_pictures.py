@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness import tool
-from vision_models import photo, saved
+from vision_models import photo, rows_resized_first, saved
 
 Image = pytest.importorskip("PIL.Image")
 ImageOps = pytest.importorskip("PIL.ImageOps")
@@ -82,8 +82,8 @@ def test_resizing_gives_pillows_bytes(tmp_path):
     for size in (131, 70), (24, 24), (300, 71), (1, 200), (130, 1):
         for number, kind in enumerate(filters):
             got = decoded(saved(picture), tmp_path, *size, number)
-            # Pillow 13 sometimes takes the columns first, which changes only the rounding.
-            wanted = picture.resize((size[0], picture.height), kind).resize(size, kind)
+            with rows_resized_first():
+                wanted = picture.resize(size, kind)
             assert (got == np.asarray(wanted)).all(), (size, kind)
 
 

@@ -5,6 +5,7 @@ import copy
 import io
 import json
 import re
+import unittest.mock
 
 import gguf
 import numpy as np
@@ -80,6 +81,18 @@ def photo(width, height, seed=0):
     coarse = image.fromarray(chance.integers(0, 256, (3, 4, 3), np.uint8)).resize((width, height))
     noise = chance.integers(-30, 30, (height, width, 3))
     return image.fromarray(np.clip(np.asarray(coarse) + noise, 0, 255).astype(np.uint8))
+
+
+def rows_resized_first():
+    """Pillow 13 sometimes takes the columns first, and so rounds otherwise than earlier ones."""
+    image = pytest.importorskip("PIL.Image").Image
+    resize = image.resize
+
+    def in_two_passes(picture, size, resample=None, **options):
+        between = resize(picture, (size[0], picture.height), resample, **options)
+        return resize(between, size, resample, **options)
+
+    return unittest.mock.patch.object(image, "resize", in_two_passes)
 
 
 def saved(picture, kind="PNG", **options):
@@ -299,7 +312,8 @@ class Seeing:
         """The prompt's ids for user_says(*parts), and the logits that follow."""
         import torch
 
-        given, texts = self.process([part for part in parts if not isinstance(part, str)])
+        with rows_resized_first():
+            given, texts = self.process([part for part in parts if not isinstance(part, str)])
         content = "".join(part if isinstance(part, str) else texts.pop(0) for part in parts)
         prompt = f"<|im_start|>user\n{content}<|im_end|>\n<|im_start|>assistant\n"
         ids = torch.tensor([self.tokenizer.encode(prompt).ids])
