@@ -4,6 +4,7 @@
 #include "cli/parse.h"
 #include "gguf/totals.h"
 #include "os/clock.h"
+#include "os/private_file.h"
 #include "os/process.h"
 
 static keel_status open_named_draft(const model_flags *named, loaded_model *loaded,
@@ -112,6 +113,8 @@ engine_options engine_options_from(const model_flags *named) {
 
 static void unload_engine(loaded_model *loaded) {
     engine_free(loaded->engine);
+    disk_cache_close(loaded->disk);
+    loaded->disk = NULL;
     devices_close(&loaded->devices);
     loaded->engine = NULL;
 }
@@ -150,6 +153,7 @@ void log_devices(const device_set *devices) {
 keel_status load_engine(const model_flags *named, engine_options wanted, loaded_model *loaded,
                         keel_error *err) {
     unload_engine(loaded);
+    if (named->cache_folder) TRY(private_folder_make(named->cache_folder, err));
     TRY(load_device(named, loaded, err));
     const device_set *devices = &loaded->devices;
     log_devices(devices);
@@ -166,7 +170,10 @@ keel_status load_engine(const model_flags *named, engine_options wanted, loaded_
     log_line(LOG_INFO, "loaded %s, %s weights, %s, in %.1f s",
              model_describe(loaded->model)->architecture, format_count(totals.weights).text,
              format_size(totals.bytes).text, clock_seconds() - start);
-    return KEEL_OK;
+    if (!named->cache_folder) return KEEL_OK;
+    loaded->disk_options.folder = named->cache_folder;
+    loaded->disk_options.size = (uint64_t)named->cache_size * MIB;
+    return disk_cache_open(loaded->engine, &loaded->disk_options, &loaded->disk, err);
 }
 
 void unload(loaded_model *loaded) {

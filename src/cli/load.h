@@ -4,6 +4,7 @@
 
 #include "cli/model_file.h"
 #include "device/devices.h"
+#include "runtime/disk_cache.h"
 #include "runtime/draft_source.h"
 #include "runtime/engine.h"
 #include "text/tokenizer.h"
@@ -20,6 +21,8 @@ typedef struct {
     vision *eyes;    /* NULL if it cannot see */
     device_set devices;
     engine *engine;
+    disk_cache *disk;
+    disk_cache_options disk_options; /* a server sets its keys before load_engine */
 } loaded_model;
 
 /* The file, the model, its vocabulary, and what drafts for it. */

@@ -43,6 +43,8 @@ typedef struct {
     double tensor_split[MAX_GPUS];
     draft_flags draft;
     int64_t snapshots;
+    const char *cache_folder;
+    int64_t cache_size; /* MiB */
 } model_flags;
 
 typedef struct {

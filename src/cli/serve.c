@@ -65,6 +65,7 @@ static keel_status start_listening(serve_state *s, keel_error *err) {
                               .has_page = flags->page,
                               .offer = offer};
     TRY(read_keys(s, &options.access.keys, err));
+    s->loader.keys = options.access.keys;
     TRY(server_start(&options, &s->server, err));
     log_line(LOG_INFO, "listening on %s", server_url(s->server));
     return KEEL_OK;

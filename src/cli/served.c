@@ -5,6 +5,7 @@
 #include "cli/sampling.h"
 #include "cli/structure.h"
 #include "os/resources.h"
+#include "server/http/guard.h"
 #include "text/json_values.h"
 
 enum { AUTO_SEQUENCES = 8 };
@@ -178,9 +179,14 @@ static keel_status name_devices(opened_model *s, keel_error *err) {
     return s->devices.failed ? FAIL_MEMORY(err, "the devices' names") : KEEL_OK;
 }
 
+static slice key_of_scope(const void *keys, uint32_t scope) {
+    return key_of_client(keys, scope);
+}
+
 static keel_status load_weights(void *self, served_model *m, keel_error *err) {
     model_loader *loader = self;
     opened_model *s = m->own;
+    s->loaded.disk_options = (disk_cache_options){.key_of = key_of_scope, .user = loader->keys};
     TRY(load_engine(&s->options.model, wanted_engine(loader, s), &s->loaded, err));
     TRY(name_devices(s, err));
     const memory_choice *taken = engine_memory(s->loaded.engine);

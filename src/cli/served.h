@@ -7,6 +7,7 @@
 /* Start from {0}, with the catalog open. */
 typedef struct {
     catalog models;
+    const char *keys; /* as in access_rules */
     /* The host's memory. The system counts neither mapped weights nor a KV cache that has yet to
      * fill as taken, so what the loaded models may take is set against what was free before. */
     uint64_t free_before, promised;

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "quant/half.h"
+#include "runtime/cache_store.h"
 #include "runtime/choice_report.h"
 #include "runtime/draft_model.h"
 #include "runtime/mtp.h"
@@ -28,6 +29,7 @@ struct engine {
     const float *embeddings; /* a trunk's, during a step */
     float *logits;
     size_t output_size;
+    cache_store store;
     draft_options drafts;
     mtp_driver mtp;            /* for DRAFT_MTP */
     engine *draft_engine;      /* for DRAFT_MODEL */
@@ -388,6 +390,7 @@ void engine_accept(engine *e, const size_t *counts) {
         kv_accept(&e->kv, sequence, counts ? counts[i] : SIZE_MAX);
         size_t kept = engine_length(e, sequence) - before;
         if (kept && e->drafts.kinds & DRAFT_MTP) mtp_accept(&e->mtp, sequence, row + kept - 1);
+        if (kept && e->store.save) e->store.save(e->store.user, sequence);
     }
     e->chunk_count = 0;
 }
@@ -487,8 +490,18 @@ void engine_set_spans(engine *e, size_t sequence, span_list spans) {
 
 size_t engine_reuse(engine *e, size_t sequence, const token_id *tokens, size_t count) {
     engine_clear(e, sequence);
-    kv_reuse(&e->kv, sequence, tokens, MIN(count, e->limits.context));
+    count = MIN(count, e->limits.context);
+    kv_reuse(&e->kv, sequence, tokens, count);
+    if (e->store.restore) e->store.restore(e->store.user, sequence, tokens, count);
     return engine_length(e, sequence);
+}
+
+cache_view engine_cache(engine *e) {
+    return (cache_view){e->m, &e->kv, &e->print.pass, e->states};
+}
+
+void engine_set_store(engine *e, cache_store store) {
+    e->store = store;
 }
 
 void engine_mark(engine *e, size_t sequence, size_t length, snapshot_reason reason) {

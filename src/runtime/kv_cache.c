@@ -268,7 +268,7 @@ static void list_full_page(kv_cache *kv, size_t sequence, size_t index) {
     for (kv_pool *pool = kv->pools + 1; pool < kv->pools + kv->pool_count; pool++) {
         int32_t partner = table_of(kv, pool, sequence)[index];
         pool->partner_of_full[page] = partner;
-        pool->full_of_partner[partner] = page;
+        if (partner != NO_PAGE) pool->full_of_partner[partner] = page;
     }
 }
 
@@ -304,17 +304,20 @@ size_t kv_pages_needed(const kv_cache *kv, size_t sequence, size_t count) {
     return pages_for(length + count) - pages_for(length);
 }
 
+static void take_window_page(kv_cache *kv, kv_pool *pool, size_t sequence, size_t index) {
+    while (!pool->pages.free_count) drop_least_snapshot(kv);
+    int32_t page = table_of(kv, pool, sequence)[index] = page_take(&pool->pages);
+    part_from_partner(pool, pool->full_of_partner[page]);
+}
+
 void kv_reserve(kv_cache *kv, size_t sequence, const token_id *tokens, size_t count) {
     kv_sequence *s = &kv->sequences[sequence];
     int32_t *table = table_of(kv, &kv->pools[POOL_FULL], sequence);
     for (size_t i = pages_for(s->length); i < pages_for(s->length + count); i++) {
         table[i] = page_take(&kv->pools[POOL_FULL].pages);
         unlist(kv, table[i]);
-        for (kv_pool *pool = kv->pools + 1; pool < kv->pools + kv->pool_count; pool++) {
-            while (!pool->pages.free_count) drop_least_snapshot(kv);
-            int32_t page = table_of(kv, pool, sequence)[i] = page_take(&pool->pages);
-            part_from_partner(pool, pool->full_of_partner[page]);
-        }
+        for (kv_pool *pool = kv->pools + 1; pool < kv->pools + kv->pool_count; pool++)
+            take_window_page(kv, pool, sequence, i);
     }
     for (size_t i = 0, at = s->length; tokens && i < count; i++, at++)
         kv->contents[table[at / PAGE_TOKENS]].tokens[at % PAGE_TOKENS] = tokens[i];
@@ -359,6 +362,7 @@ void kv_clear(kv_cache *kv, size_t sequence) {
     if (kv->is_recurrent) slots_restart(&kv->states, sequence, NO_PAGE);
     memset(kv->marks + sequence * kv->table_pages, 0, s->marked_end / PAGE_TOKENS);
     s->marked_end = 0;
+    s->restarts++;
     s->last_snapshot = NO_SNAPSHOT;
 }
 
@@ -430,4 +434,66 @@ void kv_reuse(kv_cache *kv, size_t sequence, const token_id *tokens, size_t coun
     if (kv->is_recurrent && usable)
         slots_restart(&kv->states, sequence, kv->snapshots.items[saved].slot);
     kv->sequences[sequence].length = usable * PAGE_TOKENS;
+}
+
+/* Work from elsewhere */
+
+snapshot_contents kv_snapshot_contents(const kv_cache *kv, int32_t index) {
+    const snapshot *s = &kv->snapshots.items[index];
+    if (kv->pool_count == 1) return (snapshot_contents){.slot = s->slot};
+    const kv_pool *pool = &kv->pools[POOL_WINDOW];
+    const int32_t *pages = s->page == NO_PAGE
+                               ? table_of(kv, pool, s->sequence) + window_start(pool, s->length)
+                               : saved_window(pool, index);
+    return (snapshot_contents){s->slot, pages, window_pages(pool, s->length)};
+}
+
+static bool import_page(kv_cache *kv, size_t sequence, const token_id *tokens, size_t index,
+                        const kv_source *source) {
+    page_pool *pages = &kv->pools[POOL_FULL].pages;
+    int32_t *table = table_of(kv, &kv->pools[POOL_FULL], sequence);
+    uint64_t parent = index ? kv->contents[table[index - 1]].prefix : kv->sequences[sequence].scope;
+    int32_t page = *find_link(kv, parent, tokens);
+    if (page != NO_PAGE) {
+        page_hold(pages, table[index] = page);
+        return true;
+    }
+    if (!pages->free_count) return false;
+    unlist(kv, page = table[index] = page_take(pages));
+    if (!source->read_page(source->user, index, page)) return false;
+    memcpy(kv->contents[page].tokens, tokens, sizeof kv->contents[page].tokens);
+    list_full_page(kv, sequence, index);
+    return true;
+}
+
+static void import_snapshot(kv_cache *kv, size_t sequence, size_t pages, const kv_source *source) {
+    size_t length = pages * PAGE_TOKENS;
+    for (kv_pool *pool = kv->pools + 1; pool < kv->pools + kv->pool_count; pool++)
+        for (size_t i = window_start(pool, length); i < pages; i++)
+            take_window_page(kv, pool, sequence, i);
+    /* It is about to be used, so any other may go for it. */
+    while (snapshots_find_free(&kv->snapshots) == NO_SNAPSHOT ||
+           (kv->is_recurrent && !kv->states.slots.free_count))
+        drop_least_snapshot(kv);
+    plan_snapshot(kv,
+                  (snapshot){.reason = SNAPSHOT_END,
+                             .length = length,
+                             .used_at = kv->clock,
+                             .page = NO_PAGE,
+                             .slot = NO_PAGE,
+                             .sequence = sequence},
+                  kv->clock);
+    int32_t index = kv->sequences[sequence].last_snapshot;
+    if (source->read_snapshot(source->user, pages - 1, kv_snapshot_contents(kv, index)))
+        hang_snapshot(kv, index);
+}
+
+void kv_import(kv_cache *kv, size_t sequence, const token_id *tokens, size_t pages,
+               const kv_source *source) {
+    kv->sequences[sequence].reserved = pages * PAGE_TOKENS;
+    size_t done = 0;
+    while (done < pages && import_page(kv, sequence, tokens + done * PAGE_TOKENS, done, source))
+        done++;
+    if (done == pages && source->read_snapshot) import_snapshot(kv, sequence, pages, source);
+    kv_clear(kv, sequence);
 }

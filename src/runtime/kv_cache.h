@@ -47,6 +47,7 @@ typedef struct {
     bool has_ids;          /* the reserved tokens do */
     uint32_t scope;        /* it finds only the pages that were made in this */
     int32_t last_snapshot; /* the nearest before its end, those of the reserved tokens included */
+    uint64_t restarts;     /* how often it was emptied */
     size_t marked_end;     /* the furthest place that kv_mark was given */
 } kv_sequence;
 
@@ -112,3 +113,24 @@ void kv_set_scope(kv_cache *kv, size_t sequence, uint32_t scope);
 /* Gives an empty sequence the longest start of `tokens` from which it can go on. If more
  * pages than that are cached, it marks where they end. */
 void kv_reuse(kv_cache *kv, size_t sequence, const token_id *tokens, size_t count);
+
+/* Where a snapshot lies. These and kv_import are for a cache with at most one window. */
+typedef struct {
+    int32_t slot; /* or NO_PAGE */
+    const int32_t *window;
+    size_t window_count;
+} snapshot_contents;
+
+snapshot_contents kv_snapshot_contents(const kv_cache *kv, int32_t index);
+
+/* Each fills in what belongs to page `index` of a prompt, and returns false if it cannot. */
+typedef struct {
+    bool (*read_page)(void *user, size_t index, int32_t page);
+    bool (*read_snapshot)(void *user, size_t index, snapshot_contents contents); /* or NULL */
+    void *user;
+} kv_source;
+
+/* Adds to the cache what it lacks of the first `pages` pages of `tokens`, and a snapshot at their
+ * end, as far as it can. It works in an empty sequence, and leaves that empty. */
+void kv_import(kv_cache *kv, size_t sequence, const token_id *tokens, size_t pages,
+               const kv_source *source);

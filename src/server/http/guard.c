@@ -115,6 +115,12 @@ static uint32_t key_number(const char *keys, const char *guess) {
     return found;
 }
 
+slice key_of_client(const char *keys, uint32_t client) {
+    for (slice key; next_key(&keys, &key);)
+        if (--client == 0) return key;
+    return slice_of("");
+}
+
 bool guard_key(const access_rules *rules, exchange *x) {
     const char *given = http_header(x, "Authorization");
     if (given && strncasecmp(given, "Bearer ", 7) == 0) given += 7;

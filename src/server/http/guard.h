@@ -24,3 +24,6 @@ bool guard_origin(const access_rules *rules, exchange *x);
 
 /* It admits the request, as a client that has a number for each key. */
 bool guard_key(const access_rules *rules, exchange *x);
+
+/* The key that has that number; empty if none has. */
+slice key_of_client(const char *keys, uint32_t client);
