@@ -149,19 +149,40 @@ static bool is_placed_as_asked(const opened_model *s, const offload_options *ask
 }
 
 /* A model's context and speed must not depend on which others happen to be loaded. */
-static keel_status model_fits(void *self, served_model *m, bool *fits, keel_error *err) {
-    opened_model *s = m->own;
-    engine_options wanted = wanted_engine(self, s);
+static keel_status fits_beside(model_loader *loader, const opened_model *s, bool *fits,
+                               keel_error *err) {
+    engine_options wanted = wanted_engine(loader, s);
     if (!wanted.context)
         wanted.context = MIN(model_describe(s->loaded.model)->trained_context, MAX_CONTEXT);
-    TRY(load_device(&s->options.model, &s->loaded, err));
     memory_choice planned;
     keel_status status =
         memory_choose(s->loaded.model, &s->loaded.devices, &wanted, NULL, &planned, err);
     *fits = status == KEEL_OK && !planned.layout.from_file &&
             is_placed_as_asked(s, &wanted.offload, &planned.layout);
-    devices_close(&s->loaded.devices);
     return status == KEEL_ERROR_MEMORY ? KEEL_OK : status;
+}
+
+/* Plans as if the others were gone. It leaves the devices' figures false. */
+static keel_status check_fits_alone(model_loader *loader, opened_model *s, keel_error *err) {
+    const device_set *devices = &s->loaded.devices;
+    engine_options wanted = wanted_engine(loader, s);
+    wanted.set_aside[HOST] = 0;
+    devices->cpu->info.free_bytes = MAX(devices->cpu->info.free_bytes, loader->free_before);
+    for (size_t g = 0; g < devices->gpu_count; g++) {
+        device_info *gpu = &devices->gpus[g]->info;
+        gpu->free_bytes = MAX(gpu->free_bytes, gpu->total_bytes);
+    }
+    memory_choice planned;
+    return memory_choose(s->loaded.model, devices, &wanted, NULL, &planned, err);
+}
+
+static keel_status model_fits(void *self, served_model *m, bool *fits, keel_error *err) {
+    opened_model *s = m->own;
+    TRY(load_device(&s->options.model, &s->loaded, err));
+    keel_status status = fits_beside(self, s, fits, err);
+    if (status == KEEL_OK && !*fits) status = check_fits_alone(self, s, err);
+    devices_close(&s->loaded.devices);
+    return status;
 }
 
 static void add_device(strbuf *text, const device *dev) {

@@ -189,11 +189,11 @@ static keel_status open_next(registry *r, slot *s, keel_error *err) {
 
 static keel_status check_room(registry *r, keel_error *err) {
     const model_source *source = &r->options->source;
-    bool fits = r->loaded_count != r->options->most_loaded;
+    bool fits = false;
     monitor_leave(r->lock);
-    keel_status status = fits ? source->fits(source->user, &r->next->served, &fits, err) : KEEL_OK;
+    keel_status status = source->fits(source->user, &r->next->served, &fits, err);
     monitor_enter(r->lock);
-    r->next_lacks_room = !fits;
+    r->next_lacks_room = !fits || r->loaded_count == r->options->most_loaded;
     return status;
 }
 

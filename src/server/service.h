@@ -39,7 +39,8 @@ typedef struct {
     /* Reads all but the weights. Only with `to_load` may it download. Close it either way. */
     keel_status (*open)(void *user, const char *name, bool to_load, served_model *m,
                         keel_error *err);
-    /* Whether the models that are loaded leave it all the memory that it wants. */
+    /* Whether the models that are loaded leave it all the memory that it wants. It fails for one
+     * that could not be loaded even without them. */
     keel_status (*fits)(void *user, served_model *m, bool *fits, keel_error *err);
     keel_status (*load)(void *user, served_model *m, keel_error *err);
     void (*close)(void *user, served_model *m);

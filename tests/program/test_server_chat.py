@@ -214,3 +214,20 @@ def test_text_completions(toy):
 
 def test_models(toy):
     assert [model.id for model in toy.client().models.list()] == ["toy"]
+
+
+def test_a_request_in_the_shape_of_opencodes(scripted):
+    call = {"id": "a", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    messages = [
+        {"role": "system", "content": "You are an agent."},
+        {"role": "system", "content": "<env/>"},
+        {"role": "user", "content": [{"type": "text", "text": text} for text in ("a", "b")]},
+        {"role": "assistant", "content": None, "reasoning_content": "Hm.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "Again?"},
+    ]
+    schema = CITY | {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": schema}}]
+    more = {"tool_choice": "auto", "max_tokens": 32000, "stream_options": {"include_usage": True}}
+    events = scripted.events("/v1/chat/completions", messages=messages, tools=tools, **more)
+    assert events[-2]["choices"][0]["finish_reason"] == "tool_calls"
+    assert events[-1]["usage"]["completion_tokens"]

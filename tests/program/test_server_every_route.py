@@ -1,6 +1,8 @@
 """What must hold on every route of the table in routes.c, and through every dialect."""
 
 import json
+import os
+import random
 import re
 
 import pytest
@@ -149,7 +151,8 @@ TEMPLATE = """\
 """
 
 
-def test_one_conversation_is_one_prompt_in_every_dialect(toy_model):
+def conversations():
+    """The same one in each dialect."""
     # The prompt's last page is never reused, so it holds nothing but this.
     last = user("." * 40)
     system, id, arguments = "Be brief.", "call00000", {"city": "Oslo"}
@@ -158,7 +161,7 @@ def test_one_conversation_is_one_prompt_in_every_dialect(toy_model):
     said = {"role": "assistant", "content": "Looking."}
     end = [{"role": "assistant", "content": "It is cold."}, *last]
     tools = [{"type": "function", "function": WEATHER}]
-    bodies = {
+    return {
         "/v1/chat/completions": {
             "messages": [
                 *start,
@@ -215,10 +218,37 @@ def test_one_conversation_is_one_prompt_in_every_dialect(toy_model):
             "think": False,
         },
     }
+
+
+def test_one_conversation_is_one_prompt_in_every_dialect(toy_model):
     with Server("-m", toy_model, "-c", 2048, "--chat-template", TEMPLATE) as server:
-        for path, body in bodies.items():
+        for path, body in conversations().items():
             server.ask(path, body | {"max_tokens": 1, "stream": False})
         counts = re.findall(r"prompt: (\d+) tokens \((\d+) cached", server.log())
     total = int(counts[0][0])
     assert total > 600
     assert counts[1:] == [(str(total), str((total - 1) // 32 * 32))] * 3
+
+
+def places_in(value):
+    keys = value if isinstance(value, dict) else range(len(value) if isinstance(value, list) else 0)
+    return [place for key in keys for place in [(value, key), *places_in(value[key])]]
+
+
+@pytest.mark.parametrize("path", conversations())
+def test_a_damaged_request_is_answered_or_refused(toy_model, path):
+    """One or two of its values go, or are replaced by junk or by another of its values."""
+    junk = [None, True, -1, 1e99, "", "a\0b", "_", [], [None], [[]], {}, {"type": 1}, {"id": "_x_"}]
+    chance, statuses = random.Random(1), set()
+    with Server("-m", toy_model, "-c", 2048, "--chat-template", TEMPLATE) as server:
+        for _ in range(2000 if os.environ.get("KEEL_TEST_FULL") else 150):
+            body = conversations()[path]
+            for _ in range(chance.randint(1, 2)):
+                (holder, key), (other, other_key) = chance.choices(places_in(body), k=2)
+                holder[key] = json.loads(json.dumps(chance.choice([other[other_key]] * 6 + junk)))
+                if chance.random() < 0.2:
+                    del holder[key]
+            answer = server.fetch(path, body | {"max_tokens": 1, "stream": False})
+            assert answer.status in (200, 400, 404), (answer.data, body)
+            statuses.add(answer.status)
+    assert statuses >= {200, 400}

@@ -126,8 +126,11 @@ def test_memory_limits_how_many_are_loaded(folder, tmp_path):
     (tmp_path / "proc").mkdir()
     (tmp_path / "proc/meminfo").write_text(f"MemAvailable: {int(needed * 2.7) >> 10} kB\n")
     env = os.environ | {"KEEL_TEST_ROOT": str(tmp_path)}
-    with Server("--models-dir", folder, *flags, env=env) as server:
+    (tmp_path / "p.ini").write_text(f"[*]\nc = 100000\n[big]\nm = {folder}/ant.gguf\nc = 400000")
+    with Server("--models-dir", folder, "--models-preset", tmp_path / "p.ini", env=env) as server:
         assert [who(server, name) for name in NAMES] == NAMES
+        assert loaded(server) == ["bee", "cat"]
+        assert "not enough memory" in server.refusal("/models/load", {"model": "big"}, status=500)
         assert loaded(server) == ["bee", "cat"]
 
 
