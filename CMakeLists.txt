@@ -28,9 +28,17 @@ if(KEEL_SANITIZE)
   add_link_options(-fsanitize=${KEEL_SANITIZE})
 endif()
 
+# Code for one kind of system is in a folder named after it.
+set(other_system windows)
+if(WIN32)
+  set(other_system posix)
+  include(cmake/windows.cmake)
+endif()
+
 function(sources_in result)
   list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1/*.c")
   file(GLOB_RECURSE found CONFIGURE_DEPENDS ${ARGN})
+  list(FILTER found EXCLUDE REGEX "/src/.*/${other_system}/[^/]*$")
   set(${result} ${found} PARENT_SCOPE)
 endfunction()
 

@@ -28,7 +28,11 @@
 extern "C" {
 #endif
 
+#ifdef _WIN32
+#define KEEL_API
+#else
 #define KEEL_API __attribute__((visibility("default")))
+#endif
 
 typedef enum keel_status {
     KEEL_OK = 0,

@@ -26,8 +26,20 @@ void *mem_alloc(size_t count, size_t size) {
 void *mem_alloc_aligned(size_t size) {
     if (size > PTRDIFF_MAX - CACHE_LINE || mem_must_fail()) return NULL;
     size = round_up(size ? size : 1, CACHE_LINE);
+#ifdef _WIN32
+    void *memory = _aligned_malloc(size, CACHE_LINE);
+#else
     void *memory = aligned_alloc(CACHE_LINE, size);
+#endif
     return memory ? memset(memory, 0, size) : NULL;
+}
+
+void mem_free_aligned(void *memory) {
+#ifdef _WIN32
+    _aligned_free(memory);
+#else
+    free(memory);
+#endif
 }
 
 char *mem_strdup(const char *string) {

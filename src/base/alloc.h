@@ -10,6 +10,7 @@ void *mem_alloc(size_t count, size_t size);
 
 /* Zeroed, and aligned to a cache line. */
 void *mem_alloc_aligned(size_t size);
+void mem_free_aligned(void *memory);
 
 char *mem_strdup(const char *string);
 void mem_free(void *memory);

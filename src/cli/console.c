@@ -100,7 +100,7 @@ keel_status out_flush(keel_error *err) {
 }
 
 bool out_is_closed(void) {
-    return out_errno == EPIPE;
+    return is_broken_pipe(out_errno);
 }
 
 keel_status out_json(const json_t *value, bool one_line, keel_error *err) {

@@ -5,14 +5,15 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "os/environment.h"
 #include "os/process.h"
 
 /* The probe's children inherit these, so that drivers leave nothing in their own caches either. */
 static void turn_off_driver_caches(void) {
-    setenv("MESA_SHADER_CACHE_DISABLE", "true", 1);
-    setenv("__GL_SHADER_DISK_CACHE", "0", 1);
-    setenv("CUDA_CACHE_DISABLE", "1", 1);
-    setenv("AMD_COMGR_CACHE", "0", 1);
+    environment_set("MESA_SHADER_CACHE_DISABLE", "true");
+    environment_set("__GL_SHADER_DISK_CACHE", "0");
+    environment_set("CUDA_CACHE_DISABLE", "1");
+    environment_set("AMD_COMGR_CACHE", "0");
 }
 
 static keel_status print_diagnosis(const diagnosis *d, bool as_json, keel_error *err) {

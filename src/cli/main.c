@@ -113,6 +113,7 @@ static int serve_probe(void) {
 }
 
 int main(int argc, char **argv) {
+    if (!(argv = arguments_as_utf8(argv))) return EXIT_FAILED;
     if (argc == 2 && strcmp(argv[1], PROBE_ARGUMENT) == 0) return serve_probe();
     streams_prepare();
     signals_prepare("\nkeel: error: a model file shrank, or its disk failed, while it was in use\n"

@@ -11,6 +11,7 @@
 #include "base/alloc.h"
 #include "hub/reply.h"
 #include "os/clock.h"
+#include "os/environment.h"
 
 enum {
     REDIRECT_LIMIT = 10,
@@ -215,7 +216,10 @@ static keel_status send_request(transfer *t, const char *url) {
     CURL *easy = client->easy;
     struct curl_slist *headers =
         origin_equal(&t->peer, &client->home) ? client->authorization : NULL;
+    char proxy[512];
+    bool has_proxy = environment_proxy(url, t->peer.host, proxy, sizeof proxy);
     if (curl_easy_setopt(easy, CURLOPT_URL, url) ||
+        curl_easy_setopt(easy, CURLOPT_PROXY, has_proxy ? proxy : NULL) ||
         curl_easy_setopt(easy, CURLOPT_RANGE, t->page ? NULL : range) ||
         curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers) ||
         curl_easy_setopt(easy, CURLOPT_HEADERDATA, t) ||
@@ -336,6 +340,8 @@ static bool configure(http_client *client) {
     /* Not every libcurl has these, and each can do without. */
     if (settings->ca_file) curl_easy_setopt(easy, CURLOPT_CAINFO, settings->ca_file);
     if (settings->ca_folder) curl_easy_setopt(easy, CURLOPT_CAPATH, settings->ca_folder);
+    /* Windows would refuse a company's own certificates, which seldom have a revocation list. */
+    curl_easy_setopt(easy, CURLOPT_SSL_OPTIONS, (long)CURLSSLOPT_REVOKE_BEST_EFFORT);
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, 256L * 1024);
 #if LIBCURL_VERSION_NUM >= 0x075700
     curl_easy_setopt(easy, CURLOPT_QUICK_EXIT,

@@ -76,11 +76,11 @@ keel_status list_lm_studio(stored_list *list, keel_error *err) {
 }
 
 keel_status list_llama_cpp(stored_list *list, keel_error *err) {
-    const char *chosen = getenv("LLAMA_CACHE"), *cache = getenv("XDG_CACHE_HOME");
-    const char *home = home_folder();
-    hub_path folder = chosen && *chosen ? hub_path_of("%s", chosen)
-                      : cache && *cache ? hub_path_of("%s/llama.cpp", cache)
-                                        : hub_path_of("%s/.cache/llama.cpp", home ? home : "");
+    const char *chosen = getenv("LLAMA_CACHE");
+    hub_path cache;
+    if (!(chosen && *chosen) && !user_cache_folder(cache.text, sizeof cache.text)) return KEEL_OK;
+    hub_path folder =
+        chosen && *chosen ? hub_path_of("%s", chosen) : hub_path_of("%s/llama.cpp", cache.text);
     /* Its subfolders are a Hugging Face cache. */
     return list_under(list, folder.text, "", DEPTH_LIMIT, STORE_LLAMA_CPP, err);
 }

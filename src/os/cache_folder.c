@@ -1,20 +1,17 @@
 #include "os/cache_folder.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "os/tree.h"
 
 bool cache_folder(const char *name, char *path, size_t capacity) {
+    char usual[PATH_MAX];
     const char *root = getenv("KEEL_CACHE"), *below = "";
     if (!root || !*root) {
-        root = getenv("XDG_CACHE_HOME");
+        root = user_cache_folder(usual, sizeof usual) ? usual : NULL;
         below = "/keel";
-        /* The XDG rules have a relative path ignored. */
-        if (!root || *root != '/') {
-            root = home_folder();
-            below = "/.cache/keel";
-        }
     }
     if (root && (size_t)snprintf(path, capacity, "%s%s/%s", root, below, name) < capacity)
         return true;

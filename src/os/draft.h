@@ -2,11 +2,11 @@
  * the file system cannot do that, a hidden one that no other process would choose. */
 #pragma once
 
-#include "base/error.h"
 #include "base/strbuf.h"
+#include "os/handle.h"
 
 typedef struct {
-    int descriptor;
+    os_handle handle;
     strbuf name;
     bool is_named;
 } draft_file;
@@ -20,3 +20,15 @@ keel_status draft_file_keep(draft_file *draft, const char *path, bool may_replac
 
 /* One that was not kept is gone. */
 void draft_file_close(draft_file *draft);
+
+/* Refuses a path that a rename must not replace: a folder, a pipe or a device. */
+keel_status draft_check_place(const char *path, keel_error *err);
+
+/* Appends where `path` leads, which need not exist yet. */
+keel_status draft_follow_links(const char *path, strbuf *target, keel_error *err);
+
+/* The owner and the rights of the file at `path`, if there is one. */
+void draft_file_take_rights(draft_file *draft, const char *path);
+
+/* The error of draft_file_keep for a path that is taken. */
+keel_status draft_fail_as_taken(const draft_file *draft, const char *path, keel_error *err);

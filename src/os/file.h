@@ -63,7 +63,3 @@ keel_status output_file_check(const char *path, bool force, keel_error *err);
 keel_status output_file_create(const char *path, bool force, atomic_file **file, keel_error *err);
 keel_status output_file_write(const char *path, bool force, const slice *parts, size_t count,
                               keel_error *err);
-
-/* For the files of this folder. `path` is for the error. */
-keel_status descriptor_write_at(int descriptor, const char *path, uint64_t offset, const void *data,
-                                size_t size, keel_error *err);

@@ -1,11 +1,12 @@
 /* The file is one byte of state, then the note. Its lock shows that its owner is alive. */
 #include "os/marker.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <unistd.h>
 
+#include "os/clock.h"
 #include "os/file.h"
 #include "os/tree.h"
 
@@ -20,13 +21,11 @@ static struct marker {
     char path[PATH_MAX];
 } markers[MAX_MARKERS];
 
-/* Processes in containers that share the folder may have the same number. */
 static bool take_new_file(marker *m, const char *folder) {
-    static atomic_uint made;
     keel_error ignored;
     bool taken = false;
     for (int i = 0; i < NAME_TRIES && !taken; i++)
-        if (snprintf(m->path, PATH_MAX, "%s/%ld-%u" SUFFIX, folder, (long)getpid(), made++) >=
+        if (snprintf(m->path, PATH_MAX, "%s/%016" PRIx64 SUFFIX, folder, fresh_bits()) >=
                 PATH_MAX ||
             make_parent_folders(m->path, &ignored) != KEEL_OK ||
             file_lock_try(m->path, &m->lock, &taken, &ignored) != KEEL_OK)
@@ -45,8 +44,7 @@ marker *marker_create(const char *folder, const char *note) {
         char text[MAX_NOTE_SIZE + 2];
         snprintf(text, sizeof text, "%c%s", LOWERED, note);
         keel_error ignored;
-        if (descriptor_write_at(m->lock.descriptor, m->path, 0, text, strlen(text), &ignored) ==
-            KEEL_OK)
+        if (handle_write_at(m->lock.handle, m->path, 0, text, strlen(text), &ignored) == KEEL_OK)
             return m;
         marker_remove(m);
         return NULL;
@@ -55,11 +53,14 @@ marker *marker_create(const char *folder, const char *note) {
 }
 
 void marker_set(const marker *m, bool raised) {
-    if (m) (void)!pwrite(m->lock.descriptor, &(char){raised ? RAISED : LOWERED}, 1, 0);
+    keel_error ignored;
+    if (m)
+        handle_write_at(m->lock.handle, m->path, 0, &(char){raised ? RAISED : LOWERED}, 1,
+                        &ignored);
 }
 
 static void withdraw(marker *m) {
-    if (atomic_exchange(&m->on_disk, false)) unlink(m->path);
+    if (atomic_exchange(&m->on_disk, false)) file_discard(m->path);
 }
 
 void marker_remove(marker *m) {
@@ -79,9 +80,9 @@ static void collect(const char *path, strbuf *notes) {
     bool taken;
     if (file_lock_try(path, &lock, &taken, &ignored) != KEEL_OK || !taken) return;
     char text[MAX_NOTE_SIZE + 2] = "";
-    if (pread(lock.descriptor, text, sizeof text - 1, 0) > 0 && text[0] == RAISED)
+    if (handle_read_at(lock.handle, 0, text, sizeof text - 1, &(size_t){0}) && text[0] == RAISED)
         strbuf_append(notes, text + 1, strlen(text));
-    if (!notes->failed) unlink(path);
+    if (!notes->failed) file_discard(path);
     file_lock_release(lock);
 }
 

@@ -2,12 +2,8 @@
  * asleep or has lost its core holds nobody up unless it is in the middle of an item. */
 #include "os/pool.h"
 
-#include <linux/futex.h>
-#include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "os/clock.h"
@@ -37,7 +33,7 @@ struct thread_pool {
 
 static void relax(unsigned spins) {
     if (spins >= SPINS_BEFORE_YIELD) {
-        sched_yield();
+        thread_yield();
         return;
     }
 #if defined(__x86_64__)
@@ -86,15 +82,14 @@ static unsigned await_job(thread_pool *pool, unsigned seen) {
             continue;
         }
         pool->sleepers++;
-        syscall(SYS_futex, &pool->generation, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+        futex_wait(&pool->generation, seen);
         pool->sleepers--;
     }
 }
 
 static void announce(thread_pool *pool) {
     pool->generation++;
-    if (pool->sleepers)
-        syscall(SYS_futex, &pool->generation, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+    if (pool->sleepers) futex_wake_all(&pool->generation);
 }
 
 static void worker_main(void *argument) {
@@ -133,7 +128,7 @@ void pool_free(thread_pool *pool) {
     pool->stopping = true;
     announce(pool);
     for (int i = 1; i < pool->size; i++) thread_join(pool->workers[i].handle);
-    mem_free(pool);
+    mem_free_aligned(pool);
 }
 
 int pool_size(const thread_pool *pool) {

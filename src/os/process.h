@@ -1,7 +1,7 @@
 /* Child processes that exchange whole messages with their parent. Any thread may start one. */
 #pragma once
 
-#include "base/error.h"
+#include "os/handle.h"
 
 enum { MAX_PROCESSES = 64, OUTPUT_TAIL_SIZE = 200 };
 
@@ -12,7 +12,8 @@ const char *own_program(void);
 bool own_module(char *path, size_t capacity);
 
 typedef struct {
-    int id, channel, output;
+    os_handle id, channel, output;
+    os_handle job;               /* its group, on Windows */
     char tail[OUTPUT_TAIL_SIZE]; /* the end of what it has printed */
     size_t tail_size;
 } process;

@@ -1,10 +1,10 @@
 /* A file with no name, which goes when it is closed or its process ends. */
 #pragma once
 
-#include "base/error.h"
+#include "os/handle.h"
 
 typedef struct {
-    int descriptor;
+    os_handle handle;
     const char *beside; /* borrowed; the errors name it */
 } scratch_file;
 

@@ -5,6 +5,7 @@
 
 /* Each returns `stamp` with one more thing mixed in. */
 uint64_t stamp_bytes(uint64_t stamp, const void *data, size_t size);
+uint64_t stamp_numbers(uint64_t stamp, const int64_t *numbers, size_t count);
 uint64_t stamp_text(uint64_t stamp, const char *text);
 
 /* Which file is at `path`, if any, with its size and the time that it was written. */

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "base/common.h"
+#include "base/strbuf.h"
 
 bool is_terminal(FILE *stream);
 
@@ -13,8 +13,21 @@ bool stdin_is_redirected(void);
 /* 80 if unknown. */
 int terminal_columns(FILE *stream);
 
-/* Fills the place of a standard stream that is closed. A file would otherwise take it, and get what
- * is printed. */
+/* Makes the C library's wide characters those of UTF-8, for a line editor. */
+void terminal_use_utf8(void);
+
+/* On Windows, whose console edits lines itself: appends one, with its newline. False at the end of
+ * input, or after Ctrl-C. */
+bool console_read_line(strbuf *line);
+
+/* Whether an errno from a write means that the reader has gone. */
+bool is_broken_pipe(int code);
+
+/* main's arguments. NULL if out of memory. */
+char **arguments_as_utf8(char **given);
+
+/* On Windows, makes the streams binary, and the console UTF-8. Elsewhere it fills the place of a
+ * standard stream that is closed. A file would otherwise take it, and get what is printed. */
 void streams_prepare(void);
 
 /* Makes a closed pipe and a file size limit fail the write, not end the process, and makes a fault

@@ -9,6 +9,12 @@ typedef struct thread thread;
 keel_status thread_start(void (*run)(void *), void *argument, thread **started, keel_error *err);
 void thread_join(thread *t); /* frees it; NULL does nothing */
 
+void thread_yield(void);
+
+/* Sleeps while `word` is `seen`, until it is woken. It may return without cause. */
+void futex_wait(_Atomic unsigned *word, unsigned seen);
+void futex_wake_all(_Atomic unsigned *word);
+
 /* A lock, and a condition to wait on while holding it. */
 typedef struct monitor monitor;
 

@@ -1,155 +1,73 @@
+/* The part of tree.h that every system shares. */
 #include "os/tree.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
-#include <pwd.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
 
 #include "os/file.h"
-
-const char *home_folder(void) {
-    const char *home = getenv("HOME");
-    if (home && home[0]) return home;
-    const struct passwd *user = getpwuid(getuid());
-    return user ? user->pw_dir : NULL;
-}
+#include "os/paths.h"
 
 const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+    for (const char *separator; (separator = strpbrk(path, PATH_SEPARATORS));) path = separator + 1;
+    return path;
 }
 
 keel_status make_parent_folders(const char *path, keel_error *err) {
     char folder[PATH_MAX];
-    if (snprintf(folder, sizeof folder, "%s", path) >= (int)sizeof folder) {
+    size_t size = (size_t)(base_name(path) - path);
+    if (strlen(path) >= sizeof folder) {
         errno = ENAMETOOLONG;
         return FAIL_FILE(err, "create", path);
     }
-    for (char *cut = folder; *cut && (cut = strchr(cut + 1, '/'));) {
-        *cut = '\0';
-        if (!file_is_folder(folder) && mkdir(folder, 0777) != 0 && errno != EEXIST)
-            return FAIL_FILE(err, "create", folder);
-        *cut = '/';
+    /* From the deepest folder that exists, since the start of a network path names none. */
+    size_t end = size;
+    for (; end; end--) {
+        snprintf(folder, end + 1, "%s", path);
+        if (strchr(PATH_SEPARATORS, path[end - 1]) && file_is_folder(folder)) break;
     }
-    return KEEL_OK;
-}
-
-keel_status folder_names(const char *folder, strbuf *names, keel_error *err) {
-    DIR *reader = opendir(folder);
-    if (!reader)
-        return errno == ENOENT || errno == ENOTDIR ? KEEL_OK : FAIL_FILE(err, "list", folder);
-    for (const struct dirent *entry; (entry = readdir(reader));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            strbuf_append(names, entry->d_name, strlen(entry->d_name) + 1);
-    closedir(reader);
-    return names->failed ? FAIL_MEMORY(err, folder) : KEEL_OK;
-}
-
-uint64_t folder_free_space(const char *folder) {
-    struct statvfs disk;
-    /* Some network file systems report no blocks at all. */
-    if (statvfs(folder, &disk) != 0 || disk.f_blocks == 0) return UINT64_MAX;
-    return (uint64_t)disk.f_bavail * disk.f_frsize;
-}
-
-bool file_examine(const char *path, file_facts *facts) {
-    struct stat info;
-    if (stat(path, &info) != 0) return false;
-    *facts = (file_facts){(uint64_t)info.st_size, info.st_mtime};
-    return true;
-}
-
-keel_status file_move(const char *from, const char *path, keel_error *err) {
-    return rename(from, path) == 0 ? KEEL_OK : FAIL_FILE(err, "create", path);
-}
-
-keel_status link_create(const char *target, const char *path, keel_error *err) {
-    if (unlink(path) != 0 && errno != ENOENT) return FAIL_FILE(err, "replace", path);
-    if (symlink(target, path) == 0 || errno == EEXIST) return KEEL_OK;
-    if (errno != EPERM && errno != EOPNOTSUPP && errno != ENOSYS)
-        return FAIL_FILE(err, "create", path);
-    return FAIL(err, KEEL_ERROR_UNSUPPORTED, "choose a folder on another file system",
-                "cannot create %s: its file system has no symbolic links", path);
-}
-
-keel_status file_remove(const char *path, keel_error *err) {
-    return unlink(path) == 0 || errno == ENOENT ? KEEL_OK : FAIL_FILE(err, "remove", path);
-}
-
-void folder_discard(const char *path) {
-    rmdir(path);
-}
-
-void file_discard(const char *path) {
-    unlink(path);
-}
-
-bool link_read(const char *path, char *target, size_t capacity) {
-    ssize_t size = readlink(path, target, capacity);
-    if (size < 0 || (size_t)size == capacity) return false;
-    target[size] = '\0';
-    return true;
-}
-
-keel_status file_lock_try(const char *path, file_lock *lock, bool *taken, keel_error *err) {
-    int descriptor = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-    /* Another user's lock file can still be locked through a read-only descriptor. */
-    if (descriptor < 0 && errno == EACCES && file_exists(path))
-        descriptor = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    if (descriptor < 0) return FAIL_FILE(err, "create", path);
-    bool busy = flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-    /* The last holder may have removed the file, and a lock on that one would exclude nobody. */
-    struct stat held, named;
-    *taken = !busy && fstat(descriptor, &held) == 0 && stat(path, &named) == 0 &&
-             held.st_ino == named.st_ino;
-    if (*taken)
-        lock->descriptor = descriptor;
-    else
-        close(descriptor);
+    for (end++; end < size; end++) {
+        if (!strchr(PATH_SEPARATORS, path[end])) continue;
+        snprintf(folder, end + 1, "%s", path);
+        if (!folder_make(folder) && errno != EEXIST) return FAIL_FILE(err, "create", folder);
+    }
     return KEEL_OK;
 }
 
 void file_lock_release(file_lock lock) {
-    close(lock.descriptor);
+    handle_close(lock.handle);
 }
 
 keel_status partial_file_open(const char *path, partial_file *file, keel_error *err) {
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-    if (descriptor < 0) return FAIL_FILE(err, "create", path);
-    off_t size = lseek(descriptor, 0, SEEK_END);
-    *file = (partial_file){descriptor, path, (uint64_t)MAX(size, 0)};
+    *file = (partial_file){.path = path};
+    if (!handle_open(path, &file->handle)) return FAIL_FILE(err, "create", path);
+    handle_size(file->handle, &file->size);
     return KEEL_OK;
 }
 
-/* Writing by offset, not O_APPEND, keeps two writers of the same bytes from harming each other. */
+/* Writing by offset, not appending, keeps two writers of the same bytes from harming each other. */
 keel_status partial_file_append(partial_file *file, const void *data, size_t size,
                                 keel_error *err) {
-    TRY(descriptor_write_at(file->descriptor, file->path, file->size, data, size, err));
+    TRY(handle_write_at(file->handle, file->path, file->size, data, size, err));
     file->size += size;
     return KEEL_OK;
 }
 
 keel_status partial_file_clear(partial_file *file, keel_error *err) {
-    if (ftruncate(file->descriptor, 0) != 0) return FAIL_FILE(err, "write", file->path);
+    if (!handle_clear(file->handle)) return FAIL_FILE(err, "write", file->path);
     file->size = 0;
     return KEEL_OK;
 }
 
 keel_status partial_file_finish(partial_file *file, const char *path, keel_error *err) {
-    if (fsync(file->descriptor) != 0) return FAIL_FILE(err, "write", file->path);
+    if (!handle_sync(file->handle)) return FAIL_FILE(err, "write", file->path);
     TRY(file_move(file->path, path, err));
     file->path = NULL;
     return KEEL_OK;
 }
 
 void partial_file_close(partial_file *file) {
-    if (file->path && lseek(file->descriptor, 0, SEEK_END) == 0) unlink(file->path);
-    close(file->descriptor);
+    uint64_t size;
+    if (file->path && handle_size(file->handle, &size) && size == 0) file_discard(file->path);
+    handle_close(file->handle);
 }

@@ -1,13 +1,22 @@
 /* Folders, links and locks: what a cache that processes share is made of. */
 #pragma once
 
-#include "base/error.h"
 #include "base/strbuf.h"
+#include "os/handle.h"
 
 /* The user's home folder, or NULL. */
 const char *home_folder(void);
 
-/* What follows the last '/'. */
+/* Where this system has programs keep their caches. False if it is unknown or does not fit. */
+bool user_cache_folder(char *path, size_t capacity);
+
+/* By a shell's rules for * and ?, in either case. */
+bool name_matches(const char *pattern, const char *name);
+
+/* False, with errno set, if it fails or is there already. */
+bool folder_make(const char *path);
+
+/* What follows the last folder. */
 const char *base_name(const char *path);
 
 /* Makes the folders that lead to `path`, up to its last '/'. */
@@ -51,7 +60,7 @@ bool link_read(const char *path, char *target, size_t capacity);
 
 /* An advisory lock that ends with its process, and that Python's filelock respects. */
 typedef struct {
-    int descriptor;
+    os_handle handle;
 } file_lock;
 
 /* Does not wait. On a file system that has no locks, every caller takes it. */
@@ -60,7 +69,7 @@ void file_lock_release(file_lock lock);
 
 /* A file that keeps what was written if the process ends, so that another can go on from there. */
 typedef struct {
-    int descriptor;
+    os_handle handle;
     const char *path; /* borrowed */
     uint64_t size;
 } partial_file;

@@ -22,7 +22,7 @@ TEST(memory_is_zeroed_aligned_and_never_null_for_nothing) {
             plain[i] = aligned[i] = 0xff;
         }
         mem_free(plain);
-        mem_free(aligned);
+        mem_free_aligned(aligned);
     }
 }
 

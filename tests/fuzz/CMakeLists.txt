@@ -18,7 +18,7 @@ set(folders base os quant gguf graph text nn model hub/convert doctor/formats do
 list(TRANSFORM folders REPLACE ".+" "${root}/src/\\0/*.c")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 list(FILTER sources EXCLUDE REGEX
-     "/(host/probed|process|sampler|shortlist|socket|terminal|version)\\.c$")
+     "/(windows/[a-z_]+|host/probed|process|sampler|shortlist|socket|terminal|version)\\.c$")
 set(others backend/amd_targets backend/amd_topology doctor/findings doctor/output doctor/scan
     hub/address cli/preset)
 list(TRANSFORM others REPLACE ".+" "${root}/src/\\0.c")
@@ -40,7 +40,7 @@ add_library(support OBJECT ${support_sources} ${root}/tests/support/parsed_reply
 target_link_libraries(support PUBLIC parsers)
 target_compile_options(support PRIVATE -fno-sanitize=fuzzer-no-link)
 
-# Each NAME.c is a target. support/files.c comes first, so its functions replace os/file.c's.
+# Each NAME.c is a target. support/files.c comes first, so its functions replace those of os/.
 file(GLOB targets CONFIGURE_DEPENDS *.c)
 foreach(source ${targets})
   get_filename_component(name ${source} NAME_WE)

@@ -3,14 +3,17 @@
 #include <stdio.h>
 
 #include "backend/gpu/device.h"
+#include "os/paths.h"
 
 keel_status cuda_list_drivers(driver_info *found, size_t capacity, size_t *count, keel_error *err) {
     (void)err;
     /* WSL mounts the driver where the loader does not always look. */
-    static const char *const names[] = {"libcuda.so.1", "/usr/lib/wsl/lib/libcuda.so.1"};
+    static const char *const names[] = {ON_WINDOWS ? "nvcuda.dll" : "libcuda.so.1",
+                                        "/usr/lib/wsl/lib/libcuda.so.1"};
     *count = 0;
-    for (size_t i = 0; i < COUNT_OF(names) && capacity && !*count; i++) {
-        *found = (driver_info){.name = "libcuda"};
+    for (size_t i = 0; i < COUNT_OF(names) - ON_WINDOWS && capacity && !*count; i++) {
+        *found = (driver_info){0};
+        snprintf(found->name, sizeof found->name, ON_WINDOWS ? "nvcuda" : "libcuda");
         *count = library_locate(names[i], found->library, sizeof found->library) == LIBRARY_FOUND;
     }
     return KEEL_OK;

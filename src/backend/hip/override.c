@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
+
+#include "os/environment.h"
 
 static bool is_override(const char *entry) {
     size_t size = strlen(AMD_OVERRIDE);
@@ -46,7 +47,7 @@ override_case override_gravest(const amd_topology *topology) {
         gpus_are_known = true;
         keep_graver(&gravest, case_of(gpu));
     }
-    for (char **entry = environ; entry && *entry; entry++)
+    for (char *const *entry = environment(); *entry; entry++)
         if (is_override(*entry)) keep_graver(&gravest, case_of_entry(*entry, gpus_are_known));
     return gravest;
 }
@@ -130,7 +131,7 @@ static size_t after(const strbuf *saved, size_t at) {
 }
 
 keel_status override_hide(strbuf *saved, keel_error *err) {
-    for (char **entry = environ; entry && *entry; entry++) {
+    for (char *const *entry = environment(); *entry; entry++) {
         if (!is_override(*entry)) continue;
         const char *value = strchr(*entry, '=') + 1;
         strbuf_append(saved, *entry, (size_t)(value - 1 - *entry));
@@ -142,12 +143,12 @@ keel_status override_hide(strbuf *saved, keel_error *err) {
         return FAIL_MEMORY(err, "the environment");
     }
     for (size_t at = 0; at < saved->size; at = after(saved, after(saved, at)))
-        unsetenv(saved->data + at);
+        environment_set(saved->data + at, NULL);
     return KEEL_OK;
 }
 
 void override_restore(strbuf *saved) {
     for (size_t at = 0; at < saved->size; at = after(saved, after(saved, at)))
-        setenv(saved->data + at, saved->data + after(saved, at), 1);
+        environment_set(saved->data + at, saved->data + after(saved, at));
     strbuf_free(saved);
 }

@@ -7,6 +7,7 @@
 
 #include "backend/graph_switch.h"
 #include "backend/hip/locate.h"
+#include "os/environment.h"
 #include "os/file.h"
 #include "os/resources.h"
 #include "os/stamps.h"
@@ -70,9 +71,9 @@ static bool has_amd_gpu(const hip_runtime *runtime) {
 static int initialize(const hip_api *hip) {
     static const char variable[] = "HSA_ENABLE_DXG_DETECTION";
     bool sets = has_node("dxg") && !getenv(variable);
-    if (sets) setenv(variable, "1", 1);
+    if (sets) environment_set(variable, "1");
     int code = hip->initialize(0);
-    if (sets) unsetenv(variable);
+    if (sets) environment_set(variable, NULL);
     return code;
 }
 

@@ -59,7 +59,8 @@ keel_status vulkan_driver_open(const driver_info *info, vulkan_driver *driver, k
     *driver = (vulkan_driver){0};
     library *icd;
     TRY(library_open(info->library, REMEDY_DRIVER, &icd, err));
-    driver->find = (PFN_vkGetInstanceProcAddr)library_find(icd, "vk_icdGetInstanceProcAddr");
+    driver->find = (PFN_vkGetInstanceProcAddr)library_find(
+        icd, ON_WINDOWS ? "vkGetInstanceProcAddr" : "vk_icdGetInstanceProcAddr");
     if (!driver->find)
         return FAIL(err, KEEL_ERROR_DEVICE, REMEDY_DRIVER, "%s is not a Vulkan driver",
                     info->library);
@@ -90,9 +91,9 @@ keel_status vulkan_loader_open(vulkan_driver *driver, keel_error *err) {
                                  "VK_INSTANCE_LAYERS and VK_LOADER_LAYERS_ENABLE";
     *driver = (vulkan_driver){0};
     library *loader;
-    TRY(library_open("libvulkan.so.1", remedy, &loader, err));
+    TRY(library_open(VULKAN_LOADER, remedy, &loader, err));
     driver->find = (PFN_vkGetInstanceProcAddr)library_find(loader, "vkGetInstanceProcAddr");
-    if (!driver->find) return FAIL(err, KEEL_ERROR_DEVICE, remedy, "libvulkan.so.1 is damaged");
+    if (!driver->find) return FAIL(err, KEEL_ERROR_DEVICE, remedy, "%s is damaged", VULKAN_LOADER);
     TRY(create_instance(driver, VK_EXT_DEBUG_UTILS_EXTENSION_NAME, err));
     if (!driver->instance) return KEEL_OK;
     VkDebugUtilsMessengerCreateInfoEXT info = {

@@ -5,7 +5,9 @@
 #include <vulkan/vulkan_core.h>
 
 #include "backend/backend.h"
+#include "os/paths.h"
 
+#define VULKAN_LOADER (ON_WINDOWS ? "vulkan-1.dll" : "libvulkan.so.1")
 #define REMEDY_DRIVER "update or reinstall the graphics driver, or use --device cpu"
 
 #define VULKAN_FUNCTIONS(X)                   \

@@ -9,19 +9,20 @@
 #include "device/probe/second_way.h"
 #include "os/cpu_features.h"
 #include "os/file.h"
+#include "os/paths.h"
 #include "os/resources.h"
+#include "os/tree.h"
 
 /* From the library's folder: a build tree, PREFIX/lib, and PREFIX/lib/ARCHITECTURE. A program with
  * the static library may be anywhere, which leaves PATH. If it is nowhere, starting it says so. */
 static void find_helper(const char *module, char *helper, size_t capacity) {
     static const char *const places[] = {"keel", "../bin/keel", "../../bin/keel"};
-    const char *name = strrchr(module, '/');
-    int folder_size = name ? (int)(name - module) : 0;
+    int folder_size = MAX((int)(base_name(module) - module) - 1, 0);
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        snprintf(helper, capacity, "%.*s/%s", folder_size, module, places[i]);
+        snprintf(helper, capacity, "%.*s/%s" PROGRAM_SUFFIX, folder_size, module, places[i]);
         if (file_exists(helper) && !file_is_folder(helper)) return;
     }
-    if (!find_on_path("keel", helper, capacity))
+    if (!find_on_path("keel" PROGRAM_SUFFIX, helper, capacity))
         snprintf(helper, capacity, "%.*s/../bin/keel", folder_size, module);
 }
 

@@ -1,13 +1,16 @@
 /* Files that are missing or damaged. */
-#include <glob.h>
 #include <stdio.h>
 
 #include "doctor/checks/checks.h"
 
 /* Where toolkits are installed without being added to the loader's search. */
-static const char *const toolkit_folders[] = {"/usr/local/cuda*/lib64", "/opt/cuda/lib64",
-                                              "/opt/rocm*/lib", "/usr/local/lib",
-                                              "/usr/lib/wsl/lib"};
+static const struct {
+    const char *parent, *pattern, *below;
+} toolkit_folders[] = {{"/usr/local", "cuda*", "/lib64"},
+                       {"/opt", "cuda", "/lib64"},
+                       {"/opt", "rocm*", "/lib"},
+                       {"/usr/local", "lib", ""},
+                       {"/usr/lib/wsl", "lib", ""}};
 
 static bool find_nearby(const exam *e, const char *name, const program_file *needed_by,
                         char path[PATH_MAX]) {
@@ -21,12 +24,15 @@ static bool find_nearby(const exam *e, const char *name, const program_file *nee
     }
     bool is_found = false;
     for (size_t i = 0; i < COUNT_OF(toolkit_folders) && !is_found; i++) {
-        glob_t folders;
-        snprintf(folder, sizeof folder, "%s%s", e->host->root, toolkit_folders[i]);
-        if (glob(folder, 0, NULL, &folders) != 0) continue;
-        for (size_t j = 0; j < folders.gl_pathc && !is_found; j++)
-            is_found = join_path(path, slice_of(folders.gl_pathv[j]), name) && file_exists(path);
-        globfree(&folders);
+        strbuf names = {0};
+        snprintf(folder, sizeof folder, "%s%s", e->host->root, toolkit_folders[i].parent);
+        folder_names(folder, &names, &(keel_error){0});
+        FOR_EACH_NAME (each, &names)
+            is_found = is_found || (name_matches(toolkit_folders[i].pattern, each) &&
+                                    snprintf(path, PATH_MAX, "%s/%s%s/%s", folder, each,
+                                             toolkit_folders[i].below, name) < PATH_MAX &&
+                                    file_exists(path));
+        strbuf_free(&names);
     }
     return is_found;
 }

@@ -3,7 +3,7 @@
 
 #include "doctor/formats/gpu_code.h"
 
-enum { MAX_NEEDED = 256 };
+enum { MAX_NEEDED = 256, SHORTEST_ELF_HEADER = 52, MACHINE_AARCH64 = 183 };
 
 /* It points into the file's bytes. A string that the file lacks is NULL. */
 typedef struct {

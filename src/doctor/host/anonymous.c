@@ -1,11 +1,10 @@
 #include "doctor/host/anonymous.h"
 
 #include <ctype.h>
-#include <pwd.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <unistd.h>
 
+#include "os/environment.h"
 #include "os/tree.h"
 
 /* A shorter name is hidden only where it is a whole word. */
@@ -13,12 +12,10 @@ enum { DISTINCTIVE_NAME = 5 };
 
 void own_names(char *list, size_t capacity) {
     static const char *const variables[] = {"USER", "LOGNAME", "SUDO_USER", "HOSTNAME"};
-    char host[256] = "";
-    gethostname(host, sizeof host - 1);
-    add_word(list, capacity, slice_of(host));
-    add_word(list, capacity, slice_until(slice_of(host), "."));
-    const struct passwd *user = getpwuid(getuid());
-    if (user) add_word(list, capacity, slice_of(user->pw_name));
+    own_identity own = environment_identity();
+    add_word(list, capacity, slice_of(own.host));
+    add_word(list, capacity, slice_until(slice_of(own.host), "."));
+    add_word(list, capacity, slice_of(own.user));
     const char *home = home_folder();
     if (home) add_word(list, capacity, slice_of(base_name(home)));
     for (size_t i = 0; i < COUNT_OF(variables); i++) {

@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "doctor/host/models.h"
+#include "os/environment.h"
 #include "os/tree.h"
 
 #define VARIABLES                                                                       \
@@ -209,7 +209,7 @@ keel_status host_facts_read(const char *root, host_facts *host, keel_error *err)
     host->root = root;
     host->source = root[0] ? HOST_FOLDER : HOST_LIVE;
     host->is_complete = !root[0];
-    for (char **entry = environ; *entry; entry++) {
+    for (char *const *entry = environment(); *entry; entry++) {
         slice name = slice_until(slice_of(*entry), "=");
         host_set_variable(host, name, slice_from(slice_of(*entry), name.size + 1));
     }

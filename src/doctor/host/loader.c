@@ -1,6 +1,5 @@
 #include "doctor/host/loader.h"
 
-#include <elf.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -50,7 +49,7 @@ static bool try_file(const search *s, const char *prefix, const char *path) {
     if (prefix[0]) follow_links(prefix, s->place->path, real);
     if (file_map_open(prefix[0] ? real : path, &map, &ignored) != KEEL_OK) return false;
     slice bytes = {(const char *)map.data, map.size};
-    bool fits = !s->machine || !is_elf(bytes) || bytes.size < sizeof(Elf32_Ehdr) ||
+    bool fits = !s->machine || !is_elf(bytes) || bytes.size < SHORTEST_ELF_HEADER ||
                 elf_machine(bytes) == s->machine;
     file_map_close(&map);
     return fits;
@@ -82,7 +81,7 @@ static bool expand(const search *s, slice folder, slice origin, const char *lib,
         else if (take_variable(&folder, "LIB"))
             piece = slice_of(lib);
         else if (take_variable(&folder, "PLATFORM"))
-            piece = slice_of((s->machine & 0xffff) == EM_AARCH64 ? "aarch64" : "x86_64");
+            piece = slice_of((s->machine & 0xffff) == MACHINE_AARCH64 ? "aarch64" : "x86_64");
         else
             folder = slice_from(folder, 1);
         if (piece.size >= sizeof expanded - size) return false;

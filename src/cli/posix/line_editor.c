@@ -1,8 +1,6 @@
 #include "cli/line_editor.h"
 
 #include <histedit.h>
-#include <langinfo.h>
-#include <locale.h>
 #include <wchar.h>
 
 #include "base/alloc.h"
@@ -44,12 +42,6 @@ static unsigned char insert_paste(EditLine *line, wint_t key) {
     return CC_REFRESH;
 }
 
-/* In the C locale, as in many containers, libedit would drop every byte that is not ASCII. */
-static void use_utf8(void) {
-    if (!setlocale(LC_CTYPE, "") || strcmp(nl_langinfo(CODESET), "UTF-8") != 0)
-        setlocale(LC_CTYPE, "C.UTF-8");
-}
-
 static void bind_keys(EditLine *line) {
     static const char *const keys[][2] = {
         {PASTE_START, "keel-paste"},   {"\033\n", "keel-newline"},
@@ -66,7 +58,7 @@ static void bind_keys(EditLine *line) {
 }
 
 keel_status line_editor_create(line_editor **created, keel_error *err) {
-    use_utf8();
+    terminal_use_utf8();
     line_editor *editor = NEW(line_editor);
     if (editor) {
         editor->screen = is_terminal(stdout) ? stdout : stderr;

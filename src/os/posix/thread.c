@@ -1,8 +1,12 @@
 #include "os/thread.h"
 
+#include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 
@@ -41,6 +45,18 @@ keel_status thread_start(void (*run)(void *), void *argument, thread **started, 
 void thread_join(thread *t) {
     if (t) pthread_join(t->handle, NULL);
     mem_free(t);
+}
+
+void thread_yield(void) {
+    sched_yield();
+}
+
+void futex_wait(_Atomic unsigned *word, unsigned seen) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+}
+
+void futex_wake_all(_Atomic unsigned *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
 }
 
 struct monitor {

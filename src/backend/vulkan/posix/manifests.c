@@ -1,5 +1,4 @@
 /* Finds the drivers' manifests by the rules of the Vulkan loader's LoaderDriverInterface.md. */
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -37,7 +36,7 @@ static bool matches_any(const char *patterns, const char *file_name) {
         slice item = next_item(&patterns, ",");
         char pattern[256];
         snprintf(pattern, sizeof pattern, "%.*s", SLICE_SHOWN(item));
-        if (slice_is(item, "~all~") || fnmatch(pattern, file_name, FNM_CASEFOLD) == 0) return true;
+        if (slice_is(item, "~all~") || name_matches(pattern, file_name)) return true;
     }
     return false;
 }

@@ -119,20 +119,6 @@ static keel_status read_elf(reader *r, binary *file) {
     return file->has_no_sections ? KEEL_OK : read_sections(r, file);
 }
 
-bool is_elf(slice bytes) {
-    return slice_starts_with(bytes, slice_of(ELFMAG));
-}
-
-unsigned elf_machine(slice bytes) {
-    return (unsigned)(little_endian(bytes, EI_CLASS, 1) << 16 |
-                      little_endian(bytes, offsetof(Elf64_Ehdr, e_machine), 2));
-}
-
-bool is_code_object(slice bytes) {
-    unsigned processor = elf_machine(bytes) & 0xffff;
-    return is_elf(bytes) && (processor == EM_CUDA || processor == EM_AMDGPU);
-}
-
 keel_status binary_read(slice bytes, binary *file, keel_error *err) {
     *file = (binary){0};
     if (is_hip_bundle(bytes)) file->hip_code = bytes;

@@ -1,6 +1,9 @@
 #include "os/terminal.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <langinfo.h>
+#include <locale.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -22,6 +25,12 @@ bool is_terminal(FILE *stream) {
 int terminal_columns(FILE *stream) {
     struct winsize size;
     return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col : 80;
+}
+
+/* In the C locale, as in many containers, libedit would drop every byte that is not ASCII. */
+void terminal_use_utf8(void) {
+    if (!setlocale(LC_CTYPE, "") || strcmp(nl_langinfo(CODESET), "UTF-8") != 0)
+        setlocale(LC_CTYPE, "C.UTF-8");
 }
 
 static void handle(int number, void (*handler)(int)) {
@@ -60,6 +69,14 @@ static _Noreturn void end_by(int number) {
     pthread_sigmask(SIG_UNBLOCK, &only, NULL);
     raise(number);
     _exit(128 + number);
+}
+
+bool is_broken_pipe(int code) {
+    return code == EPIPE;
+}
+
+char **arguments_as_utf8(char **given) {
+    return given;
 }
 
 void streams_prepare(void) {

@@ -1,4 +1,4 @@
-#include "os/pages.h"
+#include "os/posix/pages.h"
 
 #include <sys/mman.h>
 
@@ -34,7 +34,7 @@ void *pages_allocate(size_t size) {
 
 void pages_free(void *data, size_t size) {
     if (size < HUGE_PAGE)
-        mem_free(data);
+        mem_free_aligned(data);
     else
         pages_unreserve(data, size);
 }
