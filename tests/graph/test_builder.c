@@ -216,6 +216,68 @@ TEST(attention_checks_its_operands) {
                       build_store_keys(b, context.values, floats(T, 24), ids(T, 1), 12));
 }
 
+TEST(latent_values_sinks_and_blocks_are_checked) {
+    REFUSES_ATTENTION("latent size", settings.latent_size = 9);
+    REFUSES_ATTENTION("values of this graph", settings.sinks = true);
+    REFUSES_ATTENTION("sinks", settings.sinks = true, context.extra = floats(fixed_rows(1), 2));
+    REFUSES_ATTENTION("positions", context.positions = ids(T, 2));
+    REFUSES_ATTENTION("causal", settings.block_size = 4, context.extra = ids(T, 2));
+    REFUSES_ATTENTION("bits", settings.block_size = 4, settings.causal = true,
+                      context.extra = ids(T, 1));
+    REFUSES("divides a page", prepare(), build_top_blocks(b, floats(T, 48), &context, 3, 2));
+    REFUSES("whole heads", prepare(), build_top_blocks(b, floats(T, 40), &context, 4, 2));
+    REFUSES("one head", prepare(), attend(), build_top_blocks(b, floats(T, 48), &context, 4, 2));
+}
+
+TEST(the_operations_on_heads_and_routers_check_their_shapes) {
+    REFUSES("mul", build_mul(b, floats(T, 4), floats(T, 3)));
+    REFUSES("glu", build_glu(b, floats(T, 4), floats(T, 2), ACTIVATION_SILU));
+    REFUSES("inside a head", build_slice_heads(b, floats(T, 12), 3, 2, 3));
+    REFUSES("inside a head", build_slice_heads(b, floats(T, 12), 3, SIZE_MAX, 2));
+    REFUSES("whole heads", build_slice_heads(b, floats(T, 12), 0, 0, 1));
+    REFUSES("below 2^31", build_repeat(b, floats(T, 2), SIZE_MAX / 2 + 2));
+    REFUSES("whole heads", build_concat(b, floats(T, 4), floats(T, 3), 2));
+    REFUSES("same rows", build_concat(b, floats(T, 4), floats(S, 4), 2));
+    REFUSES("whole heads", build_sum_heads(b, floats(T, 4), 3));
+    REFUSES("power of two", build_hadamard(b, floats(T, 96), 96));
+    REFUSES("period", build_position_scale(b, ids(T, 1), 1, 0));
+    REFUSES("[A, R / 2]", build_rope_table(b, ids(T, 3), floats(fixed_rows(2), 4), 1));
+    REFUSES("equal groups", build_top_k_in_groups(b, floats(T, 12), 2, (group_settings){5, 1}));
+    REFUSES("equal groups", build_top_k_in_groups(b, floats(T, 12), 4, (group_settings){4, 1}));
+    REFUSES("equal groups", build_top_k_in_groups(b, floats(T, 12), 1, (group_settings){0, 1}));
+    REFUSES("take", build_take(b, floats(S, 4), ids(T, 2), TAKE_PLAIN, 0));
+}
+
+static recurrent_context runs;
+static scan_inputs scanned;
+
+static void prepare_runs(void) {
+    runs = (recurrent_context){ids(S, 5), ids(T, 2), 2, 2};
+    scanned = (scan_inputs){floats(T, 6), floats(T, 6), floats(T, 20), floats(T, 4), floats(T, 4)};
+}
+
+#define REFUSES_SCAN(words, key_heads, ...)     \
+    REFUSES(words, prepare_runs(), __VA_ARGS__, \
+            build_scan(b, &scanned, &(scan_settings){4, key_heads, true, false}, 0, &runs))
+#define REFUSES_CONV(words, weights, bias, dilation)                                           \
+    REFUSES(words, prepare_runs(),                                                             \
+            build_causal_conv(b, floats(T, 4), floats(fixed_rows(1), weights), bias, dilation, \
+                              ACTIVATION_SILU, &runs))
+
+TEST(recurrent_operations_check_their_operands) {
+    REFUSES_SCAN("runs", 2, runs.runs = ids(S, 4));
+    REFUSES_SCAN("marks", 2, runs.marks = ids(S, 2));
+    REFUSES_SCAN("above zero", 2, runs.slots = 0);
+    REFUSES_SCAN("key heads", 3, runs.slots = 1);
+    REFUSES_SCAN("one shape", 2, scanned.queries = floats(T, 8));
+    REFUSES_SCAN("keel supports", 2, scanned.values = floats(T, 4 * (MAX_SCAN_SIZE + 1)));
+    REFUSES_SCAN("rates", 2, scanned.rates = floats(T, 2));
+    REFUSES_CONV("taps * C", 9, NO_VALUE, 1);
+    REFUSES_CONV("bias", 8, floats(T, 4), 1);
+    REFUSES_CONV("two or more", 4, NO_VALUE, 1);
+    REFUSES_CONV("reach", 16, NO_VALUE, 22);
+}
+
 TEST(each_allocation_can_fail) {
     bool met_no_fault = false;
     for (long nth = 1; !met_no_fault; nth++) {
@@ -251,6 +313,9 @@ int main(void) {
         cmocka_unit_test(the_operations_of_audio_networks_check_their_shapes),
         cmocka_unit_test(equal_multiples_of_a_symbol_are_one_row_count),
         cmocka_unit_test(attention_checks_its_operands),
+        cmocka_unit_test(latent_values_sinks_and_blocks_are_checked),
+        cmocka_unit_test(the_operations_on_heads_and_routers_check_their_shapes),
+        cmocka_unit_test(recurrent_operations_check_their_operands),
         cmocka_unit_test(each_allocation_can_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

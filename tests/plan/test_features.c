@@ -11,7 +11,12 @@
 
 #define WITH(name) (wanted == FEATURE(name))
 
-enum { HEAD = 32, COLS = 2 * HEAD, MOST_NODES = 16 };
+enum { HEAD = 32, COLS = 2 * HEAD, MOST_NODES = 24 };
+
+static tensor_type state_type(feature_set wanted) {
+    if (WITH(Q4_0_STATE) || WITH(Q4_1_STATE)) return WITH(Q4_0_STATE) ? TYPE_Q4_0 : TYPE_Q4_1;
+    return WITH(F16_STATE) ? TYPE_F16 : WITH(Q8_0_STATE) ? TYPE_Q8_0 : TYPE_F32;
+}
 
 static void add_attention(sample *s, value_id x, row_count rows, feature_set wanted) {
     builder *b = &s->b;
@@ -21,8 +26,11 @@ static void add_attention(sample *s, value_id x, row_count rows, feature_set wan
                                    .scale = 1,
                                    .soft_cap = WITH(CAPPED_SCORES) ? 2 : 0,
                                    .causal = !WITH(BIDIRECTIONAL),
-                                   .window = WITH(WINDOW) ? 2 : 0};
-    tensor_type type = WITH(F16_STATE) ? TYPE_F16 : WITH(Q8_0_STATE) ? TYPE_Q8_0 : TYPE_F32;
+                                   .window = WITH(WINDOW) ? 2 : 0,
+                                   .latent_size = WITH(LATENT_VALUES) ? HEAD : 0,
+                                   .sinks = WITH(SINKS),
+                                   .block_size = WITH(CHOSEN_BLOCKS) ? PAGE_TOKENS : 0};
+    tensor_type type = state_type(wanted);
     size_t value_size = WITH(UNEQUAL_HEAD_SIZES) ? HEAD / 2 : HEAD;
     size_t key_cols = settings.kv_heads * HEAD, value_cols = settings.kv_heads * value_size;
     attention_context context = inputs.context;
@@ -31,7 +39,13 @@ static void add_attention(sample *s, value_id x, row_count rows, feature_set wan
     build_store_keys(b, context.keys, build_view_cols(b, x, 0, key_cols), inputs.slots, HEAD);
     build_store_values(b, context.values, build_view_cols(b, x, 0, value_cols), inputs.slots,
                        value_size);
+    if (WITH(SPANS)) context.positions = sample_ids(s, rows, 2, 5);
+    context.extra = settings.sinks ? sample_vector(s, 2, 0) : sample_ids(s, rows, 1, 2);
     sample_output(s, build_attention(b, x, &context, &settings));
+    size_t size = WITH(WIDE_KEYS) ? MAX_KEY_SIZE : MAX_HEAD_SIZE;
+    value_id wide = sample_floats(s, rows, size);
+    build_store_keys(b, build_kv_state(b, "wide", TYPE_F32, inputs.pages, size), wide, inputs.slots,
+                     size);
 }
 
 /* Every operation that has features, in its plainest form but for the one that is wanted. */
@@ -44,7 +58,15 @@ static sample *sample_with(feature_set wanted) {
     x = build_rms_norm(b, x, sample_vector(s, WITH(GROUPED_NORM) ? HEAD : COLS, 1), 1e-6f);
     x = build_rope(b, x, sample_floats(s, rows, WITH(PARTIAL_ROPE) ? HEAD / 2 : HEAD), HEAD,
                    WITH(ROPE_HALVES) ? ROPE_HALVES : ROPE_NEIGHBOURS);
+    x = build_mul(b, x, sample_floats(s, rows, WITH(VALUE_PER_HEAD) ? 2 : COLS));
     add_attention(s, x, rows, wanted);
+    value_id table = sample_weight(s, TYPE_F32, 1 + WITH(POSITION_AXES), 4);
+    sample_output(s,
+                  build_rope_table(b, sample_ids(s, rows, 1 + WITH(POSITION_AXES), 9), table, 1));
+    sample_output(s, build_gather(b, table, sample_ids(s, rows, 1 + WITH(SEVERAL_IDS), 1)));
+    group_settings groups = {4, WITH(EXPERT_GROUPS) ? 3 : 4};
+    sample_output(
+        s, build_top_k_in_groups(b, sample_floats(s, rows, 100), 64 + WITH(MANY_CHOICES), groups));
     value_id experts = sample_experts(s, TYPE_F32, 3, 4, WITH(EXPERT_INPUTS) ? COLS / 2 : COLS);
     sample_output(s, build_expert_matmul(b, experts, x, sample_ids(s, rows, 2, 3)));
     conv_settings conv = {

@@ -32,7 +32,7 @@ static float *store_tokens(harness *h, tensor_type type, bool is_key, size_t siz
         }
         h->kernels->store_kv(type, is_key, x, size, t % PAGE_TOKENS,
                              *pages + t / PAGE_TOKENS * page_bytes);
-        uint8_t rounded[MAX_HEAD_SIZE * sizeof(float)];
+        uint8_t rounded[MAX_KEY_SIZE * sizeof(float)];
         type_encode_row(type, x, size, rounded);
         type_decode_row(type, rounded, size, x);
     }
@@ -45,6 +45,7 @@ static void segment_fill(harness *h, stored_segment *s) {
     s->keys = store_tokens(h, a->key_type, true, a->key_size, a->whole, &s->key_pages, a->keys);
     s->values =
         store_tokens(h, a->value_type, false, a->value_size, a->whole, &s->value_pages, a->values);
+    if (a->is_latent) memcpy(a->values, a->keys, sizeof a->keys);
     a->queries = must_allocate(a->rows * QUERY_STRIDE * sizeof(float));
     /* Whole numbers with 127 in every block lose nothing when they are rounded to bytes. */
     s->queries = random_floats(h, a->rows * a->key_size, 127);
@@ -54,14 +55,16 @@ static void segment_fill(harness *h, stored_segment *s) {
     for (size_t r = 0; r < a->rows; r++)
         h->kernels->set_query(a, r, s->queries + r * a->key_size, s->query_factor);
     a->scores = must_allocate(a->rows * SCORES_STRIDE * sizeof(float));
+    a->staged = must_allocate(MAX_KEY_SIZE * PAGE_TOKENS * sizeof(float));
     a->partials = must_allocate(a->rows * partial_bytes(a->value_size));
     for (size_t p = 0; p < SEGMENT_PAGES; p++) a->following[p] = s->key_pages;
     for (size_t r = 0; r < a->rows; r++) a->spans[r] = a->whole;
 }
 
 static void segment_free(stored_segment *s) {
-    void *parts[] = {s->keys,        s->values,          s->queries,        s->key_pages,
-                     s->value_pages, s->segment.queries, s->segment.scores, s->segment.partials};
+    void *parts[] = {s->keys,           s->values,           s->queries,
+                     s->key_pages,      s->value_pages,      s->segment.queries,
+                     s->segment.scores, s->segment.partials, s->segment.staged};
     for (size_t i = 0; i < COUNT_OF(parts); i++) free(parts[i]);
 }
 
@@ -190,21 +193,29 @@ static void attend_once(const void *argument) {
     s->kernels->attend(&s->segment);
 }
 
+static void time_segment(harness *h, core_ceilings ceilings, tensor_type type, size_t rows,
+                         bool is_latent) {
+    stored_segment s = {.segment = {.key_type = type,
+                                    .value_type = type,
+                                    .key_size = is_latent ? MAX_KEY_SIZE : 128,
+                                    .value_size = is_latent ? MAX_HEAD_SIZE : 128,
+                                    .is_latent = is_latent,
+                                    .rows = rows,
+                                    .whole = {0, SEGMENT_TOKENS}}};
+    segment_fill(h, &s);
+    char name[64];
+    snprintf(name, sizeof name, "%s %s, %zu rows", is_latent ? "latent" : "attention",
+             type_name(type), rows);
+    size_t work = (s.segment.key_size + s.segment.value_size) * SEGMENT_TOKENS * rows;
+    time_kernel(h, name, attend_once, &s, (double)work, ceilings.floats);
+    segment_free(&s);
+}
+
 void time_attention(harness *h, core_ceilings ceilings) {
     static const size_t rows[] = {2, 7, MAX_QUERY_ROWS};
-    for (size_t i = 0; i < COUNT_OF(kv_types) * COUNT_OF(rows); i++) {
-        tensor_type type = kv_types[i / COUNT_OF(rows)];
-        stored_segment s = {.segment = {.key_type = type,
-                                        .value_type = type,
-                                        .key_size = 128,
-                                        .value_size = 128,
-                                        .rows = rows[i % COUNT_OF(rows)],
-                                        .whole = {0, SEGMENT_TOKENS}}};
-        segment_fill(h, &s);
-        char name[64];
-        snprintf(name, sizeof name, "attention %s, %zu rows", type_name(type), s.segment.rows);
-        time_kernel(h, name, attend_once, &s, 2.0 * 128 * SEGMENT_TOKENS * (double)s.segment.rows,
-                    ceilings.floats);
-        segment_free(&s);
-    }
+    static const tensor_type types[] = {TYPE_F32, TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
+    for (size_t i = 0; i < COUNT_OF(types) * COUNT_OF(rows); i++)
+        time_segment(h, ceilings, types[i / COUNT_OF(rows)], rows[i % COUNT_OF(rows)], false);
+    for (size_t i = 0; i < 4; i++)
+        time_segment(h, ceilings, types[1 + i / 2], i % 2 ? 40 : 20, true);
 }
