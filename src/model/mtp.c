@@ -124,8 +124,13 @@ static decoder *in_block(const block_builder *block, tensor_scope scope, uint32_
     return d;
 }
 
+/* It runs where the model's own embedding does, so that no GPU needs a copy of the table. */
 static value_id embed(const block_builder *block) {
-    return forward_embed(in_model(block), block->d->in.tokens);
+    uint32_t layer = block->d->b->layer;
+    block->d->b->layer = 0;
+    value_id x = forward_embed(in_model(block), block->d->in.tokens);
+    block->d->b->layer = layer;
+    return x;
 }
 
 static void add_mtp_layer(const block_builder *block, mtp_pass *pass) {

@@ -40,6 +40,7 @@ static void add_operands(const placed_network *whole, const graph_node *node, ui
     for (int j = 0; j < node->operand_count; j++) {
         value_id id = node->operands[j];
         if (is_pinned(whole, id) || counted_for[id] == node->layer + 1) continue;
+        if (node->layer == 0 && counted_for[id]) continue; /* an MTP block's embedding */
         /* Each device that reads a weight has its own copy, but a cache stays where it is filled.
          */
         if (counted_for[id] && whole->weights->where.graph->values[id].role == ROLE_STATE) continue;

@@ -186,8 +186,9 @@ TEST(drafts_change_no_answer) {
         const draft_options ways[] = {{DRAFT_NGRAM, 2, MAX_DRAFT, .m = NULL},
                                       {DRAFT_MODEL, 3, 3, .m = tiny.m},
                                       {DRAFT_MODEL, 1, 9, .m = other.m},
-                                      {DRAFT_ANY, 1, 5, 0.03f, .m = tiny.m}};
-        for (size_t i = 0; i < COUNT_OF(ways); i++) {
+                                      {DRAFT_ANY, 1, 5, 0.03f, .m = tiny.m},
+                                      {DRAFT_MTP, 2, 4, .m = NULL}};
+        for (size_t i = 0; i < COUNT_OF(ways) - (kind != TINY_RECURRENT); i++) {
             draft_counts counts = serve_with_drafts(&tiny, ways[i], i == 3 ? 6 : 48, asked, alone);
             CHECK_THAT(counts.accepted > (i == 1 ? 100 : 0) && counts.accepted < counts.drafted,
                        "way %zu of kind %d: %zu of %zu", i, kind, counts.accepted, counts.drafted);
