@@ -3,7 +3,7 @@
 #include "api/boundary.h"
 #include "runtime/options.h"
 #include "text/json_values.h"
-#include "text/sampler_keys.h"
+#include "text/sampler_settings.h"
 
 keel_status keel_request_default_sampling(const keel_model *m, keel_request *request,
                                           keel_error *err) {
@@ -14,6 +14,13 @@ keel_status keel_request_default_sampling(const keel_model *m, keel_request *req
     TRY(COPY_SIZED(keel_request, &checked, request, json_schema, err));
     sampler_options own;
     TRY(sampler_defaults_of(m->file, NULL, &own, err));
+    sampler_order steps = sampler_active_steps(&own);
+    for (size_t i = 0; i < steps.count; i++)
+        if (steps.steps[i] == STEP_XTC || (i && steps.steps[i] <= steps.steps[i - 1]))
+            return FAIL(
+                err, KEEL_ERROR_UNSUPPORTED, "set the request's samplers yourself",
+                "%s recommends XTC, or an order of samplers, which a keel_request cannot hold",
+                gguf_path(m->file));
     /* In a request, zero is the default and never a value. */
     request->temperature = own.temperature;
     request->top_k = own.top_p == 0 ? 1 : (uint32_t)MAX(own.top_k, 0);

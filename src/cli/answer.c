@@ -9,27 +9,24 @@ keel_status answerer_open(answerer *a, const cli_options *options, const loaded_
     a->loaded = loaded;
     a->model.vocab = loaded->vocab;
     a->model.eyes = loaded->eyes;
-    sampling_flags flags;
-    TRY(choose_sampling(options, loaded->file, &flags, err));
-    sampler_options sampling = {.temperature = (float)flags.temperature,
-                                .top_k = (int32_t)flags.top_k,
-                                .top_p = (float)flags.top_p,
-                                .min_p = (float)flags.min_p,
-                                .repeat_last_n = (int32_t)flags.repeat_last_n,
-                                .repeat_penalty = (float)flags.repeat_penalty,
-                                .frequency_penalty = (float)flags.frequency_penalty,
-                                .presence_penalty = (float)flags.presence_penalty,
-                                .seed = choose_seed(flags.seed)};
+    sampling_flags flags = options->sampling;
+    sampler_options sampling;
+    TRY(choose_sampling(options, loaded->file, &sampling, err));
+    sampling.seed = choose_seed(flags.seed);
     if (sampling.seed != (uint64_t)flags.seed)
         log_line(LOG_DEBUG, "the seed is %llu", (unsigned long long)sampling.seed);
-    a->request = (completion_request){.choices = 1,
-                                      .handling = REPLY_VERBATIM,
-                                      .form = form,
-                                      .sampling = sampling,
-                                      .ignore_end = flags.ignore_eos,
-                                      .max_tokens = flags.max_tokens,
-                                      .is_message = !options->chat.raw,
-                                      .show_control = flags.show_special};
+    a->request = (completion_request){
+        .choices = 1,
+        .handling = REPLY_VERBATIM,
+        .form = form,
+        .sampling = sampling,
+        .limits_reasoning = flags.reasoning_budget >= 0,
+        .reasoning_tokens = (size_t)MAX(flags.reasoning_budget, 0),
+        .reasoning_end = slice_of(flags.budget_message ? flags.budget_message : ""),
+        .ignore_end = flags.ignore_eos,
+        .max_tokens = flags.max_tokens,
+        .is_message = !options->chat.raw,
+        .show_control = flags.show_special};
     TRY(sampler_check(&sampling, err));
     return read_stop_flags(options, &a->request, &a->stops, err);
 }
@@ -40,6 +37,7 @@ static void forget_question(answerer *a) {
     a->answer = (completion){0};
     a->plan = (completion_plan){0};
     a->raw_prompt.count = 0;
+    strbuf_truncate(&a->said, 0);
 }
 
 void answerer_close(answerer *a) {
@@ -47,6 +45,7 @@ void answerer_close(answerer *a) {
     forget_question(a);
     generator_close(&a->model);
     token_list_free(&a->raw_prompt);
+    strbuf_free(&a->said);
     json_decref(a->stops);
 }
 
@@ -66,6 +65,8 @@ keel_status ask_to_reply(answerer *a, const conversation *c, size_t context, siz
                          keel_error *err) {
     forget_question(a);
     a->bound = (prompt_bound){.context = context};
+    if (reply_needs_parsing(c->format) && !a->request.show_control)
+        a->request.handling = REPLY_PARSED;
     a->request.chat = (chat_prompt){.template = c->format,
                                     .messages = c->messages,
                                     .variables = c->variables,
@@ -75,13 +76,20 @@ keel_status ask_to_reply(answerer *a, const conversation *c, size_t context, siz
     return KEEL_OK;
 }
 
-static keel_status write_news(completion *c, bool *mid_line, keel_error *err) {
-    for (completion_event event; completion_next(c, &event);) {
-        if (event.kind != EVENT_TEXT) continue;
+/* Parsed reasoning is shown as other models write it, unless the output is to have a form. */
+static keel_status write_news(answerer *a, bool *mid_line, keel_error *err) {
+    bool shows_reasoning = !a->request.form.json && !a->request.form.gbnf.data;
+    for (completion_event event; completion_next(&a->answer, &event);) {
+        if (event.kind != EVENT_TEXT && (event.kind != EVENT_REASONING || !shows_reasoning))
+            continue;
+        if (a->is_reasoning != (event.kind == EVENT_REASONING))
+            out_write(slice_of(a->is_reasoning ? "\n</think>\n\n" : "<think>\n"));
+        a->is_reasoning = event.kind == EVENT_REASONING;
+        if (!a->is_reasoning) strbuf_append(&a->said, event.text.data, event.text.size);
         *mid_line = event.text.data[event.text.size - 1] != '\n';
         out_write(event.text);
     }
-    return out_flush(err);
+    return a->said.failed ? FAIL_MEMORY(err, "the answer") : out_flush(err);
 }
 
 static keel_status generate(answerer *a, bool *mid_line, keel_error *err) {
@@ -95,7 +103,7 @@ static keel_status generate(answerer *a, bool *mid_line, keel_error *err) {
                            c->prompt->count, "tokens");
         for (size_t i = 0; i < count; i++) {
             TRY(completion_add(c, pick_of(&events[i]), NULL, err));
-            TRY(write_news(c, mid_line, err));
+            TRY(write_news(a, mid_line, err));
         }
     }
     return KEEL_OK;
@@ -134,6 +142,7 @@ keel_status stream_answer(answerer *a, keel_error *err) {
 
     request_id id;
     bool mid_line = false;
+    a->is_reasoning = false;
     if (!a->batcher) TRY(batcher_create(e, &a->batcher, err));
     TRY(batcher_submit(a->batcher, &work, &id, err));
     keel_status status = generate(a, &mid_line, err);

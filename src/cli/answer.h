@@ -14,6 +14,8 @@ typedef struct {
     prompt_bound bound;
     completion_plan plan; /* of the last question */
     completion answer;    /* to it */
+    strbuf said;          /* its text, less any reasoning that was parsed */
+    bool is_reasoning;
     batcher *batcher;
 } answerer;
 

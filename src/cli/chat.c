@@ -7,7 +7,9 @@
 #include "os/tree.h"
 
 /* The history has no control tokens, even where they are printed. */
-static keel_status remember_answer(const completion *answer, conversation *c, keel_error *err) {
+static keel_status remember_answer(const answerer *a, conversation *c, keel_error *err) {
+    const completion *answer = &a->answer;
+    if (answer->parser) return conversation_add(c, "assistant", strbuf_slice(&a->said), err);
     if (!answer->request->show_control)
         return conversation_add(c, "assistant", strbuf_slice(&answer->text), err);
     strbuf text = {0};
@@ -53,7 +55,7 @@ static keel_status reply(chat_state *s, bool *answered, keel_error *err) {
     keel_status status = stream_answer(a, err);
     if (interrupt_pending() && !a->answer.count) return KEEL_OK;
     *answered = true;
-    return status == KEEL_OK ? remember_answer(&a->answer, s->talk, err) : status;
+    return status == KEEL_OK ? remember_answer(a, s->talk, err) : status;
 }
 
 static keel_status take_turn(chat_state *s, slice message, keel_error *err) {

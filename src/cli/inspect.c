@@ -5,7 +5,7 @@
 #include "cli/load.h"
 #include "gguf/totals.h"
 #include "runtime/memory.h"
-#include "text/sampler_keys.h"
+#include "text/sampler_settings.h"
 
 enum { MOST_ITEMS_SHOWN = 64 };
 

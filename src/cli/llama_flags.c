@@ -1,6 +1,5 @@
 /* What keel does with each of llama.cpp's flags that flags.c does not have. */
 #include "cli/flags.h"
-#include "text/sampler_keys.h"
 
 #define NO_EFFECT(why) .kind = FLAG_NO_EFFECT, .help = (why)
 #define NOT_BUILT(remedy) .kind = FLAG_NOT_BUILT, .help = (remedy)
@@ -57,9 +56,7 @@ const flag llama_flags[] = {
      "--no-ui-mcp-proxy --no-webui-mcp-proxy --no-skip-chat-parsing --no-cors-credentials",
      NULL, SERVE, NO_EFFECT(NULL)},
     {"-bs --backend-sampling", NULL, GENERATE, NO_EFFECT("keel samples on the CPU")},
-    {"--xtc-threshold --dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker "
-     "--reasoning-budget-message --adaptive-decay --dynatemp-exp --mirostat-lr --mirostat-ent",
-     "VALUE", GENERATE, NO_EFFECT(NULL)},
+    {"--adaptive-decay --mirostat-lr --mirostat-ent", "VALUE", GENERATE, NO_EFFECT(NULL)},
     {"--pooling --embd-normalize", "VALUE", SERVE, NO_EFFECT(NULL)},
     {"--mmproj-auto --mmproj-offload", NULL, GENERATE, NO_EFFECT(NULL)},
     {"--tags", "TAG,...", SERVE, NO_EFFECT(NULL)},
@@ -139,18 +136,11 @@ const flag llama_flags[] = {
     {"--adaptive-target", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "-1"},
     {"--control-vector-layer-range", "START", COMPUTE,
      NOT_BUILT("use a model that has it merged in")},
-    {"--typical --typical-p", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "1"},
     {"--mirostat", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "0"},
-    {"--xtc-probability", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "0"},
-    {"--dry-multiplier --dynatemp-range", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "0"},
-    {"--top-nsigma --top-n-sigma", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "-1"},
-    {"--samplers", "NAME;...", GENERATE, NOT_BUILT(SAMPLERS), .initial = SAMPLER_ORDER},
-    {"--sampler-seq --sampling-seq -l --logit-bias", "VALUE", GENERATE, NOT_BUILT(SAMPLERS)},
+    {"-l --logit-bias", "VALUE", GENERATE, NOT_BUILT(SAMPLERS)},
     {"--in-prefix --in-suffix", "TEXT", GENERATE,
      NOT_BUILT("put a Jinja template in a file, and give it with --chat-template-file")},
     {"--no-jinja", NULL, RUN, NOT_BUILT("leave it out, or give --raw for no template")},
-    {"--reasoning-budget", "N", GENERATE, NOT_BUILT("give --reasoning off for no thinking"),
-     .initial = "-1"},
     {"--context-shift", NULL, GENERATE, NOT_BUILT("give a larger -c")},
     {"--audio", "FILE", GENERATE, NOT_BUILT("leave it out: keel reads text and pictures only")},
     {"--lora --lora-scaled --control-vector --control-vector-scaled", "FILE", COMPUTE,

@@ -70,6 +70,12 @@ typedef enum { REASONING_AUTO, REASONING_ON, REASONING_OFF } reasoning_choice;
 typedef struct {
     int64_t max_tokens, seed, top_k, repeat_last_n;
     double temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
+    double typical_p, top_n_sigma, xtc_probability, xtc_threshold, dynatemp_range,
+        dynatemp_exponent;
+    double dry_multiplier, dry_base;
+    int64_t dry_allowed_length, dry_last_n, reasoning_budget;
+    text_list dry_breakers;
+    const char *order, *order_letters, *budget_message;
     bool ignore_eos, show_special;
     text_list stops;
 } sampling_flags;

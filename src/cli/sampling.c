@@ -1,57 +1,80 @@
 #include "cli/sampling.h"
 
 #include "base/log.h"
+#include "cli/flags.h"
 #include "cli/input.h"
 #include "cli/parse.h"
 #include "text/fields.h"
 #include "text/json_values.h"
-#include "text/sampler_keys.h"
+#include "text/sampler_settings.h"
 
-static const struct {
-    const char *flag, *key;
-} flag_keys[] = {{"--temp", "temp"},
-                 {"--top-k", "top_k"},
-                 {"--top-p", "top_p"},
-                 {"--min-p", "min_p"},
-                 {"--repeat-penalty", "penalty_repeat"},
-                 {"--repeat-last-n", "penalty_last_n"},
-                 {"--mirostat", "mirostat"},
-                 {"--xtc-probability", "xtc_probability"},
-                 {"--samplers", "sequence"}};
+static keel_status read_file_defaults(const cli_options *options, const gguf_file *file,
+                                      sampler_options *own, keel_error *err) {
+    strbuf overridden = {0};
+    for (const sampler_setting *s = sampler_settings; s < sampler_settings + sampler_setting_count;
+         s++)
+        if (s->key && flag_is_given(options, s->flag)) strbuf_printf(&overridden, "%s ", s->key);
+    if (flag_is_given(options, "--mirostat")) strbuf_puts(&overridden, "mirostat ");
+    if (options->sampling.order || options->sampling.order_letters)
+        strbuf_puts(&overridden, "sequence");
+    keel_status status = overridden.failed ? FAIL_MEMORY(err, "the sampling")
+                                           : sampler_defaults_of(file, overridden.data, own, err);
+    strbuf_free(&overridden);
+    return status;
+}
 
-/* `taken` gains the flag that would set the same value. */
-static double choose(const cli_options *options, const char *flag, double given, double usual,
-                     double from_file, strbuf *taken) {
-    if (flag_is_given(options, flag) || from_file == usual) return given;
-    strbuf_printf(taken, " %s %g", flag, from_file);
-    return from_file;
+static double flag_value(const cli_options *options, const sampler_setting *setting) {
+    const void *value =
+        (const char *)options + find_flag(options->command, slice_of(setting->flag))->offset;
+    return setting->is_count ? (double)*(const int64_t *)value : *(const double *)value;
+}
+
+static keel_status read_order(const sampling_flags *given, sampler_order *order, keel_error *err) {
+    if (given->order && given->order_letters)
+        return FAIL_USAGE(err, "give only one", "both --samplers and --sampler-seq give an order");
+    if (given->order && !sampler_order_add_names(order, slice_of(given->order)))
+        return FAIL_USAGE(err, "give up to 32 of " SAMPLER_NAMES ", with ';' between them",
+                          "--samplers cannot be '%.200s'", given->order);
+    if (given->order_letters && !sampler_order_add_letters(order, slice_of(given->order_letters)))
+        return FAIL_USAGE(err, "give up to 32 of the letters in edskypmxti",
+                          "--sampler-seq cannot be '%.200s'", given->order_letters);
+    return KEEL_OK;
+}
+
+static keel_status read_breakers(const cli_options *options, dry_options *dry, keel_error *err) {
+    const text_list *given = &options->sampling.dry_breakers;
+    for (size_t i = 0; i < given->count; i++) {
+        bool is_none = strcmp(given->items[i], "none") == 0;
+        if (i == 0 || is_none) dry->breakers[0] = '\0';
+        if (is_none) continue;
+        strbuf text = {0};
+        keel_status status =
+            read_text_argument(given->items[i], escape_rule(options, true), &text, err);
+        if (status == KEEL_OK && !dry_add_breaker(dry, strbuf_slice(&text)))
+            status =
+                FAIL_USAGE(err, "give fewer", "the sequence breakers have more than 1000 bytes");
+        strbuf_free(&text);
+        TRY(status);
+    }
+    return KEEL_OK;
 }
 
 keel_status choose_sampling(const cli_options *options, const gguf_file *file,
-                            sampling_flags *chosen, keel_error *err) {
-    strbuf overridden = {0}, taken = {0};
-    for (size_t i = 0; i < COUNT_OF(flag_keys); i++)
-        if (flag_is_given(options, flag_keys[i].flag))
-            strbuf_printf(&overridden, "%s ", flag_keys[i].key);
-    sampler_options own, usual = sampler_defaults();
-    keel_status status = overridden.failed ? FAIL_MEMORY(err, "the sampling")
-                                           : sampler_defaults_of(file, overridden.data, &own, err);
-    strbuf_free(&overridden);
-    TRY(status);
-
-    *chosen = options->sampling;
-#define CHOOSE(flag, field) \
-    choose(options, flag, (double)chosen->field, usual.field, own.field, &taken)
-    chosen->temperature = CHOOSE("--temp", temperature);
-    chosen->top_k = (int64_t)CHOOSE("--top-k", top_k);
-    chosen->top_p = CHOOSE("--top-p", top_p);
-    chosen->min_p = CHOOSE("--min-p", min_p);
-    chosen->repeat_penalty = CHOOSE("--repeat-penalty", repeat_penalty);
-    chosen->repeat_last_n = (int64_t)CHOOSE("--repeat-last-n", repeat_last_n);
-#undef CHOOSE
+                            sampler_options *chosen, keel_error *err) {
+    TRY(read_file_defaults(options, file, chosen, err));
+    sampler_options usual = sampler_defaults();
+    strbuf taken = {0};
+    for (const sampler_setting *s = sampler_settings; s < sampler_settings + sampler_setting_count;
+         s++) {
+        if (flag_is_given(options, s->flag))
+            sampler_set(chosen, s, flag_value(options, s));
+        else if (sampler_get(chosen, s) != sampler_get(&usual, s))
+            strbuf_printf(&taken, " %s %g", s->flag, sampler_get(chosen, s));
+    }
     if (taken.size) log_line(LOG_INFO, "sampling as the file recommends:%s", taken.data);
     strbuf_free(&taken);
-    return KEEL_OK;
+    TRY(read_order(&options->sampling, &chosen->order, err));
+    return read_breakers(options, &chosen->dry, err);
 }
 
 keel_status read_stop_flags(const cli_options *options, completion_request *request, json_t **stops,

@@ -4,9 +4,10 @@
 #include "generate/request.h"
 #include "gguf/gguf.h"
 
-/* The sampling flags, with the file's own defaults for those that were not given. */
+/* The samplers' flags, less the seed, with the file's own defaults for those that were not given.
+ */
 keel_status choose_sampling(const cli_options *options, const gguf_file *file,
-                            sampling_flags *chosen, keel_error *err);
+                            sampler_options *chosen, keel_error *err);
 
 /* Adds the stop strings of -r to `request`. It borrows them from `stops`, an array to be freed even
  * after a failure. */

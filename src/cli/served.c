@@ -6,6 +6,7 @@
 #include "cli/structure.h"
 #include "os/resources.h"
 #include "server/http/guard.h"
+#include "server/settings.h"
 #include "text/json_values.h"
 
 enum { AUTO_SEQUENCES = 8 };
@@ -36,18 +37,18 @@ static const stored_model *find_model(void *self, const stored_list *list, const
 /* Opening */
 
 static keel_status make_defaults(opened_model *s, keel_error *err) {
-    sampling_flags chosen;
+    sampler_options chosen;
     TRY(choose_sampling(&s->options, s->loaded.file, &chosen, err));
-    const sampling_flags *flags = &chosen;
+    const sampling_flags *flags = &s->options.sampling;
     const serve_flags *serving = &s->options.serve;
-    s->defaults = json_pack(
-        "{sI sI sf sI sf sf sI sf sf sf sb sb ss}", "n_predict", (json_int_t)flags->max_tokens,
-        "seed", (json_int_t)flags->seed, "temperature", flags->temperature, "top_k",
-        (json_int_t)flags->top_k, "top_p", flags->top_p, "min_p", flags->min_p, "repeat_last_n",
-        (json_int_t)MIN(flags->repeat_last_n, MAX_CONTEXT), "repeat_penalty", flags->repeat_penalty,
-        "presence_penalty", flags->presence_penalty, "frequency_penalty", flags->frequency_penalty,
-        "ignore_eos", flags->ignore_eos, "cache_prompt", serving->cache_prompt, "reasoning_format",
-        serving->inline_reasoning ? "none" : "auto");
+    s->defaults = with_fields(
+        sampling_json(&chosen),
+        json_pack("{sI sI sb sb ss sI so}", "n_predict", (json_int_t)flags->max_tokens, "seed",
+                  (json_int_t)flags->seed, "ignore_eos", flags->ignore_eos, "cache_prompt",
+                  serving->cache_prompt, "reasoning_format",
+                  serving->inline_reasoning ? "none" : "auto", "reasoning_budget",
+                  (json_int_t)flags->reasoning_budget, "reasoning_budget_message",
+                  json_text(slice_of(flags->budget_message ? flags->budget_message : ""))));
     if (json_array_size(s->stops))
         s->defaults = with_field(s->defaults, "stop", json_incref(s->stops));
     const answer_structure *form = &s->structure;

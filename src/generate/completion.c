@@ -16,6 +16,10 @@ keel_status completion_open(completion *c, const completion_plan *plan, size_t i
     sampler_options sampling = r->sampling;
     sampling.seed += index % r->choices;
     sampling.banned = tokenizer_banned(c->vocab, r->ignore_end, &sampling.banned_count);
+    sampling.tok = c->vocab;
+    if (r->limits_reasoning && r->chat.messages)
+        sampling.budget = reply_budget(r->chat.template, plan->start.think, r->reasoning_tokens,
+                                       r->reasoning_end);
     TRY(sampler_create(&sampling, engine_describe(e)->vocab_size, &c->chooser, err));
     if (plan->rules)
         TRY(grammar_matcher_create(plan->rules, plan->model->pieces, plan->matching, &c->matcher,

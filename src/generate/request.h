@@ -29,7 +29,11 @@ typedef struct {
     bool single_call;
     output_form form;
 
-    sampler_options sampling; /* less its banned tokens, which come from the model */
+    sampler_options sampling; /* less what comes from the model: banned tokens, budget, tokenizer */
+    /* For a conversation: the most tokens of reasoning, and the words that then end it. */
+    bool limits_reasoning;
+    size_t reasoning_tokens;
+    slice reasoning_end;
     bool ignore_end;
     int64_t max_tokens; /* negative for no limit; zero only caches the prompt */
     slice stops[MAX_STOPS];

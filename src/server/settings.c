@@ -6,69 +6,69 @@
 #include "base/alloc.h"
 #include "server/mixed_text.h"
 #include "text/json_values.h"
+#include "text/sampler_settings.h"
 
-enum { MAX_BIAS_TEXT = 256 * KIB };
+enum { MAX_BIAS_TEXT = 256 * KIB, MAX_BUDGET_MESSAGE = 16 * KIB };
 
-static size_t index_among(const json_t *name, const char *const *names, size_t count) {
-    size_t i = 0;
-    while (i < count && !json_string_is(name, names[i])) i++;
-    return i;
-}
-
-/* llama-server's list may reorder the steps, which keel cannot, or leave some out, which it can. A
- * step that is off may stand anywhere. */
-static void read_sampler_list(sampler_options *o, fields *f) {
-    enum { PENALTIES, TOP_K, TOP_P, MIN_P, TEMPERATURE, STEP_COUNT };
-    static const char *const names[STEP_COUNT] = {"penalties", "top_k", "top_p", "min_p",
-                                                  "temperature"};
-    /* These are always off, since a field that turns one on is refused. */
-    static const char *const lacking[] = {"dry",     "top_n_sigma", "typ_p", "typical_p",
-                                          "typical", "tfs_z",       "tfs",   "xtc",
-                                          "top_a",   "adaptive_p"};
-    const json_t *list = field_of_type(f, "samplers", JSON_ARRAY);
+static void read_sampler_list(sampler_order *order, fields *f) {
+    const json_t *list = field_value(f, "samplers");
     if (!list) return;
-    bool has_penalty =
-        o->repeat_penalty != 1 || o->presence_penalty != 0 || o->frequency_penalty != 0;
-    const bool is_on[STEP_COUNT] = {has_penalty && o->repeat_last_n != 0, o->top_k > 0,
-                                    o->top_p<1, o->min_p> 0, o->temperature != 1};
-    bool has[STEP_COUNT] = {0}, is_sound = true;
-    for (size_t i = 0, earliest = 0; i < json_array_size(list); i++) {
-        const json_t *name = json_array_get(list, i);
-        size_t step = index_among(name, names, STEP_COUNT);
-        if (step == STEP_COUNT) {
-            is_sound &= index_among(name, lacking, COUNT_OF(lacking)) < COUNT_OF(lacking);
-            continue;
-        }
-        has[step] = true;
-        if (!is_on[step]) continue;
-        is_sound &= step >= earliest;
-        earliest = step + 1;
-    }
-    if (!is_sound)
-        field_refuse(f, "samplers",
-                     "some of penalties, top_k, top_p, min_p and temperature, in that order");
-    if (!has[PENALTIES]) o->repeat_last_n = 0;
-    if (!has[TOP_K]) o->top_k = 0;
-    if (!has[TOP_P]) o->top_p = 1;
-    if (!has[MIN_P]) o->min_p = 0;
-    if (!has[TEMPERATURE]) o->temperature = 1;
+    bool is_sound = json_is_array(list) ||
+                    (json_is_string(list) && sampler_order_add_letters(order, slice_of_json(list)));
+    order->is_given = true;
+    for (size_t i = 0; i < json_array_size(list); i++)
+        is_sound &= json_is_string(json_array_get(list, i)) &&
+                    sampler_order_add(order, slice_of_json(json_array_get(list, i)));
+    if (!is_sound) field_refuse(f, "samplers", "up to 32 of " SAMPLER_NAMES);
 }
 
+static void read_breakers(dry_options *dry, fields *f) {
+    const json_t *list = field_of_type(f, "dry_sequence_breakers", JSON_ARRAY);
+    if (list) dry->breakers[0] = '\0';
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!json_is_string(json_array_get(list, i)) ||
+            !dry_add_breaker(dry, slice_of_json(json_array_get(list, i))))
+            field_refuse(f, "dry_sequence_breakers", "strings of up to 1000 bytes in all");
+}
+
+/* Nothing is asked of the details of a sampler that is off. */
 static void read_sampling(completion_request *r, fields *f) {
     sampler_options *o = &r->sampling;
     *o = sampler_defaults();
-    o->temperature = (float)field_number(f, "temperature", -1e6, 1e6, o->temperature);
-    o->top_k = (int32_t)field_integer(f, "top_k", -1, INT32_MAX, o->top_k);
-    o->top_p = (float)field_number(f, "top_p", 0, 1, o->top_p);
-    o->min_p = (float)field_number(f, "min_p", 0, 1, o->min_p);
-    o->repeat_last_n = (int32_t)field_integer(f, "repeat_last_n", -1, 1 << 24, o->repeat_last_n);
-    o->repeat_penalty = (float)field_number(f, "repeat_penalty", 0.01, 100, 1);
+    bool is_on = false;
+    for (const sampler_setting *s = sampler_settings; s < sampler_settings + sampler_setting_count;
+         s++) {
+        if (s->is_detail && !is_on) continue;
+        double value = sampler_get(o, s);
+        value = s->is_count ? (double)field_integer(f, s->field, (int64_t)s->min, (int64_t)s->max,
+                                                    (int64_t)value)
+                            : field_number(f, s->field, s->min, s->max, value);
+        sampler_set(o, s, value);
+        if (!s->is_detail) is_on = value != 0;
+    }
     o->repeat_penalty = (float)field_number(f, "repetition_penalty", 0.01, 100, o->repeat_penalty);
-    o->presence_penalty = (float)field_number(f, "presence_penalty", -100, 100, 0);
-    o->frequency_penalty = (float)field_number(f, "frequency_penalty", -100, 100, 0);
+    o->typical_p = (float)field_number(f, "typ_p", 0, 1e6, o->typical_p);
+    if (o->dry.multiplier != 0) read_breakers(&o->dry, f);
     o->seed = choose_seed(field_integer(f, "seed", INT64_MIN, INT64_MAX, -1));
     r->ignore_end = field_flag(f, "ignore_eos", false);
-    read_sampler_list(o, f);
+    read_sampler_list(&o->order, f);
+}
+
+/* As in llama-server, -1 in a request leaves the server's own. */
+static void read_reasoning_budget(completion_request *r, fields *f) {
+    static const char *const names[] = {"reasoning_budget", "thinking_budget_tokens",
+                                        "reasoning_budget_tokens"};
+    const json_t *usual = json_object_get(f->defaults, "reasoning_budget");
+    int64_t tokens = usual ? json_integer_value(usual) : -1;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        int64_t given = field_integer(f, names[i], -1, INT32_MAX, -1);
+        if (given >= 0) tokens = given;
+    }
+    r->limits_reasoning = tokens >= 0;
+    r->reasoning_tokens = (size_t)MAX(tokens, 0);
+    r->reasoning_end = field_text(f, "reasoning_budget_message");
+    if (r->reasoning_end.size > MAX_BUDGET_MESSAGE)
+        field_refuse(f, "reasoning_budget_message", "a text of up to 16384 bytes");
 }
 
 /* `target` is a token id, or text whose tokens all get the bias. It takes that value over. */
@@ -196,6 +196,7 @@ keel_status settings_read(generation_settings *s, fields *f, const tokenizer *vo
                           keel_error *err) {
     completion_request *r = &s->request;
     read_sampling(r, f);
+    read_reasoning_budget(r, f);
     TRY(read_biases(s, f, vocab, err));
     settings_read_stops(r, f, "stop");
     read_lengths(r, f);
@@ -214,18 +215,33 @@ void settings_free(generation_settings *s) {
     mem_free(s->biases);
 }
 
+json_t *sampling_json(const sampler_options *o) {
+    json_t *all = json_object(), *order = json_array(), *breakers = json_array();
+    for (const sampler_setting *s = sampler_settings; s < sampler_settings + sampler_setting_count;
+         s++) {
+        double value = sampler_get(o, s);
+        /* A float may lie just outside the range in which it was given. */
+        all = with_field(all, s->field,
+                         s->is_count ? json_integer((json_int_t)value)
+                                     : json_real(fmax(value, s->min)));
+    }
+    for (size_t i = 0; i < (o->order.is_given ? o->order.count : STEP_INFILL); i++)
+        order = with_item(
+            order, json_string(sampler_step_name(o->order.is_given ? o->order.steps[i] : i)));
+    for (const char *each = o->dry.breakers; *each; each += strlen(each) + 1)
+        breakers = with_item(breakers, json_text(slice_of(each)));
+    return with_field(with_field(all, "samplers", order), "dry_sequence_breakers", breakers);
+}
+
 json_t *settings_json(const generation_settings *s) {
     const completion_request *r = &s->request;
-    const sampler_options *o = &r->sampling;
     json_t *stops = json_array();
     for (size_t i = 0; i < r->stop_count; i++)
         stops = with_item(stops, json_stringn(r->stops[i].data, r->stops[i].size));
-    return json_pack("{sIsfsisfsfsisfsfsfsosIsIsbsbsisb}", "seed", (json_int_t)o->seed,
-                     "temperature", o->temperature, "top_k", o->top_k, "top_p", o->top_p, "min_p",
-                     o->min_p, "repeat_last_n", o->repeat_last_n, "repeat_penalty",
-                     o->repeat_penalty, "presence_penalty", o->presence_penalty,
-                     "frequency_penalty", o->frequency_penalty, "stop", stops, "max_tokens",
-                     (json_int_t)r->max_tokens, "n_predict", (json_int_t)r->max_tokens,
-                     "ignore_eos", r->ignore_end, "stream", s->stream, "n_probs",
-                     (int)MAX(r->logprob_count, 1) - 1, "timings_per_token", s->timings_per_token);
+    json_t *rest =
+        json_pack("{sIsosIsIsbsbsisb}", "seed", (json_int_t)r->sampling.seed, "stop", stops,
+                  "max_tokens", (json_int_t)r->max_tokens, "n_predict", (json_int_t)r->max_tokens,
+                  "ignore_eos", r->ignore_end, "stream", s->stream, "n_probs",
+                  (int)MAX(r->logprob_count, 1) - 1, "timings_per_token", s->timings_per_token);
+    return with_fields(sampling_json(&r->sampling), rest);
 }

@@ -27,3 +27,6 @@ void settings_read_logprobs(completion_request *r, fields *f);
 
 /* As llama-server's generation_settings. NULL if out of memory. */
 json_t *settings_json(const generation_settings *s);
+
+/* The samplers' settings, as a request's fields. NULL if out of memory. */
+json_t *sampling_json(const sampler_options *options);

@@ -4,7 +4,9 @@
 #include "base/log.h"
 #include "base/strings.h"
 
-#define SAMPLERS "shape the sampling with temperature, top_k, top_p, min_p and the penalties"
+#define SAMPLERS                                                                             \
+    "shape the sampling with temperature, top_k, top_p, min_p, typical_p, DRY, XTC and the " \
+    "penalties"
 #define LEAVE_OUT "leave it out"
 
 /* Names have a space on each side. Null, false and empty values are always neutral. */
@@ -13,18 +15,16 @@ static const struct {
     const char *neutral; /* a JSON array of more values that ask for nothing */
     const char *remedy;
 } unsupported[] = {
-    {" typical_p typ_p typical tfs_z tfs length_penalty ", "[1]", SAMPLERS},
-    {" mirostat mirostat_mode dry_multiplier xtc_probability dynatemp_range top_a smoothing_factor "
+    {" typical tfs_z tfs length_penalty ", "[1]", SAMPLERS},
+    {" mirostat mirostat_mode top_a smoothing_factor "
      "no_repeat_ngram_size ",
      "[0]", SAMPLERS},
-    {" top_n_sigma adaptive_target ", "[-1, 0]", SAMPLERS},
+    {" adaptive_target ", "[-1, 0]", SAMPLERS},
     {" min_keep best_of num_beams ", "[0, 1]", SAMPLERS},
     {" post_sampling_probs ", "[]", "leave it out, for the probabilities before sampling"},
     {" min_tokens max_tool_calls background moderation ", "[0]", LEAVE_OUT},
     {" conversation ", "[]", "give previous_response_id, or the whole input"},
     {" mcp_servers container ", "[]", "have the client run the tools"},
-    {" reasoning_budget thinking_budget_tokens ", "[-1]",
-     "turn thinking off with \"reasoning_effort\": \"none\""},
     {" grammar_lazy grammar_triggers preserved_tokens ", "[]",
      "give a grammar for the whole answer"},
     {" guided_json guided_regex guided_choice guided_grammar structured_outputs ", "[]",

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "text/chat.h"
-#include "text/grammar.h"
+#include "text/sampler.h"
 
 /* Immutable: any number of threads may share one. */
 typedef struct reply_format reply_format;
@@ -45,6 +45,13 @@ keel_status reply_prompt_text(const chat_template *chat, const chat_request *req
 keel_status reply_prompt_render(const chat_template *chat, const chat_request *request,
                                 bool may_continue, jinja_output *prompt, reply_start *start,
                                 keel_error *err);
+
+/* Whether the model's reasoning or answer cannot be shown, or given back, as it was written. */
+bool reply_needs_parsing(const chat_template *chat);
+
+/* A budget of `tokens` for a reply that starts so. */
+reasoning_budget reply_budget(const chat_template *chat, think_state think, size_t tokens,
+                              slice message);
 
 /* Start from {0}. Nothing here is needed once the plan is made. */
 typedef struct {

@@ -287,7 +287,7 @@ static keel_status check_input(slice text, encode_options options, keel_error *e
 static keel_status encode_plain(const tokenizer *tok, slice text, encoder *enc, keel_error *err) {
     if (text.size == 0) return KEEL_OK;
     if (tok->family == VOCAB_BYTE_LEVEL) return bpe_encode(&tok->pairs, text, enc, err);
-    sentencepiece_encode(&tok->pieces, text, tok->add_space_prefix, enc);
+    sentencepiece_encode(&tok->pieces, text, tok->add_space_prefix && !enc->continues, enc);
     return KEEL_OK;
 }
 
@@ -347,7 +347,10 @@ keel_status tokenizer_encode(const tokenizer *tok, slice text, encode_options op
                              token_list *tokens, keel_error *err) {
     TRY(check_input(text, options, err));
     size_t old_count = tokens->count;
-    encoder enc = {.vocab = &tok->vocab, .lost_mark = &tok->lost_mark, .tokens = tokens};
+    encoder enc = {.vocab = &tok->vocab,
+                   .lost_mark = &tok->lost_mark,
+                   .tokens = tokens,
+                   .continues = options.continues};
     keel_status status = encode_all(tok, text, options, &enc, err);
     if (status == KEEL_OK && enc.lost_bytes && !tok->lost_mark.count)
         status = FAIL(err, KEEL_ERROR_ARGUMENT, "take it out of the text",

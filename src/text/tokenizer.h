@@ -66,6 +66,7 @@ typedef struct {
     bool add_special;
     /* Read a control token's text as that token, unless it overlaps one of `literals`. */
     bool parse_control;
+    bool continues;             /* other text comes before it, so SentencePiece adds no space */
     const byte_range *literals; /* in order, and not overlapping */
     size_t literal_count;
     prompt_bound *bound; /* or NULL */

@@ -35,6 +35,16 @@ def answer(path, flags=""):
             "--repeat-penalty 1",
         ),
         (
+            {"xtc_probability": 1.0, "xtc_threshold": 0.03125},
+            "--xtc-probability 1 --xtc-threshold 0.03125",
+            "--xtc-probability 0",
+        ),
+        (
+            {"sequence": "temperature;top_k;top_p;min_p", "temp": 0.25},
+            "--sampler-seq tkpm --temp 0.25",
+            "--sampler-seq kpmt --temp 0.8",
+        ),
+        (
             {"sequence": "dry;top_k;xtc"},
             "--top-p 1 --min-p 0 --temp 1",
             "--top-p 0.95 --min-p 0.05 --temp 0.8",
@@ -51,8 +61,7 @@ def test_a_key_is_a_default_and_a_flag_wins(model_with, toy_model, values, same,
     ("values", "flags"),
     [
         ({"mirostat": 2}, "--mirostat 0"),
-        ({"xtc_probability": 0.5}, "--xtc-probability 0"),
-        ({"sequence": "temperature;top_k"}, "--samplers penalties;top_k;top_p;min_p;temperature"),
+        ({"sequence": "top_q"}, "--samplers penalties;top_k;top_p;min_p;temperature"),
         ({"top_p": 1.5}, "--top-p 0.95"),
         ({"temp": "hot"}, "--temp 0.8"),
     ],

@@ -13,21 +13,23 @@ class Options(NamedTuple):
     top_k: int = 40
     top_p: float = 0.95
     min_p: float = 0.05
-    last_n: int = 64
-    repeat: float = 1.0
-    frequency: float = 0.0
-    presence: float = 0.0
+    repeat_last_n: int = 64
+    repeat_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
 
 
 def expected_probabilities(logits, options, accepted):
     torch = pytest.importorskip("torch")
     steps = pytest.importorskip("transformers.generation.logits_process")
-    seen = torch.tensor([accepted if options.last_n < 0 else accepted[-options.last_n :]])
+    seen = torch.tensor(
+        [accepted if options.repeat_last_n < 0 else accepted[-options.repeat_last_n :]]
+    )
     scores = torch.tensor(logits, dtype=torch.float64)[None]
-    scores = steps.RepetitionPenaltyLogitsProcessor(options.repeat)(seen, scores)
+    scores = steps.RepetitionPenaltyLogitsProcessor(options.repeat_penalty)(seen, scores)
     # transformers lacks these two penalties; this is OpenAI's formula.
     counts = torch.bincount(seen[0], minlength=len(logits))
-    scores = scores - counts * options.frequency - (counts > 0) * options.presence
+    scores = scores - counts * options.frequency_penalty - (counts > 0) * options.presence_penalty
     for step in (
         steps.TopKLogitsWarper(options.top_k or len(logits)),
         steps.TopPLogitsWarper(options.top_p),
@@ -38,12 +40,18 @@ def expected_probabilities(logits, options, accepted):
     return scores.softmax(-1)[0].numpy()
 
 
+def draw(logits, draws, fields, more):
+    """How often each token is drawn."""
+    settings = (f"{name}={value}" for name, value in fields.items())
+    drawn = tool("draw_tokens", draws, *settings, *more, stdin=logits.tobytes()).stdout
+    return np.bincount(np.array(drawn.split(), dtype=int), minlength=len(logits))
+
+
 def drawn_and_expected(options, size, draws):
     random = np.random.default_rng(size)
     logits = random.normal(0, 2, size).astype(np.float32)
     accepted = random.choice([*np.argsort(logits)[-12:], *range(12)], 100).tolist()
-    drawn = tool("draw_tokens", draws, *options, *accepted, stdin=logits.tobytes()).stdout
-    counts = np.bincount(np.array(drawn.split(), dtype=int), minlength=size)
+    counts = draw(logits, draws, options._asdict(), accepted)
     return counts, draws * expected_probabilities(logits, options, accepted)
 
 
@@ -55,8 +63,16 @@ CASES = [
     Options(top_k=0, top_p=0.9, min_p=0.0),
     Options(top_k=0, top_p=1.0, min_p=0.01),
     Options(top_k=0, top_p=1.0, min_p=0.0, temperature=1.0),
-    Options(repeat=1.3, last_n=10),
-    Options(top_k=0, top_p=0.7, min_p=0.0, repeat=1.1, frequency=-0.2, presence=0.5, last_n=-1),
+    Options(repeat_penalty=1.3, repeat_last_n=10),
+    Options(
+        top_k=0,
+        top_p=0.7,
+        min_p=0.0,
+        repeat_penalty=1.1,
+        frequency_penalty=-0.2,
+        presence_penalty=0.5,
+        repeat_last_n=-1,
+    ),
 ]
 
 
@@ -69,15 +85,21 @@ def test_the_same_tokens_are_kept(options):
 
 @pytest.mark.parametrize("options", CASES)
 def test_frequencies_pass_a_chi_square_check(options):
-    counts, expected = drawn_and_expected(options, 1001, 20000)
+    assert check_frequencies(*drawn_and_expected(options, 1001, 20000)) > 3
+
+
+def check_frequencies(counts, expected):
+    """Returns the degrees of freedom."""
     assert not counts[expected == 0].any()
     rare = expected < 10
     counts = np.append(counts[~rare], counts[rare].sum())
     expected = np.append(expected[~rare], expected[rare].sum())
     counts, expected = counts[expected > 0], expected[expected > 0]
     freedom = len(counts) - 1
-    assert freedom > 3
+    if not freedom:
+        return 0
     # Wilson and Hilferty's cube root makes the statistic close to normal.
     root = np.cbrt(((counts - expected) ** 2 / expected).sum() / freedom)
     variance = 2 / (9 * freedom)
     assert abs(root - (1 - variance)) < 4 * np.sqrt(variance)
+    return freedom

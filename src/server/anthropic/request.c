@@ -175,6 +175,11 @@ keel_status anthropic_read_chat(call *c, chat_prompt *chat, keel_error *err) {
 
 keel_status anthropic_read_reply(call *c, completion_request *r, keel_error *err) {
     fields *f = &c->fields;
+    const json_t *budget = json_object_get(field_value(f, "thinking"), "budget_tokens");
+    if (json_integer_value(budget) > 0) {
+        r->limits_reasoning = true;
+        r->reasoning_tokens = (size_t)json_integer_value(budget);
+    }
     const json_t *format =
         json_object_get(field_of_type(f, "output_config", JSON_OBJECT), "format");
     if (!json_is_object(format)) format = field_of_type(f, "output_format", JSON_OBJECT);

@@ -83,6 +83,25 @@ void reply_format_free(reply_format *format) {
     mem_free(format);
 }
 
+bool reply_needs_parsing(const chat_template *chat) {
+    return think_style_of(chat)->sign != NULL;
+}
+
+reasoning_budget reply_budget(const chat_template *chat, think_state think, size_t tokens,
+                              slice message) {
+    const think_style *style = think_style_of(chat);
+    bool reopens = style->reopens || style->answer_start;
+    if (think == THINK_CLOSED && !reopens) return (reasoning_budget){0};
+    /* After its first message, a model with channels may still choose between a call and text. */
+    return (reasoning_budget){.open = style->open,
+                              .close = style->answer_start ? MESSAGE_END : style->close,
+                              .last_close = style->close,
+                              .is_open = think == THINK_OPEN,
+                              .reopens = reopens,
+                              .tokens = tokens,
+                              .message = message};
+}
+
 const char *reply_format_name(const reply_format *format) {
     return format->calls->name;
 }

@@ -25,7 +25,7 @@ typedef struct {
     const vocabulary *vocab;
     const token_list *lost_mark;
     token_list *tokens;
-    bool failed;
+    bool failed, continues;
     size_t lost_bytes; /* that no token stands for */
     uint8_t first_lost;
     strbuf spelling; /* for the caller of encoder_merge */
