@@ -242,7 +242,7 @@ def test_a_damaged_request_is_answered_or_refused(toy_model, path):
     chance, statuses = random.Random(1), set()
     with Server("-m", toy_model, "-c", 2048, "--chat-template", TEMPLATE) as server:
         for _ in range(2000 if os.environ.get("KEEL_TEST_FULL") else 150):
-            body = conversations()[path]
+            body = json.loads(json.dumps(conversations()[path]))
             for _ in range(chance.randint(1, 2)):
                 (holder, key), (other, other_key) = chance.choices(places_in(body), k=2)
                 holder[key] = json.loads(json.dumps(chance.choice([other[other_key]] * 6 + junk)))
