@@ -11,6 +11,7 @@ keel_status convert_main(const cli_options *options, keel_error *err) {
     convert_options job = {.input = options->operands[0],
                            .output = options->operands[1],
                            .keep_existing = !options->force,
+                           .projector = options->pictures.convert,
                            .threads = (int)MAX(options->model.threads, 0),
                            .progress = progress_of_bytes()};
     if (options->operand_count == 2 && convert_check_type(job.output, &job.type, err) == KEEL_OK)

@@ -373,6 +373,8 @@ const flag flags[] = {
     {"--check-tensors", NULL, INSPECT, ON(check_tensors),
      .help = "read every weight, and look for NaNs"},
 
+    {"--mmproj", NULL, CONVERT, ON(pictures.convert),
+     .help = "write the projector, with which the model sees, in place of the model"},
     {"--force", NULL, CONVERT | MUSIC | PERPLEXITY | DOCTOR, ON(force),
      .help = "replace the output file if it exists"},
     {"-v --verbose --log-verbose", NULL, ALL, ON(verbose), .help = "say more on standard error"},

@@ -49,7 +49,7 @@ typedef struct {
 
 typedef struct {
     const char *projector;
-    bool is_blind, stays_on_cpu;
+    bool is_blind, stays_on_cpu, convert;
     int64_t min_tokens, max_tokens;
     text_list files;
 } picture_flags;

@@ -52,6 +52,10 @@ hub_path cache_conversion(const hub_settings *settings, const hub_listing *listi
                              .text);
 }
 
+hub_path cache_projector_of(const char *conversion) {
+    return hub_path_of("%s.mmproj", conversion);
+}
+
 static keel_status list_conversions(const char *folder, int depth, strbuf *paths, keel_error *err) {
     enum { AT_FILES = 2 };
     strbuf names = {0};

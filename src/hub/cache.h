@@ -54,3 +54,6 @@ keel_status cache_commits(const hub_settings *settings, strbuf *commits, keel_er
  * GGUF are listed even if only their links are left. */
 keel_status cache_list(const hub_settings *settings, const char *commit, hub_listing *listing,
                        keel_error *err);
+
+/* Where the projector of a conversion is. Its name keeps it from being listed as a model. */
+hub_path cache_projector_of(const char *conversion);

@@ -17,6 +17,7 @@ typedef struct {
     int threads;        /* 0 for all usable cores; the bytes written do not depend on it */
     progress_handler progress;
     bool keep_existing; /* fail rather than replace a file at `output` */
+    bool projector;     /* write the part that sees, and not the language model */
 } convert_options;
 
 keel_status convert_model(const convert_options *options, keel_error *err);
@@ -35,6 +36,9 @@ keel_status convert_check_type(const char *name, const char **canonical, keel_er
 /* Whether the model that `folder`/config.json describes can be converted. It reads no other file,
  * so a download can stop before the weights. */
 keel_status convert_check_config(const char *folder, keel_error *err);
+
+/* Whether it also describes a projector that can be converted. */
+keel_status convert_has_projector(const char *folder, bool *has_one, keel_error *err);
 
 /* Whether a conversion reads the file at this path inside a repository, if it is there. */
 bool convert_reads_file(const char *name);

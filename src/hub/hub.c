@@ -20,7 +20,8 @@ typedef struct {
     hub_path result;
     hub_file *companions[COMPANION_COUNT];
     /* Of a conversion. */
-    hub_path outdated; /* where UPDATABLE_VERSION put it */
+    hub_path outdated;  /* where UPDATABLE_VERSION put it */
+    hub_path projector; /* empty unless it is wanted, and was made */
     hex_digest key;
 } model_plan;
 
@@ -159,6 +160,38 @@ static keel_status prepare(const hub_settings *settings, model_plan *plan, keel_
     return KEEL_OK;
 }
 
+static keel_status convert_projector(const hub_settings *settings, const model_plan *plan,
+                                     const char *output, keel_error *err) {
+    hub_path folder = cache_snapshot(settings, &plan->listing, "");
+    convert_options options = {.input = folder.text,
+                               .output = output,
+                               .type = plan->choice.type,
+                               .threads = settings->threads,
+                               .progress = settings->progress,
+                               .projector = true};
+    bool has_one;
+    TRY(convert_has_projector(folder.text, &has_one, err));
+    if (!has_one) return KEEL_OK;
+    TRY(verify_wanted(settings, &plan->listing, NULL, err));
+    record_discard(settings, output);
+    TRY(convert_model(&options, err));
+    return verify_conversion(settings, output, &plan->key, err);
+}
+
+/* Without it the model still reads text, so a failure is only a warning. */
+static keel_status prepare_projector(const hub_settings *settings, model_plan *plan,
+                                     keel_error *err) {
+    if (!plan->choice.type || !settings->companions[COMPANION_PROJECTOR]) return KEEL_OK;
+    hub_path output = cache_projector_of(plan->result.text);
+    keel_status status = verify_conversion(settings, output.text, &plan->key, err);
+    if (status == KEEL_OK && !file_exists(output.text))
+        status = convert_projector(settings, plan, output.text, err);
+    if (status == KEEL_ERROR_CANCELLED || status == KEEL_ERROR_MEMORY) return status;
+    if (status != KEEL_OK) log_line(LOG_WARNING, "the model will take no pictures: %s", err->cause);
+    if (status == KEEL_OK && file_exists(output.text)) plan->projector = output;
+    return KEEL_OK;
+}
+
 static keel_status download(http_client *client, const hub_settings *settings,
                             const model_plan *plan, keel_error *err) {
     const hub_listing *listing = &plan->listing;
@@ -233,9 +266,11 @@ static keel_status give_paths(const hub_settings *settings, const model_plan *pl
     strbuf_puts(path, plan->result.text);
     bool failed = path->failed;
     for (companion_kind kind = 0; kind < COMPANION_COUNT; kind++) {
-        if (!plan->companions[kind]) continue;
+        const hub_file *file = plan->companions[kind];
+        if (!file && !(kind == COMPANION_PROJECTOR && plan->projector.text[0])) continue;
         strbuf_puts(settings->companions[kind],
-                    cache_snapshot(settings, &plan->listing, plan->companions[kind]->path).text);
+                    file ? cache_snapshot(settings, &plan->listing, file->path).text
+                         : plan->projector.text);
         failed |= settings->companions[kind]->failed;
     }
     return failed ? FAIL_MEMORY(err, "a path") : KEEL_OK;
@@ -254,6 +289,7 @@ keel_status hub_get_set(const hub_request *request, const hub_set *sets, strbuf 
     model_plan *chosen = NULL;
     keel_status status = obtain(&settings, &cached, &latest, &chosen, err);
     if (status == KEEL_OK) status = prepare(&settings, chosen, err);
+    if (status == KEEL_OK) status = prepare_projector(&settings, chosen, err);
     if (status == KEEL_OK) {
         *set = chosen->choice.set;
         status = give_paths(&settings, chosen, path, err);

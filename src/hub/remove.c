@@ -97,10 +97,12 @@ static keel_status remove_conversions(repository *r, const char *model_path, boo
     bool is_conversion = false;
     FOR_EACH_NAME (path, &paths) is_conversion |= strcmp(path, model_path) == 0;
     FOR_EACH_NAME (path, &paths) {
-        if (!is_conversion || strcmp(base_name(path), base_name(model_path)) != 0)
+        if (!is_conversion || strcmp(base_name(path), base_name(model_path)) != 0) {
             *has_others = true;
-        else if (status == KEEL_OK)
-            status = remove_bytes(r, path, err);
+            continue;
+        }
+        if (status == KEEL_OK) status = remove_bytes(r, cache_projector_of(path).text, err);
+        if (status == KEEL_OK) status = remove_bytes(r, path, err);
     }
     strbuf_free(&paths);
     return status;

@@ -275,6 +275,7 @@ class Seeing:
         )
         self.model = randomize(transformers.AutoModelForImageTextToText.from_config(config))
         self.model.save_pretrained(checkpoint)
+        (checkpoint / "preprocessor_config.json").write_text('{"size": {"longest_edge": 60}}')
         self.path = folder / "model.gguf"
         keel("convert", checkpoint, self.path, "F32")
         self.keys, self.tensors = projector_keys(self.model, 60), projector_tensors(self.model)

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "hub/convert/chat_templates.h"
+#include "hub/convert/projector.h"
 #include "hub/convert/requantize.h"
 #include "hub/convert/sampling.h"
 #include "hub/convert/vocab.h"
@@ -12,6 +13,7 @@ static const char *const folder_files[] = {
     CONFIG_FILE,       GENERATION_CONFIG_FILE, SAFETENSORS_FILE,      SAFETENSORS_INDEX,
     TOKENIZER_FILE,    SENTENCEPIECE_FILE,     TOKENIZER_CONFIG_FILE, SPECIAL_TOKENS_FILE,
     ADDED_TOKENS_FILE, TEMPLATE_FILE,          TOOL_TEMPLATE_FILE,    TEMPLATE_JSON_FILE,
+    PREPROCESSOR_FILE, PROCESSOR_FILE,
 };
 
 static bool is_safetensors(const char *name) {
@@ -58,6 +60,14 @@ keel_status convert_check_config(const char *folder, keel_error *err) {
     return KEEL_OK;
 }
 
+keel_status convert_has_projector(const char *folder, bool *has_one, keel_error *err) {
+    json_t *json;
+    TRY(folder_read_json(folder, CONFIG_FILE, &json, err));
+    *has_one = projector_is_described(json);
+    json_decref(json);
+    return KEEL_OK;
+}
+
 typedef struct {
     json_t *config_json;
     safetensors stored;
@@ -68,8 +78,6 @@ typedef struct {
 
 static keel_status convert_checkpoint(const conversion *job, checkpoint *input, keel_error *err) {
     const char *folder = job->options->input, *output = job->options->output;
-    for (size_t i = 0; i < COUNT_OF(folder_files); i++)
-        TRY(check_not_output(folder_join(folder, folder_files[i]).text, output, err));
     checkpoint_config *config = &input->config;
     TRY(config_read(folder, &input->config_json, config, err));
     TRY(safetensors_open(folder, output, &input->stored, err));
@@ -90,6 +98,11 @@ static keel_status convert_checkpoint(const conversion *job, checkpoint *input, 
 }
 
 static keel_status convert_folder(const conversion *job, keel_error *err) {
+    const convert_options *options = job->options;
+    for (size_t i = 0; i < COUNT_OF(folder_files); i++)
+        TRY(check_not_output(folder_join(options->input, folder_files[i]).text, options->output,
+                             err));
+    if (options->projector) return projector_convert(job, err);
     checkpoint *input = NEW(checkpoint);
     if (!input) return FAIL_MEMORY(err, "the checkpoint's settings");
     keel_status status = convert_checkpoint(job, input, err);
@@ -104,6 +117,9 @@ keel_status convert_model(const convert_options *options, keel_error *err) {
     conversion job = {.options = options};
     TRY(find_recipe(options->type, &job.chosen, err));
     bool is_folder = file_is_folder(options->input);
+    if (!is_folder && options->projector)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "give the folder of the model's safetensors",
+                    "a projector is made from a folder, and %s is none", options->input);
     if (!is_folder && is_safetensors(options->input))
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give the folder that holds it and config.json",
                     "%s has only a model's weights", options->input);
