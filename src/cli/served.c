@@ -155,6 +155,10 @@ static keel_status fits_beside(model_loader *loader, const opened_model *s, bool
     engine_options wanted = wanted_engine(loader, s);
     if (!wanted.context)
         wanted.context = MIN(model_describe(s->loaded.model)->trained_context, MAX_CONTEXT);
+    /* A projector goes to the first GPU that holds it. */
+    if (s->loaded.eyes)
+        wanted.set_aside[MIN(s->loaded.devices.gpu_count, 1)] +=
+            vision_describe(s->loaded.eyes)->weight_bytes;
     memory_choice planned;
     keel_status status =
         memory_choose(s->loaded.model, &s->loaded.devices, &wanted, NULL, &planned, err);

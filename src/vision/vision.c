@@ -147,6 +147,10 @@ static value_id embed_patches(vision *v, tower *t) {
     return build_add(t->b, x, v->learned);
 }
 
+static bool is_of_projector(slice name) {
+    return slice_starts_with(name, slice_of("v.")) || slice_starts_with(name, slice_of("mm."));
+}
+
 /* The tensors that are no part of the vision, and those that are read on the host. */
 static bool is_used_elsewhere(const void *user, slice name) {
     static const char *const parts[] = {"mm.a.",   "v.patch_embe",     "v.patch_embd", "v.pos",
@@ -154,7 +158,7 @@ static bool is_used_elsewhere(const void *user, slice name) {
     (void)user;
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (memmem(name.data, name.size, parts[i], strlen(parts[i]))) return true;
-    return !slice_starts_with(name, slice_of("v.")) && !slice_starts_with(name, slice_of("mm."));
+    return !is_of_projector(name);
 }
 
 /* A file in F32 asks for precision, and any other for speed. */
@@ -188,11 +192,13 @@ static keel_status build_network(vision *v, keel_error *err) {
 }
 
 /* Any training changes the start of a tensor, and reading them whole would take seconds. */
-static void take_digest(vision *v) {
+static void survey_tensors(vision *v) {
     struct sha256_ctx hash;
     sha256_init(&hash);
     for (size_t i = 0; i < gguf_tensor_count(v->file); i++) {
         const gguf_tensor *tensor = gguf_tensor_at(v->file, i);
+        if (!is_of_projector(tensor->name)) continue;
+        v->info.weight_bytes += tensor->bytes;
         sha256_update(&hash, MIN(tensor->bytes, 256), tensor->data);
     }
     sha256_digest(&hash, sizeof v->info.digest, v->info.digest);
@@ -205,7 +211,7 @@ static keel_status read_projector(void *self, keel_error *err) {
     TRY(tensor_get(v->file, name_with(stem_in(v->file, position_stems), ".weight").text,
                    &v->positions, err));
     TRY(read_config(v, v->options, err));
-    take_digest(v);
+    survey_tensors(v);
     return build_network(v, err);
 }
 

@@ -24,6 +24,7 @@ typedef struct {
     const char *projector;          /* its type, as GGUF names it */
     size_t width;                   /* of a row of embeddings */
     uint8_t digest[32];             /* sets it apart from other projectors */
+    uint64_t weight_bytes;          /* in its file */
     uint64_t host_bytes, gpu_bytes; /* once it is loaded */
 } vision_info;
 
