@@ -2,14 +2,14 @@
  * their readers must check them. */
 #pragma once
 
-#include "base/error.h"
+#include "os/handle.h"
 
 /* Makes a folder that others cannot enter, with any that lead to it, unless it is there. Fails if
  * this user cannot write in it. */
 keel_status private_folder_make(const char *path, keel_error *err);
 
 typedef struct {
-    int descriptor;
+    os_handle handle;
     const char *path; /* borrowed */
     uint64_t offset;
 } private_file;

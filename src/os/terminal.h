@@ -20,6 +20,9 @@ void terminal_use_utf8(void);
  * input, or after Ctrl-C. */
 bool console_read_line(strbuf *line);
 
+/* Also on Windows: whether keys wait to be read. */
+bool console_has_typed_text(void);
+
 /* Whether an errno from a write means that the reader has gone. */
 bool is_broken_pipe(int code);
 
