@@ -1,6 +1,7 @@
 /* llama-bench's work: random tokens, no sampling, and logits only where generation needs them. */
 #include "base/alloc.h"
 #include "base/random.h"
+#include "cli/adjust.h"
 #include "cli/bench_drafts.h"
 #include "cli/bench_report.h"
 #include "cli/console.h"
@@ -155,7 +156,7 @@ static keel_status run_all(benchmark *b, keel_error *err) {
     b->seconds = NEW_ARRAY(double, (size_t)flags->repetitions);
     if (!b->tokens || !b->seconds) return FAIL_MEMORY(err, "the benchmark");
     TRY(open_model_file(b->options, &b->loaded.file, err));
-    TRY(model_open(b->loaded.file, &b->loaded.model, err));
+    TRY(open_adjusted_model(&b->options->model.adjust, b->loaded.file, &b->loaded.model, err));
     TRY(load_drafts(&b->options->model, NULL, &b->loaded, err));
     for (size_t i = 0;; i++) {
         model_flags settings = b->options->model;

@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "cli/adjust.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/load.h"
@@ -19,7 +20,7 @@ typedef struct {
 static keel_status find_obstacle(const cli_options *options, findings *f, keel_error *err) {
     loaded_model *loaded = &f->loaded;
     engine_options wanted = engine_options_from(&options->model);
-    TRY(model_open(loaded->file, &loaded->model, err));
+    TRY(open_adjusted_model(&options->model.adjust, loaded->file, &loaded->model, err));
     TRY(load_drafts(&options->model, NULL, loaded, err));
     wanted.draft = loaded->drafts;
     TRY(memory_count(loaded->model, loaded->devices.cpu, &wanted, &f->needs, err));

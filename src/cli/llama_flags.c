@@ -143,11 +143,8 @@ const flag llama_flags[] = {
     {"--no-jinja", NULL, RUN, NOT_BUILT("leave it out, or give --raw for no template")},
     {"--context-shift", NULL, GENERATE, NOT_BUILT("give a larger -c")},
     {"--audio", "FILE", GENERATE, NOT_BUILT("leave it out: keel reads text and pictures only")},
-    {"--lora --lora-scaled --control-vector --control-vector-scaled", "FILE", COMPUTE,
+    {"--control-vector --control-vector-scaled", "FILE", COMPUTE,
      NOT_BUILT("use a model that has it merged in")},
-    {"--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx "
-     "--yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast --override-kv",
-     "VALUE", COMPUTE, NOT_BUILT("use a file whose metadata has that setting")},
     {"--ppl-stride", "N", PERPLEXITY, NOT_BUILT("leave it out"), .initial = "0"},
     {"--hellaswag --winogrande --multiple-choice", NULL, PERPLEXITY,
      NOT_BUILT("measure with perplexity or --kl-divergence")},

@@ -1,5 +1,6 @@
 #include "cli/load.h"
 
+#include "cli/adjust.h"
 #include "cli/console.h"
 #include "cli/parse.h"
 #include "gguf/totals.h"
@@ -78,7 +79,7 @@ static keel_status open_files(const cli_options *options, strbuf *mtp_file, strb
     strbuf *companions[COMPANION_COUNT] = {[COMPANION_MTP] = wants_mtp ? mtp_file : NULL};
     if (sees && !options->pictures.projector) companions[COMPANION_PROJECTOR] = projector;
     TRY(open_model_files(options, companions, &loaded->file, err));
-    TRY(model_open(loaded->file, &loaded->model, err));
+    TRY(open_adjusted_model(&options->model.adjust, loaded->file, &loaded->model, err));
     TRY(tokenizer_load(loaded->file, &loaded->vocab, err));
     if (sees) TRY(open_eyes(options, projector->size ? projector->data : NULL, loaded, err));
     return load_drafts(&options->model, mtp_file->size ? mtp_file->data : NULL, loaded, err);

@@ -30,6 +30,17 @@ typedef struct {
     double least_probability, acceptance;
 } draft_flags;
 
+typedef enum { SCALING_OWN, SCALING_NONE, SCALING_LINEAR, SCALING_YARN } scaling_choice;
+
+/* A number that is not positive leaves the file's, except that the extrapolation may be zero. */
+typedef struct {
+    text_list keys, adapters, scaled_adapters;
+    int64_t scaling; /* a scaling_choice */
+    int64_t original_context;
+    double rope_base, rope_scale, frequency_scale;
+    double extrapolation, magnitude, beta_fast, beta_slow;
+} adjust_flags;
+
 typedef struct {
     const char *path, *repository, *file, *token, *device;
     bool offline, require_gpu;
@@ -42,6 +53,7 @@ typedef struct {
     int64_t split; /* a split_mode */
     double tensor_split[MAX_GPUS];
     draft_flags draft;
+    adjust_flags adjust;
     int64_t snapshots;
     const char *cache_folder;
     int64_t cache_size; /* MiB */

@@ -127,7 +127,8 @@ static keel_status open_set(gguf_shard *given, gguf_file *file, keel_error *err)
     *given = (gguf_shard){0};
     if (split.count > 1) TRY(open_siblings(file, split, err));
     TRY(gather_tensors(file, split.tensors, err));
-    return index_long_names(file, err);
+    TRY(index_long_names(file, err));
+    return translate_ollamas_names(file, err);
 }
 
 static keel_status open_from(const char *path, const gguf_source *source, gguf_file **file,
@@ -160,6 +161,8 @@ void gguf_close(gguf_file *file) {
     for (size_t i = 0; i < file->shard_count; i++) shard_close(&file->shards[i]);
     file_watch_free(file->watch);
     name_map_free(&file->tensor_names);
+    for (size_t i = 0; i < file->kept_count; i++) mem_free(file->kept[i]);
+    mem_free(file->kept);
     mem_free(file->tensors);
     mem_free(file->shards);
     mem_free(file);

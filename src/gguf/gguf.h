@@ -20,7 +20,7 @@ enum {
 
 typedef struct gguf_file gguf_file;
 
-/* `path` may name any shard of a split file. */
+/* `path` may name any shard of a split file. One of Ollama's own gets llama.cpp's names. */
 keel_status gguf_open(const char *path, gguf_file **file, keel_error *err);
 void gguf_close(gguf_file *file); /* NULL does nothing */
 

@@ -28,6 +28,9 @@ struct gguf_file {
     gguf_tensor *tensors; /* of all shards */
     size_t shard_count, tensor_count;
     name_map tensor_names;
+    char **kept; /* what edits have allocated */
+    size_t kept_count, kept_capacity;
+    bool edit_failed;
 };
 
 /* Start from {0}, and close it whether or not this succeeds. It is read from the set's source if
@@ -45,6 +48,8 @@ size_t gguf_kind_size(uint32_t kind);
 
 /* Fills weights and bytes from the type and dims. False if no tensor can have that shape. */
 bool gguf_measure_tensor(gguf_tensor *tensor);
+
+keel_status translate_ollamas_names(gguf_file *file, keel_error *err);
 
 /* Fills `err` for a path that holds no GGUF file: what it holds, and what to do. */
 void explain_foreign_file(const char *path, slice contents, keel_error *err);

@@ -15,6 +15,16 @@ const architecture *architecture_named(slice name) {
     return NULL;
 }
 
+remedy_text architectures_remedy(void) {
+    remedy_text remedy = {"use a model of one of these architectures:"};
+    for (size_t i = 0; i < COUNT_OF(architectures); i++) {
+        size_t used = strlen(remedy.text);
+        snprintf(remedy.text + used, sizeof remedy.text - used, "%s %s", i ? "," : "",
+                 architectures[i]->name);
+    }
+    return remedy;
+}
+
 static keel_status check_is_model(const gguf_file *file, keel_error *err) {
     const char *path = gguf_path(file);
     slice type, name;
@@ -30,11 +40,22 @@ static keel_status check_is_model(const gguf_file *file, keel_error *err) {
                     "%s is part of a music model, not a language model", path);
     if (slice_is(type, "adapter"))
         return FAIL(err, KEEL_ERROR_UNSUPPORTED,
-                    "merge it into its base model, as llama-export-lora does, and give the result",
+                    "give its base model with -m, and this file with --lora",
                     "%s is a LoRA adapter, not a whole model", path);
     if (model_is_mtp_file(file))
         return FAIL(err, KEEL_ERROR_UNSUPPORTED, "give the model with -m, and this file with -md",
                     "%s is an MTP block, which drafts tokens for a model", path);
+    for (size_t i = 0; i < gguf_value_count(file); i++)
+        if (slice_starts_with(gguf_value_at(file, i)->key, slice_of("prism.hadamard.")))
+            return FAIL(err, KEEL_ERROR_UNSUPPORTED,
+                        "use a file of the model that it was made from, or PrismML's own llama.cpp",
+                        "%s has rotated weights, as Bonsai 2 has (key %.*s), and keel would write "
+                        "nonsense with them",
+                        path, SLICE_SHOWN(gguf_value_at(file, i)->key));
+    if (slice_is(name, "gptoss"))
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "run `ollama pull` again, or use -hf",
+                    "%s is one of Ollama's first gpt-oss files, whose experts have another layout",
+                    path);
     if (slice_is(type, "imatrix"))
         return FAIL(err, KEEL_ERROR_UNSUPPORTED, "give the model that it was measured on",
                     "%s is an importance matrix, not a model", path);
@@ -51,12 +72,6 @@ keel_status model_architecture(const gguf_file *file, const architecture **found
     TRY(gguf_get_string(file, "general.architecture", &name, err));
     *found = architecture_named(name);
     if (*found) return KEEL_OK;
-    char remedy[sizeof err->remedy] = "use a model of one of these architectures:";
-    for (size_t i = 0; i < COUNT_OF(architectures); i++) {
-        size_t used = strlen(remedy);
-        snprintf(remedy + used, sizeof remedy - used, "%s %s", i ? "," : "",
-                 architectures[i]->name);
-    }
-    return FAIL(err, KEEL_ERROR_UNSUPPORTED, remedy, "%s: unsupported architecture %.*s",
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED, architectures_remedy().text, "%s: unsupported architecture %.*s",
                 gguf_path(file), SLICE_SHOWN(name));
 }

@@ -77,6 +77,13 @@ const architecture *architecture_at(size_t index); /* NULL past the last */
 /* NULL if there is none. */
 const architecture *architecture_named(slice name);
 
+typedef struct {
+    char text[sizeof((keel_error *)0)->remedy];
+} remedy_text;
+
+/* For a model of any other. */
+remedy_text architectures_remedy(void);
+
 /* Fails for a file that is not a language model that keel runs, saying what it is. */
 keel_status model_architecture(const gguf_file *file, const architecture **found, keel_error *err);
 

@@ -173,6 +173,7 @@ static void read_yarn(key_reader *keys, bool is_used, rope_config *rope) {
 
 static rope_config read_rope(key_reader *keys) {
     slice type = key_string_or(keys, "rope.scaling.type", "linear");
+    if (type.size == 0 || slice_is(type, "default")) type = slice_of("none"); /* Ollama's */
     if (!slice_is(type, "yarn") && !slice_is(type, "linear") && !slice_is(type, "none"))
         keys_fail(keys, KEEL_ERROR_UNSUPPORTED, "use a model with no scaling, linear or yarn",
                   "key %s names the unsupported scaling %.*s",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/decoder.h"
+#include "nn/adapters.h"
 
 #define EMBEDDING_TENSOR "token_embd.weight"
 
@@ -15,6 +16,8 @@ struct model {
     const gguf_file *file;
     model_config config;
     model *mtp_source; /* the settings of a second file that has its MTP block; or NULL */
+    adapter adapters[MAX_ADAPTERS];
+    size_t adapter_count;
     cache_info caches[MAX_LAYERS];
     rope_divisors divisors;
     rope_divisors long_divisors; /* in their place, for a context past the original one */

@@ -190,7 +190,8 @@ value_id decoder_chosen_experts(decoder *d, value_id x, expert_choice choice) {
     ffn_matrices matrices = locate_ffn(d, "_exps");
     expert_settings settings = {.count = d->layer->experts,
                                 .width = d->layer->expert_width,
-                                .activation = d->config->architecture->activation};
+                                .activation = d->config->architecture->activation,
+                                .scales_shares = find_row(d, "ffn_down_exps.scale") != NULL};
     return layer_experts(d->net, &matrices, x, choice, &settings);
 }
 

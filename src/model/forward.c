@@ -95,6 +95,7 @@ static value_id embedding_of(decoder *d) {
 
 value_id forward_embed(decoder *d, value_id tokens) {
     value_id x = build_gather(d->b, embedding_of(d), tokens);
+    x = adapt_gather(d->net, "token_embd", d->config->info.vocab_size, tokens, x);
     return d->config->embedding_scale != 1 ? build_scale(d->b, x, d->config->embedding_scale) : x;
 }
 
@@ -136,7 +137,10 @@ keel_status forward_build(const model *m, const forward_shape *shape, forward_pa
         mem_free(stores);
         return FAIL_MEMORY(err, "the model's graph");
     }
-    *net = (network){.file = m->file, .title = "the model"};
+    *net = (network){.file = m->file,
+                     .title = "the model",
+                     .adapters = m->adapters,
+                     .adapter_count = m->adapter_count};
     pass->net = net;
     decoder d = {.net = net, .b = &net->b, .config = &m->config, .shape = shape, .stores = stores};
     add_inputs(&d, pass);
@@ -147,7 +151,10 @@ keel_status forward_build(const model *m, const forward_shape *shape, forward_pa
     build_output(d.b, "logits", pass->logits);
     if (shape->mtp_tokens) mtp_build(&d, m, &pass->mtp);
     mem_free(stores);
-    network_refuse_unbound(d.net, is_used_elsewhere, m);
+    for (size_t i = 0; i <= m->adapter_count; i++) {
+        net->file = i < m->adapter_count ? m->adapters[i].file : m->file;
+        network_refuse_unbound(net, is_used_elsewhere, m);
+    }
     keel_status status = network_finish(d.net, err);
     pass->graph = net->graph;
     if (status != KEEL_OK) forward_free(pass);

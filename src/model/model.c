@@ -96,7 +96,9 @@ keel_status model_open_trunk(const gguf_file *file, const trunk_config *config, 
 }
 
 void model_close(model *m) {
-    if (m) mem_free(m->mtp_source);
+    if (!m) return;
+    for (size_t i = 0; i < m->adapter_count; i++) gguf_close(m->adapters[i].file);
+    mem_free(m->mtp_source);
     mem_free(m);
 }
 
@@ -111,7 +113,8 @@ const gguf_file *model_file(const model *m) {
 keel_status model_check_weights(const model *m, keel_error *err) {
     for (size_t i = 0; i < gguf_tensor_count(m->file); i++) {
         const gguf_tensor *tensor = gguf_tensor_at(m->file, i);
-        if (!type_row_is_finite(tensor->type, tensor->data, tensor->weights))
+        if (type_info_of(tensor->type) &&
+            !type_row_is_finite(tensor->type, tensor->data, tensor->weights))
             return FAIL(err, KEEL_ERROR_NUMERIC, REMEDY_DAMAGED,
                         "%s: tensor %.*s holds a NaN or an infinity", gguf_path(m->file),
                         SLICE_SHOWN(tensor->name));

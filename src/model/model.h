@@ -98,6 +98,12 @@ typedef struct {
 keel_status model_open_trunk(const gguf_file *file, const trunk_config *config, model **opened,
                              keel_error *err);
 
+enum { MAX_ADAPTERS = 16 };
+
+/* Opens a LoRA adapter for the model, before any pass is built. It has its full effect at a scale
+ * of 1. */
+keel_status model_add_adapter(model *m, const char *path, float scale, keel_error *err);
+
 /* Whether the file is an MTP block for some model, and no model itself. */
 bool model_is_mtp_file(const gguf_file *file);
 

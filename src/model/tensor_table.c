@@ -144,7 +144,7 @@ projection table_locate(const gguf_file *file, const model_config *config,
             size_t first = merged_rows(merge, config, layer, at, without);
             size_t count = merged_rows(merge, config, layer, at + 1, without) - first;
             size_t rows = merged_rows(merge, config, layer, MAX_MERGED, without);
-            if (count) return (projection){merge->name, rows, first, count};
+            if (count) return (projection){merge->name, rows, first, count, row->name};
         }
     }
     return (projection){.stem = table_stem(config, row)};
@@ -205,6 +205,11 @@ bool table_split_layer(slice name, uint64_t *layer, slice *role) {
 bool table_excuses(const model_config *config, slice name) {
     /* NVFP4 files say how to round activations to four bits, which keel does not do. */
     if (slice_ends_with(name, slice_of(".input_scale"))) return true;
+    /* Ollama's files hold the parts for pictures and sound too, and an MTP block in another form.
+     */
+    static const char *const other_parts[] = {"v.", "mm.", "a.", "model.vision_tower.", "mtp."};
+    for (size_t i = 0; i < COUNT_OF(other_parts); i++)
+        if (slice_starts_with(name, slice_of(other_parts[i]))) return true;
     uint64_t layer = 0;
     slice role = name;
     bool is_in_layer = table_split_layer(name, &layer, &role);

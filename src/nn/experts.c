@@ -1,5 +1,7 @@
 #include "nn/experts.h"
 
+#include "nn/adapters.h"
+
 /* Keeps a sum of sigmoids that have underflowed from being zero. */
 #define SUM_EPSILON 1e-20f
 
@@ -54,9 +56,10 @@ static value_id apply_scale(network *net, const stack *s, value_id y) {
     return build_mul(&net->b, y, scales);
 }
 
-static value_id apply_scale_and_bias(network *net, const stack *s, value_id y) {
+static value_id finish(network *net, const stack *s, value_id x, value_id y) {
     const projection *matrix = &s->matrix;
     y = apply_scale(net, s, y);
+    y = adapt_product(net, *matrix, s->experts, s->cols, x, s->ids, y);
     if (!has_part(net, s, ".bias")) return y;
     value_id biases = network_columns_of(net, name_with(matrix->stem, ".bias").text, s->experts,
                                          matrix->rows, matrix->first, matrix->count);
@@ -68,11 +71,11 @@ static value_id activated(network *net, const stack *gates, const stack *ups, va
                           activation_kind activation) {
     builder *b = &net->b;
     if (!gates->matrix.stem)
-        return build_activate(b, apply_scale_and_bias(net, ups, multiply(net, ups, x)), activation);
+        return build_activate(b, finish(net, ups, x, multiply(net, ups, x)), activation);
     value_id gate = multiply(net, gates, x);
     value_id up = multiply(net, ups, x);
-    gate = apply_scale_and_bias(net, gates, gate);
-    up = apply_scale_and_bias(net, ups, up);
+    gate = finish(net, gates, x, gate);
+    up = finish(net, ups, x, up);
     if (activation == ACTIVATION_CLAMPED_GATE) up = build_activate(b, up, ACTIVATION_CLAMPED_UP);
     return build_glu(b, gate, up, activation);
 }
@@ -83,12 +86,15 @@ value_id layer_experts(network *net, const ffn_matrices *matrices, value_id x, e
     stack gates = stack_of(matrices->gate, count, inner, outer, choice.ids);
     stack ups = stack_of(matrices->up, count, inner, outer, choice.ids);
     stack downs = stack_of(matrices->down, count, outer, inner, choice.ids);
-    /* With no bias after it, the last factor goes on the shares, which are far fewer. */
-    bool has_bias = has_part(net, &downs, ".bias");
-    if (!has_bias) choice.shares = apply_scale(net, &downs, choice.shares);
+    /* With nothing to add after it, the last factor goes on the shares, which are far fewer. */
+    bool is_folded =
+        !has_part(net, &downs, ".bias") && (!net->adapter_count || settings->scales_shares);
+    if (is_folded) choice.shares = apply_scale(net, &downs, choice.shares);
     net->b.is_expert = true;
-    value_id h = multiply(net, &downs, activated(net, &gates, &ups, x, settings->activation));
-    if (has_bias) h = apply_scale_and_bias(net, &downs, h);
+    x = activated(net, &gates, &ups, x, settings->activation);
+    value_id h = multiply(net, &downs, x);
+    h = is_folded ? adapt_product(net, downs.matrix, count, inner, x, choice.ids, h)
+                  : finish(net, &downs, x, h);
     h = build_weighted_sum(&net->b, h, choice.shares);
     net->b.is_expert = false;
     return h;

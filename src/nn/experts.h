@@ -23,6 +23,7 @@ expert_choice layer_route(network *net, value_id logits, value_id bias, size_t u
 typedef struct {
     size_t count, width;
     activation_kind activation;
+    bool scales_shares; /* the last matrix's factors are the router's, and so scale adapters too */
 } expert_settings;
 
 /* The sum of the chosen experts' FFNs, each times its share. The matrices are stacks. STEM.scale

@@ -1,7 +1,7 @@
 #include "nn/layers.h"
 
 value_id layer_linear_part(network *net, const char *stem, value_id x, size_t first, size_t count) {
-    projection matrix = {stem, projection_rows(net, stem, x), first, count};
+    projection matrix = {stem, projection_rows(net, stem, x), first, count, NULL};
     network_require(net, name_with(stem, ".bias").text);
     layer_projections(net, &matrix, 1, x, OPTIONAL_BIAS, &x);
     return x;

@@ -42,8 +42,13 @@ static void fail_memory(network *net) {
     (void)FAIL_MEMORY(&net->b.error, "the list of a network's weights");
 }
 
+/* Where its name lies, since two files may have tensors of one name. */
+static slice identity_of(const gguf_tensor *tensor) {
+    return (slice){(const char *)&tensor->name.data, sizeof tensor->name.data};
+}
+
 static void mark_taken(network *net, const gguf_tensor *tensor, int32_t newest) {
-    if (!name_map_put(&net->taken, tensor->name, newest)) fail_memory(net);
+    if (!name_map_put(&net->taken, identity_of(tensor), newest)) fail_memory(net);
 }
 
 /* NULL after any failure. */
@@ -52,7 +57,7 @@ static const gguf_tensor *take_tensor(network *net, const char *name, torch_shap
     if (!network_failed(net))
         (void)tensor_get_shaped(net->file, network_name(net, name).text, shape, &tensor,
                                 &net->b.error);
-    if (tensor && name_map_get(&net->taken, tensor->name) < 0) mark_taken(net, tensor, 0);
+    if (tensor && name_map_get(&net->taken, identity_of(tensor)) < 0) mark_taken(net, tensor, 0);
     return network_failed(net) ? NULL : tensor;
 }
 
@@ -103,7 +108,7 @@ value_id network_matrix_rows(network *net, const char *name, size_t rows, size_t
     const gguf_tensor *tensor = take_tensor(net, name, SHAPE(rows, cols));
     if (!has_rows(net, tensor, cols, first, count)) return NO_VALUE;
     const uint8_t *data = tensor->data + first * type_row_bytes(tensor->type, cols);
-    int32_t newest = name_map_get(&net->taken, tensor->name);
+    int32_t newest = name_map_get(&net->taken, identity_of(tensor));
     for (int32_t link = newest; link > 0; link = net->weights[link - 1].earlier) {
         const network_weight *known = &net->weights[link - 1];
         const graph_value *value = &net->b.made.values[known->value];
@@ -259,7 +264,9 @@ void network_refuse_unbound(network *net, bool (*is_excused)(const void *user, s
                             const void *user) {
     for (size_t i = 0; i < gguf_tensor_count(net->file) && !network_failed(net); i++) {
         slice name = gguf_tensor_at(net->file, i)->name;
-        if (name_map_get(&net->taken, name) >= 0 || is_excused(user, name)) continue;
+        if (name_map_get(&net->taken, identity_of(gguf_tensor_at(net->file, i))) >= 0 ||
+            is_excused(user, name))
+            continue;
         error_set(&net->b.error, KEEL_ERROR_UNSUPPORTED,
                   "use a text-only file of a supported model; if this is one, download it again",
                   "%s: tensor %.*s is no part of the model that the file's keys describe, and the "

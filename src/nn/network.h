@@ -31,8 +31,10 @@ typedef struct {
 } network_weight;
 
 typedef struct network {
-    const gguf_file *file; /* outlives the network */
-    const char *title;     /* for messages: "the VAE" */
+    const gguf_file *file;          /* outlives the network */
+    const char *title;              /* for messages: "the VAE" */
+    const struct adapter *adapters; /* they outlive it too */
+    size_t adapter_count;
     builder b;
     tensor_name scope;       /* starts the name of every tensor */
     network_weight *weights; /* indexed by each weight's `source` */

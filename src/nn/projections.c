@@ -1,5 +1,7 @@
 #include "nn/projections.h"
 
+#include "nn/adapters.h"
+
 size_t projection_rows(network *net, const char *stem, value_id x) {
     tensor_name weight = name_with(stem, ".weight");
     size_t count = 1;
@@ -25,10 +27,11 @@ static value_id multiply(network *net, projection matrix, value_id x) {
     return build_matmul(&net->b, weight, x);
 }
 
-static value_id finish(network *net, projection matrix, bias_rule rule, value_id y) {
+static value_id finish(network *net, projection matrix, bias_rule rule, value_id x, value_id y) {
     tensor_name scale = name_with(matrix.stem, ".scale"), bias = name_with(matrix.stem, ".bias");
     if (network_has(net, scale.text) && network_side(net, scale.text, 0) == 1)
         y = build_scale(&net->b, y, network_number(net, scale.text));
+    y = adapt_product(net, matrix, 1, network_cols(net, x), x, NO_VALUE, y);
     if (rule == NO_BIAS) refuse_tensor(net, bias.text, "no part of the model");
     if (!network_has(net, bias.text)) return y;
     return build_add(
@@ -39,5 +42,5 @@ void layer_projections(network *net, const projection *matrices, size_t count, v
                        bias_rule rule, value_id *y) {
     for (size_t i = 0; i < count; i++) y[i] = multiply(net, with_rows(net, matrices[i], x), x);
     for (size_t i = 0; i < count; i++)
-        y[i] = finish(net, with_rows(net, matrices[i], x), rule, y[i]);
+        y[i] = finish(net, with_rows(net, matrices[i], x), rule, x, y[i]);
 }

@@ -7,6 +7,7 @@
 typedef struct {
     const char *stem;
     size_t rows, first, count; /* all zero for the whole matrix */
+    const char *part;          /* the stem that those rows would have by themselves; or NULL */
 } projection;
 
 typedef struct {
@@ -16,7 +17,8 @@ typedef struct {
 typedef enum { NO_BIAS, OPTIONAL_BIAS } bias_rule;
 
 /* `count` projections of one input, into `y`: all the products, and then what follows each. That is
- * a factor, where STEM.scale holds one number, as it does for NVFP4; and then STEM.bias. */
+ * a factor, where STEM.scale holds one number, as it does for NVFP4; the adapters' terms; and
+ * STEM.bias. */
 void layer_projections(network *net, const projection *matrices, size_t count, value_id x,
                        bias_rule rule, value_id *y);
 

@@ -56,7 +56,7 @@ def test_vocabulary_only(refusal):
 def test_unsupported_architecture(refusal):
     cause, remedy = refusal(small("mamba"))
     assert "unsupported architecture mamba" in cause
-    assert "gemma3, lfm2, llama, qwen2, qwen3, qwen3moe" in remedy
+    assert {"gemma4", "llama", "qwen4exp"} <= set(remedy.replace(",", "").split())
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_missing_shard(shards):
     ("architecture", "keys", "cause", "remedy"),
     [
         ("clip", {"general.type": "mmproj"}, "vision projector", "without mmproj"),
-        ("llama", {"general.type": "adapter", "adapter.type": "lora"}, "LoRA", "merge"),
+        ("llama", {"general.type": "adapter", "adapter.type": "lora"}, "LoRA", "--lora"),
         ("mamba", {}, "unsupported architecture mamba", "qwen3"),
         ("llama", {"llama.attention.head_count": 0}, "llama.attention.head_count", "download"),
         ("llama", {"llama.block_count": 2**31}, "llama.block_count", "download"),

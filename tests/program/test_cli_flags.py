@@ -101,7 +101,7 @@ def test_flags_are_spelled_as_in_llama_cpp(command, program, own):
         ("run -ctk q2_k", "-ctk cannot be 'q2_k'", "f16, q8_0, q4_0, q4_1 or f32"),
         ("run -fa=maybe", "-fa cannot be", "on off auto"),
         ("run --mirostat 2", "does not have llama.cpp's --mirostat", "--top-k"),
-        ("run --lora a.gguf", "--lora", "merged"),
+        ("run --control-vector a.gguf", "--control-vector", "merged"),
         ("run -m a --raw -sys b -p c", "--raw applies no chat template", "leave out --raw"),
         ("run -m a -p b --chat-template-kwargs [1]", "not a JSON object", "enable_thinking"),
         ("run -m a", "prompt is empty", "-p TEXT"),

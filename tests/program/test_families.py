@@ -10,7 +10,7 @@ import pytest
 from converted import edit_json, read_tensors
 from family_checks import EXACT_CACHE, check_logits, check_once, converted, random_ids
 from harness import keel, refusal
-from model_files import logits, perplexity_ratio, relative_error
+from model_files import ModelFile, logits, perplexity_ratio, relative_error
 from tiny_families import FAMILIES, adjust, family, published
 from tiny_models import reference_logits, rope, sample_text, save_tokenizer
 
@@ -180,3 +180,9 @@ def test_the_converter_names_a_setting_that_it_cannot_keep(named, tmp_path):
     family_named(name).save_pretrained(tmp_path)
     edit_json(tmp_path / "config.json", lambda config: config.update(changes))
     assert named in refusal("convert", tmp_path, tmp_path / "model.gguf", "F32")[0]
+
+
+def test_a_file_with_rotated_weights_is_refused_by_name(tmp_path):
+    file = ModelFile("qwen3", {"embedding_length": 32}, ("head_norms",))
+    file.general["prism.hadamard.version"] = 1
+    assert "Bonsai 2" in refusal("run", "-m", file.write(tmp_path / "model.gguf"), "-p", "a")[0]

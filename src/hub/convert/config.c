@@ -1,6 +1,5 @@
 #include "hub/convert/config.h"
 
-#include <stdio.h>
 #include <strings.h>
 
 #include "hub/convert/rope.h"
@@ -22,20 +21,15 @@ static keel_status find_class(const char *path, const json_t *json, checkpoint_c
     if (name.size == 0)
         return FAIL(err, KEEL_ERROR_FORMAT, "give the folder of a transformers language model",
                     "%s has neither architectures nor model_type", path);
-    char known[sizeof err->remedy] = "";
     for (size_t i = 0; (config->architecture = architecture_at(i)); i++) {
         for (const checkpoint_class *kind = config->architecture->classes; kind->name; kind++) {
             config->kind = kind;
             if (strcasecmp(name.data, by_class ? kind->name : kind->model_type) == 0)
                 return KEEL_OK;
-            size_t used = strlen(known);
-            snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", kind->name);
         }
     }
-    error_set(err, KEEL_ERROR_UNSUPPORTED, "", "%s: unsupported architecture %.*s", path,
-              SLICE_SHOWN(name));
-    error_remedy(err, "choose a model of a class that keel converts: %s", known);
-    return KEEL_ERROR_UNSUPPORTED;
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED, architectures_remedy().text,
+                "%s: unsupported architecture %.*s", path, SLICE_SHOWN(name));
 }
 
 static keel_status check_unquantized(const char *path, const json_t *json,
