@@ -72,6 +72,6 @@ keel_status model_architecture(const gguf_file *file, const architecture **found
     TRY(gguf_get_string(file, "general.architecture", &name, err));
     *found = architecture_named(name);
     if (*found) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_UNSUPPORTED, architectures_remedy().text, "%s: unsupported architecture %.*s",
-                gguf_path(file), SLICE_SHOWN(name));
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED, architectures_remedy().text,
+                "%s: unsupported architecture %.*s", gguf_path(file), SLICE_SHOWN(name));
 }
