@@ -150,8 +150,8 @@ const flag flags[] = {
 
     {"-ctxcp --ctx-checkpoints --swa-checkpoints", "N", GENERATE | INSPECT,
      INTEGER(model.snapshots, "-1", -1, MAX_SNAPSHOTS),
-     .help = "snapshots that a recurrent or windowed model keeps to reuse prompts; -1 is what fits "
-             "2 GiB"},
+     .help =
+         "snapshots that a recurrent or windowed model keeps to reuse prompts; -1 is automatic"},
     {"--cache-dir", "DIR", GENERATE, TEXT(model.cache_folder),
      .help = "keep computed prompts in this folder, for later runs; they reveal the text"},
     {"--cache-size", "N", GENERATE, INTEGER(model.cache_size, "10240", 1, INT32_MAX),
