@@ -20,8 +20,9 @@ static const int8_t iq3_xxs_levels[16] = {2,  6,  10,  14,  18,  22,  26,  31,
 static const int8_t iq3_s_levels[16] = {1,  3,  5,  7,  9,  11,  13,  15,
                                         -1, -3, -5, -7, -9, -11, -13, -15};
 
-extern const uint16_t iq1_lattice[2048], iq2_xxs_lattice[256], iq2_xs_lattice[512],
-    iq2_s_lattice[1024], iq3_xxs_lattice[256], iq3_s_lattice[512];
+/* Kernels read two points at once, so the smallest lattices have a spare one. */
+extern const uint16_t iq1_lattice[2048], iq2_xxs_lattice[256 + 1], iq2_xs_lattice[512],
+    iq2_s_lattice[1024], iq3_xxs_lattice[256 + 1], iq3_s_lattice[512];
 
 /* The kinds of code and of scale, as the fields of a block_scheme. */
 #define CODE_LINEAR(bits, offset) bits, offset, NULL, 0, NULL, 0, 0, false

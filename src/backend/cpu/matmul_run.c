@@ -6,6 +6,10 @@
 enum { ITEMS_PER_THREAD = 8 };
 /* For one token, a longer item streams better, but leaves the other threads waiting at the end. */
 enum { MOST_STREAMED_BYTES = 256 * 1024 };
+/* Up to this many tokens, unpacking the weights for each few costs less than expanding them. */
+enum { MOST_STREAMED_TOKENS = 16 };
+/* Those tokens take a piece of a panel in turn, while the memory a little past it is fetched. */
+enum { PIECE_BYTES = 10 * 1024, PAST_PIECE = 4096 };
 /* How many tokens ahead the rows of a result are fetched. */
 enum { RESULTS_AHEAD = 4 };
 
@@ -156,6 +160,30 @@ static void multiply_in_chunks(const matrix_product *p, const uint8_t *matrix, b
     }
 }
 
+static bool is_streamed(const matrix_product *p, size_t tokens) {
+    /* A lattice's look-ups are too dear to repeat. */
+    return tokens <= (p->shape.type->scheme.lattice ? FEW_TOKENS : MOST_STREAMED_TOKENS);
+}
+
+/* Reads a panel once, in order, with the fetching spread over all the arithmetic. */
+static void stream_panel(const matrix_product *p, const uint8_t *panel, size_t tokens,
+                         const uint8_t *const *prepared, float *sums) {
+    const packed_shape *shape = &p->shape;
+    size_t passes = ceil_div(tokens, FEW_TOKENS), most = MAX(PIECE_BYTES / shape->block_bytes, 1);
+    size_t step = shape->block_bytes * 32 / shape->block_cols / passes;
+    for (size_t block = 0; block < shape->blocks; block += most) {
+        size_t blocks = MIN(most, shape->blocks - block), bytes = blocks * shape->block_bytes;
+        const uint8_t *piece = panel + block * shape->block_bytes;
+        read_ahead ahead = {piece + PIECE_BYTES + PAST_PIECE, step};
+        for (size_t t = 0, few; t < tokens; t += few, ahead.at += bytes / passes) {
+            /* No token is left alone, and three come only last. */
+            few = tokens - t == FEW_TOKENS + 1 ? 2 : MIN(tokens - t, FEW_TOKENS);
+            p->kernels->multiply_few[few](piece, blocks, prepared + t, block * p->sizes.prepared,
+                                          ahead, sums + t * GROUP_ROWS);
+        }
+    }
+}
+
 /* Fills sums[token][row of the group]. */
 static void multiply_group(const matmul_job *job, const matrix_product *p, use_batch batch,
                            panel_group group, int thread, float *sums) {
@@ -163,11 +191,20 @@ static void multiply_group(const matmul_job *job, const matrix_product *p, use_b
     matmul_workspace *space = (matmul_workspace *)thread_scratch(job->task, thread);
     const uint8_t *matrix = weight_matrix(job->run, p->weight, batch.matrix);
     bool is_packed = job->run->plan->homes[p->weight].layout.kind == LAYOUT_PACKED;
-    size_t sums_rows = batch.count == 1 ? 1 : round_up(batch.count, p->kernels->tile_tokens);
+    bool streamed = is_packed && is_streamed(p, batch.count);
+    size_t sums_rows = batch.count == 1 ? 1
+                       : streamed       ? batch.count + 1
+                                        : round_up(batch.count, p->kernels->tile_tokens);
     list_inputs(job, p, batch, space->prepared);
     memset(sums, 0, sums_rows * GROUP_ROWS * sizeof *sums);
-    if (batch.count > 1 || !is_packed) {
+    if (!streamed) {
         multiply_in_chunks(p, matrix, is_packed, group, batch.count, space, sums);
+        return;
+    }
+    if (batch.count > 1) {
+        for (size_t i = 0; i < group.count; i++)
+            stream_panel(p, matrix + (group.first + i * group.step) * shape->panel_bytes,
+                         batch.count, space->prepared, sums + i * shape->panel_rows);
         return;
     }
     size_t together = job->spread ? group.count : 1, gap = group.step * shape->panel_bytes;

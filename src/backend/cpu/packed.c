@@ -128,27 +128,27 @@ ALWAYS_INLINE words spread_signs(int cell_weights, words signs) {
     return spread;
 }
 
-/* `line` is the rows' share of the first line of high bits. */
+/* `line` is the rows' share of the first line of low bits. */
 ALWAYS_INLINE void pack_cells(block_scheme s, const block_fields *fields, uint8_t *line,
                               size_t line_bytes) {
     enum { BUNDLES = MAX_BLOCK_WEIGHTS / BUNDLE_CODES };
-    int count = BUNDLES * bundle_pairs(s), bits = cell_high_bits(s);
-    words pairs[MAX_BLOCK_WEIGHTS / 8], signs[BUNDLES], highs = {0};
+    int count = BUNDLES * bundle_pairs(s), bits = cell_low_bits(s);
+    words pairs[MAX_BLOCK_WEIGHTS / 8], signs[BUNDLES], lows = {0};
     const uint8_t *first = (const uint8_t *)fields;
     for (int i = 0; i < count; i += 4)
         transpose(first + offsetof(block_fields, cell) + 4 * i, sizeof *fields, pairs + i);
     for (int i = 0; i < BUNDLES && !s.sign_per_cell; i += 4)
         transpose(first + offsetof(block_fields, signs) + 4 * i, sizeof *fields, signs + i);
     for (int i = 0; bits && i < count; i++) {
-        highs |= (pairs[i] >> 8 & 0x00ff00ff) << i * bits % 16;
+        lows |= (pairs[i] & ((1u << bits) - 1) * 0x10001) << i * bits % 16;
         if ((i + 1) * bits % 16) continue;
-        memcpy(line, &highs, sizeof highs);
+        memcpy(line, &lows, sizeof lows);
         line += line_bytes;
-        highs = (words){0};
+        lows = (words){0};
     }
     for (int i = 0; i < count; i += 2) {
-        words low = (pairs[i] & 0x00ff00ff) | (pairs[i + 1] & 0x00ff00ff) << 8;
-        memcpy(line, &low, sizeof low);
+        words tops = (pairs[i] >> bits & 0x00ff00ff) | (pairs[i + 1] >> bits & 0x00ff00ff) << 8;
+        memcpy(line, &tops, sizeof tops);
         line += line_bytes;
         if (s.sign_per_cell || (i + 2) % bundle_pairs(s)) continue;
         words spread = spread_signs(s.cell_weights, signs[i / bundle_pairs(s)]);
@@ -296,18 +296,18 @@ static float unpack_factor(const block_scheme *s, const uint8_t *from) {
     return s->scale_kind == SCALE_E8M0 ? bf16_to_f32(half) : f16_to_f32(half);
 }
 
-/* `highs` is the row's share of the first line of high bits. */
-static void unpack_cells(block_scheme s, const uint8_t *highs, size_t line_bytes,
+/* `lows` is the row's share of the first line of low bits. */
+static void unpack_cells(block_scheme s, const uint8_t *lows, size_t line_bytes,
                          block_fields *fields) {
-    int cells = 2 * bundle_pairs(s), bits = cell_high_bits(s);
-    const uint8_t *line = highs + (packed_codes_at(s) - packed_highs_at(s)) / 4 * line_bytes;
+    int cells = 2 * bundle_pairs(s), bits = cell_low_bits(s);
+    const uint8_t *line = lows + (packed_codes_at(s) - packed_lows_at(s)) / 4 * line_bytes;
     for (int b = 0; b < s.block_weights / BUNDLE_CODES; b++, line += code_lines(s) * line_bytes) {
         for (int i = 0; i < cells; i++) {
             int at = (b * cells + i) / 2 * bits, half = i % 2;
-            int high = highs[at / 16 * line_bytes + 2 * half + at % 16 / 8] >> at % 8;
+            int low = lows[at / 16 * line_bytes + 2 * half + at % 16 / 8] >> at % 8;
             fields->cell[b * cells + i] =
-                (uint16_t)(line[i / 4 * line_bytes + 2 * half + i / 2 % 2] |
-                           (high & ((1 << bits) - 1)) << 8);
+                (uint16_t)(line[i / 4 * line_bytes + 2 * half + i / 2 % 2] << bits |
+                           (low & ((1 << bits) - 1)));
         }
         if (s.sign_per_cell) continue;
         const uint8_t *spread = line + cells / 4 * line_bytes;
@@ -333,7 +333,7 @@ static void unpack_fields(const block_scheme *s, const uint8_t *block, size_t ro
             fields->min[g] = values[scheme_groups(*s) + g];
         }
     }
-    const uint8_t *line = block + packed_highs_at(*s) * rows + 4 * row;
+    const uint8_t *line = block + packed_lows_at(*s) * rows + 4 * row;
     if (s->lattice) {
         unpack_cells(*s, line, 4 * rows, fields);
         return;

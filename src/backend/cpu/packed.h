@@ -6,8 +6,8 @@
  *
  *     block types   d and, with a minimum, dmin (16 bits a row each); the scales and minimums as
  *                   one bundle; then the codes, in bundles of 32
- *     lattices      d; the scales; the cells' high bits; then for each 32 weights, lines of the
- *                   cells' low bytes and one of signs
+ *     lattices      d; the scales; the cells' low bits; then for each 32 weights, lines of the
+ *                   cells' top bytes and one of signs
  *     F32, F16      32 columns, one after another
  *     BF16          16 lines, each a pair of columns
  *
@@ -15,8 +15,8 @@
  * Each line has one quad in its bytes' low bits, a single mask away. The other quads are cut up
  * among the bits to spare, in order.
  *
- * A lattice's cells are looked up in pairs, one in each half of a lane. A line has the low bytes of
- * one pair in bytes 0 and 2, and of the next in 1 and 3; each half of a line of high bits has those
+ * A lattice's cells are looked up in pairs, one in each half of a lane. A line has the top bytes of
+ * one pair in bytes 0 and 2, and of the next in 1 and 3; each half of a line of low bits has those
  * of successive pairs. The weights then come out in the order of lattice_column. */
 #pragma once
 
@@ -59,12 +59,12 @@ ALWAYS_INLINE int scale_quads(block_scheme s) {
     return s.scale_bits ? scheme_groups(s) * (1 + s.has_min) / 4 : 0;
 }
 
-/* Of a lattice: the pairs of cells in a bundle, and the bits of a cell above its low byte. */
+/* Of a lattice: the pairs of cells in a bundle, and the bits of a cell below its top byte. */
 ALWAYS_INLINE int bundle_pairs(block_scheme s) {
     return s.cell_weights == 8 ? 2 : 4;
 }
 
-ALWAYS_INLINE int cell_high_bits(block_scheme s) {
+ALWAYS_INLINE int cell_low_bits(block_scheme s) {
     return s.cell_weights ? cell_bits(s) - 8 : 0;
 }
 
@@ -84,13 +84,13 @@ ALWAYS_INLINE size_t packed_scales_at(block_scheme s) {
     return s.scale_kind == SCALE_E4M3 ? 0 : s.has_min ? 4 : 2;
 }
 
-ALWAYS_INLINE size_t packed_highs_at(block_scheme s) {
+ALWAYS_INLINE size_t packed_lows_at(block_scheme s) {
     return packed_scales_at(s) + 4 * (size_t)bundle_lines(scale_quads(s), s.scale_bits);
 }
 
 ALWAYS_INLINE size_t packed_codes_at(block_scheme s) {
     int pairs = s.block_weights / BUNDLE_CODES * bundle_pairs(s);
-    return packed_highs_at(s) + (size_t)(2 * pairs * cell_high_bits(s) / 8);
+    return packed_lows_at(s) + (size_t)(2 * pairs * cell_low_bits(s) / 8);
 }
 
 ALWAYS_INLINE size_t packed_block_size(block_scheme s) {

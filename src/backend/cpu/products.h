@@ -4,7 +4,7 @@
 
 #include "backend/cpu/packed.h"
 
-enum { MAX_TILE_TOKENS = 8, GROUP_ROWS = 128 };
+enum { MAX_TILE_TOKENS = 8, FEW_TOKENS = 4, GROUP_ROWS = 128 };
 
 /* The same blocks of `count` panels, which are read side by side. */
 typedef struct {
@@ -23,6 +23,11 @@ typedef struct {
     size_t prepared, expanded;
 } block_sizes;
 
+/* Adds the products of one panel's blocks with a tile of tokens. Token t starts at prepared[t] +
+ * offset, and its sums at sums + t * GROUP_ROWS. */
+typedef void product_tile(const uint8_t *weights, size_t blocks, const uint8_t *const *prepared,
+                          size_t offset, read_ahead ahead, float *sums);
+
 /* The kernels that multiply panels of one type. */
 typedef struct {
     tensor_type type;
@@ -36,14 +41,15 @@ typedef struct {
     void (*multiply_packed)(panel_streams packed, size_t blocks, const uint8_t *prepared,
                             float *sums);
 
-    /* For several: blocks are unpacked once, into a form that stays in the L1 cache, and multiplied
-     * by tile_tokens tokens at a time. Token t starts at prepared[t] + offset, and its sums at
-     * sums + t * GROUP_ROWS. Another tile's addresses follow in `prepared`, and are fetched into
-     * the cache. */
+    /* For packed blocks and as many tokens as the index, from 2. The one for 3 may take a fourth.
+     */
+    product_tile *multiply_few[FEW_TOKENS + 1];
+
+    /* For many: blocks are unpacked once, into a form that stays in the L1 cache, and multiplied by
+     * tile_tokens tokens at a time. Another tile's addresses follow in `prepared`, and are fetched
+     * into the cache. */
     void (*expand)(const uint8_t *packed, size_t blocks, uint8_t *expanded);
-    void (*multiply_expanded)(const uint8_t *expanded, size_t blocks,
-                              const uint8_t *const *prepared, size_t offset, read_ahead ahead,
-                              float *sums);
+    product_tile *multiply_expanded;
 } matmul_kernels;
 
 /* Each table ends with a row of zeros. */

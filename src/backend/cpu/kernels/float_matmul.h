@@ -110,23 +110,25 @@ ALWAYS_INLINE void multiply_packed_floats(tensor_type type, panel_streams packed
     }
 }
 
-ALWAYS_INLINE void multiply_expanded_floats(tensor_type type, const uint8_t *weights, size_t blocks,
-                                            const uint8_t *const *prepared, size_t offset,
-                                            read_ahead ahead, float *totals) {
-    const uint8_t *rows[FLOAT_TILE];
-    memcpy(rows, prepared, sizeof rows);
+ALWAYS_INLINE void multiply_tile_floats(tensor_type type, int tokens, bool is_packed,
+                                        const uint8_t *weights, size_t blocks,
+                                        const uint8_t *const *prepared, size_t offset,
+                                        read_ahead ahead, float *totals) {
+    const uint8_t *rows[MAX_TILE_TOKENS];
+    memcpy(rows, prepared, (size_t)tokens * sizeof *rows);
+    size_t step_bytes = is_packed ? packed_float_block(type) / float_steps(type) : LINE_BYTES;
     for (size_t b = 0; b < blocks; b++) {
-        vf partial[FLOAT_TILE][2] = {0};
+        vf partial[MAX_TILE_TOKENS][2] = {0};
         advance(&ahead);
-        for (int at = 0; at < float_steps(type) * 4; at += CACHE_LINE)
-            fetch_next_tile(FLOAT_TILE, prepared, offset + at);
+        for (int at = 0; !is_packed && at < float_steps(type) * 4; at += CACHE_LINE)
+            fetch_next_tile(tokens, prepared, offset + at);
         for (int done = 0; done < float_steps(type); done += STEPS_AT_ONCE) {
-            add_steps(type, TYPE_F32, FLOAT_TILE, weights, rows, offset, partial);
-            weights += STEPS_AT_ONCE * LINE_BYTES;
+            add_steps(type, is_packed ? type : TYPE_F32, tokens, weights, rows, offset, partial);
+            weights += STEPS_AT_ONCE * step_bytes;
             offset += STEPS_AT_ONCE * sizeof(float);
         }
         totals = fresh(totals);
         UNROLL
-        for (int t = 0; t < FLOAT_TILE; t++) add_partial(totals + t * GROUP_ROWS, partial[t]);
+        for (int t = 0; t < tokens; t++) add_partial(totals + t * GROUP_ROWS, partial[t]);
     }
 }

@@ -10,6 +10,7 @@
  *     FLOAT_SCALES       a group's sum is scaled as a float, which takes one multiply, and not as
  *                        an integer.
  *     REGISTERS          how many vectors it has.
+ *     FLIPS_PAIRS        if defined, expanded weights of 8 bits go through flipped_pairs.h.
  *     DOT_BY_LANE        if defined, it gives dot_bytes_by_lane instead, which picks one quad of x
  *                        for all lanes. */
 #pragma once
@@ -43,6 +44,13 @@ ALWAYS_INLINE vi add_quad(block_scheme s, vi partial, vi weights, vi x, int quad
 /* The partial sums of the run that starts at quad `first` of a bundle. */
 ALWAYS_INLINE void sum_run(block_scheme s, block_operands in, int bundle, int first,
                            line *partial) {
+#ifdef FLIPS_PAIRS
+    if (is_wide(s) && !in.is_packed) {
+        sum_flipped(in.tokens, in.codes, in.prepared,
+                    in.offset + prepared_size(s) + bundle * sizeof(flipped_bundle), partial);
+        return;
+    }
+#endif
     int run = bundle * (BUNDLE_QUADS / run_quads(s)) + first / run_quads(s);
     UNROLL
     for (int t = 0; t < in.tokens; t++) {
@@ -128,7 +136,7 @@ ALWAYS_INLINE vf add_span(block_scheme s, vf total, vi sum, const line *header, 
 }
 
 ALWAYS_INLINE void add_bundle(block_scheme s, block_operands in, int bundle, line *sums) {
-    line partial[INT_TILE];
+    line partial[MAX_TILE_TOKENS];
     UNROLL
     for (int first = 0; first < BUNDLE_QUADS; first += run_quads(s)) {
         int group = bundle * (BUNDLE_CODES / s.group_weights) + 4 * first / s.group_weights;
@@ -157,13 +165,13 @@ ALWAYS_INLINE void add_to_totals(block_scheme s, block_operands in, int token, i
  * has its own copy of the code, or the hardware would prefetch along the gap between them. */
 ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, size_t blocks,
                                          const uint8_t *prepared, float *totals) {
-    line headers[STREAMS][MAX_HEADER_LINES], sums[STREAMS] = {0};
+    line headers[STREAMS][MAX_HEADER_LINES], points[STREAMS][MAX_POINT_LINES], sums[STREAMS] = {0};
     const uint8_t *own;
     block_operands in = {1, true, NULL, NULL, load_codebook(s), &own, 0};
     size_t header_bytes = packed_codes_at(s) * PANEL_ROWS,
            bundle_bytes = code_lines(s) * LINE_BYTES;
     int bundles = s.block_weights / BUNDLE_CODES;
-    for (size_t b = 0; b < blocks; b++, prepared += prepared_size(s)) {
+    for (size_t b = 0; b < blocks; b++, prepared += prepared_stride(s)) {
         packed.first += header_bytes;
 #if LANES == 16
         UNROLL /* so that the header stays in registers, of which this tier has enough */
@@ -179,12 +187,13 @@ ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, s
                 if (bundle == 0) {
                     if (!packed.unaided) fetch_along_stream(block, header_bytes);
                     expand_header(s, block, headers[i]);
+                    look_up_block(s, block, points[i]);
                 }
                 if (!packed.unaided) fetch_along_stream(in.codes, bundle_bytes);
                 if (bundle % span_bundles(s) == 0)
                     start_span(s, in, bundle / span_bundles(s), &sums[i]);
                 line nibbles[NIBBLE_LINES];
-                in.codes = look_up_cells(s, block, bundle, in.codes, nibbles);
+                in.codes = bundle_codes(s, block, bundle, points[i], nibbles);
                 add_bundle(s, in, bundle, &sums[i]);
                 if ((bundle + 1) % span_bundles(s)) continue;
                 add_to_totals(s, in, 0, bundle / span_bundles(s), sums[i], totals + i * PANEL_ROWS);
@@ -193,35 +202,45 @@ ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, s
     }
 }
 
-ALWAYS_INLINE void multiply_expanded_bytes(block_scheme s, const line *expanded, size_t blocks,
-                                           const uint8_t *const *prepared, size_t offset,
-                                           read_ahead ahead, float *totals) {
-    const uint8_t *rows[INT_TILE];
-    memcpy(rows, prepared, sizeof rows);
-    block_operands in = {.tokens = INT_TILE, .prepared = rows, .offset = offset};
-    size_t bundle_share = ceil_div(prepared_size(s), s.block_weights / BUNDLE_CODES);
+/* A tile of tokens, by blocks of one panel that are packed or expanded. */
+ALWAYS_INLINE void multiply_tile_bytes(block_scheme s, int tokens, bool is_packed,
+                                       const uint8_t *weights, size_t blocks,
+                                       const uint8_t *const *prepared, size_t offset,
+                                       read_ahead ahead, float *totals) {
+    const uint8_t *rows[MAX_TILE_TOKENS];
+    memcpy(rows, prepared, (size_t)tokens * sizeof *rows);
+    block_operands in = {tokens, is_packed, NULL, NULL, load_codebook(s), rows, offset};
+    size_t bundle_share = ceil_div(prepared_stride(s), s.block_weights / BUNDLE_CODES);
     /* A store holds up the multiplies, so with registers to spare the totals stay in them. */
-    bool keeps_totals = REGISTERS >= 32 && !s.scale_bits;
-    vf kept[INT_TILE][2] = {0};
+    bool keeps_totals = REGISTERS >= 4 * tokens + 8 && !s.scale_bits;
+    vf kept[MAX_TILE_TOKENS][2] = {0};
     UNROLL
-    for (int i = 0; i < 2 * INT_TILE; i++)
+    for (int i = 0; i < 2 * tokens; i++)
         if (keeps_totals) kept[i / 2][i % 2] = load_f(totals + i / 2 * GROUP_ROWS + i % 2 * LANES);
-    for (size_t b = 0; b < blocks; b++) {
-        in.header = expanded;
-        in.codes = (const uint8_t *)(expanded + expanded_codes_at(s));
+    for (size_t b = 0; b < blocks; b++, in.offset += prepared_stride(s)) {
+        line header[MAX_HEADER_LINES], points[MAX_POINT_LINES], nibbles[NIBBLE_LINES];
+        const uint8_t *block = weights;
+        if (is_packed) expand_header(s, block, header);
+        if (is_packed) look_up_block(s, block, points);
+        in.header = is_packed ? header : (const line *)block;
+        weights +=
+            is_packed ? packed_codes_at(s) * PANEL_ROWS : expanded_codes_at(s) * sizeof(line);
         for (int span = 0; span < spans_of(s); span++) {
-            line sums[INT_TILE];
+            line sums[MAX_TILE_TOKENS];
             start_span(s, in, span, sums);
             for (int i = 0; i < span_bundles(s); i++) {
+                int bundle = span * span_bundles(s) + i;
                 advance(&ahead);
-                fetch_next_tile(INT_TILE, prepared, offset);
+                for (size_t at = 0; !is_packed && at < bundle_share; at += CACHE_LINE)
+                    fetch_next_tile(tokens, prepared, offset + at);
                 offset += bundle_share;
-                add_bundle(s, in, span * span_bundles(s) + i, sums);
-                in.codes += BUNDLE_QUADS * LINE_BYTES;
+                in.codes = is_packed ? bundle_codes(s, block, bundle, points, nibbles) : weights;
+                add_bundle(s, in, bundle, sums);
+                weights += (is_packed ? code_lines(s) : BUNDLE_QUADS * quad_lines(s)) * LINE_BYTES;
             }
             if (!keeps_totals) totals = fresh(totals);
             UNROLL
-            for (int t = 0; t < INT_TILE; t++) {
+            for (int t = 0; t < tokens; t++) {
                 if (!keeps_totals) add_to_totals(s, in, t, span, sums[t], totals + t * GROUP_ROWS);
                 UNROLL
                 for (int half = 0; half < 2 && keeps_totals; half++) {
@@ -231,10 +250,8 @@ ALWAYS_INLINE void multiply_expanded_bytes(block_scheme s, const line *expanded,
                 }
             }
         }
-        expanded += expanded_lines(s);
-        in.offset += prepared_size(s);
     }
     UNROLL
-    for (int i = 0; i < 2 * INT_TILE; i++)
+    for (int i = 0; i < 2 * tokens; i++)
         if (keeps_totals) store_f(totals + i / 2 * GROUP_ROWS + i % 2 * LANES, kept[i / 2][i % 2]);
 }

@@ -2,6 +2,7 @@
  * expanded. It explains the tier's settings. */
 #pragma once
 
+#include "backend/cpu/kernels/flipped_pairs.h"
 #include "backend/cpu/kernels/lattice.h"
 #include "backend/cpu/kernels/vector_lanes.h"
 
@@ -12,6 +13,15 @@ ALWAYS_INLINE int largest_level(block_scheme s) {
 
 ALWAYS_INLINE bool is_wide(block_scheme s) {
     return PARTIALS_16 && largest_level(s) > 64;
+}
+
+/* The lines of an expanded quad. */
+ALWAYS_INLINE int quad_lines(block_scheme s) {
+#ifdef FLIPS_PAIRS
+    if (is_wide(s)) return QUAD_VERSIONS;
+#endif
+    (void)s;
+    return 1;
 }
 
 ALWAYS_INLINE int weight_bias(block_scheme s) {
@@ -59,6 +69,12 @@ ALWAYS_INLINE int prepared_size(block_scheme s) {
     return prepared_sums_at(s) + (!s.has_min ? 0 : s.scale_bits ? 2 * scheme_groups(s) : 4);
 }
 
+/* For products, where its flipped bundles may follow it. */
+ALWAYS_INLINE int prepared_stride(block_scheme s) {
+    int flipped = quad_lines(s) > 1 ? s.block_weights / BUNDLE_CODES : 0;
+    return prepared_size(s) + flipped * (int)sizeof(flipped_bundle);
+}
+
 /* An expanded block, in lines: d; -dmin; the scales; the minimums in pairs; the weight bytes. */
 ALWAYS_INLINE int expanded_scales_at(block_scheme s) {
     return 1 + s.has_min;
@@ -73,7 +89,7 @@ ALWAYS_INLINE int expanded_codes_at(block_scheme s) {
 }
 
 ALWAYS_INLINE int expanded_lines(block_scheme s) {
-    return expanded_codes_at(s) + s.block_weights / 4;
+    return expanded_codes_at(s) + s.block_weights / 4 * quad_lines(s);
 }
 
 enum { MAX_HEADER_LINES = 2 + MAX_BLOCK_GROUPS + MAX_BLOCK_GROUPS / 2 };
@@ -125,6 +141,17 @@ ALWAYS_INLINE void prepare_bytes(block_scheme s, const float *x, size_t cols, ui
     }
 }
 
+ALWAYS_INLINE void prepare_for_products(block_scheme s, const float *x, size_t cols,
+                                        uint8_t *block) {
+    for (const float *end = x + cols; x < end; x += s.block_weights, block += prepared_stride(s)) {
+        prepare_bytes(s, x, s.block_weights, block);
+#ifdef FLIPS_PAIRS
+        for (int i = 0; is_wide(s) && i < s.block_weights / BUNDLE_CODES; i++)
+            flip_pairs(block + i * BUNDLE_CODES, (flipped_bundle *)(block + prepared_size(s)) + i);
+#endif
+    }
+}
+
 ALWAYS_INLINE vi unpack_quad(const uint8_t *bundle, int quads, int bits, int quad, int half) {
     vu values = {0};
     UNROLL
@@ -145,7 +172,7 @@ ALWAYS_INLINE vi load_codebook(block_scheme s) {
 
 ALWAYS_INLINE vi unpack_weights(block_scheme s, const uint8_t *bundle, int quad, int half,
                                 vi codebook) {
-    /* A lattice's bundle is what look_up_cells made of it. */
+    /* A lattice's bundle is what bundle_codes made of it. */
     vi codes = s.cell_weights ? unpack_quad(bundle + quad / 2 * LINE_BYTES, 2, 4, quad % 2, half)
                               : unpack_quad(bundle, BUNDLE_QUADS, s.code_bits, quad, half);
     if (s.codebook_reach) return look_up_bytes(codebook, codes);
@@ -202,19 +229,23 @@ ALWAYS_INLINE void expand_blocks(block_scheme s, const uint8_t *packed, size_t b
     vi codebook = load_codebook(s);
     for (size_t b = 0; b < blocks; b++) {
         expand_header(s, packed, expanded);
-        const uint8_t *block = packed;
-        packed += packed_codes_at(s) * PANEL_ROWS;
+        line points[MAX_POINT_LINES], nibbles[NIBBLE_LINES];
+        look_up_block(s, packed, points);
         expanded += expanded_codes_at(s);
-        for (int at = 0; at < s.block_weights; at += BUNDLE_CODES) {
-            line nibbles[NIBBLE_LINES];
-            const uint8_t *codes = look_up_cells(s, block, at / BUNDLE_CODES, packed, nibbles);
+        for (int bundle = 0; bundle < s.block_weights / BUNDLE_CODES; bundle++) {
+            const uint8_t *codes = bundle_codes(s, packed, bundle, points, nibbles);
             UNROLL
-            for (int q = 0; q < BUNDLE_QUADS; q++) {
-                expanded[q][0] = unpack_weights(s, codes, q, 0, codebook);
-                expanded[q][1] = unpack_weights(s, codes, q, 1, codebook);
+            for (int q = 0; q < BUNDLE_QUADS; q++, expanded += quad_lines(s)) {
+                UNROLL
+                for (int half = 0; half < 2; half++) {
+                    vi weights = unpack_weights(s, codes, q, half, codebook);
+                    if (quad_lines(s) > 1)
+                        write_versions(weights, half, expanded);
+                    else
+                        expanded[0][half] = weights;
+                }
             }
-            packed += code_lines(s) * LINE_BYTES;
-            expanded += BUNDLE_QUADS;
         }
+        packed += packed_block_size(s) * PANEL_ROWS;
     }
 }

@@ -20,8 +20,6 @@ typedef uint8_t vu8 VECTOR;
 typedef uint16_t lanes_u16 __attribute__((vector_size(LANES * 2)));
 typedef int8_t lanes_i8 __attribute__((vector_size(LANES)));
 
-typedef uint16_t eight_words __attribute__((vector_size(16)));
-
 /* Four bytes from each row of a panel. */
 typedef vi line[2];
 
@@ -75,15 +73,4 @@ ALWAYS_INLINE vi select_i(vi mask, vi if_set, vi if_clear) {
 
 ALWAYS_INLINE vf select_f(vi mask, vf if_set, vf if_clear) {
     return (vf)select_i(mask, (vi)if_set, (vi)if_clear);
-}
-
-/* Words 8 * part and the seven after it of look_up_words, one load at a time. That is faster than a
- * gather on AMD's processors, and on Intel's with current microcode. */
-ALWAYS_INLINE eight_words look_up_eight(const uint16_t *table, const vi *indices, int part) {
-    typedef uint16_t any_word __attribute__((may_alias));
-    const any_word *index = (const any_word *)fresh(indices) + 8 * part;
-    eight_words found = {table[index[0]]};
-    UNROLL
-    for (int i = 1; i < 8; i++) found[i] = table[index[i]];
-    return found;
 }

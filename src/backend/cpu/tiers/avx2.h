@@ -5,6 +5,7 @@
 #include "backend/cpu/tiers/x86_256.h"
 
 #define PARTIALS_16 1
+#define FLIPS_PAIRS
 enum { INT_TILE = 4, FLOAT_TILE = 6, STREAMS = 4, UNSIGNED_WEIGHTS = true };
 enum { REGISTERS = 16, FLOAT_SCALES = false };
 

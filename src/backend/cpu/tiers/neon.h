@@ -55,9 +55,11 @@ ALWAYS_INLINE void store_32_bytes(int8_t *to, const vi *values) {
         vst1_s8(to + v * LANES, vmovn_s16(vmovn_high_s32(vmovn_s32(values[v]), values[v + 1])));
 }
 
-ALWAYS_INLINE vi look_up_words(const uint16_t *table, int bits, vi indices) {
-    (void)bits;
-    return (vi)look_up_eight(table, &indices, 0);
+ALWAYS_INLINE vi gather_pairs(const uint16_t *table, int step, const uint8_t *bytes) {
+    vi found = {0};
+    UNROLL
+    for (int i = 0; i < LANES; i++) found[i] = splat_at(table + step * bytes[4 * i])[0];
+    return found;
 }
 
 ALWAYS_INLINE vi look_up_bytes(vi table, vi indices) {

@@ -68,10 +68,12 @@ ALWAYS_INLINE void store_32_bytes(int8_t *to, const vi *values) {
     }
 }
 
-/* Each 16 bits pick from a table of 2^bits. */
-ALWAYS_INLINE vi look_up_words(const uint16_t *table, int bits, vi indices) {
-    (void)bits;
-    return (vi)look_up_eight(table, &indices, 0);
+/* Lane i gets the two words at table + step * bytes[4 * i]. */
+ALWAYS_INLINE vi gather_pairs(const uint16_t *table, int step, const uint8_t *bytes) {
+    vi found = {0};
+    UNROLL
+    for (int i = 0; i < LANES; i++) found[i] = splat_at(table + step * bytes[4 * i])[0];
+    return found;
 }
 
 /* Each byte, 0 to 15, picks from the 16 bytes of the table that lie beside it. */

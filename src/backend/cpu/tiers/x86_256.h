@@ -59,8 +59,13 @@ ALWAYS_INLINE vi look_up_bytes(vi table, vi indices) {
     return (vi)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
 }
 
-ALWAYS_INLINE vi look_up_words(const uint16_t *table, int bits, vi indices) {
-    (void)bits;
-    return (vi)_mm256_set_m128i((__m128i)look_up_eight(table, &indices, 1),
-                                (__m128i)look_up_eight(table, &indices, 0));
+/* Broadcasts and blends beat a gather on AMD's processors, and on Intel's with current microcode.
+ */
+ALWAYS_INLINE vi gather_pairs(const uint16_t *table, int step, const uint8_t *bytes) {
+#define LANE(i) (__m256i) splat_at(table + (size_t)step * bytes[4 * (i)])
+#define TWO_LANES(i) _mm256_blend_epi32(LANE(i), LANE((i) + 1), 0xaa)
+    return (vi)_mm256_blend_epi32(_mm256_blend_epi32(TWO_LANES(0), TWO_LANES(2), 0xcc),
+                                  _mm256_blend_epi32(TWO_LANES(4), TWO_LANES(6), 0xcc), 0xf0);
+#undef TWO_LANES
+#undef LANE
 }

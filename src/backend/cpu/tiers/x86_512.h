@@ -69,11 +69,13 @@ ALWAYS_INLINE __mmask32 words_with_bit(vi words, int bit) {
     return _mm512_test_epi16_mask((__m512i)words, _mm512_set1_epi16((short)(1 << bit)));
 }
 
-/* A permute picks among 64 words. Two under opposite masks pick among 128, and blends go on. */
-ALWAYS_INLINE vi look_up_words(const uint16_t *table, int bits, vi indices) {
-    __m512i found[16];
-    __mmask32 odd = words_with_bit(indices, 6), even = words_with_bit(~indices, 6);
-    const __m512i *parts = fresh(table);
+/* Each word picks from a table of 2^bits. A permute picks among 64 words, two under opposite masks
+ * among 128, and blends go on. With more bits than these, single loads are faster. */
+#define PERMUTED_BITS 10
+ALWAYS_INLINE vi permute_words(const uint16_t *table, int bits, vi indices) {
+    __m512i found[1 << (PERMUTED_BITS - 7)];
+    __mmask32 odd = words_with_bit(indices, 6), even = (__mmask32)~odd;
+    const __m512i *parts = (const __m512i *)table;
     UNROLL
     for (int i = 0; i < 1 << (bits - 7); i++, parts += 4) {
         found[i] = _mm512_mask2_permutex2var_epi16(parts[0], (__m512i)indices, even, parts[1]);

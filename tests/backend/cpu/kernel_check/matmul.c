@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "backend/cpu/kernel_check/harness.h"
+#include "backend/cpu/matmul.h"
 #include "support/random_tensor.h"
 
 /* One panel, and tokens to multiply it by. */
@@ -59,6 +60,23 @@ static void multiply_blocks(const product *p, size_t first, size_t count) {
                                       offset, (read_ahead){p->packed, 0}, p->sums + t * GROUP_ROWS);
 }
 
+/* A token's bits must not depend on how many others share its step. */
+static void compare_few(harness *h, const product *p) {
+    for (size_t few = 2; few <= FEW_TOKENS; few++) {
+        const uint8_t *prepared[FEW_TOKENS];
+        for (size_t t = 0; t < FEW_TOKENS; t++) prepared[t] = p->prepared[t % p->tokens];
+        float sums[FEW_TOKENS][GROUP_ROWS] = {0};
+        size_t first = p->shape.blocks / 2, offset = first * p->kernels->block_sizes().prepared;
+        read_ahead ahead = {p->packed, 0};
+        p->kernels->multiply_few[few](p->packed, first, prepared, 0, ahead, *sums);
+        p->kernels->multiply_few[few](p->packed + first * p->shape.block_bytes,
+                                      p->shape.blocks - first, prepared, offset, ahead, *sums);
+        for (size_t t = 0; t < few; t++)
+            for (size_t row = 0; row < GROUP_ROWS; row++)
+                expect_near(h, sums[t][row], p->sums[t % p->tokens * GROUP_ROWS + row], 0, row);
+    }
+}
+
 /* `rounding` bounds the error in one activation; the rest of the tolerance is for F32 sums. */
 static void compare(harness *h, const product *p, double rounding) {
     size_t cols = p->shape.cols;
@@ -97,6 +115,7 @@ static void compare(harness *h, const product *p, double rounding) {
                         row < streams.count * rows ? p->sums[t * GROUP_ROWS + row % rows] : 0, 0,
                         row);
     }
+    compare_few(h, p);
     free(weights);
     free(unpacked);
 }
@@ -161,6 +180,10 @@ void check_matmuls(harness *h) {
     for (size_t i = 0; (type = type_info_at(i)); i++) {
         if (type->type == TYPE_I32) continue;
         begin_case(h, "%s", type->name);
+        packed_shape shape = packed_shape_of(type->type, 1, 4096, 1);
+        if (type->scheme.lattice || type->type == TYPE_NVFP4)
+            expect(h, 10 * shape.panel_bytes <= 11 * shape.file_row_bytes,
+                   "it grows by over a tenth");
         expect(h, matmul_kernels_for(h->kernels, type->type),
                "it is not in kernels/product_table.h");
         end_case(h);
@@ -182,11 +205,21 @@ static void multiply_one(const void *argument) {
                                 p->prepared[0], p->sums);
 }
 
+static void multiply_four(const void *argument) {
+    const product *p = argument;
+    p->kernels->multiply_few[FEW_TOKENS](p->packed, p->shape.blocks,
+                                         (const uint8_t *const *)p->prepared, 0,
+                                         (read_ahead){p->packed, 0}, p->sums);
+}
+
 void time_matmuls(harness *h, core_ceilings ceilings) {
     const type_info *type;
     for (size_t i = 0; (type = type_info_at(i)); i++) {
         if (type->type == TYPE_I32) continue;
-        size_t rows = h->kernels->panel_rows, cols = (type->decode ? 16384 : 4096) / rows;
+        size_t rows = h->kernels->panel_rows;
+        size_t blocks =
+            CHUNK_BYTES / matmul_kernels_for(h->kernels, type->type)->block_sizes().expanded;
+        size_t cols = blocks * packed_shape_of(type->type, rows, 0, rows).block_cols;
         double ceiling = type->decode              ? ceilings.bytes
                          : type->type == TYPE_BF16 ? ceilings.bf16
                                                    : ceilings.floats;
@@ -196,6 +229,8 @@ void time_matmuls(harness *h, core_ceilings ceilings) {
         char name[64];
         snprintf(name, sizeof name, "%s, %zu tokens", type->name, p.tokens);
         time_kernel(h, name, multiply_many, &p, (double)(rows * cols * p.tokens), ceiling);
+        snprintf(name, sizeof name, "%s, %d tokens", type->name, FEW_TOKENS);
+        time_kernel(h, name, multiply_four, &p, (double)(rows * cols * FEW_TOKENS), ceiling);
         snprintf(name, sizeof name, "%s, 1 token", type->name);
         time_kernel(h, name, multiply_one, &p, (double)(rows * cols * p.streams), ceiling);
         product_free(&p);
