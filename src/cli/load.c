@@ -97,6 +97,7 @@ engine_options engine_options_from(const model_flags *named) {
     engine_options wanted = engine_defaults();
     wanted.context = (size_t)named->context;
     wanted.batch = (size_t)MIN(named->batch, named->micro_batch);
+    wanted.stream_batch = named->no_op_offload ? 0 : (size_t)named->batch;
     wanted.key_type = (tensor_type)named->key_type;
     wanted.value_type = (tensor_type)named->value_type;
     if (named->snapshots >= 0) wanted.snapshots = (size_t)named->snapshots;

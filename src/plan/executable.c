@@ -3,11 +3,12 @@
 #include "base/alloc.h"
 #include "plan/draft.h"
 
-/* A copy, or all the steps that one device runs before the next copy or device. */
+/* A copy, or all the steps that one device runs before the next copy, device or turn. */
 typedef struct {
     size_t first_step, step_count;
     verified_schedule *part; /* NULL for a copy, and where there is only one leg */
     device_program *program;
+    uint32_t turn; /* of the streamed weights that it reads, or zero */
 } leg;
 
 struct executable {
@@ -19,6 +20,7 @@ struct executable {
     size_t leg_count, leg_capacity;
     size_t sequel_legs; /* the last so many */
     void *staging;      /* copies pass through it */
+    uint32_t loaded_turn;
     bool has_results;
     symbol_sizes last_sizes;
 };
@@ -43,16 +45,24 @@ static size_t place_of_step(const executable *exe, size_t step) {
     return place_of(exe->where, first_node(exe, step)->result);
 }
 
+static uint32_t turn_of_step(const executable *exe, size_t step) {
+    uint32_t turn = 0;
+    for (size_t i = 0; i < verified_contents(exe->verified)->steps[step].offer.node_count; i++)
+        turn = MAX(turn, weight_turn(exe->weights, first_node(exe, step)[i].operands[0]));
+    return turn;
+}
+
 static keel_status cut_into_legs(executable *exe, symbol_id sequel, keel_error *err) {
     for (size_t s = 0; s < verified_contents(exe->verified)->step_count; s++) {
         const graph_value *result = &exe->where->graph->values[first_node(exe, s)->result];
         bool starts_sequel = sequel && !exe->sequel_legs && result->rows.symbol == sequel;
-        if (starts_sequel ||
+        uint32_t turn = turn_of_step(exe, s);
+        if (starts_sequel || (s && turn && turn != exe->legs[exe->leg_count - 1].turn) ||
             starts_leg(exe->where, verified_contents(exe->verified)->steps[s].first_node)) {
             exe->sequel_legs += starts_sequel || exe->sequel_legs;
             if (!RESERVE(exe->legs, exe->leg_capacity, exe->leg_count + 1))
                 return FAIL_MEMORY(err, "planning");
-            exe->legs[exe->leg_count++] = (leg){.first_step = s};
+            exe->legs[exe->leg_count++] = (leg){.first_step = s, .turn = turn};
         }
         exe->legs[exe->leg_count - 1].step_count++;
     }
@@ -176,8 +186,24 @@ keel_status executable_write(executable *exe, value_id input, const void *from, 
     return write_rows(exe, input, from, rows, err);
 }
 
-static keel_status run_leg(executable *exe, const leg *each, const symbol_sizes *sizes,
-                           keel_error *err) {
+static keel_status load_turn(executable *exe, uint32_t turn, keel_error *err) {
+    if (turn <= exe->loaded_turn) return KEEL_OK;
+    exe->loaded_turn = turn;
+    return weights_load_turn(exe->weights, turn, err);
+}
+
+/* While a leg runs, the next turn before leg `end` is loaded. */
+static keel_status wait_for_leg(executable *exe, const leg *each, const leg *end, keel_error *err) {
+    device *dev = exe->where->devices[place_of_step(exe, each->first_step)];
+    const leg *next = exe->weights->streams ? each + 1 : end;
+    while (next < end && !next->turn) next++;
+    keel_status loaded = next < end ? load_turn(exe, next->turn, err) : KEEL_OK;
+    keel_status waited = dev->info.backend->wait(dev, loaded == KEEL_OK ? err : &(keel_error){0});
+    return loaded == KEEL_OK ? waited : loaded;
+}
+
+static keel_status run_leg(executable *exe, const leg *each, const leg *end,
+                           const symbol_sizes *sizes, keel_error *err) {
     const graph_node *node = first_node(exe, each->first_step);
     if (node->op == OP_COPY) {
         size_t rows = value_rows(&exe->where->graph->values[node->result], sizes);
@@ -186,8 +212,9 @@ static keel_status run_leg(executable *exe, const leg *each, const symbol_sizes 
         return write_rows(exe, node->result, exe->staging, rows, err);
     }
     device *dev = exe->where->devices[place_of_step(exe, each->first_step)];
+    TRY(load_turn(exe, each->turn, err));
     TRY(dev->info.backend->submit(dev, each->program, sizes, err));
-    return dev->info.backend->wait(dev, err);
+    return wait_for_leg(exe, each, end, err);
 }
 
 static keel_status run_legs(executable *exe, size_t first, size_t end, const symbol_sizes *sizes,
@@ -196,7 +223,9 @@ static keel_status run_legs(executable *exe, size_t first, size_t end, const sym
     exe->has_results = false;
     symbol_sizes all = graph_with_multiples(plan->graph, *sizes);
     TRY(check_symbol_sizes(plan->graph, &all, &plan->bounds, err));
-    for (size_t i = first; i < end; i++) TRY(run_leg(exe, &exe->legs[i], &all, err));
+    exe->loaded_turn = 0;
+    for (size_t i = first; i < end; i++)
+        TRY(run_leg(exe, &exe->legs[i], &exe->legs[end], &all, err));
     exe->has_results = true;
     exe->last_sizes = all;
     return KEEL_OK;

@@ -33,8 +33,8 @@ keel_status executable_compile(executable *exe, keel_error *err);
 
 void executable_free(executable *exe);
 
-/* None of the rest allocates or compiles, and each refuses sizes above the bounds. Rows in host
- * memory have no gaps between them. */
+/* None of the rest compiles, or allocates unless it streams weights, and each refuses sizes above
+ * the bounds. Rows in host memory have no gaps between them. */
 
 /* Writes an input's first rows, on each device that reads it. An input starts as zero, and keeps
  * its rows between runs. */

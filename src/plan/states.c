@@ -50,9 +50,24 @@ keel_status states_create(device *dev, const graph *g, state_set **states, keel_
     return states_create_placed(&where, states, err);
 }
 
+keel_status states_share(const state_set *first, const placement *where, state_set **states,
+                         keel_error *err) {
+    state_set *made = NEW(state_set);
+    device_memory *memory = NEW_ARRAY(device_memory, where->graph->value_count);
+    *states = made && memory ? made : NULL;
+    if (!*states) {
+        mem_free(made);
+        mem_free(memory);
+        return FAIL_MEMORY(err, "the table of states");
+    }
+    *made = (state_set){*where, first->buffers, memory, .borrows_buffers = true};
+    memcpy(memory, first->memory, where->source->value_count * sizeof *memory);
+    return KEEL_OK;
+}
+
 void states_free(state_set *states) {
     if (!states) return;
-    buffers_release(&states->where, &states->buffers);
+    if (!states->borrows_buffers) buffers_release(&states->where, &states->buffers);
     mem_free(states->memory);
     mem_free(states);
 }

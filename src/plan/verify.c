@@ -157,6 +157,8 @@ static keel_status check_home(const checker *c, value_id id) {
         return check_private_range(c, id, place_of(c->where, id), memory, reach(c, value));
     if (!same_start(memory, c->states->memory[id]))
         return REJECT(c, "state %s is not where it was allocated", value->name);
+    if (memory.size && memory.buffer != c->states->buffers.on[place_of(c->where, id)])
+        return REJECT(c, "state %s is on another device", value->name);
     return check_range(c, id, memory, reach(c, value));
 }
 
@@ -195,7 +197,8 @@ static keel_status check_memory(checker *c) {
     for (value_id id = 0; (size_t)id < c->graph->value_count; id++) {
         TRY(check_home(c, id));
         device_memory memory = c->plan->homes[id].memory;
-        if (memory.buffer && memory.size) add_claim(c, (claim){.memory = memory, .value = id});
+        if (memory.buffer && memory.size && !weight_turn(c->weights, id))
+            add_claim(c, (claim){.memory = memory, .value = id});
     }
     for (size_t s = 0; s < c->plan->step_count; s++) {
         const schedule_step *step = &c->plan->steps[s];
@@ -205,6 +208,42 @@ static keel_status check_memory(checker *c) {
         if (step->scratch.size) add_claim(c, (claim){.memory = step->scratch, .value = NO_VALUE});
     }
     return check_lasting_apart(c);
+}
+
+/* A turn is loaded while the work of the turn before it runs, and nothing else is ever reloaded. */
+static keel_status check_streamed(const checker *c, value_id id) {
+    uint32_t turn = weight_turn(c->weights, id);
+    for (value_id other = 0; (size_t)other < c->graph->value_count; other++) {
+        uint32_t theirs = weight_turn(c->weights, other);
+        bool may_share = theirs && (theirs + 1 < turn || turn + 1 < theirs);
+        if (other != id && !may_share &&
+            overlap(c->plan->homes[id].memory, c->plan->homes[other].memory))
+            return REJECT(c, "%s is streamed over %s", name_of(c, id), name_of(c, other));
+    }
+    return KEEL_OK;
+}
+
+/* The steps take the turns in order, one at a time. */
+static keel_status check_turns(const checker *c) {
+    uint32_t last = 0;
+    for (size_t s = 0; c->weights->streams && s < c->plan->step_count; s++) {
+        const schedule_step *step = &c->plan->steps[s];
+        bool has_turn = false;
+        for (size_t i = 0; i < step->offer.node_count; i++) {
+            const graph_node *node = &c->graph->nodes[step->first_node + i];
+            for (int j = 0; j < node->operand_count; j++) {
+                uint32_t turn = weight_turn(c->weights, node->operands[j]);
+                if (!turn) continue;
+                if (j || (turn != last && (has_turn || turn != last + 1)))
+                    return REJECT(c, "step %zu reads %s out of its turn", s,
+                                  name_of(c, node->operands[j]));
+                TRY(check_streamed(c, node->operands[j]));
+                has_turn = true;
+                last = turn;
+            }
+        }
+    }
+    return KEEL_OK;
 }
 
 /* Which operand of the step's last node its result lies exactly on, with the back end's leave; or
@@ -296,6 +335,7 @@ static keel_status check_all(checker *c) {
     TRY(check_frame(c));
     TRY(check_steps(c));
     TRY(check_memory(c));
+    TRY(check_turns(c));
     c->claim_count = 0;
     for (size_t s = 0; s < c->plan->step_count; s++) {
         if (c->plan->steps[s].barrier) TRY(end_phase(c));

@@ -88,7 +88,13 @@ static size_t file_bytes(const graph_value *value) {
     return is_read_weight(value) ? value->matrices * value->rows.fixed * value->stride : 0;
 }
 
+static value_id twin_of(const weight_set *weights, value_id id) {
+    return weights->streams ? weights->streams[id].twin : NO_VALUE;
+}
+
 device_memory weight_memory(const weight_set *weights, value_id id) {
+    if (twin_of(weights, id) != NO_VALUE)
+        return weight_memory(weights->resident, twin_of(weights, id));
     return (device_memory){weights->buffers.on[place_of(&weights->where, id)], weights->offsets[id],
                            weights->layouts[id].bytes};
 }
@@ -128,7 +134,30 @@ static keel_status load_all(const weight_set *weights, const weight_source *sour
     return report(progress, done, total, err);
 }
 
+/* A streamed weight's pages stay mapped, since it is read again and again. */
+static keel_status load_streaming(weight_set *weights, const weight_source *sources,
+                                  keel_error *err) {
+    const graph *g = weights->where.graph;
+    weights->stage = WEIGHTS_LOADED;
+    for (value_id id = 0; (size_t)id < g->value_count; id++) {
+        if (!is_read_weight(&g->values[id]) || twin_of(weights, id) != NO_VALUE) continue;
+        weight_source *source = &weights->streams[id].source;
+        *source = sources[g->values[id].source];
+        source->in_file_map = false;
+        if (!weight_turn(weights, id)) TRY(load_one(weights, id, source, err));
+    }
+    return KEEL_OK;
+}
+
+keel_status weights_load_turn(const weight_set *weights, uint32_t turn, keel_error *err) {
+    for (value_id id = 0; (size_t)id < weights->where.graph->value_count; id++)
+        if (weight_turn(weights, id) == turn)
+            TRY(load_one(weights, id, &weights->streams[id].source, err));
+    return KEEL_OK;
+}
+
 static void unload(weight_set *weights) {
+    if (weights->streaming) unload(weights->streaming);
     buffers_release(&weights->where, &weights->buffers);
     weights->stage = WEIGHTS_COUNTED;
 }
@@ -137,6 +166,7 @@ keel_status weights_reserve(weight_set *weights, keel_error *err) {
     if (weights->stage != WEIGHTS_COUNTED) return KEEL_OK;
     weights->stage = WEIGHTS_RESERVED;
     keel_status status = buffers_allocate(&weights->where, weights->bytes, &weights->buffers, err);
+    if (status == KEEL_OK && weights->streaming) status = weights_reserve(weights->streaming, err);
     if (status != KEEL_OK) unload(weights);
     return status;
 }
@@ -148,6 +178,8 @@ keel_status weights_load(weight_set *weights, const weight_source *sources,
     TRY(weights_reserve(weights, err));
     weights->stage = WEIGHTS_LOADED;
     keel_status status = load_all(weights, sources, progress, err);
+    if (status == KEEL_OK && weights->streaming)
+        status = load_streaming(weights->streaming, sources, err);
     if (status != KEEL_OK) unload(weights);
     return status;
 }
@@ -155,6 +187,8 @@ keel_status weights_load(weight_set *weights, const weight_source *sources,
 void weights_free(weight_set *weights) {
     if (!weights) return;
     unload(weights);
+    weights_free(weights->streaming);
+    mem_free(weights->streams);
     mem_free(weights->layouts);
     mem_free(weights->offsets);
     mem_free(weights);

@@ -6,14 +6,27 @@
 
 typedef enum { WEIGHTS_COUNTED, WEIGHTS_RESERVED, WEIGHTS_LOADED } weights_stage;
 
-/* Read-only to its users. It borrows what the placement does. */
+/* How a weight of a streaming set gets to its device. With neither a twin nor a turn, it is loaded
+ * once, as usual. */
 typedef struct {
+    value_id twin; /* the resident set's weight, whose memory it uses; or NO_VALUE */
+    uint32_t turn; /* if not zero, it is loaded for each run, after those of earlier turns */
+    weight_source source;
+} weight_stream;
+
+/* Read-only to its users. It borrows what the placement does. */
+typedef struct weight_set {
     placement where;
     weight_layout *layouts;   /* one for each value, set for the weights that some node reads */
     size_t *offsets;          /* likewise: where each lies in its device's buffer */
     size_t bytes[MAX_PLACES]; /* the memory that loading takes on each device */
     buffer_set buffers;
     weights_stage stage;
+
+    /* See plan/streaming.h. A set reserves, loads and frees its `streaming` set with itself. */
+    struct weight_set *streaming;
+    const struct weight_set *resident; /* this and `streams` are NULL except in a streaming set */
+    weight_stream *streams;            /* one for each value */
 } weight_set;
 
 /* Chooses the layouts and counts the bytes. It takes no device memory. `prefer_file` is for device
@@ -36,6 +49,13 @@ keel_status weights_reserve(weight_set *weights, keel_error *err);
  */
 keel_status weights_load(weight_set *weights, const weight_source *sources,
                          progress_handler progress, keel_error *err);
+
+static inline uint32_t weight_turn(const weight_set *weights, value_id id) {
+    return weights->streams ? weights->streams[id].turn : 0;
+}
+
+/* Loads the weights of one turn, over those of earlier turns but the last. */
+keel_status weights_load_turn(const weight_set *weights, uint32_t turn, keel_error *err);
 
 /* Where a weight that some node reads lies, once the set is reserved. */
 device_memory weight_memory(const weight_set *weights, value_id id);

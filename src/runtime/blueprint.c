@@ -1,6 +1,7 @@
 #include "runtime/blueprint.h"
 
 #include "runtime/kv_cache.h"
+#include "runtime/streaming.h"
 
 /* A row of logits can take 1 MiB, so even with many_logits a step gives only so many. */
 enum { MANY_OUTPUTS = 128, SMALL_BATCH = 16 };
@@ -120,6 +121,8 @@ keel_status blueprint_build(const model *m, const engine_options *options, size_
 keel_status blueprint_create(const model *m, const device_set *devices,
                              const engine_options *options, const engine_layout *layout,
                              blueprint *made, keel_error *err) {
+    engine_options streaming = streaming_options(options);
+    if (layout->streamed_bytes) options = &streaming;
     TRY(blueprint_build(m, options, layout->context, made, err));
     keel_status status = placer_place(made->pass.net, devices, &options->offload, &layout->share,
                                       weight_room_of(layout), &made->on, err);

@@ -12,6 +12,7 @@ typedef struct {
     offload share;
     bool from_file;       /* the CPU's weights do not fit beside the rest, and are read from disk */
     uint64_t weight_room; /* except for so many bytes of them */
+    uint64_t streamed_bytes; /* for each large step; see runtime/streaming.h */
 } engine_layout;
 
 static inline uint64_t weight_room_of(const engine_layout *layout) {

@@ -2,6 +2,7 @@
 
 #include "base/strbuf.h"
 #include "plan/fuse.h"
+#include "runtime/streaming.h"
 
 static void report_ignored(const workload *work) {
     const offload_options *asked = &work->options->offload;
@@ -81,6 +82,13 @@ void report_choice(const workload *work, const memory_choice *choice) {
     report_ignored(work);
     report_overrides(work, &choice->overridden);
     if (work->devices->gpu_count) report_layers(work, choice);
+    if (choice->layout.streamed_bytes)
+        log_line(
+            LOG_INFO,
+            "long prompts: %s of the CPU's experts go through the GPU in each step of up to %zu "
+            "tokens, if that proves faster",
+            format_size(choice->layout.streamed_bytes).text,
+            MIN(streaming_options(work->options).batch, choice->layout.context));
     report_context(work, choice);
     const memory_needs *host = &choice->on[HOST];
     if (choice->layout.from_file)

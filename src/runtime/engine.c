@@ -3,12 +3,14 @@
 #include <stdatomic.h>
 
 #include "base/alloc.h"
+#include "os/clock.h"
 #include "quant/half.h"
 #include "runtime/cache_store.h"
 #include "runtime/choice_report.h"
 #include "runtime/draft_model.h"
 #include "runtime/mtp.h"
 #include "runtime/network_weights.h"
+#include "runtime/streaming.h"
 
 _Static_assert((int)POOL_COUNT <= MAX_POOLS, "the cache can hold every pool of a model");
 
@@ -19,6 +21,9 @@ struct engine {
     blueprint print;
     state_set *states;
     executable *buckets[MAX_BUCKETS];
+    state_set *streaming_states;
+    executable *streaming; /* like the last bucket; NULL unless experts are streamed */
+    stream_costs stream_costs;
     kv_cache kv;
     engine_chunk chunks[MAX_SEQUENCES]; /* that have pages reserved */
     size_t chunk_count;
@@ -59,6 +64,15 @@ static keel_status check_gpu_has_work(const workload *work, const placed_network
                 "a GPU was asked for, but none can run any part of this model");
 }
 
+static keel_status reserve_streaming(engine *e, keel_error *err) {
+    const blueprint *print = &e->print;
+    const weight_set *weights = print->on.weights->streaming;
+    if (!weights) return KEEL_OK;
+    TRY(states_share(e->states, &weights->where, &e->streaming_states, err));
+    return executable_reserve(weights, e->streaming_states,
+                              &print->buckets[print->bucket_count - 1], &e->streaming, err);
+}
+
 /* All device memory is taken before the slow part, which is loading the weights. */
 static keel_status load(engine *e, const workload *work, keel_error *err) {
     blueprint *print = &e->print;
@@ -83,8 +97,10 @@ static keel_status load(engine *e, const workload *work, keel_error *err) {
     for (size_t i = 0; i < print->bucket_count; i++)
         TRY(executable_reserve(print->on.weights, e->states, &print->buckets[i], &e->buckets[i],
                                err));
+    TRY(reserve_streaming(e, err));
     TRY(network_load_weights(print->pass.net, print->on.weights, work->options->progress, err));
     for (size_t i = 0; i < print->bucket_count; i++) TRY(executable_compile(e->buckets[i], err));
+    if (e->streaming) TRY(executable_compile(e->streaming, err));
     return KEEL_OK;
 }
 
@@ -177,6 +193,8 @@ void engine_free(engine *e) {
     engine_free(e->draft_engine);
     mtp_free(&e->mtp);
     for (size_t i = 0; i < MAX_BUCKETS; i++) executable_free(e->buckets[i]);
+    executable_free(e->streaming);
+    states_free(e->streaming_states);
     states_free(e->states);
     blueprint_free(&e->print);
     kv_free(&e->kv);
@@ -344,10 +362,13 @@ static keel_status run_reserved(void *self, keel_error *err) {
     engine *e = self;
     const forward_pass *pass = &e->print.pass;
     inputs_stage(&e->inputs, e->m, &e->kv, e->chunks, e->chunk_count);
-    executable *exe = bucket_for(e, e->inputs.tokens);
+    bool streams = e->streaming && should_stream(&e->stream_costs, e->inputs.tokens);
+    executable *exe = streams ? e->streaming : bucket_for(e, e->inputs.tokens);
     TRY(inputs_write(&e->inputs, &e->kv, &pass->inputs, e->embeddings, exe, err));
     TRY(span_inputs_write(&e->pictures, &pass->pictures, exe, err));
+    double start = clock_seconds();
     TRY(run_model(e, exe, err));
+    note_step(&e->stream_costs, e->inputs.tokens, streams, clock_seconds() - start);
     TRY(executable_read(exe, pass->logits, 0, e->inputs.outputs, e->logits, err));
     TRY(check_logits(e, e->inputs.outputs, err));
     if (!(e->drafts.kinds & DRAFT_MTP)) return KEEL_OK;

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "runtime/streaming.h"
 #include "runtime/tally.h"
 
 enum {
@@ -224,6 +225,33 @@ static keel_status search(const budget *b, tally *t, bool *found, keel_error *er
     return load_what_fits(b, t, err);
 }
 
+/* Streaming needs more of a GPU's memory. It may take that from the experts there, and from a
+ * context that keel chose, but not from whole layers. The host must have room to cache the file
+ * too. */
+static keel_status try_streaming(const budget *b, tally *t, keel_error *err) {
+    const engine_layout *plain = &t->choice.layout;
+    engine_options options = streaming_options(b->work.options);
+    if (!b->work.options->stream_batch ||
+        MIN(options.batch, plain->context) < STREAM_TRIAL_TOKENS || plain->from_file ||
+        !offload_layers(&plain->share) ||
+        !(plain->share.cpu_experts || t->choice.overridden.tensors[HOST]))
+        return KEEL_OK;
+    budget streaming = *b;
+    streaming.work.options = &options;
+    streaming.asked.streams = true;
+    tally other;
+    bool found;
+    TRY(search(&streaming, &other, &found, err));
+    const engine_layout *layout = &other.choice.layout;
+    uint64_t cached = layout->streamed_bytes - MIN(layout->streamed_bytes, other.in_place);
+    if (found && layout->streamed_bytes && !layout->from_file &&
+        offload_layers(&layout->share) >= offload_layers(&plain->share) &&
+        layout->context >= MAX(plain->context / 2, MIN(plain->context, MODEST_CONTEXT)) &&
+        memory_total(&other.choice.on[HOST]) + cached <= left_to_cpu(b, &other))
+        *t = other;
+    return KEEL_OK;
+}
+
 keel_status memory_choose(const model *m, const device_set *devices, const engine_options *options,
                           const uint64_t *caps, memory_choice *choice, keel_error *err) {
     TRY(engine_options_check(options, model_describe(m), err));
@@ -237,6 +265,7 @@ keel_status memory_choose(const model *m, const device_set *devices, const engin
         b.asked.layers = 0;
         TRY(search(&b, &t, &found, err));
     }
+    if (found) TRY(try_streaming(&b, &t, err));
     *choice = t.choice;
     return found ? KEEL_OK : refuse(&b, &t, err);
 }

@@ -30,6 +30,7 @@ typedef struct {
     override_list overrides; /* these come before all the above */
     bool cpu_kv;             /* the KV cache stays on the CPU, and so does attention */
     bool require_gpu;        /* the CPU alone will not do */
+    bool streams;            /* only keel sets it: see runtime/streaming.h */
 } offload_options;
 
 /* Where drafts come from, as bits. Those that the model cannot give are passed over. */
@@ -52,9 +53,10 @@ typedef struct {
 #define SNAPSHOTS_AUTO SIZE_MAX
 
 typedef struct {
-    size_t context;   /* tokens, in all sequences together; zero for the largest that fits */
-    size_t batch;     /* the most tokens in one step */
-    size_t sequences; /* how many may be under way at once */
+    size_t context;      /* tokens, in all sequences together; zero for the largest that fits */
+    size_t batch;        /* the most tokens in one step */
+    size_t stream_batch; /* the same where experts are streamed to a GPU; zero for never */
+    size_t sequences;    /* how many may be under way at once */
     tensor_type key_type, value_type; /* of the KV cache */
     bool many_logits; /* logits are wanted for more than each sequence's last token */
     bool in_step;     /* the commonest step has a token of every sequence, and not just one */

@@ -2,6 +2,8 @@
 
 #include "base/alloc.h"
 #include "nn/network.h"
+#include "plan/streaming.h"
+#include "runtime/streaming.h"
 
 _Static_assert(MAX_GPUS + 1 <= MAX_PLACES, "every GPU has a place beside the host");
 
@@ -55,6 +57,38 @@ static bool wants_gpu(const placed_network *made, const offload *share) {
     return offload_layers(share);
 }
 
+/* A weight that is computed does not outlast the loading. */
+static bool has_computed_experts(const network *net) {
+    for (size_t i = 0; i < net->weight_count; i++) {
+        const graph *g = net->graph;
+        value_id id = net->weights[i].value;
+        if (!net->weights[i].make || g->values[id].matrices == 1) continue;
+        for (const graph_node *node = g->nodes; node < g->nodes + g->node_count; node++)
+            if (node->is_expert && node->operands[0] == id) return true;
+    }
+    return false;
+}
+
+/* `places` are those of the first placement. */
+static keel_status place_streaming(placed_network *made, device *const *listed,
+                                   const offload *share, uint8_t *places, keel_error *err) {
+    const graph *g = made->net->graph;
+    size_t last = MAX(placer_last_layer(g), 1), moved = 0;
+    for (size_t i = 0; i < g->node_count; i++) {
+        const graph_node *node = &g->nodes[i];
+        uint8_t home = place_of_layer(share, node->layer, last);
+        if (!node->is_expert || places[i] != HOST || listed[home]->info.kind != DEVICE_DISCRETE ||
+            value_rows(&g->values[node->result], &g->bounds) < STREAM_TRIAL_TOKENS)
+            continue;
+        places[i] = home;
+        moved++;
+    }
+    if (!moved || has_computed_experts(made->net)) return KEEL_OK;
+    TRY(place_graph(g, listed, places, &made->streaming, err));
+    made->streaming->where.culprit = &made->placed->culprit;
+    return weights_add_streaming(made->weights, &made->streaming->where, err);
+}
+
 static keel_status place(placed_network *made, const device_set *devices,
                          const offload_options *asked, const offload *share, uint64_t room,
                          keel_error *err) {
@@ -73,9 +107,12 @@ static keel_status place(placed_network *made, const device_set *devices,
     choose_places(g, share, asked->cpu_kv, places);
     follow_pins(g, made->pins, places);
     keel_status status = place_graph(g, listed, places, &made->placed, err);
+    if (status == KEEL_OK)
+        status = weights_create_within(&made->placed->where, room, &made->weights, err);
+    if (status == KEEL_OK && asked->streams)
+        status = place_streaming(made, listed, share, places, err);
     mem_free(places);
-    TRY(status);
-    return weights_create_within(&made->placed->where, room, &made->weights, err);
+    return status;
 }
 
 keel_status placer_place(const network *net, const device_set *devices,
@@ -90,6 +127,7 @@ keel_status placer_place(const network *net, const device_set *devices,
 void placed_network_free(placed_network *made) {
     weights_free(made->weights);
     placed_graph_free(made->placed);
+    placed_graph_free(made->streaming);
     mem_free(made->pins);
     *made = (placed_network){0};
 }
@@ -120,6 +158,10 @@ keel_status placer_count(const placed_network *made, const plan_options *plans, 
     size_t buffers[MAX_PLACES] = {0};
     for (size_t i = 0; i < plan_count; i++)
         TRY(executable_add_bytes(made->weights, &plans[i], buffers, err));
+    const weight_set *streaming = made->weights->streaming;
+    if (streaming) TRY(executable_add_bytes(streaming, &plans[plan_count - 1], buffers, err));
+    for (size_t place = 0; streaming && place < MAX_PLACES; place++)
+        buffers[place] += streaming->bytes[place];
     /* Computed weights wait on the host until all are loaded. */
     const network *net = made->net;
     for (size_t i = 0; i < net->weight_count; i++) {

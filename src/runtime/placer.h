@@ -17,8 +17,9 @@ typedef struct {
     const struct network *net;
     uint8_t *pins; /* by value of its graph: see overrides_match */
     override_outcome overridden;
-    placed_graph *placed; /* NULL for the CPU alone */
-    weight_set *weights;  /* not loaded */
+    placed_graph *placed;    /* NULL for the CPU alone */
+    placed_graph *streaming; /* NULL unless experts are streamed; see plan/streaming.h */
+    weight_set *weights;     /* not loaded */
 } placed_network;
 
 /* The highest layer of any node. A share counts layers from 1, and takes layer 0 for the embedding.
@@ -44,7 +45,8 @@ static inline uint64_t memory_total(const memory_needs *needs) {
     return needs->weights + needs->kv_cache + needs->buffers;
 }
 
-/* What each of MAX_PLACES places needs to load it, and to hold all these plans at once. */
+/* What each of MAX_PLACES places needs to load it, and to hold all these plans at once. The
+ * last is the largest, and streaming has one like it. */
 keel_status placer_count(const placed_network *made, const plan_options *plans, size_t plan_count,
                          memory_needs *on, keel_error *err);
 

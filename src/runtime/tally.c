@@ -1,5 +1,6 @@
 #include "runtime/tally.h"
 
+#include "plan/streaming.h"
 #include "runtime/layer_search.h"
 #include "runtime/mtp.h"
 
@@ -22,6 +23,8 @@ keel_status tally_search(const workload *work, engine_layout layout, const offlo
     memory_needs *on = counted->choice.on, *all = &counted->choice.needs;
     keel_status status = rooms ? search_layers(&job, rooms, &layout.share, &print.on, on, err)
                                : place_share(&job, &layout.share, &print.on, on, err);
+    if (status == KEEL_OK && print.on.streaming)
+        layout.streamed_bytes = streamed_bytes(print.on.weights->streaming);
     counted->choice.layout = layout;
     counted->choice.overridden = print.on.overridden;
     if (status == KEEL_OK) counted->in_place = placer_bytes_in_place(&print.on);

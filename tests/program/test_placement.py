@@ -162,6 +162,40 @@ def test_llama_cpp_s_flags_place_tensors_caches_and_the_main_gpu(models, two_gpu
     assert placed("-sm", "none", "-nkvo", 0) == {"cpu": none, "vulkan0": whole}
 
 
+@pytest.mark.parametrize("device", ["cuda0", "vulkan0"][: 1 + IS_FULL])
+def test_a_long_prompt_streams_the_cpu_s_experts_through_the_gpu(
+    folder, tier_machines, two_gpus, device
+):
+    """Three layers, so that each half of the window is used again."""
+    keys = SIZES | EXPERTS | {"block_count": 3, "embedding_length": 32, "feed_forward_length": 32}
+    keys["attention.head_count"] = 1
+    model = ModelFile("llama", keys, ["output"]).write(folder / "streamed.gguf")
+    env = tier_machines["sm_61"].env if device == "cuda0" else two_gpus()
+    # The first half of a chunk is not scored, so it is one step.
+    scoring = ["-p", sample_text(800), "-c", 2100, "--chunks", 1, "-ctk", "f32", "-ctv", "f32"]
+    wanted = printed_perplexity(keel("perplexity", model, *scoring, "--device", "cpu").stdout)
+    done = keel("perplexity", model, *scoring, "--device", device, "-cmoe", "-v", env=env)
+    assert "go through the GPU in each step of up to 2048 tokens" in done.stderr
+    assert "streamed its experts" in done.stderr
+    assert printed_perplexity(done.stdout) == pytest.approx(wanted, rel=2e-5)
+
+
+def test_streaming_takes_a_window_of_one_layer_and_can_be_turned_off(tmp_path):
+    machine = Machine(tmp_path).have("sm_61 memory=12G")
+    model = write_hollow(tmp_path / "m.gguf", MIXTRAL)
+
+    def buffers(*flags, host=100):
+        machine.write("proc/meminfo", f"MemAvailable: {host << 20} kB\n")
+        done = keel("inspect", model, "--json", "-cmoe", "-c", 4096, *flags, env=machine.env)
+        return json.loads(done.stdout)["placement"]["devices"][1]["buffers"]
+
+    layer = 8 * 3 * 4096 * 14336 * 18 // 32
+    plain = buffers("-nopo")
+    assert layer < buffers() - plain < 2 * layer + (512 << 20)
+    # A host that cannot cache the file would read it from the disk for each step.
+    assert buffers(host=30) == buffers("-b", 512) == plain
+
+
 def test_the_usual_override_fits_mixtral_on_a_12_gb_card(tmp_path):
     machine = Machine(tmp_path).have("sm_61 memory=12G")
     machine.write("proc/meminfo", f"MemAvailable: {60 << 20} kB\n")

@@ -23,15 +23,23 @@ keel_status gpu_enter(gpu_device *gpu, keel_error *err) {
     return KEEL_ERROR_DEVICE;
 }
 
+keel_status gpu_open_stream(gpu_device *gpu, keel_error *err) {
+    const gpu_api *api = &gpu->api;
+    gpu_stream *stream = gpu->stream;
+    if (!stream)
+        TRY(gpu_check(gpu, api->create_stream(&stream, GPU_STREAM_NON_BLOCKING), "make a stream",
+                      err));
+    gpu->stream = stream;
+    void *staging = gpu->staging;
+    if (!staging) TRY(gpu_check(gpu, api->pin(&staging, STAGING_BYTES, 0), "pin host memory", err));
+    gpu->staging = staging;
+    return KEEL_OK;
+}
+
 keel_status gpu_start(gpu_device *gpu, keel_error *err) {
     const gpu_api *api = &gpu->api;
     TRY(gpu_enter(gpu, err));
-    gpu_stream *stream;
-    TRY(gpu_check(gpu, api->create_stream(&stream, GPU_STREAM_NON_BLOCKING), "make a stream", err));
-    gpu->stream = stream;
-    void *staging;
-    TRY(gpu_check(gpu, api->pin(&staging, STAGING_BYTES, 0), "pin host memory", err));
-    gpu->staging = staging;
+    TRY(gpu_open_stream(gpu, err));
     TRY(gpu_allocate_at(gpu, (1 + MAX_TICKETS) * sizeof(uint32_t), &gpu->fault, err));
     size_t available, total;
     TRY(gpu_check(gpu, api->memory_info(&available, &total), "count its memory", err));
@@ -47,5 +55,7 @@ void gpu_stop(gpu_device *gpu) {
     for (size_t i = 0; i < gpu->kernel_count; i++) gpu->api.unload_module(gpu->kernels[i].module);
     mem_free(gpu->kernels);
     if (gpu->staging) gpu->api.unpin(gpu->staging);
+    if (gpu->spare_staging) gpu->api.unpin(gpu->spare_staging);
+    if (gpu->spare_stream) gpu->api.destroy_stream(gpu->spare_stream);
     gpu->api.destroy_stream(gpu->stream);
 }

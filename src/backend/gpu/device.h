@@ -18,7 +18,9 @@ typedef struct {
     size_t tiled_head_size; /* the largest that attend_tiles.cu holds in registers; zero for none */
     bool has_waves_of_64;   /* so no block may have more than WAVE64_THREADS */
     bool has_mma, has_wgmma; /* NVIDIA's matrix instructions, of a warp and of a warpgroup */
-    bool overlaps;           /* a short kernel starts, and can prefetch, while the last one ends */
+    bool has_tasks;          /* its matvecs are those of tasks.h */
+    bool never_tiles_attention;
+    bool overlaps; /* a short kernel starts, and can prefetch, while the last one ends */
 } gpu_traits;
 
 typedef struct {
@@ -68,6 +70,10 @@ struct gpu_device {
     gpu_stream *stream;
     uint8_t *staging; /* pinned; every transfer passes through it */
     size_t staging_used;
+    /* While a program runs, weights load through a stream and staging memory of their own. */
+    bool is_running;
+    gpu_stream *spare_stream;
+    uint8_t *spare_staging;
     /* A word that a kernel sets if it meets an index out of range; then MAX_TICKETS counters, which
      * are zero between launches. */
     gpu_pointer fault;
@@ -80,6 +86,9 @@ struct gpu_device {
  * whether or not this succeeds, and frees all but the device itself. */
 keel_status gpu_start(gpu_device *gpu, keel_error *err);
 void gpu_stop(gpu_device *gpu);
+
+/* Makes the stream and the staging memory, where they are NULL. */
+keel_status gpu_open_stream(gpu_device *gpu, keel_error *err);
 
 /* KEEL_OK for a code of zero; otherwise an error that reads "CUDA cannot ACTION (NAME)". */
 keel_status gpu_check(gpu_device *gpu, int code, const char *action, keel_error *err);

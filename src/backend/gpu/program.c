@@ -117,12 +117,14 @@ keel_status gpu_submit(device *dev, device_program *program, const symbol_sizes 
     }
     int code =
         program->replay ? gpu->api.replay(program->replay, gpu->stream) : launch_all(gpu, program);
+    gpu->is_running = true;
     return gpu_check(gpu, code, "launch its kernels", err);
 }
 
 keel_status gpu_wait(device *dev, keel_error *err) {
     gpu_device *gpu = (gpu_device *)dev;
     uint32_t fault;
+    gpu->is_running = false;
     TRY(gpu_enter(gpu, err));
     TRY(gpu_download(gpu, &fault, gpu->fault, sizeof fault, err));
     if (!fault) return KEEL_OK;

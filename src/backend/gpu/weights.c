@@ -85,12 +85,39 @@ static keel_status load_panels(gpu_device *gpu, const weight_source *source, gpu
                      "copy a weight", err);
 }
 
+static void swap_streams(gpu_device *gpu) {
+    gpu_stream *stream = gpu->stream;
+    uint8_t *staging = gpu->staging;
+    gpu->stream = gpu->spare_stream;
+    gpu->staging = gpu->spare_staging;
+    gpu->spare_stream = stream;
+    gpu->spare_staging = staging;
+}
+
+static keel_status load_beside_program(gpu_device *gpu, const weight_source *source, gpu_pointer to,
+                                       thread_pool *pool, keel_error *err) {
+    size_t used = gpu->staging_used;
+    swap_streams(gpu);
+    gpu->staging_used = 0;
+    keel_status status = gpu_open_stream(gpu, err);
+    if (status == KEEL_OK) {
+        status = load_panels(gpu, source, to, pool, err);
+        keel_status finished = gpu_finish(gpu, status == KEEL_OK ? err : &(keel_error){0});
+        if (status == KEEL_OK) status = finished;
+    }
+    swap_streams(gpu);
+    gpu->staging_used = used;
+    return status;
+}
+
 keel_status gpu_load_weight(device *dev, const weight_source *source, weight_layout layout,
                             device_memory to, keel_error *err) {
+    gpu_device *gpu = (gpu_device *)dev;
     thread_pool *pool;
-    TRY(gpu_enter((gpu_device *)dev, err));
+    TRY(gpu_enter(gpu, err));
     TRY(packing_pool(layout.bytes, &pool, err));
-    keel_status status = load_panels((gpu_device *)dev, source, gpu_address(to), pool, err);
+    keel_status status = (gpu->is_running ? load_beside_program
+                                          : load_panels)(gpu, source, gpu_address(to), pool, err);
     pool_free(pool);
     return status;
 }
