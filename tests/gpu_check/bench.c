@@ -9,6 +9,7 @@
 #include "gpu_check/parts.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "os/resources.h"
 #include "runtime/engine.h"
 
 typedef struct {
@@ -29,6 +30,9 @@ enum { DRAFT_TOKENS = 8 };
  * that is wrong gives about 1. */
 static const double LOGITS_TOLERANCE = 0.1;
 
+/* That rounding also tips some tokens to other experts. */
+static const double EXPERTS_TOLERANCE = 0.4;
+
 typedef struct {
     const token_counts *counts;
     gguf_file *file;
@@ -39,12 +43,13 @@ typedef struct {
     float *logits;
     size_t vocab_size;
     file_map wanted;
+    int threads; /* of the CPU; zero for all */
 } session;
 
 static keel_status load(session *s, const bench_files *files, size_t context, keel_error *err) {
     TRY(gguf_open(files->model, &s->file, err));
     TRY(model_open(s->file, &s->m, err));
-    TRY(device_open(NULL, &(device_options){0}, &s->devices.cpu, err));
+    TRY(device_open(NULL, &(device_options){.threads = s->threads}, &s->devices.cpu, err));
     s->vocab_size = model_describe(s->m)->vocab_size;
     s->logits = NEW_ARRAY(float, CHECKED_ROWS * s->vocab_size);
     if (!s->logits) return FAIL_MEMORY(err, "the logits");
@@ -68,6 +73,10 @@ static void unload(session *s) {
     gguf_close(s->file);
 }
 
+static double tolerance_of(const session *s) {
+    return model_describe(s->m)->experts ? EXPERTS_TOLERANCE : LOGITS_TOLERANCE;
+}
+
 static size_t logits_bytes(const session *s) {
     return CHECKED_ROWS * s->vocab_size * sizeof(float);
 }
@@ -84,7 +93,8 @@ static keel_status compute_logits(session *s, keel_error *err) {
 }
 
 static keel_status write_logits(session *s, const bench_files *files, keel_error *err) {
-    if (!file_exists(files->model)) TRY(write_random_model(files->model, files->tiny, err));
+    if (!file_exists(files->model))
+        TRY(write_random_model(files->model, files->kind, files->tiny, err));
     TRY(load(s, files, s->counts->prompt, err));
     TRY(compute_logits(s, err));
     atomic_file *file;
@@ -120,7 +130,7 @@ static keel_status compare_logits(session *s, const char *path, double *worst, k
         printf("%s %.2f%%", row ? "," : "", 100 * sqrt(errors / squares));
         *worst = fmax(*worst, sqrt(errors / squares));
     }
-    printf(" (RMS; %.0f%% is allowed)\n", 100 * LOGITS_TOLERANCE);
+    printf(" (RMS; %.0f%% is allowed)\n", 100 * tolerance_of(s));
     return KEEL_OK;
 }
 
@@ -146,12 +156,18 @@ static keel_status time_tokens(session *s, size_t depth, size_t count, size_t st
     return KEEL_OK;
 }
 
-/* All the weights but an embedding table that is not also the output, as the file stores them. */
-static double bytes_for_a_token(const gguf_file *file) {
-    const gguf_tensor *table = gguf_find_tensor(file, "token_embd.weight");
-    double bytes = gguf_find_tensor(file, "output.weight") ? -(double)table->bytes : 0;
-    for (size_t i = 0; i < gguf_tensor_count(file); i++)
-        bytes += (double)gguf_tensor_at(file, i)->bytes;
+/* As the file stores them: all the weights but the experts that it does not use, and an embedding
+ * table that is not also the output. */
+static double bytes_for_a_token(const session *s) {
+    const model_info *info = model_describe(s->m);
+    const gguf_tensor *table = gguf_find_tensor(s->file, "token_embd.weight");
+    double bytes = gguf_find_tensor(s->file, "output.weight") ? -(double)table->bytes : 0;
+    for (size_t i = 0; i < gguf_tensor_count(s->file); i++) {
+        const gguf_tensor *tensor = gguf_tensor_at(s->file, i);
+        bool is_stack = info->experts && memmem(tensor->name.data, tensor->name.size, "_exps.", 6);
+        bytes +=
+            (double)tensor->bytes * (is_stack ? (double)info->experts_used / info->experts : 1);
+    }
     return bytes;
 }
 
@@ -165,9 +181,10 @@ static keel_status time_model(session *s, double bandwidth, double deadline, kee
     TRY(time_tokens(s, 0, n->prompt, n->prompt, part_way_to(deadline), &prompt, err));
     printf("prompt of %zu: %.1f tokens/s\n", n->prompt, prompt);
     TRY(time_tokens(s, 0, n->generation, 1, part_way_to(deadline), &speed, err));
-    double rate = speed * bytes_for_a_token(s->file);
+    double rate = speed * bytes_for_a_token(s);
     printf("generation: %.1f tokens/s, which reads %.1f GB/s", speed, rate / 1e9);
-    if (offload_layers(engine_offload(s->e)) == offloadable_layers(model_describe(s->m)))
+    const offload *share = engine_offload(s->e);
+    if (offload_layers(share) == offloadable_layers(model_describe(s->m)) && !share->cpu_experts)
         printf(", %.0f%% of the bandwidth", 100 * rate / bandwidth);
     printf("\n");
     for (size_t step = 2; step <= MIN(DRAFT_TOKENS, n->generation); step *= 2) {
@@ -197,12 +214,14 @@ static keel_status run(session *s, const bench_files *files, const target *t, do
     double bandwidth, error;
     TRY(measure_bandwidth(s->devices.gpus[0], files->tiny, &bandwidth, err));
     printf("bandwidth: %.1f GB/s\n", bandwidth / 1e9);
+    uint64_t *free_bytes = &s->devices.gpus[0]->info.free_bytes;
+    if (files->small_card) *free_bytes = MIN(*free_bytes, 12 * GIB);
     double start = clock_seconds();
     TRY(load(s, files, s->counts->long_prompt + s->counts->generation, err));
     printf("compiling and loading: %.1f s\n", clock_seconds() - start);
     TRY(compare_logits(s, files->logits, &error, err));
     TRY(time_model(s, bandwidth, deadline, err));
-    if (error <= LOGITS_TOLERANCE) return KEEL_OK;
+    if (error <= tolerance_of(s)) return KEEL_OK;
     return FAIL(err, KEEL_ERROR_NUMERIC, REMEDY_REPORT, "its logits are not the CPU's");
 }
 
@@ -212,4 +231,29 @@ keel_status bench_target(const bench_files *files, const target *t, double deadl
     keel_status status = run(&s, files, t, deadline, err);
     unload(&s);
     return status;
+}
+
+static keel_status time_threads(session *s, const bench_files *files, double deadline,
+                                keel_error *err) {
+    size_t prompt = MIN(s->counts->prompt, (size_t)64 * (size_t)s->threads);
+    double reading, writing;
+    TRY(load(s, files, s->counts->prompt, err));
+    TRY(time_tokens(s, 0, prompt, prompt, deadline, &reading, err));
+    TRY(time_tokens(s, 0, MIN(s->counts->generation, 16), 1, deadline, &writing, err));
+    printf("%d thread%s: prompt of %zu: %.1f tokens/s; generation: %.1f tokens/s, %.1f GB/s\n",
+           s->threads, s->threads == 1 ? "" : "s", prompt, reading, writing,
+           writing * bytes_for_a_token(s) / 1e9);
+    return KEEL_OK;
+}
+
+keel_status bench_cpu(const bench_files *files, double deadline, keel_error *err) {
+    if (!file_exists(files->model))
+        TRY(write_random_model(files->model, files->kind, files->tiny, err));
+    for (int threads = 1, cores = usable_cores(); threads < 2 * cores; threads *= 2) {
+        session s = {.counts = files->tiny ? &small : &full, .threads = MIN(threads, cores)};
+        keel_status status = time_threads(&s, files, deadline, err);
+        unload(&s);
+        TRY(status);
+    }
+    return KEEL_OK;
 }

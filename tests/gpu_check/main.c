@@ -87,6 +87,12 @@ static int run_bench(const check_job *j) {
     return exit_status(bench_target(&files, j->subject, bench_deadline, &err), &err);
 }
 
+static int run_cpu(const check_job *j) {
+    (void)j;
+    keel_error err;
+    return exit_status(bench_cpu(&files, bench_deadline, &err), &err);
+}
+
 static keel_status run_alone(check_job j, double deadline, keel_error *err) {
     run_jobs(&j, 1, 1, deadline, folder.text);
     report_job(&findings, &j);
@@ -156,13 +162,46 @@ static keel_status run_benchmarks(double deadline, keel_error *err) {
     return KEEL_OK;
 }
 
+/* Each device's first target runs a model of another kind, in half the usual time. */
+static keel_status check_model(const char *part, model_kind kind, keel_error *err) {
+    if (!is_listed(options.parts, part)) return KEEL_OK;
+    static test_path path;
+    bench_files usual = files;
+    snprintf(path.text, sizeof path.text, "%.1000s/%s.gguf", folder.text, part);
+    files = (bench_files){.tiny = options.tiny, .model = path.text, .kind = kind};
+    snprintf(files.logits, sizeof files.logits, "%s/%s-logits", folder.text, part);
+    check_job j = {.run = run_preparation};
+    snprintf(j.label, sizeof j.label, "the %s model, and the CPU's logits", part);
+    TRY(run_alone(j, clock_seconds() + options.limit, err));
+    for (size_t i = 0; i < 2 * target_count && file_exists(files.logits); i++) {
+        const target *t = &targets[i / 2];
+        files.small_card = i % 2;
+        if ((t > targets && t[-1].info == t->info) || (files.small_card && kind != MODEL_EXPERTS))
+            continue;
+        j = (check_job){.run = run_bench, .subject = t};
+        snprintf(j.label, sizeof j.label, "%s on %s%s", part, t->name,
+                 files.small_card ? ", held to 12 GiB" : "");
+        bench_deadline = clock_seconds() + 0.45 * options.limit;
+        TRY(run_alone(j, clock_seconds() + options.limit / 2, err));
+    }
+    remove(path.text);
+    files = usual;
+    return KEEL_OK;
+}
+
 static keel_status run_parts(keel_error *err) {
     bool conformance = is_listed(options.parts, "conformance"),
          bench = is_listed(options.parts, "bench");
-    double end = clock_seconds() + 1.7 * options.limit;
     if (is_listed(options.parts, "probe"))
         TRY(run_alone((check_job){"probe", .run = run_probe}, clock_seconds() + options.limit / 5,
                       err));
+    if (is_listed(options.parts, "cpu")) {
+        bench_deadline = clock_seconds() + 0.9 * options.limit;
+        TRY(run_alone((check_job){"the CPU's scaling", .run = run_cpu},
+                      clock_seconds() + options.limit, err));
+        if (strcmp(options.parts, "cpu") == 0) return KEEL_OK;
+    }
+    double end = clock_seconds() + 1.5 * options.limit;
     if (!target_count) {
         strbuf_puts(&findings.text, "FAILED: there is no GPU to check\n");
         findings.failures++;
@@ -172,7 +211,9 @@ static keel_status run_parts(keel_error *err) {
     if (conformance) TRY(check_conformance(bench ? &preparation : NULL, err));
     double deadline = MIN(clock_seconds() + options.limit, end);
     if (bench && !conformance) TRY(run_alone(preparation, deadline, err));
-    return bench ? run_benchmarks(deadline, err) : KEEL_OK;
+    if (bench) TRY(run_benchmarks(deadline, err));
+    TRY(check_model("hybrid", MODEL_HYBRID, err));
+    return check_model("experts", MODEL_EXPERTS, err);
 }
 
 static void add_targets(const device_info *info) {
@@ -226,7 +267,8 @@ static keel_status check(keel_error *err) {
     double start = clock_seconds();
     static test_path model;
     snprintf(model.text, sizeof model.text, "%.1000s/model.gguf", folder.text);
-    files = (bench_files){options.tiny, options.model ? options.model : model.text, ""};
+    files =
+        (bench_files){.tiny = options.tiny, .model = options.model ? options.model : model.text};
     snprintf(files.logits, sizeof files.logits, "%s/logits", folder.text);
     TRY(output_file_check(options.report, options.force, err));
     findings.path = options.report;

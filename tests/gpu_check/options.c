@@ -13,10 +13,11 @@ const char check_usage[] =
     "\n"
     "  --device LIST    such as vulkan0,cuda0 (default: all but software devices)\n"
     "  --variant LIST   the kernel variants to run (default: all)\n"
-    "  --part LIST      of probe, conformance and bench (default: all)\n"
+    "  --part LIST      of probe, conformance and bench, which are the default;\n"
+    "                   and of hybrid, experts and cpu\n"
     "  --report FILE    (default: gpu-check-report.txt)\n"
     "  --force          replace the report if it exists\n"
-    "  --limit SECONDS  for each part, and 1.7 times that for them all (default: 275)\n"
+    "  --limit SECONDS  for each part, and 1.7 times that for the default ones (default: 275)\n"
     "  --jobs N         conformance programs at once (default: by cores and GPU memory)\n"
     "  --model FILE     the model to time; if absent, the random one is written there and kept\n"
     "  --tiny           a tiny model and a sample of the cases, to try out the bundle\n";
@@ -58,7 +59,8 @@ static bool is_in(const void *list, const char *name) {
 }
 
 keel_status parse_check_options(char **words, check_options *options, keel_error *err) {
-    *options = (check_options){.report = "gpu-check-report.txt"};
+    *options =
+        (check_options){.report = "gpu-check-report.txt", .parts = "probe,conformance,bench"};
     const char *limit = "275", *jobs = "0";
     const struct {
         const char *name, **value;
@@ -87,5 +89,6 @@ keel_status parse_check_options(char **words, check_options *options, keel_error
     TRY(parse_number("--limit", limit, 0.001, &options->limit, err));
     TRY(parse_number("--jobs", jobs, 0, &count, err));
     options->jobs = (size_t)count;
-    return check_list(options->parts, "part", is_in, "probe,conformance,bench", err);
+    return check_list(options->parts, "part", is_in, "probe,conformance,bench,hybrid,experts,cpu",
+                      err);
 }

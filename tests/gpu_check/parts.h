@@ -19,14 +19,19 @@ typedef struct {
     char name[64]; /* "cuda0:dp4a" */
 } target;
 
+/* The shapes of Qwen2.5 7B, of eight layers of Qwen3.8 27B, and of Qwen3.6 35B-A3B. */
+typedef enum { MODEL_DENSE, MODEL_HYBRID, MODEL_EXPERTS } model_kind;
+
 typedef struct {
     bool tiny;
     const char *model;
     char logits[1100]; /* the file that holds the CPU's */
+    model_kind kind;
+    bool small_card; /* the GPU is held to 12 GiB */
 } bench_files;
 
-/* A GGUF file with the shapes and types of Qwen2.5 7B in Q4_K_M, or a tiny one like it. */
-keel_status write_random_model(const char *path, bool tiny, keel_error *err);
+/* A GGUF file with the types of Q4_K_M. */
+keel_status write_random_model(const char *path, model_kind kind, bool tiny, keel_error *err);
 
 /* The best rate, in bytes a second, of two simple passes over more memory than a cache holds. */
 keel_status measure_bandwidth(device *dev, bool tiny, double *rate, keel_error *err);
@@ -37,3 +42,6 @@ keel_status bench_prepare(const bench_files *files, keel_error *err);
 /* Compares the target's logits with those, and times it. It aims to end by `deadline`. */
 keel_status bench_target(const bench_files *files, const target *t, double deadline,
                          keel_error *err);
+
+/* Times the model on the CPU alone, with 1, 2, 4... threads, and then with one for each core. */
+keel_status bench_cpu(const bench_files *files, double deadline, keel_error *err);

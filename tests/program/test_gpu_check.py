@@ -4,6 +4,7 @@ import pytest
 
 import vulkan_drivers
 from harness import BUILD, ROOT, run
+from stand_ins import Machine
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,15 @@ def test_a_sound_gpu_passes_every_part(check):
     assert "a step of 2 tokens" in report
     assert "generation after it" in report
     assert report.splitlines()[-1].startswith("PASSED")
+
+
+def test_the_further_parts_pass_on_a_stand_in(bundle, tmp_path):
+    flags = ["--tiny", "--report", tmp_path / "report.txt", "--part", "hybrid,experts,cpu"]
+    env = Machine(tmp_path).have("gfx1032 processors=2").env | {"KEEL_TEST_CACHE": str(tmp_path)}
+    report = run(bundle / "gpu-check", *flags, "--limit", 600, env=env).stdout
+    assert "1 thread: prompt of 32" in report
+    for job in ("hybrid on hip0:dot", "experts on hip0:dot", "experts on hip0:dot, held to 12 GiB"):
+        assert f"{job}: passed" in report
 
 
 def test_wrong_logits_fail(check):
