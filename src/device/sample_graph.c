@@ -105,6 +105,7 @@ static void use_row_operations(sample *s) {
     value_id x = build_gather(b, s->x, s->ids);
     x = build_mul(b, x, normalize(s));
     x = build_scale(b, x, 2);
+    x = build_hadamard(b, x, 128);
     x = build_mul(b, x, build_position_scale(b, s->context.positions, 0.1f, 16384));
     value_id half = build_slice_heads(b, x, 32, 0, 64);
     x = build_concat(b, half, half, 32);

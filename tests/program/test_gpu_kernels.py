@@ -21,15 +21,17 @@ SOURCES = {path.stem for path in (ROOT / "src/backend/gpu/kernels").glob("*.cu")
 MATRIX_ONLY = {"tiles_halves", "attend_tiles"}
 MMA_ONLY = {"attend_mma"}
 WGMMA_ONLY = {"stage_wgmma", "tiles_wgmma"}
+TASKS, MATVECS = {"tasks_one", "tasks_few"}, {"matvec_one", "matvec_few"}
 
 # The starts of files' names. These are the kernels that come nearest to spilling.
 ONE_TOKEN = "matvec_one-1a000004-0-0-0-0-e802084"
 PROMPT = "tiles_bytes-e802084-0-0-0-0-0-0-0-0-0-0-{fragments}"
 ATTENTION = "attend_tiles-1-1-4"
+RECENT = ("attend_blocks-1-1-8-40-0-4", "scan-8-1")
 AMD_SAMPLES = {
     ("gfx90c:xnack-", "plain"): f"{ONE_TOKEN},matvec_one-8008",
     ("gfx1030", "dot"): "stage,route,heads,norm,combine,gather-1a",
-    ("gfx1032", "dot"): f"{ONE_TOKEN},{PROMPT.format(fragments=2)}",
+    ("gfx1032", "dot"): f"{ONE_TOKEN},{PROMPT.format(fragments=2)},{','.join(RECENT)}",
     ("gfx1100", "wmma"): f"{PROMPT.format(fragments=4)},{ATTENTION}",
     ("gfx1103", "wmma"): "tiles_halves-20000010-0-0-0-0-0-0-0-0-0-3-4",
     ("gfx1151", "wmma"): "matvec_few-e802084",
@@ -46,8 +48,12 @@ NVIDIA = {
 }
 
 
-def sources_for(tier):
-    lacking = set() if tier == "wgmma" else WGMMA_ONLY
+def sources_for(target, tier):
+    lacking = MATVECS if target.startswith("sm_") and "mma" not in tier else TASKS
+    if target.startswith("sm_") and tier == "plain":
+        lacking = lacking | {"attend_blocks"}
+    if tier != "wgmma":
+        lacking = lacking | WGMMA_ONLY
     if tier not in ("wgmma", "mma-overlap", "mma"):
         lacking = lacking | MMA_ONLY
     return SOURCES - lacking - (set() if "mma" in tier else MATRIX_ONLY)
@@ -106,7 +112,7 @@ def test_hiprtc_compiles_with_no_spills(tmp_path, rocm, target, tier):
     paths = write_kernels(tmp_path, target, *flags, env=rocm)
     assert all(any(path.name.startswith(start) for path in paths) for start in starts)
     if EVERYTHING:
-        assert set(map(source_of, paths)) == sources_for(tier)
+        assert set(map(source_of, paths)) == sources_for(target, tier)
     scratch = {}
     for path in paths:
         code = path.read_bytes()
@@ -124,10 +130,11 @@ def test_hiprtc_compiles_with_no_spills(tmp_path, rocm, target, tier):
 def test_ptxas_assembles_with_no_spills(tmp_path, ptxas, target, tier):
     paths = write_kernels(tmp_path, target)
     assert all(path.read_text().split()[2:4] == [source_of(path), tier] for path in paths)
-    assert set(map(source_of, paths)) == sources_for(tier)
+    assert set(map(source_of, paths)) == sources_for(target, tier)
     if not EVERYTHING:
         starts = (ONE_TOKEN, PROMPT.format(fragments=4 if "mma" in tier else 2), ATTENTION)
         starts += ("tiles_wgmma-8008", "attend_mma-1-1-8", "matvec_few-e802084")
+        starts += (ONE_TOKEN.replace("matvec", "tasks"), *(RECENT if target == "sm_80" else ()))
         paths = [path for path in paths if path.name.startswith(starts)]
         assert len(paths) >= 2
     # From CUDA 13 on, ptxas knows nothing below sm_75.

@@ -23,6 +23,8 @@ gpu_traits ptx_traits(const ptx_variant *variant, size_t processors) {
                         .processors = processors,
                         .tiled_head_size = has_mma ? MAX_TILED_HEAD : 0,
                         .has_mma = has_mma,
+                        .has_tasks = !has_mma,
+                        .never_tiles_attention = variant->tier == TIER_PLAIN,
                         .has_wgmma = variant->has_wgmma,
                         .overlaps = variant->overlaps};
 }

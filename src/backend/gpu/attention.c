@@ -48,7 +48,7 @@ static size_t block_shared_bytes(const attention_step *step, size_t queries) {
 
 /* The queries of a block of attend_blocks.cu, or zero if it cannot take the step. */
 static size_t block_queries(const gpu_query *query, const attention_step *step) {
-    if (!may_round(query, step)) return 0;
+    if (!may_round(query, step) || query->traits->never_tiles_attention) return 0;
     size_t most = step->tokens > FEW_ROWS ? TILE_QUERIES : WARP;
     for (size_t queries = most; queries >= WARP; queries /= 2)
         if (queries * step->value_size <= BLOCK_SUMS &&

@@ -8,6 +8,8 @@
 #define GPU_KERNELS(X)                     \
     X(KERNEL_MATVEC_ONE, matvec_one)       \
     X(KERNEL_MATVEC_FEW, matvec_few)       \
+    X(KERNEL_TASKS_ONE, tasks_one)         \
+    X(KERNEL_TASKS_FEW, tasks_few)         \
     X(KERNEL_STAGE, stage)                 \
     X(KERNEL_ROUTE, route)                 \
     X(KERNEL_TILES_BYTES, tiles_bytes)     \
@@ -29,6 +31,7 @@
     X(KERNEL_TOP_BLOCKS, top_blocks)       \
     X(KERNEL_TOP_K, top_k)                 \
     X(KERNEL_REDUCE, reduce)               \
+    X(KERNEL_HADAMARD, hadamard)           \
     X(KERNEL_LAYER_NORM, layer_norm)       \
     X(KERNEL_POINTWISE, pointwise)         \
     X(KERNEL_NORM, norm)                   \

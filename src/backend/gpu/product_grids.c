@@ -63,6 +63,48 @@ void gpu_add_matvec(launch_list *list, const product_step *step, listed_launch m
                    step->choices ? product_items(step) : 1, 1, MIN(threads, useful));
 }
 
+/* The batches in a task with which the busiest warp has least to do, and the tasks still fit. */
+static size_t choose_batches(size_t panels, size_t row_batches, size_t warps, size_t most_tasks) {
+    size_t best = row_batches, least_rounds = SIZE_MAX;
+    for (size_t batches = 1; batches <= row_batches; batches++) {
+        size_t tasks = panels * ceil_div(row_batches, batches);
+        size_t rounds = ceil_div(tasks, warps) * batches;
+        if (tasks <= most_tasks && rounds <= least_rounds) best = batches, least_rounds = rounds;
+    }
+    return best;
+}
+
+void gpu_add_tasks(launch_list *list, const product_step *step, listed_launch made) {
+    enum { FEW_BLOCKS = 4 }; /* of tasks_few.cu, for each processor */
+    product_arguments *a = &made.launch.arguments.product;
+    bool is_one = step->kernel == KERNEL_MATVEC_ONE;
+    made.key.id = is_one ? KERNEL_TASKS_ONE : KERNEL_TASKS_FEW;
+    size_t tokens = is_one ? 1 : TASK_TOKENS, sides = step->glu ? 2 : 1;
+    size_t threads = matvec_threads(list->query.traits, is_one);
+    size_t at_once = list->query.traits->processors * (is_one ? 1 : FEW_BLOCKS);
+    size_t most_blocks = MAX(step->choices ? at_once / a->choices : at_once, step->count);
+
+    size_t fixed_bytes = (is_one ? step->stages * RECORD_BYTES : 0) + WARP * sizeof(float);
+    size_t task_bytes = tokens * PANEL_ROWS * sizeof(float), panels = 1;
+    size_t most_tasks = MIN((MAX_SHARED_BYTES - fixed_bytes) / task_bytes, MAX_TASKS);
+    while (deal_blocks(step, a, panels * PANEL_ROWS) > most_blocks &&
+           (panels + 1) * sides <= most_tasks)
+        panels++;
+
+    size_t row_batches = MAX(ceil_div(2 * step->stages, ONE_PANEL_ITEMS), 1);
+    size_t batches = choose_batches(panels * sides, row_batches, threads / WARP, most_tasks);
+    size_t slices = ceil_div(row_batches, batches), tasks = panels * sides * slices;
+    a->panels = (uint32_t)panels;
+    a->batches = (uint32_t)batches;
+    a->slices = (uint32_t)slices;
+    a->slices_reciprocal = (uint32_t)ceil_div((size_t)1 << RECIPROCAL_BITS, slices);
+    made.launch.shared_bytes = (uint32_t)(fixed_bytes + tasks * task_bytes);
+    size_t useful = MAX(tasks * WARP, is_one ? round_up(ceil_div(step->cols, 8), WARP) : 0);
+    gpu_add_launch(list, made, a->products[MAX_PRODUCTS - 1].end_block,
+                   step->choices ? product_items(step) : ceil_div(step->tokens, tokens), 1,
+                   MIN(threads, useful));
+}
+
 /* Four fit only beside matrix instructions, and the narrower records. */
 static size_t choose_fragments(const gpu_traits *traits, const product_step *step, size_t tokens) {
     bool four_fit = traits->tier == TIER_MATRIX &&

@@ -214,9 +214,10 @@ static void list_products(launch_list *list) {
     tensor_type first = type_of(query, &step, 0), last = type_of(query, &step, step.count - 1);
     gpu_set_scheme(&made.key, CONSTANT_SCHEME, first);
     if (last != first) gpu_set_scheme(&made.key, CONSTANT_LAST_SCHEME, last);
-    (is_wgmma                ? gpu_add_wgmma
-     : is_tiled(step.kernel) ? gpu_add_tiles
-                             : gpu_add_matvec)(list, &step, made);
+    (is_wgmma                   ? gpu_add_wgmma
+     : is_tiled(step.kernel)    ? gpu_add_tiles
+     : query->traits->has_tasks ? gpu_add_tasks
+                                : gpu_add_matvec)(list, &step, made);
 }
 
 const gpu_family gpu_product_kernels = {describe_products, list_products};

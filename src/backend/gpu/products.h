@@ -28,5 +28,6 @@ static inline size_t staged_record_bytes(staging_format format) {
 
 /* Each completes the launch that does the multiplying, and adds it. */
 void gpu_add_matvec(launch_list *list, const product_step *step, listed_launch made);
+void gpu_add_tasks(launch_list *list, const product_step *step, listed_launch made);
 void gpu_add_wgmma(launch_list *list, const product_step *step, listed_launch made);
 void gpu_add_tiles(launch_list *list, const product_step *step, listed_launch made);

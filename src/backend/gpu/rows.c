@@ -25,6 +25,10 @@ static int map_mode(op_kind op) {
     return -1;
 }
 
+static bool is_by_warps(op_kind op) {
+    return op == OP_TAKE || op == OP_SUM_HEADS || op == OP_HADAMARD;
+}
+
 static void describe_rows(const gpu_query *query, step_offer *offer) {
     const graph_node *node = query->nodes;
     if (node->op == OP_RMS_NORM) {
@@ -32,8 +36,7 @@ static void describe_rows(const gpu_query *query, step_offer *offer) {
         return;
     }
     int mode = map_mode(node->op);
-    offer->node_count =
-        mode >= 0 || node->op == OP_TOP_K || node->op == OP_TAKE || node->op == OP_SUM_HEADS;
+    offer->node_count = mode >= 0 || node->op == OP_TOP_K || is_by_warps(node->op);
     if (mode >= MAP_ADD && mode <= MAP_GLU) offer->overwritable = node->operands[0];
 }
 
@@ -102,24 +105,26 @@ static void list_top_k(launch_list *list) {
                    MIN(round_up(a->first.cols, WARP), MAP_THREADS));
 }
 
-static void list_reduce(launch_list *list) {
+static void list_by_warps(launch_list *list) {
     const graph_node *node = list->query.nodes;
-    listed_launch made = gpu_row_launch(list, KERNEL_REDUCE, node->result);
+    listed_launch made = gpu_row_launch(
+        list, node->op == OP_HADAMARD ? KERNEL_HADAMARD : KERNEL_REDUCE, node->result);
     row_arguments *a = &made.launch.arguments.row;
-    bool sums = node->op == OP_SUM_HEADS;
-    made.key.constants[CONSTANT_MODE] = sums ? REDUCE_SUM : (uint32_t)node->take;
+    made.key.constants[CONSTANT_MODE] =
+        node->op == OP_SUM_HEADS ? REDUCE_SUM : (uint32_t)node->take;
     a->head_size = (uint32_t)node->head_size;
     a->factor = node->epsilon;
-    size_t warps = gpu_bound(&list->query, node->result) * (sums ? a->result.cols : 1);
+    size_t warps =
+        gpu_bound(&list->query, node->result) * (a->head_size ? a->first.cols / a->head_size : 1);
     gpu_add_launch(list, made, ceil_div(warps, MAP_THREADS / WARP), 1, 1, MAP_THREADS);
 }
 
 static void list_rows(launch_list *list) {
     op_kind op = list->query.nodes->op;
-    (op == OP_RMS_NORM                     ? list_norm
-     : op == OP_TOP_K                      ? list_top_k
-     : op == OP_TAKE || op == OP_SUM_HEADS ? list_reduce
-                                           : list_map)(list);
+    (op == OP_RMS_NORM ? list_norm
+     : op == OP_TOP_K  ? list_top_k
+     : is_by_warps(op) ? list_by_warps
+                       : list_map)(list);
 }
 
 const gpu_family gpu_row_kernels = {describe_rows, list_rows};

@@ -2,6 +2,7 @@
 #include "backend/vulkan/step.h"
 
 _Static_assert(MAX_RANKED_GROUPS == MAX_GROUPS_OF_EXPERTS, "top_k.comp has room for all");
+_Static_assert(MAX_HEAD_SIZE <= 512, "hadamard.comp has room for every head");
 _Static_assert(MAX_TOP_K <= THREADS, "reduce.comp has an invocation for each choice");
 _Static_assert(REDUCE_NORMALIZED == TAKE_NORMALIZED && REDUCE_SOFTMAX == TAKE_SOFTMAX,
                "a take_kind is a mode of reduce.comp");
@@ -35,6 +36,7 @@ static uint32_t map_mode(const graph_node *node) {
 /* Of those that take map_arguments; SHADER_COUNT if none does it. */
 static shader_id map_shader(const graph_node *node) {
     if (node->op == OP_TOP_K) return SHADER_TOP_K;
+    if (node->op == OP_HADAMARD) return SHADER_HADAMARD;
     if (node->op == OP_TAKE || node->op == OP_SUM_HEADS) return SHADER_REDUCE;
     return map_mode(node) != MAP_COPY ? SHADER_MAP : SHADER_COUNT;
 }
@@ -85,6 +87,7 @@ static dispatch map_dispatch(dispatch_list *list, const graph_node *node) {
                                                                  : map_mode(node);
     made.groups[0] = (uint32_t)ceil_div(node->op == OP_TOP_K ? made.push.map.first_cols : cols,
                                         sums ? 1 : THREADS);
+    if (node->op == OP_HADAMARD) made.groups[0] = (uint32_t)(cols / node->head_size);
     size_t ahead = list->vk->shapes.ahead;
     if (list->shape.offer.overwritable != NO_VALUE && ahead > 1 && list->rows > 1 &&
         cols >= ahead * THREADS) {

@@ -135,9 +135,10 @@ static void check_family(const char *family) {
     for (uint32_t mode = MAP_COPY; mode < MAP_ACTIVATION + ACTIVATION_COUNT; mode++)
         if (mode != MAP_SNAKE) check_kernel(&s, key_of(SHADER_MAP, mode, false, 0));
     check_kernel(&s, key_of(SHADER_POINTWISE, MAP_SNAKE, false, 0));
-    static const shader_id plain[] = {
-        SHADER_NORM,       SHADER_COMBINE,    SHADER_ROUTE, SHADER_ROUND,  SHADER_CONV,
-        SHADER_LAYER_NORM, SHADER_SHORT_CONV, SHADER_TOP_K, SHADER_REDUCE, SHADER_TOP_BLOCKS};
+    static const shader_id plain[] = {SHADER_NORM,       SHADER_COMBINE, SHADER_ROUTE,
+                                      SHADER_ROUND,      SHADER_CONV,    SHADER_LAYER_NORM,
+                                      SHADER_SHORT_CONV, SHADER_TOP_K,   SHADER_REDUCE,
+                                      SHADER_TOP_BLOCKS, SHADER_HADAMARD};
     for (size_t i = 0; i < 2 * COUNT_OF(plain); i++)
         check_kernel(&s, key_of(plain[i / 2], 0, i % 2, 0));
     check_kernel(&s, key_of(SHADER_TOP_BLOCKS, 1, false, 0));

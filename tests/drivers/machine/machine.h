@@ -103,6 +103,7 @@ typedef struct {
     machine_launch launch;
     machine_thread *thread;
     uint32_t block[3];
+    uint64_t loaded_bytes; /* that the launch's threads have asked of device memory */
 
     /* Of the instruction that the running warp takes together. */
     uint32_t offered[MACHINE_LANES], shuffled[MACHINE_LANES];
@@ -137,6 +138,7 @@ static inline const void *machine_load(const char *site, uint64_t at, uint32_t s
     const machine_region *region =
         &machine_now.launch.memory->regions[(at >> MACHINE_REGION_SHIFT) % MACHINE_REGIONS];
     uint64_t offset = at - region->start;
+    machine_now.loaded_bytes += size;
     if (__builtin_expect((offset | (size - 1)) >= region->size || offset % size ||
                              !machine_now.thread->has_waited,
                          0))

@@ -55,6 +55,7 @@ void machine_copy_bulk(const char *site, uint32_t offset, uint64_t at, uint32_t 
                        uint32_t barrier) {
     if (copy_count == MAX_COPIES) machine_fault(MACHINE_BROKEN_RULE, site, "too many bulk copies");
     machine_load(site, at + bytes - 16, 16);
+    machine_now.loaded_bytes += (uint64_t)bytes - 32; /* two loads here count themselves */
     machine_shared(site, offset + bytes - 16, 16);
     copies[copy_count++] = (bulk_copy){offset, bytes, barrier, machine_load(site, at, 16)};
     memset(machine_shared(site, offset, 16), 0xff, bytes);

@@ -14,6 +14,7 @@
  *     driver=N         its version, as the vendor's call gives it
  *     wsl              HIP finds no GPU unless $HSA_ENABLE_DXG_DETECTION is 1
  *     seed=N           of the order in which threads run
+ *     count=PATH       a file that gets a line for each launch, copy and wait, with its bytes
  *     log=PATH         a file that gets a line for each call, and for each kernel loaded
  *
  * Faults are of a GPU, or of all if they come first. CALL is a field of gpu_api, `init`, `open` or

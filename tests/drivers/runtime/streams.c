@@ -1,4 +1,5 @@
 /* Streams, their commands, and graphs. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,6 +22,14 @@ static void append_all(command_list *list, const command_list *added) {
     for (size_t i = 0; i < added->count; i++) append(list, &added->commands[i]);
 }
 
+static void count(const char *what, uint64_t bytes) {
+    const char *path = pretended(NULL, "count", 0);
+    FILE *file = path ? fopen(path, "a") : NULL;
+    if (!file) return;
+    fprintf(file, "%s %llu\n", what, (unsigned long long)bytes);
+    fclose(file);
+}
+
 static int run_kernel(runtime_device *device, const command *next, uint32_t chain) {
     static uint32_t launches;
     const gpu_module *module = next->module;
@@ -28,6 +37,7 @@ static int run_kernel(runtime_device *device, const command *next, uint32_t chai
         return refuse(LAUNCH_FAILED, "%s was unloaded before it ran", module->code.function);
     if (device->memory.used > pretended_number(device->described, "idle_above", UINT64_MAX)) {
         usleep((useconds_t)pretended_number(device->described, "idle_for", 0));
+        count(module->kernel->name, 0);
         return SUCCESS;
     }
     machine_launch launch = {
@@ -45,13 +55,17 @@ static int run_kernel(runtime_device *device, const command *next, uint32_t chai
         .miscomputes = module->code.miscomputes,
     };
     memcpy(launch.constants, module->code.constants, sizeof launch.constants);
-    return vendor.fault_errors[machine_run(&launch)];
+    machine_now.loaded_bytes = 0;
+    int error = vendor.fault_errors[machine_run(&launch)];
+    count(module->kernel->name, machine_now.loaded_bytes);
+    return error;
 }
 
 static int transfer(runtime_device *device, const command *next) {
     const machine_region *region = machine_region_of(&device->memory, next->at, next->size);
     if (!region) return refuse(ILLEGAL_ADDRESS, "%#llx was freed before a copy ran", next->at);
     uint8_t *bytes = region->bytes + (next->at - region->start);
+    if (next->kind != FILL) count("copy", next->size);
     if (next->kind == FILL) memset(bytes, next->byte, next->size);
     if (next->kind == UPLOAD) memcpy(bytes, next->host, next->size);
     if (next->kind == DOWNLOAD) memcpy(next->host, bytes, next->size);
@@ -128,6 +142,7 @@ int runtime_finish(gpu_stream *stream) {
     LOCKED;
     runtime_device *device;
     RETURN_IF_ERROR(enter_stream("finish", stream, &device));
+    count("wait", 0);
     return stream->capture ? spoil_capture(stream, "finish") : drain(stream);
 }
 
@@ -221,6 +236,7 @@ int runtime_replay(gpu_replay *replay, gpu_stream *stream) {
     RETURN_IF_ERROR(check_handle(replay, REPLAY, device));
     if (stream->capture) return spoil_capture(stream, "replay");
     command_list *list = (command_list *)replay;
+    count("submit", 0);
     if (!list->replays++ ||
         list->count <= pretended_number(device->described, "stale_above", UINT64_MAX))
         append_all(&stream->queue, list);

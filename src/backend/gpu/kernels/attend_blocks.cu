@@ -196,8 +196,12 @@ DEVICE void share_values(const attender *w, uint32_t page, uint32_t chunk, uint3
     UNROLL_BY(1)
     for (uint32_t i = 0; i < CHUNK_OCTETS; i++) {
         float numbers[8];
-        load_attended_values(a, page_at(a->values, page), warp_index(), value_col(chunk, i),
-                             numbers);
+        uint64_t head = page_at(a->values, page);
+        uint32_t type = CONSTANT(CONSTANT_VALUE_TYPE), col = value_col(chunk, i);
+        if (CONSTANT(CONSTANT_LATENT))
+            load_latent_octet(type, head, a->key_size, warp_index(), col, numbers);
+        else
+            load_value_octet(type, head, value_size(), warp_index(), col, numbers);
         share_piece(at + 16 * value_line(i), round_to_halves(numbers) & mask);
     }
 }

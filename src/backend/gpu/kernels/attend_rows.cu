@@ -120,7 +120,8 @@ DEVICE void add_values(attender *w, uint32_t page, uint32_t seen, uint32_t part)
         float shares[MAX_QUERIES][8], octets[MAX_VALUE_RUNS][8];
         uint32_t lane = afresh(lane_index());
         FOR_EACH_RUN_OF (part, r)
-            load_attended_values(w->a, values, run, least(WARP * r + lane, size - 1), octets[r]);
+            load_value_octet(CONSTANT(CONSTANT_VALUE_TYPE), values, size, run,
+                             least(WARP * r + lane, size - 1), octets[r]);
         FOR_EACH_QUERY (q) load_shared_octet(shares_of(w, q) + 32 * run, shares[q]);
         if (~seen) {
             FOR_EACH_RUN_OF (part, r) UNROLL
@@ -129,6 +130,23 @@ DEVICE void add_values(attender *w, uint32_t page, uint32_t seen, uint32_t part)
         }
         FOR_EACH_RUN_OF (part, r)
             FOR_EACH_QUERY (q) w->sums[q][r] += dot_octets(octets[r], shares[q]);
+    }
+}
+
+/* Values that are part of the keys lie as those do, so they are taken a place at a time. */
+DEVICE void add_latent_values(attender *w, uint32_t page, uint32_t seen) {
+    const attention_arguments *a = w->a;
+    uint64_t keys = head_at(a->keys, page, w->kv_head);
+    UNROLL_BY(1)
+    for (; seen; seen &= seen - 1) {
+        uint32_t place = (uint32_t)__builtin_ctz(seen), lane = afresh(lane_index());
+        float shares[MAX_QUERIES], values[MAX_VALUE_RUNS];
+        FOR_EACH_RUN (r)
+            values[r] = load_key_number(CONSTANT(CONSTANT_KEY_TYPE), keys, a->key_size, place,
+                                        least(WARP * r + lane, a->value_size - 1));
+        FOR_EACH_QUERY (q) shares[q] = shared_float(shares_of(w, q) + 4 * place);
+        FOR_EACH_RUN (r)
+            FOR_EACH_QUERY (q) w->sums[q][r] = fused(values[r], shares[q], w->sums[q][r]);
     }
 }
 
@@ -150,6 +168,10 @@ DEVICE void attend_pages(attender *w, token_span span, uint32_t first, uint32_t 
         warp_barrier();
         weigh_page(w, scores, (int)(seen >> lane_index() & 1));
         warp_barrier();
+        if (CONSTANT(CONSTANT_LATENT)) {
+            add_latent_values(w, page, seen);
+            continue;
+        }
         add_values(w, page, seen, 0);
         if (CONSTANT(CONSTANT_VALUE_RUNS) > PART_RUNS) add_values(w, page, seen, 1);
     }

@@ -83,6 +83,7 @@ enum { FUSED_ACTIVATIONS = 2 };
 
 enum { TOKEN_GROUP = 4, MAX_TEAM = 4, FEW_PANELS = 4 };
 enum { ONE_PANEL_ITEMS = 16 }; /* of each row, when a warp loads from one panel */
+enum { TASK_TOKENS = 8, MAX_TASKS = 1023, RECIPROCAL_BITS = 22 }; /* tasks.h */
 enum { MATVEC_ONE_THREADS = 768, MATVEC_FEW_THREADS = 256, STAGE_THREADS = 256 };
 /* On a chip with waves of 64, a larger block would leave each thread only 64 registers. */
 enum { WAVE64_THREADS = 512 };
@@ -124,6 +125,7 @@ typedef struct {
     /* A block of a matvec takes `panels` of each weight. A group of them has `batches`, of which a
      * warp takes a `run`, and prefetches those that are `lookahead` on. */
     uint32_t panels, batches, run, lookahead;
+    uint32_t slices, slices_reciprocal; /* in tasks.h, a panel is so many tasks of `batches` */
 
     uint32_t glu; /* if not GLU_NONE, the first product gates the second, into the first's result */
     gpu_product products[MAX_PRODUCTS];

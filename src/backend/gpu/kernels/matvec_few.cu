@@ -1,6 +1,9 @@
 /* Up to 16 tokens, which stage.cu has staged. A lane takes one item of four panels, so that a
  * load of x serves four rows. Tokens past the last give sums that
  * nothing reads. */
+#include "common.h"
+
+#ifndef HAS_ONLY_TASKS
 #define MATVEC_TOKENS TOKEN_GROUP
 #define GROUP_PANELS FEW_PANELS
 #include "matvec.h"
@@ -128,3 +131,4 @@ DEVICE void add_batch(const matvec *m, const batch *loaded, uint32_t first, matv
 KERNEL(matvec_few, product_arguments, MATVEC_FEW_THREADS, USES_MMA ? 2 : 1) {
     multiply_vectors(&a);
 }
+#endif

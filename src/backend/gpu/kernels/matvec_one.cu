@@ -1,4 +1,7 @@
 /* One token. Each block norms and stages x in its own shared memory. */
+#include "common.h"
+
+#ifndef HAS_ONLY_TASKS
 #define MATVEC_TOKENS 1
 #define GROUP_PANELS 1
 #include "matvec.h"
@@ -13,19 +16,6 @@ DEVICE uint32_t lane_item(void) {
 
 DEVICE uint32_t lane_mask(int which) {
     return PANEL_ROWS << which;
-}
-
-DEVICE void share_octet(const product_arguments *a, uint32_t octet, const float *values) {
-    uint32_t format = CONSTANT(CONSTANT_STAGING), stage = octet >> stage_shift(format);
-    uint32_t record = stage * RECORD_BYTES;
-    if (is_staged_in_bytes(format)) {
-        rounded_octet rounded = round_octet(format, octet, values);
-        if (stage < a->stages) share_u64(record + rounded.bytes_at, rounded.bytes);
-        if (stage < a->stages && octet % 4 == 0) share_u64(record + rounded.tail_at, rounded.tail);
-    } else if (stage < a->stages) {
-        share_piece(record + octet % 2 * 32, piece_of_floats(values));
-        share_piece(record + octet % 2 * 32 + 16, piece_of_floats(values + 4));
-    }
 }
 
 /* Rounding does not depend on a row's scale, so the norm's factor can wait for the sums. Nothing
@@ -74,3 +64,4 @@ KERNEL(matvec_one, product_arguments,
        GPU_TIER == TIER_PLAIN ? MATVEC_PLAIN_THREADS : MATVEC_ONE_THREADS, 1) {
     multiply_vectors(&a);
 }
+#endif

@@ -209,7 +209,9 @@ DEVICE int32_t dot_instruction(uint32_t a, uint32_t b, int32_t sum) {
 }
 #endif
 
-#if GPU_TIER == TIER_MATRIX
+#if GPU_TIER != TIER_MATRIX
+#define HAS_ONLY_TASKS /* so the binary need not hold the other matvecs */
+#else
 #define FRAGMENTS_HEADER "fragments_mma.h"
 #define WARPGROUP_HEADER "warpgroup_ptx.h"
 

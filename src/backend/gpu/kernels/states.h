@@ -76,6 +76,20 @@ DEVICE void load_key_octet(uint32_t type, uint64_t head, uint32_t size, uint32_t
     scale_levels(type, step_at(type, head, size, 8 * run, place), size, values, 8);
 }
 
+/* Turns the levels of places 8 * run to 8 * run + 7 of a column into their numbers. */
+DEVICE void scale_places(uint32_t type, uint64_t head, uint32_t size, uint32_t run, uint32_t col,
+                         float *values) {
+    uint64_t at = step_at(type, head, size, col, 8 * run);
+    float factors[8];
+    unpack_halves(load_piece(at), 0, factors);
+    UNROLL
+    for (int i = 0; i < 8; i++) values[i] *= factors[i];
+    if (type != STATE_Q4_1) return;
+    unpack_halves(load_piece(at + steps_bytes(size)), 0, factors);
+    UNROLL
+    for (int i = 0; i < 8; i++) values[i] += factors[i];
+}
+
 /* Places 8 * run to 8 * run + 7 of a column. */
 DEVICE void load_value_octet(uint32_t type, uint64_t head, uint32_t size, uint32_t run,
                              uint32_t col, float *values) {
@@ -87,16 +101,20 @@ DEVICE void load_value_octet(uint32_t type, uint64_t head, uint32_t size, uint32
     } else {
         load_state_octet(type, head, run * size + col, values);
     }
-    if (type < STATE_Q8) return;
-    uint64_t at = step_at(type, head, size, col, 8 * run);
-    float factors[8];
-    unpack_halves(load_piece(at), 0, factors);
+    if (type >= STATE_Q8) scale_places(type, head, size, run, col, values);
+}
+
+/* The same from a head of keys, in a block type. */
+DEVICE void load_latent_octet(uint32_t type, uint64_t head, uint32_t size, uint32_t run,
+                              uint32_t col, float *values) {
+    uint32_t shift = (uint32_t)has_nibbles(type);
+    uint64_t at = head + (key_index(size, 8 * run, col) >> shift);
     UNROLL
-    for (int i = 0; i < 8; i++) values[i] *= factors[i];
-    if (type != STATE_Q4_1) return;
-    unpack_halves(load_piece(at + steps_bytes(size)), 0, factors);
-    UNROLL
-    for (int i = 0; i < 8; i++) values[i] += factors[i];
+    for (uint32_t i = 0; i < 8; i++) {
+        uint32_t byte = load_u8(at + (8 * i >> shift));
+        values[i] = shift ? level_of_nibble(type, byte >> col % 2 * 4) : (float)(int8_t)byte;
+    }
+    scale_places(type, head, size, run, col, values);
 }
 
 DEVICE float load_key_number(uint32_t type, uint64_t head, uint32_t size, uint32_t place,
@@ -109,19 +127,6 @@ DEVICE float load_key_number(uint32_t type, uint64_t head, uint32_t size, uint32
                       : level_of_nibble(type, load_u8(head + index / 2) >> col % 2 * 4);
     scale_levels(type, step_at(type, head, size, col, place), size, &value, 1);
     return value;
-}
-
-/* As load_value_octet, wherever an attention's values lie. */
-DEVICE void load_attended_values(const attention_arguments *a, uint64_t head, uint32_t run,
-                                 uint32_t col, float *values) {
-    uint32_t type = CONSTANT(CONSTANT_VALUE_TYPE);
-    if (!CONSTANT(CONSTANT_LATENT)) {
-        load_value_octet(type, head, a->value_size, run, col, values);
-        return;
-    }
-    UNROLL
-    for (uint32_t i = 0; i < 8; i++)
-        values[i] = load_key_number(type, head, a->key_size, 8 * run + i, col);
 }
 
 /* What a head's sink adds to a sum of weights that are relative to the score `highest`. */

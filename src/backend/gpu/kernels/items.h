@@ -1,0 +1,59 @@
+/* What both kinds of matvec share: one item of a weight, times one token. */
+#pragma once
+
+#include "staging.h"
+#include "weights.h"
+
+/* One token's numbers for an item. */
+typedef struct {
+    piece numbers[2];
+    uint64_t tail;
+} staged_item;
+
+DEVICE float add_float_item(scheme type, weight_item item, staged_item x, float sum) {
+    float weights[8];
+    item_floats(type, item, weights);
+    UNROLL
+    for (int i = 0; i < 8; i++) sum = fused(weights[i], as_float(x.numbers[i / 4][i % 4]), sum);
+    return sum;
+}
+
+/* `dots` are those of the item's halves. With one group, only their sum matters. */
+DEVICE float add_dots(scheme type, item_scales scales, const int32_t *dots, uint64_t tail,
+                      float sum) {
+    uint32_t has_min = flag(type, SCHEME_HAS_MIN), sums = word_of(tail, 1);
+    float value;
+    if (flag(type, SCHEME_TWO_GROUPS)) {
+        value = fused(scales.scale[0], (float)dots[0], scales.scale[1] * (float)dots[1]);
+        UNROLL
+        for (int half = 0; half < 2; half++)
+            if (has_min) value = fused(-scales.min[half], widen(sums, half, 0), value);
+    } else {
+        value = scales.scale[0] * (float)(dots[0] + dots[1]);
+        if (has_min) value = fused(-scales.min[0], as_float(sums), value);
+    }
+    return fused(value, float_of(tail, 0), sum);
+}
+
+DEVICE float add_item(scheme type, weight_item item, staged_item x, float sum) {
+    if (is_float(type)) return add_float_item(type, item, x, sum);
+    int32_t dots[2] = {0, 0};
+    UNROLL
+    for (int j = 0; j < 8; j++)
+        dots[j / 4] = dot_bytes(item_levels(type, item, j), x.numbers[j / 4][j % 4], dots[j / 4]);
+    return add_dots(type, scales_of(type, item), dots, x.tail, sum);
+}
+
+/* Stages eight columns of one token in shared memory. */
+DEVICE void share_octet(const product_arguments *a, uint32_t octet, const float *values) {
+    uint32_t format = CONSTANT(CONSTANT_STAGING), stage = octet >> stage_shift(format);
+    uint32_t record = stage * RECORD_BYTES;
+    if (is_staged_in_bytes(format)) {
+        rounded_octet rounded = round_octet(format, octet, values);
+        if (stage < a->stages) share_u64(record + rounded.bytes_at, rounded.bytes);
+        if (stage < a->stages && octet % 4 == 0) share_u64(record + rounded.tail_at, rounded.tail);
+    } else if (stage < a->stages) {
+        share_piece(record + octet % 2 * 32, piece_of_floats(values));
+        share_piece(record + octet % 2 * 32 + 16, piece_of_floats(values + 4));
+    }
+}
