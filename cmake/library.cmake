@@ -1,6 +1,7 @@
 # libkeel, shared and static. Both are made from one object, which holds what the API needs of the
 # engine with every other name made local, so that none can clash with a program's own.
-pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc)
+pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libjpeg libpng
+                  libwebpdemux libexif nettle)
 
 set(header ${PROJECT_SOURCE_DIR}/include/keel.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
