@@ -11,9 +11,9 @@ add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libelf libzstd
-                  liblz4 zlib libcurl)
+                  liblz4 zlib libcurl libjpeg libpng libwebpdemux libexif)
 
-set(folders base os quant gguf graph text nn model hub/convert doctor/formats doctor/checks doctor/host
+set(folders base os quant gguf graph text media nn model hub/convert doctor/formats doctor/checks doctor/host
     doctor/program)
 list(TRANSFORM folders REPLACE ".+" "${root}/src/\\0/*.c")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})

@@ -27,6 +27,7 @@ TARGETS = {
     "tool_calls": (500, "text/reply/*.[ch] text/grammar/conjunction.c"),
     "json": (10000, "base/json_parse.c"),
     "fat_binary": (10000, "doctor/formats/[bchz]*.c"),
+    "picture": (2000, "media/*.c"),
     "address": (5000, "hub/address.c"),
     "log": (2000, "doctor/formats/log*.c doctor/checks/*.c doctor/host/[msv]*.c"),
 }

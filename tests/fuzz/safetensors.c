@@ -53,6 +53,8 @@ void fuzz_one(slice input) {
     }
     convert_options options = {FOLDER, "out.gguf", .threads = 1};
     bool has_model = folder_has(FOLDER, CONFIG_FILE);
+    convert_options eyes = {FOLDER, "mmproj.gguf", .threads = 1, .projector = true};
+    if (has_model) (void)passed(convert_model(&eyes, &last_error));
     if (!passed(has_model ? convert_model(&options, &last_error)
                           : convert_tokenizer(options.output)))
         return;

@@ -176,6 +176,11 @@ def safetensors():
         shapes |= {f"layers.0.{name}": shape for name, shape in (common | layer).items()}
         files = {"config.json": sizes | settings, "model.safetensors": safetensors_header(shapes)}
         yield folder(files | tokenizers[0])
+    tower = {"hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1, "patch_size": 1}
+    for kind in "idefics3", "gemma3", "gemma4", "qwen3_5":
+        config = {"model_type": kind, "text_config": sizes, "vision_config": tower}
+        shapes = safetensors_header({"model.visual.patch_embed.proj.weight": [2, 3, 2, 1, 1]})
+        yield folder({"config.json": config, "model.safetensors": shapes})
 
 
 def tokenizer():
@@ -318,6 +323,10 @@ def fat_binary():
         yield from (fatbin, elf(".nv_fatbin", fatbin + bytes(5) + fatbin))
     cache = b"glibc-ld.so.cache1.1" + struct.pack("<I28xII12x", 1, 75, 72) + b"/x/liba.so\0"
     yield from (cache, b"ld.so-1.7.0\0" + struct.pack("<I16x", 1) + cache)
+
+
+def picture():
+    yield from (path.read_bytes() for path in sorted((TESTS / "fuzz/pictures").iterdir()))
 
 
 def address():

@@ -8,6 +8,7 @@ import pytest
 
 from harness import KEEL, keel
 from toy_gguf import scripted_tensors, write_model
+from vision_models import Seeing, photo, saved
 
 UP, LEFT = "\x1b[A", "\x1b[D"
 READY = r"\x1b\[\?2004h> "
@@ -175,6 +176,17 @@ def test_read_adds_a_file_to_the_next_message(terminal, toy_model, tmp_path):
     assert answer == one_answer(toy_model, "-p", whole)
     type_keys(child, "/clear\r")
     assert ask(child, "hi\r")[1] == size - len(whole) + len("hi")
+
+
+def test_image_adds_a_picture_to_the_next_message(terminal, tmp_path):
+    model, picture = Seeing("gemma3", tmp_path), photo(50, 30)
+    (tmp_path / "my picture.png").write_bytes(saved(picture))
+    child = terminal("run", model.path, "-mm", model.projector, *GREEDY)
+    type_keys(child, f"/image {model.path}\r")
+    child.expect("keel: error: .*not a JPEG")
+    type_keys(child, f"/image '{tmp_path}/my picture.png'\r")
+    type_keys(child, "what?\r")
+    child.expect(f"prompt: {len(model.reference(picture, 'what?')[0])} tokens")
 
 
 def test_regen_replaces_the_last_answer(terminal, toy_model):

@@ -65,7 +65,6 @@ if IS_FULL:
             given = processor(text=prompt, images=[upright], return_tensors="pt")
             ids = model.generate(**given, do_sample=False, max_new_tokens=24)[0]
         wanted = processor.decode(ids[given["input_ids"].shape[1] :], skip_special_tokens=True)
-        print(len(given["input_ids"][0]), wanted)
         assert (
             answer(*converted(folder, "F32", tmp_path), "--image", photo).strip() == wanted.strip()
         )

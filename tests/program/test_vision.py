@@ -7,8 +7,10 @@ import gguf
 import numpy as np
 import pytest
 
-from harness import keel, refusal
+from family_checks import gpus_of
+from harness import BUILD, keel, refusal, run
 from model_files import relative_error
+from stand_ins import IS_FULL
 from tiny_models import sample_text
 from vision_models import (
     MOST,
@@ -66,6 +68,15 @@ def test_the_converter_writes_the_published_projector(name, seeing, tmp_path):
     check_answers(model, model.see(conversations(), projector=tmp_path / "mmproj.gguf"))
 
 
+@pytest.mark.parametrize("name", SEEING if IS_FULL else ["qwen3vl", "gemma4"])
+def test_it_sees_wholly_on_each_kind_of_gpu(name, seeing, tier_machines, tmp_path):
+    model, parts = seeing(name), (photo(40, 24), "so?")
+    _, wanted = model.reference(*parts)
+    for device, env in gpus_of(tier_machines, tmp_path).items():
+        (answer,) = model.see([user_says(*parts)], env=env, device=device, batch=80)
+        assert relative_error(answer["logits"], wanted) < 1e-4, device
+
+
 @pytest.mark.parametrize("name", ["gemma3", "qwen35", "idefics3"])
 def test_a_next_turn_encodes_no_picture_again_and_another_picture_reuses_nothing(name, seeing):
     model, words = seeing(name), sample_text(40)
@@ -117,17 +128,38 @@ def as_ollama_has_them(name, tensors):
     return tensors
 
 
+def copy_of(path, to, architecture):
+    """A writer that has the file's keys, and the file's tensors."""
+    source, out = gguf.GGUFReader(path), gguf.GGUFWriter(to, architecture)
+    old = source.fields["general.architecture"].contents()
+    for key, field in source.fields.items():
+        if not key.startswith("GGUF.") and key != "general.architecture":
+            out.add_key_value(key.replace(old, architecture), field.contents(), *field.types)
+    return out, {tensor.name: np.array(tensor.data) for tensor in source.tensors}
+
+
+def test_qwen3vl_with_equal_experts_is_the_dense_model(seeing, tmp_path):
+    model = seeing("qwen3vl")
+    out, tensors = copy_of(model.path, tmp_path / "moe.gguf", "qwen3vlmoe")
+    sizes = {"count": 3, "used_count": 2}
+    sizes["feed_forward_length"] = len(tensors["blk.0.ffn_up.weight"])
+    add_keys(out, {f"qwen3vlmoe.expert_{key}": value for key, value in sizes.items()})
+    for key in [key for key in tensors if re.search("ffn_(gate|up|down)", key)]:
+        data = tensors.pop(key)
+        tensors[key.replace(".weight", "_exps.weight")] = np.stack([data] * 3)
+        if "gate" in key:
+            tensors[key.replace("gate", "gate_inp")] = data[:3]
+    finish(out, tensors)
+    answers = model.see(conversations(), model=tmp_path / "moe.gguf", projector=model.projector)
+    check_answers(model, answers)
+
+
 @pytest.mark.parametrize("name", OLLAMA_NAMES)
 def test_a_projector_inside_the_models_file_is_found(name, seeing, tmp_path):
     model = seeing(name)
-    source = gguf.GGUFReader(model.path)
-    out = gguf.GGUFWriter(tmp_path / "whole.gguf", name)
-    for key, field in source.fields.items():
-        if not key.startswith("GGUF.") and key != "general.architecture":
-            out.add_key_value(key, field.contents(), *field.types)
+    out, tensors = copy_of(model.path, tmp_path / "whole.gguf", name)
     keys = {key: value for key, value in model.keys.items() if "image_mean" != key != "image_std"}
     add_keys(out, {f"{name}.vision.{key}": value for key, value in keys.items()})
-    tensors = {tensor.name: np.array(tensor.data) for tensor in source.tensors}
     finish(out, tensors | as_ollama_has_them(name, model.tensors))
     check_answers(model, model.see(conversations(), model=tmp_path / "whole.gguf"))
 
@@ -175,3 +207,18 @@ def test_a_projector_that_does_not_suit_is_refused(seeing, tmp_path):
     assert "image_size" in cause(*changed(keys={"image_size": 32}))
     assert "v.pre_ln.weight" in cause(*changed(tensors={"v.pre_ln.weight": np.ones(36, "f")}))
     assert "model.gguf: the picture is not" in cause("--image", model.path, status=2)
+
+
+def test_the_command_and_the_library_agree(seeing, tmp_path):
+    model, picture = seeing("gemma3"), tmp_path / "picture.png"
+    picture.write_bytes(saved(photo(50, 30)))
+    example = BUILD / "example_picture", model.path, model.projector, "what?"
+    said = run(*example, stdin=picture.read_bytes()).stdout
+    command = "run", "-m", model.path, "-mm", model.projector, "--temp", 0, "-n", 50, "-p", "what?"
+    assert said == keel(*command, "--image", picture).stdout != keel(*command).stdout
+    assert "not a JPEG" in run(*example, status=1).stderr
+
+
+def test_a_conversation_has_a_limit_on_pictures(seeing):
+    with pytest.raises(AssertionError, match="limit of 256 pictures"):
+        seeing("gemma3").see([user_says(*[photo(1, 1)] * 257)])

@@ -351,7 +351,7 @@ static keel_status check_leftovers(const checkpoint_config *config, const safete
         for_images++;
     }
     if (for_images)
-        log_line(LOG_INFO, "left out the %zu tensors for images or sound: the GGUF takes only text",
+        log_line(LOG_INFO, "left out the %zu tensors for images or sound, which are a projector's",
                  for_images);
     return KEEL_OK;
 }
