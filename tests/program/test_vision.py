@@ -213,9 +213,11 @@ def test_the_command_and_the_library_agree(seeing, tmp_path):
     model, picture = seeing("gemma3"), tmp_path / "picture.png"
     picture.write_bytes(saved(photo(50, 30)))
     example = BUILD / "example_picture", model.path, model.projector, "what?"
-    said = run(*example, stdin=picture.read_bytes()).stdout
     command = "run", "-m", model.path, "-mm", model.projector, "--temp", 0, "-n", 50, "-p", "what?"
-    assert said == keel(*command, "--image", picture).stdout != keel(*command).stdout
+    runs = run(*example, stdin=picture.read_bytes()), keel(*command, "--image", picture)
+    # Only the library replaces the bytes that are not UTF-8.
+    said = [done.stdout.encode("ascii", "ignore") for done in (*runs, keel(*command))]
+    assert said[0] == said[1] != said[2]
     assert "not a JPEG" in run(*example, status=1).stderr
 
 
