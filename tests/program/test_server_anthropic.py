@@ -69,6 +69,14 @@ def test_each_way_to_stop(create):
     assert full.stop_reason == "model_context_window_exceeded"
 
 
+def test_a_budget_for_thinking(create):
+    def thought(budget):
+        thinking = {"type": "enabled", "budget_tokens": budget}
+        return create(user("3"), thinking=thinking).content[0].thinking.strip()
+
+    assert (thought(1), thought(1024)) == ("let me", "let me see")
+
+
 def test_forms_and_choices(create):
     form = {"format": {"type": "json_schema", "schema": ANSWER}}
     assert json.loads(create(user("1"), output_config=form).content[0].text) == {"sure": True}
@@ -141,6 +149,7 @@ def test_a_deferred_tool_is_offered_once_it_is_found(server):
         {"tools": [{"type": "web_search_20250305", "name": "web_search"}]},
         {"tool_choice": {"type": "some"}},
         {"thinking": {"type": "hard"}},
+        {"thinking": {"type": "enabled", "budget_tokens": -1}},
         {"stop_sequences": [1]},
         {"mcp_servers": [{}]},
     ],

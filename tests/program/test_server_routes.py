@@ -176,6 +176,19 @@ def test_echo(ours):
     assert "'echo'" in ours.refusal("/v1/completions", body | {"echo": True, "logprobs": 1})
 
 
+def test_llama_vims_requests(ours):
+    common = INFILL | {"id_slot": 0, "stream": False, "cache_prompt": True, "t_max_prompt_ms": 500}
+    common["input_extra"] = [{"text": words(100, 7), "time": [1, 2], "filename": "a.py"}]
+    warming = {"n_predict": 0, "samplers": [], "t_max_predict_ms": 1, "response_fields": [""]}
+    assert ours.ask("/infill", common | warming) == {}
+    wanted = ["content", "timings/cache_n", "truncated", "tokens_cached"]
+    body = {"n_predict": 128, "stop": [], "n_cmpl": 1, "n_indent": 4, "t_max_predict_ms": 250}
+    body |= {"top_k": 40, "top_p": 0.9, "samplers": ["top_k", "top_p", "infill"]}
+    done = ours.ask("/infill", common | body | {"response_fields": wanted})
+    assert list(done) == wanted
+    assert done["timings/cache_n"] >= 128
+
+
 def test_an_editors_limits_on_lines(ours):
     body = {"prompt": "a", "grammar": r'root ::= "x\n\t  y\n  z\n w"'}
     for limit, text in [

@@ -7,6 +7,7 @@ import pytest
 
 from fake_hub import REPO, sha256
 from harness import keel, refusal, run
+from serving import HELLO, Server
 from tiny_models import save_checkpoint
 from toy_gguf import random_tensors, write_model
 
@@ -93,6 +94,25 @@ def test_a_modelfile_s_settings_are_defaults(home, toy_model):
     given = ["--temp", 0, "-sys", "Other"]
     assert answer("a", *given) == answer(toy_model, *given)
     assert answer("a", "--raw") == answer(toy_model, "--temp", 3, "--top-k", 5, "--raw")
+
+
+def test_a_server_offers_every_store(home, empty_hub, toy_model):
+    settings = json.dumps({"top_k": 5}).encode()
+    with Server() as server:
+        assert "keel pull" in server.refusal("/models/load", {"model": "a"}, status=404)
+        put_in_ollama(
+            home, "library/a/latest", model=toy_model.read_bytes(), params=settings, system=b"Be"
+        )
+        empty_hub.files["toy-Q8_0.gguf"] = toy_model.read_bytes()
+        keel("pull", f"{REPO}:Q8_0")
+        names = [model["name"] for model in server.ask("/api/tags")["models"]]
+        assert sorted(names) == ["a:latest", f"{REPO}:Q8_0"]
+        for name, top_k in [("a", 5), (REPO, 40)]:
+            assert server.ask("/api/show", {"model": name})["details"]["family"] == "llama"
+            prompt = server.ask("/apply-template", {"model": name, "messages": HELLO})["prompt"]
+            assert ("system\nBe" in prompt) == (name == "a")
+            done = server.complete(model=name, prompt="a", n_predict=1)
+            assert done["generation_settings"]["top_k"] == top_k
 
 
 def test_a_folder_of_models(home, toy_model):

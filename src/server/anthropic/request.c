@@ -173,8 +173,20 @@ keel_status anthropic_read_chat(call *c, chat_prompt *chat, keel_error *err) {
     return fields_check(f, err);
 }
 
+static void read_budget(fields *f, completion_request *r) {
+    const json_t *budget =
+        json_object_get(field_of_type(f, "thinking", JSON_OBJECT), "budget_tokens");
+    if (!budget || json_is_null(budget)) return;
+    json_int_t tokens = json_integer_value(budget);
+    if (!json_is_integer(budget) || tokens < 0 || tokens > INT32_MAX)
+        field_refuse(f, "thinking", "a count of tokens as its budget_tokens");
+    r->limits_reasoning = true;
+    r->reasoning_tokens = (size_t)tokens;
+}
+
 keel_status anthropic_read_reply(call *c, completion_request *r, keel_error *err) {
     fields *f = &c->fields;
+    read_budget(f, r);
     const json_t *budget = json_object_get(field_value(f, "thinking"), "budget_tokens");
     if (json_integer_value(budget) > 0) {
         r->limits_reasoning = true;
