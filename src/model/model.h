@@ -115,6 +115,9 @@ void model_close(model *m); /* NULL does nothing */
 const model_info *model_describe(const model *m);
 const gguf_file *model_file(const model *m);
 
+/* A number that changes with any of its files, its keys and its adapters. */
+uint64_t model_stamp(const model *m);
+
 /* Reads every weight. A NaN or an infinity is KEEL_ERROR_NUMERIC, with the tensor's name. */
 keel_status model_check_weights(const model *m, keel_error *err);
 

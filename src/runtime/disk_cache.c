@@ -4,7 +4,6 @@
 #include <time.h>
 
 #include "base/alloc.h"
-#include "os/stamps.h"
 #include "runtime/cache_files.h"
 #include "runtime/cache_store.h"
 
@@ -226,12 +225,10 @@ static void add_to_key(disk_cache *c, const void *data, size_t size) {
 
 /* What a few tokens leave in the cache stands for every setting that bears on its bytes: the types,
  * the rotations, the devices' layouts and their kernels. */
-static keel_status make_model_key(disk_cache *c, engine *e, const gguf_file *file,
-                                  keel_error *err) {
+static keel_status make_model_key(disk_cache *c, engine *e, const model *m, keel_error *err) {
     add_to_key(c, FORMAT, sizeof FORMAT);
     add_to_key(c, keel_version(), strlen(keel_version()));
-    for (size_t i = 0; i < gguf_shard_count(file); i++)
-        add_to_key(c, &(uint64_t){stamp_file(0, gguf_shard_path(file, i))}, sizeof(uint64_t));
+    add_to_key(c, &(uint64_t){model_stamp(m)}, sizeof(uint64_t));
     const engine_limits *limits = engine_describe(e);
     token_id tokens[SAMPLE_TOKENS];
     for (size_t i = 0; i < SAMPLE_TOKENS; i++) tokens[i] = (token_id)(limits->vocab_size / (i + 2));
@@ -256,7 +253,7 @@ static keel_status prepare(disk_cache *c, engine *e, keel_error *err) {
     c->kv = view.kv;
     TRY(cache_files_open(&c->files, c->options.folder, c->options.size, err));
     TRY(list_parts(c, &view, err));
-    TRY(make_model_key(c, e, model_file(view.m), err));
+    TRY(make_model_key(c, e, view.m, err));
     for (size_t i = 0; i < c->kv->sequence_count; i++) c->sequences[i].restarts = UINT64_MAX;
     engine_set_store(e, (cache_store){restore, save, c});
     return KEEL_OK;

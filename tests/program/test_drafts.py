@@ -92,3 +92,12 @@ def test_the_disk_cache_follows_each_key_across_a_restart(toy_model, tmp_path):
     with Server(*flags, "--api-key", "second,first", "-np", 2) as server:
         assert ask(server, "second") == (0, text)
         assert ask(server, "first") == (192, text)
+
+
+def test_the_disk_cache_tells_overridden_keys_apart(toy_model, tmp_path):
+    def cached(window):
+        key = f"llama.attention.sliding_window=int:{window}"
+        flags = "--raw", "-p", words(200), "-n", 1, "--cache-dir", tmp_path, "--override-kv", key
+        return "(192 cached)" in keel("run", "-m", toy_model, *flags).stderr
+
+    assert [cached(window) for window in (40, 50, 40)] == [False, False, True]
