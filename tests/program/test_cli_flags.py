@@ -22,6 +22,7 @@ COMMANDS = [
     "kernels",
 ]
 GUIDES = {"serve": "server.md", "music": "music.md", "list": "stored-models.md"}
+DISK_CACHE = {"--cache-dir", "--cache-size"}
 
 
 def documented_flags(command):
@@ -51,11 +52,11 @@ def test_help_fits_and_the_manual_has_every_flag(command):
 @pytest.mark.parametrize(
     ("command", "program", "own"),
     [
-        ("run", "llama-cli", {"--require-gpu", "--raw", "-i", "--interactive"}),
+        ("run", "llama-cli", {"--require-gpu", "--raw", "-i", "--interactive"} | DISK_CACHE),
         (
             "serve",
             "llama-server",
-            {"--require-gpu", "--max-queue", "--allow-origin", "--allow-host"},
+            {"--require-gpu", "--max-queue", "--allow-origin", "--allow-host"} | DISK_CACHE,
         ),
         ("perplexity", "llama-perplexity", {"--require-gpu", "--force"}),
     ],

@@ -186,8 +186,11 @@ static keel_status submit(keel_error *err) {
     sampler_options sampling = sampler_defaults();
     TRY(sampler_create(&sampling, TINY_VOCAB, &request.chooser, err));
     TRY(batcher_create(compiled, &request.batches, err));
-    generation_request asked = {request.prompt.ids, request.prompt.count, request.chooser,
-                                ANSWER_TOKENS, .matcher = request.matcher};
+    generation_request asked = {.prompt = request.prompt.ids,
+                                .prompt_count = request.prompt.count,
+                                .chooser = request.chooser,
+                                .max_tokens = ANSWER_TOKENS,
+                                .matcher = request.matcher};
     return batcher_submit(request.batches, &asked, &(request_id){0}, err);
 }
 
