@@ -101,7 +101,9 @@ typedef struct {
 typedef struct {
     uint32_t ops;     /* bit 1 << op for each op_kind that takes it as its first operand */
     bool other_uses;  /* it is a later operand of some node */
+    bool is_sparse;   /* it is a stack of experts, of which a token takes some */
     bool prefer_file; /* memory is short: read it in place if possible, even if that is slower */
+    uint64_t room;    /* with that, the bytes that its most used experts may still take */
 } weight_usage;
 
 /* A request for the code that a device would load, made with no device. */

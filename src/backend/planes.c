@@ -54,7 +54,8 @@ row_layout row_layout_of(tensor_type type, size_t cols) {
     layout.scales_at = layout.high_at + layout.units * layout.unit_high_bits / 8;
     layout.factors_at = layout.scales_at + round_up(layout.units * layout.unit_scale_bits / 8, 4);
     size_t blocks = cols / (size_t)scheme->block_weights;
-    layout.bytes = round_up(layout.factors_at + blocks * factor_bytes(scheme), PIECE_BYTES);
+    size_t widest_load = scheme->lattice ? 4 * layout.low_bits : PIECE_BYTES;
+    layout.bytes = round_up(layout.factors_at + blocks * factor_bytes(scheme), widest_load);
     return layout;
 }
 

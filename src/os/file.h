@@ -17,6 +17,9 @@ void file_map_close(file_map *map);
 void file_map_will_read(const void *data, size_t size);
 void file_map_done_with(const void *data, size_t size);
 
+/* Starts to read part of a file_map from the disk, and does not wait. */
+void file_map_read_ahead(const void *data, size_t size);
+
 /* Appends a file or a pipe to `contents`. More than `limit` bytes is an error. */
 keel_status file_read(const char *path, size_t limit, strbuf *contents, keel_error *err);
 keel_status file_read_stdin(size_t limit, strbuf *contents, keel_error *err);

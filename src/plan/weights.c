@@ -6,6 +6,10 @@ static bool is_read_weight(const graph_value *value) {
     return value->role == ROLE_WEIGHT && value->readers > 0;
 }
 
+static size_t file_bytes(const graph_value *value) {
+    return is_read_weight(value) ? value->matrices * value->rows.fixed * value->stride : 0;
+}
+
 static size_t taken_bytes(weight_layout layout) {
     return round_up(layout.bytes, MEMORY_ALIGNMENT);
 }
@@ -15,21 +19,43 @@ static weight_layout layout_for(const weight_set *weights, value_id id, weight_u
     return dev->info.backend->query_weight(dev, &weights->where.graph->values[id], usage);
 }
 
+static bool reads_few_experts(const graph *g, const graph_node *node) {
+    return node->op == OP_EXPERT_MATMUL &&
+           g->values[node->operands[2]].cols < g->values[node->operands[0]].matrices;
+}
+
+/* The bytes that a weight would take besides, if it left the file. */
+static uint64_t bytes_to_load(const weight_set *weights, value_id id, weight_usage usage) {
+    usage.prefer_file = false;
+    size_t loaded = taken_bytes(layout_for(weights, id, usage));
+    return loaded - MIN(loaded, taken_bytes(weights->layouts[id]));
+}
+
 /* Takes the host's weights out of the file while `room` lasts. A token reads few of the experts, so
- * they come last. */
+ * they come last, and every stack of them gets the same share of its size. */
 static void fill_room(weight_set *weights, weight_usage *usage, uint64_t room) {
     const graph *g = weights->where.graph;
-    for (int experts = 0; experts < 2; experts++)
-        for (value_id id = 0; (size_t)id < g->value_count; id++) {
-            if (!usage[id].prefer_file || (g->values[id].matrices > 1) != experts) continue;
-            usage[id].prefer_file = false;
-            weight_layout loaded = layout_for(weights, id, usage[id]);
-            size_t more =
-                taken_bytes(loaded) - MIN(taken_bytes(loaded), taken_bytes(weights->layouts[id]));
-            if (more > room) continue;
-            room -= more;
-            weights->layouts[id] = loaded;
-        }
+    uint64_t experts = 0;
+    for (value_id id = 0; (size_t)id < g->value_count; id++) {
+        if (!usage[id].prefer_file) continue;
+        uint64_t more = bytes_to_load(weights, id, usage[id]);
+        if (usage[id].is_sparse) experts += more;
+        if (usage[id].is_sparse || more > room) continue;
+        room -= more;
+        usage[id].prefer_file = false;
+        weights->layouts[id] = layout_for(weights, id, usage[id]);
+    }
+    for (value_id id = 0; (size_t)id < g->value_count; id++) {
+        if (!usage[id].prefer_file || !usage[id].is_sparse) continue;
+        uint64_t more = bytes_to_load(weights, id, usage[id]);
+        size_t before = taken_bytes(weights->layouts[id]);
+        usage[id].prefer_file = experts > room;
+        usage[id].room =
+            experts > room ? (uint64_t)((double)more / (double)experts * (double)room) : 0;
+        weights->layouts[id] = layout_for(weights, id, usage[id]);
+        room -= MIN(room, MAX(taken_bytes(weights->layouts[id]), before) - before);
+        experts -= more;
+    }
 }
 
 static void choose_layouts(weight_set *weights, weight_usage *usage, uint64_t room) {
@@ -37,6 +63,7 @@ static void choose_layouts(weight_set *weights, weight_usage *usage, uint64_t ro
     for (size_t i = 0; i < g->node_count; i++) {
         const graph_node *node = &g->nodes[i];
         usage[node->operands[0]].ops |= 1u << node->op;
+        usage[node->operands[0]].is_sparse |= reads_few_experts(g, node);
         for (int j = 1; j < node->operand_count; j++) usage[node->operands[j]].other_uses = true;
     }
     for (value_id id = 0; (size_t)id < g->value_count; id++) {
@@ -49,6 +76,8 @@ static void choose_layouts(weight_set *weights, weight_usage *usage, uint64_t ro
         if (!is_read_weight(&g->values[id])) continue;
         size_t *bytes = &weights->bytes[place_of(&weights->where, id)];
         weights->offsets[id] = *bytes;
+        if (usage[id].is_sparse && place_of(&weights->where, id) == HOST)
+            weights->expert_bytes += file_bytes(&g->values[id]);
         *bytes += taken_bytes(weights->layouts[id]);
     }
 }
@@ -82,10 +111,6 @@ keel_status weights_create_within(const placement *where, uint64_t room, weight_
     mem_free(usage);
     *weights = made;
     return made ? KEEL_OK : FAIL_MEMORY(err, "the table of weights");
-}
-
-static size_t file_bytes(const graph_value *value) {
-    return is_read_weight(value) ? value->matrices * value->rows.fixed * value->stride : 0;
 }
 
 static value_id twin_of(const weight_set *weights, value_id id) {

@@ -20,6 +20,7 @@ typedef struct weight_set {
     weight_layout *layouts;   /* one for each value, set for the weights that some node reads */
     size_t *offsets;          /* likewise: where each lies in its device's buffer */
     size_t bytes[MAX_PLACES]; /* the memory that loading takes on each device */
+    uint64_t expert_bytes;    /* of device 0, in the file */
     buffer_set buffers;
     weights_stage stage;
 

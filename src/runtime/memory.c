@@ -10,7 +10,8 @@ enum {
     LEAST_CONTEXT = 512, /* and at least this, unless the model's own is less */
     /* and at most this, where more would push weights off a GPU or out of memory */
     MODEST_CONTEXT = 4096,
-    FROM_FILE_RATIO = 2, /* weights above this many times the memory are too slow to use */
+    FROM_FILE_RATIO = 2,  /* weights above this many times the memory are too slow to use */
+    EXPERTS_DISCOUNT = 4, /* where experts count for one part in so many, as a token reads few */
     /* Weights that do not fit give up one part in so many of the memory to a context that keel
      * chooses, and one to the pages of the file that are being read. */
     FROM_FILE_PARTS = 16,
@@ -84,7 +85,8 @@ static bool fits(const budget *b, const tally *t) {
     if (!b->from_file) return memory_total(host) + kept_for_desktop(b, t) <= left;
     bool could_shrink = !b->work.options->context && host->context > LEAST_CONTEXT;
     if (could_shrink && host->kv_cache > left / FROM_FILE_PARTS) return false;
-    return memory_total(host) - t->in_place <= left && host->weights / FROM_FILE_RATIO <= left;
+    uint64_t counted = host->weights - t->experts + t->experts / EXPERTS_DISCOUNT;
+    return memory_total(host) - t->in_place <= left && counted / FROM_FILE_RATIO <= left;
 }
 
 static keel_status count(const budget *b, size_t context, tally *t, keel_error *err) {

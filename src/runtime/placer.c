@@ -138,7 +138,7 @@ bool placer_uses_gpu(const placed_network *made) {
     return false;
 }
 
-/* Weights are never requantized, so a layout that is smaller than the file's is a reference to it.
+/* Weights are never requantized, so a layout that is smaller than the file's leaves the rest there.
  */
 uint64_t placer_bytes_in_place(const placed_network *made) {
     const weight_set *weights = made->weights;
@@ -148,7 +148,7 @@ uint64_t placer_bytes_in_place(const placed_network *made) {
         const graph_value *value = &g->values[id];
         if (value->role != ROLE_WEIGHT || place_of(&weights->where, id) != HOST) continue;
         size_t stored = value->matrices * value->rows.fixed * value->stride;
-        if (weights->layouts[id].bytes < stored) bytes += stored;
+        bytes += stored - MIN(stored, weights->layouts[id].bytes);
     }
     return bytes;
 }

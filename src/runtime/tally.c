@@ -28,6 +28,7 @@ keel_status tally_search(const workload *work, engine_layout layout, const offlo
     counted->choice.layout = layout;
     counted->choice.overridden = print.on.overridden;
     if (status == KEEL_OK) counted->in_place = placer_bytes_in_place(&print.on);
+    if (status == KEEL_OK) counted->experts = print.on.weights->expert_bytes;
     on[HOST].buffers += print.shape.outputs * output_size(model_describe(work->m)) * sizeof(float);
     on[HOST].buffers += mtp_host_bytes(model_describe(work->m), &print.shape);
     all->context = layout.context;

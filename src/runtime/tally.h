@@ -12,6 +12,7 @@ typedef struct {
 typedef struct {
     memory_choice choice;
     uint64_t in_place; /* of the CPU's weights: bytes that are read in the file's mapping */
+    uint64_t experts;  /* and bytes of experts, wherever they are read */
 } tally;
 
 keel_status tally_layout(const workload *work, engine_layout layout, tally *counted,

@@ -16,7 +16,8 @@ static weight_layout lay_out(device *dev, const graph_value *weight, weight_usag
     (void)dev;
     size_t plain =
         weight->matrices * weight->rows.fixed * type_row_bytes(weight->type, weight->cols);
-    return usage.prefer_file ? (weight_layout){1, 0} : (weight_layout){LAYOUT_PLAIN, plain};
+    return usage.prefer_file ? (weight_layout){1, usage.room / 64 * 64}
+                             : (weight_layout){LAYOUT_PLAIN, plain};
 }
 
 static memory_needs needs_at(const tiny_model *tiny, size_t context) {
@@ -90,7 +91,16 @@ TEST(weights_that_do_not_fit_stay_in_the_file_unless_they_are_far_too_large) {
     CHECK(needs.kv_cache + needs.buffers < needs.weights / 3);
     CHECK_OK(choose(&tiny, 32, needs.weights, &choice, &err));
     CHECK(choice.layout.from_file && choice.needs.context == 32);
-    CHECK_FAILS(choose(&tiny, 32, needs.weights / 3, &choice, &err), KEEL_ERROR_MEMORY,
+    /* Experts count for less, since a token reads few of them. */
+    CHECK_OK(choose(&tiny, 32, needs.weights * 2 / 5, &choice, &err));
+    tiny_close(&tiny);
+
+    tiny = tiny_open(TINY_DENSE, NULL);
+    tiny.devices.cpu->info.backend = &in_place;
+    needs = needs_at(&tiny, 32);
+    CHECK_OK(choose(&tiny, 32, needs.weights, &choice, &err));
+    CHECK(choice.layout.from_file);
+    CHECK_FAILS(choose(&tiny, 32, needs.weights * 2 / 5, &choice, &err), KEEL_ERROR_MEMORY,
                 format_size(needs.weights).text);
     CHECK(strstr(err.remedy, "weights of up to"));
     tiny_close(&tiny);

@@ -68,8 +68,9 @@ static void convolve_panel(const conv_job *job, size_t panel, span channels, siz
                            conv_workspace *space, float *sums) {
     const packed_shape *shape = &job->shape;
     value_id weight = job->task->conv.conv->operands[0];
-    const uint8_t *matrix = weight_matrix(job->run, weight, 0);
-    bool is_packed = job->run->plan->homes[weight].layout.kind == LAYOUT_PACKED;
+    stored_matrix stored = weight_matrix(job->run, weight, 0);
+    const uint8_t *matrix = stored.data;
+    bool is_packed = stored.is_packed;
     size_t taps = job->settings->taps, width = shape->cols / taps;
     for (size_t tap = 0; tap < taps; tap++) {
         size_t col = tap * width + channels.first;

@@ -1,6 +1,7 @@
 /* Runs a matmul task: prepares the activations, then shares out groups of rows. */
 #include <string.h>
 
+#include "backend/cpu/expert_cache.h"
 #include "backend/cpu/matmul.h"
 
 enum { ITEMS_PER_THREAD = 8 };
@@ -10,6 +11,11 @@ enum { MOST_STREAMED_BYTES = 256 * 1024 };
 enum { MOST_STREAMED_TOKENS = 16 };
 /* Those tokens take a piece of a panel in turn, while the memory a little past it is fetched. */
 enum { PIECE_BYTES = 10 * 1024, PAST_PIECE = 4096 };
+/* Experts that may be on disk are taken in waves of about this size, and the next wave is read
+ * meanwhile. More could push the first pages out of the little memory that is left for them. */
+#define WAVE_BYTES (16 * MIB)
+/* How far ahead to look for other products of the same experts. */
+enum { LATER_STEPS = 8 };
 /* How many tokens ahead the rows of a result are fetched. */
 enum { RESULTS_AHEAD = 4 };
 
@@ -189,8 +195,9 @@ static void multiply_group(const matmul_job *job, const matrix_product *p, use_b
                            panel_group group, int thread, float *sums) {
     const packed_shape *shape = &p->shape;
     matmul_workspace *space = (matmul_workspace *)thread_scratch(job->task, thread);
-    const uint8_t *matrix = weight_matrix(job->run, p->weight, batch.matrix);
-    bool is_packed = job->run->plan->homes[p->weight].layout.kind == LAYOUT_PACKED;
+    stored_matrix stored = weight_matrix(job->run, p->weight, batch.matrix);
+    const uint8_t *matrix = stored.data;
+    bool is_packed = stored.is_packed;
     bool streamed = is_packed && is_streamed(p, batch.count);
     size_t sums_rows = batch.count == 1 ? 1
                        : streamed       ? batch.count + 1
@@ -274,6 +281,55 @@ static void count_groups(matmul_job *job) {
             ceil_div(m->products[i].shape.panels, job->group_panels);
 }
 
+static void read_ahead_batches(const matmul_job *job, value_id weight, size_t first, size_t count) {
+    const expert_cache *cache = expert_cache_of(job->run, weight);
+    for (size_t i = first; cache && i < MIN(first + count, job->batch_count); i++)
+        expert_cache_read_ahead(cache, job->batches[i].matrix);
+}
+
+/* The same choice of experts goes on to their other matrices, so the disk can start on those. */
+static void read_ahead_later_steps(const matmul_job *job, size_t wave) {
+    const schedule *plan = job->run->plan;
+    const schedule_step *step = plan->steps, *end = step + plan->step_count;
+    while (step < end && &plan->graph->nodes[step->first_node] <= job->task->nodes) step++;
+    for (end = step + MIN(end - step, LATER_STEPS); step < end; step++) {
+        const graph_node *nodes = &plan->graph->nodes[step->first_node];
+        for (size_t i = 0; i < step->offer.node_count; i++)
+            if (nodes[i].op == OP_EXPERT_MATMUL &&
+                nodes[i].operands[2] == job->task->matmul.expert_ids)
+                read_ahead_batches(job, nodes[i].operands[0], 0, wave);
+    }
+}
+
+static void multiply_in_waves(const matmul_job *job) {
+    const matmul_task *m = &job->task->matmul;
+    const matrix_product *end = m->products + m->product_count;
+    size_t bytes = 0;
+    for (const matrix_product *p = m->products; p < end; p++) {
+        expert_cache *cache = expert_cache_of(job->run, p->weight);
+        bytes += p->shape.rows * p->shape.file_row_bytes;
+        if (cache) expert_cache_begin_step(cache);
+        for (size_t i = 0; cache && i < job->batch_count; i++)
+            expert_cache_count(cache, job->batches[i].matrix, job->batches[i].count);
+    }
+    size_t wave = ceil_div(WAVE_BYTES, MAX(bytes, 1));
+    for (size_t first = 0, asked = 0; first < job->batch_count; first += wave) {
+        for (; asked < MIN(first + 2 * wave, job->batch_count); asked++)
+            for (const matrix_product *p = m->products; p < end; p++)
+                read_ahead_batches(job, p->weight, asked, 1);
+        if (first + wave >= job->batch_count) read_ahead_later_steps(job, wave);
+        matmul_job part = *job;
+        part.batches += first;
+        part.batch_count = MIN(wave, job->batch_count - first);
+        for (size_t i = 0; i < part.batch_count; i++)
+            for (const matrix_product *p = m->products; p < end; p++) {
+                expert_cache *cache = expert_cache_of(job->run, p->weight);
+                if (cache) expert_cache_admit(cache, part.batches[i].matrix, job->run->cpu->pool);
+            }
+        pool_run(job->run->cpu->pool, part.batch_count * part.total_groups, multiply_item, &part);
+    }
+}
+
 void run_matmul(const cpu_task *task, const cpu_run *run) {
     const matmul_task *m = &task->matmul;
     size_t tokens = value_rows(run_value(run, m->x), run->sizes);
@@ -302,5 +358,8 @@ void run_matmul(const cpu_task *task, const cpu_run *run) {
         job.group_panels /= 2;
         count_groups(&job);
     }
-    pool_run(run->cpu->pool, job.batch_count * job.total_groups, multiply_item, &job);
+    if (job.batches && expert_cache_of(run, m->products[0].weight))
+        multiply_in_waves(&job);
+    else
+        pool_run(run->cpu->pool, job.batch_count * job.total_groups, multiply_item, &job);
 }

@@ -98,9 +98,9 @@ static void gather(const cpu_run *run, value_id table, int32_t id, int thread, f
     } else if (run->plan->homes[table].layout.kind == LAYOUT_PACKED) {
         packed_shape shape = packed_shape_of(value->type, value->rows.fixed, value->cols,
                                              run->cpu->kernels->panel_rows);
-        packed_decode_row(&shape, weight_matrix(run, table, 0), (size_t)id, out);
+        packed_decode_row(&shape, weight_matrix(run, table, 0).data, (size_t)id, out);
     } else {
-        type_decode_row(value->type, weight_matrix(run, table, 0) + (size_t)id * value->stride,
+        type_decode_row(value->type, weight_matrix(run, table, 0).data + (size_t)id * value->stride,
                         value->cols, out);
     }
 }

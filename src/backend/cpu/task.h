@@ -13,6 +13,7 @@
 enum {
     LAYOUT_PACKED = LAYOUT_PLAIN + 1, /* see packed.h */
     LAYOUT_IN_FILE,                   /* device memory holds only the address of each matrix */
+    LAYOUT_CACHED,                    /* see expert_cache.h */
 };
 
 typedef struct {
@@ -158,8 +159,12 @@ static inline bool in_range(const cpu_run *run, int64_t index, size_t count) {
     return false;
 }
 
-/* One matrix of a weight: packed if its layout is, and otherwise as in a file. */
-const uint8_t *weight_matrix(const cpu_run *run, value_id weight, size_t matrix);
+typedef struct {
+    const uint8_t *data;
+    bool is_packed; /* else it is as in a file */
+} stored_matrix;
+
+stored_matrix weight_matrix(const cpu_run *run, value_id weight, size_t matrix);
 
 /* One head's share of one page of a KV state. */
 static inline uint8_t *kv_head_at(const cpu_run *run, value_id state, size_t heads, size_t page,

@@ -61,6 +61,14 @@ void file_map_will_read(const void *data, size_t size) {
 #endif
 }
 
+void file_map_read_ahead(const void *data, size_t size) {
+    /* Linux cuts one request down to the disk's read-ahead limit, which may be this small. */
+    const size_t most = 128 * KIB;
+    size_t lead = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
+    for (size_t done = 0; done < lead + size; done += most)
+        madvise((char *)data - lead + done, MIN(lead + size - done, most), MADV_WILLNEED);
+}
+
 /* Reading one byte can bring in its whole huge page, neighbours that were done with included. */
 void file_map_done_with(const void *data, size_t size) {
     size_t lead = (uintptr_t)data % HUGE_PAGE;
