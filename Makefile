@@ -8,7 +8,9 @@ DEMO_PROMPT ?= Explain in two sentences what the keel of a ship does.
 
 # Read by CMake only when it makes a new build folder.
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
+export KEEL_WINDOWS_LIBRARIES ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/keel/windows-libraries
 MAKEFLAGS += --no-print-directory
+VERSION = $(shell sed -n 's/^project(keel VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)
 CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch]' -o -name '*.cu')
@@ -21,7 +23,8 @@ ANALYZER_NODES ?= 225000
 ANALYZER = -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
-.PHONY: all install uninstall package deps demo test sanitize races emulate simulate lint style tidy format references \
+.PHONY: all install uninstall package bundle dist wheel windows-bundle windows test-windows aarch64 \
+        deps demo test sanitize races emulate simulate lint style tidy format references \
         fuzz music-fixtures bench gpu-check gpu-compilers gpu-kernels clean
 .NOTPARALLEL:
 
@@ -41,6 +44,46 @@ uninstall:
 package: all
 	@scripts/packages.sh install package
 	cd build && cpack
+
+# A folder that runs on a bare system, for the tarball and the wheel.
+bundle: all
+	@scripts/packages.sh check dist
+	rm -rf build/bundle
+	cmake --install build --prefix build/bundle --strip >/dev/null
+	python3 scripts/bundle.py build/bundle
+
+dist:
+	@scripts/packages.sh install build dist
+	$(MAKE) bundle
+	name=keel-$(VERSION)-linux-$$(uname -m) && \
+	    tar -C build --owner=0 --group=0 --transform "s,^bundle,$$name," -czf build/$$name.tar.gz bundle
+
+wheel:
+	@scripts/packages.sh install build dist test
+	scripts/python.sh -m pip wheel -q --no-deps --no-build-isolation -w build .
+
+windows-bundle:
+	@scripts/packages.sh install build windows
+	@JOBS=$(JOBS) scripts/windows_libraries.sh
+	$(CONFIGURE) -B build/windows --toolchain cmake/mingw.cmake
+	cmake --build build/windows -j $(JOBS) --target installed_files
+	rm -rf build/windows-bundle
+	cmake --install build/windows --prefix build/windows-bundle --strip >/dev/null
+
+windows: windows-bundle
+	cd build/windows && cpack && mv keel-$(VERSION)-windows-x64.zip ..
+
+test-windows: windows
+	@scripts/packages.sh install test wine
+	$(CONFIGURE) -B build/windows -DKEEL_TESTS=ON
+	cmake --build build/windows -j $(JOBS)
+	xvfb-run -a scripts/python.sh -m pytest $(PYTEST_FLAGS) tests/program/under_wine.py
+
+aarch64:
+	@scripts/packages.sh install build emulate
+	@scripts/aarch64_root.sh $(CURDIR)/build/aarch64-root
+	$(CONFIGURE) -B build/aarch64-whole --toolchain cmake/aarch64.cmake -DCMAKE_SYSROOT=$(CURDIR)/build/aarch64-root
+	cmake --build build/aarch64-whole -j $(JOBS) --target keel
 
 deps:
 	@scripts/packages.sh install build

@@ -41,8 +41,7 @@ foreach(source ${kernel_sources})
 endforeach()
 
 file(GENERATE OUTPUT ${ptx_folder}/table.c CONTENT "#include \"backend/cuda/ptx_files.h\"
-#define EMBED(name, path) extern const char name[] __attribute__((visibility(\"hidden\"))); \\
-    __asm__(\".pushsection .rodata\\n\" #name \": .incbin \\\"\" path \"\\\"\\n.byte 0\\n.popsection\");
+#include \"base/embed.h\"
 ${embedded}const ptx_file ptx_files[] = {\n${table}    {0},\n};\n")
 set_source_files_properties(${ptx_folder}/table.c PROPERTIES OBJECT_DEPENDS "${ptx_files}")
 

@@ -3,11 +3,7 @@
 pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libjpeg libpng
                   libwebpdemux libexif nettle)
 
-set(header ${PROJECT_SOURCE_DIR}/include/keel.h)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
-file(READ ${header} declarations)
-string(REGEX MATCHALL "\nKEEL_API [^(]*" roots "${declarations}")
-list(TRANSFORM roots REPLACE ".*[ *]" "--require-defined=")
+list(TRANSFORM api_functions PREPEND --require-defined= OUTPUT_VARIABLE roots)
 
 set(library_object ${PROJECT_BINARY_DIR}/libkeel.o)
 add_custom_command(OUTPUT ${library_object} DEPENDS keel_engine keel_compute VERBATIM
@@ -25,8 +21,8 @@ foreach(library keel_shared keel_static)
 endforeach()
 # No release breaks a program that was built for an earlier one, so the soname never changes.
 set_target_properties(keel_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-target_link_libraries(keel_shared PRIVATE PkgConfig::LIBRARY_DEPS Threads::Threads m
-                                          ${CMAKE_DL_LIBS} -Wl,--no-undefined)
+target_link_libraries(keel_shared PRIVATE PkgConfig::LIBRARY_DEPS ${system_libraries}
+                                          -Wl,--no-undefined)
 
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.c)
 foreach(source ${examples})

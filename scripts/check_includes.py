@@ -35,6 +35,12 @@ KERNELS = PurePosixPath("backend/gpu/kernels")
 SCALAR_FUNCTIONS = "backend/scalar_functions.h"
 SEAL = "backend/seal.h"
 SEAL_USERS = ("plan/verify.c", "backend/schedule.c")
+# C's own headers, the two that os/windows supplies, the compiler's, and the libraries'.
+PORTABLE = re.compile(
+    r"(assert|ctype|errno|float|inttypes|limits|locale|math|setjmp|string|time|wchar|std[a-z]+"
+    r"|strings|iconv|immintrin|arm_neon|jansson|pcre2|utf8proc|microhttpd|histedit|gelf|zlib|zstd|lz4"
+    r"|jpeglib|jerror|png|sndfile|soxr|mpi|(curl|nettle|lame|vulkan|webp|libexif)/[\w-]+)\.h"
+)
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 
 
@@ -74,6 +80,8 @@ def faults_in(root: Path, file: Path) -> Iterator[str]:
             continue
         header = PurePosixPath(found[2])
         if found[1] == "<" and header.parts[0] not in RANK:
+            if source.parts[0] != "os" and not PORTABLE.fullmatch(found[2]):
+                yield f"{file}:{number}: includes {header}, but only os/ has system headers"
             continue
         if reason := objection(source, header):
             yield f"{file}:{number}: includes {header}, but {reason}"

@@ -55,6 +55,21 @@ emulate qemu-user          qemu-aarch64 --version && qemu-x86_64 --version
 emulate gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc --version
 emulate libc6-dev-arm64-cross echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -
 emulate libsimde-dev       echo '#include <simde/x86/avx512/dpbf16.h>' | ${CC:-cc} -E -
+dist  patchelf             patchelf --version
+dist  python3              python3 --version
+windows gcc-mingw-w64-x86-64-win32 x86_64-w64-mingw32-gcc --version
+windows libz-mingw-w64-dev ls /usr/x86_64-w64-mingw32/lib/libz.a
+windows libz-mingw-w64     ls /usr/x86_64-w64-mingw32/lib/zlib1.dll
+windows dpkg-dev           dpkg-source --version
+windows autoconf           autoreconf --version
+windows automake           automake --version
+windows autopoint          autopoint --version
+windows libtool            libtoolize --version
+windows nasm               nasm -v
+wine  wine64               wine --version
+wine  wine                 command -v wine
+wine  xvfb                 command -v xvfb-run
+wine  xauth                command -v xauth
 fuzz  libclang-rt-dev      ls "$(clang -print-resource-dir)"/lib/*/libclang_rt.fuzzer*
 lint  clang-format         clang-format --version
 lint  clang-tidy           clang-tidy --version

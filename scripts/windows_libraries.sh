@@ -1,14 +1,14 @@
 #!/bin/sh
-# Cross-builds keel's dependencies for Windows from Debian's source packages, once, and prints their
-# folder. Those under the LGPL become DLLs, so that a user can replace them.
+# Cross-builds keel's dependencies for Windows from Debian's source packages, once.
+# Those under the LGPL become DLLs, so that a user can replace them.
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 host=x86_64-w64-mingw32
-prefix=${XDG_CACHE_HOME:-$HOME/.cache}/keel/windows-libraries
+prefix=${KEEL_WINDOWS_LIBRARIES:?make windows sets it}
 work=$prefix/work
 jobs=${JOBS:-$(nproc)}
-export KEEL_WINDOWS_LIBRARIES="$prefix" PKG_CONFIG_LIBDIR="$prefix/lib/pkgconfig"
+export PKG_CONFIG_LIBDIR="$prefix/lib/pkgconfig"
 
 # apt with the machine's own Debian mirrors as sources, and lists of its own, so it needs no root.
 apt_sources() {
@@ -69,8 +69,15 @@ library() {
 }
 
 lame() {
-    sed -i /lame_init_old/d include/libmp3lame.sym
+    sed -i -E '/lame_init_old|decode|^hip_/d' include/libmp3lame.sym
     with_configure --disable-frontend --disable-decoder --disable-gtktest
+    describe lame -lmp3lame
+}
+
+# What pkg-config says of a library.
+describe() {
+    printf 'Name: %s\nDescription:\nVersion: 0\nCflags: -I%s/include\nLibs: -L%s/lib %s\n' \
+        "$1" "$prefix" "$prefix" "$2" >"$prefix/lib/pkgconfig/$1.pc"
 }
 
 mkdir -p "$prefix/include" "$prefix/lib/pkgconfig"
@@ -82,7 +89,7 @@ library curl with_cmake -DCURL_USE_SCHANNEL=ON -DHTTP_ONLY=ON -DBUILD_CURL_EXE=O
     -DCURL_USE_LIBSSH2=OFF -DCURL_USE_LIBPSL=OFF -DUSE_LIBIDN2=OFF -DENABLE_UNICODE=ON
 library nettle with_configure --disable-public-key --disable-documentation --disable-openssl
 library libmicrohttpd with_configure --disable-https --disable-doc --disable-examples --disable-curl \
-    --disable-dauth --disable-bauth --disable-postprocessor --with-threads=w32
+    --disable-dauth --disable-bauth --disable-postprocessor
 library lame lame
 library libjpeg-turbo with_cmake -DENABLE_SHARED=OFF -DWITH_TURBOJPEG=OFF
 library libpng1.6 with_cmake -DPNG_SHARED=OFF -DPNG_TESTS=OFF -DPNG_EXECUTABLES=OFF
@@ -90,5 +97,6 @@ library libwebp with_cmake -DWEBP_BUILD_ANIM_UTILS=OFF -DWEBP_BUILD_CWEBP=OFF -D
     -DWEBP_BUILD_GIF2WEBP=OFF -DWEBP_BUILD_IMG2WEBP=OFF -DWEBP_BUILD_VWEBP=OFF -DWEBP_BUILD_WEBPINFO=OFF \
     -DWEBP_BUILD_WEBPMUX=OFF -DWEBP_BUILD_LIBWEBPMUX=OFF -DWEBP_BUILD_EXTRAS=OFF
 library libexif with_configure --disable-docs --disable-nls
+describe libpng "-lpng16 -l:libz.a"
+describe libwebpdemux "-lwebpdemux -lwebp"
 rm -rf "$work"
-echo "$prefix"

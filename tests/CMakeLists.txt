@@ -12,6 +12,12 @@ endif()
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
+list(FILTER unit_tests EXCLUDE REGEX "/${other_system}/")
+if(WIN32)
+  include(windows.cmake)
+endif()
+
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -20,7 +26,6 @@ target_link_libraries(test_support PUBLIC keel_server PkgConfig::CMOCKA)
 
 # Each FOLDER/test_NAME.c is the unit test FOLDER_NAME. Each tools/NAME.c is a small program through
 # which the Python tests compare one part with an outside reference.
-file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
 foreach(source ${unit_tests})
   string(REGEX REPLACE "test_(.*)\\.c$" "\\1" name ${source})
   string(REPLACE "/" "_" name ${name})
@@ -28,6 +33,11 @@ foreach(source ${unit_tests})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+if(WIN32)
+  add_subdirectory(drivers)
+  return()
+endif()
 
 # The worker's test again, with all that its threads share compiled for ThreadSanitizer. The rest
 # comes from the ordinary libraries.

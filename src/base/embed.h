@@ -1,8 +1,16 @@
 #pragma once
 
+#ifdef _WIN32
+#define EMBED_HIDDEN
+#define EMBED_START ".section .rdata, \"dr\"\n"
+#define EMBED_END ".text"
+#else
+#define EMBED_HIDDEN __attribute__((visibility("hidden")))
+#define EMBED_START ".pushsection .rodata\n"
+#define EMBED_END ".popsection"
+#endif
+
 /* Declares `name` as a file's bytes, and `name`_end as the NUL after them. */
-#define EMBED(name, path)                                                             \
-    extern const char name[] __attribute__((visibility("hidden")));                   \
-    extern const char name##_end[] __attribute__((visibility("hidden")));             \
-    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n" #name "_end:\n" \
-            ".byte 0\n.popsection");
+#define EMBED(name, path)                                             \
+    extern const char name[] EMBED_HIDDEN, name##_end[] EMBED_HIDDEN; \
+    __asm__(EMBED_START #name ": .incbin \"" path "\"\n" #name "_end: .byte 0\n" EMBED_END);

@@ -404,7 +404,8 @@ const flag flags[] = {
      .help = "save the host's facts for a bug report, without user or host names"},
 
     /* keel inspect */
-    {"--json", NULL, INSPECT | DEVICES | DOCTOR | LIST, ON(json), .help = "print one JSON object"},
+    {"--json", NULL, INSPECT | DEVICES | DOCTOR | LIST | PULL, ON(json),
+     .help = "print one JSON object"},
     {"--check-tensors", NULL, INSPECT, ON(check_tensors),
      .help = "read every weight, and look for NaNs"},
 

@@ -9,6 +9,7 @@
 #include "base/text_file.h"
 #include "os/clock.h"
 #include "os/file.h"
+#include "os/process.h"
 #include "os/tree.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
@@ -110,6 +111,18 @@ static keel_status read_token(const char *given, hub_settings *settings, keel_er
     return KEEL_OK;
 }
 
+/* The tarball has a list of its own, for a system that keeps none where Debian's libcurl looks. */
+static const char *bundled_certificates(hub_settings *settings) {
+    hub_path program;
+    if (file_exists("/etc/ssl/certs/ca-certificates.crt") ||
+        !own_module(program.text, sizeof program.text))
+        return NULL;
+    int folder = (int)(base_name(program.text) - program.text);
+    settings->own_ca_file =
+        hub_path_of("%.*s../lib/keel/ca-certificates.crt", folder, program.text);
+    return file_exists(settings->own_ca_file.text) ? settings->own_ca_file.text : NULL;
+}
+
 static keel_status read_network(hub_settings *settings, keel_error *err) {
     const char *endpoint = either(variable("HF_ENDPOINT"), DEFAULT_ENDPOINT);
     size_t size = strlen(endpoint);
@@ -122,6 +135,8 @@ static keel_status read_network(hub_settings *settings, keel_error *err) {
     settings->ca_file = either(variable("CURL_CA_BUNDLE"),
                                either(variable("REQUESTS_CA_BUNDLE"), variable("SSL_CERT_FILE")));
     settings->ca_folder = variable("SSL_CERT_DIR");
+    if (!settings->ca_file && !settings->ca_folder)
+        settings->ca_file = bundled_certificates(settings);
     settings->stall_seconds = DEFAULT_STALL_SECONDS;
     const char *timeout = variable("HF_HUB_DOWNLOAD_TIMEOUT");
     if (!timeout) return KEEL_OK;

@@ -23,6 +23,7 @@ typedef struct {
     hub_path endpoint;    /* with no '/' at the end */
     char token[HUB_TOKEN_LIMIT + 1];
     const char *ca_file, *ca_folder; /* NULL for libcurl's own */
+    hub_path own_ca_file;
     double stall_seconds;
     bool offline, tokenizer_only;
     strbuf *const *companions;

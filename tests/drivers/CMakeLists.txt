@@ -7,9 +7,16 @@ add_link_options(-fno-sanitize=all)
 include_directories(${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ..)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+if(WIN32)
+  # They link nothing of keel's, so they do without its stand-ins for glibc.
+  set_property(DIRECTORY PROPERTY COMPILE_OPTIONS -O1 -fno-strict-aliasing -ffp-contract=off)
+endif()
+
 include(CheckCSourceRuns)
-check_c_source_runs("int main(void) {
-  return !__builtin_cpu_supports(\"avx2\") || !__builtin_cpu_supports(\"fma\"); }" HOST_HAS_AVX2)
+if(NOT WIN32)
+  check_c_source_runs("int main(void) {
+    return !__builtin_cpu_supports(\"avx2\") || !__builtin_cpu_supports(\"fma\"); }" HOST_HAS_AVX2)
+endif()
 if(HOST_HAS_AVX2)
   add_compile_options(-mavx2 -mfma)
 endif()
@@ -65,10 +72,18 @@ set_source_files_properties(machine/instructions.c PROPERTIES COMPILE_OPTIONS -O
 # stand_in(TARGET FOLDER FILE SOURCE...): builds FOLDER/FILE.
 function(stand_in target folder file)
   add_library(${target} MODULE ${ARGN} $<TARGET_OBJECTS:pretence>)
-  target_link_libraries(${target} PRIVATE Threads::Threads m ${CMAKE_DL_LIBS} -Wl,--no-undefined)
+  target_link_libraries(${target} PRIVATE ${system_libraries} -Wl,--no-undefined)
   set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file}
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
 endfunction()
+
+if(WIN32)
+  set(system_libraries -l:libwinpthread.a -Wl,--export-all-symbols)
+  stand_in(stand_in_cuda cuda nvcuda.dll cuda.c $<TARGET_OBJECTS:machine>)
+  stand_in(stand_in_hip rocm7/bin amdhip64_7.dll hip.c rocm.c $<TARGET_OBJECTS:machine>)
+  stand_in(stand_in_hiprtc rocm7/bin hiprtc0700.dll hiprtc.c rocm.c)
+  return()
+endif()
 
 stand_in(stand_in_cuda cuda libcuda.so.1 cuda.c $<TARGET_OBJECTS:machine>)
 stand_in(stand_in_hip rocm7 libamdhip64.so.7 hip.c rocm.c $<TARGET_OBJECTS:machine>)

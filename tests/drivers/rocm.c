@@ -1,6 +1,8 @@
 #include "drivers/rocm.h"
 
+#ifndef _WIN32
 #include <dlfcn.h>
+#endif
 #include <string.h>
 
 /* The instructions are from LLVM's AMDGPU.td. */
@@ -20,8 +22,12 @@ static const rocm_chip chips[] = {
 };
 
 int rocm_major(void) {
+#ifdef _WIN32
+    return 7;
+#else
     Dl_info library;
     return dladdr(chips, &library) ? library.dli_fname[strlen(library.dli_fname) - 1] - '0' : 0;
+#endif
 }
 
 const rocm_chip *rocm_chip_of(const char *target, int major) {

@@ -11,7 +11,7 @@ from harness import ROOT, run
 def check_includes(folder, source, line, status):
     file = folder / source
     file.parent.mkdir(parents=True)
-    file.write_text(f'#include <sys/stat.h>\n#include "keel.h"\n{line}\n')
+    file.write_text(f'#include <stdio.h>\n#include "keel.h"\n{line}\n')
     return run(sys.executable, ROOT / "scripts/check_includes.py", folder, status=status).stderr
 
 
@@ -50,6 +50,7 @@ def test_allowed_include(tmp_path, source, header):
         ("runtime/batch.c", '#include "backend/cpu/cpu.h"', "only device/devices.c"),
         ("plan/memory.c", '#include "backend/seal.h"', "only the verifier"),
         ("backend/gpu/kernels/map.cu", '#include "base/common.h"', "only each other"),
+        ("hub/hub.c", "#include <unistd.h>", "only os/ has system headers"),
         ("extras/odd.c", "", "no place in the order"),
     ],
 )
@@ -74,7 +75,7 @@ def packages(folder, action, *, user, absent, status=0):
     for name, body in programs.items():
         (folder / name).write_text(f"#!/bin/sh\n{body}\n")
         (folder / name).chmod(0o755)
-    for name in ("sh", "cat", "env"):
+    for name in ("sh", "cat", "env", "ls"):
         (folder / name).symlink_to(shutil.which(name))
     env = {"PATH": str(folder), "CC": "cc"}
     done = run(ROOT / "scripts/packages.sh", action, "build", env=env, status=status)

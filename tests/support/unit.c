@@ -1,12 +1,15 @@
 #include "support/unit.h"
 
-#include <ftw.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/clock.h"
 #include "os/file.h"
+#include "os/paths.h"
+#include "os/tree.h"
 
 __attribute__((constructor(101))) void redirect_caches(void) {
     const char *folder = getenv("KEEL_TEST_CACHE");
@@ -37,24 +40,33 @@ void check_failure(const char *file, int line, keel_status got, const keel_error
 
 static char scratch_folder[256];
 
-static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk) {
-    (void)info, (void)kind, (void)walk;
-    return remove(path);
+static void remove_tree(const char *path) {
+    strbuf names = {0};
+    test_path inner;
+    if (!link_read(path, inner.text, sizeof inner.text))
+        folder_names(path, &names, &(keel_error){0});
+    FOR_EACH_NAME (name, &names) {
+        snprintf(inner.text, sizeof inner.text, "%s/%s", path, name);
+        remove_tree(inner.text);
+    }
+    strbuf_free(&names);
+    file_discard(path);
+    folder_discard(path);
 }
 
 static pid_t scratch_owner;
 
 /* A forked child leaves it to its parent. */
 static void remove_scratch(void) {
-    if (getpid() == scratch_owner) nftw(scratch_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    if (getpid() == scratch_owner) remove_tree(scratch_folder);
 }
 
 test_path scratch_path(const char *name) {
     if (!scratch_folder[0]) {
-        const char *parent = getenv("TMPDIR");
-        snprintf(scratch_folder, sizeof scratch_folder, "%s/keel test XXXXXX",
-                 parent ? parent : "/tmp");
-        CHECK_THAT(mkdtemp(scratch_folder), "cannot make %s", scratch_folder);
+        const char *parent = getenv(ON_WINDOWS ? "TEMP" : "TMPDIR");
+        snprintf(scratch_folder, sizeof scratch_folder, "%s/keel test %016" PRIx64,
+                 parent ? parent : "/tmp", fresh_bits());
+        CHECK_THAT(mkdir(scratch_folder, 0700) == 0, "cannot make %s", scratch_folder);
         scratch_owner = getpid();
         atexit(remove_scratch);
     }

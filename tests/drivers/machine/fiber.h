@@ -13,7 +13,8 @@ typedef struct {
 /* `entry` must not return. */
 static inline void machine_fiber_start(machine_fiber *fiber, char *stack, size_t size,
                                        void (*entry)(void)) {
-    void **return_address = (void **)(stack + size) - 1;
+    /* Windows' functions may write to the four words above it. */
+    void **return_address = (void **)(stack + size) - 5;
     *return_address = NULL;
     *fiber = (machine_fiber){return_address, NULL, entry};
 }

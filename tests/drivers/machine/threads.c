@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifndef _WIN32
 #include <sys/mman.h>
+#endif
 
 #include "drivers/machine/machine.h"
 #include "quant/half.h"
@@ -186,9 +188,14 @@ static void run_thread(void) {
 
 static char *stack_of(uint32_t thread) {
     if (!stacks[thread]) {
+#ifdef _WIN32
+        char *gap = malloc(STACK_GAP + STACK_BYTES);
+        if (!gap) abort();
+#else
         char *gap = mmap(NULL, STACK_GAP + STACK_BYTES, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (gap == MAP_FAILED || mprotect(gap, STACK_GAP, PROT_NONE)) abort();
+#endif
         stacks[thread] = gap + STACK_GAP;
     }
     return stacks[thread];

@@ -1,0 +1,14 @@
+/* The little of POSIX that the tests use. The Windows build gives it to each, through -include. */
+#pragma once
+
+#include <direct.h>
+#include <io.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "os/environment.h"
+
+#define setenv(name, value, replace) (environment_set(name, value) ? 0 : -1)
+#define unsetenv(name) (environment_set(name, NULL) ? 0 : -1)
+#define mkdir(path, mode) _mkdir(path)
