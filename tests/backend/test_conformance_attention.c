@@ -354,14 +354,15 @@ TEST(sinks_and_spans) {
 
 TEST(attention_to_the_best_blocks) {
     /* A block's size, the blocks used, and the first sequence's length. */
-    static const size_t blocks[][3] = {{4, 3, 70},  {4, 512, 75}, {4, 20, 1100},
-                                       {1, 9, 300}, {32, 1, 600}, {2, 2, 801}};
+    static const size_t blocks[][3] = {{4, 7, 70},   {4, 512, 75},  {4, 20, 1100}, {1, 9, 300},
+                                       {32, 1, 600}, {2, 2, 801},   {8, 60, 700},  {4, 150, 1303},
+                                       {4, 9, 90},   {4, 130, 1300}};
     for (size_t i = 0; i < COUNT_OF(blocks); i++) {
         attention_case k = i % 2 ? usual(kv_types[i % 3]) : prompt(kv_types[i % 3], 64);
         k.settings.block_size = blocks[i][0];
         k.blocks_used = blocks[i][1];
         k.lengths[0] = blocks[i][2];
-        if (i == 5) k.tokens = 1;
+        if (i % 4 == 1 && i > 1) k.tokens = 1;
         check_case(k);
     }
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "backend/cpu/chosen_blocks.h"
 #include "backend/cpu/task.h"
 
 /* With no more tokens than this, threads may share one token's context. */
@@ -9,9 +10,11 @@ enum { SPLIT_TOKENS = 4, ITEMS_PER_THREAD = 4 };
 /* How far ahead the rows of queries and results are fetched. */
 enum { ROWS_AHEAD = 6 };
 
-/* Tokens at neighbouring positions of one sequence. */
+/* Tokens at neighbouring positions of one sequence. A token that has chosen few blocks is a tile of
+ * its own, and gathers them into pages in its thread's scratch. */
 typedef struct {
     uint32_t first, count;
+    int32_t gathered; /* how many positions; or zero */
 } token_tile;
 
 typedef struct {
@@ -44,6 +47,10 @@ static uint8_t *thread_partials(const cpu_task *task, int thread, size_t which) 
            which * MAX_QUERY_ROWS * partial_bytes(task->attention.value_size);
 }
 
+static bool holds_floats(const graph_value *state) {
+    return state->type == TYPE_F32 || state->type == TYPE_F16;
+}
+
 void describe_attention(const task_query *query, cpu_task *task) {
     const graph_node *node = task->nodes;
     if (node->op != OP_ATTENTION) return;
@@ -56,6 +63,11 @@ void describe_attention(const task_query *query, cpu_task *task) {
     size_t partial = partial_bytes(a->value_size);
 
     take_scratch(&task->thread_bytes, sizeof(attention_workspace) + 2 * MAX_QUERY_ROWS * partial);
+    if (node->attention.block_size && !node->attention.latent_size &&
+        holds_floats(&values[node->operands[ATTENTION_KEYS]]) &&
+        holds_floats(&values[node->operands[ATTENTION_VALUES]]))
+        a->gathered_at = take_scratch(
+            &task->thread_bytes, SEGMENT_TOKENS * (a->key_size + a->value_size) * sizeof(float));
     size_t *total = &task->offer.scratch_bytes;
     *total = task->thread_bytes * (size_t)query->cpu->base.threads;
     a->tiles_at = take_scratch(total, tokens * sizeof(token_tile));
@@ -81,6 +93,19 @@ static token_span span_of(const attention_job *job, size_t token) {
     attention_span(job->settings, *position, length, &first, &end);
     if (run_value(job->run, positions)->cols > 1) end = MIN(position[1] + (int64_t)1, length);
     return first < end ? (token_span){(int32_t)first, (int32_t)end} : (token_span){0};
+}
+
+static chosen_blocks blocks_of(const attention_job *job, size_t token) {
+    return (chosen_blocks){row_of(job->run, operand(job, ATTENTION_EXTRA), token, 0),
+                           job->settings->block_size, (size_t)span_of(job, token).end};
+}
+
+/* It depends on no other token, and so neither do the result's bits. */
+static int32_t count_to_gather(const attention_job *job, size_t token) {
+    if (!job->task->attention.gathered_at) return 0;
+    chosen_blocks chosen = blocks_of(job, token);
+    size_t count = chosen_count(chosen);
+    return 2 * count <= chosen.end ? (int32_t)count : 0;
 }
 
 static token_span join_spans(token_span a, token_span b) {
@@ -115,11 +140,14 @@ static bool make_tiles(attention_job *job, size_t tokens) {
         if (!in_range(run, sequence, value_rows(pages, run->sizes))) return false;
         token_span span = span_of(job, t);
         if (!in_range(run, span.end, pages->cols * PAGE_TOKENS + 1)) return false;
-        bool continues = t && tiles[job->tile_count - 1].count < tile_tokens &&
+        int32_t gathered = count_to_gather(job, t);
+        if (gathered) span = (token_span){0, gathered};
+        bool continues = t && !gathered && !tiles[job->tile_count - 1].gathered &&
+                         tiles[job->tile_count - 1].count < tile_tokens &&
                          number_at(job, ATTENTION_SEQUENCES, t - 1) == sequence &&
                          number_at(job, ATTENTION_POSITIONS, t - 1) + (int64_t)1 ==
                              number_at(job, ATTENTION_POSITIONS, t);
-        if (!continues) tiles[job->tile_count++] = (token_tile){(uint32_t)t, 0};
+        if (!continues) tiles[job->tile_count++] = (token_tile){(uint32_t)t, 0, gathered};
         tiles[job->tile_count - 1].count++;
         whole = continues ? join_spans(whole, span) : span;
         job->segments = MAX(job->segments, end_segment(whole) - first_segment(whole));
@@ -136,7 +164,8 @@ static void find_tile(const attention_job *job, size_t index, query_tile *q) {
                       number_at(job, ATTENTION_SEQUENCES, q->tile.first), 0);
     q->whole = (token_span){0};
     for (size_t t = 0; t < q->tile.count; t++) {
-        q->spans[t] = span_of(job, q->tile.first + t);
+        q->spans[t] =
+            q->tile.gathered ? (token_span){0, q->tile.gathered} : span_of(job, q->tile.first + t);
         q->whole = join_spans(q->whole, q->spans[t]);
     }
 }
@@ -158,7 +187,7 @@ static void start_segments(const attention_job *job, const query_tile *q, int th
     segment->value_size = a->value_size;
     segment->is_latent = job->settings->latent_size;
     segment->staged = space->staged;
-    segment->chosen = job->settings->block_size ? space->chosen : NULL;
+    segment->chosen = job->settings->block_size && !q->tile.gathered ? space->chosen : NULL;
     segment->skipped = 0;
     segment->soft_cap = job->settings->soft_cap;
     segment->rows = q->tile.count * job->tile_heads;
@@ -182,26 +211,14 @@ static const uint8_t *page_of(const attention_job *job, const query_tile *q,
                       (size_t)q->pages[index], q->kv_head);
 }
 
-/* A bit for each place of a page that is in the token's span, and in a block that it has chosen. */
-static uint32_t chosen_places(const attention_job *job, size_t token, token_span span,
-                              size_t page) {
-    size_t start = page * PAGE_TOKENS, size = job->settings->block_size;
-    if (start >= (size_t)span.end) return 0;
-    const uint32_t *words = row_of(job->run, operand(job, ATTENTION_EXTRA), token, 0);
-    uint32_t blocks = words[start / size / 32] >> start / size % 32, places = 0;
-    for (size_t at = 0; at < PAGE_TOKENS && blocks; at += size, blocks >>= 1)
-        if (blocks & 1) places |= UINT32_MAX >> (PAGE_TOKENS - size) << at;
-    return places & UINT32_MAX >> (PAGE_TOKENS - MIN((size_t)span.end - start, PAGE_TOKENS));
-}
-
 static void keep_to_chosen(const attention_job *job, const query_tile *q, size_t index,
                            attention_segment *segment) {
     segment->skipped = UINT32_MAX;
     for (size_t t = 0, r = 0; t < q->tile.count; t++) {
+        chosen_blocks chosen = blocks_of(job, q->tile.first + t);
         uint32_t places[SEGMENT_PAGES], any = 0;
         for (size_t p = 0; p < SEGMENT_PAGES; p++) {
-            any |= places[p] =
-                chosen_places(job, q->tile.first + t, q->spans[t], index * SEGMENT_PAGES + p);
+            any |= places[p] = chosen_in_page(chosen, index * SEGMENT_PAGES + p);
             if (places[p]) segment->skipped &= ~(1u << p);
         }
         for (size_t h = 0; h < job->tile_heads; h++, r++) {
@@ -211,13 +228,33 @@ static void keep_to_chosen(const attention_job *job, const query_tile *q, size_t
     }
 }
 
-static bool attend_segment(const attention_job *job, const query_tile *q, size_t index,
-                           attention_segment *segment, uint8_t *partials) {
-    segment->whole = span_in_segment(q->whole, index);
-    for (size_t t = 0, r = 0; t < q->tile.count; t++)
-        for (size_t h = 0; h < job->tile_heads; h++)
-            segment->spans[r++] = span_in_segment(q->spans[t], index);
-    if (segment->chosen) keep_to_chosen(job, q, index, segment);
+static bool gather_pages(const attention_job *job, const query_tile *q, size_t index, int thread,
+                         attention_segment *segment) {
+    size_t key_bytes = PAGE_TOKENS * segment->key_size * sizeof(float);
+    size_t page_bytes = key_bytes + PAGE_TOKENS * segment->value_size * sizeof(float);
+    uint8_t *pages = thread_scratch(job->task, thread) + job->task->attention.gathered_at;
+    for (size_t p = 0; p < SEGMENT_PAGES; p++) {
+        segment->keys[p] = segment->following[p] = pages + p * page_bytes;
+        segment->values[p] = segment->keys[p] + key_bytes;
+    }
+    uint32_t positions[SEGMENT_TOKENS];
+    size_t size = job->settings->block_size, most = SEGMENT_TOKENS / size;
+    size_t count = chosen_list(blocks_of(job, q->tile.first), index * most, most, positions);
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t *keys = page_of(job, q, ATTENTION_KEYS, positions[i] / PAGE_TOKENS);
+        const uint8_t *values = page_of(job, q, ATTENTION_VALUES, positions[i] / PAGE_TOKENS);
+        if (!keys) return false;
+        size_t from = positions[i] % PAGE_TOKENS, to = i * size % PAGE_TOKENS;
+        uint8_t *page = pages + i * size / PAGE_TOKENS * page_bytes;
+        copy_places(segment->key_type, true, segment->key_size, size, keys, from, page, to);
+        copy_places(segment->value_type, false, segment->value_size, size, values, from,
+                    page + key_bytes, to);
+    }
+    return true;
+}
+
+static bool list_pages(const attention_job *job, const query_tile *q, size_t index,
+                       attention_segment *segment) {
     size_t base = index * SEGMENT_PAGES;
     for (int p = segment->whole.first / PAGE_TOKENS; p * PAGE_TOKENS < segment->whole.end; p++) {
         segment->keys[p] = page_of(job, q, ATTENTION_KEYS, base + p);
@@ -228,6 +265,19 @@ static bool attend_segment(const attention_job *job, const query_tile *q, size_t
     for (size_t p = 0; p < SEGMENT_PAGES; p++)
         segment->following[p] =
             page_of(job, q, ATTENTION_KEYS, MIN(base + SEGMENT_PAGES + p, last));
+    return true;
+}
+
+static bool attend_segment(const attention_job *job, const query_tile *q, size_t index, int thread,
+                           attention_segment *segment, uint8_t *partials) {
+    segment->whole = span_in_segment(q->whole, index);
+    for (size_t t = 0, r = 0; t < q->tile.count; t++)
+        for (size_t h = 0; h < job->tile_heads; h++)
+            segment->spans[r++] = span_in_segment(q->spans[t], index);
+    if (segment->chosen) keep_to_chosen(job, q, index, segment);
+    if (!(q->tile.gathered ? gather_pages(job, q, index, thread, segment)
+                           : list_pages(job, q, index, segment)))
+        return false;
     segment->is_first = index == 0;
     segment->partials = partials;
     job->run->cpu->kernels->attend(segment);
@@ -254,7 +304,7 @@ static void attend_part(const void *argument, size_t item, int thread) {
     if (index >= end_segment(q.whole)) return;
     attention_segment segment;
     start_segments(job, &q, thread, &segment);
-    attend_segment(job, &q, index, &segment, split_partials(job, &q, nth));
+    attend_segment(job, &q, index, thread, &segment, split_partials(job, &q, nth));
 }
 
 static float total_of(const attention_job *job, const attention_partial *partial, size_t head) {
@@ -279,7 +329,7 @@ static void attend_tile(const void *argument, size_t item, int thread) {
     for (size_t first = first_segment(q.whole), at = first; at < end_segment(q.whole); at++) {
         uint8_t *next = job->segments ? split_partials(job, &q, at - first)
                                       : thread_partials(job->task, thread, 1);
-        if (!job->segments && !attend_segment(job, &q, at, &segment, next)) return;
+        if (!job->segments && !attend_segment(job, &q, at, thread, &segment, next)) return;
         for (size_t r = 0; r < rows; r++)
             kernels->merge(partial_at(job, merged, r), partial_at(job, next, r), size);
     }

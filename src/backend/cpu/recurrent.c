@@ -128,6 +128,9 @@ static void conv_item(const void *argument, size_t item, int thread) {
     float_rows slots = operand_rows(job, RECURRENT_SLOTS, first * reach);
     float_rows log = operand_rows(job, RECURRENT_LOG, first),
                x = operand_rows(job, RECURRENT_X, first);
+    float_rows weights = {operand_rows(job, CAUSAL_CONV_WEIGHTS, first).first, cols};
+    for (size_t j = 0; j < node->conv.taps; j++) fetch_floats(row_at(weights, j), count);
+    fetch_floats(row_at(x, (size_t)run.first), count);
     float *history = (float *)thread_scratch(job->task, thread);
     if (run.replay) {
         float *slot = row_at(slots, (size_t)run.slot);
@@ -141,7 +144,6 @@ static void conv_item(const void *argument, size_t item, int thread) {
         memcpy(history, row_at(slots, (size_t)run.slot), reach * count * sizeof *history);
 
     conv_inputs in = {{history, count}, {row_at(x, (size_t)run.first), x.stride}, reach, count};
-    float_rows weights = {operand_rows(job, CAUSAL_CONV_WEIGHTS, first).first, cols};
     const float *bias = node->operand_count > CAUSAL_CONV_BIAS
                             ? operand_rows(job, CAUSAL_CONV_BIAS, first).first
                             : NULL;

@@ -61,6 +61,7 @@ typedef struct {
 typedef struct {
     size_t key_size, value_size, max_segments;
     size_t tiles_at, split_at; /* in scratch */
+    size_t gathered_at;        /* in each thread's scratch; zero if no token gathers its keys */
 } attention_task;
 
 typedef enum {
