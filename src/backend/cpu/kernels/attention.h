@@ -34,10 +34,19 @@ static void list_next(const attention_segment *segment, const uint8_t *const *pa
         next[page] = page + 1 < end ? pages[page + 1] : after;
 }
 
+typedef void page_stager(const attention_segment *segment, const uint8_t *page);
+
 typedef struct {
     const uint8_t *const *pages;
-    void (*stage)(const attention_segment *segment, const uint8_t *page); /* or NULL */
+    page_stager *stage; /* or NULL */
+    size_t fetched;     /* of the next page, in bytes, while one is staged */
 } page_source;
+
+ALWAYS_INLINE page_source source_of(const uint8_t *const *pages, tensor_type type, size_t size,
+                                    page_stager *for_nibbles) {
+    return (page_source){pages, in_nibbles(type) ? for_nibbles : NULL,
+                         size / KV_BLOCK * nibble_block_bytes(type)};
+}
 
 /* Runs one of the products over each page, and meanwhile fetches that page's `ahead`. */
 static void run_pages(const tile_kernel *kernels, page_source source, const uint8_t *const *ahead,
@@ -50,7 +59,9 @@ static void run_pages(const tile_kernel *kernels, page_source source, const uint
         tile.data = source.pages[tile.page];
         if (source.stage) {
             source.stage(tile.segment, tile.data);
-            tile.data = (const uint8_t *)tile.segment->staged;
+            for (size_t at = 0; at < source.fetched; at += 64)
+                __builtin_prefetch(tile.ahead + at, 0, 2);
+            tile.data = tile.ahead = (const uint8_t *)tile.segment->staged;
         }
         const tile_kernel *kernel = kernels;
         for (tile.first_row = first_row; tile.first_row < end_row; tile.first_row += kernel->rows) {
@@ -96,9 +107,9 @@ static void soften(const attention_segment *segment, size_t row) {
 }
 
 static void weigh_pages(const attention_segment *segment, size_t first_row, size_t end_row) {
-    page_source source = {segment->values, segment->is_latent                ? stage_latent
-                                           : in_nibbles(segment->value_type) ? stage_values
-                                                                             : NULL};
+    page_source source = {segment->values, stage_latent, 0};
+    if (!segment->is_latent)
+        source = source_of(segment->values, segment->value_type, segment->value_size, stage_values);
     tensor_type type = source.stage ? TYPE_F32 : segment->value_type;
     size_t stride = source.stage ? round_up(segment->value_size, LANES) : segment->value_size;
     for (size_t row = first_row; row < end_row; row++)
@@ -125,7 +136,7 @@ ALWAYS_INLINE bool takes_words(const attention_segment *segment, size_t row) {
 }
 
 static void attend(const attention_segment *segment) {
-    page_source source = {segment->keys, in_nibbles(segment->key_type) ? stage_keys : NULL};
+    page_source source = source_of(segment->keys, segment->key_type, segment->key_size, stage_keys);
     tensor_type keys = source.stage ? TYPE_F32 : segment->key_type;
     const uint8_t *next[SEGMENT_PAGES] = {0};
     list_next(segment, segment->keys, segment->values[first_page(segment)], next);

@@ -126,19 +126,6 @@ static void stage_latent(const attention_segment *segment, const uint8_t *page) 
         stage_from_keys(segment->key_type, true, segment, page);
 }
 
-/* Four words, over and over. */
-ALWAYS_INLINE vi splat_four(const uint8_t *from) {
-    int32_t __attribute__((vector_size(16))) four;
-    memcpy(&four, from, sizeof four);
-#if LANES == 16
-    return __builtin_shufflevector(four, four, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3);
-#elif LANES == 8
-    return __builtin_shufflevector(four, four, 0, 1, 2, 3, 0, 1, 2, 3);
-#else
-    return four;
-#endif
-}
-
 static void stage_values(const attention_segment *segment, const uint8_t *block) {
     tensor_type type = segment->value_type;
     size_t size = segment->value_size;

@@ -23,12 +23,14 @@ typedef struct {
 // clang-format off
 #define TILE_KERNEL(name, height, call) \
     static void name(const page_tile *tile) { enum { rows = (height) }; call; }
-#define TILE_KERNELS(name, tallest, call)                                                    \
-    TILE_KERNEL(name##_tall, tallest, call) TILE_KERNEL(name##_4, MIN(tallest, 4), call)           \
-    TILE_KERNEL(name##_2, 2, call) TILE_KERNEL(name##_1, 1, call)                            \
-    static const tile_kernel name[] = {{tallest, name##_tall},                               \
-                                       {4, (tallest) > 4 ? name##_4 : name##_tall},          \
-                                       {2, name##_2}, {1, name##_1}}
+#define TILE_ROW(name, tallest, height) \
+    {MIN(tallest, height), (tallest) > (height) ? name##_##height : name##_tall}
+#define TILE_KERNELS(name, tallest, call)                                                          \
+    TILE_KERNEL(name##_tall, tallest, call) TILE_KERNEL(name##_8, MIN(tallest, 8), call)           \
+    TILE_KERNEL(name##_4, MIN(tallest, 4), call) TILE_KERNEL(name##_2, 2, call)                    \
+    TILE_KERNEL(name##_1, 1, call)                                                                 \
+    static const tile_kernel name[] = {{tallest, name##_tall}, TILE_ROW(name, tallest, 8),         \
+                                       TILE_ROW(name, tallest, 4), {2, name##_2}, {1, name##_1}}
 // clang-format on
 
 ALWAYS_INLINE float *tile_scores(const page_tile *tile) {

@@ -37,6 +37,10 @@ ALWAYS_INLINE vi swap_lanes(vi x, int distance) {
     return distance == 2 ? vextq_s32(x, x, 2) : vrev64q_s32(x);
 }
 
+ALWAYS_INLINE vi splat_four(const void *from) {
+    return load_i(from);
+}
+
 ALWAYS_INLINE vf load_f16(const void *from) {
     return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
 }

@@ -39,6 +39,11 @@ ALWAYS_INLINE vi swap_lanes(vi x, int distance) {
     return (vi){x[distance], x[1 ^ distance], x[2 ^ distance], x[3 ^ distance]};
 }
 
+/* Four words, over and over. */
+ALWAYS_INLINE vi splat_four(const void *from) {
+    return load_i(from);
+}
+
 ALWAYS_INLINE vf load_f16(const void *from) {
     lanes_u16 narrow;
     memcpy(&narrow, from, sizeof narrow);

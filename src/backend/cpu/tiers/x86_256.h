@@ -36,6 +36,10 @@ ALWAYS_INLINE vi swap_lanes(vi x, int distance) {
     return (vi)_mm256_shuffle_epi32((__m256i)x, 0xb1);
 }
 
+ALWAYS_INLINE vi splat_four(const void *from) {
+    return (vi)_mm256_broadcastsi128_si256(_mm_loadu_si128(from));
+}
+
 ALWAYS_INLINE vf load_f16(const void *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128(from));
 }

@@ -44,6 +44,10 @@ ALWAYS_INLINE vi swap_lanes(vi x, int distance) {
     return (vi)_mm512_shuffle_epi32((__m512i)x, 0xb1);
 }
 
+ALWAYS_INLINE vi splat_four(const void *from) {
+    return (vi)_mm512_broadcast_i32x4(_mm_loadu_si128(from));
+}
+
 ALWAYS_INLINE vf load_f16(const void *from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));
 }
