@@ -25,8 +25,8 @@ typedef struct {
     size_t choices; /* answers to each prompt, at least 1; each has the next seed */
 
     reply_handling handling;
-    const json_t *tool_choice; /* in OpenAI's form, unchecked, or NULL */
     bool single_call;
+    const json_t *tool_choice; /* in OpenAI's form, unchecked, or NULL */
     output_form form;
 
     sampler_options sampling; /* less what comes from the model: banned tokens, budget, tokenizer */

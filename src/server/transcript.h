@@ -39,7 +39,8 @@ json_t *member_or_null(const json_t *object, const char *key);
 
 /* `data` is NULL if it is no string. */
 static inline slice member_text(const json_t *object, const char *key) {
-    return slice_of_json(json_object_get(object, key));
+    slice text = slice_of_json(json_object_get(object, key));
+    return text.data ? text : (slice){0};
 }
 
 static inline bool has_type(const json_t *object, const char *type) {

@@ -96,7 +96,7 @@ static json_t *usage_json(const generation *g) {
                      "cache_write_tokens", 0, "output_tokens", (json_int_t)c->count,
                      "output_tokens_details", "reasoning_tokens",
                      (json_int_t)g->blocks.reasoning_tokens, "total_tokens",
-                     (json_int_t)(c->prompt->count + c->count));
+                     (json_int_t)c->prompt->count + (json_int_t)c->count);
 }
 
 static json_t *settings_echo(const generation *g) {
