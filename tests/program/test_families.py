@@ -8,9 +8,18 @@ import numpy as np
 import pytest
 
 from converted import edit_json, read_tensors
-from family_checks import EXACT_CACHE, check_logits, check_once, converted, random_ids
+from family_checks import (
+    EXACT_CACHE,
+    check_logits,
+    check_once,
+    check_runs_wholly_on,
+    converted,
+    gpus_of,
+    random_ids,
+)
 from harness import keel, refusal
-from model_files import ModelFile, logits, perplexity_ratio, relative_error
+from model_files import ModelFile, logits, perplexity_ratio, quantized, relative_error
+from stand_ins import tiers_for
 from tiny_families import FAMILIES, adjust, family, published
 from tiny_models import reference_logits, rope, sample_text, save_tokenizer
 
@@ -162,6 +171,50 @@ def test_gpt_oss_keeps_the_mxfp4_experts_of_its_checkpoint(tmp_path):
     for name in experts:
         assert got[name].tensor_type.name == "MXFP4"
         assert np.array_equal(gguf.dequantize(got[name].data, got[name].tensor_type), wanted[name])
+
+
+BLOCKS = {
+    "gemma4-small": {"global_head_dim": 128, "hidden_size_per_layer_input": 128},
+    "glm4-flash": {
+        "num_key_value_heads": 4,
+        "q_lora_rank": 256,
+        "kv_lora_rank": 256,
+        "qk_nope_head_dim": 96,
+        "qk_rope_head_dim": 32,
+        "v_head_dim": 64,
+        "moe_intermediate_size": 256,
+    },
+    "phi3": {"hidden_size": 256, "num_hidden_layers": 4, "rope_parameters": rope()},
+}
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_quantized_weights_and_caches(name, tmp_path):
+    model, exact = convert(name, tmp_path, blocks=True, **BLOCKS[name])
+    keel("convert", tmp_path / "checkpoint", tmp_path / "ours.gguf", "Q4_K_M")
+    ours, theirs = read_tensors(tmp_path / "ours.gguf"), read_tensors(quantized(exact, "Q4_K_M"))
+    unlike = {key for key in ours if ours[key].tensor_type != theirs[key].tensor_type}
+    assert unlike <= {"per_layer_model_proj.weight"}  # F16, where they keep the F32
+
+    def typical_error(got, wanted):
+        """Rounding tips a few tokens to other experts."""
+        return np.median(np.linalg.norm(got - wanted, axis=1) / np.linalg.norm(wanted, axis=1))
+
+    ids = random_ids(70)
+    plain = logits(tmp_path / "ours.gguf", ids, tmp_path, device="reference")
+    got = logits(tmp_path / "ours.gguf", ids, tmp_path, batch=33, singly=3)
+    assert typical_error(got, plain) < 0.05
+    for kind, limit in ("q8_0", 0.02), ("q4_0", 0.25):
+        got = logits(exact, ids, tmp_path, keys=kind, values=kind, batch=33, singly=3)
+        assert typical_error(got, reference_logits(model, ids)) < limit, kind
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_it_runs_wholly_on_gpus(name, tier_machines, tmp_path):
+    """Each family on lavapipe and one stand-in, or with KEEL_TEST_FULL on all of them."""
+    model, chips = family_named(name), tiers_for(list(FAMILIES).index(name))
+    gpus = gpus_of({chip: tier_machines[chip] for chip in chips}, tmp_path)
+    check_runs_wholly_on(gpus, model, published(model).write(tmp_path / "model.gguf"), tmp_path)
 
 
 UNCONVERTIBLE = {

@@ -40,6 +40,19 @@ bool recipe_applies_to(const model_outline *outline, slice name, const size_t *d
            !slice_ends_with(stem, slice_of("ffn_gate_inp"));
 }
 
+static bool gives_values(slice role) {
+    return slice_is(role, "attn_v.weight") || slice_is(role, "attn_qkv.weight") ||
+           slice_is(role, "attn_kv_b.weight");
+}
+
+void recipe_note_tensor(model_outline *outline, slice name) {
+    uint64_t layer;
+    slice role;
+    outline->has_output |= slice_is(name, "output.weight");
+    if (table_split_layer(name, &layer, &role) && layer < MAX_LAYERS)
+        outline->has_values[layer] |= gives_values(role);
+}
+
 /* The first and last eighths of the layers, and every third one between them. */
 static bool deserves_more_bits(uint64_t layer, uint64_t layers) {
     uint64_t eighth = layers / 8;
@@ -48,23 +61,24 @@ static bool deserves_more_bits(uint64_t layer, uint64_t layers) {
 
 static tensor_type preferred_type(const recipe *chosen, const model_outline *outline, slice name) {
     tensor_type base = chosen->base;
-    if (slice_is(name, outline->has_output ? "output.weight" : "token_embd.weight"))
+    if (slice_is(name, outline->has_output ? "output.weight" : "token_embd.weight") ||
+        (!outline->has_output && slice_is(name, "per_layer_token_embd.weight")))
         return base == TYPE_Q8_0 ? base : TYPE_Q6_K;
+    if (slice_is(name, "per_layer_model_proj.weight")) return TYPE_F16;
     uint64_t layer;
     slice role;
     if (!table_split_layer(name, &layer, &role)) return base;
-    bool is_values = slice_is(role, "attn_v.weight");
+    bool is_values = gives_values(role);
     /* Beside eight experts, attention is a small part of the file. */
     if (outline->experts == 8) {
         if (is_values || slice_is(role, "attn_k.weight")) return TYPE_Q8_0;
         if (base == TYPE_Q4_K && slice_is(role, "attn_output.weight")) return TYPE_Q5_K;
     }
-    /* For values, only the layers that attend are counted. */
+    /* For values, only the layers that have them are counted. */
     uint64_t rank = layer, count = outline->layers;
-    for (uint64_t i = 0; is_values && i < MIN(outline->layers, COUNT_OF(outline->lacks_attention));
-         i++) {
-        count -= outline->lacks_attention[i];
-        rank -= i < layer && outline->lacks_attention[i];
+    for (uint64_t i = 0; is_values && i < MIN(outline->layers, MAX_LAYERS); i++) {
+        count -= !outline->has_values[i];
+        rank -= i < layer && !outline->has_values[i];
     }
     bool is_sensitive = is_values || slice_starts_with(role, slice_of("ffn_down"));
     if (chosen->is_mix && is_sensitive && deserves_more_bits(rank, count)) return TYPE_Q6_K;

@@ -22,11 +22,13 @@ typedef struct {
     uint32_t layers, experts;
     bool has_output; /* without output.weight, the embedding serves as that too */
     bool is_70b;     /* the values are so small a part that more bits cost little */
-    bool lacks_attention[MAX_LAYERS];
+    bool has_values[MAX_LAYERS];
 } model_outline;
 
-/* The caller adds has_output and lacks_attention. */
+/* Then call recipe_note_tensor with each name. */
 model_outline recipe_outline(const struct architecture *arch, const model_sizes *sizes);
+
+void recipe_note_tensor(model_outline *outline, slice name);
 
 /* False for vectors, routers and convolutions, which keep their precision under every recipe. */
 bool recipe_applies_to(const model_outline *outline, slice name, const size_t *dims);

@@ -39,12 +39,6 @@ static keel_status read_outline(const gguf_file *file, model_outline *outline, k
     TRY(read_count(file, family, "attention.head_count_kv", &sizes.kv_heads, err));
     if (!sizes.kv_heads) sizes.kv_heads = sizes.heads;
     *outline = recipe_outline(arch, &sizes);
-    for (uint32_t i = 0; i < MIN(outline->layers, MAX_LAYERS); i++) {
-        char name[48];
-        snprintf(name, sizeof name, "blk.%u.attn_v.weight", i);
-        outline->lacks_attention[i] = !gguf_find_tensor(file, name);
-    }
-    outline->has_output = gguf_find_tensor(file, "output.weight") != NULL;
     return KEEL_OK;
 }
 

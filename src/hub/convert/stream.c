@@ -13,6 +13,7 @@ keel_status tensor_plan_add(tensor_plan *plan, const planned_tensor *tensor, kee
     if (!RESERVE(plan->tensors, plan->capacity, plan->count + 1))
         return FAIL_MEMORY(err, "the list of tensors");
     plan->tensors[plan->count++] = *tensor;
+    recipe_note_tensor(&plan->outline, slice_of(tensor->name));
     return KEEL_OK;
 }
 

@@ -310,7 +310,6 @@ static void map_output(mapper *map, const stored_tensor *embedding) {
     }
     tensor_shape size = {2, {map->loaded->info.vocab_size, map->loaded->info.width}};
     map_plain(map, row, &(tensor_source){.name = name.text, .shape = size}, size);
-    map->plan->outline.has_output = true;
 }
 
 static void map_rope_divisors(mapper *map, plan_storage *storage) {
@@ -414,7 +413,6 @@ keel_status weights_plan(const checkpoint_config *config, safetensors *stored,
     for (uint32_t layer = 0; layer < plan->outline.layers; layer++) {
         map_layer(&map, root, LAYER, layer);
         if (layer >= loaded->info.layers) map_layer(&map, root, MTP, layer);
-        plan->outline.lacks_attention[layer] = !loaded->layers[layer].kv_heads;
     }
     TRY(map.status);
     map_output(&map, embedding);
