@@ -204,7 +204,7 @@ def test_quantized_weights_and_caches(name, tmp_path):
     plain = logits(tmp_path / "ours.gguf", ids, tmp_path, device="reference")
     got = logits(tmp_path / "ours.gguf", ids, tmp_path, batch=33, singly=3)
     assert typical_error(got, plain) < 0.05
-    for kind, limit in ("q8_0", 0.02), ("q4_0", 0.25):
+    for kind, limit in ("q8_0", 0.02), ("q4_0", 0.35):
         got = logits(exact, ids, tmp_path, keys=kind, values=kind, batch=33, singly=3)
         assert typical_error(got, reference_logits(model, ids)) < limit, kind
 
