@@ -112,6 +112,7 @@ typedef struct {
 /* Names now stand for the model's own tensors. */
 static decoder *in_model(const block_builder *block) {
     block->d->net->file = block->m->file;
+    block->d->net->adapter_count = block->m->adapter_count;
     network_scope(block->d->net, "%s", "");
     return block->whole;
 }
@@ -119,6 +120,8 @@ static decoder *in_model(const block_builder *block) {
 static decoder *in_block(const block_builder *block, tensor_scope scope, uint32_t layer) {
     decoder *d = block->d;
     d->net->file = block->source->file;
+    /* An assistant has the names of the model's first layers, and none of their adapters. */
+    if (d->config->architecture->assists) d->net->adapter_count = 0;
     d->layer = &d->config->layers[layer];
     network_scope(d->net, "%s", table_scope(d->config, scope, layer).text);
     return d;

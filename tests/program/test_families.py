@@ -19,7 +19,7 @@ from family_checks import (
 )
 from harness import keel, refusal
 from model_files import ModelFile, logits, perplexity_ratio, quantized, relative_error
-from stand_ins import tiers_for
+from stand_ins import IS_FULL, tiers_for
 from tiny_families import FAMILIES, adjust, family, published
 from tiny_models import reference_logits, rope, sample_text, save_tokenizer
 
@@ -209,9 +209,12 @@ def test_quantized_weights_and_caches(name, tmp_path):
         assert typical_error(got, reference_logits(model, ids)) < limit, kind
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+GPU_SAMPLE = ["gemma4-small", "gpt-oss", "deepseek3", "mistral3"]
+
+
+@pytest.mark.parametrize("name", FAMILIES if IS_FULL else GPU_SAMPLE)
 def test_it_runs_wholly_on_gpus(name, tier_machines, tmp_path):
-    """Each family on lavapipe and one stand-in, or with KEEL_TEST_FULL on all of them."""
+    """On lavapipe and one stand-in, or in a full run on all of them."""
     model, chips = family_named(name), tiers_for(list(FAMILIES).index(name))
     gpus = gpus_of({chip: tier_machines[chip] for chip in chips}, tmp_path)
     check_runs_wholly_on(gpus, model, published(model).write(tmp_path / "model.gguf"), tmp_path)

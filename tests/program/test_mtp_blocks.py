@@ -9,6 +9,7 @@ import pytest
 from family_checks import EXACT_CACHE, random_ids
 from harness import keel, refusal
 from model_files import relative_error, run_logits
+from test_adjusted_models import adapter_for
 from tiny_families import FAMILIES, FULL, SLIDING, adjust, family, published
 from tiny_models import randomize, save_tokenizer, tiny_config
 
@@ -155,6 +156,16 @@ def test_gemmas_assistant_matches_transformers(tmp_path):
     path = published(model).write(tmp_path / "model.gguf")
     got = drafted(path, tmp_path, mtp=file.write(tmp_path / "mtp.gguf"))
     assert relative_error(got, np.stack(rows), axis=1) < 1e-4
+
+
+def test_an_assistant_drafts_for_a_model_with_an_adapter(tmp_path):
+    model, _, file = gemma_with_assistant()
+    made, _ = adapter_for(published(model), 0)
+    made.tensors = {name: data for name, data in made.tensors.items() if "attn_q" in name}
+    flags = ["-m", published(model).write(tmp_path / "model.gguf"), "--raw", "-p", "a", "-n", 9]
+    flags += ["--temp", 0, "--lora", made.write(tmp_path / "adapter.gguf")]
+    block = file.write(tmp_path / "mtp.gguf")
+    assert keel("run", *flags, "-md", block).stdout == keel("run", *flags).stdout
 
 
 def test_a_block_for_another_model_is_refused(tmp_path):
