@@ -67,6 +67,9 @@ def gguf():
     yield gguf_model("qwen3moe", {"expert_count": 2, "expert_used_count": 1}, experts | norms)
     norms |= {"post_attention_norm": [2], "post_ffw_norm": [2]}
     yield gguf_model("gemma3", {"attention.sliding_window": 4}, dense | norms)
+    # As Ollama wrote them.
+    yield gguf_model("gemma3", {"rope.global.freq_base": 1e6}, dense | norms)
+    yield gguf_model("gptoss", {"expert_count": 2, "expert_used_count": 1}, experts)
     tokens = {"tokens": ["a", "<s>", "b", "ab", "<0x0A>"], "token_type": [1, 3, 1, 1, 6]}
     for more in ({"model": "llama", "scores": [0.5] * 5}, {"model": "gpt2", "merges": ["a b"]}):
         more |= {"bos_token_id": 1, "add_bos_token": True, "pre": "smollm"}

@@ -1,4 +1,4 @@
-/* What no listed architecture has yet: a head size for each kind of layer, layers that read an
+/* A head size for each kind of layer, layers that read an
  * earlier one's cache, and rotary positions that differ from the caches'. The architecture here is
  * attention alone, and is checked against plain loops in double precision. */
 #include <math.h>
@@ -39,7 +39,7 @@ static const architecture sharing = {.name = "sharing",
                                      .layer = layer};
 
 /* Even layers have a window. The last three read the caches of layers 1, 2 and 1. */
-enum { LAYERS = 6, STORING = 3, COLUMNS = 12, HEADS = 2, WINDOW = 9, LENGTH = 70 };
+enum { LAYERS = 6, STORING = 3, COLUMNS = 12, QUERY_HEADS = 2, WINDOW = 9, LENGTH = 70 };
 enum { FULL_HEAD = 16, WINDOW_HEAD = 8 };
 
 static size_t head_size(size_t index) {
@@ -58,7 +58,7 @@ static void add_keys(gguf_writer *writer, uint32_t storing) {
         {"sharing.context_length", 1024},
         {"sharing.embedding_length", COLUMNS},
         {"sharing.feed_forward_length", 1},
-        {"sharing.attention.head_count", HEADS},
+        {"sharing.attention.head_count", QUERY_HEADS},
         {"sharing.attention.head_count_kv", 1},
         {"sharing.attention.key_length", FULL_HEAD},
         {"sharing.attention.key_length_swa", WINDOW_HEAD},
@@ -83,8 +83,10 @@ static keel_status try_opening(uint32_t storing, tiny_model *tiny) {
     for (size_t i = 0; i < LAYERS; i++) {
         const char *const names[] = {"q", "output", "k", "v"};
         size_t size = head_size(i);
-        const size_t sides[][2] = {
-            {COLUMNS, HEADS * size}, {HEADS * size, COLUMNS}, {COLUMNS, size}, {COLUMNS, size}};
+        const size_t sides[][2] = {{COLUMNS, QUERY_HEADS * size},
+                                   {QUERY_HEADS * size, COLUMNS},
+                                   {COLUMNS, size},
+                                   {COLUMNS, size}};
         for (size_t j = 0; j < (i < storing ? 4 : 2); j++) {
             char name[48];
             snprintf(name, sizeof name, "blk.%zu.attn_%s.weight", i, names[j]);
@@ -130,7 +132,7 @@ static void multiply(const gguf_tensor *matrix, const double *x, double *y) {
     }
 }
 
-static const gguf_tensor *projection(const gguf_file *file, size_t index, const char *part) {
+static const gguf_tensor *matrix_of(const gguf_file *file, size_t index, const char *part) {
     char name[48];
     snprintf(name, sizeof name, "blk.%zu.attn_%s.weight", index, part);
     return gguf_find_tensor(file, name);
@@ -163,17 +165,18 @@ static void attend(size_t index, size_t token, const double *query, double *mixe
 static void add_layer(const gguf_file *file, size_t index, size_t token, double turn, double *x) {
     size_t size = head_size(index);
     if (index < STORING) {
-        multiply(projection(file, index, "k"), x, keys[index][token]);
-        multiply(projection(file, index, "v"), x, values[index][token]);
+        multiply(matrix_of(file, index, "k"), x, keys[index][token]);
+        multiply(matrix_of(file, index, "v"), x, values[index][token]);
         rotate(keys[index][token], size, turn);
     }
-    double queries[HEADS * FULL_HEAD] = {0}, mixed[HEADS * FULL_HEAD] = {0}, y[COLUMNS] = {0};
-    multiply(projection(file, index, "q"), x, queries);
-    for (size_t at = 0; at < HEADS * size; at += size) {
+    double queries[QUERY_HEADS * FULL_HEAD] = {0}, mixed[QUERY_HEADS * FULL_HEAD] = {0},
+                                 y[COLUMNS] = {0};
+    multiply(matrix_of(file, index, "q"), x, queries);
+    for (size_t at = 0; at < QUERY_HEADS * size; at += size) {
         rotate(queries + at, size, turn);
         attend(index, token, queries + at, mixed + at);
     }
-    multiply(projection(file, index, "output"), mixed, y);
+    multiply(matrix_of(file, index, "output"), mixed, y);
     for (size_t i = 0; i < COLUMNS; i++) x[i] += y[i];
 }
 
