@@ -250,6 +250,7 @@ TEST(a_shared_cache_is_counted_once) {
     memory_needs needs[2];
     for (size_t i = 0; i < 2; i++) {
         engine_options options = exact_options(512 * (i + 1), 8);
+        options.snapshots = 0; /* their room in the windows' pool grows with the context */
         CHECK_OK(memory_count(tiny.m, tiny.devices.cpu, &options, &needs[i], &err));
         problems[i].gpu_count = 1;
         tally counted;
