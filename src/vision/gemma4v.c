@@ -1,12 +1,14 @@
-/* Gemma 4's projector. Its layers are Gemma's own, and every picture is scaled to one area. */
+/* Gemma 4's projectors. The layers are Gemma's own, and every picture is scaled to one area. */
 #include <math.h>
 
 #include "base/alloc.h"
 #include "vision/projector.h"
 
+enum { USUAL_TOKENS = 280 };
+
 static void configure(key_reader *keys, vision_config *config) {
     config->merge = key_uint_or(keys, "vision.projector.scale_factor", 1, 16, 3);
-    if (!config->max_tokens) config->max_tokens = MAX(config->min_tokens, 280);
+    if (!config->max_tokens) config->max_tokens = MAX(config->min_tokens, USUAL_TOKENS);
     /* The model maps the processor's pixels from 0..1 to -1..1 itself, whatever the keys say. */
     for (int c = 0; c < 3; c++) config->mean[c] = config->deviation[c] = 0.5f;
     if (config->position_rows / 2 < config->merge || config->head_size % 4)
@@ -99,6 +101,11 @@ static value_id layer(tower *t, value_id x, const value_id tables[2]) {
     return build_mul(t->b, x, network_vector(t->net, "out_scale.weight", 1));
 }
 
+static value_id project(tower *t, value_id x) {
+    x = layer_plain_norm(t->net, x, t->config->width, 1, t->config->epsilon);
+    return linear(t, "mm.input_projection", x);
+}
+
 static value_id build(tower *t, value_id x) {
     size_t width = t->config->width;
     value_id tables[2];
@@ -117,8 +124,7 @@ static value_id build(tower *t, value_id x) {
         x = build_mul(t->b, x, network_vector(t->net, "v.std_scale", width));
         x = build_scale(t->b, x, -1);
     }
-    return linear(t, "mm.input_projection",
-                  layer_plain_norm(t->net, x, width, 1, t->config->epsilon));
+    return project(t, x);
 }
 
 const projector gemma4v_projector = {.name = "gemma4v",
@@ -127,3 +133,31 @@ const projector gemma4v_projector = {.name = "gemma4v",
                                      .cut = cut_picture,
                                      .position = position,
                                      .build = build};
+
+/* The 12B has no layers. Each token is one large patch, and the language model does the rest. */
+
+static void configure_unified(key_reader *keys, vision_config *config) {
+    config->patch *= key_uint_or(keys, "vision.projector.scale_factor", 1, 4, 3);
+    config->merge = 1;
+    if (!config->max_tokens) config->max_tokens = MAX(config->min_tokens, USUAL_TOKENS);
+    for (int c = 0; c < 3; c++) config->mean[c] = 0, config->deviation[c] = 1;
+    if (config->position_rows < 2)
+        keys_fail(keys, KEEL_ERROR_FORMAT, REMEDY_DAMAGED,
+                  "the learned positions must span a token");
+}
+
+static value_id build_unified(tower *t, value_id pixels) {
+    const float epsilon = 1e-5f;
+    value_id x = layer_norm(t->net, "v.patch_norm.1", pixels, epsilon);
+    x = layer_norm(t->net, "v.patch_norm.2", layer_linear(t->net, "v.patch_embd", x), epsilon);
+    x = layer_norm(t->net, "v.patch_norm.3", build_add(t->b, x, t->learned), epsilon);
+    return project(t, x);
+}
+
+const projector gemma4uv_projector = {.name = "gemma4uv",
+                                      .architectures = "gemma4",
+                                      .configure = configure_unified,
+                                      .cut = cut_picture,
+                                      .position = position,
+                                      .build = build_unified,
+                                      .is_bare = true};

@@ -1,4 +1,4 @@
-/* What each type of projector is written with. All are vision transformers: a tile is cut into
+/* What each type of projector is written with. Most are vision transformers: a tile is cut into
  * patches, which attend to each other, and each square of patches then becomes one token. */
 #pragma once
 
@@ -21,6 +21,7 @@ typedef struct {
     network *net;
     builder *b;
     const vision_config *config;
+    value_id learned; /* each patch's learned position */
     value_id places;  /* I32 [patches, 2]: each one's column and row */
     value_id members; /* I32 [tokens, merge * merge]: each one's patches */
     kv_store store;
@@ -46,9 +47,11 @@ typedef struct {
     position_mix (*position)(const vision_config *config, patch_place place);
     /* From the embedded patches to the tokens' rows. */
     value_id (*build)(tower *t, value_id x);
+    bool is_bare; /* It has no layers, and `build` takes the patches' pixels. */
 } projector;
 
-extern const projector gemma3_projector, gemma4v_projector, idefics3_projector, qwen3vl_projector;
+extern const projector gemma3_projector, gemma4v_projector, gemma4uv_projector, idefics3_projector,
+    qwen3vl_projector;
 
 /* Adds a tile with the text before it, for the caller to give its pixels. NULL if out of memory. */
 picture_tile *tiled_picture_add(tiled_picture *cut, const char *before);

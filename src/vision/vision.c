@@ -8,7 +8,8 @@
 enum { MAX_PATCHES = 1 << 17 };
 
 static const projector *const projectors[] = {&gemma3_projector, &gemma4v_projector,
-                                              &idefics3_projector, &qwen3vl_projector};
+                                              &gemma4uv_projector, &idefics3_projector,
+                                              &qwen3vl_projector};
 
 struct vision {
     const gguf_file *file;
@@ -62,7 +63,7 @@ static keel_status find_projector(vision *v, keel_error *err) {
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give the file whose name starts with mmproj",
                     "%s is not a projector", gguf_path(v->file));
     return FAIL(err, KEEL_ERROR_UNSUPPORTED,
-                "use gemma3, gemma4v, idefics3 or qwen3vl_merger, or add --no-mmproj for text only",
+                "add --no-mmproj for text only; docs/guides/pictures.md lists the types that run",
                 "%s: unsupported projector type \"%.*s\"", gguf_path(v->file), SLICE_SHOWN(name));
 }
 
@@ -78,6 +79,15 @@ static void read_colours(key_reader *keys, const char *suffix, double least, flo
     }
 }
 
+static void read_layers(key_reader *keys, vision_config *config) {
+    config->layers = key_uint(keys, "vision.block_count", 1, 256);
+    config->heads = key_uint(keys, "vision.attention.head_count", 1, config->width);
+    config->head_size = config->width / config->heads;
+    if (config->width % config->heads || config->head_size > MAX_HEAD_SIZE)
+        key_invalid(keys, "vision.attention.head_count", config->heads,
+                    "cut the width into equal heads of at most 512");
+}
+
 static keel_status read_config(vision *v, vision_options options, keel_error *err) {
     char architecture[32];
     slice own = string_key(v->file, "general.architecture");
@@ -85,18 +95,13 @@ static keel_status read_config(vision *v, vision_options options, keel_error *er
     key_reader keys = {.file = v->file, .architecture = architecture, .err = err};
     vision_config *config = &v->config;
     *config = (vision_config){.min_tokens = options.min_tokens, .max_tokens = options.max_tokens};
-    config->layers = key_uint(&keys, "vision.block_count", 1, 256);
     config->width = key_uint(&keys, "vision.embedding_length", 1, 1 << 14);
-    config->heads = key_uint(&keys, "vision.attention.head_count", 1, config->width);
-    config->head_size = config->width / config->heads;
+    if (!v->kind->is_bare) read_layers(&keys, config);
     config->patch = key_uint(&keys, "vision.patch_size", 1, 64);
     config->epsilon = key_float_or(&keys, "vision.attention.layer_norm_epsilon", 0, 1, 1e-6f);
     config->position_rows = v->positions->weights / config->width;
     read_colours(&keys, "vision.image_mean", 0, config->mean);
     read_colours(&keys, "vision.image_std", 0.01, config->deviation);
-    if (config->width % config->heads || config->head_size > MAX_HEAD_SIZE)
-        key_invalid(&keys, "vision.attention.head_count", config->heads,
-                    "cut the width into equal heads of at most 512");
     if (v->positions->dims[0] != config->width || !config->position_rows)
         key_invalid(&keys, "vision.embedding_length", config->width,
                     "be the width of the learned positions");
@@ -178,13 +183,15 @@ static keel_status build_network(vision *v, keel_error *err) {
     v->token_symbol = tokens.symbol;
     v->pixels =
         build_input(t.b, "pixels", TYPE_F32, patches, 3 * (size_t)config->patch * config->patch);
-    v->learned = build_input(t.b, "learned positions", TYPE_F32, patches, config->width);
+    t.learned = v->learned =
+        build_input(t.b, "learned positions", TYPE_F32, patches, config->width);
     t.places = v->places = build_input(t.b, "places", TYPE_I32, patches, 2);
     t.members = v->members = build_input(t.b, "members", TYPE_I32, tokens, members);
     v->layout = layout_create(t.net, patches, 1, config->max_tokens * members);
-    t.store =
-        kv_store_create(t.net, &v->layout, key_type(v->file), config->heads, config->head_size);
-    v->embeddings = v->kind->build(&t, embed_patches(v, &t));
+    if (!v->kind->is_bare)
+        t.store =
+            kv_store_create(t.net, &v->layout, key_type(v->file), config->heads, config->head_size);
+    v->embeddings = v->kind->build(&t, v->kind->is_bare ? v->pixels : embed_patches(v, &t));
     build_output(t.b, "embeddings", v->embeddings);
     v->info.width = network_cols(t.net, v->embeddings);
     network_refuse_unbound(t.net, is_used_elsewhere, NULL);

@@ -57,7 +57,7 @@ def test_logits_match_transformers_alone_and_together_across_batch_edges(name, s
         check_answers(model, model.see(conversations(), **settings))
 
 
-@pytest.mark.parametrize("name", SEEING)
+@pytest.mark.parametrize("name", [name for name in SEEING if name != "gemma4-unified"])
 def test_the_converter_writes_the_published_projector(name, seeing, tmp_path):
     model = seeing(name)
     keel("convert", "--mmproj", model.folder / "checkpoint", tmp_path / "mmproj.gguf", "F32")

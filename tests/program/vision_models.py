@@ -69,6 +69,13 @@ SEEING = {
         GEMMA4_TOWER | {"use_clipped_linears": True},
         {},
     ),
+    "gemma4-unified": (
+        "gemma4uv",
+        "gemma4_unified",
+        GEMMA4,
+        {"patch_size": 4, "mm_embed_dim": 36, "output_proj_dims": 36, "mm_posemb_size": 90},
+        {},
+    ),
 }
 # The fewest and the most tokens of a picture, where the projector leaves that open.
 LEAST, MOST = 6, 70
@@ -147,7 +154,11 @@ NAMES = {
     r"connector.modality_projection.proj": "mm.model.fc",
     r"multi_modal_projector.mm_input_projection_weight": "mm.input_projection.weight",
     r"multi_modal_projector.mm_soft_emb_norm": "mm.soft_emb_norm",
-    r"embed_vision.embedding_projection": "mm.input_projection",
+    r"embed_vision.(multimodal_embedder.)?embedding_projection": "mm.input_projection",
+    r"embed_vision.patch_dense": "v.patch_embd",
+    r"embed_vision.patch_ln(\d)": r"v.patch_norm.\1",
+    r"embed_vision.pos_norm": "v.patch_norm.3",
+    r"embed_vision.pos_embedding": "v.position_embd.weight",
     r"merger.linear_fc1": "mm.0",
     r"merger.linear_fc2": "mm.2",
     r"deepstack_merger_list.(\d+).(?:linear_)?(\w+)": r"v.deepstack.\1.\2",
@@ -189,7 +200,12 @@ def projector_tensors(model):
     tower, kernel = model.config.vision_config, tensors["v.patch_embd.weight"]
     if kernel.ndim == 5:
         tensors["v.patch_embd.weight"], tensors["v.patch_embd.weight.1"] = np.moveaxis(kernel, 2, 0)
-    if kernel.ndim == 2:
+    if model.config.model_type == "gemma4_unified":
+        by_colour = np.arange(kernel.shape[1]).reshape(-1, 3).T.ravel()
+        for name in "v.patch_embd.weight", "v.patch_norm.1.weight", "v.patch_norm.1.bias":
+            tensors[name] = tensors[name][..., by_colour]
+        tensors["v.position_embd.weight"] = tensors["v.position_embd.weight"].swapaxes(0, 1)
+    elif kernel.ndim == 2:
         side = tower.patch_size
         tensors["v.patch_embd.weight"] = kernel.reshape(-1, side, side, 3).transpose(0, 3, 1, 2)
     if "mm.soft_emb_norm.weight" in tensors:
@@ -206,6 +222,9 @@ def projector_tensors(model):
 
 def projector_keys(model, longest_side):
     tower = model.config.vision_config
+    if model.config.model_type == "gemma4_unified":
+        keys = dict.fromkeys(["block_count", "feed_forward_length", "attention.head_count"], 0)
+        return keys | {"embedding_length": tower.mm_embed_dim, "patch_size": tower.patch_size}
     keys = {
         "block_count": getattr(tower, "depth", None) or tower.num_hidden_layers,
         "embedding_length": tower.hidden_size,
@@ -298,8 +317,11 @@ class Seeing:
             text = f"\n\n<start_of_image>{PLACEHOLDER * 9}<end_of_image>\n\n"
             given.pop("num_crops")
             return given.convert_to_tensors("pt"), [text] * len(pictures)
-        if self.kind == "gemma4v":
-            processor = transformers.Gemma4ImageProcessorPil(patch_size=4, max_soft_tokens=MOST)
+        if self.kind.startswith("gemma4"):
+            # The unified processor needs torchvision, and equals this one with large patches.
+            sizes = {"patch_size": 12, "pooling_kernel_size": 1}
+            sizes = sizes if self.kind == "gemma4uv" else {"patch_size": 4}
+            processor = transformers.Gemma4ImageProcessorPil(**sizes, max_soft_tokens=MOST)
             given = processor(pictures, return_tensors="pt")
             counts = given.pop("num_soft_tokens_per_image")
             return given, [f"<|image>{PLACEHOLDER * int(count)}<image|>" for count in counts]
@@ -321,6 +343,16 @@ class Seeing:
         if self.kind != "idefics3":
             name = "token_type_ids" if self.kind == "gemma3" else "mm_token_type_ids"
             given[name] = (ids == self.placeholder).long()
+        if self.kind == "gemma4uv":
+            # Its forward() lets a picture see ahead in full layers too, against its own comments.
+            given["attention_mask"] = self.model.create_masks_for_generate(
+                self.model.config,
+                self.model.get_input_embeddings()(ids),
+                None,
+                None,
+                torch.arange(ids.shape[1])[None],
+                mm_token_type_ids=given["mm_token_type_ids"],
+            )
         with torch.no_grad():
             return ids[0].tolist(), self.model(input_ids=ids, **given).logits[0, -1].numpy()
 
