@@ -5,12 +5,12 @@
 void slots_choose(forward_shape *shape, size_t depth, size_t snapshots) {
     /* Every sequence may need a second slot in one step. Snapshots give way when they do. */
     shape->state_slots = shape->sequences + MAX(shape->sequences, snapshots + 1);
-    shape->log_rows = shape->sequences * depth;
+    shape->log_rows = 2 * shape->sequences * depth;
 }
 
 bool slots_init(state_slots *states, const forward_shape *shape) {
     *states = (state_slots){.sequences = NEW_ARRAY(sequence_state, shape->sequences),
-                            .depth = shape->log_rows / shape->sequences};
+                            .depth = shape->log_rows / shape->sequences / 2};
     if (!states->sequences) return false;
     for (size_t i = 0; i < shape->sequences; i++)
         states->sequences[i] = (sequence_state){.slot = NO_PAGE, .next = NO_PAGE};
@@ -38,8 +38,9 @@ void slots_reserve(state_slots *states, size_t sequence, size_t count) {
 void slots_describe(const state_slots *states, size_t sequence, size_t first_row, size_t count,
                     recurrent_run *run, recurrent_mark *marks) {
     const sequence_state *s = &states->sequences[sequence];
-    int32_t log = (int32_t)(sequence * states->depth);
-    *run = (recurrent_run){(int32_t)first_row, (int32_t)count, s->slot, log, (int32_t)s->replay};
+    int32_t read = (int32_t)((2 * sequence + s->half) * states->depth);
+    int32_t log = (int32_t)((2 * sequence + !s->half) * states->depth);
+    *run = (recurrent_run){(int32_t)first_row, (int32_t)count, s->slot, read, (int32_t)s->replay};
     for (size_t i = 0; i < count; i++)
         marks[i] = (recurrent_mark){i + 1 == s->saved ? s->next : -1, i >= s->saved ? log++ : -1};
 }
@@ -58,6 +59,7 @@ size_t slots_accept(state_slots *states, size_t sequence, size_t count) {
             page_hold(&states->slots, s->slot = s->next);
         }
         s->replay = count - s->saved;
+        s->half = !s->half;
     }
     let_go(states, &s->next);
     s->saved = 0;

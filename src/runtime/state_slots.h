@@ -11,6 +11,8 @@
 typedef struct {
     int32_t slot;  /* NO_PAGE before the first token */
     size_t replay; /* accepted tokens that are in the log, and not yet in the slot */
+    bool half; /* of its log that has them. A step writes the other, since a GPU does both at once.
+                */
     /* During a step: the slot that will have its first `saved` tokens, or NO_PAGE. It logs the
      * rest. */
     int32_t next;

@@ -11,7 +11,7 @@ typedef struct {
     token_id text[SEQUENCES][CONTEXT]; /* what each sequence is, and will be */
     uint64_t slots[MAX_POOLS][MAX_PAGES * PAGE_TOKENS];
     uint64_t states[MAX_SLOTS];
-    token_id log[SEQUENCES * DEPTH];
+    token_id log[2 * SEQUENCES * DEPTH];
     size_t reused;
 } world;
 
@@ -71,6 +71,7 @@ static void run_recurrent(world *w, size_t sequence, int *users) {
     CHECK(state == wanted);
     for (int32_t i = 0; i < run.count; i++) {
         state = advance(state, text[i]);
+        CHECK(marks[i].log < run.log || marks[i].log >= run.log + run.replay);
         if (marks[i].log >= 0) w->log[marks[i].log] = text[i];
         if (marks[i].slot < 0) continue;
         w->states[marks[i].slot] = state;
