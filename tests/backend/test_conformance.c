@@ -278,6 +278,23 @@ TEST(a_nan_reaches_the_results_that_depend_on_it) {
     CONFORMS(s, FLOAT_TOLERANCE, 1, TOKENS);
 }
 
+/* People pick these types so that a model fits. */
+TEST(the_smallest_types_grow_by_at_most_a_tenth) {
+    const type_info *type;
+    FOR_EACH_WEIGHT_TYPE (type) {
+        if (!type->scheme.lattice && type->type != TYPE_NVFP4) continue;
+        graph_value weight = {.type = type->type, .matrices = 8, .rows.fixed = 2048, .cols = 2816};
+        weight.stride = type_row_bytes(type->type, weight.cols);
+        device *dev;
+        FOR_EACH_DEVICE (dev) {
+            weight_usage usage = {.ops = 1u << OP_EXPERT_MATMUL};
+            size_t bytes = dev->info.backend->query_weight(dev, &weight, usage).bytes;
+            CHECK_THAT(10 * bytes <= 11 * weight.matrices * weight.rows.fixed * weight.stride,
+                       "%s on %s", type->name, dev->info.name);
+        }
+    }
+}
+
 TEST(a_weight_that_is_not_finite_is_refused_by_name) {
     keel_error err;
     const type_info *type;
@@ -377,6 +394,7 @@ int main(void) {
         cmocka_unit_test(rope_of_whole_and_partial_heads),
         cmocka_unit_test(routing_with_ties_and_large_scores),
         cmocka_unit_test(a_nan_reaches_the_results_that_depend_on_it),
+        cmocka_unit_test(the_smallest_types_grow_by_at_most_a_tenth),
         cmocka_unit_test(a_weight_that_is_not_finite_is_refused_by_name),
         cmocka_unit_test(an_id_out_of_range_is_an_error),
         cmocka_unit_test(a_gather_stays_within_the_rows_of_this_run),

@@ -1,6 +1,7 @@
 """Tiny random models of each architecture, against transformers and llama.cpp."""
 
 import gguf
+import numpy as np
 import pytest
 
 from family_checks import (
@@ -104,6 +105,41 @@ def test_each_type_matches_llama_cpp(kind, text, tmp_path):
     path = quantized(source, "Q8_0", *flags)
     assert {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors} == {"F32", kind}
     assert perplexity_ratio(path, text, 128, 2) == pytest.approx(1, abs=QUANTIZED_TOLERANCE)
+
+
+def random_blocks(kind, shape, chance):
+    """Any bytes are valid in these types. The scales keep the activations near unit size."""
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = chance.integers(0, 256, (np.prod(shape) // weights, size), np.uint8)
+
+    def scale(d):
+        half = np.array([d], np.float16).view(np.uint8)
+        if kind.name == "NVFP4":
+            blocks[:, :4] = blocks[:, :4] & 7 | round(7 + np.log2(d)) << 3
+        elif kind.name == "IQ1_M":
+            nibbles = np.stack([half << 4, half & 0xF0], axis=1).ravel()
+            blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles
+        else:
+            blocks[:, :2] = half
+
+    scale(1)
+    scale(shape[-1] ** -0.5 / gguf.dequantize(blocks[:64], kind).std())
+    return blocks.reshape(shape[0], -1)
+
+
+# llama-quantize needs an importance matrix for some of these, and cannot write NVFP4.
+RANDOM_TYPES = "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S NVFP4"
+
+
+@pytest.mark.parametrize("name", RANDOM_TYPES.split())
+def test_each_type_of_random_blocks_matches_llama_cpp(name, text, tmp_path):
+    model, chance = ModelFile(keys={"block_count": 1}), np.random.default_rng(3)
+    for tensor, values in model.tensors.items():
+        if values.ndim == 2:
+            model.types[tensor] = gguf.GGMLQuantizationType[name]
+            model.tensors[tensor] = random_blocks(model.types[tensor], values.shape, chance)
+    ratio = perplexity_ratio(model.write(tmp_path / "model.gguf"), text, 128, 2)
+    assert ratio == pytest.approx(1, abs=QUANTIZED_TOLERANCE)
 
 
 SMALL = {"embedding_length": 96, "feed_forward_length": 72}

@@ -180,10 +180,6 @@ void check_matmuls(harness *h) {
     for (size_t i = 0; (type = type_info_at(i)); i++) {
         if (type->type == TYPE_I32) continue;
         begin_case(h, "%s", type->name);
-        packed_shape shape = packed_shape_of(type->type, 1, 4096, 1);
-        if (type->scheme.lattice || type->type == TYPE_NVFP4)
-            expect(h, 10 * shape.panel_bytes <= 11 * shape.file_row_bytes,
-                   "it grows by over a tenth");
         expect(h, matmul_kernels_for(h->kernels, type->type),
                "it is not in kernels/product_table.h");
         end_case(h);
