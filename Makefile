@@ -141,11 +141,11 @@ style:
 tidy:
 	@scripts/packages.sh install build test emulate lint
 	$(CONFIGURE) -B build/tidy -DKEEL_TESTS=ON
-	@clang-tidy --quiet $(TIERS)/neon.c -- $(TIER_FLAGS) \
+	@clang-tidy --quiet $(TIERS)/neon_*.c -- $(TIER_FLAGS) \
 	    --target=aarch64-linux-gnu -march=armv8.2-a+dotprod
 	@clang-tidy --quiet $(TIERS)/avx*.c -- $(TIER_FLAGS) \
 	    --target=x86_64-linux-gnu -march=sapphirerapids
-	@ls -S $(filter-out $(TIERS)/neon.c $(TIERS)/avx%,$(filter %.c,$(C_FILES))) $(GPU_KERNELS) | \
+	@ls -S $(filter-out $(TIERS)/neon% $(TIERS)/avx%,$(filter %.c,$(C_FILES))) $(GPU_KERNELS) | \
 	    xargs -P $(JOBS) -n 1 clang-tidy -p build/tidy --quiet $(addprefix --extra-arg=,$(ANALYZER))
 
 format:
