@@ -28,16 +28,16 @@ static void shape_scan(const dispatch_list *list, dispatch *made) {
     struct recurrent_arguments *a = &made->push.recurrent;
     a->heads = (uint32_t)node->scan.heads;
     a->key_heads = (uint32_t)node->scan.key_heads;
-    a->value_size = a->cols / a->heads;
     a->keys_cycle = node->scan.keys_cycle;
     a->epsilon = node->epsilon;
     uint32_t key_size =
         (uint32_t)query_value(query, node->operands[SCAN_KEYS])->cols / a->key_heads;
     made->kernel.constants[CONSTANT_MODE] = node->scan.delta_rule;
     made->kernel.constants[CONSTANT_KEY_SIZE] = key_size;
+    made->kernel.constants[CONSTANT_VALUE_SIZE] = a->cols / a->heads;
     /* No more runs than tokens have any work. */
     size_t runs = value_rows(query_value(query, node->operands[RECURRENT_RUNS]), query->bounds);
-    made->groups[0] = (uint32_t)ceil_div(a->value_size, SCAN_COLS);
+    made->groups[0] = (uint32_t)ceil_div(a->cols / a->heads, SCAN_COLS);
     made->groups[1] = (uint32_t)MIN(runs, list->rows);
     made->groups[2] = a->heads;
     made->work =

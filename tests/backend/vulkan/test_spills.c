@@ -120,6 +120,7 @@ static void check_scans(survey *s) {
     for (uint32_t i = 0; i < 3; i++) {
         kernel_key key = key_of(SHADER_SCAN, i > 0, false, 0);
         key.constants[CONSTANT_KEY_SIZE] = i < 2 ? 128 : MAX_SCAN_SIZE;
+        key.constants[CONSTANT_VALUE_SIZE] = 128;
         check_kernel(s, key);
     }
 }

@@ -61,7 +61,8 @@ DEVICE void add_tokens(const matvec *m, const batch *loaded, uint32_t item, matv
         x.tail = load_tail(m->type, record, item);
         UNROLL
         for (int i = first; i < first + PANELS_AT_ONCE; i++)
-            sums[t][i] = add_item(m->type, loaded->items[i], x, sums[t][i]);
+            sums[t][i] = USES_MMA ? add_float_item(m->type, loaded->items[i], x, sums[t][i])
+                                  : add_item(m->type, loaded->items[i], x, sums[t][i]);
     }
 }
 

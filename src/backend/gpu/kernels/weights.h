@@ -214,7 +214,7 @@ DEVICE uint32_t item_codes(scheme type, weight_item item, int j) {
 /* Bits of a lattice's record, which lie in one plane. */
 DEVICE uint32_t record_bits(scheme type, weight_item item, uint32_t at, uint32_t count) {
     uint32_t high_at = 8 * low_bytes(type), last_at = high_at + 8 * high_bytes(type);
-    uint32_t word = at < high_at ? (at < 32 ? item.low[0] : item.low[1]) >> at % 32
+    uint32_t word = at < high_at ? (uint32_t)(two_words(item.low[0], item.low[1]) >> at % 64)
                     : at < last_at
                         ? word_of(item.high, 0) >> (at - high_at)
                         : item.scales >> (at - last_at + 4 * (item.is_odd & in_nibbles(type)));

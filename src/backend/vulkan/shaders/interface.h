@@ -198,7 +198,7 @@ struct recurrent_arguments {
     WORD runs; /* a count */
     WORD slots, log_rows;
     WORD taps, dilation, has_bias;
-    WORD heads, key_heads, value_size, keys_cycle;
+    WORD heads, key_heads, keys_cycle;
     float epsilon;
 };
 

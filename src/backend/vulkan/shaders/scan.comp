@@ -8,6 +8,7 @@
 
 layout(local_size_x = THREADS) in;
 layout(constant_id = CONSTANT_KEY_SIZE) const uint KEY_SIZE = 128;
+layout(constant_id = CONSTANT_VALUE_SIZE) const uint VALUE_SIZE = 128;
 
 INPUT(6, float, queries);
 INPUT(7, float, keys);
@@ -21,6 +22,9 @@ const uint TOKENS = 8, LINES = 2 * TOKENS, LINE_THREADS = THREADS / LINES;
 const uint PARTS = THREADS / SCAN_COLS, OWN_FOURS = (KEY_SIZE + 4 * PARTS - 1) / (4 * PARTS);
 const uint FOURS = PARTS * OWN_FOURS, LINE = FOURS + 1;
 const uint HELD = (FOURS + LINE_THREADS - 1) / LINE_THREADS;
+
+// Wider keys leave no registers for the next chunk.
+const bool FETCHES_AHEAD = KEY_SIZE <= 128;
 
 shared vec4 lines[LINES * LINE];
 shared float parts[LINES * THREADS];  // a line times the state, from each invocation
@@ -39,7 +43,7 @@ vec2 held_values, held_gates;
 uvec2 held_marks;
 
 uint safe_col() {
-    return min(col, args.value_size - 1);
+    return min(col, VALUE_SIZE - 1);
 }
 
 uint own_row(uint four, uint i) {
@@ -50,8 +54,9 @@ bool is_row(uint row) {
     return KEY_SIZE == 4 * FOURS || row < KEY_SIZE;
 }
 
-uint state_at(uint slot, uint row) {
-    return row_at(SLOT_STATES, slot) + (head * KEY_SIZE + row) * args.value_size + safe_col();
+uint state_at(uint slot, uint four, uint i) {
+    uint first = row_at(SLOT_STATES, slot) + (head * KEY_SIZE + own_row(0, 0)) * VALUE_SIZE + safe_col();
+    return first + (4 * four + i) * VALUE_SIZE;
 }
 
 void load_state(uint slot) {
@@ -59,24 +64,24 @@ void load_state(uint slot) {
     if (slot == NO_ROW) return;
     [[unroll]] for (uint f = 0; f < OWN_FOURS; f++)
         [[unroll]] for (uint i = 0; i < 4; i++)
-            if (is_row(own_row(f, i))) state[f][i] = states[state_at(slot, own_row(f, i))];
+            if (is_row(own_row(f, i))) state[f][i] = states[state_at(slot, f, i)];
 }
 
 void save_state(uint slot) {
-    if (col >= args.value_size) return;
+    if (col >= VALUE_SIZE) return;
     [[unroll]] for (uint f = 0; f < OWN_FOURS; f++)
         [[unroll]] for (uint i = 0; i < 4; i++)
-            if (is_row(own_row(f, i))) states[state_at(slot, own_row(f, i))] = state[f][i];
+            if (is_row(own_row(f, i))) states[state_at(slot, f, i)] = state[f][i];
 }
 
 uint log_at(uint row) {
-    return row_at(SLOT_LOG, row) + head * (KEY_SIZE + args.value_size + 2);
+    return row_at(SLOT_LOG, row) + head * (KEY_SIZE + VALUE_SIZE + 2);
 }
 
 void replay_token(uint row) {
     uint at = log_at(row);
     float update = logged[at + KEY_SIZE + safe_col()];
-    float decay = exp(logged[at + KEY_SIZE + args.value_size]);
+    float decay = exp(logged[at + KEY_SIZE + VALUE_SIZE]);
     [[unroll]] for (uint f = 0; f < OWN_FOURS; f++)
         [[unroll]] for (uint i = 0; i < 4; i++)
             if (is_row(own_row(f, i)))
@@ -86,10 +91,10 @@ void replay_token(uint row) {
 void log_token(uint token, float update) {
     if (!is_marked(token_logs[token], args.log_rows)) return;
     uint at = log_at(token_logs[token]);
-    if (col < args.value_size) logged[at + KEY_SIZE + col] = update;
+    if (col < VALUE_SIZE) logged[at + KEY_SIZE + col] = update;
     if (col >= SCAN_COLS) return;
     for (uint i = col; i < KEY_SIZE; i += SCAN_COLS) logged[at + i] = lines[token * LINE + i / 4][i % 4];
-    if (col == 0) logged[at + KEY_SIZE + args.value_size] = token_decays[token];
+    if (col == 0) logged[at + KEY_SIZE + VALUE_SIZE] = token_decays[token];
 }
 
 // Past the run's last row, that row stands in.
@@ -106,7 +111,7 @@ void fetch_chunk(uint first, uint last) {
         }
     [[unroll]] for (uint i = 0; i < TOKENS / PARTS; i++)
         held_values[i] =
-            x[row_at(1, min(first + i * PARTS + part, last)) + head * args.value_size + safe_col()];
+            x[row_at(1, min(first + i * PARTS + part, last)) + head * VALUE_SIZE + safe_col()];
     row = min(first + id % TOKENS, last);
     held_gates = vec2(decays[row_at(8, row) + head], rates[row_at(9, row) + head]);
     held_marks = uvec2(mark_of(row, MARK_SLOT), mark_of(row, MARK_LOG));
@@ -194,7 +199,7 @@ void finish_chunk(uint first, uint count) {
         [[unroll]] for (uint j = 0; j < TOKENS; j++) updates[j] = j == t ? value : updates[j];
         if (t % PARTS == part) {
             float y = times_state(TOKENS + t, t + 1);
-            if (col < args.value_size) result[row_at(0, first + t) + head * args.value_size + col] = y;
+            if (col < VALUE_SIZE) result[row_at(0, first + t) + head * VALUE_SIZE + col] = y;
             log_token(t, value);
         }
         value *= spans[TOKENS + t];
@@ -205,16 +210,17 @@ void finish_chunk(uint first, uint count) {
 
 void scan_run(token_run run) {
     uint end = run.first + run.count;
-    fetch_chunk(run.first, end - 1);
+    if (FETCHES_AHEAD) fetch_chunk(run.first, end - 1);
     load_state(run.slot);
     for (uint i = 0; i < run.replay; i++) replay_token(run.log_row + i);
     if (run.replay != 0) save_state(run.slot);
     for (uint first = run.first, count; first < end; first += count) {
+        if (!FETCHES_AHEAD) fetch_chunk(first, end - 1);
         barrier();
         share_chunk();
         barrier();
         count = count_tokens(end - first);
-        if (first + count < end) fetch_chunk(first + count, end - 1);
+        if (FETCHES_AHEAD && first + count < end) fetch_chunk(first + count, end - 1);
         share_pairs(count);
         [[dont_unroll]] for (uint t = 0; t < count; t++) {
             if (DELTA_RULE) share_part(t);
