@@ -34,7 +34,9 @@ def count(build: Path, model: Path, machine: str, folder: Path, *flags: str) -> 
     }
     device = "cuda0" if machine.startswith("sm_") else "hip0"
     command = [build / "keel", "bench", "-m", model, "--device", device, "--no-warmup"]
-    subprocess.run([*command, *flags], env=env, check=True, stdout=subprocess.DEVNULL)
+    done = subprocess.run([*command, *flags], env=env, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
     counts: Counts = Counter()
     for line in log.read_text().splitlines():
         name, size = line.split()

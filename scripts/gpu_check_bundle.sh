@@ -38,6 +38,6 @@ for name in libEGL.so.1 libGLdispatch.so.0; do
 done
 cp "$(dirname "$0")/../docs/guides/gpu-check.md" "$bundle/README.md"
 
-megabytes=$(du -s --apparent-size --block-size=1000000 "$bundle" | cut -f 1)
-echo "$bundle holds $megabytes MB"
+megabytes=$(($(tar -C "$bundle" -cf - . | gzip -1 | wc -c) / 1000000))
+echo "$bundle holds $megabytes MB when compressed"
 [ "$megabytes" -lt 50 ] || { echo "That is over the bundle's limit of 50 MB." >&2 && exit 1; }

@@ -12,6 +12,9 @@ enum { EXACT_TOKENS = 16, EXACT_KEY_SIZE = 256 };
 
 enum { LEAST_TILE = 16, LARGEST_TILE = 64, LEAST_TILED_GROUP = LEAST_TILE / 2 };
 
+/* Mesa 22 gives RDNA3 only 128 registers, in which more sums leave no room to fetch ahead. */
+enum { FEW_SUMS = TILE_SUMS / 2 };
+
 typedef struct {
     struct attention_arguments arguments;
     size_t group, context;   /* heads for each KV head, and the most positions that a token sees */
@@ -35,8 +38,12 @@ bool shape_attention_tile(const vulkan_device *vk, size_t key_size, size_t value
                           kernel_key *key) {
     size_t chunk = MAX(key_size, value_size) <= CHUNK_COLS / 2 ? CHUNK_COLS / 2 : CHUNK_COLS;
     size_t queries = most, room = vk->physical.properties.limits.maxComputeSharedMemorySize;
-    while (queries >= LEAST_TILE && (queries * round_up(value_size, chunk) > TILE_SUMS ||
-                                     tile_shared_bytes(queries, key_size) > room))
+    size_t cols = round_up(value_size, chunk);
+    matrix_shape matrix = vk->physical.half_matrix;
+    bool has_matrices = vk->variant == VARIANT_MATRIX && matrix.k;
+    if (!has_matrices && queries * cols > FEW_SUMS) queries = MIN(queries, LARGEST_TILE / 2);
+    while (queries >= LEAST_TILE &&
+           (queries * cols > TILE_SUMS || tile_shared_bytes(queries, key_size) > room))
         queries /= 2;
     if (queries < LEAST_TILE) return false;
     uint32_t *constants = key->constants;
@@ -44,8 +51,8 @@ bool shape_attention_tile(const vulkan_device *vk, size_t key_size, size_t value
     constants[CONSTANT_KEY_SIZE] = (uint32_t)key_size;
     constants[CONSTANT_VALUE_SIZE] = (uint32_t)value_size;
     key->shader = SHADER_ATTENTION_TILES;
-    matrix_shape matrix = vk->physical.half_matrix;
-    if (vk->variant != VARIANT_MATRIX || !matrix.k) return true;
+    constants[CONSTANT_AHEAD] = has_matrices || queries * cols <= FEW_SUMS;
+    if (!has_matrices) return true;
     key->shader = SHADER_ATTENTION_MATRIX;
     constants[CONSTANT_SUBGROUPS] = THREADS / vk->physical.subgroup_size;
     constants[CONSTANT_MATRIX_M] = matrix.m;

@@ -10,12 +10,16 @@ typedef struct {
     uint64_t tail;
 } staged_item;
 
-DEVICE float add_float_item(scheme type, weight_item item, staged_item x, float sum) {
-    float weights[8];
-    item_floats(type, item, weights);
+DEVICE float add_weights(const float *weights, staged_item x, float sum) {
     UNROLL
     for (int i = 0; i < 8; i++) sum = fused(weights[i], as_float(x.numbers[i / 4][i % 4]), sum);
     return sum;
+}
+
+DEVICE float add_float_item(scheme type, weight_item item, staged_item x, float sum) {
+    float weights[8];
+    item_floats(type, item, weights);
+    return add_weights(weights, x, sum);
 }
 
 /* `dots` are those of the item's halves. With one group, only their sum matters. */
@@ -35,6 +39,16 @@ DEVICE float add_dots(scheme type, item_scales scales, const int32_t *dots, uint
     return fused(value, float_of(tail, 0), sum);
 }
 
+DEVICE float add_levels(scheme type, const uint32_t *levels, item_scales scales, staged_item x,
+                        float sum) {
+    int32_t dots[2] = {0, 0};
+    UNROLL
+    for (int j = 0; j < 8; j++)
+        dots[j / 4] = dot_bytes(levels[j], x.numbers[j / 4][j % 4], dots[j / 4]);
+    return add_dots(type, scales, dots, x.tail, sum);
+}
+
+/* It decodes each word only as it needs it, which takes fewer registers than add_levels. */
 DEVICE float add_item(scheme type, weight_item item, staged_item x, float sum) {
     if (is_float(type)) return add_float_item(type, item, x, sum);
     int32_t dots[2] = {0, 0};

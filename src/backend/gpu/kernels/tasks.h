@@ -75,10 +75,17 @@ DEVICE void add_tokens(const matvec *m, const batch *loaded, uint32_t first_toke
     UNROLL
     for (uint32_t j = 0; j < LANE_ITEMS; j++) {
         if (loaded->first + 4 * j >= m->items) continue;
+        float weights[8];
+        uint32_t levels[8];
+        item_floats(m->type, loaded->items[j], weights);
+        UNROLL
+        for (int i = 0; i < 8; i++) levels[i] = item_levels(m->type, loaded->items[j], i);
+        item_scales scales = scales_of(m->type, loaded->items[j]);
         UNROLL
         for (uint32_t t = first_token; t < least(first_token + TOKEN_GROUP, MATVEC_TOKENS); t++) {
             staged_item x = load_staged(m, loaded->first, 4 * j, t);
-            sums[t] = add_item(m->type, loaded->items[j], x, sums[t]);
+            sums[t] = is_float(m->type) ? add_weights(weights, x, sums[t])
+                                        : add_levels(m->type, levels, scales, x, sums[t]);
         }
     }
 }

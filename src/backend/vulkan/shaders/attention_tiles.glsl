@@ -1,7 +1,7 @@
 // The frame of tiled attention. A workgroup takes 16 to 64 queries of one KV head, counted through
 // the heads of its group and then the tokens, and keeps them in shared memory as F16. Each page
 // passes through one buffer in chunks, first its keys and then its values, while the next chunk is
-// loaded into registers. Where the context is split, workgroup z takes a run of its pages.
+// loaded into registers if there are enough. Where the context is split, workgroup z takes a run of its pages.
 //
 // It takes only the usual case. A query of another sequence than the tile's last, or one that meets
 // a bad index, an overflow or a NaN, gets a result that is not finite, and attention.comp then
@@ -15,6 +15,7 @@ layout(local_size_x = THREADS) in;
 layout(constant_id = CONSTANT_BATCH) const uint QUERIES = 16;
 layout(constant_id = CONSTANT_KEY_SIZE) const uint KEY_SIZE = 128;
 layout(constant_id = CONSTANT_VALUE_SIZE) const uint VALUE_SIZE = 128;
+layout(constant_id = CONSTANT_AHEAD) const bool FETCHES_AHEAD = false;
 
 // An octet is eight F16. Lines are padded, which keeps neighbouring ones in different banks.
 const uint CHUNK_OCTETS = KEY_SIZE <= 64 && VALUE_SIZE <= 64 ? 8 : CHUNK_COLS / 8;
@@ -131,11 +132,12 @@ uint find_spans() {
 void score_page(uint page) {
     clear_scores();
     [[dont_unroll]] for (uint index = 0; index < KEY_CHUNKS; index++) {
+        if (!FETCHES_AHEAD) fetch_chunk(true, page, index);
         barrier();
         share_chunk(true, 0);
-        if (index + 1 < KEY_CHUNKS)
+        if (FETCHES_AHEAD && index + 1 < KEY_CHUNKS)
             fetch_chunk(true, page, index + 1);
-        else
+        else if (FETCHES_AHEAD)
             fetch_chunk(false, page, 0);
         barrier();
         add_scores(index * CHUNK_OCTETS, min(KEY_SIZE / 8 - index * CHUNK_OCTETS, CHUNK_OCTETS));
@@ -181,11 +183,12 @@ void weigh_scores(uint start, bool is_sound) {
 
 void add_page(uint start, uint page, uint next) {
     [[unroll]] for (uint index = 0; index < VALUE_CHUNKS; index++) {
+        if (!FETCHES_AHEAD) fetch_chunk(false, page, index);
         barrier();
         share_chunk(false, start);
-        if (index + 1 < VALUE_CHUNKS)
+        if (FETCHES_AHEAD && index + 1 < VALUE_CHUNKS)
             fetch_chunk(false, page, index + 1);
-        else
+        else if (FETCHES_AHEAD)
             fetch_chunk(true, next, 0);
         if (index == 0) weigh_scores(start, page < args.state_pages);
         barrier();
@@ -242,7 +245,7 @@ void main() {
     end = min(end, first + share);
     clear_sums();
     uint page = first < end ? pages[table + first] : 0;
-    fetch_chunk(true, page, 0);
+    if (FETCHES_AHEAD) fetch_chunk(true, page, 0);
     [[dont_unroll]] for (uint index = first; index < end; index++) {
         uint next = pages[table + min(index + 1, end - 1)];
         score_page(page);
