@@ -60,7 +60,7 @@ static keel_status count_snapshots(const model *m, const engine_options *options
     forward_pass pass;
     TRY(forward_build(m, &shape, &pass, err));
     uint64_t budget = MIN((uint64_t)context * BUDGET_PER_TOKEN, LARGEST_BUDGET);
-    uint64_t fitting = budget / MAX(snapshot_bytes(&pass, info->window), 1);
+    uint64_t each = snapshot_bytes(&pass, info->window), fitting = each ? budget / each : 0;
     forward_free(&pass);
     *count = MIN(MAX(fitting, LEAST_SNAPSHOTS), MIN(MOST_SNAPSHOTS, context / PAGE_TOKENS));
     return KEEL_OK;
