@@ -156,8 +156,7 @@ TEST(an_edit_computes_in_proportion_to_what_follows_it) {
         size_t changed = i < 4 ? c.count / 2 : c.count / 7, place = c.count - changed;
         c.tokens[place] ^= 1;
         size_t computed = ask_and_compare(&w, &c);
-        print_message("case %zu: %zu for %zu\n", i, computed, changed);
-        CHECK_THAT(computed < changed * 8 / 5, "case %zu: %zu for %zu", i, computed, changed);
+        CHECK_THAT(computed < changed * 13 / 10, "case %zu: %zu for %zu", i, computed, changed);
         /* Where two prompts have parted, a third need not go back. */
         c.count = place;
         add_message(&w, &c, 9);
