@@ -124,7 +124,7 @@ static bool top_k(const reference_call *call, size_t t) {
     int32_t id = -1;
     for (size_t j = 0; j < call->out.cols;) {
         id = next_best(x, cols, id);
-        if (used >> (size_t)id / size & 1) ints(&call->out, t)[j++] = id;
+        if (id >= 0 && used >> (size_t)id / size & 1) ints(&call->out, t)[j++] = id;
     }
     return true;
 }

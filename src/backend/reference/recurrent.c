@@ -42,7 +42,7 @@ static void scan_update(const reference_call *call, const float *entry, float *c
     scan_sizes n = sizes_of(call);
     for (size_t head = 0; head < call->node->scan.heads; head++, entry += n.entry_size) {
         const float *key = entry + 2, *value = key + n.key_size;
-        double decay = exp(entry[0]), length = length_of(call, key, n.key_size);
+        double decay = exp((double)entry[0]), length = length_of(call, key, n.key_size);
         for (size_t j = 0; j < n.value_size; j++, column += n.key_size) {
             double change = value[j];
             if (call->node->scan.delta_rule)

@@ -19,13 +19,13 @@ typedef struct {
 enum { UPDATES = 1, ANSWERS = 2, RECALLS = 4, FETCHES = 8 };
 
 typedef struct {
+    strip_row change, answer, recalled;
     const float *from;
     float *to;
     size_t rows;
-    float decay;
     const float *key, *query, *next_key, *ahead;
+    float decay;
     bool is_pending; /* the update by decay, key and change is yet to be applied */
-    strip_row change, answer, recalled;
 } strip_pass;
 
 ALWAYS_INLINE void pass_row(int jobs, const strip_pass *p, size_t i, strip_row *answer,
