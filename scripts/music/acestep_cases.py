@@ -38,6 +38,11 @@ SONGS: dict[str, tuple[str, dict[str, Any]]] = {
             "vocal_language": "fr",
         },
     ),
+    "uncoded": (
+        "turbo",
+        SONG
+        | {"audio_codes": "", "lyrics": "", "duration": 12.2, "bpm": 90, "vocal_language": "en"},
+    ),
     "guided": ("xl", SONG | {"inference_steps": 5, "guidance_scale": 7, "shift": 2}),
     "custom": (
         "xl",

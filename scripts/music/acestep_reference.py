@@ -127,19 +127,20 @@ def cuda_noise(seed: int, count: int) -> Any:
 
 
 def song(pipe: Any, request: dict[str, Any]) -> Any:
-    codes = request["audio_codes"].split(",")
+    codes = request["audio_codes"].split(",") if request["audio_codes"] else []
+    frames = len(codes) * 5 or round(request["duration"] * 25)
     times = [float(time) for time in request.get("custom_timesteps", "0").split(",")][:-1]
     latents = pipe(
         prompt=request["caption"],
         lyrics=request["lyrics"],
-        audio_codes="".join(f"<|audio_code_{code}|>" for code in codes),
+        audio_codes="".join(f"<|audio_code_{code}|>" for code in codes) or None,
         audio_duration=request.get("duration", 0),
         vocal_language=request.get("vocal_language", "unknown"),
         num_inference_steps=request.get("inference_steps", 8),
         guidance_scale=request.get("guidance_scale", 1),
         shift=request.get("shift", 3),
         timesteps=times or None,
-        latents=cuda_noise(request["seed"], len(codes) * 5 * 64).reshape(1, -1, 64),
+        latents=cuda_noise(request["seed"], frames * 64).reshape(1, -1, 64),
         output_type="latent",
         **{name: request.get(name) for name in ["bpm", "keyscale", "timesignature"]},
     ).audios

@@ -336,6 +336,8 @@ const flag flags[] = {
      .help = "how the samples are stored"},
     {"--codes-only", NULL, MUSIC, ON(music.codes_only),
      .help = "stop after the language model, and write the completed request"},
+    {"--no-lm", NULL, MUSIC, ON(music.no_lm),
+     .help = "skip ACE-Step's language model, and take the request as it is"},
 
     /* keel tokenize */
     {"--ids", NULL, TOKENIZE, ON(ids), .help = "print only the ids, as [1, 2, 3]"},

@@ -33,6 +33,9 @@ static keel_status check_flags(const cli_options *options, keel_error *err) {
                           "no request is given");
     if (!named->output && !named->codes_only)
         return FAIL_USAGE(err, "give -o song.wav or -o song.mp3", "no output file is given");
+    if (named->codes_only && named->no_lm)
+        return FAIL_USAGE(err, "give only one",
+                          "--codes-only runs only the language model, and --no-lm skips it");
     const char *const inputs[] = {named->request, named->lyrics};
     if (inputs[0] && inputs[1] && strcmp(inputs[0], "-") == 0 && strcmp(inputs[1], "-") == 0)
         return FAIL_USAGE(err, "put one of them in a file",
@@ -131,6 +134,7 @@ keel_status music_main(const cli_options *options, keel_error *err) {
                             .format = (audio_format)options->music.format,
                             .force = options->force,
                             .codes_only = options->music.codes_only,
+                            .no_lm = options->music.no_lm,
                             .offload = engine_options_from(&options->model).offload,
                             .loading = progress_of_loading(&c.stage),
                             .progress = progress_of_steps(&c.stage)};

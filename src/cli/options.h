@@ -126,7 +126,7 @@ typedef struct {
     const char *folder, *request, *lyrics, *output;
     double duration; /* zero if not given */
     int64_t format;  /* an audio_format */
-    bool codes_only;
+    bool codes_only, no_lm;
 } music_flags;
 
 typedef struct {

@@ -153,6 +153,13 @@ static const folder_entry *choose_file(const music_job *job, size_t part, slice 
     return best;
 }
 
+bool music_lacks_part(const music_job *job, size_t part) {
+    const music_folder *folder = job->folder;
+    for (size_t i = 0; i < folder->count; i++)
+        if (folder->entries[i].system && folder->entries[i].part == part) return false;
+    return folder->unreadable.status == KEEL_OK;
+}
+
 /* Adds the part to `missing` if the folder lacks it. */
 static keel_status open_part(music_job *job, size_t part, slice asked, strbuf *missing,
                              keel_error *err) {

@@ -96,6 +96,9 @@ static keel_status prepare(music_job *job, keel_error *err) {
     field_not_built(f, "synth_batch_size", "1", "batches of songs");
     TRY(read_seeds(job, err));
     TRY(folder_open(job, err));
+    if (job->order->no_lm && !job->system->lm_is_optional)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "leave out --no-lm",
+                    "%s cannot make a song without its language model", job->system->name);
     TRY(open_output(job, err));
     TRY(job->system->open(job, err));
     TRY(fields_check(f, err));

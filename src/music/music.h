@@ -16,6 +16,7 @@ typedef struct {
     bool force;                /* replace the output if it exists */
     audio_format format;       /* AUDIO_UNSET leaves it to the output's name and the request */
     bool codes_only;           /* stop after the language model, and write no audio */
+    bool no_lm;                /* skip the language model; never with codes_only */
     offload_options offload;   /* for each network */
     progress_handler loading;  /* in bytes */
     progress_handler progress; /* in steps; the job's name is the stage's */

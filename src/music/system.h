@@ -20,6 +20,7 @@ typedef struct {
     const char *name; /* "MiniMax Music 3" */
     const music_part *parts;
     size_t part_count;
+    bool lm_is_optional; /* it honours order->no_lm */
 
     /* Reads the request's own fields, calls music_open_parts, and finds every fault that needs no
      * device. It may set job->song before it fails. Afterwards a field that nothing read draws a
@@ -52,6 +53,9 @@ struct music_job {
 /* Opens part i if bit i of `wanted` is set, and reads every part's field. It first reports any
  * fault in the fields read so far. The error for missing parts names them all. */
 keel_status music_open_parts(music_job *job, unsigned wanted, keel_error *err);
+
+/* True if no file in the folder is that part. An unreadable file might be. */
+bool music_lacks_part(const music_job *job, size_t part);
 
 /* A JSON object, from a file beside the parts ("config/vocoder.json") or from a string key. */
 keel_status music_read_json(const music_job *job, const char *name, json_t **object,

@@ -59,10 +59,10 @@ def refused(folder, request):
     return ": ".join(message)
 
 
-def sing(folder, request, device="cpu", **options):
+def sing(folder, request, device="cpu", flags=(), **options):
     """The song's samples, [frames][2], and what keel printed."""
     path = folder.parent / "song.wav"
     request = request | {"output_format": "wav32"}
-    done = keel(*arguments(folder, request, device), "-o", path, **options)
+    done = keel(*arguments(folder, request, device), *flags, "-o", path, **options)
     data = path.read_bytes()
     return np.frombuffer(data[data.index(b"data") + 8 :], "<f4").reshape(-1, 2), done.stderr

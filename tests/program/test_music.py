@@ -145,6 +145,8 @@ def test_a_bad_field_is_named(models, tmp_path, fields, words):
         ("-m M -p x -o a.flac", 2, "does not tell the format"),
         ("-m M -p x -o a.mp3 --format wav24", 2, "does not suit"),
         ("-m M -p x -o a.wav --codes-only", 2, "writes JSON"),
+        ("-m M -p x --codes-only --no-lm", 2, "--no-lm skips it"),
+        ("-m M -p x -o a.wav --no-lm", 2, "without its language model"),
         ("-m M -p x --lyrics /dev/null -o a.wav", 1, "/dev/null is empty"),
         ("-m M -p x -o a.wav --duration 400", 2, "'duration'"),
         ("-m M --request - --lyrics - -o a.wav", 2, "both --request and --lyrics"),

@@ -1,5 +1,6 @@
 """`keel music` with ACE-Step: requests, files, repeatability and memory."""
 
+import json
 import os
 import re
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 
 import vulkan_drivers
 from acestep_files import QUICK_SET, arguments, completed, models, part, refused, sing
-from harness import KEEL, keel
+from harness import KEEL, keel, refusal
 from music import acestep_cases as cases
 from music import acestep_fixture as fixture
 from music.parameters import relative_rms
@@ -60,6 +61,55 @@ def test_blank_codes_are_no_codes(tmp_path):
     assert len(got["audio_codes"].split(",")) == 50
 
 
+def test_a_request_runs_without_the_language_model(tmp_path):
+    """The fields are those of acestep.cpp's dit-only example, which names a model it never runs."""
+    request = SHORT | {"lm_model": "acestep-5Hz-lm-4B-Q8_0.gguf", "lyrics": "", "bpm": 90}
+    request |= {"keyscale": "C minor", "timesignature": "4", "vocal_language": "en"}
+    request |= {"inference_steps": 8, "guidance_scale": 1.0, "shift": 3.0}
+    asked, printed = sing(models(tmp_path, *QUICK_SET, kind="BF16"), request, flags=["--no-lm"])
+    assert len(asked) == 10 * 200
+    assert not re.search("language model|detokenizer|warning", printed.replace(str(tmp_path), ""))
+    absent, printed = sing(models(tmp_path, *QUICK_SET[1:], kind="BF16"), request)
+    assert np.array_equal(absent, asked) and "has no language model" in printed
+
+
+def test_without_the_language_model_a_song_lasts_30_seconds(tmp_path):
+    samples, _ = sing(models(tmp_path, *QUICK_SET[1:]), {"caption": "x", "inference_steps": 1})
+    assert len(samples) == 30 * 200
+
+
+def test_a_language_model_that_was_meant_to_run_is_not_skipped(tmp_path):
+    whole = models(tmp_path, *QUICK_SET, kind="BF16")
+    assert "'lm_model' names" in refused(whole, SHORT | {"lm_model": "misspelled"})
+    folder = models(tmp_path, *QUICK_SET[1:])
+    assert "the language model" in refusal(*arguments(folder, SHORT), "--codes-only")[0]
+    with part("language", "BF16").open("rb") as language:
+        (folder / "cut.gguf").write_bytes(language.read(1000))
+    message = refused(folder, SHORT)
+    assert "the language model" in message and "cut.gguf" in message
+
+
+def test_a_rewritten_caption_is_shown_whole(tmp_path):
+    folder, request = models(tmp_path, "wordy language"), SHORT | {"lyrics": "la"}
+
+    def shown(request):
+        done = keel(*arguments(folder, request), "--codes-only")
+        lines = re.findall("^keel: caption: (.*)$", done.stderr, re.MULTILINE)
+        return lines, json.loads(done.stdout)["caption"]
+
+    lines, caption = shown(request | {"lm_temperature": 0})
+    assert len(lines) > 1 and "".join(lines) == caption != SHORT["caption"]
+    assert shown(request | {"use_cot_caption": False}) == ([], SHORT["caption"])
+
+
+def test_codes_past_the_codebook_wrap_around_as_in_acestep_cpp(tmp_path):
+    folder = models(tmp_path, *QUICK_SET[1:])
+    high, low = (
+        sing(folder, GIVEN | {"audio_codes": codes})[0] for codes in ["64000,7,65534", "0,7,1534"]
+    )
+    assert np.array_equal(high, low)
+
+
 def peak_memory(folder, request):
     output = folder.parent / "song.wav"
     command = [KEEL, *arguments(folder, request), "-o", output]
@@ -107,7 +157,7 @@ def test_vulkan_gives_the_cpus_song(tmp_path):
         ("keyscale", "H major", "A to G"),
         ("timesignature", "5/4", '"6"'),
         ("vocal_language", "english", '"en"'),
-        ("audio_codes", "1,64000", "63999"),
+        ("audio_codes", "1,65535", "65534"),
         ("audio_codes", "1," * 3000 + "1", "3000"),
         ("inference_steps", 101, "0 to 100"),
         ("guidance_scale", 0.5, "1 to 100"),
@@ -144,8 +194,8 @@ def test_acestep_cpps_defaults_are_all_taken(tmp_path):
 
 
 def test_missing_parts_are_named(tmp_path):
-    message = refused(models(tmp_path, "text", "turbo"), SHORT)
-    assert "language model" in message and "VAE" in message
+    message = refused(models(tmp_path, "language", "turbo", kind="BF16"), SHORT)
+    assert "text encoder" in message and "VAE" in message
 
 
 def test_the_request_picks_among_several_transformers(tmp_path):

@@ -23,19 +23,33 @@ static const music_part parts[PART_COUNT] = {
 
 typedef struct {
     ace_request request;
-    ace_qwen language; /* {0} if the codes were given */
+    ace_qwen language; /* {0} if it is skipped */
     ace_synthesis synthesis;
 } song;
+
+static bool skips_language_model(const music_job *job, const ace_request *request) {
+    if (request->codes || job->order->no_lm) return true;
+    return job->audio && music_lacks_part(job, LANGUAGE_MODEL);
+}
 
 static keel_status open_song(music_job *job, keel_error *err) {
     song *s = job->song = NEW(song);
     if (!s) return FAIL_MEMORY(err, "the request");
     TRY(ace_request_read(&job->request, &s->request, err));
-    unsigned wanted = s->request.codes ? 0 : 1u << LANGUAGE_MODEL;
+    bool skips = skips_language_model(job, &s->request);
+    unsigned wanted = skips ? 0 : 1u << LANGUAGE_MODEL;
     if (job->audio) wanted |= 1u << TEXT_ENCODER | 1u << TRANSFORMER | 1u << VAE;
     TRY(music_open_parts(job, wanted, err));
     gguf_file **files = job->files;
-    if (!s->request.codes) {
+    if (skips && !s->request.codes) {
+        ace_request_drop_codes(&s->request);
+        if (!job->order->no_lm)
+            log_line(LOG_WARNING,
+                     "%s has no language model, so the song is made as with --no-lm: no lyrics or "
+                     "fields are filled in",
+                     job->order->folder);
+    }
+    if (!skips) {
         TRY(ace_qwen_open(files[LANGUAGE_MODEL], ACE_FIRST_CODE + ACE_CODEBOOK, &s->language, err));
         TRY(ace_check_lengths(&s->language, &s->request, err));
     }
@@ -88,6 +102,7 @@ static void close_song(void *opened) {
 const music_system acestep_system = {.name = "ACE-Step 1.5",
                                      .parts = parts,
                                      .part_count = PART_COUNT,
+                                     .lm_is_optional = true,
                                      .open = open_song,
                                      .plan = plan_song,
                                      .compose = compose_song,

@@ -6,6 +6,7 @@
 
 /* The models were trained on these words. */
 #define CODES_INSTRUCTION "Generate audio semantic tokens based on the given conditions:"
+#define FILL_INSTRUCTION "Fill the audio semantic mask based on the given conditions:"
 #define EXPAND_INSTRUCTION \
     "Expand the user's input into a more detailed and specific musical description:"
 #define NO_INPUT "NO USER INPUT"
@@ -132,10 +133,11 @@ static const char *value_or(const ace_brief *brief, ace_field field, const char 
 }
 
 keel_status ace_text_prompt(const tokenizer *tok, const ace_brief *brief, size_t seconds,
-                            token_list *tokens, keel_error *err) {
+                            bool uncoded, token_list *tokens, keel_error *err) {
     prompt p = {.tok = tok, .tokens = tokens, .err = err};
     size_t most = tokens->count + ACE_MAX_TEXT_TOKENS - 1;
-    put_section(&p, "Instruction", slice_of(CODES_INSTRUCTION), "\n\n");
+    put_section(&p, "Instruction", slice_of(uncoded ? FILL_INSTRUCTION : CODES_INSTRUCTION),
+                "\n\n");
     put_section(&p, "Caption", strbuf_slice(&brief->caption), "\n\n");
     strbuf_printf(&p.text, "# Metas\n- bpm: %s\n- timesignature: %s\n- keyscale: %s\n- duration: ",
                   value_or(brief, ACE_BPM, "N/A"), value_or(brief, ACE_TIMESIGNATURE, "N/A"),

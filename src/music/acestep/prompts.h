@@ -32,8 +32,8 @@ keel_status ace_codes_opposite(const tokenizer *tok, slice negative, token_list 
                                keel_error *err);
 
 /* For the text encoder, with `seconds` for a brief without a duration. One that is too long is cut,
- * with a warning. */
+ * with a warning. A song without codes has its own instruction. */
 keel_status ace_text_prompt(const tokenizer *tok, const ace_brief *brief, size_t seconds,
-                            token_list *tokens, keel_error *err);
+                            bool uncoded, token_list *tokens, keel_error *err);
 keel_status ace_lyric_prompt(const tokenizer *tok, const ace_brief *brief, token_list *tokens,
                              keel_error *err);

@@ -8,6 +8,13 @@
 #include "base/alloc.h"
 #include "music/system.h"
 
+enum {
+    /* acestep.cpp draws from all of the language model's code tokens. Those past the codebook wrap
+     * around, there and in our detokenizer. */
+    CODE_SLOTS = 65535,
+    UNCODED_SECONDS = 30, /* acestep.cpp's length where nothing chooses one */
+};
+
 static const struct {
     const char *name, *usual, *what;
 } not_built[] = {
@@ -134,7 +141,7 @@ keel_status ace_request_read(fields *f, ace_request *request, keel_error *err) {
 
     double seconds = number_or_zero(f, "duration", ACE_MIN_SECONDS, ACE_MAX_SECONDS);
     read_brief(f, seconds, &request->brief);
-    request->code_count = field_codes(f, "audio_codes", ACE_CODEBOOK - 1,
+    request->code_count = field_codes(f, "audio_codes", CODE_SLOTS - 1,
                                       ACE_MAX_SECONDS * ACE_CODES_PER_SECOND, &request->codes);
     double coded = (double)request->code_count / ACE_CODES_PER_SECOND;
     if (!request->code_count)
@@ -148,6 +155,11 @@ keel_status ace_request_read(fields *f, ace_request *request, keel_error *err) {
     if (request->brief.caption.failed || request->brief.lyrics.failed)
         return FAIL_MEMORY(err, "the request");
     return fields_check(f, err);
+}
+
+void ace_request_drop_codes(ace_request *request) {
+    request->uncoded = true;
+    if (!request->code_count) request->code_count = UNCODED_SECONDS * ACE_CODES_PER_SECOND;
 }
 
 void ace_request_free(ace_request *request) {

@@ -25,6 +25,7 @@ typedef struct {
     ace_brief brief;
     int32_t *codes;    /* NULL unless they were given */
     size_t code_count; /* those given, or those that the duration asks for; else zero */
+    bool uncoded;      /* no codes will be written, and code_count is only the length */
     ace_language_settings language;
     ace_flow_settings flow;
 } ace_request;
@@ -32,6 +33,9 @@ typedef struct {
 /* Start from {0}, and free it even after a failure. It borrows from the fields' JSON. */
 keel_status ace_request_read(fields *f, ace_request *request, keel_error *err);
 void ace_request_free(ace_request *request);
+
+/* For a request that has no codes, and no language model to write them. */
+void ace_request_drop_codes(ace_request *request);
 
 static inline size_t ace_most_codes(const ace_request *request) {
     return request->code_count ? request->code_count : ACE_MAX_SECONDS * ACE_CODES_PER_SECOND;

@@ -27,7 +27,7 @@ static size_t most_condition_rows(const ace_synthesis *s) {
 static keel_status count_lyric_rows(ace_synthesis *s, const ace_request *request, keel_error *err) {
     token_list tokens = {0};
     keel_status status = ace_lyric_prompt(s->text_encoder.tok, &request->brief, &tokens, err);
-    bool are_final = request->codes || request->brief.lyrics.size;
+    bool are_final = request->codes || request->uncoded || request->brief.lyrics.size;
     s->most_lyric_rows = (are_final ? tokens.count : ACE_MAX_LYRIC_TOKENS) + LYRIC_FRAME_TOKENS;
     token_list_free(&tokens);
     return status;
@@ -49,7 +49,7 @@ keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
     TRY(ace_config_read(transformer, &s->config, err));
     TRY(ace_conditioner_create(config, s->most_lyric_rows, ACE_MAX_TEXT_TOKENS, &s->conditioner,
                                err));
-    TRY(ace_detokenizer_create(config, &s->detokenizer, err));
+    if (!request->uncoded) TRY(ace_detokenizer_create(config, &s->detokenizer, err));
     TRY(ace_transformer_create(config, padded_frames(s, s->most_codes), most_condition_rows(s),
                                &s->transformer, err));
     TRY(vocoder_create(vae, VOCODER_OOBLECK, 0, &s->vae, err));
@@ -92,7 +92,7 @@ keel_status ace_synthesis_plan(ace_synthesis *s, const music_job *job, keel_erro
                              .room = &room};
     TRY(language_plan(s->text_encoder.model, job, &text, err));
     TRY(plan_stage(job, "condition encoder", s->conditioner.run, held, err));
-    TRY(plan_stage(job, "detokenizer", s->detokenizer.run, held, err));
+    if (s->detokenizer.run) TRY(plan_stage(job, "detokenizer", s->detokenizer.run, held, err));
     TRY(plan_stage(job, "diffusion transformer", s->transformer.run,
                    held + (ACE_FLOW_ARRAYS + ACE_INPUT_PARTS) * latents, err));
     TRY(plan_stage(job, "VAE", s->vae.run, held + vocoder_host_floats(&s->vae), err));
@@ -129,18 +129,25 @@ static keel_status encode_condition(ace_synthesis *s, const music_job *job, hand
     return music_progress(job, "condition", 1, 1, err);
 }
 
+static keel_status fill_with_silence(const ace_config *config, float *frames, size_t count,
+                                     keel_error *err) {
+    if (!count) return KEEL_OK;
+    float *silence;
+    TRY(ace_read_silence(config, &silence, err));
+    size_t period = config->silence_frames * config->channels;
+    for (size_t i = 0; i < count * config->channels; i++) frames[i] = silence[i % period];
+    mem_free(silence);
+    return KEEL_OK;
+}
+
 static keel_status draw_sketch(ace_synthesis *s, const music_job *job, const ace_request *request,
                                handover *h, keel_error *err) {
+    if (request->uncoded) return fill_with_silence(&s->config, h->sketch, h->padded_frames, err);
     TRY(runner_load(s->detokenizer.run, job->order->loading, err));
     TRY(ace_detokenize(&s->detokenizer, request->codes, request->code_count, h->sketch, job, err));
     runner_unload(s->detokenizer.run);
-    size_t missing = h->padded_frames - h->frames, channels = s->config.channels;
-    if (!missing) return KEEL_OK;
-    float *silence;
-    TRY(ace_read_silence(&s->config, &silence, err));
-    memcpy(h->sketch + h->frames * channels, silence, missing * channels * sizeof *silence);
-    mem_free(silence);
-    return KEEL_OK;
+    return fill_with_silence(&s->config, h->sketch + h->frames * s->config.channels,
+                             h->padded_frames - h->frames, err);
 }
 
 static keel_status denoise(ace_synthesis *s, const music_job *job, const ace_flow_settings *flow,
@@ -165,7 +172,7 @@ static keel_status run_stages(ace_synthesis *s, const music_job *job, const ace_
                               handover *h, keel_error *err) {
     const tokenizer *tok = s->text_encoder.tok;
     size_t seconds = request->code_count / ACE_CODES_PER_SECOND;
-    TRY(ace_text_prompt(tok, &request->brief, seconds, &h->text, err));
+    TRY(ace_text_prompt(tok, &request->brief, seconds, request->uncoded, &h->text, err));
     TRY(ace_lyric_prompt(tok, &request->brief, &h->lyrics, err));
     h->condition_rows = ace_condition_rows(h->lyrics.count, h->text.count);
     h->frames = request->code_count * s->config.frames_per_code;

@@ -11,7 +11,7 @@ typedef struct {
     ace_qwen text_encoder;
     ace_config config;
     ace_conditioner conditioner;
-    ace_detokenizer detokenizer;
+    ace_detokenizer detokenizer; /* {0} for an uncoded request */
     ace_transformer transformer;
     vocoder vae;
     uint32_t sample_rate;
@@ -28,6 +28,6 @@ void ace_synthesis_close(ace_synthesis *s);
 /* Checks each stage's memory, and the room on the disk. */
 keel_status ace_synthesis_plan(ace_synthesis *s, const music_job *job, keel_error *err);
 
-/* The request has its codes. */
+/* The request has its codes, unless it is uncoded. */
 keel_status ace_synthesize(ace_synthesis *s, const music_job *job, const ace_request *request,
                            keel_error *err);
