@@ -168,7 +168,7 @@ def test_vulkan_gives_the_cpus_song(tmp_path):
         ("task_type", "cover", "covers"),
         ("repainting_end", 5, "repainting"),
         ("adapter", "jazz", "adapters"),
-        ("solver", "sde", "other solvers"),
+        ("solver", "heun", "stork4"),
         ("dcw_scaler", 0.1, "wavelet"),
         ("lm_mode", "inspire", "inspire"),
     ],

@@ -70,6 +70,15 @@ def test_a_song_matches_diffusers_pipeline(tmp_path, name):
     assert ("the text encoder misses" in printed) == (name == "custom")
 
 
+@pytest.mark.parametrize("solver", ["sde", "dpm3m", "stork4"])
+def test_a_solver_matches_acestep_cpps(tmp_path, solver):
+    """Saved from diffusers' pipeline, stepped by the solvers of acestep.cpp fa33775."""
+    model, request = cases.SONGS["turbo"]
+    samples, _ = sing(models(tmp_path, "text", model, "vae"), request | {"solver": solver})
+    wanted = saved_outputs("acestep_solvers")[solver]
+    assert relative_rms(samples[:: cases.SAMPLE_STRIDE], wanted) < 1e-4
+
+
 @pytest.mark.parametrize("case", PEERS["acestep.cpp"])
 def test_the_prompt_and_the_greedy_codes_are_acestep_cpps(tmp_path, compute, case):
     prompt = compute("prompt", part("wordy language"), json.dumps(case["request"]).encode())

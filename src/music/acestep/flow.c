@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
-#include "music/noise.h"
+#include "music/acestep/solver.h"
 
 #define STAGE "diffusion"
 
@@ -27,16 +27,6 @@ void ace_flow_settle(ace_flow_settings *flow, bool is_turbo) {
         }
     }
     flow->times[flow->steps] = 0;
-}
-
-/* The authors draw their noise in BF16. */
-static void draw_noise(uint64_t seed, size_t count, float *noise) {
-    noise_fill(seed, 0, count, noise);
-    for (size_t i = 0; i < count; i++) {
-        uint16_t rounded;
-        type_encode_row(TYPE_BF16, &noise[i], 1, &rounded);
-        type_decode_row(TYPE_BF16, &rounded, 1, &noise[i]);
-    }
 }
 
 /* Each is [frames][channels]. */
@@ -77,7 +67,8 @@ keel_status ace_flow(ace_transformer *t, const ace_flow_settings *flow, const mu
     float *all = NEW_ARRAY(float, ACE_FLOW_ARRAYS *count);
     if (!all) return FAIL_MEMORY(err, "the latent frames");
     flow_arrays a = {all, all + count, all + 2 * count};
-    draw_noise(job->seed, count, latents);
+    ace_solver solver = {flow, job->seed, count, latents, all + 3 * count, all + 4 * count};
+    ace_solver_start(&solver);
     keel_status status = music_progress(job, STAGE, 0, flow->steps, err);
     if (status == KEEL_OK)
         status = ace_transformer_condition(t, inputs.condition, inputs.condition_rows, err);
@@ -85,8 +76,7 @@ keel_status ace_flow(ace_transformer *t, const ace_flow_settings *flow, const mu
         ace_moment moment = {inputs.sketch, latents, inputs.frames, flow->times[step]};
         status = find_velocity(t, &moment, flow->guidance, a, err);
         if (status != KEEL_OK) break;
-        float span = flow->times[step + 1] - moment.time;
-        for (size_t i = 0; i < count; i++) latents[i] += span * a.velocity[i];
+        ace_solver_step(&solver, step, a.velocity);
         status = music_progress(job, STAGE, step + 1, flow->steps, err);
     }
     for (size_t i = 0; i < count; i++)

@@ -1,11 +1,11 @@
-/* Flow matching: Euler steps from noise at time 1 to the song's latents at time 0. */
+/* Flow matching: steps from noise at time 1 to the song's latents at time 0. */
 #pragma once
 
 #include "music/acestep/request.h"
 #include "music/acestep/transformer.h"
 #include "music/system.h"
 
-enum { ACE_FLOW_ARRAYS = 3 }; /* that ace_flow holds, each as large as the latents */
+enum { ACE_FLOW_ARRAYS = 5 }; /* that ace_flow holds, each as large as the latents */
 
 /* Fills in `times` and whatever the request left to the model. */
 void ace_flow_settle(ace_flow_settings *flow, bool is_turbo);

@@ -25,13 +25,12 @@ static const struct {
     {"repainting_start", "0", "repainting"},
     {"repainting_end", "-1", "repainting"},
     {"adapter", "\"\"", "adapters"},
-    {"solver", "\"euler\"", "other solvers"},
     {"dcw_scaler", "0", "wavelet correction"},
     {"dcw_high_scaler", "0", "wavelet correction"},
     {"lm_mode", "\"generate\"", "the inspire and format modes"},
 };
 
-/* These only tune what is refused above. */
+/* These only tune what is refused above, or substeps that solver.c has no need of. */
 static const char *const without_effect[] = {"adapter_scale", "stork_substeps", "dcw_mode"};
 
 const char *ace_request_name(ace_field field) {
@@ -116,7 +115,18 @@ static void read_times(fields *f, ace_flow_settings *flow) {
         field_refuse(f, "custom_timesteps", "2 to 101 falling numbers from 1 to 0, with commas");
 }
 
+static ace_solver_kind read_solver(fields *f) {
+    static const char *const names[] = {
+        [ACE_EULER] = "euler", [ACE_SDE] = "sde", [ACE_DPM3M] = "dpm3m", [ACE_STORK4] = "stork4"};
+    slice name = field_text(f, "solver");
+    for (ace_solver_kind kind = 0; kind < COUNT_OF(names); kind++)
+        if (slice_is(name, names[kind])) return kind;
+    if (name.size) field_refuse(f, "solver", "euler, sde, dpm3m or stork4");
+    return ACE_EULER;
+}
+
 static void read_flow(fields *f, ace_flow_settings *flow) {
+    flow->solver = read_solver(f);
     flow->steps = (size_t)field_integer(f, "inference_steps", 0, ACE_MAX_STEPS, 0);
     flow->guidance = (float)number_or_zero(f, "guidance_scale", 1, 100);
     flow->shift = (float)number_or_zero(f, "shift", 0.1, 100);

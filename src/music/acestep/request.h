@@ -13,7 +13,10 @@ typedef struct {
     bool rewrites_caption;
 } ace_language_settings;
 
+typedef enum { ACE_EULER, ACE_SDE, ACE_DPM3M, ACE_STORK4 } ace_solver_kind;
+
 typedef struct {
+    ace_solver_kind solver;
     size_t steps; /* zero leaves it to the model, as with the next two */
     float guidance, shift;
     size_t time_count; /* if not zero, then these replace `steps` and `shift` */

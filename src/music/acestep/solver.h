@@ -1,0 +1,19 @@
+/* Moves the latents from one time to the next, given the transformer's velocity. Each solver takes
+ * one velocity a step. */
+#pragma once
+
+#include "music/acestep/request.h"
+
+typedef struct {
+    const ace_flow_settings *flow;
+    uint64_t seed;
+    size_t count; /* of floats in each array */
+    float *latents;
+    float *last, *before_last; /* zeroed at first; then the velocities of earlier steps */
+} ace_solver;
+
+/* Draws the first latents. */
+void ace_solver_start(ace_solver *s);
+
+/* Steps come in order, from zero. */
+void ace_solver_step(ace_solver *s, size_t step, const float *velocity);
