@@ -14,6 +14,7 @@ typedef struct {
     const cli_options *options;
     music_order order;
     strbuf text, folder;
+    music_sets sets;
     stage_clock stage;
     music_job *job;
     loaded_model loaded; /* for its devices */
@@ -83,8 +84,9 @@ static keel_status find_models(music_command *c, keel_error *err) {
     c->order.folder = c->options->music.folder;
     if (c->order.folder) return KEEL_OK;
     if (c->order.output) TRY(output_file_check(c->order.output, c->order.force, err));
+    music_sets_for(c->order.request, c->order.no_lm, &c->sets);
     const hub_set *set;
-    TRY(download_model(&c->options->model, music_sets, &c->folder, &set, err));
+    TRY(download_model(&c->options->model, c->sets.all, &c->folder, &set, err));
     c->order.folder = c->folder.data;
     c->order.chosen_files = set->files;
     return KEEL_OK;

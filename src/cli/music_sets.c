@@ -1,10 +1,15 @@
 #include "cli/music_sets.h"
 
+#include <stdio.h>
+
 #define FILES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 #define ACESTEP_CPP(text, language, diffusion)                   \
     FILES("vae-BF16.gguf", "Qwen3-Embedding-0.6B-" text ".gguf", \
-          "acestep-5Hz-lm-4B-" language ".gguf", "acestep-v15-turbo-" diffusion ".gguf")
+          "acestep-v15-turbo-" diffusion ".gguf", "acestep-5Hz-lm-4B-" language ".gguf")
+
+/* The request's fields that name those files. */
+static const char *const acestep_fields[ACESTEP_FILES] = {"vae", NULL, "synth_model", "lm_model"};
 
 #define AUDIO_CPP(language, depth, flow)                                                     \
     FILES("config/language_model.json", "config/rvq_depth_decoder.json",                     \
@@ -20,7 +25,7 @@
           "MiniMax-Music3-transformer-" flow ".gguf")
 
 /* Each program's own default comes first. Not every part is published in every type. */
-const hub_set music_sets[] = {
+static const hub_set published[] = {
     {"Q8_0", ACESTEP_CPP("Q8_0", "Q8_0", "Q8_0")},
     {"Q6_K", ACESTEP_CPP("Q8_0", "Q6_K", "Q6_K")},
     {"Q5_K_M", ACESTEP_CPP("Q8_0", "Q5_K_M", "Q5_K_M")},
@@ -38,3 +43,24 @@ const hub_set music_sets[] = {
     {"BF16", MINIMAXMUSIC_CPP("BF16", "BF16", "F32")},
     {0},
 };
+_Static_assert(COUNT_OF(published) == MUSIC_SETS + 1, "MUSIC_SETS counts the published sets");
+
+/* Empty unless it is a string: music_open reports a field of the wrong type. */
+static slice text_of(const json_t *request, const char *field) {
+    const char *text = field ? json_string_value(json_object_get(request, field)) : NULL;
+    return slice_of(text ? text : "");
+}
+
+void music_sets_for(const json_t *request, bool no_lm, music_sets *sets) {
+    *sets = (music_sets){0};
+    memcpy(sets->all, published, sizeof published);
+    bool skips_lm = no_lm || !slice_is_blank(text_of(request, "audio_codes"));
+    for (size_t file = 0; file < (size_t)ACESTEP_FILES - skips_lm; file++) {
+        slice name = text_of(request, acestep_fields[file]);
+        snprintf(sets->named[file], sizeof sets->named[file], "%s%s", name.data,
+                 slice_ends_with(name, slice_of(".gguf")) ? "" : ".gguf");
+        for (size_t set = 0; set < ACESTEP_SETS; set++)
+            sets->files[set][file] = name.size ? sets->named[file] : published[set].files[file];
+    }
+    for (size_t set = 0; set < ACESTEP_SETS; set++) sets->all[set].files = sets->files[set];
+}

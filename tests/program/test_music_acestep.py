@@ -11,6 +11,7 @@ import pytest
 
 import vulkan_drivers
 from acestep_files import QUICK_SET, arguments, completed, models, part, refused, sing
+from fake_hub import REPO, FakeHub
 from harness import KEEL, keel, refusal
 from music import acestep_cases as cases
 from music import acestep_fixture as fixture
@@ -202,6 +203,32 @@ def test_the_request_picks_among_several_transformers(tmp_path):
     both = models(tmp_path, "text", "turbo", "xl", "coarse vae")
     chosen, _ = sing(both, GIVEN | {"synth_model": part("xl").name})
     assert np.array_equal(chosen, sing(models(tmp_path, "text", "xl", "coarse vae"), GIVEN)[0])
+
+
+def test_hf_fetches_the_files_that_the_request_names_and_no_others(tmp_path):
+    small, xl = "acestep-5Hz-lm-0.6B-Q8_0.gguf", "acestep-v15-xl-sft-Q8_0.gguf"
+    published = {"vae-BF16.gguf": "coarse vae", "Qwen3-Embedding-0.6B-Q8_0.gguf": "text", xl: "xl"}
+    request = SHORT | {"synth_model": xl.removesuffix(".gguf"), "inference_steps": 1}
+    request |= {"lm_model": small, "use_cot_caption": False, "lyrics": "la"}
+    cache, output = tmp_path / "cache", tmp_path / "a.wav"
+    with FakeHub() as hub:
+        for name, which in (published | {small: "language"}).items():
+            hub.files[name] = part(which, "BF16").read_bytes()
+        hub.files["acestep-5Hz-lm-4B-Q8_0.gguf"] = b"large"
+        hub.files["acestep-v15-turbo-Q8_0.gguf"] = b"turbo"
+        env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(cache), "no_proxy": "*"}
+        env["HF_HUB_OFFLINE"] = "0"
+        flags = "music", "-hf", REPO, "--request", "-", "--device", "cpu", "--force", "-o", output
+
+        def fetched(request, *more):
+            keel(*flags, *more, env=env, stdin=json.dumps(request))
+            return {path.name for path in cache.glob("*/snapshots/*/*")}
+
+        assert fetched(request, "--no-lm") == set(published)
+        assert fetched(request | {"audio_codes": "1,2"}) == set(published)
+        assert fetched(request) == {*published, small}
+        wrong = json.dumps(request | {"synth_model": "absent"})
+        assert "it lacks absent.gguf" in refusal(*flags, env=env, stdin=wrong)[0]
 
 
 NAN = np.full((64, 96), np.nan, np.float32)
