@@ -82,8 +82,9 @@ void gguf_drop_key(gguf_file *file, const char *key) {
 
 void gguf_rename_keys(gguf_file *file, const char *from, const char *to) {
     size_t skipped = strlen(from);
-    for (size_t i = 0; i < file->shards->value_count && !file->edit_failed; i++) {
-        gguf_value *value = &file->shards->values[i];
+    gguf_value *values = file->shards->values;
+    for (size_t i = 0; values && i < file->shards->value_count && !file->edit_failed; i++) {
+        gguf_value *value = &values[i];
         if (!slice_starts_with(value->key, slice_of(from))) continue;
         value->key =
             keep(file, slice_of(to), (slice){value->key.data + skipped, value->key.size - skipped});

@@ -64,16 +64,16 @@ typedef struct {
     double rope_base;
     double window_rope_base; /* if layers with a window rotate otherwise */
     double rotated_share;    /* partial_rotary_factor; 0 if the class has none */
-    bool tied;
 
     window_rule windows;
+    bool tied;
+    bool reads_layer_settings; /* its hook reads per_layer_config */
+    bool takes_mxfp4; /* its experts may be in NAME_blocks and NAME_scales, as gpt-oss has them */
     const setting_info *settings;
     const char *activation_key;       /* if it is not hidden_act */
     const char *activation_name;      /* what that must say, if not the activation's usual name */
     const char *other_layer_types[4]; /* in layer_types, in place of sliding_attention */
-    bool reads_layer_settings;        /* its hook reads per_layer_config */
-    bool takes_mxfp4; /* its experts may be in NAME_blocks and NAME_scales, as gpt-oss has them */
-    const char *left_out[6]; /* parts of the names of tensors for images or sound */
+    const char *left_out[6];          /* parts of the names of tensors for images or sound */
 
     /* Starts the names of an MTP layer's tensors: "mtp." for "mtp.fc" and "mtp.layers.0.mlp". With
      * NULL, they are all those of one more layer. */

@@ -237,10 +237,10 @@ value_id network_constant(network *net, const char *name, const float *data, siz
 }
 
 value_id network_filled(network *net, const char *name, float value, size_t count) {
-    value_id made = network_constant(net, name, NULL, 1, count);
-    for (size_t i = 0; made != NO_VALUE && i < count; i++)
-        net->weights[net->weight_count - 1].floats[i] = value;
-    return made;
+    float *floats = NEW_ARRAY(float, count);
+    for (size_t i = 0; floats && i < count; i++) floats[i] = value;
+    return add_weight(net, name, TYPE_F32, 1, count,
+                      (network_weight){.data = floats, .floats = floats});
 }
 
 value_id network_computed_stack(network *net, const char *name, size_t matrices, size_t rows,
