@@ -1,4 +1,5 @@
 /* Each `run` is a new process's engine, on every listed device: see support/devices.h. */
+#include <math.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -51,7 +52,10 @@ static size_t run_as_before(tiny_model *tiny) {
     float before[TINY_VOCAB];
     memcpy(before, logits, sizeof before);
     size_t reused = run(tiny, usual, LENGTH);
-    assert_memory_equal(logits, before, sizeof before);
+    /* A GPU may round a short step in another way. */
+    float limit = tiny->devices.gpu_count ? 5e-3f : 0;
+    for (size_t i = 0; i < TINY_VOCAB; i++)
+        CHECK_THAT(fabsf(logits[i] - before[i]) <= limit, "%g became %g", before[i], logits[i]);
     return reused;
 }
 
@@ -87,9 +91,7 @@ TEST(a_restart_reuses_the_prompt_and_gives_the_same_logits) {
             CHECK(run(&tiny, usual, LENGTH) == 96);
             start_afresh();
             CHECK(run_as_before(&tiny) == 0);
-            /* A GPU may round a short step in another way. */
-            CHECK((tiny.devices.gpu_count ? run(&tiny, usual, LENGTH) : run_as_before(&tiny)) ==
-                  REUSED);
+            CHECK(run_as_before(&tiny) == REUSED);
             /* The first to part from it finds where, and the next starts there. */
             prompt[200] ^= 1;
             CHECK(run(&tiny, usual, LENGTH) == (kind < TINY_HYBRID ? 192 : 0));
