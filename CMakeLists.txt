@@ -64,7 +64,7 @@ if(NOT KEEL_COMPUTE_ONLY)
                     libjpeg libpng libwebpdemux libexif nettle ${doctor_libraries})
   pkg_check_modules(CLI_DEPS REQUIRED IMPORTED_TARGET jansson ${line_editor})
 
-  sources_in(engine_sources device text media nn model runtime vision generate api hub music doctor)
+  sources_in(engine_sources device text media nn model runtime vision embed generate api hub music doctor)
   add_library(keel_engine STATIC ${engine_sources} src/base/json_parse.c)
   target_link_libraries(keel_engine PUBLIC keel_compute PkgConfig::ENGINE_DEPS ${system_libraries})
   include(cmake/vulkan.cmake)

@@ -340,6 +340,54 @@ KEEL_API void keel_interrupt(keel_context *context);
 KEEL_API keel_status keel_logits(keel_context *context, const keel_token *tokens, size_t count,
                                  size_t rows, float *logits, keel_error *err);
 
+/* Embeddings and reranking */
+
+typedef struct keel_embedder_options {
+    size_t size;
+    /* These are as in keel_context_options. */
+    const char *devices, *helper;
+    size_t threads, gpu_layers;
+    bool require_gpu;
+    size_t batch;        /* tokens that are computed together; by default 2048 */
+    size_t max_tokens;   /* in one text; by default, and at most, what the model allows */
+    const char *pooling; /* "mean", "cls" or "last"; by default the model's */
+    keel_progress_callback *progress;
+    void *progress_user;
+} keel_embedder_options;
+
+/* An embedding model or a reranker, loaded. Any number of threads may use one at the same time, and
+ * their texts are computed together. */
+typedef struct keel_embedder keel_embedder;
+
+/* `options` may be NULL. The model may be freed before the embedder. */
+KEEL_API keel_status keel_embedder_create(const keel_model *model,
+                                          const keel_embedder_options *options,
+                                          keel_embedder **embedder, keel_error *err);
+KEEL_API void keel_embedder_free(keel_embedder *embedder);
+
+typedef struct keel_embedder_info {
+    const char *device; /* the GPU that holds layers, or "cpu" */
+    size_t dimensions, max_tokens;
+    bool is_reranker;
+} keel_embedder_info;
+
+/* It lasts as long as the embedder. */
+KEEL_API const keel_embedder_info *keel_embedder_describe(const keel_embedder *embedder);
+
+enum keel_embed_flag {
+    KEEL_EMBED_TRUNCATE = 1, /* cut a text that is too long, which is otherwise KEEL_ERROR_LIMIT */
+    KEEL_EMBED_UNNORMALIZED = 2 /* do not scale each vector to a length of 1 */
+};
+
+/* Writes `count` times `dimensions` floats. A failure may leave some written. */
+KEEL_API keel_status keel_embed(keel_embedder *embedder, const char *const *texts, size_t count,
+                                uint32_t flags, float *vectors, keel_error *err);
+
+/* Writes a score for each document, in their order. A higher one answers the query better. */
+KEEL_API keel_status keel_rerank(keel_embedder *embedder, const char *query,
+                                 const char *const *documents, size_t count, uint32_t flags,
+                                 float *scores, keel_error *err);
+
 #ifdef __cplusplus
 }
 #endif

@@ -20,7 +20,7 @@ ROWS = [
     "nn",
     "model",
     "runtime",
-    "vision",
+    "vision embed",
     "generate",
     "api hub music doctor",
     "server",

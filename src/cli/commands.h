@@ -19,11 +19,12 @@ enum {
     LIST = 1 << 11,
     PULL = 1 << 12,
     REMOVE = 1 << 13,
+    EMBED = 1 << 14,
 
     GENERATE = RUN | SERVE,
     COMPUTE = GENERATE | PERPLEXITY | BENCH,
     ONE_CONTEXT = GENERATE | PERPLEXITY | INSPECT,
-    MODEL = COMPUTE | TOKENIZE | INSPECT | KERNELS,
+    MODEL = COMPUTE | EMBED | TOKENIZE | INSPECT | KERNELS,
     ALL = MODEL | MUSIC | CONVERT | DEVICES | DOCTOR | LIST | PULL | REMOVE,
 };
 
@@ -44,4 +45,4 @@ extern const size_t command_count;
 
 command_main run_main, music_main, tokenize_main, perplexity_main, bench_main, inspect_main,
     convert_main, devices_main, doctor_main, kernels_main, serve_main, list_main, pull_main,
-    remove_main;
+    remove_main, embed_main;

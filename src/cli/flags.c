@@ -1,5 +1,6 @@
 #include "cli/flags.h"
 
+#include "embed/embed.h"
 #include "music/audio.h"
 #include "os/pool.h"
 #include "runtime/snapshots.h"
@@ -20,6 +21,13 @@ static const flag_choice scalings[] = {{"auto", SCALING_OWN},
                                        {"none", SCALING_NONE},
                                        {"linear", SCALING_LINEAR},
                                        {"yarn", SCALING_YARN},
+                                       {0}};
+static const flag_choice poolings[] = {{"auto", POOLING_OWN},
+                                       {"none", POOLING_NONE},
+                                       {"mean", POOLING_MEAN},
+                                       {"cls", POOLING_FIRST},
+                                       {"last", POOLING_LAST},
+                                       {"rank", POOLING_RANK},
                                        {0}};
 static const flag_choice reasoning_choices[] = {
     {"on", REASONING_ON}, {"off", REASONING_OFF}, {"auto", REASONING_AUTO}, {0}};
@@ -100,11 +108,11 @@ const flag flags[] = {
      .help = "the turns from which YaRN spares a rotation; likewise"},
     {"--yarn-beta-slow", "N", COMPUTE | INSPECT, REAL(model.adjust.beta_slow, "-1", -1, MAX_TOKENS),
      .help = "the turns below which it stretches one fully; likewise"},
-    {"-dev --device", "NAME,...", COMPUTE | INSPECT | MUSIC | LIST, TEXT(model.device),
+    {"-dev --device", "NAME,...", COMPUTE | EMBED | INSPECT | MUSIC | LIST, TEXT(model.device),
      .help = "compute on these devices or fail: cpu, vulkan0 and so on"},
-    {"--require-gpu", NULL, COMPUTE | INSPECT | MUSIC, ON(model.require_gpu),
+    {"--require-gpu", NULL, COMPUTE | EMBED | INSPECT | MUSIC, ON(model.require_gpu),
      .help = "fail rather than compute on the CPU alone"},
-    {"-ngl --gpu-layers --n-gpu-layers", "N", ONE_CONTEXT,
+    {"-ngl --gpu-layers --n-gpu-layers", "N", ONE_CONTEXT | EMBED,
      INTEGER(model.gpu_layers, "auto", GPU_LAYERS_ALL, INT32_MAX), .choices = layer_words,
      .help = "put the last N layers on GPUs, the output counting as one"},
     {"-ngl --gpu-layers --n-gpu-layers", "N", MUSIC,
@@ -139,7 +147,7 @@ const flag flags[] = {
      .help = "context in tokens; 0 is the largest that fits, up to the model's own"},
     {"-c --ctx-size", "N", PERPLEXITY, INTEGER(model.context, "512", 4, MAX_TOKENS),
      .help = "tokens in each chunk"},
-    {"-t --threads", "N", ONE_CONTEXT | CONVERT | MUSIC,
+    {"-t --threads", "N", ONE_CONTEXT | EMBED | CONVERT | MUSIC,
      INTEGER(model.threads, "-1", -1, POOL_MAX_THREADS),
      .help = "threads; -1 is one for each usable core"},
     {"-b --batch-size", "N", ONE_CONTEXT | KERNELS, INTEGER(model.batch, "2048", 1, MAX_TOKENS),
@@ -396,6 +404,29 @@ const flag flags[] = {
      .help = "a plainer set of kernels than the chip's fastest, such as plain"},
     {"--only", "NAME,...", KERNELS, TEXT(kernels.only),
      .help = "write just the files whose names start with one of these"},
+
+    /* Embeddings */
+    {"-p --prompt", "TEXT", EMBED, TEXT(prompt.text),
+     .help = "one text, which may have several lines"},
+    {"-f --file", "FILE", EMBED, TEXT(prompt.file),
+     .help = "a text on each line; by default, standard input"},
+    {"--query", "TEXT", EMBED, TEXT(embed.query), .help = "what a reranker scores each text for"},
+    {"--embedding --embeddings", NULL, SERVE, ON(embed.embeds),
+     .help = "with --pooling, embed with a model that writes text; others need no flag"},
+    {"--rerank --reranking", NULL, SERVE, ON(embed.reranks),
+     .help = "fail unless the model is a reranker"},
+    {"--pooling", "KIND", SERVE | EMBED, CHOICE(embed.pooling, "auto", poolings),
+     .help = "how the vectors of a text's tokens become one"},
+    {"--embd-normalize", "N", SERVE | EMBED, INTEGER(embed.norm, "2", NORMALIZE_NOT, MAX_NORM),
+     .help = "scale each vector so that this norm is 1; 0 scales to 16 bits, and -1 not at all"},
+    {"--dimensions", "N", EMBED, INTEGER(embed.dimensions, "0", 0, MAX_TOKENS),
+     .help = "keep only the first N numbers of each vector; 0 keeps all"},
+    {"--truncate", NULL, EMBED, ON(embed.truncates),
+     .help = "cut a text that is too long, in place of failing"},
+    {"-c --ctx-size", "N", EMBED, INTEGER(model.context, "0", 0, MAX_TOKENS),
+     .help = "the most tokens in a text; 0 is the model's own"},
+    {"-b --batch-size", "N", EMBED, INTEGER(model.batch, "2048", 1, MAX_TOKENS),
+     .help = "tokens computed together; with 1, each line is answered as it comes"},
 
     /* keel doctor */
     {"--log", "FILE", DOCTOR, TEXT(doctor.log),

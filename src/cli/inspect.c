@@ -17,10 +17,22 @@ typedef struct {
     keel_error obstacle; /* why the model cannot run; its status is KEEL_OK if it can */
 } findings;
 
+static keel_status find_embedders_obstacle(const cli_options *options, const engine_options *wanted,
+                                           findings *f, keel_error *err) {
+    loaded_model *loaded = &f->loaded;
+    TRY(tokenizer_load(loaded->file, &loaded->vocab, err));
+    if (options->check_tensors) TRY(model_check_weights(loaded->model, err));
+    TRY(embedder_plan(loaded->model, &loaded->devices, wanted, &f->choice, err));
+    f->needs = f->choice.needs;
+    return KEEL_OK;
+}
+
 static keel_status find_obstacle(const cli_options *options, findings *f, keel_error *err) {
     loaded_model *loaded = &f->loaded;
     engine_options wanted = engine_options_from(&options->model);
     TRY(open_adjusted_model(&options->model.adjust, loaded->file, &loaded->model, err));
+    if (model_embeds(model_describe(loaded->model)))
+        return find_embedders_obstacle(options, &wanted, f, err);
     TRY(load_drafts(&options->model, NULL, loaded, err));
     wanted.draft = loaded->drafts;
     TRY(memory_count(loaded->model, loaded->devices.cpu, &wanted, &f->needs, err));

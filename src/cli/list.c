@@ -37,7 +37,9 @@ static verdict judge(const stored_model *stored, const device_set *devices) {
         engine_options wanted = engine_defaults();
         memory_choice choice = {0};
         keel_status status =
-            memory_choose(loaded.model, devices, &wanted, NULL, &choice, &v.obstacle);
+            model_embeds(model_describe(loaded.model))
+                ? embedder_plan(loaded.model, devices, &wanted, &choice, &v.obstacle)
+                : memory_choose(loaded.model, devices, &wanted, NULL, &choice, &v.obstacle);
         v.kind = status == KEEL_OK ? kind_of(&choice, model_describe(loaded.model)) : FIT_NONE;
         v.context = status == KEEL_OK ? choice.needs.context : 0;
     }

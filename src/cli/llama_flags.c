@@ -56,7 +56,6 @@ const flag llama_flags[] = {
      NULL, SERVE, NO_EFFECT(NULL)},
     {"-bs --backend-sampling", NULL, GENERATE, NO_EFFECT("keel samples on the CPU")},
     {"--adaptive-decay --mirostat-lr --mirostat-ent", "VALUE", GENERATE, NO_EFFECT(NULL)},
-    {"--pooling --embd-normalize", "VALUE", SERVE, NO_EFFECT(NULL)},
     {"--mmproj-auto --mmproj-offload", NULL, GENERATE, NO_EFFECT(NULL)},
     {"--tags", "TAG,...", SERVE, NO_EFFECT(NULL)},
     {"--cors-methods --cors-headers", "LIST", SERVE,
@@ -111,8 +110,6 @@ const flag llama_flags[] = {
      NO_EFFECT("n-grams come from the request's own text")},
 
     /* Flags that would change a result */
-    {"--embedding --embeddings --rerank --reranking", NULL, SERVE,
-     NOT_BUILT("leave it out: the server only generates text")},
     {"--ssl-key-file --ssl-cert-file --api-prefix --path", "VALUE", SERVE,
      NOT_BUILT("put a reverse proxy in front, and give its name to --allow-host")},
     {"--no-jinja", NULL, SERVE, NOT_BUILT("leave it out")},

@@ -69,6 +69,22 @@ static keel_status open_eyes(const cli_options *options, const char *published,
     return KEEL_OK;
 }
 
+/* As in llama-server, a model that writes text embeds if the flags ask for that, with a pooling. */
+static keel_status open_embedder(const cli_options *options, loaded_model *loaded,
+                                 keel_error *err) {
+    const embed_flags *flags = &options->embed;
+    int64_t pooling = flags->reranks ? POOLING_RANK : flags->pooling;
+    bool is_asked = (flags->embeds || flags->reranks) && pooling != POOLING_OWN;
+    if (loaded->use == ONLY_WRITES ||
+        (loaded->use != ONLY_EMBEDS && !is_asked && !model_embeds(model_describe(loaded->model))))
+        return KEEL_OK;
+    embed_options wanted = {.has_pooling = pooling != POOLING_OWN,
+                            .pooling = (pooling_kind)MAX(pooling, 0),
+                            .longest = (size_t)options->model.context,
+                            .batch = (size_t)options->model.batch};
+    return embedder_open(loaded->model, loaded->vocab, wanted, &loaded->embedder, err);
+}
+
 static keel_status open_files(const cli_options *options, strbuf *mtp_file, strbuf *projector,
                               loaded_model *loaded, keel_error *err) {
     const draft_flags *draft = &options->model.draft;
@@ -81,6 +97,9 @@ static keel_status open_files(const cli_options *options, strbuf *mtp_file, strb
     TRY(open_model_files(options, companions, &loaded->file, err));
     TRY(open_adjusted_model(&options->model.adjust, loaded->file, &loaded->model, err));
     TRY(tokenizer_load(loaded->file, &loaded->vocab, err));
+    TRY(open_embedder(options, loaded, err));
+    if (loaded->embedder) return KEEL_OK;
+    if (loaded->use == ONLY_WRITES) TRY(model_check_writes(loaded->model, err));
     if (sees) TRY(open_eyes(options, projector->size ? projector->data : NULL, loaded, err));
     return load_drafts(&options->model, mtp_file->size ? mtp_file->data : NULL, loaded, err);
 }
@@ -152,6 +171,25 @@ void log_devices(const device_set *devices) {
     }
 }
 
+static void log_loaded(const loaded_model *loaded, double start) {
+    tensor_totals totals = total_tensors(loaded->file);
+    log_line(LOG_INFO, "loaded %s, %s weights, %s, in %.1f s",
+             model_describe(loaded->model)->architecture, format_count(totals.weights).text,
+             format_size(totals.bytes).text, clock_seconds() - start);
+}
+
+keel_status load_embedder(const model_flags *named, engine_options wanted, loaded_model *loaded,
+                          keel_error *err) {
+    TRY(load_device(named, loaded, err));
+    log_devices(&loaded->devices);
+    double start = clock_seconds();
+    TRY(embedder_place(loaded->embedder, &loaded->devices, &wanted, err));
+    keel_status status = embedder_load(loaded->embedder, progress_of_bytes(), err);
+    progress_end();
+    if (status == KEEL_OK) log_loaded(loaded, start);
+    return status;
+}
+
 keel_status load_engine(const model_flags *named, engine_options wanted, loaded_model *loaded,
                         keel_error *err) {
     unload_engine(loaded);
@@ -168,10 +206,7 @@ keel_status load_engine(const model_flags *named, engine_options wanted, loaded_
         status = engine_create(loaded->model, devices, &wanted, &loaded->engine, err);
     progress_end();
     TRY(status);
-    tensor_totals totals = total_tensors(loaded->file);
-    log_line(LOG_INFO, "loaded %s, %s weights, %s, in %.1f s",
-             model_describe(loaded->model)->architecture, format_count(totals.weights).text,
-             format_size(totals.bytes).text, clock_seconds() - start);
+    log_loaded(loaded, start);
     if (!named->cache_folder) return KEEL_OK;
     loaded->disk_options.folder = named->cache_folder;
     loaded->disk_options.size = (uint64_t)named->cache_size * MIB;
@@ -180,6 +215,7 @@ keel_status load_engine(const model_flags *named, engine_options wanted, loaded_
 
 void unload(loaded_model *loaded) {
     vision_close(loaded->eyes);
+    embedder_close(loaded->embedder);
     unload_engine(loaded);
     tokenizer_free(loaded->vocab);
     model_close(loaded->model);

@@ -4,11 +4,14 @@
 
 #include "cli/model_file.h"
 #include "device/devices.h"
+#include "embed/embed.h"
 #include "runtime/disk_cache.h"
 #include "runtime/draft_source.h"
 #include "runtime/engine.h"
 #include "text/tokenizer.h"
 #include "vision/vision.h"
+
+typedef enum { ONLY_WRITES, WRITES_OR_EMBEDS, ONLY_EMBEDS } model_use;
 
 /* Start from {0}, and unload even after a failure. */
 typedef struct {
@@ -17,8 +20,10 @@ typedef struct {
     tokenizer *vocab;
     draft_source draft;
     draft_options drafts;
-    bool wants_eyes; /* the caller sets it, before load_model, if it may be given pictures */
-    vision *eyes;    /* NULL if it cannot see */
+    bool wants_eyes;    /* the caller sets it, before load_model, if it may be given pictures */
+    vision *eyes;       /* NULL if it cannot see */
+    model_use use;      /* likewise the caller's */
+    embedder *embedder; /* in place of the engine, or NULL */
     device_set devices;
     engine *engine;
     disk_cache *disk;
@@ -40,5 +45,9 @@ void log_devices(const device_set *devices);
 /* The devices and the engine, in place of any that `loaded` had. */
 keel_status load_engine(const model_flags *named, engine_options wanted, loaded_model *loaded,
                         keel_error *err);
+
+/* The devices, and the weights of `embedder`. */
+keel_status load_embedder(const model_flags *named, engine_options wanted, loaded_model *loaded,
+                          keel_error *err);
 
 void unload(loaded_model *loaded);

@@ -96,6 +96,15 @@ typedef struct {
     const char *grammar, *grammar_file, *schema, *schema_file;
 } structure_flags;
 
+enum { POOLING_OWN = -1 };
+
+typedef struct {
+    int64_t pooling; /* a pooling_kind, or POOLING_OWN */
+    int64_t norm, dimensions;
+    const char *query;
+    bool embeds, reranks, truncates;
+} embed_flags;
+
 typedef struct {
     int64_t chunks;
     const char *base_file;
@@ -151,6 +160,7 @@ typedef struct {
     chat_flags chat;
     sampling_flags sampling;
     structure_flags structure;
+    embed_flags embed;
     perplexity_flags perplexity;
     bench_flags bench;
     serve_flags serve;

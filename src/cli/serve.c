@@ -80,8 +80,12 @@ static keel_status serve_one(const serve_state *s, const char *name, keel_error 
     TRY(registry_load(server_models(s->server), name, err));
     engine_limits limits = registry_state(server_models(s->server), name).limits;
     open_server(s);
-    log_line(LOG_INFO, "ready on %s: %zu at once, in a context of %zu tokens that they share",
-             server_url(s->server), limits.sequences, limits.context);
+    if (!limits.sequences)
+        log_line(LOG_INFO, "ready on %s: inputs of up to %zu tokens", server_url(s->server),
+                 limits.context);
+    else
+        log_line(LOG_INFO, "ready on %s: %zu at once, in a context of %zu tokens that they share",
+                 server_url(s->server), limits.sequences, limits.context);
     return KEEL_OK;
 }
 

@@ -79,7 +79,12 @@ static keel_status read_model(opened_model *s, keel_error *err) {
     TRY(structure_read(&s->structure, &options->structure, err));
     TRY(read_stop_flags(options, &(completion_request){0}, &s->stops, err));
     s->loaded.wants_eyes = true;
+    s->loaded.use = WRITES_OR_EMBEDS;
     TRY(load_model(options, &s->loaded, err));
+    if (s->loaded.embedder) {
+        s->defaults = json_pack("{sI}", "embd_normalize", (json_int_t)options->embed.norm);
+        return s->defaults ? KEEL_OK : FAIL_MEMORY(err, "the settings");
+    }
     TRY(make_defaults(s, err));
     TRY(conversation_load_template(&s->talk, options, &s->loaded, err));
     return structure_check(&s->structure, &options->structure, s->loaded.vocab, err);
@@ -101,8 +106,10 @@ static keel_status open_model(void *self, const char *name, bool to_load, served
                         .model = s->loaded.model,
                         .vocab = s->loaded.vocab,
                         .eyes = s->loaded.eyes,
+                        .embedder = s->loaded.embedder,
                         .chat = s->talk.format,
-                        .chat_source = chat_template_source(s->talk.format),
+                        .chat_source =
+                            s->talk.format ? chat_template_source(s->talk.format) : slice_of(""),
                         .defaults = s->defaults,
                         .variables = s->talk.variables,
                         .system = json_array_get(s->talk.messages, 0),
@@ -149,6 +156,16 @@ static bool is_placed_as_asked(const opened_model *s, const offload_options *ask
            layout->share.cpu_experts <= asked->cpu_experts;
 }
 
+static keel_status plan_memory(const opened_model *s, const engine_options *wanted,
+                               memory_choice *planned, keel_error *err) {
+    const loaded_model *loaded = &s->loaded;
+    if (!loaded->embedder)
+        return memory_choose(loaded->model, &loaded->devices, wanted, NULL, planned, err);
+    TRY(embedder_place(loaded->embedder, &loaded->devices, wanted, err));
+    *planned = embedder_describe(loaded->embedder)->memory;
+    return KEEL_OK;
+}
+
 /* A model's context and speed must not depend on which others happen to be loaded. */
 static keel_status fits_beside(model_loader *loader, const opened_model *s, bool *fits,
                                keel_error *err) {
@@ -160,8 +177,7 @@ static keel_status fits_beside(model_loader *loader, const opened_model *s, bool
         wanted.set_aside[MIN(s->loaded.devices.gpu_count, 1)] +=
             vision_describe(s->loaded.eyes)->weight_bytes;
     memory_choice planned;
-    keel_status status =
-        memory_choose(s->loaded.model, &s->loaded.devices, &wanted, NULL, &planned, err);
+    keel_status status = plan_memory(s, &wanted, &planned, err);
     *fits = status == KEEL_OK && !planned.layout.from_file &&
             is_placed_as_asked(s, &wanted.offload, &planned.layout);
     return status == KEEL_ERROR_MEMORY ? KEEL_OK : status;
@@ -178,7 +194,7 @@ static keel_status check_fits_alone(model_loader *loader, opened_model *s, keel_
         gpu->free_bytes = MAX(gpu->free_bytes, gpu->total_bytes);
     }
     memory_choice planned;
-    return memory_choose(s->loaded.model, devices, &wanted, NULL, &planned, err);
+    return plan_memory(s, &wanted, &planned, err);
 }
 
 static keel_status model_fits(void *self, served_model *m, bool *fits, keel_error *err) {
@@ -194,9 +210,8 @@ static void add_device(strbuf *text, const device *dev) {
     strbuf_printf(text, "%s%s: %s", text->size ? "; " : "", dev->info.name, dev->info.description);
 }
 
-static keel_status name_devices(opened_model *s, keel_error *err) {
+static keel_status name_devices(opened_model *s, const offload *share, keel_error *err) {
     const device_set *devices = &s->loaded.devices;
-    const offload *share = engine_offload(s->loaded.engine);
     for (size_t i = 0; i < devices->gpu_count; i++)
         if (share->layers[i]) add_device(&s->devices, devices->gpus[i]);
     if (share->cpu_experts || s->options.model.cpu_kv || s->options.model.overrides.count ||
@@ -213,9 +228,12 @@ static keel_status load_weights(void *self, served_model *m, keel_error *err) {
     model_loader *loader = self;
     opened_model *s = m->own;
     s->loaded.disk_options = (disk_cache_options){.key_of = key_of_scope, .user = loader->keys};
-    TRY(load_engine(&s->options.model, wanted_engine(loader, s), &s->loaded, err));
-    TRY(name_devices(s, err));
-    const memory_choice *taken = engine_memory(s->loaded.engine);
+    TRY((m->embedder ? load_embedder : load_engine)(&s->options.model, wanted_engine(loader, s),
+                                                    &s->loaded, err));
+    const memory_choice *taken =
+        m->embedder ? &embedder_describe(m->embedder)->memory : engine_memory(s->loaded.engine);
+    TRY(name_devices(s, m->embedder ? &taken->layout.share : engine_offload(s->loaded.engine),
+                     err));
     m->engine = s->loaded.engine;
     m->devices = strbuf_string(&s->devices);
     m->bytes = memory_total(&taken->needs);

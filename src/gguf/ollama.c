@@ -80,7 +80,15 @@ static bool is_ollamas_gemma3(const translation *t) {
            !has_key(t, "attention.layer_norm_rms_epsilon");
 }
 
+static void translate_embedding_gemma(translation *t) {
+    rename_architecture(t, "gemma-embedding");
+    gguf_rename_tensors(t->file, "dense.0.weight", "dense_2.weight");
+    gguf_rename_tensors(t->file, "dense.1.weight", "dense_3.weight");
+    gguf_rename_tensors(t->file, "norm.weight", "output_norm.weight");
+}
+
 static void translate_gemma3(translation *t) {
+    if (gguf_find_tensor(t->file, "dense.0.weight")) translate_embedding_gemma(t);
     if (!is_ollamas_gemma3(t)) return;
     /* The first converter wrote Gemma 2's cap where the config had none. */
     if (has_key(t, "rope.global.freq_base") && number_of(t, "final_logit_softcapping") == 30)

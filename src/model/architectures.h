@@ -3,12 +3,15 @@
 
 #include "model/checkpoint.h"
 #include "model/decoder.h"
+#include "model/embedding.h"
 
 /* For each row, a file defines NAME_architecture. */
 #define EACH_ARCHITECTURE(X) \
+    X(bert)                  \
     X(deepseek2)             \
     X(gemma3)                \
     X(gemma4)                \
+    X(gemma_embedding)       \
     X(glm4moe)               \
     X(gpt_oss)               \
     X(granite)               \
@@ -19,6 +22,7 @@
     X(mistral3)              \
     X(nemotron_h)            \
     X(nemotron_h_moe)        \
+    X(nomic_bert)            \
     X(phi3)                  \
     X(qwen2)                 \
     X(qwen3)                 \
@@ -45,6 +49,8 @@ typedef struct architecture {
     rotation_rule rotation;
     bool has_own_heads;     /* `configure` sets their sizes, and how much of them rotates */
     bool has_single_blocks; /* a layer may lack its mixer or its FFN */
+    bool is_encoder;        /* see embedding_info.sees_ahead */
+    bool has_layer_norms;   /* in place of RMS norms, so another key holds their epsilon */
 
     /* Only `layer` is required of the functions. */
 

@@ -75,6 +75,8 @@ typedef struct {
     const char *other_layer_types[4]; /* in layer_types, in place of sliding_attention */
     const char *left_out[6];          /* parts of the names of tensors for images or sound */
 
+    const char *layer_root; /* before a layer's number, if it is not "layers." */
+
     /* Starts the names of an MTP layer's tensors: "mtp." for "mtp.fc" and "mtp.layers.0.mlp". With
      * NULL, they are all those of one more layer. */
     const char *mtp_root;

@@ -238,13 +238,13 @@ keel_status model_config_read(const gguf_file *file, const architecture *arch, m
                               keel_error *err) {
     clear_config(config, arch);
     key_reader keys = {.file = file, .architecture = arch->name, .err = err};
-    if (!key_bool_or(&keys, "attention.causal", true))
-        keys.status = FAIL(err, KEEL_ERROR_UNSUPPORTED, "use a model that generates text",
-                           "%s is an embedding model: key %s is false", gguf_path(file),
-                           key_name(&keys, "attention.causal").text);
+    config_read_embedding(&keys, config);
     read_sizes(&keys, config);
     head_shape head = arch->has_own_heads ? (head_shape){0} : read_heads(&keys, config);
-    config->norm_epsilon = key_float(&keys, "attention.layer_norm_rms_epsilon", 0, 1);
+    config->norm_epsilon = key_float(&keys,
+                                     arch->has_layer_norms ? "attention.layer_norm_epsilon"
+                                                           : "attention.layer_norm_rms_epsilon",
+                                     0, 1);
     config->rope[WINDOW_ROPE] = config->rope[FULL_ROPE] = read_rope(&keys);
     if (arch->configure) arch->configure(&keys, config);
     float scale = key_float_or(&keys, "attention.scale", 0, FLT_MAX, 0);

@@ -117,5 +117,8 @@ void config_read_mixture(key_reader *keys, model_config *config, bool required);
 /* For an architecture that rotates a picture's tokens by their places in it. */
 void config_read_sections(key_reader *keys, model_config *config);
 
+/* Sets info.embedding, but for its token types. */
+void config_read_embedding(key_reader *keys, model_config *config);
+
 /* Whether transformers has this name for it. */
 bool activation_has_name(activation_kind activation, slice name);

@@ -31,13 +31,15 @@ void rotations_build(decoder *d, const model *m, uint32_t first, uint32_t end);
 
 /* Building a pass finds any tensor that no layer uses. */
 keel_status model_try_building(const model *m, keel_error *err);
+keel_status embedding_try_building(const model *m, keel_error *err);
 
 /* Gives d->in new inputs for all that have a row for each token or output, but for its embeddings
  * and lookups. Only the pools that have pages get slots. */
 void forward_add_row_inputs(decoder *d, row_count tokens, row_count outputs);
 
-/* From tokens to scaled embeddings, and from hidden states to logits. */
+/* From tokens to scaled embeddings, from those to hidden states, and from those to logits. */
 value_id forward_embed(decoder *d, value_id tokens);
+value_id forward_layers(decoder *d, value_id x);
 value_id forward_head(decoder *d, value_id x);
 
 /* Notes the MTP layer in the model's own file, if it has one. */

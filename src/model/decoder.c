@@ -98,7 +98,12 @@ static kv_store store_in_cache(decoder *d, qkv heads) {
                       .heads = layer->kv_heads,
                       .head_size = layer->head_size,
                       .latent_size = d->config->latent.rank};
-    kv_store_add_states(d->net, &store, d->shape->key_type, d->shape->value_type);
+    const kv_store *last =
+        d->shares_stores && layer_index(d) ? &d->stores[layer_index(d) - 1] : NULL;
+    if (last && last->heads == store.heads && last->head_size == store.head_size)
+        store = *last;
+    else
+        kv_store_add_states(d->net, &store, d->shape->key_type, d->shape->value_type);
     layer_store(d->net, &store, heads.k, heads.v);
     return store;
 }
@@ -155,8 +160,9 @@ value_id decoder_attention_with(decoder *d, qkv heads, attention_view view, valu
     if (sees_pictures_whole(d)) askers.positions = d->pictures.sights;
     heads.q = decoder_wanted_rows(d, heads.q);
     *residual = decoder_wanted_rows(d, *residual);
-    view.causal = true;
-    view.window = d->layer->window;
+    view.causal = !d->config->info.embedding.sees_ahead;
+    /* An encoder's window has the token in its middle. */
+    view.window = view.causal || !d->layer->window ? d->layer->window : d->layer->window / 2 + 1;
     view.scale = d->config->attention_scale;
     return layer_attend(d->net, heads.q, &askers, store, view);
 }

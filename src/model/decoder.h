@@ -13,11 +13,13 @@ typedef struct {
     const layer_config *layer; /* the one that is being built */
     value_id carried;          /* the architecture's own, from its `start` to its layers */
     picture_inputs pictures;
+    value_id token_types; /* only for an architecture that has them */
 
     /* The rest is for forward.c and decoder.c. */
     const forward_shape *shape;
     forward_inputs in;
     bool keeps_all_rows; /* no layer narrows to the wanted rows */
+    bool shares_stores;  /* nothing is kept for a later run, so a layer may reuse the last one's */
     value_id rope_tables[MAX_LAYERS];
     kv_store *stores; /* by layer */
 } decoder;

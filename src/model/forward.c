@@ -72,8 +72,7 @@ static value_id add_pictures(decoder *d, value_id x) {
     return build_add(d->b, x, build_view_cols(d->b, d->pictures.rows, 0, d->config->info.width));
 }
 
-/* From embeddings to hidden states. */
-static value_id add_layers(decoder *d, value_id x) {
+value_id forward_layers(decoder *d, value_id x) {
     const model_config *config = d->config;
     if (config->architecture->start) x = config->architecture->start(d, x);
     for (uint32_t i = 0; i < config->info.layers; i++) {
@@ -112,7 +111,7 @@ value_id forward_head(decoder *d, value_id x) {
 /* From tokens to logits. An MTP block needs the hidden state of every token. */
 static value_id add_whole_model(decoder *d, forward_pass *pass) {
     d->keeps_all_rows = d->shape->mtp_tokens > 0;
-    value_id x = add_layers(d, add_pictures(d, forward_embed(d, d->in.tokens)));
+    value_id x = forward_layers(d, add_pictures(d, forward_embed(d, d->in.tokens)));
     if (d->keeps_all_rows) {
         pass->hidden = x;
         build_output(d->b, "hidden states", x);
@@ -131,6 +130,7 @@ static bool is_used_elsewhere(const void *user, slice name) {
 keel_status forward_build(const model *m, const forward_shape *shape, forward_pass *pass,
                           keel_error *err) {
     *pass = (forward_pass){0};
+    TRY(model_check_writes(m, err));
     kv_store *stores = NEW_ARRAY(kv_store, m->config.info.layers);
     network *net = stores ? NEW(network) : NULL;
     if (!net) {
@@ -147,7 +147,7 @@ keel_status forward_build(const model *m, const forward_shape *shape, forward_pa
     add_picture_inputs(&d, pass);
     rotations_build(&d, m, 0, m->config.info.layers);
     pass->logits =
-        m->config.info.is_trunk ? add_layers(&d, d.in.embeddings) : add_whole_model(&d, pass);
+        m->config.info.is_trunk ? forward_layers(&d, d.in.embeddings) : add_whole_model(&d, pass);
     build_output(d.b, "logits", pass->logits);
     if (shape->mtp_tokens) mtp_build(&d, m, &pass->mtp);
     mem_free(stores);

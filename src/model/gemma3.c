@@ -1,4 +1,5 @@
-/* Gemma 3, for text. Each block has a norm after it too, and most layers have a window. */
+/* Gemma 3, for text. Each block has a norm after it too, and most layers have a window.
+ * EmbeddingGemma is the same as an encoder. */
 #include <float.h>
 #include <math.h>
 
@@ -92,6 +93,9 @@ static void read_period(settings_reader *reader, const json_t *json, checkpoint_
 static void read_checkpoint(settings_reader *reader, const json_t *json, checkpoint_model *stated) {
     const model_sizes *sizes = &stated->sizes;
     read_period(reader, json, stated);
+    if (slice_is(text_of(json_array_get(member(json, "architectures"), 0)), "Gemma3TextModel") &&
+        !setting_flag(reader, json, "use_bidirectional_attention", false))
+        stated->architecture = &gemma3_architecture;
     uint32_t assumed =
         sizes->layers == LAYERS_OF_27B ? sizes->width / sizes->heads : sizes->head_size;
     stated->query_gain =
@@ -111,6 +115,11 @@ static const checkpoint_class classes[] = {
     {.name = "Gemma3ForConditionalGeneration", .model_type = "gemma3", TEXT_MODEL},
     {0},
 };
+
+static const checkpoint_class embedding_classes[] = {
+    {.name = "Gemma3TextModel", .model_type = "gemma3_text", TEXT_MODEL},
+    {0},
+};
 /* clang-format on */
 
 const architecture gemma3_architecture = {
@@ -121,4 +130,15 @@ const architecture gemma3_architecture = {
     .configure = configure,
     .layer = layer,
     .classes = classes,
+};
+
+const architecture gemma_embedding_architecture = {
+    .name = "gemma-embedding",
+    .tensors = tensors,
+    .final_norm = "output_norm",
+    .activation = ACTIVATION_GELU_TANH,
+    .is_encoder = true,
+    .configure = configure,
+    .layer = layer,
+    .classes = embedding_classes,
 };

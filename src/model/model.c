@@ -42,6 +42,7 @@ static void list_caches(model *m) {
 }
 
 keel_status model_try_building(const model *m, keel_error *err) {
+    if (model_embeds(&m->config.info)) return embedding_try_building(m, err);
     forward_shape smallest = smallest_shape(&m->config.info);
     forward_pass pass;
     TRY(forward_build(m, &smallest, &pass, err));

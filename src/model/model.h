@@ -53,6 +53,16 @@ typedef struct {
     uint32_t deep_layers; /* so many first layers each gain one more width of a token's row */
 } picture_info;
 
+/* How a text's hidden states become one. The numbers are GGUF's. A reranker takes the first if it
+ * sees ahead, or else the last, and gives that to its head. */
+typedef enum { POOLING_NONE, POOLING_MEAN, POOLING_FIRST, POOLING_LAST, POOLING_RANK } pooling_kind;
+
+typedef struct {
+    bool sees_ahead; /* a token attends to the later ones too */
+    pooling_kind pooling;
+    uint32_t token_types; /* that tell the texts of a pair apart; zero if it has none */
+} embedding_info;
+
 /* Where the layers differ, a size is the largest of theirs. */
 typedef struct {
     const char *architecture;
@@ -67,7 +77,13 @@ typedef struct {
     lookup_info lookup;
     mtp_info mtp;
     picture_info pictures;
+    embedding_info embedding;
 } model_info;
+
+/* Such a model writes no text: model/embedding.h builds its graph, and forward_build fails. */
+static inline bool model_embeds(const model_info *info) {
+    return info->embedding.sees_ahead || info->embedding.pooling != POOLING_NONE;
+}
 
 static inline size_t picture_width(const model_info *info) {
     return (size_t)info->width * (1 + info->pictures.deep_layers);
@@ -117,6 +133,9 @@ const gguf_file *model_file(const model *m);
 
 /* A number that changes with any of its files, its keys and its adapters. */
 uint64_t model_stamp(const model *m);
+
+/* Fails for a model that embeds. */
+keel_status model_check_writes(const model *m, keel_error *err);
 
 /* Reads every weight. A NaN or an infinity is KEEL_ERROR_NUMERIC, with the tensor's name. */
 keel_status model_check_weights(const model *m, keel_error *err);

@@ -18,6 +18,7 @@ typedef struct {
 
     device_set devices; /* its CPU is NULL until it is placed */
     offload share;
+    memory_needs needs[MAX_PLACES];
 
     placed_network on;
     state_set *states;

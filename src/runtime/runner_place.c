@@ -131,6 +131,7 @@ keel_status runner_place(runner *run, memory_room *room, keel_error *err) {
     placed_network_free(&run->on);
     run->devices = status == KEEL_OK ? *room->devices : (device_set){0};
     TRY(status);
+    memcpy(run->needs, s.on, sizeof run->needs);
     for (size_t place = 0; place < MAX_PLACES; place++)
         room->taken[place] += memory_total(&s.on[place]);
     return KEEL_OK;

@@ -85,7 +85,7 @@ static keel_status hold_model(call *c, bool may_load, keel_error *err) {
     }
     http_on_close(c->x, release, c->service);
     c->fields.defaults = c->service->served.defaults;
-    c->bound.context = engine_describe(c->service->served.engine)->context;
+    c->bound.context = service_limits(c->service).context;
     return KEEL_OK;
 }
 
@@ -95,8 +95,16 @@ bool call_may_load(const call *c) {
     return c->site->offer->autoload || c->site->offer->only_model;
 }
 
-keel_status call_use_model(call *c, keel_error *err) {
+keel_status call_use_any_model(call *c, keel_error *err) {
     return hold_model(c, call_may_load(c), err);
+}
+
+keel_status call_use_model(call *c, keel_error *err) {
+    TRY(call_use_any_model(c, err));
+    if (c->service->worker) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED,
+                "name a chat model, or use /v1/embeddings or /v1/rerank",
+                "the model '%s' embeds or reranks, and writes no text", c->service->name);
 }
 
 keel_status call_load_model(call *c, keel_error *err) {

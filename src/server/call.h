@@ -52,9 +52,12 @@ keel_status call_find_model(call *c, slice name, keel_error *err);
 bool call_may_load(const call *c);
 
 /* Sets `service` and `bound`, and holds the model until the response is sent. */
+keel_status call_use_any_model(call *c, keel_error *err);
+
+/* The same, but the model must write text. */
 keel_status call_use_model(call *c, keel_error *err);
 
-/* The same, but it loads the model even under --no-models-autoload. */
+/* As call_use_any_model, but it loads the model even under --no-models-autoload. */
 keel_status call_load_model(call *c, keel_error *err);
 
 /* Sets `service` to that of `listed`, which may have no engine, until the route returns. */

@@ -209,7 +209,7 @@ static keel_status start_next(registry *r, slot *s, keel_error *err) {
     s->is_asleep = s->has_failed = false;
     s->last_use = clock_seconds();
     s->idle_seconds = r->options->idle_seconds;
-    s->limits = *engine_describe(s->loaded->served.engine);
+    s->limits = service_limits(s->loaded);
     answer_waiters(r, NULL, NULL);
     return KEEL_OK;
 }
@@ -257,7 +257,7 @@ void registry_close(registry *r, const keel_error *reason, bool halts) {
     r->closure = *reason;
     spare_victim(r);
     for (slot *s = r->slots; halts && s; s = s->next)
-        if (s->loaded) worker_halt(s->loaded->worker, reason);
+        if (s->loaded) service_halt(s->loaded, reason);
     monitor_leave(r->lock);
 }
 
@@ -271,7 +271,7 @@ static hold_result join_line(registry *r, const char *name, waiter *w, keel_erro
     }
     /* Among several, a model that lost its device or whose file changed is loaded afresh. */
     if (s->loaded && !r->options->only_model && r->closure.status == KEEL_OK)
-        s->must_unload |= worker_health(s->loaded->worker, &(keel_error){0}) != KEEL_OK;
+        s->must_unload |= service_health(s->loaded, &(keel_error){0}) != KEEL_OK;
     w->wanted = s;
     size_t ahead = 0;
     for (const waiter *each = r->waiters; each; each = each->next) ahead++;

@@ -7,6 +7,7 @@ enum {
     USES_MODEL = 1 << 0, /* call_use_model comes first */
     NEEDS_NO_KEY = 1 << 1,
     IGNORES_FIELDS = 1 << 2, /* so those that it leaves unread are not logged */
+    USES_ANY_MODEL = 1 << 3, /* call_use_any_model comes first */
 };
 
 typedef struct {
@@ -29,4 +30,6 @@ route route_responses, route_get_response, route_delete_response, route_input_to
 route route_messages, route_count_tokens;
 route route_ollama_chat, route_ollama_generate;
 route route_ollama_tags, route_ollama_show, route_ollama_ps, route_ollama_version;
+route route_embeddings, route_llama_embedding, route_ollama_embed, route_ollama_embeddings;
+route route_rerank;
 route route_health, route_props, route_metrics, route_load, route_unload;

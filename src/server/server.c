@@ -87,6 +87,7 @@ static keel_status read_body(call *c, keel_error *err) {
 static keel_status run_route(call *c, const route_row *row, keel_error *err) {
     if (has_method(c->x, "POST")) TRY(read_body(c, err));
     if (row->traits & USES_MODEL) TRY(call_use_model(c, err));
+    if (row->traits & USES_ANY_MODEL) TRY(call_use_any_model(c, err));
     return row->handler(c, err);
 }
 

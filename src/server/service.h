@@ -1,6 +1,7 @@
 /* One model, and what the routes need to serve it. */
 #pragma once
 
+#include "embed/embed.h"
 #include "generate/plan.h"
 #include "hub/stored.h"
 #include "server/infill.h"
@@ -13,6 +14,7 @@ typedef struct {
     const model *model;
     const tokenizer *vocab;
     vision *eyes;              /* or NULL */
+    embedder *embedder;        /* or NULL; with one, there is no engine and no worker */
     const chat_template *chat; /* or NULL */
     slice chat_source;
     const json_t *defaults;  /* an object of the request fields that the flags set */
@@ -66,5 +68,14 @@ keel_status service_open(const model_source *source, const char *name, bool to_l
 keel_status service_start(service *v, keel_error *err);
 
 void service_close(service *v); /* NULL does nothing */
+
+/* Once it has started, these speak for its worker or its embedder. */
+engine_limits service_limits(const service *v);
+void service_halt(service *v, const keel_error *reason);
+keel_status service_health(service *v, keel_error *err);
+worker_figures service_measure(service *v);
+
+/* In Ollama's word: "completion" or "embedding"; or else "rerank". */
+const char *service_capability(const service *v);
 
 bool service_has_tools(const service *v);

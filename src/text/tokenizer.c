@@ -5,6 +5,8 @@
 #include "text/tokenize/bpe.h"
 #include "text/tokenize/sentencepiece.h"
 #include "text/tokenize/specials.h"
+#include "text/tokenize/unigram.h"
+#include "text/tokenize/wordpiece.h"
 
 #define KEY_MODEL TOKENIZER_KEY("model")
 #define KEY_TEMPLATE "tokenizer.chat_template"
@@ -17,8 +19,10 @@ struct tokenizer {
     vocab_family family;
     vocabulary vocab;
     special_finder specials;
-    sentencepiece pieces; /* one of these two, by the family */
+    sentencepiece pieces; /* one of these four, by the family */
     byte_pairs pairs;
+    wordpiece words;
+    unigram unigrams;
     bool add_space_prefix;
     tokenizer_info info;
     token_list banned;    /* the suppressed tokens, then the end tokens */
@@ -28,8 +32,11 @@ struct tokenizer {
 };
 
 static keel_status read_family(const gguf_file *file, vocab_family *family, keel_error *err) {
-    static const char *const names[] = {
-        [VOCAB_SENTENCEPIECE] = "llama", [VOCAB_BYTE_LEVEL] = "gpt2", [VOCAB_GEMMA4] = "gemma4"};
+    static const char *const names[] = {[VOCAB_SENTENCEPIECE] = "llama",
+                                        [VOCAB_BYTE_LEVEL] = "gpt2",
+                                        [VOCAB_GEMMA4] = "gemma4",
+                                        [VOCAB_WORDPIECE] = "bert",
+                                        [VOCAB_UNIGRAM] = "t5"};
     slice name, rule;
     TRY(gguf_get_string(file, KEY_MODEL, &name, err));
     TRY(gguf_get_string_or(file, TOKENIZER_KEY("pre"), "", &rule, err));
@@ -37,10 +44,10 @@ static keel_status read_family(const gguf_file *file, vocab_family *family, keel
     if (slice_is(rule, "gemma4") && gguf_find_value(file, TOKENIZER_KEY("merges"))) name = rule;
     for (*family = 0; *family < COUNT_OF(names); ++*family)
         if (slice_is(name, names[*family])) return KEEL_OK;
-    return FAIL(
-        err, KEEL_ERROR_UNSUPPORTED,
-        "use a model whose tokenizer is \"llama\" (SentencePiece), \"gpt2\" (BPE) or \"gemma4\"",
-        "unsupported tokenizer \"%.*s\" in " KEY_MODEL, SLICE_SHOWN(name));
+    return FAIL(err, KEEL_ERROR_UNSUPPORTED,
+                "use a model whose tokenizer is \"llama\" (SentencePiece), \"gpt2\" (BPE), "
+                "\"gemma4\", \"bert\" (WordPiece) or \"t5\" (unigram)",
+                "unsupported tokenizer \"%.*s\" in " KEY_MODEL, SLICE_SHOWN(name));
 }
 
 static keel_status read_id(const tokenizer *tok, const gguf_file *file, const char *key,
@@ -53,8 +60,24 @@ static keel_status read_id(const tokenizer *tok, const gguf_file *file, const ch
     return KEEL_OK;
 }
 
+/* BERT's [CLS] and [SEP] serve as BOS and EOS. The key's misspelling is llama.cpp's. */
+static keel_status read_bert_frame(tokenizer *tok, const gguf_file *file, keel_error *err) {
+    tokenizer_info *info = &tok->info;
+    TRY(read_id(tok, file, TOKENIZER_KEY("bos_token_id"), tokenizer_find(tok, "[CLS]"), &info->bos,
+                err));
+    TRY(read_id(tok, file, TOKENIZER_KEY("cls_token_id"), info->bos, &info->bos, err));
+    TRY(read_id(tok, file, TOKENIZER_KEY("eos_token_id"), tokenizer_find(tok, "[SEP]"), &info->eos,
+                err));
+    TRY(read_id(tok, file, TOKENIZER_KEY("seperator_token_id"), info->eos, &info->eos, err));
+    info->add_bos = info->add_eos = true;
+    if (info->bos != NO_TOKEN && info->eos != NO_TOKEN) return KEEL_OK;
+    return FAIL_VOCAB(err, TOKENIZER_KEY("tokens") " lacks [CLS] or [SEP]");
+}
+
 static keel_status read_bos_and_eos(tokenizer *tok, const gguf_file *file, keel_error *err) {
     tokenizer_info *info = &tok->info;
+    info->pair_separators = tok->family == VOCAB_UNIGRAM ? 2 : 1;
+    if (tok->family == VOCAB_WORDPIECE) return read_bert_frame(tok, file, err);
     bool pieces = tok->family == VOCAB_SENTENCEPIECE;
     /* llama.cpp's default for BPE is Falcon's token 11, which in most vocabularies is a comma. */
     token_id falcon = tokenizer_kind(tok, 11) == TOKEN_CONTROL ? 11 : NO_TOKEN;
@@ -64,7 +87,8 @@ static keel_status read_bos_and_eos(tokenizer *tok, const gguf_file *file, keel_
                          !tok->pairs.rule || tok->pairs.rule->add_bos, &info->add_bos, err));
     /* Early files turn it off, and the model then writes nonsense. */
     if (tok->family == VOCAB_GEMMA4) info->add_bos = true;
-    TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_eos_token"), false, &info->add_eos, err));
+    TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_eos_token"), tok->family == VOCAB_UNIGRAM,
+                         &info->add_eos, err));
     if (info->add_bos && info->bos == NO_TOKEN)
         return FAIL_VOCAB(err, TOKENIZER_KEY("bos_token_id") " is missing, but the model adds BOS");
     if (info->add_eos && info->eos == NO_TOKEN)
@@ -180,12 +204,28 @@ static keel_status copy_templates(tokenizer *tok, const gguf_file *file, keel_er
     return KEEL_OK;
 }
 
+static keel_status load_encoder_model(tokenizer *tok, const gguf_file *file, keel_error *err) {
+    const char *key = TOKENIZER_KEY("unknown_token_id");
+    bool is_words = tok->family == VOCAB_WORDPIECE;
+    token_id unknown = tokenizer_find(tok, is_words ? "[UNK]" : "<unk>");
+    TRY(read_id(tok, file, key, unknown, &unknown, err));
+    if (unknown == NO_TOKEN) return FAIL_VOCAB(err, "%s is missing", key);
+    tok->add_space_prefix = true;
+    if (is_words) return wordpiece_load(&tok->words, file, unknown, err);
+    TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_space_prefix"), true, &tok->add_space_prefix,
+                         err));
+    return unigram_load(&tok->unigrams, &tok->vocab, file, unknown, err);
+}
+
 static keel_status load_parts(tokenizer *tok, const gguf_file *file, keel_error *err) {
     TRY(read_family(file, &tok->family, err));
-    TRY(refuse_normalizers(file, err));
+    bool normalizes = tok->family == VOCAB_WORDPIECE || tok->family == VOCAB_UNIGRAM;
+    if (!normalizes) TRY(refuse_normalizers(file, err));
     TRY(vocab_load(&tok->vocab, file, tok->family, err));
     tok->info.vocab_size = tok->vocab.size;
-    if (tok->family == VOCAB_GEMMA4) {
+    if (normalizes) {
+        TRY(load_encoder_model(tok, file, err));
+    } else if (tok->family == VOCAB_GEMMA4) {
         TRY(sentencepiece_load(&tok->pieces, &tok->vocab, file, true, err));
     } else if (tok->family == VOCAB_SENTENCEPIECE) {
         TRY(gguf_get_bool_or(file, TOKENIZER_KEY("add_space_prefix"), true, &tok->add_space_prefix,
@@ -241,6 +281,7 @@ void tokenizer_free(tokenizer *tok) {
     specials_free(&tok->specials);
     sentencepiece_free(&tok->pieces);
     bpe_free(&tok->pairs);
+    unigram_free(&tok->unigrams);
     token_list_free(&tok->banned);
     token_list_free(&tok->lost_mark);
     for (size_t i = 0; i < tok->template_count; i++) {
@@ -287,7 +328,13 @@ static keel_status check_input(slice text, encode_options options, keel_error *e
 static keel_status encode_plain(const tokenizer *tok, slice text, encoder *enc, keel_error *err) {
     if (text.size == 0) return KEEL_OK;
     if (tok->family == VOCAB_BYTE_LEVEL) return bpe_encode(&tok->pairs, text, enc, err);
-    sentencepiece_encode(&tok->pieces, text, tok->add_space_prefix && !enc->continues, enc);
+    bool add_space = tok->add_space_prefix && !enc->continues;
+    if (tok->family == VOCAB_WORDPIECE)
+        wordpiece_encode(&tok->words, text, enc);
+    else if (tok->family == VOCAB_UNIGRAM)
+        unigram_encode(&tok->unigrams, text, add_space, enc);
+    else
+        sentencepiece_encode(&tok->pieces, text, add_space, enc);
     return KEEL_OK;
 }
 

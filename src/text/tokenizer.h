@@ -34,6 +34,7 @@ typedef struct {
     size_t vocab_size;
     token_id bos, eos; /* or NO_TOKEN */
     bool add_bos, add_eos;
+    size_t pair_separators;     /* how many EOS stand between the two texts that a reranker takes */
     const token_id *end_tokens; /* all that end generation, in rising order */
     size_t end_token_count;
 } tokenizer_info;

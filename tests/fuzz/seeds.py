@@ -31,6 +31,7 @@ def counted(text):
 def gguf_file(keys, tensors=()):
     """A tensor is its name, its dimensions, its type and its bytes."""
     kinds = {int: (4, "<I"), float: (6, "<f"), bool: (7, "?"), str: (8, None)}
+    kinds[bytes] = (0, "c")
     out, data = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(keys)), b""
     for key, value in keys.items():
         items = value if isinstance(value, list) else [value]
@@ -75,6 +76,16 @@ def gguf():
         more |= {"bos_token_id": 1, "add_bos_token": True, "pre": "smollm"}
         keys = {f"tokenizer.ggml.{key}": value for key, value in (tokens | more).items()}
         yield gguf_file(keys | {"tokenizer.chat_template": "{{ messages }}"})
+    # The normalizer's one rule turns "a" into "b".
+    units = {0: 0, 97: 97 | 256 | 96 << 10, 1: 1 << 31}
+    rules = struct.pack("<99I", 4 * 98, *(units.get(i, 0) for i in range(98))) + b"b\0"
+    marks = {"unknown_token_id": 2, "bos_token_id": 1, "eos_token_id": 1}
+    unigram = {"model": "t5", "scores": [-1.0] * 5, "remove_extra_whitespaces": True}
+    for more in {"model": "bert"}, unigram | {"precompiled_charsmap": [bytes([b]) for b in rules]}:
+        yield gguf_file({f"tokenizer.ggml.{k}": v for k, v in (tokens | marks | more).items()})
+    yield gguf_model(
+        "qwen3", {"pooling_type": 3}, dense | {n: [2] for n in norms if "post" not in n}
+    )
     keys = {"general.architecture": "llama", "general.alignment": 32, "llama.block_count": 1}
     for kind, size in ((1, 1024), (8, 544), (12, 288), (14, 420)):
         yield gguf_file(keys, [("blk.0.ffn_down.weight", [256, 2], kind, size)])
@@ -138,6 +149,17 @@ def tokenizer_folders():
         },
         "chat_template.jinja": b"{{ 1 }}",
     }
+    words = {"vocab": {"[UNK]": 0, "[CLS]": 1, "[SEP]": 2, "a": 3, "##b": 4}}
+    words |= {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    bert = {"normalizer": {"type": "BertNormalizer"}, "pre_tokenizer": {"type": "BertPreTokenizer"}}
+    yield {"tokenizer.json": bert | {"model": words}}
+    yield {
+        "tokenizer.json": {
+            "model": {"unk_id": 0, "vocab": [["<unk>", 0], ["▁", -1], ["ab", -2], ["a", -3]]},
+            "normalizer": {"type": "Precompiled", "precompiled_charsmap": "BAAAAAAAAABiAA=="},
+            "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"},
+        }
+    }
     pieces = [(1, protobuf((1, text), (3, kind))) for text, kind in ((b"<s>", 3), (b"a", 1))]
     yield {
         "tokenizer.model": protobuf(*pieces, (2, protobuf((3, 2), (35, 1))), (3, protobuf((4, 0)))),
@@ -179,6 +201,7 @@ def safetensors():
         shapes |= {f"layers.0.{name}": shape for name, shape in (common | layer).items()}
         files = {"config.json": sizes | settings, "model.safetensors": safetensors_header(shapes)}
         yield folder(files | tokenizers[0])
+    yield folder(files | tokenizers[0] | {"modules.json": b'[{"type":"Normalize","path":""}]'})
     tower = {"hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1, "patch_size": 1}
     for kind in "idefics3", "gemma3", "gemma4", "qwen3_5":
         config = {"model_type": kind, "text_config": sizes, "vision_config": tower}

@@ -13,6 +13,7 @@ COMMANDS = [
     "pull",
     "rm",
     "music",
+    "embed",
     "tokenize",
     "perplexity",
     "bench",
@@ -21,8 +22,13 @@ COMMANDS = [
     "doctor",
     "kernels",
 ]
-GUIDES = {"serve": "server.md", "music": "music.md", "list": "stored-models.md"}
 DISK_CACHE = {"--cache-dir", "--cache-size"}
+GUIDES = {
+    "embed": "embeddings.md",
+    "serve": "server.md",
+    "music": "music.md",
+    "list": "stored-models.md",
+}
 
 
 def documented_flags(command):

@@ -49,6 +49,8 @@ GENERATING = {
 OTHER_POSTS = {
     *("/tokenize", "/detokenize", "/apply-template", "/models/load", "/models/unload"),
     *("/v1/responses/input_tokens", "/v1/messages/count_tokens", "/api/show"),
+    *("/v1/embeddings", "/embedding", "/embeddings", "/api/embed", "/api/embeddings"),
+    *("/rerank", "/reranking", "/v1/rerank", "/v1/reranking"),
 }
 
 

@@ -99,7 +99,7 @@ def test_other_bad_requests(server):
     assert "'content' is missing" in server.refusal("/tokenize", {"text": "a"})
     assert "/v2" in server.refusal("/v2", status=404)
     assert "POST" in server.refusal(CHAT, status=405)
-    assert "embeddings" in server.refusal("/v1/embeddings", {}, status=501)
+    assert "slots" in server.refusal("/slots", {}, status=501)
 
 
 def test_a_grammar_with_no_way_on_fails_only_its_request(server):

@@ -147,7 +147,7 @@ def tool(**more):
         (CHAT, user(), {"Origin": f"https://{SECRET}"}, 403, "--allow-origin"),
         (f"/v2?{SECRET}", None, {}, 404, "no such route"),
         (CHAT, None, {}, 405, "takes POST"),
-        ("/rerank", user(), {}, 501, "does not have"),
+        ("/slots", user(), {}, 501, "does not have"),
         (CHAT, b"", {"Content-Length": 2**40}, 413, "16 MiB"),
         (CHAT, f'{{"a": "{SECRET}'.encode(), {}, 400, "not a JSON object"),
         (CHAT, user() | {"temperature": SECRET}, {}, 400, "'temperature'"),

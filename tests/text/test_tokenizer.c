@@ -264,7 +264,7 @@ TEST(damaged_vocabularies_are_refused_by_key) {
     CHECK_DAMAGED("missing", WITHOUT(KEY("eos_token_id")), FLAG(KEY("add_eos_token"), true));
     CHECK_DAMAGED("", TEXT(KEY("add_bos_token"), "yes"));
     CHECK_DAMAGED("", NUMBER("tokenizer.chat_template", 1));
-    check_refused(CHANGES(TEXT(KEY("model"), "bert")), KEEL_ERROR_UNSUPPORTED, "bert");
+    check_refused(CHANGES(TEXT(KEY("model"), "rwkv")), KEEL_ERROR_UNSUPPORTED, "rwkv");
     check_refused(CHANGES(TEXT(KEY("pre"), "gpt-9")), KEEL_ERROR_UNSUPPORTED, "gpt-9");
 
     char huge[1100];

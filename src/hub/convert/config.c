@@ -125,6 +125,15 @@ static void read_windows(settings_reader *reader, const json_t *json, checkpoint
         sizes->window = 0;
 }
 
+/* "vision" leaves text causal. */
+static bool is_causal(settings_reader *reader, const json_t *json) {
+    const char *both_ways = "use_bidirectional_attention";
+    return !member_is(json, both_ways, "all") &&
+           (member_is(json, both_ways, "vision") ||
+            !setting_flag(reader, json, both_ways, false)) &&
+           setting_flag(reader, json, "is_causal", true);
+}
+
 static void check_arithmetic(settings_reader *reader, const json_t *json,
                              const checkpoint_config *config) {
     const char *key = config->kind->activation_key ? config->kind->activation_key : "hidden_act";
@@ -133,11 +142,7 @@ static void check_arithmetic(settings_reader *reader, const json_t *json,
     if (member(json, key) &&
         !(own ? slice_is(name, own) : activation_has_name(config->architecture->activation, name)))
         settings_unsupported(reader, "the %s \"%.*s\" is not supported", key, SLICE_SHOWN(name));
-    /* "vision" leaves text causal. */
-    const char *both_ways = "use_bidirectional_attention";
-    if (member_is(json, both_ways, "all") ||
-        (!member_is(json, both_ways, "vision") && setting_flag(reader, json, both_ways, false)) ||
-        !setting_flag(reader, json, "is_causal", true))
+    if (!config->architecture->is_encoder && !is_causal(reader, json))
         settings_unsupported(reader, "attention that is not causal (use_bidirectional_attention, "
                                      "is_causal) is not supported");
     if (!config->kind->reads_layer_settings &&

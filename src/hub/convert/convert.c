@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "hub/convert/chat_templates.h"
+#include "hub/convert/embedding.h"
 #include "hub/convert/projector.h"
 #include "hub/convert/requantize.h"
 #include "hub/convert/sampling.h"
@@ -23,6 +24,7 @@ static bool is_safetensors(const char *name) {
 bool convert_reads_file(const char *name) {
     for (size_t i = 0; i < COUNT_OF(folder_files); i++)
         if (strcmp(name, folder_files[i]) == 0) return true;
+    if (embedding_reads_file(name)) return true;
     /* Mistral publishes the weights twice, and its own layout is the "consolidated" one. */
     return is_safetensors(name) && strstr(name, "-of-") && !strchr(name, '/') &&
            !slice_starts_with(slice_of(name), slice_of("consolidated"));
@@ -71,6 +73,7 @@ keel_status convert_has_projector(const char *folder, bool *has_one, keel_error 
 typedef struct {
     json_t *config_json;
     safetensors stored;
+    embedding_parts embedding;
     tensor_plan plan;
     checkpoint_config config;
     plan_storage storage;
@@ -84,6 +87,7 @@ static keel_status convert_checkpoint(const conversion *job, checkpoint *input, 
     if (!weights_have_mtp(config, &input->stored)) config->model.mtp_layers = 0;
     TRY(weights_fill_arrays(&config->model, &input->stored, err));
     config_write(config, job->writer);
+    TRY(embedding_convert(job, config, &input->stored, &input->embedding, &input->plan, err));
     keel_status status = config_read_back(config, job->writer, &input->storage.loaded, err);
     if (status == KEEL_OK)
         status = weights_plan(config, &input->stored, &input->storage, &input->plan, err);
@@ -108,6 +112,7 @@ static keel_status convert_folder(const conversion *job, keel_error *err) {
     keel_status status = convert_checkpoint(job, input, err);
     tensor_plan_free(&input->plan);
     safetensors_close(&input->stored);
+    embedding_parts_close(&input->embedding);
     json_decref(input->config_json);
     mem_free(input);
     return status;

@@ -38,6 +38,18 @@ bool tokenizer_json_is_byte_level(const json_t *tokenizer);
 keel_status byte_level_convert(settings_reader *reader, const json_t *tokenizer,
                                piece_table *pieces, gguf_writer *writer);
 
+/* Fills the table from an object that has an id for each token. */
+keel_status read_token_ids(settings_reader *reader, json_t *vocab, piece_table *pieces);
+
+bool tokenizer_json_is_wordpiece(const json_t *tokenizer);
+bool tokenizer_json_is_unigram(const json_t *tokenizer);
+
+/* Each fills the table, and adds the keys for the model and its normalizer. */
+keel_status wordpiece_convert(settings_reader *reader, const json_t *tokenizer, piece_table *pieces,
+                              gguf_writer *writer);
+keel_status unigram_convert(settings_reader *reader, const json_t *tokenizer, piece_table *pieces,
+                            gguf_writer *writer);
+
 keel_status write_merges(settings_reader *reader, const json_t *merges, gguf_writer *writer);
 
 /* Fills the table, with scores that give the merges' order. */

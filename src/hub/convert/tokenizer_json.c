@@ -17,17 +17,8 @@ bool tokenizer_json_is_byte_level(const json_t *tokenizer) {
     return false;
 }
 
-static keel_status read_vocab(settings_reader *reader, const json_t *model, piece_table *pieces) {
-    if (member(model, "type") && !member_is(model, "type", "BPE"))
-        settings_unsupported(reader, "the tokenizer model %.*s is not supported",
-                             SLICE_SHOWN(text_of(member(model, "type"))));
-    if (text_of(member(model, "continuing_subword_prefix")).size ||
-        text_of(member(model, "end_of_word_suffix")).size)
-        settings_unsupported(reader,
-                             "continuing_subword_prefix and end_of_word_suffix are not supported");
-    json_t *vocab = member(model, "vocab"), *value;
-    if (json_object_size(vocab) == 0 || !json_is_array(member(model, "merges")))
-        settings_invalid(reader, "the model's vocab or merges are missing");
+keel_status read_token_ids(settings_reader *reader, json_t *vocab, piece_table *pieces) {
+    json_t *value;
     const char *text;
     json_object_foreach(vocab, text, value) {
         size_t id;
@@ -42,6 +33,20 @@ static keel_status read_vocab(settings_reader *reader, const json_t *model, piec
         pieces->types[id] = PIECE_NORMAL;
     }
     return reader->status;
+}
+
+static keel_status read_vocab(settings_reader *reader, const json_t *model, piece_table *pieces) {
+    if (member(model, "type") && !member_is(model, "type", "BPE"))
+        settings_unsupported(reader, "the tokenizer model %.*s is not supported",
+                             SLICE_SHOWN(text_of(member(model, "type"))));
+    if (text_of(member(model, "continuing_subword_prefix")).size ||
+        text_of(member(model, "end_of_word_suffix")).size)
+        settings_unsupported(reader,
+                             "continuing_subword_prefix and end_of_word_suffix are not supported");
+    json_t *vocab = member(model, "vocab");
+    if (json_object_size(vocab) == 0 || !json_is_array(member(model, "merges")))
+        settings_invalid(reader, "the model's vocab or merges are missing");
+    return read_token_ids(reader, vocab, pieces);
 }
 
 /* A merge is "left right", or in newer files a pair of strings. */

@@ -19,7 +19,7 @@ typedef struct {
     const json_t *config;
     json_t *tokenizer, *settings, *special_tokens, *added_tokens, *generation;
     file_map sentencepiece;
-    bool is_byte_level;
+    bool is_byte_level, is_wordpiece;
     piece_table pieces;
     name_map ids;                      /* by text */
     size_t past_the_end, strip_spaces; /* counts of added tokens */
@@ -47,6 +47,11 @@ static keel_status read_base_pieces(vocab_job *job, keel_error *err) {
     job->is_byte_level = tokenizer_json_is_byte_level(job->tokenizer);
     if (job->is_byte_level)
         return byte_level_convert(&reader, job->tokenizer, &job->pieces, job->writer);
+    job->is_wordpiece = tokenizer_json_is_wordpiece(job->tokenizer);
+    if (job->is_wordpiece)
+        return wordpiece_convert(&reader, job->tokenizer, &job->pieces, job->writer);
+    if (tokenizer_json_is_unigram(job->tokenizer))
+        return unigram_convert(&reader, job->tokenizer, &job->pieces, job->writer);
     if (folder_has(job->folder, SENTENCEPIECE_FILE)) {
         TRY(folder_map(job->folder, SENTENCEPIECE_FILE, &job->sentencepiece, err));
         TRY(sentencepiece_read(folder_join(job->folder, SENTENCEPIECE_FILE).text,
@@ -131,7 +136,8 @@ static keel_status read_added_tokens(vocab_job *job, keel_error *err) {
         log_line(LOG_WARNING, "left out the added tokens that lie past the model's %zu embeddings",
                  job->pieces.count);
     /* Readers know Phi-3's by their names. */
-    if (job->strip_spaces && (job->is_byte_level || !member_is(job->config, "model_type", "phi3")))
+    if (job->strip_spaces && !tokenizer_json_is_unigram(job->tokenizer) &&
+        (job->is_byte_level || !member_is(job->config, "model_type", "phi3")))
         log_line(LOG_WARNING, "a GGUF cannot hold an added token's lstrip or rstrip: spaces beside "
                               "such a token will be kept");
     return KEEL_OK;
@@ -249,6 +255,8 @@ static keel_status write_special_tokens(vocab_job *job, keel_error *err) {
         settings_invalid(&reader, "add_bos_token or add_eos_token is set, but its token is not");
     write_special(job, "bos", bos);
     write_special(job, "eos", eos);
+    if (job->is_wordpiece || tokenizer_json_is_unigram(job->tokenizer))
+        write_special(job, "seperator", eos); /* llama.cpp's spelling */
     write_special(job, "unknown", special_id(job, "unk"));
     write_special(job, "padding", special_id(job, "pad"));
     write_other_ends(job, eos);
@@ -270,6 +278,12 @@ static void append_with_spaces(strbuf *bytes, slice text) {
     }
 }
 
+static void append_word_piece(strbuf *bytes, slice text) {
+    size_t skipped = text.size > 2 && slice_starts_with(text, slice_of("##")) ? 2 : 0;
+    if (!skipped) strbuf_puts(bytes, SPACE_MARK);
+    strbuf_append(bytes, text.data + skipped, text.size - skipped);
+}
+
 /* This uses up the table's texts. */
 static keel_status write_pieces(vocab_job *job, keel_error *err) {
     piece_table *pieces = &job->pieces;
@@ -282,6 +296,8 @@ static keel_status write_pieces(vocab_job *job, keel_error *err) {
             pieces->scores[id] = padding_score;
         } else if (pieces->types[id] == PIECE_USER_DEFINED && !job->is_byte_level) {
             append_with_spaces(&bytes, pieces->texts[id]);
+        } else if (pieces->types[id] == PIECE_NORMAL && job->is_wordpiece) {
+            append_word_piece(&bytes, pieces->texts[id]);
         } else {
             strbuf_append(&bytes, pieces->texts[id].data, pieces->texts[id].size);
         }
@@ -293,7 +309,7 @@ static keel_status write_pieces(vocab_job *job, keel_error *err) {
                            pieces->count);
     strbuf_free(&bytes);
     if (failed) return FAIL_MEMORY(err, "the vocabulary");
-    if (!job->is_byte_level)
+    if (!job->is_byte_level && !job->is_wordpiece)
         gguf_add_array(job->writer, "tokenizer.ggml.scores", GGUF_F32, pieces->scores,
                        pieces->count);
     gguf_add_array(job->writer, "tokenizer.ggml.token_type", GGUF_I32, pieces->types,

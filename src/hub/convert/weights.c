@@ -360,8 +360,13 @@ static const char *embedding_source(const checkpoint_config *config) {
 }
 
 static const char *find_root(const checkpoint_config *config, const safetensors *stored) {
-    static const char *const roots[] = {"language_model.model.", "model.language_model.",
-                                        "model.text_model.", "backbone.", ""};
+    static const char *const roots[] = {"language_model.model.",
+                                        "model.language_model.",
+                                        "model.text_model.",
+                                        "backbone.",
+                                        "bert.",
+                                        "roberta.",
+                                        ""};
     for (size_t i = 0; i < COUNT_OF(roots); i++)
         if (safetensors_find(stored, joined(roots[i], embedding_source(config), ".weight").text))
             return roots[i];
@@ -377,7 +382,7 @@ static short_text source_prefix(const checkpoint_config *config, const char *roo
     }
     char number[24];
     snprintf(number, sizeof number, "%u.", layer);
-    return joined(root, "layers.", number);
+    return joined(root, config->kind->layer_root ? config->kind->layer_root : "layers.", number);
 }
 
 bool weights_have_mtp(const checkpoint_config *config, const safetensors *stored) {
@@ -415,7 +420,7 @@ keel_status weights_plan(const checkpoint_config *config, safetensors *stored,
         if (layer >= loaded->info.layers) map_layer(&map, root, MTP, layer);
     }
     TRY(map.status);
-    map_output(&map, embedding);
+    if (!model_embeds(&loaded->info)) map_output(&map, embedding);
     map_rope_divisors(&map, storage);
     TRY(map.status);
     return check_leftovers(config, stored, err);

@@ -34,6 +34,16 @@ json_t *packed_array(item_maker *make, const void *user, size_t first, size_t en
     return runs;
 }
 
+json_t *packed_text(slice items) {
+    strbuf run = {0};
+    strbuf_putc(&run, RUN_MARK);
+    strbuf_append(&run, items.data, items.size);
+    json_t *runs =
+        run.failed ? NULL : with_item(json_array(), json_stringn_nocheck(run.data, run.size));
+    strbuf_free(&run);
+    return runs;
+}
+
 static size_t packed_bytes(const json_t *value) {
     size_t bytes = is_run(value) ? json_string_length(value) : 0;
     const char *key;

@@ -11,5 +11,8 @@ typedef json_t *item_maker(const void *user, size_t index);
  * and other arrays, but only response_append can write those. */
 json_t *packed_array(item_maker *make, const void *user, size_t first, size_t end);
 
+/* The same from the items' JSON, with commas between them. */
+json_t *packed_text(slice items);
+
 /* It fails `out` if `value` is NULL. */
 void response_append(strbuf *out, const json_t *value);

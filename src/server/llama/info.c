@@ -5,7 +5,7 @@
 keel_status route_health(call *c, keel_error *err) {
     const char *name = c->site->offer->only_model;
     service *v = name ? registry_peek(c->site->models, name) : NULL;
-    keel_status health = v ? worker_health(v->worker, err) : KEEL_OK;
+    keel_status health = v ? service_health(v, err) : KEEL_OK;
     registry_end_peek(c->site->models, v);
     if (health == KEEL_OK)
         respond_json(c->x, 200, json_pack("{ss}", "status", "ok"));
@@ -40,7 +40,7 @@ static json_t *model_props(const service *v, model_state state) {
                   (int)state.limits.sequences, "modalities", "vision", served->eyes != NULL,
                   "audio", false, "chat_template_caps", "supports_tools", has_tools,
                   "supports_tool_calls", has_tools, "endpoint_slots", false, "endpoint_props",
-                  false, "endpoint_metrics", true, "is_sleeping", !served->engine);
+                  false, "endpoint_metrics", true, "is_sleeping", !served->devices);
     const struct {
         const char *key;
         slice text;
@@ -69,7 +69,7 @@ static keel_status find_props(call *c, json_t **props, keel_error *err) {
     /* Its context is known only once it has been loaded, but asking does not keep it awake. */
     model_status status = registry_state(c->site->models, c->listed->name).status;
     bool was_loaded = status == MODEL_LOADED || status == MODEL_SLEEPING;
-    TRY(was_loaded || !call_may_load(c) ? call_inspect_model(c, err) : call_use_model(c, err));
+    TRY(was_loaded || !call_may_load(c) ? call_inspect_model(c, err) : call_use_any_model(c, err));
     *props = model_props(c->service, registry_state(c->site->models, c->service->name));
     return KEEL_OK;
 }
@@ -91,7 +91,7 @@ static double ratio(double part, double whole) {
 keel_status route_metrics(call *c, keel_error *err) {
     TRY(call_find_model(c, call_model_name(c), err));
     service *v = registry_peek(c->site->models, c->listed->name);
-    worker_figures f = v ? worker_measure(v->worker) : (worker_figures){0};
+    worker_figures f = v ? service_measure(v) : (worker_figures){0};
     registry_end_peek(c->site->models, v);
     const struct {
         const char *name, *help;

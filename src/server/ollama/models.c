@@ -107,7 +107,8 @@ static json_t *metadata_json(const gguf_file *file) {
 
 static json_t *capabilities_json(const service *v) {
     slice source = v->served.chat_source;
-    json_t *list = json_pack("[s]", "completion");
+    json_t *list = json_pack("[s]", service_capability(v));
+    if (v->served.embedder) return list;
     if (service_has_tools(v)) list = with_item(list, json_string("tools"));
     if (v->served.eyes) list = with_item(list, json_string("vision"));
     if (infill_is_possible(&v->infill)) list = with_item(list, json_string("insert"));

@@ -6,13 +6,14 @@ static json_t *text_of(const char *text) {
     return json_text(slice_of(text));
 }
 
-static json_t *meta_json(const served_model *served) {
+static json_t *meta_json(const service *v) {
+    const served_model *served = &v->served;
     const model_info *info = model_describe(served->model);
     tensor_totals totals = total_tensors(served->file);
     return json_pack("{sisisisisIsI}", "n_vocab", (int)info->vocab_size, "n_ctx",
-                     (int)engine_describe(served->engine)->context, "n_ctx_train",
-                     (int)info->trained_context, "n_embd", (int)info->width, "n_params",
-                     (json_int_t)totals.weights, "size", (json_int_t)totals.bytes);
+                     (int)service_limits(v).context, "n_ctx_train", (int)info->trained_context,
+                     "n_embd", (int)info->width, "n_params", (json_int_t)totals.weights, "size",
+                     (json_int_t)totals.bytes);
 }
 
 static json_t *model_json(registry *models, const stored_model *m) {
@@ -26,7 +27,7 @@ static json_t *model_json(registry *models, const stored_model *m) {
     json_t *entry = json_pack("{sosssIssso}", "id", text_of(m->name), "object", "model", "created",
                               (json_int_t)m->modified, "owned_by", "keel", "status", status);
     service *v = registry_peek(models, m->name);
-    if (v) entry = with_field(entry, "meta", meta_json(&v->served));
+    if (v) entry = with_field(entry, "meta", meta_json(v));
     registry_end_peek(models, v);
     return entry;
 }

@@ -12,7 +12,13 @@
 #define SPACE_MARK "\xe2\x96\x81"
 
 /* All but the byte-level one spell a space as SPACE_MARK. */
-typedef enum { VOCAB_SENTENCEPIECE, VOCAB_BYTE_LEVEL, VOCAB_GEMMA4 } vocab_family;
+typedef enum {
+    VOCAB_SENTENCEPIECE,
+    VOCAB_BYTE_LEVEL,
+    VOCAB_GEMMA4,
+    VOCAB_WORDPIECE,
+    VOCAB_UNIGRAM
+} vocab_family;
 
 /* Loading is bound by cache misses and page faults, so these are packed tightly. */
 typedef struct {
