@@ -9,7 +9,7 @@ set_target_properties(keel_shared PROPERTIES PREFIX "" OUTPUT_NAME keel)
 add_custom_target(installed_files ALL DEPENDS keel keel_shared)
 
 set(libraries $ENV{KEEL_WINDOWS_LIBRARIES})
-file(GLOB lgpl_libraries ${libraries}/bin/*.dll)
+file(GLOB lgpl_libraries ${libraries}/bin/lib*.dll)
 install(TARGETS keel keel_shared RUNTIME DESTINATION . ARCHIVE DESTINATION lib)
 install(FILES ${lgpl_libraries} README.md LICENSE CHANGELOG.md DESTINATION .)
 install(FILES include/keel.h DESTINATION include)

@@ -91,12 +91,14 @@ library nettle with_configure --disable-public-key --disable-documentation --dis
 library libmicrohttpd with_configure --disable-https --disable-doc --disable-examples --disable-curl \
     --disable-dauth --disable-bauth --disable-postprocessor
 library lame lame
-library libjpeg-turbo with_cmake -DENABLE_SHARED=OFF -DWITH_TURBOJPEG=OFF
+library libjpeg-turbo with_cmake -DENABLE_SHARED=OFF -DWITH_TURBOJPEG=OFF -DCMAKE_INSTALL_LIBDIR="$prefix/lib"
 library libpng1.6 with_cmake -DPNG_SHARED=OFF -DPNG_TESTS=OFF -DPNG_EXECUTABLES=OFF
 library libwebp with_cmake -DWEBP_BUILD_ANIM_UTILS=OFF -DWEBP_BUILD_CWEBP=OFF -DWEBP_BUILD_DWEBP=OFF \
     -DWEBP_BUILD_GIF2WEBP=OFF -DWEBP_BUILD_IMG2WEBP=OFF -DWEBP_BUILD_VWEBP=OFF -DWEBP_BUILD_WEBPINFO=OFF \
     -DWEBP_BUILD_WEBPMUX=OFF -DWEBP_BUILD_LIBWEBPMUX=OFF -DWEBP_BUILD_EXTRAS=OFF
 library libexif with_configure --disable-docs --disable-nls
+describe libcurl -lcurl
+describe libutf8proc -lutf8proc
 describe libpng "-lpng16 -l:libz.a"
 describe libwebpdemux "-lwebpdemux -lwebp"
 rm -rf "$work"

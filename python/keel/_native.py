@@ -59,6 +59,22 @@ class ContextInfo(c.Structure):
     _fields_ = fields((c.c_char_p, "devices"), (c.c_size_t, "context"))
 
 
+class EmbedderOptions(Sized):
+    _fields_ = fields(
+        (c.c_size_t, "size"),
+        (c.c_char_p, "devices helper"),
+        (c.c_size_t, "threads gpu_layers"),
+        (c.c_bool, "require_gpu"),
+        (c.c_size_t, "batch max_tokens"),
+        (c.c_char_p, "pooling"),
+        (Progress, "progress"),
+    )
+
+
+class EmbedderInfo(c.Structure):
+    _fields_ = fields((c.c_char_p, "device"), (c.c_size_t, "dimensions"))
+
+
 class Request(Sized):
     _fields_ = fields(
         (c.c_size_t, "size"),
@@ -118,6 +134,7 @@ def library() -> c.CDLL:
     loaded = c.CDLL(str(LIBRARY))
     loaded.keel_version.restype = c.c_char_p
     loaded.keel_context_describe.restype = c.POINTER(ContextInfo)
+    loaded.keel_embedder_describe.restype = c.POINTER(EmbedderInfo)
     return loaded
 
 
@@ -134,5 +151,5 @@ def text(value: str | os.PathLike[str] | None) -> bytes | None:
         return None
     encoded = value.encode() if isinstance(value, str) else os.fsencode(value)
     if b"\0" in encoded:
-        raise ValueError("a name or a setting cannot hold a NUL character")
+        raise ValueError("this text cannot hold a NUL character")
     return encoded

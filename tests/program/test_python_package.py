@@ -60,6 +60,8 @@ def test_its_structs_are_those_of_the_header(keel, tmp_path):
         "keel_chat": native.Chat,
         "keel_context_options": native.ContextOptions,
         "keel_context_info": native.ContextInfo,
+        "keel_embedder_options": native.EmbedderOptions,
+        "keel_embedder_info": native.EmbedderInfo,
         "keel_request": native.Request,
         "keel_event": native.Event,
     }

@@ -60,7 +60,9 @@ def model(toy_model, tmp_path):
 
 def test_the_unit_tests(folder):
     sample = [] if IS_FULL else ["-R", "^(base|os|gguf|graph|quant|text|hub|server|kernel)_"]
-    env = {"WINEPATH": on_z(folder)}
+    libgcc = run("x86_64-w64-mingw32-gcc", "-print-file-name=").stdout.strip()
+    places = [f"{os.environ['KEEL_WINDOWS_LIBRARIES']}/bin", libgcc]
+    env = {"WINEPATH": ";".join(map(on_z, places))}
     command = ["ctest", "--test-dir", BUILT, "--output-on-failure", "--no-tests=error", *sample]
     done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:]

@@ -114,3 +114,7 @@ char *realpath(const char *path, char *resolved) {
     CloseHandle(file);
     return size && size < PATH_MAX && narrow_path(final.text, resolved, PATH_MAX) ? resolved : NULL;
 }
+
+void file_map_read_ahead(const void *data, size_t size) {
+    file_map_will_read(data, size);
+}
