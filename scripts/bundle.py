@@ -1,4 +1,4 @@
-"""Adds to an installed keel the shared libraries that it needs, so that it runs on a bare system."""
+"""Adds to an installed keel the shared libraries that it needs on a bare system."""
 
 import re
 import shutil

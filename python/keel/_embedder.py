@@ -61,7 +61,9 @@ class Embedder:
         flags = TRUNCATE * truncate | UNNORMALIZED * (not normalize)
         return self._each("keel_embed", [], texts, flags, self.dimensions)
 
-    def rerank(self, query: str, documents: Sequence[str], *, truncate: bool = False) -> list[float]:
+    def rerank(
+        self, query: str, documents: Sequence[str], *, truncate: bool = False
+    ) -> list[float]:
         """A score for each document, in their order. A higher one answers the query better."""
         rows = self._each("keel_rerank", [text(query)], documents, TRUNCATE * truncate, 1)
         return [score for (score,) in rows]
