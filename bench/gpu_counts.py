@@ -33,7 +33,7 @@ def count(build: Path, model: Path, machine: str, folder: Path, *flags: str) -> 
         "ROCM_PATH": "",
     }
     device = "cuda0" if machine.startswith("sm_") else "hip0"
-    command = [build / "keel", "bench", "-m", model, "--device", device, "--no-warmup"]
+    command = [str(build / "keel"), "bench", "-m", str(model), "--device", device, "--no-warmup"]
     done = subprocess.run([*command, *flags], env=env, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stderr)

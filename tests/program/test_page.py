@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -293,6 +294,46 @@ def test_attached_files(page, tmp_path):
     say(page, "Read it")
     assert turns(page) == [("user", "--- File: a.txt ---\ncafé\n\nRead it")]
     assert page.each(".user .files li") == ["a.txt"] and page.each("#attached li") == []
+
+
+def test_the_picker_and_the_progress_of_a_long_prompt(page, scripted_model, tmp_path):
+    shutil.copy(scripted_model, tmp_path / "a.gguf")
+    write_model(tmp_path / "b.gguf", keys={"llama.context_length": 8192})
+    with Server("--models-dir", tmp_path, "-n", 12, "-ub", 32) as several:
+        visit(page, several)
+        assert page.each("#picker option") == ["a", "b"]
+        say(page, "Hi")
+        start_new_chat(page)
+        page.evaluate("""picker.value = "b"; picker.dispatchEvent(new Event("change"));
+          window.seen = new Set();
+          const status = () => messages.querySelector(".assistant .figures span")?.textContent;
+          new MutationObserver(() => seen.add(status()))
+            .observe(messages, { subtree: true, childList: true }); 0""")
+        say(page, "long " * 1500)
+        assert last_body(page)["model"] == "b"
+        assert any(
+            str(text).startswith("Reading the prompt: ") for text in page.evaluate("[...seen]")
+        )
+        page.activate("#chats li:last-child .title")
+        page.wait("picker.value === 'a'")
+        assert page.each(".assistant .figures span")[0].startswith("a · ")
+
+
+def test_a_pasted_picture_is_sent_and_comes_back_if_the_model_cannot_see(page):
+    page.evaluate("""const { canvas } = new OffscreenCanvas(300, 9).getContext("2d");
+    canvas.convertToBlob().then((blob) => {
+      const clipboardData = new DataTransfer();
+      clipboardData.items.add(new File([blob], "shot.png", { type: blob.type }));
+      const paste = new ClipboardEvent("paste", { clipboardData });
+      document.getElementById("prompt").dispatchEvent(paste);
+    })""")
+    count_is(page, "#attached img", 1)
+    say(page, "What is it?")
+    picture, text = last_body(page)["messages"][0]["content"]
+    assert picture["image_url"]["url"].startswith("data:image/png;base64,iVBOR")
+    assert text == {"type": "text", "text": "What is it?"}
+    assert "picture" in page.each("#error")[0]
+    assert page.each("article") == [] and page.each("#attached img", "naturalWidth") == [300]
 
 
 def test_stop_a_key_and_errors(page, tmp_path):

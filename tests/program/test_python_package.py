@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import harness
@@ -133,6 +134,20 @@ def test_hf_names_a_model(keel, model, empty_hub, toy_model):
         assert fetched.chat("hi", **SAMPLED) == model.chat("hi", **SAMPLED)
     with pytest.raises(keel.KeelError, match="Q2_K"):
         keel.Model(hf=f"{REPO}:Q2_K")
+
+
+def test_embedding_and_reranking_with_real_models(keel):
+    texts = ["The keel keeps a ship upright.", "Bake for an hour."] * 40
+    try:
+        embedder = keel.Embedder(hf="sentence-transformers/all-MiniLM-L6-v2", devices="cpu")
+        reranker = keel.Embedder(hf="cross-encoder/ms-marco-MiniLM-L6-v2", devices="cpu")
+    except keel.KeelError as error:
+        pytest.skip(f"cannot download: {error}")
+    question, ship, oven, *rest = embedder.embed(["Why do boats not tip over?", *texts])
+    assert len(ship) == 384 and rest[-2] == pytest.approx(ship, abs=1e-5)
+    assert np.dot(question, ship) > np.dot(question, oven) + 0.2
+    scores = reranker.rerank("What keeps a ship upright?", texts[:2])
+    assert scores[0] > scores[1]
 
 
 def test_ctrl_c_stops_a_long_prompt_and_the_model_goes_on(site, tmp_path):
