@@ -16,6 +16,9 @@ static void read_bytes(png_structp png, uint8_t *to, size_t count) {
     if (count > rest->size) png_error(png, "the file is cut short");
     memcpy(to, rest->data, count);
     *rest = (slice){rest->data + count, rest->size - count};
+    /* libpng takes the memory for some chunks before it reads them. */
+    if (png_get_io_state(png) & PNG_IO_CHUNK_HDR && png_get_uint_32(to) > rest->size)
+        png_error(png, "the file is cut short");
 }
 
 static keel_status read_all(png_structp png, png_infop info, stored_picture *stored,

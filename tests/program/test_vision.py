@@ -68,7 +68,7 @@ def test_the_converter_writes_the_published_projector(name, seeing, tmp_path):
     check_answers(model, model.see(conversations(), projector=tmp_path / "mmproj.gguf"))
 
 
-@pytest.mark.parametrize("name", SEEING if IS_FULL else ["qwen3vl", "gemma4"])
+@pytest.mark.parametrize("name", SEEING if IS_FULL else ["qwen3vl"])
 def test_it_sees_wholly_on_each_kind_of_gpu(name, seeing, tier_machines, tmp_path):
     model, parts = seeing(name), (photo(40, 24), "so?")
     _, wanted = model.reference(*parts)

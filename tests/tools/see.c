@@ -101,7 +101,8 @@ static keel_status finish_all(job *j, keel_error *err) {
             question *q = j->questions;
             while (q->id != event->request) q++;
             q->cached = event->cached_tokens;
-            if (!(q->logits = malloc(bytes))) return FAIL_MEMORY(err, "logits");
+            if (!q->logits) q->logits = malloc(bytes);
+            if (!q->logits) return FAIL_MEMORY(err, "logits");
             memcpy(q->logits, event->logits, bytes);
         }
     }
