@@ -51,7 +51,9 @@ bool shape_attention_tile(const vulkan_device *vk, size_t key_size, size_t value
     constants[CONSTANT_KEY_SIZE] = (uint32_t)key_size;
     constants[CONSTANT_VALUE_SIZE] = (uint32_t)value_size;
     key->shader = SHADER_ATTENTION_TILES;
-    constants[CONSTANT_AHEAD] = has_matrices || queries * cols <= FEW_SUMS;
+    constants[CONSTANT_AHEAD] = constants[CONSTANT_KEY_TYPE] == STATE_F16 &&
+                                constants[CONSTANT_VALUE_TYPE] == STATE_F16 &&
+                                (has_matrices || queries * cols <= FEW_SUMS);
     if (!has_matrices) return true;
     key->shader = SHADER_ATTENTION_MATRIX;
     constants[CONSTANT_SUBGROUPS] = THREADS / vk->physical.subgroup_size;

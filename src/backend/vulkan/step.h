@@ -87,7 +87,7 @@ extern const kernel_family product_kernels, attention_kernels, short_conv_kernel
 /* The most positions that one token of an attention node can see. */
 size_t attention_reach(const graph *g, const graph_node *node);
 
-/* Makes the key that of a tile of attention for heads of these sizes, with at most so many queries.
+/* Makes a key that has the caches' types that of a tile of attention, with at most so many queries.
  * False if the device has no room for one. */
 bool shape_attention_tile(const vulkan_device *vk, size_t key_size, size_t value_size, size_t most,
                           kernel_key *key);

@@ -86,23 +86,34 @@ uvec2 cell_of(bool is_key, uint i) {
                             : uvec2(index / CHUNK_OCTETS, index % CHUNK_OCTETS);
 }
 
-void fetch_chunk(bool is_key, uint page, uint index) {
+uvec4 load_cell(bool is_key, uint page, uint index, uvec2 cell) {
     uint block = min(page, args.state_pages - 1) * args.kv_heads + gl_WorkGroupID.y;
-    [[unroll]] for (uint i = 0; i < HELD; i++) {
-        uvec2 cell = cell_of(is_key, i);
-        uint place = is_key ? key_place(cell.x) : cell.x;
-        uint col = min(8 * (index * CHUNK_OCTETS + cell.y), (is_key ? KEY_SIZE : VALUE_SIZE) - 8);
-        held[i] = uvec4(load_halves(is_key, block, place, col),
-                        load_halves(is_key, block, place, col + 4));
-    }
+    uint place = is_key ? key_place(cell.x) : cell.x;
+    uint col = min(8 * (index * CHUNK_OCTETS + cell.y), (is_key ? KEY_SIZE : VALUE_SIZE) - 8);
+    return uvec4(load_halves(is_key, block, place, col), load_halves(is_key, block, place, col + 4));
 }
 
 // A value that no query sees may be NaN, which a weight of zero would keep.
-void share_chunk(bool is_key, uint start) {
-    [[unroll]] for (uint i = 0; i < HELD; i++) {
+void share_cell(bool is_key, uint start, uvec2 cell, uvec4 octet) {
+    bool is_kept = is_key || (start + cell.x >= tile_first && start + cell.x < tile_end);
+    chunk[cell.x * CHUNK_LINE + cell.y] = is_kept ? octet : uvec4(0);
+}
+
+void fetch_chunk(bool is_key, uint page, uint index) {
+    if (!FETCHES_AHEAD) return;
+    [[unroll]] for (uint i = 0; i < HELD; i++)
+        held[i] = load_cell(is_key, page, index, cell_of(is_key, i));
+}
+
+// The page starts at the position `start`.
+void share_chunk(bool is_key, uint page, uint index, uint start) {
+    if (FETCHES_AHEAD) {
+        [[unroll]] for (uint i = 0; i < HELD; i++) share_cell(is_key, start, cell_of(is_key, i), held[i]);
+        return;
+    }
+    [[dont_unroll]] for (uint i = 0; i < HELD; i++) {
         uvec2 cell = cell_of(is_key, i);
-        bool is_kept = is_key || (start + cell.x >= tile_first && start + cell.x < tile_end);
-        chunk[cell.x * CHUNK_LINE + cell.y] = is_kept ? held[i] : uvec4(0);
+        share_cell(is_key, start, cell, load_cell(is_key, page, index, cell));
     }
 }
 
@@ -132,12 +143,11 @@ uint find_spans() {
 void score_page(uint page) {
     clear_scores();
     [[dont_unroll]] for (uint index = 0; index < KEY_CHUNKS; index++) {
-        if (!FETCHES_AHEAD) fetch_chunk(true, page, index);
         barrier();
-        share_chunk(true, 0);
-        if (FETCHES_AHEAD && index + 1 < KEY_CHUNKS)
+        share_chunk(true, page, index, 0);
+        if (index + 1 < KEY_CHUNKS)
             fetch_chunk(true, page, index + 1);
-        else if (FETCHES_AHEAD)
+        else
             fetch_chunk(false, page, 0);
         barrier();
         add_scores(index * CHUNK_OCTETS, min(KEY_SIZE / 8 - index * CHUNK_OCTETS, CHUNK_OCTETS));
@@ -183,12 +193,11 @@ void weigh_scores(uint start, bool is_sound) {
 
 void add_page(uint start, uint page, uint next) {
     [[unroll]] for (uint index = 0; index < VALUE_CHUNKS; index++) {
-        if (!FETCHES_AHEAD) fetch_chunk(false, page, index);
         barrier();
-        share_chunk(false, start);
-        if (FETCHES_AHEAD && index + 1 < VALUE_CHUNKS)
+        share_chunk(false, page, index, start);
+        if (index + 1 < VALUE_CHUNKS)
             fetch_chunk(false, page, index + 1);
-        else if (FETCHES_AHEAD)
+        else
             fetch_chunk(true, next, 0);
         if (index == 0) weigh_scores(start, page < args.state_pages);
         barrier();
@@ -245,7 +254,7 @@ void main() {
     end = min(end, first + share);
     clear_sums();
     uint page = first < end ? pages[table + first] : 0;
-    if (FETCHES_AHEAD) fetch_chunk(true, page, 0);
+    fetch_chunk(true, page, 0);
     [[dont_unroll]] for (uint index = first; index < end; index++) {
         uint next = pages[table + min(index + 1, end - 1)];
         score_page(page);
