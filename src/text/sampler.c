@@ -93,8 +93,8 @@ sampler_order sampler_active_steps(const sampler_options *o) {
         [STEP_INFILL] = o->tok != NULL,
     };
     sampler_order active = {.is_given = true};
-    for (uint8_t i = 0; i < (o->order.is_given ? o->order.count : STEP_INFILL); i++) {
-        uint8_t step = o->order.is_given ? o->order.steps[i] : i;
+    for (int i = 0; i < (o->order.is_given ? o->order.count : STEP_INFILL); i++) {
+        uint8_t step = o->order.is_given ? o->order.steps[i] : (uint8_t)i;
         if (is_on[step]) active.steps[active.count++] = step;
     }
     return active;

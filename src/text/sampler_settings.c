@@ -4,8 +4,8 @@
 
 #define PREFIX "general.sampling."
 
-#define REAL(member, min, max) offsetof(sampler_options, member), false, min, max
-#define COUNT(member, min, max) offsetof(sampler_options, member), true, min, max
+#define REAL(member, min, max) offsetof(sampler_options, member), min, max, false
+#define COUNT(member, min, max) offsetof(sampler_options, member), min, max, true
 
 const sampler_setting sampler_settings[] = {
     {"temperature", "--temp", "temp", REAL(temperature, -1e6, 1e6), false},

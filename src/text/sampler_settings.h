@@ -8,8 +8,8 @@ typedef struct {
     const char *field, *flag;
     const char *key; /* or NULL */
     size_t offset;   /* in sampler_options */
-    bool is_count;   /* an int32_t, and not a float */
     double min, max;
+    bool is_count;  /* an int32_t, and not a float */
     bool is_detail; /* it matters only if the nearest setting before it that is none is not 0 */
 } sampler_setting;
 

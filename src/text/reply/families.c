@@ -141,12 +141,13 @@ const call_format call_formats[CALLS_COUNT] =
                 .forms = {" [", "(", " ,", " ] <|tool_call_end|>"},
                 .draft_starts = {"<|tool_call_start|> ["},
                 .rules = {"[", "", "\"(\"", "", "\")]\"", "gap close",
-                          "\")\" (\",\" gap call \")\")* \"]\"", true},
+                          "\")\" (\",\" gap call \")\")* \"]\"", true, NULL},
             },
         [CALLS_DEEPSEEK] =
             {
                 .name = "DeepSeek V3.1",
                 .sign = DEEPSEEK("call▁begin") PROBE_NAME DEEPSEEK("sep") "{",
+                /* NOLINTNEXTLINE(bugprone-suspicious-missing-comma): the macro joins strings */
                 .marks = {[MARK_OPEN] = DEEPSEEK("calls▁begin"),
                           [MARK_CLOSE] = DEEPSEEK("calls▁end"),
                           [MARK_ITEM] = DEEPSEEK("call▁begin"),
@@ -159,7 +160,7 @@ const call_format call_formats[CALLS_COUNT] =
                           " " DEEPSEEK("call▁end") " " DEEPSEEK("calls▁end")},
                 .draft_starts = {DEEPSEEK("calls▁begin")},
                 .rules = {"", "item", "args", "gap", "gap item-end", "gap close",
-                          "gap item-end (gap call gap item-end)*"},
+                          "gap item-end (gap call gap item-end)*", false, NULL},
             },
         /* The recipient may come before the channel or after it. The end token closes the call. */
         [CALLS_HARMONY] =
@@ -170,6 +171,6 @@ const call_format call_formats[CALLS_COUNT] =
                 .rules = {"", CALL_CHANNEL " \" to=" FUNCTIONS "\"",
                           CALL_CHANNEL " ((\" \" | \" \"? \"<|constrain|>\") \"json\")? \"" MESSAGE
                                        "\"",
-                          "gap", "", ""},
+                          "gap", "", "", NULL, false, NULL},
             },
 };
