@@ -69,7 +69,7 @@ static struct map_arguments map_arguments_of(const step_query *query, const grap
         .used_groups = (uint32_t)node->groups.used,
         .period = (uint32_t)node->period,
         .factor = node->op == OP_TAKE ? node->epsilon : node->factor};
-    if (node->op == OP_CONCAT) made.step = (uint32_t)(first->cols / (cols / node->head_size));
+    if (node->op == OP_CONCAT) made.step = (uint32_t)(first->cols * node->head_size / cols);
     if (node->op != OP_SLICE) return made;
     made.head_size = (uint32_t)node->slice.size;
     made.first_col = (uint32_t)node->slice.first;

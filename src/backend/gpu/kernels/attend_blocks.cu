@@ -287,10 +287,12 @@ DEVICE void add_chunk(attender *w, uint32_t lefts, uint32_t chunk) {
     for (uint32_t run = 2 * chunk; run < 2 * chunk + 2; run++) {
         if (64 * run >= value_size() || tile_col(run) >= value_size()) continue;
         UNROLL
-        for (uint32_t f = 0; f < lefts; f++) UNROLL
-        for (int i = 0; i < 8; i++)
-            w->sums[run * lefts + f][i] *=
-                shared_float(factor_at(16 * f + left_row(lane, left_slot(i))));
+        for (uint32_t f = 0; f < lefts; f++) {
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                w->sums[run * lefts + f][i] *=
+                    shared_float(factor_at(16 * f + left_row(lane, left_slot(i))));
+        }
         UNROLL_BY(1)
         for (uint32_t place = 0; place < PAGE_PLACES; place += 16) {
             uint32_t line = place / 8 * CHUNK_COLS + tile_col(run % 2);

@@ -55,10 +55,13 @@ DEVICE void start_run(const column *c) {
     for (uint32_t index = 0; index < least(c->reach, c->run.count); index++) convolve(c, index);
     if (c->run.slot == NO_ROW) return;
     uint32_t saved = 0;
-    for (uint32_t first = 0; first < c->run.count; first += 8) UNROLL
-    for (uint32_t i = 0; i < 8; i++) {
-        uint32_t index = least(first + i, c->run.count - 1);
-        if (load_id(c->a->marks, c->run.first + index, MARK_SLOT) == c->run.slot) saved = index + 1;
+    for (uint32_t first = 0; first < c->run.count; first += 8) {
+        UNROLL
+        for (uint32_t i = 0; i < 8; i++) {
+            uint32_t index = least(first + i, c->run.count - 1);
+            if (load_id(c->a->marks, c->run.first + index, MARK_SLOT) == c->run.slot)
+                saved = index + 1;
+        }
     }
     if (saved || c->run.replay) save_state(c, c->run.slot, saved);
 }

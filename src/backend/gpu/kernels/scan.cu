@@ -189,16 +189,18 @@ DEVICE void share_pairs(const recurrent_arguments *a, uint32_t count) {
     if (token >= count || other > token) return;
     float dots[4] = {0, 0, 0, 0}, squares[4] = {0, 0, 0, 0};
     UNROLL_BY(1)
-    for (uint32_t first = 0; first < own_quads() * SCAN_WARPS; first += SCAN_WARPS) UNROLL
-    for (uint32_t n = 0; n < SCAN_WARPS; n++) {
-        uint32_t quad = first + n;
-        float own[4], key[4];
-        unpack_floats(shared_piece(line_at(line) + 16 * quad), own);
-        unpack_floats(shared_piece(line_at(other) + 16 * quad), key);
+    for (uint32_t first = 0; first < own_quads() * SCAN_WARPS; first += SCAN_WARPS) {
         UNROLL
-        for (int i = 0; i < 4; i++) {
-            dots[i] = fused(own[i], key[i], dots[i]);
-            squares[i] = fused(own[i], own[i], squares[i]);
+        for (uint32_t n = 0; n < SCAN_WARPS; n++) {
+            uint32_t quad = first + n;
+            float own[4], key[4];
+            unpack_floats(shared_piece(line_at(line) + 16 * quad), own);
+            unpack_floats(shared_piece(line_at(other) + 16 * quad), key);
+            UNROLL
+            for (int i = 0; i < 4; i++) {
+                dots[i] = fused(own[i], key[i], dots[i]);
+                squares[i] = fused(own[i], own[i], squares[i]);
+            }
         }
     }
     share_float(PAIRS_AT + 4 * thread_index(),
