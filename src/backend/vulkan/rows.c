@@ -96,7 +96,8 @@ static dispatch map_dispatch(dispatch_list *list, const graph_node *node) {
     }
     bind_rows(list, &made, SLOT_RESULT, node->result);
     (node->op == OP_GATHER ? bind_whole : bind_rows)(list, &made, 1, node->operands[0]);
-    if (node->operand_count > 1) bind_rows(list, &made, 2, node->operands[1]);
+    if (node->operand_count > 1)
+        (node->op == OP_ROPE_TABLE ? bind_whole : bind_rows)(list, &made, 2, node->operands[1]);
     return made;
 }
 
