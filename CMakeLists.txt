@@ -72,6 +72,10 @@ if(NOT KEEL_COMPUTE_ONLY)
   include(cmake/hip.cmake)
 
   include(cmake/server.cmake)
+  if(WIN32)
+    # jansson's header names Microsoft's formats, though it is built for C99's.
+    target_compile_options(keel_server PRIVATE -Wno-format)
+  endif()
 
   sources_in(cli_sources cli)
   add_executable(keel ${cli_sources} ${manifest})

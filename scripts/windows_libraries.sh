@@ -81,7 +81,8 @@ describe() {
 }
 
 mkdir -p "$prefix/include" "$prefix/lib/pkgconfig"
-library jansson with_cmake -DJANSSON_BUILD_DOCS=OFF -DJANSSON_EXAMPLES=OFF -DJANSSON_WITHOUT_TESTS=ON
+library jansson with_cmake -DJANSSON_BUILD_DOCS=OFF -DJANSSON_EXAMPLES=OFF -DJANSSON_WITHOUT_TESTS=ON \
+    -DCMAKE_C_FLAGS_RELEASE="-O2 -D__USE_MINGW_ANSI_STDIO=1"
 library pcre2 with_cmake -DPCRE2_SUPPORT_JIT=ON -DPCRE2_BUILD_TESTS=OFF -DPCRE2_BUILD_PCRE2GREP=OFF
 library utf8proc with_cmake
 library cmocka with_cmake -DWITH_EXAMPLES=OFF
