@@ -10,7 +10,7 @@ DEMO_PROMPT ?= Explain in two sentences what the keel of a ship does.
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 export KEEL_WINDOWS_LIBRARIES ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/keel/windows-libraries
 MAKEFLAGS += --no-print-directory
-VERSION = $(shell sed -n 's/^project(keel VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)
+VERSION = $(word 3,$(shell grep ^project CMakeLists.txt))
 CONFIGURE = cmake -S . --log-level=WARNING $(CMAKE_FLAGS)
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch]' -o -name '*.cu')
