@@ -36,6 +36,8 @@ def folder(tmp_path_factory):
     (archive,) = BUILD.glob("keel-*-windows-x64.zip")
     zipfile.ZipFile(archive).extractall(place)
     (BUILD / "wine").mkdir(exist_ok=True)
+    subprocess.run(["wineserver", "-k"])
+    subprocess.run(["wineserver", "-w"])
     for command in (["wineserver", "-p"], ["wine", "wineboot"]):
         subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
     yield place / archive.stem
@@ -79,7 +81,8 @@ def test_unicode_in_long_paths_arguments_and_pipes(exe, model, toy_model):
 
 
 def test_the_real_model_gives_linux_s_answer(exe, real_model):
-    path = real_model("Q8_0")
+    """Rounding to 8 bits would magnify the last bit in which two systems' sines differ."""
+    path = real_model("F32")
     got = exe("run", on_z(path), *QUESTION, *GREEDY, "-dev", "cpu").stdout
     assert "Paris" in got and got == keel("run", path, *QUESTION, *GREEDY, "-dev", "cpu").stdout
 
@@ -182,8 +185,8 @@ def test_the_doctor(exe, gpus, folder):
     assert "invalid device function" in exe("doctor", "--log", "-", stdin=log, status=1).stdout
 
 
-def test_the_library(folder, model, toy_model, tmp_path):
+def test_the_library(folder, toy_model):
     program = folder / "chat.exe"
     source = ["-I", folder / "include", folder / "examples/chat.c", folder / "lib/libkeel.dll.a"]
     run("x86_64-w64-mingw32-gcc", *source, "-o", program)
-    assert run("wine", program, on_z(toy_model), stdin="hi\n").stdout.strip()
+    assert run("wine", program, on_z(toy_model), "hi", "cpu").stdout.strip()

@@ -72,8 +72,8 @@ static keel_status read_handle(HANDLE file, const char *path, size_t limit, strb
                         "%s is larger than the limit of %s", path, format_size(limit).text);
         strbuf_append(contents, chunk, got);
         if (contents->failed) return FAIL_MEMORY(err, path);
-        /* A pipe also gives nothing for a write of nothing. */
-        if (!got && (!has_read || GetFileType(file) != FILE_TYPE_PIPE)) return KEEL_OK;
+        /* A pipe that is still open gives nothing for a write of nothing. */
+        if (!got && !PeekNamedPipe(file, NULL, 0, NULL, NULL, NULL)) return KEEL_OK;
     }
 }
 
