@@ -68,6 +68,7 @@ class EmbedderOptions(Sized):
         (c.c_size_t, "batch max_tokens"),
         (c.c_char_p, "pooling"),
         (Progress, "progress"),
+        (c.c_void_p, "progress_user"),
     )
 
 

@@ -182,7 +182,7 @@ def test_weights_that_do_not_fit_are_read_from_the_file_with_a_warning(refusal, 
     assert "read from disk" in run_logits(path, ids, tmp_path, context=3, free=size).stderr
     got = logits(path, ids, tmp_path, free=size)
     assert relative_error(got, logits(path, ids, tmp_path)) < 1e-3
-    assert "weights of up to" in refusal(model, free=size // 3)[1]
+    assert "weights of up to" in refusal(model, free=size * 2 // 5)[1]
 
 
 def test_a_chosen_context_leaves_the_memory_to_weights_that_do_not_fit(tmp_path):

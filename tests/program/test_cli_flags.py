@@ -70,6 +70,7 @@ def test_help_fits_and_the_manual_has_every_flag(command):
 def test_flags_are_spelled_as_in_llama_cpp(command, program, own):
     theirs = set(re.findall(r"-[\w-]+", llama_cpp(program, "--help").stdout))
     theirs |= set((ROOT / "tests/program/llama_server_flags.tsv").read_text().split())
+    theirs |= {"-nopo", "-sysf", "--system-prompt", "--system-prompt-file"}  # of its other programs
     assert {name for row in documented_flags(command) for name in row} - theirs == own
 
 

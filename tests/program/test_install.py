@@ -267,7 +267,7 @@ def test_completion(installed, shell):
     if not shutil.which(shell):
         pytest.skip(f"{shell} is not installed")
     assert offers(installed, shell, "keel d") == ["devices", "doctor"]
-    assert offers(installed, shell, "keel run --top") == ["--top-k", "--top-p"]
+    assert offers(installed, shell, "keel run --repeat") == ["--repeat-last-n", "--repeat-penalty"]
     assert offers(installed, shell, "keel serve -ctk f") == ["f16", "f32"]
     assert offers(installed, shell, "keel doctor --js") == ["--json"]
 

@@ -150,7 +150,7 @@ CASES = [
     (
         "experts for one token",
         "expert_used_count",
-        lambda r: r.keys({"llama.expert_count": 99, "llama.expert_used_count": 65}),
+        lambda r: r.keys({"llama.expert_count": 200, "llama.expert_used_count": 129}),
     ),
     (TEXT, "larger", lambda r: r.run("-sysf", r.file(size=16 * MIB + 1))),
     (TEXT, "larger", lambda r: r.keel("run", "-m", r.model, stdin=bytes(16 * MIB + 1))),

@@ -137,7 +137,7 @@ def test_keys_that_change_nothing_are_accepted(tmp_path):
     idle |= {"expert_shared_feed_forward_length": 0, "expert_weights_norm": True}
     idle |= {"expert_weights_scale": 1.0, "expert_gating_func": 1, "attention.clamp_kqv": 0.0}
     idle |= {"rope.scaling.finetuned": True, "rope.scaling.yarn_beta_fast": 2.0}
-    idle |= {"hidden_activation": "silu", "attention.sliding_window": 0, "pooling_type": 3}
+    idle |= {"hidden_activation": "silu", "attention.sliding_window": 0, "pooling_type": 0}
     idle |= {"attention.sliding_window_pattern": 2, "swiglu_clamp_exp": [0.0, 0.0]}
     assert (
         logits_with(tmp_path, EXPERTS | idle).tobytes() == logits_with(tmp_path, EXPERTS).tobytes()

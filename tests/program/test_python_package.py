@@ -138,11 +138,10 @@ def test_hf_names_a_model(keel, model, empty_hub, toy_model):
 
 def test_embedding_and_reranking_with_real_models(keel):
     texts = ["The keel keeps a ship upright.", "Bake for an hour."] * 40
-    try:
-        embedder = keel.Embedder(hf="sentence-transformers/all-MiniLM-L6-v2", devices="cpu")
-        reranker = keel.Embedder(hf="cross-encoder/ms-marco-MiniLM-L6-v2", devices="cpu")
-    except keel.KeelError as error:
-        pytest.skip(f"cannot download: {error}")
+    names = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
+    if subprocess.run([harness.KEEL, "pull", *names], capture_output=True).returncode:
+        pytest.skip("cannot download the encoders")
+    embedder, reranker = (keel.Embedder(hf=name, devices="cpu") for name in names)
     question, ship, oven, *rest = embedder.embed(["Why do boats not tip over?", *texts])
     assert len(ship) == 384 and rest[-2] == pytest.approx(ship, abs=1e-5)
     assert np.dot(question, ship) > np.dot(question, oven) + 0.2

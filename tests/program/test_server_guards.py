@@ -91,7 +91,7 @@ def test_a_bad_field_is_named(server, field):
 
 def test_other_bad_requests(server):
     image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
-    assert "image_url" in server.refusal(CHAT, {"messages": image})
+    assert "no projector" in server.refusal(CHAT, {"messages": image})
     assert "no role" in server.refusal(CHAT, {"messages": [{"content": "a"}]})
     assert "word" in server.refusal("/completion", SHORT | {"grammar": "root ::= word"})
     assert "'tools'" in server.refusal("/v1/completions", SHORT | {"tools": [{}]})
