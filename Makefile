@@ -16,6 +16,7 @@ CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 600
 C_FILES = $(shell find $(wildcard include src tests bench examples) -name '*.[ch]' -o -name '*.cu')
 # The build gives the vector tiers flags that only GCC knows, or skips them.
 TIERS = src/backend/cpu/tiers
+WINDOWS_FILES = $(shell find src tests -path '*/windows/*.c')
 # The GPU kernels are linted as the stand-ins compile them.
 GPU_KERNELS = $(addprefix build/tidy/tests/drivers/kernels/,*_MMA.c *_DOT*.c tiles_bytes_WMMA*.c)
 # The steps that the analyzer may take in one function. This is its default.
@@ -145,7 +146,9 @@ tidy:
 	    --target=aarch64-linux-gnu -march=armv8.2-a+dotprod
 	@clang-tidy --quiet $(TIERS)/avx*.c -- $(TIER_FLAGS) \
 	    --target=x86_64-linux-gnu -march=sapphirerapids
-	@ls -S $(filter-out $(TIERS)/neon% $(TIERS)/avx%,$(filter %.c,$(C_FILES))) $(GPU_KERNELS) | \
+	@clang-tidy --quiet $(WINDOWS_FILES) -- $(TIER_FLAGS) $(ANALYZER) --target=x86_64-w64-mingw32 \
+	    -D_GNU_SOURCE -include src/os/windows/libc.h -Isrc/os/windows/include -Itests -idirafter /usr/include
+	@ls -S $(filter-out $(TIERS)/neon% $(TIERS)/avx% $(WINDOWS_FILES),$(filter %.c,$(C_FILES))) $(GPU_KERNELS) | \
 	    xargs -P $(JOBS) -n 1 clang-tidy -p build/tidy --quiet $(addprefix --extra-arg=,$(ANALYZER))
 
 format:

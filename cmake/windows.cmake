@@ -19,3 +19,4 @@ set(VULKAN_HEADERS ${PROJECT_BINARY_DIR}/include CACHE PATH "")
 
 set(manifest ${PROJECT_BINARY_DIR}/manifest.rc)
 file(GENERATE OUTPUT ${manifest} CONTENT "1 24 \"${PROJECT_SOURCE_DIR}/cmake/installed/keel.manifest\"\n")
+set(CMAKE_CROSSCOMPILING_EMULATOR wine)

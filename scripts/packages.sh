@@ -71,6 +71,7 @@ wine  wine                 command -v wine
 wine  xvfb                 command -v xvfb-run
 wine  xauth                command -v xauth
 fuzz  libclang-rt-dev      ls "$(clang -print-resource-dir)"/lib/*/libclang_rt.fuzzer*
+lint  mingw-w64-x86-64-dev ls /usr/x86_64-w64-mingw32/include/windows.h
 lint  clang-format         clang-format --version
 lint  clang-tidy           clang-tidy --version
 END

@@ -9,7 +9,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 if(WIN32)
   # They link nothing of keel's, so they do without its stand-ins for glibc.
-  set_property(DIRECTORY PROPERTY COMPILE_OPTIONS -O1 -fno-strict-aliasing -ffp-contract=off)
+  set_property(DIRECTORY PROPERTY COMPILE_OPTIONS -O1 -fno-strict-aliasing -ffp-contract=off
+               -DPTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP=PTHREAD_RECURSIVE_MUTEX_INITIALIZER)
 endif()
 
 include(CheckCSourceRuns)

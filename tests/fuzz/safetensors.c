@@ -6,7 +6,7 @@
 #include "hub/convert/vocab.h"
 #include "model/model.h"
 
-enum { MOST_FILES = 12, MOST_DATA = 1 << 16, VOCABULARY = 24 };
+enum { MOST_FILES = 12, MOST_DATA = 1 << 16, TOKEN_COUNT = 24 };
 
 /* A header alone gets the length and the data that go with it, which mutation would seldom find. */
 static void append_safetensors(slice header, strbuf *file) {
@@ -40,7 +40,7 @@ static void put_in_folder(slice name, slice contents) {
 static keel_status convert_tokenizer(const char *output) {
     gguf_writer *writer;
     MUST_PASS(gguf_writer_create(output, &writer, &last_error));
-    keel_status status = vocab_convert(FOLDER, NULL, VOCABULARY, writer, &last_error);
+    keel_status status = vocab_convert(FOLDER, NULL, TOKEN_COUNT, writer, &last_error);
     if (status == KEEL_OK) return gguf_writer_commit(writer, &last_error);
     gguf_writer_discard(writer);
     return status;

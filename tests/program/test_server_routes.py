@@ -256,7 +256,7 @@ def test_flags_without_effect_get_one_line_each(model):
     noisy = ["--cache-reuse 256", "--threads-http 4", "--slots", "-ngld 9", "--mlock"]
     with Server("-m", model, *quiet.split(), *" ".join(noisy).split()) as server:
         assert re.findall(r"warning: (.*) has no effect: ", server.log()) == noisy
-    assert "--embeddings" in refusal("serve", "-m", model, "--embeddings", status=2)[0]
+    assert "--no-jinja" in refusal("serve", "-m", model, "--no-jinja", status=2)[0]
 
 
 def test_the_page_can_be_turned_off(ours, model):

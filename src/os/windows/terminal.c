@@ -71,13 +71,11 @@ bool is_broken_pipe(int code) {
 char **arguments_as_utf8(char **given) {
     int count;
     wchar_t **wide = CommandLineToArgvW(GetCommandLineW(), &count);
-    given = wide ? calloc((size_t)count + 1, sizeof *given) : NULL;
-    for (int i = 0; given && i < count; i++) {
-        strbuf word = {0};
-        append_narrow(&word, wide[i], wcslen(wide[i]) + 1);
-        if (word.failed) return NULL;
-        given[i] = word.data;
-    }
+    static strbuf words;
+    for (int i = 0; wide && i < count; i++) append_narrow(&words, wide[i], wcslen(wide[i]) + 1);
+    given = wide && !words.failed ? calloc((size_t)count + 1, sizeof *given) : NULL;
+    for (int i = 0; given && i < count; i++)
+        given[i] = i ? strchr(given[i - 1], 0) + 1 : words.data;
     LocalFree(wide);
     return given;
 }

@@ -67,9 +67,15 @@ bool is_exported(const char *symbol);
 
 /* Exports `function` as `symbol`, unless that is to be missing: dlsym asks the resolver. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): these are declarations */
+#ifdef _WIN32
+#define EXPORT(symbol, function)                                                         \
+    __attribute__((used)) static __typeof__(function) *const target_##symbol = function; \
+    __asm__(".text\n.globl " #symbol "\n" #symbol ": jmp *target_" #symbol "(%rip)");
+#else
 #define EXPORT(symbol, function)                                                \
     __attribute__((used)) static __typeof__(function) *resolve_##symbol(void) { \
         return is_exported(#symbol) ? (function) : NULL;                        \
     }                                                                           \
     __attribute__((visibility("default"), ifunc("resolve_" #symbol))) __typeof__(function) symbol;
+#endif
 /* NOLINTEND(bugprone-macro-parentheses) */

@@ -1,9 +1,11 @@
 /* What Windows does otherwise. The other tests of os/ cover POSIX. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/random.h"
 #include "base/text_file.h"
 #include "os/calendar.h"
+#include "os/environment.h"
 #include "os/file.h"
 #include "os/file_watch.h"
 #include "os/library.h"

@@ -12,3 +12,6 @@
 #define setenv(name, value, replace) (environment_set(name, value) ? 0 : -1)
 #define unsetenv(name) (environment_set(name, NULL) ? 0 : -1)
 #define mkdir(path, mode) _mkdir(path)
+
+#define stpcpy(to, text) (strcpy(to, text) + strlen(text))
+#define strsep(rest, separators) strtok_r(*(rest), separators, rest)
