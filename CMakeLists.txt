@@ -4,6 +4,7 @@ project(keel VERSION 0.1.0 LANGUAGES C)
 option(KEEL_TESTS "Build the tests" OFF)
 option(KEEL_WERROR "Treat compiler warnings as errors" OFF)
 option(KEEL_COMPUTE_ONLY "Build only the part that needs no library, for cross-compiling" OFF)
+option(KEEL_WITHOUT_PTX "Leave out CUDA's kernels, for a build that is only tested" OFF)
 set(KEEL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -2,6 +2,7 @@
 
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+COMPRESS ?= gzip
 PREFIX ?= /usr/local
 DEMO_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT ?= Explain in two sentences what the keel of a ship does.
@@ -57,7 +58,7 @@ dist:
 	@scripts/packages.sh install build dist
 	$(MAKE) bundle
 	name=keel-$(VERSION)-linux-$$(uname -m) && \
-	    tar -C build --owner=0 --group=0 --transform "s,^bundle,$$name," -czf build/$$name.tar.gz bundle
+	    tar -C build --owner=0 --group=0 --transform "s,^bundle,$$name," -I "$(COMPRESS)" -cf build/$$name.tar.gz bundle
 
 wheel:
 	@scripts/packages.sh install build dist test

@@ -317,6 +317,7 @@ typedef struct {
     size_t phases, skip; /* skip < phases */
 } conv_settings;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the fields are grouped by use */
 typedef struct {
     op_kind op;
     uint32_t layer; /* placement keeps a layer's nodes together; see builder.layer */

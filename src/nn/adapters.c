@@ -19,7 +19,8 @@ static value_id add_term(network *net, const adapter *each, size_t rank, value_i
 value_id adapt_product(network *net, projection matrix, size_t experts, size_t cols, value_id x,
                        value_id ids, value_id y) {
     const gguf_file *own = net->file;
-    for (const adapter *each = net->adapters; each < net->adapters + net->adapter_count; each++) {
+    for (size_t i = 0; i < net->adapter_count; i++) {
+        const adapter *each = &net->adapters[i];
         /* An adapter may have a merged tensor's parts apart. */
         projection place = matrix;
         if (!enter(net, each, place.stem))
@@ -46,7 +47,8 @@ value_id adapt_product(network *net, projection matrix, size_t experts, size_t c
 
 value_id adapt_gather(network *net, const char *stem, size_t rows, value_id ids, value_id y) {
     const gguf_file *own = net->file;
-    for (const adapter *each = net->adapters; each < net->adapters + net->adapter_count; each++) {
+    for (size_t i = 0; i < net->adapter_count; i++) {
+        const adapter *each = &net->adapters[i];
         if (!enter(net, each, stem)) continue;
         tensor_name a = name_with(stem, ".weight.lora_a"), b = name_with(stem, ".weight.lora_b");
         size_t rank = network_side(net, a.text, 0);

@@ -40,11 +40,11 @@ enum { DRAFT_NGRAM = 1, DRAFT_MTP = 2, DRAFT_MODEL = 4, DRAFT_ANY = 7 };
 enum { MAX_DRAFT = PAGE_TOKENS - 1 };
 
 typedef struct {
-    unsigned kinds; /* zero for no drafts */
+    unsigned kinds;          /* zero for no drafts */
+    float least_probability; /* a model's draft ends before a token that it finds less likely */
     /* A draft has from `least` to `most` tokens, or none. keel chooses between them. */
     size_t least, most;
-    float least_probability; /* a model's draft ends before a token that it finds less likely */
-    const model *m;          /* for DRAFT_MODEL, or NULL; it outlives the engine */
+    const model *m; /* for DRAFT_MODEL, or NULL; it outlives the engine */
     /* Only for benchmarks, since it changes the text: if not zero, each drafted token is taken to
      * be right with this probability. */
     double fixed_acceptance;

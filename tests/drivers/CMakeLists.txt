@@ -79,7 +79,7 @@ function(stand_in target folder file)
 endfunction()
 
 if(WIN32)
-  set(system_libraries -l:libwinpthread.a -Wl,--export-all-symbols)
+  set(system_libraries keel_compute -l:libwinpthread.a -Wl,--export-all-symbols)
   stand_in(stand_in_cuda cuda nvcuda.dll cuda.c $<TARGET_OBJECTS:machine>)
   stand_in(stand_in_hip rocm7/bin amdhip64_7.dll hip.c rocm.c $<TARGET_OBJECTS:machine>)
   stand_in(stand_in_hiprtc rocm7/bin hiprtc0700.dll hiprtc.c rocm.c)

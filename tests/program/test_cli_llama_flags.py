@@ -72,4 +72,4 @@ def test_a_flag_that_names_a_model(tmp_path):
 
 def test_flags_that_are_commands():
     assert keel("serve", "--version").stdout == keel("--version").stdout
-    assert "cpu" in keel("serve", "--list-devices").stdout
+    assert "cpu" in keel("serve", "--list-devices", env={"VK_LOADER_DRIVERS_DISABLE": "*"}).stdout

@@ -33,7 +33,7 @@ def test_the_tarball_runs_in_an_empty_root(toy_model, tmp_path):
     make_root(tmp_path)
     if subprocess.run([*inside[:3], "true"], capture_output=True).returncode:
         pytest.skip("this user may not make a mount namespace, to hide the clone")
-    run("make", "-C", ROOT, "dist")
+    run("make", "-C", ROOT, "dist", "COMPRESS=gzip -1")
     (tarball,) = BUILD.glob(f"keel-{keel('--version').stdout.split()[1]}-linux-*.tar.gz")
     run("tar", "-C", tmp_path, "-xf", tarball)
     shutil.copy(toy_model, tmp_path / "m.gguf")

@@ -7,6 +7,7 @@ import pytest
 
 from harness import keel
 from model_files import logits, perplexity_ratio, relative_error
+from stand_ins import IS_FULL
 from tiny_models import reference_logits
 
 PROMPT = (
@@ -33,7 +34,10 @@ def test_f32_logits_match_transformers(real_model, real_model_folder, tmp_path):
         assert error < limit
 
 
-@pytest.mark.parametrize(("kind", "limit"), [("F32", 0.0005), ("Q8_0", 0.01), ("Q4_K_M", 0.01)])
+# The reference build of llama.cpp has no vector code, so it is slow on quantized types.
+@pytest.mark.parametrize(
+    ("kind", "limit"), [("F32", 0.0005), ("Q4_K_M", 0.01), *[("Q8_0", 0.01)] * IS_FULL]
+)
 def test_perplexity_matches_llama_cpp(real_model, kind, limit):
     if not TEXT.exists():
         pytest.skip(f"{TEXT} is absent")

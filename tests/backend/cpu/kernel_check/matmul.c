@@ -64,7 +64,7 @@ static void multiply_blocks(const product *p, size_t first, size_t count) {
 static void compare_few(harness *h, const product *p) {
     for (size_t few = 2; few <= FEW_TOKENS; few++) {
         const uint8_t *prepared[FEW_TOKENS];
-        for (size_t t = 0; t < FEW_TOKENS; t++) prepared[t] = p->prepared[t % p->tokens];
+        for (size_t t = 0; t < FEW_TOKENS; t++) prepared[t] = p->prepared[t % MAX(p->tokens, 1)];
         float sums[FEW_TOKENS][GROUP_ROWS] = {0};
         size_t first = p->shape.blocks / 2, offset = first * p->kernels->block_sizes().prepared;
         read_ahead ahead = {p->packed, 0};
