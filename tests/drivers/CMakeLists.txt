@@ -8,8 +8,8 @@ include_directories(${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ..)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 if(WIN32)
-  # They link nothing of keel's, so they do without its stand-ins for glibc.
-  set_property(DIRECTORY PROPERTY COMPILE_OPTIONS -O1 -fno-strict-aliasing -ffp-contract=off
+  # Of keel, they take only its stand-ins for glibc.
+  set_property(DIRECTORY PROPERTY COMPILE_OPTIONS -O1 -fno-strict-aliasing -ffp-contract=off "SHELL:-include os/windows/libc.h"
                -DPTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP=PTHREAD_RECURSIVE_MUTEX_INITIALIZER)
 endif()
 

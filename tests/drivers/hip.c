@@ -43,7 +43,8 @@ static bool present(hip_gpu *gpu) {
     int size = snprintf(gpu->target, sizeof gpu->target, "gfx%u%x%x", major, minor, stepping);
     const rocm_chip *presented = rocm_chip_of(gpu->target, rocm_major());
     if (presented && presented->has_features)
-        snprintf(gpu->target + size, sizeof gpu->target - (size_t)size, "%s", strchrnul(chip, ':'));
+        snprintf(gpu->target + size, sizeof gpu->target - (size_t)size, "%s",
+                 chip + strcspn(chip, ":"));
     return true;
 }
 

@@ -29,6 +29,7 @@ TARGETS = {
     "fat_binary": (10000, "doctor/formats/[bchz]*.c"),
     "picture": (2000, "media/*.c"),
     "address": (5000, "hub/address.c"),
+    "preset": (5000, "cli/preset.c"),
     "log": (2000, "doctor/formats/log*.c doctor/checks/*.c doctor/host/[msv]*.c"),
 }
 
