@@ -6,11 +6,11 @@ packages=$(grep -o '^build lib[^ ]*-dev' "$(dirname "$0")/packages.sh" | cut -d'
 [ "$(cat "$root/packages" 2>/dev/null)" != "$packages" ] || exit 0
 
 rm -rf "$root"
-mkdir -p "$root/apt/partial" "$root/apt/archives/partial" "$root/usr/lib"
+mkdir -p "$root/apt/lists/partial" "$root/apt/archives/partial" "$root/usr/lib"
 ln -s usr/lib "$root/lib"
 : >"$root/apt/status"
 apt() {
-    apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::State::Lists="$root/apt" \
+    apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::State::Lists="$root/apt/lists" \
         -o Dir::State::status="$root/apt/status" -o Dir::Cache="$root/apt" -o Debug::NoLocking=1 \
         -o APT::Sandbox::User="$(id -un)" "$@"
 }

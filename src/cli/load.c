@@ -47,7 +47,7 @@ keel_status load_drafts(const model_flags *named, const char *mtp_file, loaded_m
         drafts->kinds |= loaded->draft.m ? DRAFT_MODEL : DRAFT_MTP;
     } else if (mtp_file && !model_describe(loaded->model)->mtp.hidden_width &&
                draft_source_open(loaded->model, mtp_file, &loaded->draft, err) != KEEL_OK) {
-        log_line(LOG_WARNING, "the repository's MTP file is not used: %s", err->cause);
+        log_line(LOG_WARNING, "the model's MTP file is not used: %s", err->cause);
         draft_source_close(&loaded->draft);
     }
     drafts->m = loaded->draft.m;

@@ -16,9 +16,16 @@ keel_status use_stored_model(cli_options *options, const stored_model *m, keel_e
     options->model.offline |= own;
     flag_setting usable[MAX_LIST_ITEMS];
     size_t count = 0;
-    for (size_t i = 0; !own && i < m->setting_count && count < COUNT_OF(usable); i++)
-        if (options_can_set(options, m->settings[i].name))
-            usable[count++] = (flag_setting){m->settings[i].name, m->settings[i].value};
+    for (size_t i = 0; !own && i < m->setting_count && count < COUNT_OF(usable); i++) {
+        const stored_setting *each = &m->settings[i];
+        /* These are as if -hf had fetched them: if keel cannot use one, the model still runs. */
+        if (strcmp(each->name, "mmproj") == 0)
+            options->model.companions[COMPANION_PROJECTOR] = each->value;
+        else if (strcmp(each->name, "spec-draft-model") == 0)
+            options->model.companions[COMPANION_MTP] = each->value;
+        else if (options_can_set(options, each->name))
+            usable[count++] = (flag_setting){each->name, each->value};
+    }
     keel_status status = options_set(options, usable, count, err);
     if (status != KEEL_OK) error_prefix(err, "the settings stored with %s", m->name);
     return status;
@@ -105,6 +112,11 @@ static keel_status open_file(const cli_options *options, bool tokenizer_only,
                              strbuf *const *companions, gguf_file **file, keel_error *err) {
     if (options->model.repository)
         return open_from_hub(&options->model, tokenizer_only, companions, file, err);
+    for (companion_kind kind = 0; companions && kind < COMPANION_COUNT; kind++) {
+        if (!companions[kind] || !options->model.companions[kind]) continue;
+        strbuf_puts(companions[kind], options->model.companions[kind]);
+        if (companions[kind]->failed) return FAIL_MEMORY(err, "a path");
+    }
     const char *path = options->model.path ? options->model.path : options->operands[0];
     keel_status status = gguf_open(path, file, err);
     if (status != KEEL_OK && looks_like_repository(path))

@@ -1,6 +1,7 @@
 /* What a command line asks for. flags.c says which flag fills each field, and with what default. */
 #pragma once
 
+#include "hub/hub.h"
 #include "runtime/options.h"
 
 enum { MAX_LIST_ITEMS = 128, MAX_COMMAND_OPERANDS = 64, MAX_FLAGS = 512 };
@@ -43,6 +44,7 @@ typedef struct {
 
 typedef struct {
     const char *path, *repository, *file, *token, *device;
+    const char *companions[COMPANION_COUNT]; /* the files that are stored with it, or NULL */
     bool offline, require_gpu;
     int64_t context, threads, batch, micro_batch;
     int64_t key_type, value_type; /* a tensor_type */

@@ -8,6 +8,7 @@ import pytest
 from fake_hub import REPO, sha256
 from harness import keel, refusal, run
 from serving import HELLO, Server
+from serving import Server
 from tiny_models import save_checkpoint
 from toy_gguf import random_tensors, write_model
 
@@ -113,6 +114,16 @@ def test_a_server_offers_every_store(home, empty_hub, toy_model):
             assert ("system\nBe" in prompt) == (name == "a")
             done = server.complete(model=name, prompt="a", n_predict=1)
             assert done["generation_settings"]["top_k"] == top_k
+
+
+def test_a_projector_or_a_draft_that_keel_cannot_use_leaves_the_model_its_text(home, toy_model):
+    layers = {"model": toy_model.read_bytes(), "projector": b"GGUF?", "draft": b"GGUF!"}
+    put_in_ollama(home, "library/a/latest", **layers)
+    done = keel("run", "a", "hello", *ASK)
+    assert done.stdout == keel("run", toy_model, "hello", *ASK).stdout
+    assert "MTP file is not used" in done.stderr
+    with Server("a") as server:
+        assert "will take no pictures" in server.log()
 
 
 def test_a_folder_of_models(home, toy_model):

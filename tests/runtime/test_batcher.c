@@ -183,11 +183,12 @@ TEST(drafts_change_no_answer) {
             asked[i].temperature = i % 2 ? 0.2f : 0;
             alone[i] = served_alone(&tiny, asked[i]);
         }
-        const draft_options ways[] = {{DRAFT_NGRAM, 2, MAX_DRAFT, .m = NULL},
-                                      {DRAFT_MODEL, 3, 3, .m = tiny.m},
-                                      {DRAFT_MODEL, 1, 9, .m = other.m},
-                                      {DRAFT_ANY, 1, 5, 0.03f, .m = tiny.m},
-                                      {DRAFT_MTP, 2, 4, .m = NULL}};
+        const draft_options ways[] = {
+            {DRAFT_NGRAM, .least = 2, .most = MAX_DRAFT, .m = NULL},
+            {DRAFT_MODEL, .least = 3, .most = 3, .m = tiny.m},
+            {DRAFT_MODEL, .least = 1, .most = 9, .m = other.m},
+            {DRAFT_ANY, .least_probability = 0.03f, .least = 1, .most = 5, .m = tiny.m},
+            {DRAFT_MTP, .least = 2, .most = 4, .m = NULL}};
         for (size_t i = 0; i < COUNT_OF(ways) - (kind != TINY_RECURRENT); i++) {
             draft_counts counts = serve_with_drafts(&tiny, ways[i], i == 3 ? 6 : 48, asked, alone);
             CHECK_THAT(counts.accepted > (i == 1 ? 100 : 0) && counts.accepted < counts.drafted,
