@@ -8,7 +8,6 @@ import pytest
 from fake_hub import REPO, sha256
 from harness import keel, refusal, run
 from serving import HELLO, Server
-from serving import Server
 from tiny_models import save_checkpoint
 from toy_gguf import random_tensors, write_model
 
