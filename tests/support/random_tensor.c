@@ -64,7 +64,7 @@ static spread sampled_spread(const type_info *info) {
     enum { BLOCKS = 32 };
     rng generator = {1};
     float squares = 0, weights[MAX_BLOCK_WEIGHTS];
-    uint8_t block[MAX_BLOCK_WEIGHTS];
+    uint8_t block[MAX_BLOCK_WEIGHTS] = {0};
     for (int b = 0; b < BLOCKS; b++) {
         for (size_t i = 0; i < info->block_bytes; i++) block[i] = (uint8_t)rng_next(&generator);
         set_factors(info, 0, 1, 0, block);
@@ -153,7 +153,7 @@ static void extreme_block(const type_info *info, extreme levels, extreme scales,
 void extreme_tensor(tensor_type type, size_t rows, size_t cols, extreme levels, extreme scales,
                     void *data) {
     const type_info *info = type_info_of(type);
-    uint8_t block[MAX_BLOCK_WEIGHTS];
+    uint8_t block[MAX_BLOCK_WEIGHTS] = {0};
     if (info->decode)
         extreme_block(info, levels, scales, block);
     else
