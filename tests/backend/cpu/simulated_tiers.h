@@ -8,6 +8,7 @@
 #define SIMDE_NO_INLINE
 #include <simde/x86/avx512/abs.h>
 #include <simde/x86/avx512/blend.h>
+#include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/cvt.h>
 #include <simde/x86/avx512/dpbf16.h>
 #include <simde/x86/avx512/dpbusd.h>
