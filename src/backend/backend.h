@@ -32,7 +32,7 @@ typedef enum {
 /* A helper program is started with this as its only argument. */
 #define PROBE_ARGUMENT "--probe-child"
 
-enum { MAX_VARIANTS = 5, VARIANT_NAME_SIZE = 24 };
+enum { MAX_VARIANTS = 6, VARIANT_NAME_SIZE = 24 };
 
 /* Apart from `backend` this is plain data, so another process of the same build can supply it. */
 typedef struct {
@@ -61,6 +61,8 @@ typedef struct {
     bool note_is_warning;
     bool uses_graphs;         /* it records a step's launches once, and replays them */
     bool first_may_be_slower; /* of the variants, than the second; so the probe times both */
+    bool first_is_persistent; /* it differs from the second only in how it launches short steps */
+    uint64_t wrong_ops;       /* bit 1 << op for each op_kind whose kernels failed the probe */
     /* The sets of kernels that it can run, from fastest to plainest. */
     char variants[MAX_VARIANTS][VARIANT_NAME_SIZE];
     int variant_count;

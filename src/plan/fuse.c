@@ -44,10 +44,17 @@ static feature_set undeclared(const device *dev, const graph *g, const graph_nod
     return node_features(g, node) & ~dev->info.backend->features;
 }
 
+static bool failed_probe(const device *dev, const graph_node *node) {
+    return dev->info.wrong_ops >> node->op & 1;
+}
+
 step_offer offer_at(device *dev, const graph *g, const weight_layout *layouts,
                     const symbol_sizes *bounds, size_t first_node, size_t node_limit) {
     size_t count = 0;
-    while (count < node_limit && !undeclared(dev, g, &g->nodes[first_node + count])) count++;
+    const graph_node *nodes = &g->nodes[first_node];
+    while (count < node_limit && !undeclared(dev, g, &nodes[count]) &&
+           !failed_probe(dev, &nodes[count]))
+        count++;
     if (!count) return (step_offer){.overwritable = NO_VALUE};
     return dev->info.backend->query_step(dev, g, layouts, bounds, first_node, count);
 }
