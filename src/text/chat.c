@@ -8,7 +8,7 @@
 #include "text/chat_effort.h"
 #include "text/chat_formats.h"
 #include "text/chat_render.h"
-#include "text/chat_tool_formats.h"
+#include "text/chat_templates.h"
 
 struct chat_template {
     const tokenizer *tok;
@@ -108,11 +108,22 @@ static keel_status probe_efforts(const tokenizer *tok, slice source, chat_varian
     return KEEL_OK;
 }
 
+static const char *adapter_for(slice source) {
+    if (source_mentions(source, "List of tools: ") && !source_mentions(source, "tool_calls"))
+        return adapt_lfm2_template;
+    if (source_mentions(source, "<｜tool▁sep｜>") && !source_mentions(source, "tools"))
+        return source_mentions(source, "```") ? adapt_deepseek3_template
+                                              : adapt_deepseek31_template;
+    return NULL;
+}
+
 static keel_status compile(slice source, jinja_template **compiled, keel_error *err) {
-    const char *preamble = chat_preamble_for(source);
-    if (!*preamble) return jinja_compile(source, compiled, err);
+    const char *adapter = adapter_for(source);
+    if (!adapter) return jinja_compile(source, compiled, err);
+    /* On one line, so that errors name the template's own lines. */
     strbuf whole = {0};
-    strbuf_puts(&whole, preamble);
+    for (; *adapter; adapter++)
+        if (*adapter != '\n') strbuf_putc(&whole, *adapter);
     strbuf_append(&whole, source.data, source.size);
     keel_status status = whole.failed ? FAIL_MEMORY(err, "the chat template")
                                       : jinja_compile(strbuf_slice(&whole), compiled, err);

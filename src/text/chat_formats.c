@@ -1,6 +1,6 @@
 #include "text/chat_formats.h"
 
-#include "text/chat_tool_formats.h"
+#include "text/chat_templates.h"
 
 /* Each macro builds Jinja source. A turn is an expression of `text`, and one of "''" is left out,
  * for text/chat.c to merge or refuse. */

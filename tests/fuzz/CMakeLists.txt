@@ -25,6 +25,8 @@ list(TRANSFORM others REPLACE ".+" "${root}/src/\\0.c")
 add_library(parsers STATIC ${sources} ${others})
 target_include_directories(parsers PUBLIC ${root}/include ${root}/src ${root}/tests)
 target_link_libraries(parsers PUBLIC PkgConfig::DEPS m)
+include(${root}/cmake/templates.cmake)
+add_chat_templates(parsers ${root})
 
 # With small budgets, a slow input shows work that is not counted. With no blocks, the sanitizer
 # sees each of a template's values.

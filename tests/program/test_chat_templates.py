@@ -122,8 +122,8 @@ def test_openai_forms_give_the_same_prompt(templates):
     messages = [USER, CALLS, RESULT, REPLY, USER]
     request = {"tools": TOOLS, "add_generation_prompt": True}
     variables = {"messages": messages, **request, **SPECIAL}
-    # keel adds to these two what they leave out.
-    sources = [text for name, text in templates.items() if not re.search("LFM2|V3.1", name)]
+    # keel adds to these what they leave out.
+    sources = [text for name, text in templates.items() if not re.search("LFM2|DeepSeek", name)]
     wanted = jinja2_answers([{"source": source, "variables": variables} for source in sources])
     got = keel_answers(
         [{"source": s, "messages": as_a_client_sends(messages), **request} for s in sources],

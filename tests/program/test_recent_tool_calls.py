@@ -21,6 +21,7 @@ from test_tool_calls import (
     MINISTRAL,
     OSS,
     QWEN35,
+    R1,
     RECENT_FORMATS,
     SHORT,
     THINKING,
@@ -38,7 +39,7 @@ from test_tool_calls import (
     write_vocabulary,
 )
 
-NEW_SYNTAXES = [GEMMA4, GLM, OSS, LFM, DEEPSEEK]
+NEW_SYNTAXES = [GEMMA4, GLM, OSS, LFM, DEEPSEEK, R1]
 OPENERS = (
     r"<\|?tool_call(_start\|)?>|<｜tool▁calls▁begin｜>|\[TOOL_CALLS\]|(?<=assistant) to=functions"
 )
@@ -52,6 +53,7 @@ THINK_MARKS = {
     OSS: (ANALYSIS, NEXT),
     LFM: ("<think>", "</think>"),
     DEEPSEEK: ("", "</think>"),
+    R1: ("", "</think>"),
     MINISTRAL: ("[THINK]", "[/THINK]"),
 }
 
@@ -79,6 +81,7 @@ def written(template, *calls):
         return f"<|tool_call_start|>[{', '.join(spelled)}]<|tool_call_end|>"
     whole = render(template, [USER, turn(calls)])
     last_turn = whole[whole.rindex(USER["content"]) :]
+    last_turn = last_turn.removesuffix("<｜Assistant｜><｜end▁of▁sentence｜>")  # R1's, for no text
     return re.sub(ENDS, "", last_turn[re.search(OPENERS, last_turn).start() :])
 
 
@@ -125,7 +128,7 @@ def test_tool_choice(parse, template):
         assert (got["content"], got["accepted"]) == (prose, True)
     assert not accepted(said(template, prose), tool_choice="required")
     assert not accepted(call, tool_choice="none")
-    if template != DEEPSEEK:  # whose marks SentencePiece cannot spell
+    if template not in (DEEPSEEK, R1):  # whose marks SentencePiece cannot spell
         assert not accepted(call, tool_choice="none", spelled=True)
     assert accepted(call, tool_choice=named)
     assert accepted(call, spelled=True)
@@ -321,6 +324,20 @@ def test_built_in_templates_write_what_the_published_ones_do(vocabulary, name, t
         )
         # The published one writes null as Python does.
         assert ours == (theirs.replace("None", "null") if name == "gemma4" else theirs)
+
+
+def test_deepseek_r1_is_given_every_round_of_calls(vocabulary):
+    def after_user(text):
+        return text[text.index("<｜User｜>") :]
+
+    calls, source = turn([SHORT, BARE]) | {"content": None}, source_of(R1)
+    one = [USER, calls, RESULT, RESULT]
+    for messages in [[USER], one, [*one, REPLY, USER]]:
+        ours = prompt(vocabulary, source, messages, variables=THINKING)
+        assert after_user(ours) == after_user(render(R1, messages, prompt=True))
+    # The published template opens only the first round's lists.
+    twice = prompt(vocabulary, source, [*one, calls, RESULT])
+    assert twice.count(written(R1, SHORT, BARE)) == twice.count("<｜tool▁outputs▁begin｜>") == 2
 
 
 def test_reasoning_goes_back_to_the_model(vocabulary):

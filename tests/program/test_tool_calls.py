@@ -36,6 +36,7 @@ RECENT_FORMATS = {
     OSS: "Harmony",
     LFM: "LFM",
     DEEPSEEK: "DeepSeek V3.1",
+    R1: "DeepSeek R1",
 }
 FORMATS = {
     QWEN2: "Hermes",

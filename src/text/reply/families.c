@@ -1,6 +1,6 @@
 /* How each family of models writes its reasoning and its calls. The rules must allow only calls
  * that the reader takes. */
-#include "text/chat_tool_formats.h"
+#include "text/chat_templates.h"
 #include "text/reply/parser.h"
 
 static const think_style think_styles[] = {
@@ -44,8 +44,18 @@ const think_style *think_style_of(const chat_template *chat) {
 #define ITEM_END "(\",\" " KEY("id") "gap \"\\\"\" id \"\\\"\")? gap \"}\" "
 
 #define DEEPSEEK(words) "<｜tool▁" words "｜>"
+#define DEEPSEEK_MARKS                                                                \
+    {                                                                                 \
+        [MARK_OPEN] = DEEPSEEK("calls▁begin"), [MARK_CLOSE] = DEEPSEEK("calls▁end"),  \
+        [MARK_ITEM] = DEEPSEEK("call▁begin"), [MARK_ITEM_END] = DEEPSEEK("call▁end"), \
+        [MARK_ARGS] = DEEPSEEK("sep")                                                 \
+    }
+#define R1_HEAD DEEPSEEK("call▁begin") "function" DEEPSEEK("sep")
+#define R1_TAIL " " CODE_FENCE " " DEEPSEEK("call▁end") " "
+#define R1_TAIL_RULE "gap \"" CODE_FENCE "\" gap item-end"
 #define CALL_CHANNEL "(\"" CHANNEL "\" (\"commentary\" | \"analysis\"))?"
 
+/* NOLINTBEGIN(bugprone-suspicious-missing-comma): macros join strings */
 const call_format call_formats[CALLS_COUNT] =
     {
         [CALLS_HERMES] =
@@ -147,12 +157,7 @@ const call_format call_formats[CALLS_COUNT] =
             {
                 .name = "DeepSeek V3.1",
                 .sign = DEEPSEEK("call▁begin") PROBE_NAME DEEPSEEK("sep") "{",
-                /* NOLINTNEXTLINE(bugprone-suspicious-missing-comma): the macro joins strings */
-                .marks = {[MARK_OPEN] = DEEPSEEK("calls▁begin"),
-                          [MARK_CLOSE] = DEEPSEEK("calls▁end"),
-                          [MARK_ITEM] = DEEPSEEK("call▁begin"),
-                          [MARK_ITEM_END] = DEEPSEEK("call▁end"),
-                          [MARK_ARGS] = DEEPSEEK("sep")},
+                .marks = DEEPSEEK_MARKS,
                 .reader = read_call_head,
                 .after_arguments = read_call_tail,
                 .forms = {" " DEEPSEEK("call▁begin"), DEEPSEEK("sep"),
@@ -161,6 +166,20 @@ const call_format call_formats[CALLS_COUNT] =
                 .draft_starts = {DEEPSEEK("calls▁begin")},
                 .rules = {"", "item", "args", "gap", "gap item-end", "gap close",
                           "gap item-end (gap call gap item-end)*", false, NULL},
+            },
+        [CALLS_DEEPSEEK_R1] =
+            {
+                .name = "DeepSeek R1",
+                .sign = R1_HEAD PROBE_NAME CODE_FENCE "json",
+                .marks = DEEPSEEK_MARKS,
+                .reader = read_call_head,
+                .after_arguments = read_call_tail,
+                .forms = {" " R1_HEAD, "\n" CODE_FENCE "json", R1_TAIL R1_HEAD,
+                          R1_TAIL DEEPSEEK("calls▁end")},
+                .draft_starts = {DEEPSEEK("calls▁begin")},
+                .rules = {"", "item \"function\" args", "\"\\n" CODE_FENCE "json\"", "gap",
+                          R1_TAIL_RULE, "gap close", R1_TAIL_RULE " (gap call " R1_TAIL_RULE ")*",
+                          false, NULL},
             },
         /* The recipient may come before the channel or after it. The end token closes the call. */
         [CALLS_HARMONY] =
@@ -174,3 +193,4 @@ const call_format call_formats[CALLS_COUNT] =
                           "gap", "", "", NULL, false, NULL},
             },
 };
+/* NOLINTEND(bugprone-suspicious-missing-comma) */

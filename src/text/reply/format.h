@@ -64,7 +64,8 @@ typedef enum {
     CALLS_GEMMA,         /* <|tool_call>call:f{k:<|"|>v<|"|>}<tool_call|> */
     CALLS_PYTHON,        /* <|tool_call_start|>[f(k="v")]<|tool_call_end|> */
     CALLS_DEEPSEEK, /* a list of <｜tool▁call▁begin｜>f<｜tool▁sep｜>{}<｜tool▁call▁end｜> */
-    CALLS_HARMONY, /* <|channel|>commentary to=functions.f<|message|>{} */
+    CALLS_DEEPSEEK_R1, /* the same list, of function<｜tool▁sep｜>f, and {} in a code fence */
+    CALLS_HARMONY,     /* <|channel|>commentary to=functions.f<|message|>{} */
     CALLS_COUNT
 } call_syntax;
 

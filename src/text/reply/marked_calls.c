@@ -8,12 +8,14 @@ static const call_format *calls_of(const reply_parser *p) {
 
 static void read_name(reply_parser *p, char byte) {
     slice middle = slice_of(calls_of(p)->forms.middle);
-    if (is_blank(byte) ? p->name.size > 0 : p->name.size >= MAX_TOOL_NAME_SIZE + middle.size) {
+    bool starts_middle = byte == *middle.data && !strchr(strbuf_string(&p->name), byte);
+    if ((is_blank(byte) && p->name.size && !starts_middle) ||
+        p->name.size >= MAX_TOOL_NAME_SIZE + middle.size) {
         parser_abandon_call(p, byte);
         return;
     }
     strbuf_putc(&p->held, byte);
-    if (!is_blank(byte)) strbuf_putc(&p->name, byte);
+    if (p->name.size || !is_blank(byte)) strbuf_putc(&p->name, byte);
     if (p->name.size <= middle.size || !slice_ends_with(strbuf_slice(&p->name), middle)) return;
     strbuf_truncate(&p->name, p->name.size - middle.size);
     if (calls_of(p)->notation)

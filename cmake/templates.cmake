@@ -1,0 +1,13 @@
+# keel's own chat templates, as the strings of src/text/chat_templates.h.
+function(add_chat_templates target root)
+  file(GLOB templates CONFIGURE_DEPENDS ${root}/src/text/templates/*.jinja)
+  set(embedded "")
+  foreach(source ${templates})
+    get_filename_component(name ${source} NAME_WE)
+    string(APPEND embedded "EMBED(${name}_template, \"${source}\")\n")
+  endforeach()
+  set(output ${PROJECT_BINARY_DIR}/chat_templates.c)
+  file(GENERATE OUTPUT ${output} CONTENT "#include \"base/embed.h\"\n${embedded}")
+  set_source_files_properties(${output} PROPERTIES OBJECT_DEPENDS "${templates}")
+  target_sources(${target} PRIVATE ${output})
+endfunction()
