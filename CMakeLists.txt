@@ -62,7 +62,8 @@ include(cmake/kernels.cmake)
 if(NOT KEEL_COMPUTE_ONLY)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl lame
-                    libjpeg libpng libwebpdemux libexif nettle ${doctor_libraries})
+                    libjpeg libpng libwebpdemux libexif nettle sndfile libmpg123 soxr
+                    ${doctor_libraries})
   pkg_check_modules(CLI_DEPS REQUIRED IMPORTED_TARGET jansson ${line_editor})
 
   sources_in(engine_sources device text media nn model runtime vision embed generate api hub music doctor)

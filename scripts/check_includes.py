@@ -39,7 +39,7 @@ SEAL_USERS = ("plan/verify.c", "backend/schedule.c")
 PORTABLE = re.compile(
     r"(assert|ctype|errno|float|inttypes|limits|locale|math|setjmp|string|time|wchar|std[a-z]+"
     r"|strings|iconv|immintrin|arm_neon|jansson|pcre2|utf8proc|microhttpd|histedit|gelf|zlib|zstd|lz4"
-    r"|jpeglib|jerror|png|sndfile|soxr|mpi|(curl|nettle|lame|vulkan|webp|libexif)/[\w-]+)\.h"
+    r"|jpeglib|jerror|png|sndfile|mpg123|soxr|mpi|(curl|nettle|lame|vulkan|webp|libexif)/[\w-]+)\.h"
 )
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 

@@ -18,6 +18,9 @@ build nettle-dev           pkg-config nettle
 build libmicrohttpd-dev    pkg-config libmicrohttpd
 build libedit-dev          pkg-config libedit
 build libmp3lame-dev       pkg-config lame
+build libsndfile1-dev      pkg-config sndfile
+build libmpg123-dev        pkg-config libmpg123
+build libsoxr-dev          pkg-config soxr
 build libjpeg-dev          pkg-config libjpeg
 build libpng-dev           pkg-config libpng
 build libwebp-dev          pkg-config libwebpdemux

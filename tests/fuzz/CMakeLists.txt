@@ -11,7 +11,7 @@ add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libelf libzstd
-                  liblz4 zlib libcurl libjpeg libpng libwebpdemux libexif nettle)
+                  liblz4 zlib libcurl libjpeg libpng libwebpdemux libexif nettle sndfile libmpg123 soxr)
 
 set(folders base os quant gguf graph text media nn model hub/convert doctor/formats doctor/checks doctor/host
     doctor/program)

@@ -355,6 +355,10 @@ def picture():
     yield from (path.read_bytes() for path in sorted((TESTS / "fuzz/pictures").iterdir()))
 
 
+def sound():
+    yield from (path.read_bytes() for path in sorted((TESTS / "fuzz/sounds").iterdir()))
+
+
 def address():
     yield from ("a/b:Q4_K_M", "hf://a/b@refs/pr/1/c/d.gguf", "http://mirror/a/b/tree/v%2F1/c/")
     yield from ("hf.co/a/b?show_file_info=c%2Fd.gguf", "https://hf.co/a/b/blob/main/c%20.gguf?x#y")
