@@ -1,7 +1,7 @@
 #include "cli/flags.h"
 
 #include "embed/embed.h"
-#include "music/audio.h"
+#include "music/music.h"
 #include "os/pool.h"
 #include "runtime/snapshots.h"
 #include "vision/vision.h"
@@ -339,7 +339,22 @@ const flag flags[] = {
      .help = "the song's length; for MiniMax, its greatest"},
     {"-s --seed", "N", MUSIC, INTEGER(sampling.seed, "-1", -1, UINT32_MAX),
      .help = "repeats a song; -1 is the request's, or a random one"},
-    {"-o --output", "FILE", MUSIC, TEXT(music.output), .help = "a .wav or .mp3 file to write"},
+    {"--lm-seed", "N", MUSIC, INTEGER(music.lm_seed, "-1", -1, UINT32_MAX),
+     .help = "the language model's seed; -1 follows --seed"},
+    {"--steps", "N", MUSIC, INTEGER(music.steps, NULL, 1, 1000), .help = "steps of diffusion"},
+    {"--lm-batch-size", "N", MUSIC, INTEGER(music.songs, NULL, 1, MAX_SONGS),
+     .help = "how many songs to write"},
+    {"--synth-batch-size", "N", MUSIC, INTEGER(music.variations, NULL, 1, MAX_VARIATIONS),
+     .help = "how many takes to make of each song"},
+    {"--src-audio", "FILE", MUSIC, TEXT(music.source), .help = "the recording to edit or describe"},
+    {"--ref-audio", "FILE", MUSIC, TEXT(music.reference),
+     .help = "a recording whose timbre to follow"},
+    {"--describe", NULL, MUSIC, ON(music.describe),
+     .help = "write a request that describes --src-audio"},
+    {"--adapters", "DIR", MUSIC, TEXT(music.adapters),
+     .help = "a folder of LoRA adapters, which a request may name"},
+    {"-o --output --out", "FILE", MUSIC, TEXT(music.output),
+     .help = "a .wav or .mp3 file to write"},
     {"--format", "FORMAT", MUSIC, CHOICE(music.format, NULL, audio_formats),
      .help = "how the samples are stored"},
     {"--codes-only", NULL, MUSIC, ON(music.codes_only),

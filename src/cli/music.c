@@ -15,6 +15,7 @@ typedef struct {
     music_order order;
     strbuf text, folder;
     music_sets sets;
+    const char *inputs[5];
     stage_clock stage;
     music_job *job;
     loaded_model loaded; /* for its devices */
@@ -29,11 +30,12 @@ static keel_status check_flags(const cli_options *options, keel_error *err) {
     if (!named->folder && !options->model.repository)
         return FAIL_USAGE(err, "give --models DIR, or -hf OWNER/REPO to download a set",
                           "no models are given");
-    if (!named->request && !options->prompt.text)
+    if (!named->request && !options->prompt.text && !named->describe)
         return FAIL_USAGE(err, "describe the music with -p TEXT, or give --request FILE",
                           "no request is given");
-    if (!named->output && !named->codes_only)
-        return FAIL_USAGE(err, "give -o song.wav or -o song.mp3", "no output file is given");
+    if (named->describe && (named->codes_only || named->no_lm))
+        return FAIL_USAGE(err, "give only one",
+                          "--describe goes with neither --codes-only nor --no-lm");
     if (named->codes_only && named->no_lm)
         return FAIL_USAGE(err, "give only one",
                           "--codes-only runs only the language model, and --no-lm skips it");
@@ -41,10 +43,6 @@ static keel_status check_flags(const cli_options *options, keel_error *err) {
     if (inputs[0] && inputs[1] && strcmp(inputs[0], "-") == 0 && strcmp(inputs[1], "-") == 0)
         return FAIL_USAGE(err, "put one of them in a file",
                           "both --request and --lyrics read standard input");
-    for (size_t i = 0; named->output && i < COUNT_OF(inputs); i++)
-        if (inputs[i] && file_is_same(inputs[i], named->output))
-            return FAIL(err, KEEL_ERROR_IO, "give -o another path",
-                        "the output would overwrite the input %s", inputs[i]);
     return KEEL_OK;
 }
 
@@ -77,6 +75,11 @@ static keel_status read_request(music_command *c, keel_error *err) {
         *request = with_field(*request, "duration", json_real(named->duration));
     int64_t seed = c->options->sampling.seed;
     if (seed >= 0) *request = with_field(*request, "seed", json_integer(seed));
+    if (named->lm_seed >= 0)
+        *request = with_field(*request, "lm_seed", json_integer(named->lm_seed));
+    if (named->songs) *request = with_field(*request, "lm_batch_size", json_integer(named->songs));
+    if (named->variations)
+        *request = with_field(*request, "synth_batch_size", json_integer(named->variations));
     return *request ? KEEL_OK : FAIL_MEMORY(err, "the request");
 }
 
@@ -94,8 +97,26 @@ static keel_status find_models(music_command *c, keel_error *err) {
 
 /* The work */
 
+/* A caption can be longer than a line of the log, so it is broken at a space or else a character.
+ */
+static void show_caption(slice caption) {
+    enum { LINE_BYTES = 500 };
+    log_line(LOG_INFO, "the language model rewrote the caption; \"use_cot_caption\": false in the "
+                       "request, or --no-lm, keeps yours");
+    while (caption.size) {
+        size_t size = MIN(caption.size, LINE_BYTES);
+        if (size < caption.size) {
+            const char *space = memrchr(caption.data, ' ', size);
+            if (space) size = (size_t)(space - caption.data) + 1;
+            while (((uint8_t)caption.data[size] & 0xc0) == 0x80) size--;
+        }
+        log_line(LOG_INFO, "caption: %.*s", (int)size, caption.data);
+        caption = (slice){caption.data + size, caption.size - size};
+    }
+}
+
 static keel_status save(music_command *c, double start, keel_error *err) {
-    if (!c->order.output) {
+    if (!music_take_at(c->job, 0)->path) {
         strbuf_truncate(&c->text, 0);
         TRY(music_request_text(c->job, &c->text, err));
         out_write(strbuf_slice(&c->text));
@@ -107,11 +128,14 @@ static keel_status save(music_command *c, double start, keel_error *err) {
     progress_end();
     TRY(status);
     size_text taken = format_time(clock_seconds() - start);
-    if (c->order.codes_only)
-        log_line(LOG_INFO, "wrote %s in %s", c->order.output, taken.text);
-    else
-        log_line(LOG_INFO, "wrote %s: %.1f s of audio in %s", c->order.output,
-                 music_seconds(c->job), taken.text);
+    for (size_t i = 0; i < music_take_count(c->job); i++) {
+        const music_take *take = music_take_at(c->job, i);
+        if (take->audio)
+            log_line(LOG_INFO, "wrote %s: %.1f s of audio in %s; %s repeats it", take->path,
+                     audio_seconds(take->audio), taken.text, take->request_path);
+        else
+            log_line(LOG_INFO, "wrote %s in %s", take->path, taken.text);
+    }
     return KEEL_OK;
 }
 
@@ -132,15 +156,28 @@ static keel_status make_music(music_command *c, keel_error *err) {
 
 keel_status music_main(const cli_options *options, keel_error *err) {
     music_command c = {.options = options};
-    c.order = (music_order){.output = options->music.output,
-                            .format = (audio_format)options->music.format,
+    const music_flags *named = &options->music;
+    const char *const inputs[] = {named->request, named->lyrics, named->source, named->reference};
+    for (size_t i = 0, count = 0; i < COUNT_OF(inputs); i++)
+        if (inputs[i]) c.inputs[count++] = inputs[i];
+    c.order = (music_order){.adapters = named->adapters,
+                            .goal = named->describe     ? MUSIC_DESCRIBE
+                                    : named->codes_only ? MUSIC_CODES
+                                                        : MUSIC_SONG,
+                            .steps = (size_t)named->steps,
+                            .no_lm = named->no_lm,
+                            .source.path = named->source,
+                            .reference.path = named->reference,
+                            .output = named->output,
+                            .inputs = c.inputs,
                             .force = options->force,
-                            .codes_only = options->music.codes_only,
-                            .no_lm = options->music.no_lm,
+                            .format = (audio_format)named->format,
                             .offload = engine_options_from(&options->model).offload,
                             .loading = progress_of_loading(&c.stage),
-                            .progress = progress_of_steps(&c.stage)};
-    if (c.order.codes_only && c.order.output && strcmp(c.order.output, "-") == 0)
+                            .progress = progress_of_steps(&c.stage),
+                            .show_caption = show_caption};
+    if (named->request && strcmp(named->request, "-") != 0) c.order.request_path = named->request;
+    if (c.order.goal != MUSIC_SONG && c.order.output && strcmp(c.order.output, "-") == 0)
         c.order.output = NULL;
     keel_status status = make_music(&c, err);
     music_close(c.job);

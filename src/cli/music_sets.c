@@ -54,7 +54,8 @@ static slice text_of(const json_t *request, const char *field) {
 void music_sets_for(const json_t *request, bool no_lm, music_sets *sets) {
     *sets = (music_sets){0};
     memcpy(sets->all, published, sizeof published);
-    bool skips_lm = no_lm || !slice_is_blank(text_of(request, "audio_codes"));
+    bool skips_lm = no_lm || json_is_true(json_object_get(request, "no_lm")) ||
+                    !slice_is_blank(text_of(request, "audio_codes"));
     for (size_t file = 0; file < (size_t)ACESTEP_FILES - skips_lm; file++) {
         slice name = text_of(request, acestep_fields[file]);
         snprintf(sets->named[file], sizeof sets->named[file], "%s%s", name.data,

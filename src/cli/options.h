@@ -134,10 +134,11 @@ typedef struct {
 } serve_flags;
 
 typedef struct {
-    const char *folder, *request, *lyrics, *output;
-    double duration; /* zero if not given */
-    int64_t format;  /* an audio_format */
-    bool codes_only, no_lm;
+    const char *folder, *request, *lyrics, *output, *adapters, *source, *reference;
+    double duration;                           /* zero if not given */
+    int64_t format;                            /* an audio_format */
+    int64_t steps, lm_seed, songs, variations; /* 0, -1, 0 and 0 if not given */
+    bool codes_only, no_lm, describe;
 } music_flags;
 
 typedef struct {

@@ -52,12 +52,12 @@ void audio_free(audio_file *file) {
     mem_free(file);
 }
 
-keel_status audio_expect(audio_file *file, uint32_t sample_rate, size_t most_frames,
+keel_status audio_expect(audio_file *file, uint32_t sample_rate, size_t most_frames, size_t files,
                          keel_error *err) {
     file->encoder.sample_rate = sample_rate;
     uint64_t needed, room = scratch_free_space(&file->waiting);
     TRY(encoded_size(file->encoder.settings, sample_rate, most_frames, &needed, err));
-    needed += (uint64_t)most_frames * FRAME_BYTES;
+    needed = files * (needed + (uint64_t)most_frames * FRAME_BYTES);
     if (needed <= room) return KEEL_OK;
     return FAIL(err, KEEL_ERROR_IO, "free some disk space, or choose another folder",
                 "making %s takes up to %s of disk, and %s is free", file->path,

@@ -30,8 +30,9 @@ keel_status audio_create(const char *path, bool force, audio_settings settings, 
                          keel_error *err);
 void audio_free(audio_file *file); /* NULL does nothing */
 
-/* Call it once, before the work starts. It checks that the disk has room for `most_frames`. */
-keel_status audio_expect(audio_file *file, uint32_t sample_rate, size_t most_frames,
+/* Call it once, before the work starts. It checks that the disk has room for so many `files` of
+ * `most_frames`. */
+keel_status audio_expect(audio_file *file, uint32_t sample_rate, size_t most_frames, size_t files,
                          keel_error *err);
 
 /* A frame is a left sample and then a right one. A NaN or an infinity is KEEL_ERROR_NUMERIC. */

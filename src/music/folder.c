@@ -9,6 +9,7 @@
 #include "music/systems.h"
 #include "os/file.h"
 #include "os/tree.h"
+#include "text/json_values.h"
 
 #define REMEDY_GET \
     "download what is missing, or let -hf fetch a whole set: see docs/guides/music.md"
@@ -117,6 +118,21 @@ void folder_close(music_folder *folder) {
     strbuf_free(&folder->path);
     mem_free(folder->entries);
     mem_free(folder);
+}
+
+keel_status folder_list(const music_job *job, json_t **list, keel_error *err) {
+    json_t *models = json_object();
+    for (size_t part = 0; part < job->system->part_count; part++) {
+        json_t *names = json_array();
+        for (size_t i = 0; i < job->folder->count; i++) {
+            const folder_entry *entry = &job->folder->entries[i];
+            if (entry->system && entry->part == part)
+                names = with_item(names, json_text(slice_of(entry->name)));
+        }
+        models = with_field(models, job->system->parts[part].kind, names);
+    }
+    *list = json_pack("{ss so s[]}", "system", job->system->name, "models", models, "adapters");
+    return *list ? KEEL_OK : FAIL_MEMORY(err, "the list of files");
 }
 
 /* Parts */

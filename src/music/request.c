@@ -70,16 +70,20 @@ size_t field_codes(fields *f, const char *name, int32_t max, size_t most, int32_
     return 0;
 }
 
-keel_status music_set_field(music_job *job, const char *name, json_t *value, keel_error *err) {
-    if (json_object_set_new(job->request.body, name, value) == 0) return KEEL_OK;
-    return FAIL_MEMORY(err, "the request");
+keel_status music_set_field(const music_job *job, size_t song, const char *name, json_t *value,
+                            keel_error *err) {
+    bool failed = false;
+    for (size_t i = 0; i < job->variations; i++)
+        failed |= json_object_set(first_take_of(job, song)[i].request, name, value) != 0;
+    json_decref(value);
+    return failed ? FAIL_MEMORY(err, "the request") : KEEL_OK;
 }
 
-keel_status music_set_codes(music_job *job, const char *name, const int32_t *codes, size_t count,
-                            keel_error *err) {
+keel_status music_set_codes(const music_job *job, size_t song, const char *name,
+                            const int32_t *codes, size_t count, keel_error *err) {
     strbuf text = {0};
     for (size_t i = 0; i < count; i++) strbuf_printf(&text, "%s%d", i ? "," : "", codes[i]);
     json_t *value = text.failed ? NULL : json_text(strbuf_slice(&text));
     strbuf_free(&text);
-    return music_set_field(job, name, value, err);
+    return music_set_field(job, song, name, value, err);
 }

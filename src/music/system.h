@@ -7,6 +7,9 @@
 
 enum { MAX_PARTS = 5 };
 
+/* The request's own --no-lm, so that a take that was made that way repeats. */
+#define NO_LM_FIELD "no_lm"
+
 /* One GGUF file of a system. */
 typedef struct {
     const char *name;         /* "language model" */
@@ -14,22 +17,27 @@ typedef struct {
     const char *architecture; /* its general.architecture */
     const char *stem; /* how its file's name starts in audio.cpp's layout, if it has one; or NULL */
     const char *usual; /* its file in the default set, which is taken first among several */
+    const char *kind;  /* its key in music_list: "lm" */
 } music_part;
 
 typedef struct {
     const char *name; /* "MiniMax Music 3" */
     const music_part *parts;
     size_t part_count;
-    bool lm_is_optional; /* it honours order->no_lm */
+    const char *steps_field;
+    bool lm_is_optional; /* it honours job->no_lm */
+    bool takes_sound;    /* it reads order->source and order->reference, and has every goal */
+    /* As acestep.cpp's ace-lm and ace-synth: each adds its own index to `seed`, and to a name. */
+    bool is_two_programs;
 
-    /* Reads the request's own fields, calls music_open_parts, and finds every fault that needs no
-     * device. It may set job->song before it fails. Afterwards a field that nothing read draws a
-     * warning. */
+    /* Reads the request's own fields, calls music_add_takes and music_open_parts, and finds every
+     * fault that needs no device. It may set job->song before it fails. Afterwards a field that
+     * nothing read draws a warning. */
     keel_status (*open)(music_job *job, keel_error *err);
     /* Checks the memory of each stage, with runner_place and language_plan. It loads nothing. */
     keel_status (*plan)(music_job *job, keel_error *err);
     /* Loads, runs and frees one stage at a time. It puts what its language model makes into the
-     * request with music_set_field; then, unless order->codes_only, the song into job->audio. */
+     * request with music_set_field; then each take's song into its `audio`. */
     keel_status (*compose)(music_job *job, keel_error *err);
     void (*close)(void *song); /* not called with NULL */
 } music_system;
@@ -38,15 +46,35 @@ struct music_job {
     const music_order *order;
     const music_system *system;
     struct music_folder *folder;
-    /* Already read: seed, lm_seed, output_format, mp3_bitrate, peak_clip, lm_batch_size and
-     * synth_batch_size. The flags have become caption, lyrics, duration and seed. */
+    /* The seeds, the batch sizes and the output's fields are read for the system. The flags have
+     * become fields. */
     fields request;
-    uint64_t seed, lm_seed;      /* of the noise, and of the language model's draws */
+    uint64_t first_seed, first_lm_seed;
+    bool no_lm;
+    music_take *takes; /* each song's variations together */
+    size_t take_count, song_count, variations;
     gguf_file *files[MAX_PARTS]; /* by part; NULL until opened */
     const device_set *devices;   /* from `plan` on */
-    audio_file *audio;           /* NULL with codes_only */
     void *song;                  /* the system's own */
 };
+
+/* The takes */
+
+static inline bool music_makes_audio(const music_job *job) {
+    return job->order->goal == MUSIC_SONG || job->order->goal == MUSIC_DECODE;
+}
+
+/* Makes the takes, and checks their paths. There is one song unless the language model runs. It
+ * first reports any fault in the fields read so far. */
+keel_status music_add_takes(music_job *job, bool lm_runs, keel_error *err);
+
+static inline music_take *first_take_of(const music_job *job, size_t song) {
+    return &job->takes[song * job->variations];
+}
+
+/* audio_expect, for every take. */
+keel_status music_expect_audio(const music_job *job, uint32_t sample_rate, size_t most_frames,
+                               keel_error *err);
 
 /* The files */
 
@@ -88,10 +116,11 @@ slice field_caption(fields *f);
  * no codes. Free `*codes` with mem_free. */
 size_t field_codes(fields *f, const char *name, int32_t max, size_t most, int32_t **codes);
 
-/* Takes over `value`; NULL is a lack of memory. Text that was read from the field ends with it. */
-keel_status music_set_field(music_job *job, const char *name, json_t *value, keel_error *err);
-keel_status music_set_codes(music_job *job, const char *name, const int32_t *codes, size_t count,
+/* In the request of each of a song's takes. It takes over `value`; NULL is a lack of memory. */
+keel_status music_set_field(const music_job *job, size_t song, const char *name, json_t *value,
                             keel_error *err);
+keel_status music_set_codes(const music_job *job, size_t song, const char *name,
+                            const int32_t *codes, size_t count, keel_error *err);
 
 /* The stages */
 
@@ -101,6 +130,10 @@ memory_room music_room(const music_job *job, uint64_t host_bytes);
 
 /* Logs what the stage takes. Its name has no article: "flow transformer". */
 void music_report_plan(const char *stage, const memory_room *room);
+
+/* In place of runner_load and runner_unload, so that the weights may stay on the order's shelf. */
+keel_status music_load(const music_job *job, runner *run, keel_error *err);
+void music_unload(const music_job *job, runner *run);
 
 /* Call it with `done` at zero once the stage is loaded, and then after each step, so that the time
  * left comes out right. `total` may be an upper bound. It may give KEEL_ERROR_CANCELLED. */

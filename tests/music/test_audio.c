@@ -15,7 +15,7 @@ static keel_status write_song(const char *path, audio_settings settings, progres
                               keel_error *err) {
     audio_file *file;
     TRY(audio_create(path, true, settings, &file, err));
-    keel_status status = audio_expect(file, RATE, FRAMES, err);
+    keel_status status = audio_expect(file, RATE, FRAMES, 1, err);
     if (status == KEEL_OK) status = audio_append(file, samples, FRAMES / 2, err);
     if (status == KEEL_OK) status = audio_append(file, samples + FRAMES, FRAMES / 2, err);
     if (status == KEEL_OK) status = audio_save(file, progress, err);
@@ -71,9 +71,9 @@ TEST(a_song_that_the_format_cannot_hold_is_refused_before_it_is_made) {
     audio_file *wav, *mp3;
     CHECK_OK(audio_create(path.text, true, (audio_settings){AUDIO_WAV32, 0, 0}, &wav, &err));
     CHECK_OK(audio_create(path.text, true, (audio_settings){AUDIO_MP3, 128, 0}, &mp3, &err));
-    CHECK_FAILS(audio_expect(wav, RATE, GIB, &err), KEEL_ERROR_LIMIT, "holds 4 GiB");
-    CHECK_FAILS(audio_expect(mp3, 96000, 1, &err), KEEL_ERROR_UNSUPPORTED, "96000 samples");
-    CHECK_FAILS(audio_expect(mp3, RATE, GIB << 20, &err), KEEL_ERROR_IO, "of disk");
+    CHECK_FAILS(audio_expect(wav, RATE, GIB, 1, &err), KEEL_ERROR_LIMIT, "holds 4 GiB");
+    CHECK_FAILS(audio_expect(mp3, 96000, 1, 1, &err), KEEL_ERROR_UNSUPPORTED, "96000 samples");
+    CHECK_FAILS(audio_expect(mp3, RATE, GIB << 20, 1, &err), KEEL_ERROR_IO, "of disk");
     audio_free(wav);
     audio_free(mp3);
 }

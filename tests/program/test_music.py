@@ -60,7 +60,7 @@ def test_ten_seconds_from_flags_alone(models, tmp_path):
     assert done.stderr.rindex("memory for") < done.stderr.index("steps")
     assert wav_format(song) == [44100, 2, 16]
     assert len(samples_of(song)) == pytest.approx(441000, abs=512)
-    assert list(tmp_path.iterdir()) == [song]
+    assert set(tmp_path.iterdir()) == {song, song.with_suffix(".json")}
 
 
 @pytest.mark.parametrize(("bits", "clip"), [(16, 0), (24, 999)])
@@ -110,6 +110,7 @@ def test_files_as_editors_save_them_and_flags_over_fields(models, tmp_path):
     completed = json.loads(output.read_text())
     assert len(completed.pop("audio_codes").split(",")) == (5 + 1) * 8
     changed = {"caption": "jazz", "lyrics": "[Verse]\nÉté <|audio_end|>", "duration": 0.2}
+    del fields["lm_batch_size"]
     assert completed == fields | changed | {"lm_seed": 5, "output_format": "wav24"}
 
 
@@ -122,7 +123,10 @@ def test_files_as_editors_save_them_and_flags_over_fields(models, tmp_path):
         ({"caption": " \n"}, "'caption' is not valid"),
         ({"mp3_bitrate": 100}, "32, 40, 48"),
         ({"output_format": "flac"}, "mp3, wav16, wav24 or wav32"),
-        ({"synth_batch_size": 2}, "batches of songs, which the field 'synth_batch_size' asks for"),
+        (
+            {"synth_batch_size": 10},
+            "'synth_batch_size' is not valid / give a whole number from 0 to 9",
+        ),
         ({"audio_codes": "1,2,x"}, "whole numbers from 0 to 16383"),
         ({"audio_codes": "1," * 15 + "70"}, "one code from 0 to 16383 and 7 from 0 to 69"),
         ({"audio_codes": "1," * 8}, "two frames or more"),
@@ -141,7 +145,7 @@ def test_a_bad_field_is_named(models, tmp_path, fields, words):
         ("-p x -o a.wav", 2, "no models"),
         ("-m M -hf a/b -p x -o a.wav", 2, "both --models and -hf"),
         ("-m M -o a.wav", 2, "no request"),
-        ("-m M -p x", 2, "no output"),
+        ("-m M --describe --src-audio words", 2, "takes no recording"),
         ("-m M -p x -o a.flac", 2, "does not tell the format"),
         ("-m M -p x -o a.mp3 --format wav24", 2, "does not suit"),
         ("-m M -p x -o a.wav --codes-only", 2, "writes JSON"),

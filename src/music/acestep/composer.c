@@ -21,6 +21,7 @@ typedef struct {
     token_list prompts[MAX_LANGUAGE_SEQUENCES];
     sampler *chooser;
     size_t done, most;
+    uint64_t seed;
 } passage;
 
 static void passage_free(passage *p) {
@@ -83,7 +84,7 @@ static keel_status start(passage *p, const char *stage, keel_error *err) {
                                .top_k = settings->top_k,
                                .top_p = settings->top_p > 0 ? settings->top_p : 1,
                                .repeat_penalty = 1,
-                               .seed = p->job->lm_seed};
+                               .seed = p->seed};
     TRY(sampler_create(&options, p->rows, &p->chooser, err));
     for (size_t i = 0; i < p->sequences; i++) {
         language_clear(p->lm, i);
@@ -120,7 +121,8 @@ static keel_status continue_text(void *user, const token_id *tokens, size_t coun
 static keel_status write_text(passage *p, ace_request *request, keel_error *err) {
     TRY(prepare_writing(p, &request->brief, err));
     TRY(start(p, WRITING, err));
-    ace_writer writer = {p->tok, p->chooser, p->settings->rewrites_caption, continue_text, p};
+    ace_writer writer = {p->tok,        p->chooser, p->settings->rewrites_caption,
+                         continue_text, p,          p->job->order->show_caption};
     TRY(ace_write(&writer, &request->brief, err));
     if (!request->code_count)
         request->code_count =
@@ -144,17 +146,22 @@ static keel_status write_codes(passage *p, ace_request *request, keel_error *err
     return KEEL_OK;
 }
 
-keel_status ace_compose(const ace_qwen *qwen, const music_job *job, ace_request *request,
+keel_status ace_compose(const ace_qwen *qwen, const music_job *job, ace_request *songs,
                         keel_error *err) {
     language_model *lm = qwen->model;
-    passage writing = {.lm = lm, .tok = qwen->tok, .job = job, .settings = &request->language},
-            coding = writing;
     keel_status status = language_load(lm, err);
-    if (status == KEEL_OK && ace_brief_has_gaps(&request->brief))
-        status = write_text(&writing, request, err);
-    if (status == KEEL_OK) status = write_codes(&coding, request, err);
+    for (size_t i = 0; status == KEEL_OK && i < job->song_count; i++) {
+        passage writing = {.lm = lm,
+                           .tok = qwen->tok,
+                           .job = job,
+                           .settings = &songs->language,
+                           .seed = first_take_of(job, i)->lm_seed},
+                coding = writing;
+        if (ace_brief_has_gaps(&songs[i].brief)) status = write_text(&writing, &songs[i], err);
+        if (status == KEEL_OK) status = write_codes(&coding, &songs[i], err);
+        passage_free(&writing);
+        passage_free(&coding);
+    }
     language_unload(lm);
-    passage_free(&writing);
-    passage_free(&coding);
     return status;
 }

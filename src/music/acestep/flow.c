@@ -67,7 +67,7 @@ keel_status ace_flow(ace_transformer *t, const ace_flow_settings *flow, const mu
     float *all = NEW_ARRAY(float, ACE_FLOW_ARRAYS *count);
     if (!all) return FAIL_MEMORY(err, "the latent frames");
     flow_arrays a = {all, all + count, all + 2 * count};
-    ace_solver solver = {flow, job->seed, count, latents, all + 3 * count, all + 4 * count};
+    ace_solver solver = {flow, inputs.seed, count, latents, all + 3 * count, all + 4 * count};
     ace_solver_start(&solver);
     keel_status status = music_progress(job, STAGE, 0, flow->steps, err);
     if (status == KEEL_OK)

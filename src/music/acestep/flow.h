@@ -15,6 +15,7 @@ typedef struct {
     size_t condition_rows;
     const float *sketch; /* [frames][channels], as the latents are */
     size_t frames;
+    uint64_t seed;
 } ace_flow_inputs;
 
 keel_status ace_flow(ace_transformer *t, const ace_flow_settings *flow, const music_job *job,

@@ -9,10 +9,10 @@ enum {
     LEAST_FRAMES = 128,      /* the authors fill a shorter sketch up with silence */
 };
 
-/* What the stages hand on. */
+/* What the stages hand on, for one song. */
 typedef struct {
     token_list text, lyrics;
-    float *text_rows, *lyric_rows, *condition, *sketch, *latents;
+    float *text_rows, *lyric_rows, *condition, *sketch;
     size_t condition_rows, frames, padded_frames;
 } handover;
 
@@ -82,8 +82,8 @@ static keel_status plan_stage(const music_job *job, const char *stage, runner *r
 
 keel_status ace_synthesis_plan(ace_synthesis *s, const music_job *job, keel_error *err) {
     uint64_t frames = padded_frames(s, s->most_codes), latents = frames * s->config.channels;
-    uint64_t held =
-        most_condition_rows(s) * (s->conditioner.text_width + s->conditioner.width) + 2 * latents;
+    uint64_t rows = most_condition_rows(s) * (s->conditioner.text_width + s->conditioner.width);
+    uint64_t held = job->song_count * (rows + latents) + job->take_count * latents;
     memory_room room = music_room(job, held * sizeof(float));
     language_options text = {.sequences = 1,
                              .context = ACE_MAX_TEXT_TOKENS,
@@ -96,7 +96,7 @@ keel_status ace_synthesis_plan(ace_synthesis *s, const music_job *job, keel_erro
     TRY(plan_stage(job, "diffusion transformer", s->transformer.run,
                    held + (ACE_FLOW_ARRAYS + ACE_INPUT_PARTS) * latents, err));
     TRY(plan_stage(job, "VAE", s->vae.run, held + vocoder_host_floats(&s->vae), err));
-    return audio_expect(job->audio, s->sample_rate, frames * s->vae.frame_samples, err);
+    return music_expect_audio(job, s->sample_rate, frames * s->vae.frame_samples, err);
 }
 
 static keel_status allocate(const ace_synthesis *s, handover *h, keel_error *err) {
@@ -104,29 +104,35 @@ static keel_status allocate(const ace_synthesis *s, handover *h, keel_error *err
     h->lyric_rows = NEW_ARRAY(float, h->lyrics.count * s->conditioner.text_width);
     h->condition = NEW_ARRAY(float, h->condition_rows * s->conditioner.width);
     h->sketch = NEW_ARRAY(float, h->padded_frames * s->config.channels);
-    h->latents = NEW_ARRAY(float, h->padded_frames * s->config.channels);
-    bool all = h->text_rows && h->lyric_rows && h->condition && h->sketch && h->latents;
+    bool all = h->text_rows && h->lyric_rows && h->condition && h->sketch;
     return all ? KEEL_OK : FAIL_MEMORY(err, "the song's latents");
 }
 
 /* The lyrics meet only the text encoder's table of embeddings. */
-static keel_status encode_text(ace_synthesis *s, handover *h, keel_error *err) {
+static keel_status encode_text(ace_synthesis *s, const music_job *job, handover *all,
+                               keel_error *err) {
     language_model *lm = s->text_encoder.model;
-    TRY(language_embed(lm, h->lyrics.ids, h->lyrics.count, h->lyric_rows, err));
     TRY(language_load(lm, err));
-    TRY(language_feed(lm, 0, h->text.ids, h->text.count, h->text_rows, err));
+    for (handover *h = all; h < all + job->song_count; h++) {
+        language_clear(lm, 0);
+        TRY(language_embed(lm, h->lyrics.ids, h->lyrics.count, h->lyric_rows, err));
+        TRY(language_feed(lm, 0, h->text.ids, h->text.count, h->text_rows, err));
+    }
     language_unload(lm);
     return KEEL_OK;
 }
 
-static keel_status encode_condition(ace_synthesis *s, const music_job *job, handover *h,
+static keel_status encode_condition(ace_synthesis *s, const music_job *job, handover *all,
                                     keel_error *err) {
-    ace_texts texts = {h->lyric_rows, h->text_rows, h->lyrics.count, h->text.count};
-    TRY(runner_load(s->conditioner.run, job->order->loading, err));
-    TRY(music_progress(job, "condition", 0, 1, err));
-    TRY(ace_condition(&s->conditioner, &texts, h->condition, err));
-    runner_unload(s->conditioner.run);
-    return music_progress(job, "condition", 1, 1, err);
+    TRY(music_load(job, s->conditioner.run, err));
+    for (size_t i = 0; i < job->song_count; i++) {
+        handover *h = &all[i];
+        ace_texts texts = {h->lyric_rows, h->text_rows, h->lyrics.count, h->text.count};
+        TRY(music_progress(job, "condition", i, job->song_count, err));
+        TRY(ace_condition(&s->conditioner, &texts, h->condition, err));
+    }
+    music_unload(job, s->conditioner.run);
+    return music_progress(job, "condition", job->song_count, job->song_count, err);
 }
 
 static keel_status fill_with_silence(const ace_config *config, float *frames, size_t count,
@@ -140,36 +146,51 @@ static keel_status fill_with_silence(const ace_config *config, float *frames, si
     return KEEL_OK;
 }
 
-static keel_status draw_sketch(ace_synthesis *s, const music_job *job, const ace_request *request,
-                               handover *h, keel_error *err) {
-    if (request->uncoded) return fill_with_silence(&s->config, h->sketch, h->padded_frames, err);
-    TRY(runner_load(s->detokenizer.run, job->order->loading, err));
-    TRY(ace_detokenize(&s->detokenizer, request->codes, request->code_count, h->sketch, job, err));
-    runner_unload(s->detokenizer.run);
-    return fill_with_silence(&s->config, h->sketch + h->frames * s->config.channels,
-                             h->padded_frames - h->frames, err);
+static keel_status draw_sketches(ace_synthesis *s, const music_job *job, const ace_request *songs,
+                                 handover *all, keel_error *err) {
+    if (songs->uncoded) return fill_with_silence(&s->config, all->sketch, all->padded_frames, err);
+    TRY(music_load(job, s->detokenizer.run, err));
+    for (size_t i = 0; i < job->song_count; i++) {
+        handover *h = &all[i];
+        TRY(ace_detokenize(&s->detokenizer, songs[i].codes, songs[i].code_count, h->sketch, job,
+                           err));
+        TRY(fill_with_silence(&s->config, h->sketch + h->frames * s->config.channels,
+                              h->padded_frames - h->frames, err));
+    }
+    music_unload(job, s->detokenizer.run);
+    return KEEL_OK;
 }
 
 static keel_status denoise(ace_synthesis *s, const music_job *job, const ace_flow_settings *flow,
-                           handover *h, keel_error *err) {
+                           const handover *all, keel_error *err) {
     ace_transformer *t = &s->transformer;
-    TRY(runner_load(t->run, job->order->loading, err));
-    ace_flow_inputs inputs = {h->condition, h->condition_rows, h->sketch, h->padded_frames};
-    TRY(ace_flow(t, flow, job, inputs, h->latents, err));
-    runner_unload(t->run);
+    TRY(music_load(job, t->run, err));
+    for (music_take *take = job->takes; take < job->takes + job->take_count; take++) {
+        const handover *h = &all[take->song];
+        take->latents = NEW_ARRAY(float, h->padded_frames * s->config.channels);
+        if (!take->latents) return FAIL_MEMORY(err, "the song's latents");
+        take->latent_count = h->frames * s->config.channels;
+        ace_flow_inputs inputs = {h->condition, h->condition_rows, h->sketch, h->padded_frames,
+                                  take->seed};
+        TRY(ace_flow(t, flow, job, inputs, take->latents, err));
+    }
+    music_unload(job, t->run);
     return KEEL_OK;
 }
 
-static keel_status decode(vocoder *vae, const music_job *job, handover *h, keel_error *err) {
-    TRY(runner_load(vae->run, job->order->loading, err));
-    latent_span span = {h->latents, h->frames, 0, h->frames};
-    TRY(vocoder_decode(vae, span, sink_into_audio(job->audio), job->order->progress, err));
-    runner_unload(vae->run);
+static keel_status decode(vocoder *vae, const music_job *job, keel_error *err) {
+    TRY(music_load(job, vae->run, err));
+    for (const music_take *take = job->takes; take < job->takes + job->take_count; take++) {
+        size_t frames = take->latent_count / vae->channels;
+        latent_span span = {take->latents, frames, 0, frames};
+        TRY(vocoder_decode(vae, span, sink_into_audio(take->audio), job->order->progress, err));
+    }
+    music_unload(job, vae->run);
     return KEEL_OK;
 }
 
-static keel_status run_stages(ace_synthesis *s, const music_job *job, const ace_request *request,
-                              handover *h, keel_error *err) {
+static keel_status prepare(const ace_synthesis *s, const ace_request *request, handover *h,
+                           keel_error *err) {
     const tokenizer *tok = s->text_encoder.tok;
     size_t seconds = request->code_count / ACE_CODES_PER_SECOND;
     TRY(ace_text_prompt(tok, &request->brief, seconds, request->uncoded, &h->text, err));
@@ -177,21 +198,28 @@ static keel_status run_stages(ace_synthesis *s, const music_job *job, const ace_
     h->condition_rows = ace_condition_rows(h->lyrics.count, h->text.count);
     h->frames = request->code_count * s->config.frames_per_code;
     h->padded_frames = padded_frames(s, request->code_count);
-    TRY(allocate(s, h, err));
-    TRY(encode_text(s, h, err));
-    TRY(encode_condition(s, job, h, err));
-    TRY(draw_sketch(s, job, request, h, err));
-    TRY(denoise(s, job, &request->flow, h, err));
-    return decode(&s->vae, job, h, err);
+    return allocate(s, h, err);
 }
 
-keel_status ace_synthesize(ace_synthesis *s, const music_job *job, const ace_request *request,
+static keel_status run_stages(ace_synthesis *s, const music_job *job, const ace_request *songs,
+                              handover *all, keel_error *err) {
+    for (size_t i = 0; i < job->song_count; i++) TRY(prepare(s, &songs[i], &all[i], err));
+    TRY(encode_text(s, job, all, err));
+    TRY(encode_condition(s, job, all, err));
+    TRY(draw_sketches(s, job, songs, all, err));
+    TRY(denoise(s, job, &songs->flow, all, err));
+    return decode(&s->vae, job, err);
+}
+
+keel_status ace_synthesize(ace_synthesis *s, const music_job *job, const ace_request *songs,
                            keel_error *err) {
-    handover h = {0};
-    keel_status status = run_stages(s, job, request, &h, err);
-    token_list_free(&h.text);
-    token_list_free(&h.lyrics);
-    float *arrays[] = {h.text_rows, h.lyric_rows, h.condition, h.sketch, h.latents};
-    for (size_t i = 0; i < COUNT_OF(arrays); i++) mem_free(arrays[i]);
+    handover all[MAX_SONGS] = {0};
+    keel_status status = run_stages(s, job, songs, all, err);
+    for (handover *h = all; h < all + job->song_count; h++) {
+        token_list_free(&h->text);
+        token_list_free(&h->lyrics);
+        float *arrays[] = {h->text_rows, h->lyric_rows, h->condition, h->sketch};
+        for (size_t i = 0; i < COUNT_OF(arrays); i++) mem_free(arrays[i]);
+    }
     return status;
 }

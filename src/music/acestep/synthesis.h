@@ -28,6 +28,6 @@ void ace_synthesis_close(ace_synthesis *s);
 /* Checks each stage's memory, and the room on the disk. */
 keel_status ace_synthesis_plan(ace_synthesis *s, const music_job *job, keel_error *err);
 
-/* The request has its codes, unless it is uncoded. */
-keel_status ace_synthesize(ace_synthesis *s, const music_job *job, const ace_request *request,
+/* `songs` has a request for each of the job's, with its codes unless it is uncoded. */
+keel_status ace_synthesize(ace_synthesis *s, const music_job *job, const ace_request *songs,
                            keel_error *err);

@@ -177,24 +177,6 @@ static keel_status draw_caption(draft *d, keel_error *err) {
     return at_line_start(d) ? KEEL_OK : add_text(d, "\n", err);
 }
 
-/* A caption can be longer than a line of the log, so it is broken at a space or else a character.
- */
-static void show_caption(slice caption) {
-    enum { LINE_BYTES = 500 };
-    log_line(LOG_INFO, "the language model rewrote the caption; \"use_cot_caption\": false in the "
-                       "request, or --no-lm, keeps yours");
-    while (caption.size) {
-        size_t size = MIN(caption.size, LINE_BYTES);
-        if (size < caption.size) {
-            const char *space = memrchr(caption.data, ' ', size);
-            if (space) size = (size_t)(space - caption.data) + 1;
-            while (((uint8_t)caption.data[size] & 0xc0) == 0x80) size--;
-        }
-        log_line(LOG_INFO, "caption: %.*s", (int)size, caption.data);
-        caption = (slice){caption.data + size, caption.size - size};
-    }
-}
-
 static keel_status write_caption(draft *d, strbuf *caption, keel_error *err) {
     TRY(add_name(d, "caption", err));
     strbuf_truncate(&d->text, 0);
@@ -205,8 +187,8 @@ static keel_status write_caption(draft *d, strbuf *caption, keel_error *err) {
     bool cut = false;
     keel_status status = shorten(d->writer->tok, &line, ACE_MAX_CAPTION_TOKENS, &cut, err);
     if (status == KEEL_OK && strspn(strbuf_string(&line), " ") < line.size) {
-        if (!slice_equal(strbuf_slice(&line), strbuf_slice(caption)))
-            show_caption(strbuf_slice(&line));
+        if (d->writer->show_caption && !slice_equal(strbuf_slice(&line), strbuf_slice(caption)))
+            d->writer->show_caption(strbuf_slice(&line));
         strbuf user_caption = *caption;
         *caption = line;
         line = user_caption;

@@ -18,6 +18,7 @@ typedef struct {
     keel_status (*continue_with)(void *user, const token_id *tokens, size_t count, float **logits,
                                  keel_error *err);
     void *user;
+    void (*show_caption)(slice caption); /* if it changes; or NULL */
 } ace_writer;
 
 /* Whether there is anything to write. A language alone is not missed. */

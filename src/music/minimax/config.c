@@ -10,12 +10,13 @@
 enum { MAX_RATE = 384000 };
 
 const music_part minimax_parts[MINIMAX_PARTS] = {
-    {"language model", "lm_model", "mm3-lm", "language_model", "language_model_q4_0.gguf"},
+    {"language model", "lm_model", "mm3-lm", "language_model", "language_model_q4_0.gguf", "lm"},
     {"depth decoder", "depth_model", "mm3-depth", "rvq_depth_decoder",
-     "rvq_depth_decoder_q8_0.gguf"},
-    {"condition encoder", "cond_model", "mm3-cond", "condition_encoder", "condition_encoder.gguf"},
-    {"flow transformer", "dit_model", "mm3-dit", "transformer", "transformer_q4_0.gguf"},
-    {"vocoder", "vae_model", "mm3-vae", "vocoder", "vocoder.gguf"},
+     "rvq_depth_decoder_q8_0.gguf", "depth"},
+    {"condition encoder", "cond_model", "mm3-cond", "condition_encoder", "condition_encoder.gguf",
+     "cond"},
+    {"flow transformer", "dit_model", "mm3-dit", "transformer", "transformer_q4_0.gguf", "dit"},
+    {"vocoder", "vae_model", "mm3-vae", "vocoder", "vocoder.gguf", "vae"},
 };
 
 static bool has_own_keys(const music_job *job, minimax_part part) {

@@ -83,11 +83,12 @@ static keel_status run(composer *c, keel_error *err) {
 
 keel_status make_frames(minimax_song *song, keel_error *err) {
     const depth_config *config = &song->config.depth;
-    composer c = {.song = song,
-                  .sequences = song->depth.sequences,
-                  .drawer = {song->language_guidance, song->top_k, {song->job->lm_seed}, {0}},
-                  .embedding = NEW_ARRAY(float, config->width),
-                  .sum = NEW_ARRAY(float, config->width)};
+    composer c = {
+        .song = song,
+        .sequences = song->depth.sequences,
+        .drawer = {song->language_guidance, song->top_k, {song->job->takes->lm_seed}, {0}},
+        .embedding = NEW_ARRAY(float, config->width),
+        .sum = NEW_ARRAY(float, config->width)};
     c.drawer.list.items = NEW_ARRAY(choice, MAX(semantic_head().count, config->codes));
     keel_status status = c.embedding && c.sum && c.drawer.list.items
                              ? run(&c, err)

@@ -110,7 +110,7 @@ static keel_status open_performers(minimax_song *song, keel_error *err) {
                           song->vocoder.frame_samples, config->condition.output_hop, err));
     TRY(music_check_match(files[MINIMAX_VOCODER], "samples a second", config->sample_rate,
                           config->condition.output_rate, err));
-    return audio_expect(song->job->audio, (uint32_t)config->sample_rate, sample_count(song), err);
+    return music_expect_audio(song->job, (uint32_t)config->sample_rate, sample_count(song), err);
 }
 
 static keel_status open_song(music_job *job, keel_error *err) {
@@ -118,12 +118,15 @@ static keel_status open_song(music_job *job, keel_error *err) {
     if (!song) return FAIL_MEMORY(err, "the song");
     song->job = job;
     request r = read_request(song, &job->request);
-    minimax_part first_unused = job->audio ? MINIMAX_PARTS : MINIMAX_FLOW;
+    TRY(music_add_takes(job, !song->replay, err));
+    if (job->take_count > 1)
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "ask for one", "MiniMax makes one take in a run");
+    minimax_part first_unused = music_makes_audio(job) ? MINIMAX_PARTS : MINIMAX_FLOW;
     TRY(music_open_parts(job, (1u << first_unused) - 1, err));
     TRY(minimax_config_read(job, &song->config, err));
     TRY(count_frames(song, &r, err));
     TRY(open_composers(song, &r, err));
-    return job->audio ? open_performers(song, err) : KEEL_OK;
+    return music_makes_audio(job) ? open_performers(song, err) : KEEL_OK;
 }
 
 static void close_song(void *self) {
@@ -143,7 +146,7 @@ static void close_song(void *self) {
 /* The stages */
 
 static size_t mixed_floats(const minimax_song *song) {
-    return song->job->audio ? song->frames * song->config.depth.width : 0;
+    return music_makes_audio(song->job) ? song->frames * song->config.depth.width : 0;
 }
 
 /* The depth decoder runs seven times for a frame, so it has the first claim on a GPU. */
@@ -158,7 +161,7 @@ static keel_status plan_song(music_job *job, keel_error *err) {
                                 .name = LANGUAGE_STAGE,
                                 .room = &room};
     TRY(language_plan(song->lm, job, &options, err));
-    if (!job->audio) return KEEL_OK;
+    if (!music_makes_audio(job)) return KEEL_OK;
 
     room = music_room(job, (mixed_floats(song) + latent_floats(song)) * sizeof(float));
     TRY(runner_place(song->condition.run, &room, err));
@@ -173,34 +176,34 @@ static keel_status plan_song(music_job *job, keel_error *err) {
 }
 
 static keel_status run_language_stage(minimax_song *song, keel_error *err) {
-    if (song->job->audio) {
+    if (music_makes_audio(song->job)) {
         song->mixed = NEW_ARRAY(float, mixed_floats(song));
         if (!song->mixed) return FAIL_MEMORY(err, "the hidden states");
     }
-    TRY(runner_load(song->depth.run, song->job->order->loading, err));
+    TRY(music_load(song->job, song->depth.run, err));
     TRY(language_load(song->lm, err));
     TRY(make_frames(song, err));
     language_unload(song->lm);
     runner_unload(song->depth.run);
-    return music_set_codes(song->job, "audio_codes", song->codes,
+    return music_set_codes(song->job, 0, "audio_codes", song->codes,
                            (song->frames + 1) * song->config.depth.codebooks, err);
 }
 
 static keel_status compose_song(music_job *job, keel_error *err) {
     minimax_song *song = job->song;
-    if (song->replay && !job->audio) return KEEL_OK;
+    if (song->replay && !music_makes_audio(job)) return KEEL_OK;
     TRY(run_language_stage(song, err));
-    if (!job->audio) return KEEL_OK;
+    if (!music_makes_audio(job)) return KEEL_OK;
 
-    TRY(runner_load(song->condition.run, job->order->loading, err));
-    TRY(runner_load(song->flow.run, job->order->loading, err));
+    TRY(music_load(job, song->condition.run, err));
+    TRY(music_load(job, song->flow.run, err));
     TRY(make_latents(song, err));
     condition_free(&song->condition);
     flow_free(&song->flow);
     mem_free(song->mixed);
     song->mixed = NULL;
 
-    TRY(runner_load(song->vocoder.run, job->order->loading, err));
+    TRY(music_load(job, song->vocoder.run, err));
     TRY(make_audio(song, err));
     runner_unload(song->vocoder.run);
     return KEEL_OK;
@@ -209,6 +212,7 @@ static keel_status compose_song(music_job *job, keel_error *err) {
 const music_system minimax_system = {.name = "MiniMax Music 3",
                                      .parts = minimax_parts,
                                      .part_count = MINIMAX_PARTS,
+                                     .steps_field = "steps",
                                      .open = open_song,
                                      .plan = plan_song,
                                      .compose = compose_song,

@@ -81,7 +81,7 @@ static keel_status solve_window(solver *s, size_t index, keel_error *err) {
     float *x = song->latents + index * window_floats(song);
     const float *settled = index ? x - SPAN * channels : x;
     TRY(set_condition(s, w, index > 0, err));
-    noise_fill(song->job->seed, s->noise_used, count, x);
+    noise_fill(song->job->takes->seed, s->noise_used, count, x);
     s->noise_used += count;
     memcpy(s->shared_noise, x, shared * sizeof(float));
 
@@ -130,7 +130,7 @@ keel_status make_audio(minimax_song *song, keel_error *err) {
         window w = window_at(song, i);
         latent_span span = {song->latents + i * window_floats(song), w.latents, w.heard_from,
                             w.heard_to};
-        TRY(vocoder_decode(&song->vocoder, span, sink_into_audio(song->job->audio),
+        TRY(vocoder_decode(&song->vocoder, span, sink_into_audio(song->job->takes->audio),
                            (progress_handler){0}, err));
     }
     return music_progress(song->job, VOCODER_STAGE, windows, windows, err);

@@ -83,7 +83,10 @@ static keel_status complete(ace_brief *brief, bool rewrites_caption) {
     strbuf_truncate(&model.seen, 0);
     model.tokens_seen = 0;
     size_t most = ace_most_written(brief, rewrites_caption);
-    ace_writer writer = {model.tok, model.chooser, rewrites_caption, continue_with, NULL};
+    ace_writer writer = {.tok = model.tok,
+                         .chooser = model.chooser,
+                         .rewrites_caption = rewrites_caption,
+                         .continue_with = continue_with};
     keel_status status = ace_write(&writer, brief, &err);
     CHECK(model.tokens_seen <= most);
     return status;
