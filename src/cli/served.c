@@ -5,6 +5,7 @@
 #include "cli/sampling.h"
 #include "cli/structure.h"
 #include "os/resources.h"
+#include "runtime/draft_model.h"
 #include "server/http/guard.h"
 #include "server/settings.h"
 #include "text/json_values.h"
@@ -159,8 +160,11 @@ static bool is_placed_as_asked(const opened_model *s, const offload_options *ask
 static keel_status plan_memory(const opened_model *s, const engine_options *wanted,
                                memory_choice *planned, keel_error *err) {
     const loaded_model *loaded = &s->loaded;
-    if (!loaded->embedder)
-        return memory_choose(loaded->model, &loaded->devices, wanted, NULL, planned, err);
+    if (!loaded->embedder) {
+        engine_options rest = *wanted;
+        TRY(draft_model_set_aside(loaded->model, &loaded->devices, &rest, err));
+        return memory_choose(loaded->model, &loaded->devices, &rest, NULL, planned, err);
+    }
     TRY(embedder_place(loaded->embedder, &loaded->devices, wanted, err));
     *planned = embedder_describe(loaded->embedder)->memory;
     return KEEL_OK;

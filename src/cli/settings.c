@@ -87,8 +87,8 @@ static keel_status set_one(cli_options *options, const cli_options *before, flag
         return FAIL_USAGE(err, "`keel serve --help` lists the flags; write one without its dashes",
                           "there is no setting '%.100s'", setting.name);
     const char *value = setting.value;
-    bool is_optional = row->value && row->value[0] == '[';
-    if (!row->value || (is_optional && !strstr(row->value, "on"))) {
+    bool is_switch = !row->value || strcmp(row->value, "[0 1]") == 0;
+    if (is_switch) {
         bool on = has_word("1 true on enabled", slice_of(value));
         if (!on && !has_word("0 false off disabled", slice_of(value)))
             return FAIL_USAGE(err, "give true or false", "%s cannot be '%.100s'", name.text, value);

@@ -18,6 +18,18 @@ engine_options draft_model_options(const model *target, const engine_options *op
     return own;
 }
 
+keel_status draft_model_set_aside(const model *target, const device_set *devices,
+                                  engine_options *options, keel_error *err) {
+    if (!(usable_draft_kinds(&options->draft, model_describe(target)) & DRAFT_MODEL))
+        return KEEL_OK;
+    engine_options own = draft_model_options(target, options);
+    memory_choice planned;
+    TRY(memory_choose(options->draft.m, devices, &own, NULL, &planned, err));
+    for (size_t place = 0; place <= devices->gpu_count; place++)
+        options->set_aside[place] += memory_total(&planned.on[place]);
+    return KEEL_OK;
+}
+
 /* Runs all but the last of the tokens that it lacks, if they are many. */
 static keel_status catch_up(engine *e, guess *g, size_t vocab_size, keel_error *err) {
     size_t length = engine_length(e, g->sequence);

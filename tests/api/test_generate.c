@@ -121,6 +121,32 @@ TEST(the_default_is_greedy_and_a_seed_repeats) {
     keel_context_free(context);
 }
 
+TEST(a_draft_model_changes_no_answer) {
+    keel_model *drafting;
+    CHECK_FAILS(keel_model_open_with_draft(path.text, "absent.gguf", &drafting, &err),
+                KEEL_ERROR_IO, "absent.gguf");
+    CHECK_OK(keel_model_open_with_draft(path.text, path.text, &drafting, &err));
+    keel_context_options options = small(1);
+    options.draft_types = "none";
+    keel_context *context = open_context(options);
+    keel_request request = asking(0, 5, 60);
+    answer plain = generate(context, request);
+    keel_context_free(context);
+
+    options.draft_types = "draft-simple";
+    CHECK_OK(keel_context_create(drafting, &options, &context, &err));
+    CHECK_OK(keel_submit(context, &request, NULL, &err));
+    const keel_event *event;
+    size_t count = 0, accepted = 0;
+    while (keel_next(context, &event, &err) == KEEL_OK && event) {
+        CHECK(event->token == plain.tokens[count++]);
+        accepted = event->drafts_accepted;
+    }
+    CHECK(count == plain.count && accepted > 0);
+    keel_context_free(context);
+    keel_model_free(drafting);
+}
+
 TEST(requests_together_answer_as_they_do_alone_and_one_can_be_cancelled) {
     keel_context *context = open_context(small(3));
     answer alone[4], together[4] = {0};
@@ -332,6 +358,7 @@ int main(void) {
         cmocka_unit_test(logits_are_the_reference_engines_however_they_are_asked_for),
         cmocka_unit_test(a_request_takes_the_sampling_that_its_file_recommends),
         cmocka_unit_test(the_default_is_greedy_and_a_seed_repeats),
+        cmocka_unit_test(a_draft_model_changes_no_answer),
         cmocka_unit_test(requests_together_answer_as_they_do_alone_and_one_can_be_cancelled),
         cmocka_unit_test(an_interrupt_fails_one_call_and_loses_nothing),
         cmocka_unit_test(text_follows_its_grammar_in_whole_characters),

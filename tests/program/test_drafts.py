@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from fake_hub import REPO
 from harness import keel, refusal
 from serving import Server
 from toy_gguf import usual_keys, words, write_model
@@ -42,6 +43,12 @@ def test_a_draft_model_changes_no_answer(toy_model):
     text, accepted = answer(*asked, "-md", toy_model, "--spec-draft-n-min", 3)
     assert accepted > 5
     assert answer(*asked, "--spec-type", "none") == (text, 0)
+
+
+def test_a_draft_model_comes_from_the_hub(toy_model, empty_hub):
+    empty_hub.files["small-Q8_0.gguf"] = toy_model.read_bytes()
+    asked = toy_model, "-p", "hello", "-n", 30, "--temp", 0, "--spec-type", "draft-simple"
+    assert answer(*asked, "--spec-draft-n-min", 3, "-hfd", REPO)[1] > 15
 
 
 def test_drafts_that_cannot_be_made_are_refused(toy_model, tmp_path):

@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 import pytest
 
-from converted import edit_json, read_tensors
+from converted import edit_json, llama_token_ids, read_keys, read_tensors
 from family_checks import (
     EXACT_CACHE,
     check_logits,
@@ -21,7 +21,7 @@ from harness import keel, refusal
 from model_files import ModelFile, logits, perplexity_ratio, quantized, relative_error
 from stand_ins import IS_FULL, tiers_for
 from tiny_families import FAMILIES, adjust, family, published
-from tiny_models import reference_logits, rope, sample_text, save_tokenizer
+from tiny_models import reference_logits, rope, sample_text, save_tokenizer, token_ids
 
 family_named = functools.cache(family)
 
@@ -144,6 +144,19 @@ def test_gemma4_converts_from_a_config_as_google_writes_it(tmp_path):
     edit_json(tmp_path / "checkpoint" / "config.json", as_published)
     keel("convert", tmp_path / "checkpoint", tmp_path / "second.gguf", "F32")
     assert (tmp_path / "second.gguf").read_bytes() == first.read_bytes()
+
+
+def test_gemma4s_tokenizer_converts(tmp_path):
+    convert("gemma4-small", tmp_path)
+    folder = tmp_path / "checkpoint"
+    save_tokenizer("spm-no-prefix", folder)
+    keel("convert", folder, tmp_path / "own.gguf", "F32")
+    assert read_keys(tmp_path / "own.gguf")["tokenizer.ggml.model"] == "gemma4"
+    text = sample_text(200, seed=5) + " Ωμέγα 🦀   indented\n\n\tend"
+    ids = keel("tokenize", "-m", tmp_path / "own.gguf", "--ids", stdin=text).stdout
+    assert (
+        json.loads(ids) == llama_token_ids(tmp_path / "own.gguf", text) == token_ids(folder, text)
+    )
 
 
 def test_gpt_oss_keeps_the_mxfp4_experts_of_its_checkpoint(tmp_path):

@@ -2,10 +2,12 @@
 
 import copy
 import functools
+import re
 
 import numpy as np
 import pytest
 
+from fake_hub import REPO
 from family_checks import EXACT_CACHE, random_ids
 from harness import keel, refusal
 from model_files import relative_error, run_logits
@@ -109,6 +111,18 @@ def test_an_mtp_layer_may_be_a_second_file_and_use_the_models_own_ends(tmp_path)
     assert relative_error(drafted(path, tmp_path, mtp=block), model.wanted(own), axis=1) < 1e-4
     assert "no MTP block" in run_logits(path, IDS, tmp_path, status=1, draft=1).stderr
     assert "is an MTP block" in refusal("run", "-m", block, "-p", "a")[0]
+
+
+def test_hf_fetches_a_models_mtp_file(tmp_path, empty_hub):
+    model = with_mtp_layer("glm4-flash")
+    path, block = write_apart(model.file(model.own), tmp_path)
+    empty_hub.files |= {"m-Q8_0.gguf": path.read_bytes(), "mtp-m-Q8_0.gguf": block.read_bytes()}
+    run = "run", "-hf", REPO, "-dev", "cpu", "--raw", "-p", "a b", "-n", 12, "--temp", 0
+    plain = keel(*run, "--spec-type", "none")
+    assert set(empty_hub.downloaded()) == {"m-Q8_0.gguf"}
+    drafting = keel(*run, "--spec-type", "draft-mtp", "--spec-draft-n-min", 1)
+    assert drafting.stdout == plain.stdout
+    assert re.search(r"drafts: \d+ of [1-9]", drafting.stderr)
 
 
 @functools.cache

@@ -12,6 +12,7 @@ import pytest
 from harness import keel, refusal
 from scripted_chat import write_scripted_model
 from serving import ENDLESS, Server, events_in, wait_until
+from toy_gguf import write_model
 
 CHAT = "/v1/chat/completions"
 NAMES = ["ant", "bee", "cat"]
@@ -116,22 +117,35 @@ def test_a_client_that_leaves_gives_up_its_place(folder):
         assert server.process.wait(600) == 0
 
 
+def with_room_for(count, folder, tmp_path):
+    """The environment of a machine whose memory holds so many models at a context of 100,000."""
+    report = keel("inspect", folder / "ant.gguf", "--json", "-dev", "cpu", "-c", 100000).stdout
+    needed = json.loads(report)["placement"]["devices"][0]["total"]
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/meminfo").write_text(f"MemAvailable: {int(needed * count) >> 10} kB\n")
+    return os.environ | {"KEEL_TEST_ROOT": str(tmp_path)}
+
+
 def test_memory_limits_how_many_are_loaded(folder, tmp_path):
     """The caches are still empty, so the system's own figure does not fall."""
-    flags = "-c", 100000
-    report = json.loads(
-        keel("inspect", folder / "ant.gguf", "--json", "-dev", "cpu", *flags).stdout
-    )
-    needed = report["placement"]["devices"][0]["total"]
-    (tmp_path / "proc").mkdir()
-    (tmp_path / "proc/meminfo").write_text(f"MemAvailable: {int(needed * 2.7) >> 10} kB\n")
-    env = os.environ | {"KEEL_TEST_ROOT": str(tmp_path)}
+    env = with_room_for(2.7, folder, tmp_path)
     (tmp_path / "p.ini").write_text(f"[*]\nc = 100000\n[big]\nm = {folder}/ant.gguf\nc = 400000")
     with Server("--models-dir", folder, "--models-preset", tmp_path / "p.ini", env=env) as server:
         assert [who(server, name) for name in NAMES] == NAMES
         assert loaded(server) == ["bee", "cat"]
         assert "not enough memory" in server.refusal("/models/load", {"model": "big"}, status=500)
         assert loaded(server) == ["bee", "cat"]
+
+
+def test_a_draft_model_counts_in_what_fits(tmp_path):
+    for name in "ant", "bee":
+        write_model(tmp_path / f"{name}.gguf", keys={"llama.context_length": 100000})
+    (tmp_path / "p.ini").write_text(f"[*]\nc = 100000\n[bee]\nmd = {tmp_path}/ant.gguf")
+    flags = "--models-dir", tmp_path, "--models-preset", tmp_path / "p.ini"
+    with Server(*flags, env=with_room_for(2.7, tmp_path, tmp_path)) as server:
+        for name in "ant", "bee":
+            server.ask("/completion", {"model": name, "prompt": "a", "n_predict": 1})
+        assert loaded(server) == ["bee"]
 
 
 def test_a_model_that_fails_takes_no_other_down(folder, tmp_path):
