@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from fake_hub import FakeHub
+from downloads import DATA, NAME
+from fake_hub import FakeHub, sha256
 from grammars import run_jobs, write_vocabulary
 from harness import REAL_MODEL, keel
 from stand_ins import TIERS, Machine
@@ -79,3 +80,12 @@ def empty_hub(tmp_path, monkeypatch):
         monkeypatch.setenv("KEEL_CACHE", str(tmp_path / "own cache"))
         monkeypatch.setenv("no_proxy", "*")
         yield server
+
+
+@pytest.fixture
+def hub(empty_hub):
+    """A server with one GGUF file."""
+    empty_hub.files[NAME] = DATA
+    empty_hub.blob = empty_hub.folder / "blobs" / sha256(DATA)
+    empty_hub.partial = empty_hub.blob.with_suffix(".incomplete")
+    return empty_hub
