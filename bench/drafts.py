@@ -30,7 +30,7 @@ CODE = '''def merge_intervals(intervals):
             merged.append((start, end))
     return merged
 '''
-SUBJECTS = "a lighthouse|a fox|a baker|a storm|two sisters|a robot|a map|an old ship".split("|")
+SUBJECTS = ["a well", "a fox", "a baker", "a storm", "two sisters", "a robot", "a map", "a ship"]
 PEER_SETTINGS = {
     "peer, as it comes": "--spec-type ngram-simple",
     "peer, 4 to draft 7": (
