@@ -2,36 +2,12 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
-
-keel_status address_resolve(const char *host, ip_address *address, keel_error *err) {
-    struct addrinfo *found;
-    int code = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (code == 0) {
-        const struct addrinfo *chosen = found;
-        while (chosen->ai_family != AF_INET && chosen->ai_next) chosen = chosen->ai_next;
-        code = getnameinfo(chosen->ai_addr, chosen->ai_addrlen, address->text, sizeof address->text,
-                           NULL, 0, NI_NUMERICHOST);
-        freeaddrinfo(found);
-    }
-    if (code == 0) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_NETWORK, "give --host an address of this machine, as in 127.0.0.1",
-                "cannot find the host '%s': %s", host, gai_strerror(code));
-}
-
-bool address_is_loopback(const char *figures) {
-    struct in_addr four;
-    struct in6_addr six;
-    if (inet_pton(AF_INET, figures, &four) == 1) return ntohl(four.s_addr) >> 24 == 127;
-    return inet_pton(AF_INET6, figures, &six) == 1 &&
-           (IN6_IS_ADDR_LOOPBACK(&six) || (IN6_IS_ADDR_V4MAPPED(&six) && six.s6_addr[12] == 127));
-}
 
 typedef union {
     struct sockaddr any;

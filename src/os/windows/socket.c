@@ -12,31 +12,6 @@
  * libmicrohttpd, so it waits for one and looks at the other this often. */
 enum { GLANCE_MS = 50 };
 
-keel_status address_resolve(const char *host, ip_address *address, keel_error *err) {
-    struct addrinfo *found;
-    int code = WSAStartup(MAKEWORD(2, 2), &(WSADATA){0});
-    if (!code)
-        code = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (!code) {
-        const struct addrinfo *chosen = found;
-        while (chosen->ai_family != AF_INET && chosen->ai_next) chosen = chosen->ai_next;
-        code = getnameinfo(chosen->ai_addr, (socklen_t)chosen->ai_addrlen, address->text,
-                           sizeof address->text, NULL, 0, NI_NUMERICHOST);
-        freeaddrinfo(found);
-    }
-    if (!code) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_NETWORK, "give --host an address of this machine, as in 127.0.0.1",
-                "cannot find the host '%s': %s", host, message_of((DWORD)code).text);
-}
-
-bool address_is_loopback(const char *figures) {
-    struct in_addr four;
-    struct in6_addr six;
-    if (inet_pton(AF_INET, figures, &four) == 1) return four.s_net == 127;
-    return inet_pton(AF_INET6, figures, &six) == 1 &&
-           (IN6_IS_ADDR_LOOPBACK(&six) || (IN6_IS_ADDR_V4MAPPED(&six) && six.s6_addr[12] == 127));
-}
-
 static bool stop_blocking(SOCKET socket) {
     return ioctlsocket(socket, (long)FIONBIO, &(u_long){1}) == 0;
 }
