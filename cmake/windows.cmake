@@ -8,7 +8,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C>:SHELL:-include ${PROJECT_SOURCE_DIR
                     $<$<COMPILE_LANGUAGE:C>:-mno-ms-bitfields>)
 include_directories(src/os/windows/include)
 add_link_options(-static-libgcc -Wl,--stack,8388608)
-set(system_libraries ws2_32 crypt32 winhttp bcrypt synchronization)
+set(system_libraries ws2_32 crypt32 winhttp bcrypt synchronization setupapi uuid)
 
 # Only these of Debian's own headers may be seen: the rest are glibc's.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include)

@@ -1,6 +1,7 @@
 #include "base/alloc.h"
 #include "base/text_file.h"
 #include "doctor/diagnosis.h"
+#include "os/paths.h"
 
 #define MAX_LOG_SIZE (64 * MIB)
 #define MAX_SAVED_SIZE (4 * MIB)
@@ -16,7 +17,7 @@ static keel_status read_log(const char *path, diagnosis *d, keel_error *err) {
     if (status == KEEL_OK && !slice_trim(bytes).size)
         status = FAIL(err, KEEL_ERROR_FORMAT, "most programs log to standard error: add 2>&1",
                       "the log is empty");
-    if (status == KEEL_OK && (is_elf(bytes) || starts_with_any(bytes, "GGUF \x1f\x8b")))
+    if (status == KEEL_OK && (is_elf(bytes) || starts_with_any(bytes, "GGUF \x1f\x8b MZ\x90")))
         status = FAIL(err, KEEL_ERROR_FORMAT,
                       "give the text that the program printed, or name a program without --log",
                       "the log is not text");
@@ -48,6 +49,14 @@ static keel_status read_host(const char *root, diagnosis *d, keel_error *err) {
 
 static keel_status read_program(const char *path, diagnosis *d, keel_error *err) {
     host_facts *host = d->host;
+    if (path && (ON_WINDOWS || host->is_windows))
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED,
+                    "name no program, to examine the machine; and give what the program printed to "
+                    "`keel doctor --log`",
+                    "%s was not read: on Windows, and for a Windows machine, the doctor cannot "
+                    "read programs",
+                    path);
+    if (host->is_windows) return KEEL_OK;
     loader l = {host->root, host_variable("LD_LIBRARY_PATH", host), host_variable("LD_AUDIT", host),
                 .is_elsewhere = host->source == HOST_SAVED};
     if (path && !(d->prog = NEW(program))) return FAIL_MEMORY(err, path);

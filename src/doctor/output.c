@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "doctor/diagnosis.h"
+#include "doctor/host/models.h"
 #include "text/json_values.h"
 
 static const char *const severities[] = {"error", "warning", "info"};
@@ -69,9 +70,20 @@ static void finding_text(const finding *f, strbuf *text) {
     }
 }
 
+static void adapters_text(const host_facts *host, strbuf *text) {
+    row(text, "system", "Windows");
+    for (const display_adapter *gpu = host->adapters; gpu < host->adapters + host->adapter_count;
+         gpu++) {
+        gfx_version chip = amd_chip_of(slice_of(gpu->name));
+        bool has_chip = gpu->vendor == VENDOR_AMD && chip.major;
+        row(text, "GPU", "%s%s%s, %s%s", gpu->name, has_chip ? ", " : "",
+            has_chip ? gfx_name(chip).text : "",
+            gpu->driver[0] ? "driver " : "no driver of its own", gpu->driver);
+    }
+    if (!host->adapter_count) row(text, "GPU", "Windows lists no display adapter");
+}
+
 static void gpus_text(const host_facts *host, strbuf *text) {
-    static const char *const kinds[] = {"",      "NVIDIA's", "a stub", "forward-compatible",
-                                        "WSL's", "ZLUDA's"};
     for (const amd_gpu *gpu = host->amd.gpus; gpu < host->amd.gpus + host->amd.count; gpu++)
         if (gpu->node < 0)
             row(text, "GPU", "%s at %s, out of ROCm's reach", amd_label(host, gpu).text,
@@ -86,6 +98,11 @@ static void gpus_text(const host_facts *host, strbuf *text) {
             row(text, "GPU", "%s at %s", gpu->model, gpu->pci_address);
     if (!host->amd.count && !host->nvidia_count)
         row(text, "GPU", "no AMD or NVIDIA driver lists one");
+}
+
+static void drivers_text(const host_facts *host, strbuf *text) {
+    static const char *const kinds[] = {"",      "NVIDIA's", "a stub", "forward-compatible",
+                                        "WSL's", "ZLUDA's"};
     if (host->nvidia_driver[0]) row(text, "driver", "NVIDIA %s", host->nvidia_driver);
     if (host->libcuda.kind)
         row(text, "libcuda", "%s, %s", host->libcuda.path, kinds[host->libcuda.kind]);
@@ -103,7 +120,11 @@ static void host_text(const host_facts *host, strbuf *text) {
         row(text, "CPU", "%s%s%s", host->cpu, host->cpu[0] ? ": " : "", host->cpu_features);
     if (host->is_wsl) row(text, "system", "WSL");
     if (host->container[0]) row(text, "system", "a %s container", host->container);
-    gpus_text(host, text);
+    if (host->is_windows)
+        adapters_text(host, text);
+    else
+        gpus_text(host, text);
+    drivers_text(host, text);
     FOR_EACH_NAME (variable, &host->variables) row(text, "variable", "%s", variable);
 }
 

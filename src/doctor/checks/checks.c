@@ -139,6 +139,11 @@ static bool is_wholly_read(const program *prog) {
 
 void check_host_and_program(findings *out, const host_facts *host, const program *prog) {
     exam any = {out, host, NULL};
+    if (host->is_windows) {
+        check_windows_host(&any);
+        translate_for_windows(out, 0);
+        return;
+    }
     if (prog) {
         check_parts(out, host, prog);
         check_cpu(&any, prog);

@@ -55,6 +55,12 @@ void check_overrides(const exam *e);
 void check_amd(const exam *e);
 void check_nvidia(const exam *e);
 void check_zluda(const exam *e);
+void check_windows_host(const exam *e);
+
+/* Rewrites the findings from `first` on, whose fixes are for Linux. */
+void translate_for_windows(findings *out, size_t first);
+
+#define ADVICE_WINDOWS_DRIVER "Install the GPU's driver afresh from its maker's site, and restart."
 
 /* How many of a file's bundles have no target in `usable`, where that would stop it. */
 size_t bundles_lacking(const program_file *file, bool is_cuda, target_set usable);

@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "doctor/checks/log_exam.h"
 #include "doctor/host/models.h"
+#include "os/paths.h"
 
 static void add_amd_gpu(log_exam *x, gfx_version chip, const logged_gpu *line) {
     amd_topology *amd = &x->host.amd;
@@ -16,7 +17,9 @@ static void make_host(log_exam *x) {
     x->host.source = HOST_LOGGED;
     x->host.root = "";
     gfx_version set = {0}, presented = {0};
-    x->host.is_windows = shows(x, SIGN_WINDOWS) && !shows(x, SIGN_WSL);
+    /* A log that shows neither system is most likely from this one. */
+    x->host.is_windows =
+        (shows(x, SIGN_WINDOWS) || (ON_WINDOWS && !shows(x, SIGN_LINUX))) && !shows(x, SIGN_WSL);
     bool is_plain_set = false, is_contradicted = x->host.is_windows;
     for (size_t i = 0; i < log->override_count; i++)
         if (strcmp(log->overrides[i].variable, AMD_OVERRIDE) == 0)
@@ -184,6 +187,7 @@ bool check_log(findings *out, const log_facts *log) {
         advise(out, "If the program hangs or is slow, or the log is only a part:");
         command(out, "keel doctor PROGRAM");
     }
+    if (x->host.is_windows) translate_for_windows(out, x->first_finding);
     out->failed |= x->host.variables.failed;
     strbuf_free(&x->host.variables);
     bool has_failure = x->has_failure;

@@ -71,6 +71,7 @@ typedef enum {
     SIGN_ZLUDA,
     SIGN_WSL,
     SIGN_WINDOWS,
+    SIGN_LINUX,
     SIGN_CONTAINER,
     SIGN_KFD_PASSED,
     SIGN_BUILD_TARGETS,

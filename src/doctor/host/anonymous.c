@@ -28,6 +28,7 @@ static size_t name_at(slice text, size_t at, const char *names) {
     slice before = {text.data, at}, rest = slice_from(text, at);
     if (slice_ends_with(before, slice_of("/home/")) || slice_ends_with(before, slice_of("/Users/")))
         return slice_until(rest, "/:").size;
+    if (slice_ends_with(before, slice_of("\\Users\\"))) return slice_until(rest, "\\/;").size;
     size_t longest = 0;
     for (slice list = slice_of(names), name; take_part(&list, ' ', &name);) {
         if (name.size > rest.size || strncasecmp(rest.data, name.data, name.size) != 0) continue;

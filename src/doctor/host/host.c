@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "doctor/host/models.h"
 #include "os/environment.h"
+#include "os/paths.h"
 #include "os/tree.h"
 
 #define VARIABLES                                                                       \
@@ -48,6 +49,13 @@ const device_node *host_node(const host_facts *host, const char *path) {
     for (size_t i = 0; i < host->node_count; i++)
         if (strcmp(host->nodes[i].path, path) == 0) return &host->nodes[i];
     return NULL;
+}
+
+const char *vendor_name(long id) {
+    return id == VENDOR_AMD      ? "amd"
+           : id == VENDOR_NVIDIA ? "nvidia"
+           : id == VENDOR_INTEL  ? "intel"
+                                 : "";
 }
 
 /* Each call of text_of replaces the last one's result. */
@@ -156,11 +164,8 @@ static void note_node(reader *r, const char *folder, const char *name) {
 
 static void note_pci_device(reader *r, const char *folder, const char *name) {
     if (!slice_starts_with(text_of(r, folder, name, "/class"), slice_of("0x03"))) return;
-    slice id = slice_trim(text_of(r, folder, name, "/vendor"));
-    ADD_WORD(r->host->pci_vendors, slice_of(slice_is(id, "0x1002")   ? "amd"
-                                            : slice_is(id, "0x10de") ? "nvidia"
-                                            : slice_is(id, "0x8086") ? "intel"
-                                                                     : ""));
+    long id = strtol(text_of(r, folder, name, "/vendor").data, NULL, 16);
+    ADD_WORD(r->host->pci_vendors, slice_of(vendor_name(id)));
 }
 
 static void note_nvidia_gpu(reader *r, const char *folder, const char *name) {
@@ -205,14 +210,8 @@ static void read_amd(host_facts *host) {
         host->amd.gpus[i].node = host->amd.gpus[i].listed_as;
 }
 
-keel_status host_facts_read(const char *root, host_facts *host, keel_error *err) {
-    host->root = root;
-    host->source = root[0] ? HOST_FOLDER : HOST_LIVE;
-    host->is_complete = !root[0];
-    for (char *const *entry = environment(); *entry; entry++) {
-        slice name = slice_until(slice_of(*entry), "=");
-        host_set_variable(host, name, slice_from(slice_of(*entry), name.size + 1));
-    }
+/* False if memory ran out. */
+static bool read_linux(host_facts *host) {
     reader r = {.host = host};
     read_cpu(&r);
     read_surroundings(&r);
@@ -223,9 +222,26 @@ keel_status host_facts_read(const char *root, host_facts *host, keel_error *err)
     for_each_in(&r, "/etc/vulkan/icd.d", note_manifest);
     read_nvidia(&r);
     read_amd(host);
-    bool failed = r.text.failed || host->variables.failed;
+    bool failed = r.text.failed;
     strbuf_free(&r.text);
-    return failed ? FAIL_MEMORY(err, "the facts about this machine") : KEEL_OK;
+    return !failed;
+}
+
+keel_status host_facts_read(const char *root, host_facts *host, keel_error *err) {
+    host->root = root;
+    host->source = root[0] ? HOST_FOLDER : HOST_LIVE;
+    host->is_complete = !root[0];
+    for (char *const *entry = environment(); *entry; entry++) {
+        slice name = slice_until(slice_of(*entry), "=");
+        host_set_variable(host, name, slice_from(slice_of(*entry), name.size + 1));
+    }
+    bool has_read = true;
+    if (ON_WINDOWS && !root[0])
+        host_read_windows(host);
+    else
+        has_read = read_linux(host);
+    return has_read && !host->variables.failed ? KEEL_OK
+                                               : FAIL_MEMORY(err, "the facts about this machine");
 }
 
 void host_find_libraries(host_facts *host, const loader *l) {

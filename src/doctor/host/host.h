@@ -6,6 +6,7 @@
 #include "backend/amd_topology.h"
 #include "device/devices.h"
 #include "doctor/host/cuda_library.h"
+#include "os/adapters.h"
 
 enum { MAX_NVIDIA_GPUS = MAX_AMD_GPUS, MAX_DEVICE_NODES = 160, MAX_PROBED = 64 };
 
@@ -38,12 +39,14 @@ typedef struct {
     bool is_complete, sees_devices;
 
     bool is_wsl, has_wsl_libcuda;
-    bool is_windows;    /* only in a log; overrides have no effect there */
+    bool is_windows;    /* overrides have no effect there */
     char container[16]; /* "docker", or empty */
     char cpu[96], cpu_features[256];
     char pci_vendors[32]; /* of display controllers, as words: "amd nvidia intel" */
     device_node nodes[MAX_DEVICE_NODES];
     size_t node_count;
+    display_adapter adapters[MAX_AMD_GPUS]; /* on Windows */
+    size_t adapter_count;
 
     amd_topology amd;
 
@@ -62,6 +65,7 @@ typedef struct {
 
 /* Reads a machine, but for its libraries and drivers. `root` is "" for this one. */
 keel_status host_facts_read(const char *root, host_facts *host, keel_error *err);
+void host_read_windows(host_facts *host); /* its part for Windows */
 void host_find_libraries(host_facts *host, const loader *l);
 
 /* Meets the drivers of those back ends, such as "cuda vulkan", in child processes. */
@@ -75,6 +79,8 @@ const char *host_variable(const char *name, const void *host);
 void host_set_variable(host_facts *host, slice name, slice value);
 
 const device_node *host_node(const host_facts *host, const char *path); /* NULL if it is absent */
+
+const char *vendor_name(long id); /* "amd", "nvidia", "intel", or empty */
 
 static inline bool host_shows_nvidia(const host_facts *host) {
     return host->nvidia_count || host->nvidia_driver[0] || host->has_wsl_libcuda;

@@ -51,6 +51,12 @@ static const field node_fields[] = {{SAME(TEXT, device_node, path)},
                                     {SAME(NUMBER, device_node, group)},
                                     {0}};
 
+static const field adapter_fields[] = {{SAME(TEXT, display_adapter, name)},
+                                       {SAME(NUMBER, display_adapter, vendor)},
+                                       {SAME(TEXT, display_adapter, driver)},
+                                       {SAME(NUMBER, display_adapter, problem)},
+                                       {0}};
+
 static const field amd_fields[] = {{SAME(CHIP, amd_gpu, chip)},
                                    {SAME(NUMBER, amd_gpu, node)},
                                    {SAME(NUMBER, amd_gpu, render_minor)},
@@ -91,6 +97,7 @@ static const field probed_fields[] = {{SAME(TEXT, probed_device, name)},
 
 static const field host_fields[] = {{"complete", FLAG, AT(host_facts, is_complete)},
                                     {SAME(FLAG, host_facts, sees_devices)},
+                                    {"windows", FLAG, AT(host_facts, is_windows)},
                                     {"wsl", FLAG, AT(host_facts, is_wsl)},
                                     {"wsl_libcuda", FLAG, AT(host_facts, has_wsl_libcuda)},
                                     {SAME(TEXT, host_facts, container)},
@@ -98,6 +105,7 @@ static const field host_fields[] = {{"complete", FLAG, AT(host_facts, is_complet
                                     {SAME(TEXT, host_facts, cpu_features)},
                                     {SAME(TEXT, host_facts, pci_vendors)},
                                     {"device_nodes", ITEMS(nodes, node_count, node_fields)},
+                                    {"adapters", ITEMS(adapters, adapter_count, adapter_fields)},
                                     {"amd_gpus", ITEMS(amd.gpus, amd.count, amd_fields)},
                                     {SAME(TEXT, host_facts, nvidia_driver)},
                                     {SAME(NUMBER, host_facts, cuda_version)},

@@ -63,7 +63,7 @@ visible_gpus visible_amd_gpus(const host_facts *host, bool before_hip) {
     visible_gpus all = {0};
     for (size_t i = 0; i < host->amd.count; i++)
         if (host->amd.gpus[i].node >= 0) all.gpus[all.count++] = i;
-    all = filter(host, all, amd_uuid, "ROCR_VISIBLE_DEVICES");
+    if (!host->is_windows) all = filter(host, all, amd_uuid, "ROCR_VISIBLE_DEVICES");
     const char *own =
         has_value(host, "HIP_VISIBLE_DEVICES") ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES";
     return before_hip || !has_value(host, own) ? all : filter(host, all, amd_uuid, own);
