@@ -3,12 +3,16 @@
 import os
 import re
 import shutil
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from harness import ROOT, run
+from stand_ins import IS_FULL
 
+MINGW = "x86_64-w64-mingw32-gcc"
 PRELUDE = """
 #include <stddef.h>
 #define SAME(ours, theirs) _Static_assert((ours) == (theirs), #ours " is not " #theirs);
@@ -97,16 +101,16 @@ def folder_with(header, variable, *usual):
     pytest.skip(f"{header} is absent; {variable} can name the folder above its include folder")
 
 
-def compile_c(source, headers, *flags):
-    if not shutil.which("gcc"):
-        pytest.skip("gcc is not installed")
+def compile_c(gcc, source, headers, *flags):
+    if not shutil.which(gcc):
+        pytest.skip(f"{gcc} is not installed")
     folders = ["-I", ROOT / "include", "-I", ROOT / "src", "-I", headers]
-    run("gcc", "-fsyntax-only", "-w", *folders, *flags, "-x", "c", "-", stdin=PRELUDE + source)
+    run(gcc, "-fsyntax-only", "-w", *folders, *flags, "-x", "c", "-", stdin=PRELUDE + source)
 
 
-def prototypes(source, headers, scratch):
+def prototypes(gcc, source, headers, scratch):
     """For each function, the type of its result and then of each parameter."""
-    compile_c(source, headers, "-aux-info", scratch)
+    compile_c(gcc, source, headers, "-aux-info", scratch)
     found = re.findall(r"extern ([^(;]*?) ?(\w+) \((.*)\);", scratch.read_text())
     return {name: [result, *parameters.split(", ")] for result, name, parameters in found}
 
@@ -120,17 +124,17 @@ def comparisons(name, ours, theirs):
             yield f'_Static_assert(sizeof(*({own})0) == sizeof(*({other})0), "{name}: {own}");'
 
 
-def check_declarations(source, headers, folder):
-    """Returns how many functions it compared."""
-    declared = prototypes(source, headers, folder / "prototypes")
+def check_declarations(gcc, source, headers, folder):
+    """Returns the names of the functions that it compared."""
+    declared = prototypes(gcc, source, headers, folder / "prototypes")
     names = [name.removeprefix("ours_") for name in declared if name.startswith("ours_")]
     lines = [
         line
         for name in names
         for line in comparisons(name, declared[f"ours_{name}"], declared[name])
     ]
-    compile_c(source + "\n".join(lines), headers)
-    return len(names)
+    compile_c(gcc, source + "\n".join(lines), headers)
+    return names
 
 
 def stand_in_errors(column):
@@ -143,11 +147,27 @@ def stand_in_errors(column):
 
 def test_cuda(tmp_path):
     headers = folder_with("cuda.h", "CUDA_PATH", "/usr/local/cuda", "/usr")
-    assert check_declarations(CUDA + stand_in_errors(1), headers, tmp_path) >= 30
+    assert len(check_declarations("gcc", CUDA + stand_in_errors(1), headers, tmp_path)) >= 30
 
 
-def test_hip(tmp_path):
+@pytest.mark.parametrize("gcc", ["gcc", MINGW])
+def test_hip(gcc, tmp_path):
+    """AMD has one set of headers for both systems."""
     installed = run(ROOT / "scripts" / "gpu_compilers.sh", "folder").stdout.strip()
     usual = ["/opt/rocm", "/usr", f"{installed}/headers/usr"]
     headers = folder_with("hip/hip_runtime_api.h", "ROCM_PATH", *usual)
-    assert check_declarations(HIP + stand_in_errors(2), headers, tmp_path) >= 35
+    assert len(check_declarations(gcc, HIP + stand_in_errors(2), headers, tmp_path)) >= 35
+
+
+if IS_FULL:
+
+    @pytest.mark.parametrize("package", ["nvidia-cuda-runtime-cu12", "nvidia-cuda-runtime"])
+    def test_cuda_for_windows(package, tmp_path):
+        download = ["download", "--no-deps", "--only-binary=:all:", "--platform=win_amd64"]
+        run(sys.executable, "-m", "pip", *download, "-d", tmp_path, package)
+        zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path)
+        headers = next(tmp_path.rglob("cuda.h")).parent
+        names = check_declarations(MINGW, CUDA + stand_in_errors(1), headers, tmp_path)
+        imports = next(tmp_path.rglob("cuda.lib")).read_bytes()
+        assert len(names) >= 30 and b"nvcuda.dll" in imports
+        assert [name for name in names if f"\0{name}\0".encode() not in imports] == []

@@ -42,10 +42,10 @@ static bool find_newest(const char *pattern, char *path) {
     return found;
 }
 
-/* Such as hiprtc0602.dll, for HIP 6.2. */
+/* Such as hiprtc0602.dll for HIP 6.2. For 7.13 it is hiprtc0713.dll or hiprtc07013.dll. */
 static bool find_compiler(int major, char *path) {
     char pattern[32];
-    snprintf(pattern, sizeof pattern, "hiprtc%02d??.dll", major);
+    snprintf(pattern, sizeof pattern, "hiprtc%02d??*.dll", major);
     return find_newest(pattern, path);
 }
 
