@@ -7,6 +7,7 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "base/rounded_math.h"
 #include "model/architectures.h"
 
 enum {
@@ -101,7 +102,7 @@ static void read_magnitude(key_reader *keys, model_config *config) {
     const rope_config *rope = &config->rope[FULL_ROPE];
     float multiplier = key_float_or(keys, "rope.scaling.yarn_log_multiplier", 0, 1, 0);
     if (!rope->yarn.is_used || multiplier == 0 || rope->stretch <= 1) return;
-    float magnitude = 1 + multiplier * logf(rope->stretch);
+    float magnitude = 1 + multiplier * rounded_log(rope->stretch);
     config->attention_scale *= magnitude * magnitude;
     for (rope_kind kind = 0; kind < ROPE_COUNT; kind++) config->rope[kind].yarn.magnitude = 1;
 }

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/rounded_math.h"
+
 static size_t channel_count(const recurrent_config *ssm) {
     return 2 * (size_t)ssm->key_heads * ssm->state_size + (size_t)ssm->heads * ssm->head_size;
 }
@@ -94,7 +96,7 @@ value_id decoder_mamba(decoder *d, value_id x, value_id *residual) {
 /* Conversion */
 
 float negative_exp(float stored) {
-    return -expf(stored);
+    return -rounded_exp(stored);
 }
 
 void mamba_locate(const tensor_info *row, const model_config *config, const layer_config *layer,

@@ -21,7 +21,7 @@ value_id tower_rope_table(tower *t, float base, size_t pairs, const char *axes) 
     size_t all = strlen(axes) * pairs;
     for (size_t i = 0; i < all; i++)
         frequencies[(axes[i / pairs] == 'y') * all + i] =
-            1 / powf(base, (float)(i % pairs) / (float)pairs);
+            1 / (float)pow((double)base, (double)((float)(i % pairs) / (float)pairs));
     value_id constant = network_constant(t->net, "rope frequencies", frequencies, 2, all);
     return build_rope_table(t->b, t->places, constant, 1);
 }

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/chosen_blocks.h"
 #include "backend/cpu/task.h"
+#include "base/rounded_math.h"
 
 /* With no more tokens than this, threads may share one token's context. */
 enum { SPLIT_TOKENS = 4, ITEMS_PER_THREAD = 4 };
@@ -310,7 +311,7 @@ static void attend_part(const void *argument, size_t item, int thread) {
 static float total_of(const attention_job *job, const attention_partial *partial, size_t head) {
     if (!job->settings->sinks) return partial->total;
     const float *sinks = row_of(job->run, operand(job, ATTENTION_EXTRA), 0, 0);
-    return partial->total + expf(sinks[head] - partial->top);
+    return partial->total + rounded_exp(sinks[head] - partial->top);
 }
 
 /* Merges a tile's segments in order: those that attend_part left, or else each as it is made. */

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/rounded_math.h"
+
 static bool ranks_above(float a, float b) {
     return !(a <= b) && !isnan(b);
 }
@@ -43,8 +45,8 @@ void route_top_k(const float *x, size_t cols, group_settings groups, size_t k, i
 static void softmax_of(const float *all, size_t count, float *out, size_t k) {
     float top = -INFINITY, total = 0;
     for (size_t i = 0; i < count; i++) top = MAX(top, all[i]);
-    for (size_t i = 0; i < count; i++) total += expf(all[i] - top);
-    for (size_t j = 0; j < k; j++) out[j] = expf(out[j] - top) / total;
+    for (size_t i = 0; i < count; i++) total += rounded_exp(all[i] - top);
+    for (size_t j = 0; j < k; j++) out[j] = rounded_exp(out[j] - top) / total;
 }
 
 void route_weights(const cpu_run *run, const graph_node *node, const float *x, const int32_t *ids,

@@ -5,6 +5,8 @@
 
 #include "backend/cpu/routing.h"
 
+#include "base/rounded_math.h"
+
 /* A page's worth, so that threads seldom store keys in the same cache lines. */
 enum { MAX_ITEM_ROWS = PAGE_TOKENS, ITEMS_PER_THREAD = 4 };
 
@@ -115,8 +117,8 @@ static void rope_table(const cpu_run *run, const graph_node *node, const int32_t
             const float *frequencies = row_of(run, node->operands[1], axis, thread);
             angle += (float)positions[axis] * frequencies[i];
         }
-        out[i] = cosf(angle) * node->factor;
-        out[pairs + i] = sinf(angle) * node->factor;
+        out[i] = rounded_cos(angle) * node->factor;
+        out[pairs + i] = rounded_sin(angle) * node->factor;
     }
 }
 
@@ -228,7 +230,7 @@ static void run_node(const cpu_run *run, const graph_node *node, size_t row, int
             kernels->hadamard(x + at, node->head_size, out + at);
         break;
     case OP_POSITION_SCALE:
-        *out = 1 + node->factor * log1pf((float)floor(*(const int32_t *)a / (double)node->period));
+        *out = 1 + node->factor * (float)log1p(floor(*(const int32_t *)a / (double)node->period));
         break;
     case OP_WEIGHTED_SUM:
         kernels->scale(x, y[0], cols, out);
