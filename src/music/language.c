@@ -227,14 +227,16 @@ static keel_status run(language_model *lm, const engine_chunk *chunks, size_t co
     return KEEL_OK;
 }
 
-keel_status language_feed(language_model *lm, size_t sequence, const token_id *tokens, size_t count,
-                          float *states, keel_error *err) {
+/* The engine reads only the embeddings. It is told the tokens so that it can share their pages. */
+static keel_status feed(language_model *lm, size_t sequence, const token_id *tokens, size_t count,
+                        bool is_shared, float *states, keel_error *err) {
     const engine_limits *limits = engine_describe(lm->engine);
     size_t width = lm->info.width, most = states ? limits->outputs : limits->batch;
     bool is_long = count > PROMPT_BATCH;
     if (is_long) TRY(music_progress(lm->job, "prompt", 0, count, err));
     for (size_t done = 0; done < count;) {
         engine_chunk chunk = {.sequence = sequence, .count = MIN(count - done, most)};
+        chunk.tokens = is_shared ? tokens + done : NULL;
         chunk.outputs = states ? chunk.count : done + chunk.count == count;
         TRY(language_embed(lm, tokens + done, chunk.count, lm->rows, err));
         TRY(run(lm, &chunk, 1, err));
@@ -247,26 +249,29 @@ keel_status language_feed(language_model *lm, size_t sequence, const token_id *t
     return KEEL_OK;
 }
 
-/* The first of lm->rows goes to every sequence. */
-static keel_status step(language_model *lm, size_t sequences, keel_error *err) {
+keel_status language_feed(language_model *lm, size_t sequence, const token_id *tokens, size_t count,
+                          float *states, keel_error *err) {
+    return feed(lm, sequence, tokens, count, false, states, err);
+}
+
+keel_status language_prompt(language_model *lm, size_t sequence, const token_list *prompt,
+                            keel_error *err) {
+    size_t known = engine_reuse(lm->engine, sequence, prompt->ids, prompt->count - 1);
+    return feed(lm, sequence, prompt->ids + known, prompt->count - known, true, NULL, err);
+}
+
+keel_status language_step(language_model *lm, const language_input *inputs, size_t count,
+                          keel_error *err) {
     size_t width = lm->info.width;
     engine_chunk chunks[MAX_LANGUAGE_SEQUENCES];
-    for (size_t i = 0; i < sequences; i++) {
-        chunks[i] = (engine_chunk){.sequence = i, .count = 1, .outputs = 1};
-        if (i) memcpy(lm->rows + i * width, lm->rows, width * sizeof(float));
+    for (size_t i = 0; i < count; i++) {
+        chunks[i] = (engine_chunk){.sequence = inputs[i].sequence, .count = 1, .outputs = 1};
+        if (inputs[i].embedding)
+            memcpy(lm->rows + i * width, inputs[i].embedding, width * sizeof(float));
+        else
+            TRY(language_embed(lm, &inputs[i].token, 1, lm->rows + i * width, err));
     }
-    return run(lm, chunks, sequences, err);
-}
-
-keel_status language_step(language_model *lm, size_t sequences, token_id token, keel_error *err) {
-    TRY(language_embed(lm, &token, 1, lm->rows, err));
-    return step(lm, sequences, err);
-}
-
-keel_status language_step_embedding(language_model *lm, size_t sequences, const float *embedding,
-                                    keel_error *err) {
-    memcpy(lm->rows, embedding, lm->info.width * sizeof(float));
-    return step(lm, sequences, err);
+    return run(lm, chunks, count, err);
 }
 
 const float *language_states(const language_model *lm) {
@@ -287,4 +292,8 @@ keel_status language_logits(language_model *lm, size_t head, size_t sequences, f
 
 void language_clear(language_model *lm, size_t sequence) {
     engine_clear(lm->engine, sequence);
+}
+
+void language_clear_all(language_model *lm) {
+    for (size_t i = 0; i < lm->options.sequences; i++) language_clear(lm, i);
 }

@@ -1,7 +1,7 @@
 /* A music system's Qwen3, on keel's own engine: a GGUF file with the checkpoint's tensor names,
  * with or without "model." before them, and a config in transformers' JSON.
  *
- *     language_open, language_plan, language_load; feed each sequence; logits and step, in turn
+ *     language_open, language_plan, language_load; prompt each sequence; logits and step, in turn
  *
  * The embedding table stays in the file, and only the rows of the head that are named are loaded.
  */
@@ -10,7 +10,7 @@
 #include "music/system.h"
 #include "text/token.h"
 
-enum { MAX_LANGUAGE_HEADS = 2, MAX_LANGUAGE_SEQUENCES = 2 };
+enum { MAX_LANGUAGE_HEADS = 2, MAX_LANGUAGE_SEQUENCES = GUIDED_SEQUENCES * MAX_SONGS };
 
 /* It borrows the file. */
 typedef struct language_model language_model;
@@ -37,7 +37,7 @@ typedef struct {
 } token_range;
 
 typedef struct {
-    size_t sequences; /* 1, or 2 for guidance */
+    size_t sequences; /* for each song 1, or 2 for guidance */
     size_t context;   /* the most tokens that the sequences ever hold together */
     token_range heads[MAX_LANGUAGE_HEADS]; /* a count of zero is no head */
     bool all_states;                       /* language_feed will be given `states` */
@@ -53,15 +53,24 @@ keel_status language_plan(language_model *lm, const music_job *job, const langua
 keel_status language_load(language_model *lm, keel_error *err);
 void language_unload(language_model *lm);
 
+/* Starts a sequence anew. What its prompt has in common with another's is computed only once. */
+keel_status language_prompt(language_model *lm, size_t sequence, const token_list *prompt,
+                            keel_error *err);
+
 /* Adds any number of tokens to one sequence. `states` is NULL, or takes each token's hidden state,
  * after the last norm. Long prompts report progress. */
 keel_status language_feed(language_model *lm, size_t sequence, const token_id *tokens, size_t count,
                           float *states, keel_error *err);
 
-/* Adds one token, or one embedding, to each of the first `sequences`, in one batch. */
-keel_status language_step(language_model *lm, size_t sequences, token_id token, keel_error *err);
-keel_status language_step_embedding(language_model *lm, size_t sequences, const float *embedding,
-                                    keel_error *err);
+typedef struct {
+    size_t sequence;
+    token_id token;
+    const float *embedding; /* if not NULL, it stands in place of the token */
+} language_input;
+
+/* Adds one input to each of some sequences, in one batch. */
+keel_status language_step(language_model *lm, const language_input *inputs, size_t count,
+                          keel_error *err);
 
 /* The hidden state of each sequence's last token, one row after another. */
 const float *language_states(const language_model *lm);
@@ -72,3 +81,4 @@ keel_status language_logits(language_model *lm, size_t head, size_t sequences, f
                             keel_error *err);
 
 void language_clear(language_model *lm, size_t sequence);
+void language_clear_all(language_model *lm);

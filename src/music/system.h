@@ -5,7 +5,11 @@
 #include "runtime/runner.h"
 #include "text/fields.h"
 
-enum { MAX_PARTS = 5 };
+enum {
+    MAX_PARTS = 5,
+    GUIDED_SEQUENCES = 2,  /* one with the prompt, and one without */
+    MAX_TAKES_IN_PASS = 9, /* of a diffusion network; any more take another pass */
+};
 
 /* The request's own --no-lm, so that a take that was made that way repeats. */
 #define NO_LM_FIELD "no_lm"

@@ -50,7 +50,9 @@ static keel_status run_language(const trial *t, keel_error *err) {
     token_list_free(&prompt);
     TRY(status);
     for (size_t at = 0; at < t->count; at += width) {
-        TRY(language_step_embedding(lm, sequences, t->input + at, err));
+        const language_input inputs[] = {{.sequence = 0, .embedding = t->input + at},
+                                         {.sequence = 1, .embedding = t->input + at}};
+        TRY(language_step(lm, inputs, sequences, err));
         show(t, language_states(lm), sequences * width);
     }
     float *logits;
@@ -62,7 +64,7 @@ static keel_status run_language(const trial *t, keel_error *err) {
 static keel_status run_depth(const trial *t, keel_error *err) {
     depth_decoder *d = &t->song->depth;
     for (size_t book = 1; book < d->config.codebooks; book++) {
-        TRY(depth_step(d, book, t->input, t->input + (book + 1) * d->config.width, err));
+        TRY(depth_step(d, book, 1, t->input, t->input + (book + 1) * d->config.width, err));
         show(t, d->state, d->config.width);
         show(t, d->logits, d->sequences * d->config.codes);
     }
@@ -86,8 +88,12 @@ static keel_status run_flow(const trial *t, keel_error *err) {
     flow_transformer *f = &t->song->flow;
     size_t channels = f->config.channels;
     size_t latents = t->count / (channels + f->config.condition_width);
-    if (!f->latents) TRY(flow_begin(f, t->input + latents * channels, latents, err));
-    TRY(flow_velocity(f, t->input, (float)t->number, t->output, err));
+    flow_window window = {.latents = latents,
+                          .condition = t->input + latents * channels,
+                          .x = t->input,
+                          .velocity = t->output};
+    if (!f->window_count) TRY(flow_begin(f, &window, 1, err));
+    TRY(flow_velocity(f, (float)t->number, err));
     show(t, t->output, f->sequences * latents * channels);
     return KEEL_OK;
 }

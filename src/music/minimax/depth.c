@@ -3,7 +3,7 @@
 #include "base/alloc.h"
 
 /* A frame's first step takes the hidden state and the semantic code together. */
-enum { FIRST_STEP_TOKENS = 2, MOST_SEQUENCES = 2 };
+enum { FIRST_STEP_TOKENS = 2, MOST_SEQUENCES = GUIDED_SEQUENCES * MAX_SONGS };
 
 static const float EPSILON = 1e-6f;
 
@@ -30,7 +30,7 @@ static value_id block(depth_decoder *d, value_id x) {
 static void add_head(depth_decoder *d, size_t book) {
     builder *b = &d->run->net.b;
     network_scope(&d->run->net, "audio_heads.%zu.", book - 1);
-    row_count rows = build_symbol(b, d->sequences);
+    row_count rows = build_symbol(b, d->most_songs * d->sequences);
     d->heads[book].rows = rows.symbol;
     d->heads[book].picks = build_input(b, "last tokens", TYPE_I32, rows, 1);
     value_id last = build_gather(b, d->states, d->heads[book].picks);
@@ -42,9 +42,10 @@ static void add_head(depth_decoder *d, size_t book) {
 static void build(depth_decoder *d) {
     network *net = &d->run->net;
     const depth_config *config = &d->config;
-    row_count tokens = build_symbol(&net->b, FIRST_STEP_TOKENS * d->sequences);
+    size_t sequences = d->most_songs * d->sequences;
+    row_count tokens = build_symbol(&net->b, FIRST_STEP_TOKENS * sequences);
     d->tokens = tokens.symbol;
-    d->layout = layout_create(net, tokens, d->sequences, config->codebooks);
+    d->layout = layout_create(net, tokens, sequences, config->codebooks);
     d->inputs = build_input(&net->b, "embeddings", TYPE_F32, tokens, config->width);
     const char *name = "pos_embedding.weight";
     value_id table = network_matrix_rows(net, name, network_side(net, name, 1), config->width, 0,
@@ -66,14 +67,15 @@ static void build(depth_decoder *d) {
 }
 
 keel_status depth_create(depth_decoder *d, const gguf_file *file, const depth_config *config,
-                         size_t sequences, keel_error *err) {
-    *d = (depth_decoder){.config = *config, .sequences = sequences};
+                         size_t sequences, size_t most_songs, keel_error *err) {
+    *d = (depth_decoder){.config = *config, .sequences = sequences, .most_songs = most_songs};
+    size_t rows = most_songs * sequences;
     TRY(tensor_get_shaped(file, "audio_embeddings.weight",
                           SHAPE((config->codebooks - 1) * config->codes, config->width),
                           &d->embeddings, err));
-    d->state = NEW_ARRAY(float, config->width);
-    d->logits = NEW_ARRAY(float, sequences * config->codes);
-    d->staging = NEW_ARRAY(float, FIRST_STEP_TOKENS *sequences * config->width);
+    d->state = NEW_ARRAY(float, most_songs * config->width);
+    d->logits = NEW_ARRAY(float, rows * config->codes);
+    d->staging = NEW_ARRAY(float, FIRST_STEP_TOKENS *rows * config->width);
     if (!d->state || !d->logits || !d->staging) return FAIL_MEMORY(err, "the depth decoder");
     TRY(runner_create(file, "the depth decoder", &d->run, err));
     build(d);
@@ -94,27 +96,31 @@ void depth_embed(const depth_decoder *d, size_t book, int32_t code, float *row) 
     type_decode_row(type, d->embeddings->data + index * type_row_bytes(type, width), width, row);
 }
 
-keel_status depth_step(depth_decoder *d, size_t book, const float *states, const float *embedding,
-                       keel_error *err) {
+keel_status depth_step(depth_decoder *d, size_t book, size_t songs, const float *states,
+                       const float *embeddings, keel_error *err) {
     size_t width = d->config.width, each = book == 1 ? FIRST_STEP_TOKENS : 1;
+    size_t sequences = songs * d->sequences;
     token_run runs[MOST_SEQUENCES];
     int32_t picks[MOST_SEQUENCES];
-    for (size_t i = 0; i < d->sequences; i++) {
+    for (size_t i = 0; i < sequences; i++) {
         size_t last = (i + 1) * each - 1;
         if (book == 1)
             memcpy(d->staging + (last - 1) * width, states + i * width, width * sizeof(float));
-        memcpy(d->staging + last * width, embedding, width * sizeof(float));
+        memcpy(d->staging + last * width, embeddings + i / d->sequences * width,
+               width * sizeof(float));
         runs[i] = (token_run){.sequence = i, .first = book + 1 - each, .count = each};
         picks[i] = (int32_t)last;
     }
     symbol_sizes sizes = {0};
-    sizes.of[d->tokens] = each * d->sequences;
-    sizes.of[d->heads[book].rows] = d->sequences;
+    sizes.of[d->tokens] = each * sequences;
+    sizes.of[d->heads[book].rows] = sequences;
     TRY(runner_begin(d->run, sizes, err));
-    TRY(runner_write_layout(d->run, &d->layout, runs, d->sequences, err));
+    TRY(runner_write_layout(d->run, &d->layout, runs, sequences, err));
     TRY(runner_write(d->run, d->inputs, d->staging, err));
     TRY(runner_write(d->run, d->heads[book].picks, picks, err));
     TRY(runner_run(d->run, err));
-    TRY(runner_read(d->run, d->states, each - 1, 1, d->state, err));
-    return runner_read(d->run, d->heads[book].logits, 0, d->sequences, d->logits, err);
+    for (size_t i = 0; i < songs; i++)
+        TRY(runner_read(d->run, d->states, (size_t)picks[i * d->sequences], 1, d->state + i * width,
+                        err));
+    return runner_read(d->run, d->heads[book].logits, 0, sequences, d->logits, err);
 }

@@ -8,9 +8,10 @@
 typedef struct {
     runner *run; /* finished: the caller places, loads and unloads it */
     depth_config config;
-    size_t sequences; /* 1, or 2 for guidance */
-    float *state;     /* after a step, the first sequence's hidden state */
-    float *logits;    /* and a row for each sequence */
+    size_t sequences; /* of each song: 1, or 2 for guidance */
+    size_t most_songs;
+    float *state;  /* after a step, the hidden state of each song's first sequence */
+    float *logits; /* and a row for each sequence */
 
     /* The rest is its own. */
     const gguf_tensor *embeddings;
@@ -26,13 +27,13 @@ typedef struct {
 
 /* Start from {0}, and free it even after a failure. */
 keel_status depth_create(depth_decoder *d, const gguf_file *file, const depth_config *config,
-                         size_t sequences, keel_error *err);
+                         size_t sequences, size_t most_songs, keel_error *err);
 void depth_free(depth_decoder *d);
 
 /* The embedding of a code, for `book` from 1. It needs no loading. */
 void depth_embed(const depth_decoder *d, size_t book, int32_t code, float *row);
 
-/* Predicts codebook `book` from the embedding of the code before it. Book 1 starts a frame, and
- * alone reads `states`, which has the language model's row for each sequence. */
-keel_status depth_step(depth_decoder *d, size_t book, const float *states, const float *embedding,
-                       keel_error *err);
+/* Predicts codebook `book` from each song's embedding of the code before it. Book 1 starts a frame,
+ * and alone reads `states`, which has the language model's row for each sequence. */
+keel_status depth_step(depth_decoder *d, size_t book, size_t songs, const float *states,
+                       const float *embeddings, keel_error *err);

@@ -39,13 +39,13 @@ static value_id residual_projection(network *net, const char *stem, value_id x) 
     return build_add(&net->b, h, x);
 }
 
-static void build(flow_transformer *f, size_t longest) {
+static void build(flow_transformer *f, size_t sequences, size_t longest) {
     network *net = &f->run->net;
     builder *b = &net->b;
     const flow_config *config = &f->config;
-    row_count rows = build_symbol(b, f->sequences * longest);
+    row_count rows = build_symbol(b, sequences * longest);
     f->rows = rows.symbol;
-    f->layout = layout_create(net, rows, f->sequences, longest);
+    f->layout = layout_create(net, rows, sequences, longest);
     f->inputs = build_input(b, "latents and condition", TYPE_F32, rows, input_width(config));
     f->time = build_input(b, "time", TYPE_F32, fixed_rows(1), config->time_features);
     f->time_picks = build_input(b, "time picks", TYPE_I32, rows, 1); /* always zero */
@@ -76,14 +76,15 @@ static void build(flow_transformer *f, size_t longest) {
 }
 
 keel_status flow_create(flow_transformer *f, const gguf_file *file, const flow_config *config,
-                        size_t sequences, size_t most_latents, keel_error *err) {
+                        size_t sequences, size_t most_windows, size_t most_latents,
+                        keel_error *err) {
     *f = (flow_transformer){.config = *config, .sequences = sequences};
     TRY(tensor_read_floats(file, "time_proj.weight", SHAPE(config->time_features / 2),
                            &f->frequencies, err));
     TRY(runner_create(file, "the flow transformer", &f->run, err));
-    build(f, most_latents + 1);
+    build(f, most_windows * sequences, most_latents + 1);
     TRY(runner_finish(f->run, err));
-    size_t rows = sequences * (most_latents + 1);
+    size_t rows = most_windows * sequences * (most_latents + 1);
     f->features = NEW_ARRAY(float, config->time_features);
     f->staging = NEW_ARRAY(float, rows *input_width(config));
     f->shares = NEW_ARRAY(float, rows * 2);
@@ -100,45 +101,53 @@ void flow_free(flow_transformer *f) {
     *f = (flow_transformer){0};
 }
 
-keel_status flow_begin(flow_transformer *f, const float *condition, size_t latents,
+keel_status flow_begin(flow_transformer *f, const flow_window *windows, size_t count,
                        keel_error *err) {
-    size_t length = latents + 1, rows = f->sequences * length;
-    size_t width = input_width(&f->config), own = f->config.condition_width;
+    size_t width = input_width(&f->config), own = f->config.condition_width, rows = 0;
+    memcpy(f->windows, windows, count * sizeof *windows);
+    f->window_count = count;
+    token_run runs[MAX_TAKES_IN_PASS * GUIDED_SEQUENCES];
+    for (size_t sequence = 0; sequence < count * f->sequences; sequence++) {
+        const flow_window *w = &windows[sequence / f->sequences];
+        runs[sequence] = (token_run){.sequence = sequence, .count = w->latents + 1};
+        for (size_t i = 0; i <= w->latents; i++, rows++) {
+            float *row = f->staging + rows * width;
+            memset(row, 0, width * sizeof(float));
+            if (i && sequence % f->sequences == 0)
+                memcpy(row + width - own, w->condition + (i - 1) * own, own * sizeof(float));
+            f->shares[2 * rows] = i != 0;
+            f->shares[2 * rows + 1] = i == 0;
+        }
+    }
     symbol_sizes sizes = {0};
     sizes.of[f->rows] = rows;
     TRY(runner_begin(f->run, sizes, err));
-    f->latents = latents;
-    memset(f->staging, 0, rows * width * sizeof(float));
-    for (size_t i = 0; i < latents; i++)
-        memcpy(f->staging + (i + 2) * width - own, condition + i * own, own * sizeof(float));
-    for (size_t row = 0; row < rows; row++) {
-        bool is_time = row % length == 0;
-        f->shares[2 * row] = !is_time;
-        f->shares[2 * row + 1] = is_time;
-    }
-    const token_run runs[] = {{0, 0, length}, {1, 0, length}};
-    TRY(runner_write_layout(f->run, &f->layout, runs, f->sequences, err));
+    TRY(runner_write_layout(f->run, &f->layout, runs, count * f->sequences, err));
     return runner_write(f->run, f->time_shares, f->shares, err);
 }
 
-keel_status flow_velocity(flow_transformer *f, const float *x, float time, float *velocity,
-                          keel_error *err) {
+keel_status flow_velocity(flow_transformer *f, float time, keel_error *err) {
     size_t pairs = f->config.time_features / 2;
     for (size_t i = 0; i < pairs; i++) {
         float angle = (float)(2 * M_PI) * time * f->frequencies[i];
         f->features[i] = cosf(angle);
         f->features[pairs + i] = sinf(angle);
     }
-    size_t length = f->latents + 1, channels = f->config.channels;
-    for (size_t sequence = 0; sequence < f->sequences; sequence++)
-        for (size_t i = 0; i < f->latents; i++)
-            memcpy(f->staging + (sequence * length + 1 + i) * input_width(&f->config),
-                   x + i * channels, channels * sizeof(float));
+    size_t channels = f->config.channels, sequences = f->window_count * f->sequences;
+    for (size_t sequence = 0, row = 1; sequence < sequences; sequence++, row++) {
+        const flow_window *w = &f->windows[sequence / f->sequences];
+        for (size_t i = 0; i < w->latents; i++, row++)
+            memcpy(f->staging + row * input_width(&f->config), w->x + i * channels,
+                   channels * sizeof(float));
+    }
     TRY(runner_write(f->run, f->time, f->features, err));
     TRY(runner_write(f->run, f->inputs, f->staging, err));
     TRY(runner_run(f->run, err));
-    for (size_t sequence = 0; sequence < f->sequences; sequence++)
-        TRY(runner_read(f->run, f->velocity, sequence * length + 1, f->latents,
-                        velocity + sequence * f->latents * channels, err));
+    for (size_t sequence = 0, row = 1; sequence < sequences; sequence++) {
+        const flow_window *w = &f->windows[sequence / f->sequences];
+        TRY(runner_read(f->run, f->velocity, row, w->latents,
+                        w->velocity + sequence % f->sequences * w->latents * channels, err));
+        row += w->latents + 1;
+    }
     return KEEL_OK;
 }

@@ -4,13 +4,21 @@
 #include "music/minimax/config.h"
 #include "runtime/runner.h"
 
+/* One take's part of a pass. The arrays have a row for each latent. */
+typedef struct {
+    size_t latents;
+    const float *condition, *x;
+    float *velocity; /* as many for each sequence */
+} flow_window;
+
 typedef struct {
     runner *run; /* finished: the caller places, loads and unloads it */
     flow_config config;
-    size_t sequences; /* 1; or 2, of which the second has no condition */
+    size_t sequences; /* of each window: 1; or 2, of which the second has no condition */
 
     /* The rest is its own. A sequence's first row stands for the time. */
-    size_t latents; /* in this window */
+    flow_window windows[MAX_TAKES_IN_PASS];
+    size_t window_count;
     token_layout layout;
     symbol_id rows;
     value_id inputs, time, time_picks, time_shares, velocity;
@@ -19,13 +27,13 @@ typedef struct {
 
 /* Start from {0}, and free it even after a failure. */
 keel_status flow_create(flow_transformer *f, const gguf_file *file, const flow_config *config,
-                        size_t sequences, size_t most_latents, keel_error *err);
+                        size_t sequences, size_t most_windows, size_t most_latents,
+                        keel_error *err);
 void flow_free(flow_transformer *f);
 
-/* Starts a window. `condition` has a row for each latent. */
-keel_status flow_begin(flow_transformer *f, const float *condition, size_t latents,
+/* Starts some windows, and reads their conditions. */
+keel_status flow_begin(flow_transformer *f, const flow_window *windows, size_t count,
                        keel_error *err);
 
-/* `x` has a row for each latent, and `velocity` takes as many for each sequence. */
-keel_status flow_velocity(flow_transformer *f, const float *x, float time, float *velocity,
-                          keel_error *err);
+/* Reads each window's `x`, and writes its `velocity`. */
+keel_status flow_velocity(flow_transformer *f, float time, keel_error *err);

@@ -28,7 +28,7 @@ static request read_request(minimax_song *song, fields *f) {
     song->language_guidance = (float)field_number(f, "lm_cfg", 0, MAX_GUIDANCE, 1.5);
     song->flow_guidance = (float)field_number(f, "dit_cfg", 0, MAX_GUIDANCE, 1.7);
     r.code_count = field_codes(f, "audio_codes", SEMANTIC_CODES - 1,
-                               (size_t)(MAX_FRAMES + 1) * MAX_CODEBOOKS, &song->codes);
+                               (size_t)(MAX_FRAMES + 1) * MAX_CODEBOOKS, &song->tracks->codes);
     song->replay = r.code_count > 0;
     return r;
 }
@@ -37,8 +37,8 @@ static keel_status count_given_frames(minimax_song *song, size_t count, keel_err
     const depth_config *config = &song->config.depth;
     bool valid = count % config->codebooks == 0 && count >= 2 * config->codebooks;
     for (size_t i = 0; i < count; i++)
-        valid &= i % config->codebooks == 0 || (size_t)song->codes[i] < config->codes;
-    song->frames = count / config->codebooks - 1;
+        valid &= i % config->codebooks == 0 || (size_t)song->tracks->codes[i] < config->codes;
+    song->most_frames = count / config->codebooks - 1;
     if (valid) return KEEL_OK;
     error_set(err, KEEL_ERROR_ARGUMENT, "", "the field 'audio_codes' is not valid");
     error_remedy(err, "give two frames or more, each one code from 0 to %d and %zu from 0 to %zu",
@@ -51,10 +51,13 @@ static keel_status count_frames(minimax_song *song, const request *r, keel_error
     const condition_config *rates = &song->config.condition;
     /* 4.6 s is 115 frames, though the product falls just short. */
     double frames = r->seconds * (double)rates->input_rate / (double)rates->input_hop + 1e-6;
-    song->frames = MAX(MIN((size_t)frames, MAX_FRAMES), 1);
-    mem_free(song->codes);
-    song->codes = NEW_ARRAY(int32_t, (song->frames + 1) * song->config.depth.codebooks);
-    return song->codes ? KEEL_OK : FAIL_MEMORY(err, "the audio codes");
+    song->most_frames = MAX(MIN((size_t)frames, MAX_FRAMES), 1);
+    for (minimax_track *t = song->tracks; t < song->tracks + song->job->song_count; t++) {
+        mem_free(t->codes);
+        t->codes = NEW_ARRAY(int32_t, (song->most_frames + 1) * song->config.depth.codebooks);
+        if (!t->codes) return FAIL_MEMORY(err, "the audio codes");
+    }
+    return KEEL_OK;
 }
 
 static keel_status make_prompt(minimax_song *song, const request *r, keel_error *err) {
@@ -63,7 +66,7 @@ static keel_status make_prompt(minimax_song *song, const request *r, keel_error 
     keel_status status = minimax_prompt(tok, r->caption, r->lyrics, &song->prompt, err);
     tokenizer_free(tok);
     TRY(status);
-    size_t needed = song->prompt.count + song->frames;
+    size_t needed = song->prompt.count + song->most_frames;
     size_t trained = language_describe(song->lm)->trained_context;
     if (needed > trained)
         log_line(LOG_WARNING,
@@ -89,20 +92,21 @@ static keel_status open_composers(minimax_song *song, const request *r, keel_err
     TRY(make_prompt(song, r, err));
     /* Guidance bears only on which codes are drawn. */
     return depth_create(&song->depth, files[MINIMAX_DEPTH], &song->config.depth,
-                        song->replay ? 1 : sequences_for(song->language_guidance), err);
+                        song->replay ? 1 : sequences_for(song->language_guidance),
+                        song->job->song_count, err);
 }
 
 static keel_status open_performers(minimax_song *song, keel_error *err) {
     gguf_file **files = song->job->files;
     const minimax_config *config = &song->config;
-    size_t frames = MIN(song->frames, WINDOW_FRAMES);
+    size_t frames = MIN(song->most_frames, WINDOW_FRAMES);
     size_t latents = latents_of(&config->condition, frames);
     TRY(check_windows(song, err));
     TRY(condition_create(&song->condition, files[MINIMAX_CONDITION], config, frames, err));
     TRY(music_check_match(files[MINIMAX_CONDITION], "outputs", song->condition.output_width,
                           config->flow.condition_width, err));
     TRY(flow_create(&song->flow, files[MINIMAX_FLOW], &config->flow,
-                    sequences_for(song->flow_guidance), latents, err));
+                    sequences_for(song->flow_guidance), takes_in_pass(song), latents, err));
     TRY(vocoder_create(files[MINIMAX_VOCODER], VOCODER_MINIMAX, latents, &song->vocoder, err));
     TRY(music_check_match(files[MINIMAX_VOCODER], "channels", song->vocoder.channels,
                           config->flow.channels, err));
@@ -119,14 +123,19 @@ static keel_status open_song(music_job *job, keel_error *err) {
     song->job = job;
     request r = read_request(song, &job->request);
     TRY(music_add_takes(job, !song->replay, err));
-    if (job->take_count > 1)
-        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "ask for one", "MiniMax makes one take in a run");
     minimax_part first_unused = music_makes_audio(job) ? MINIMAX_PARTS : MINIMAX_FLOW;
     TRY(music_open_parts(job, (1u << first_unused) - 1, err));
     TRY(minimax_config_read(job, &song->config, err));
     TRY(count_frames(song, &r, err));
     TRY(open_composers(song, &r, err));
     return music_makes_audio(job) ? open_performers(song, err) : KEEL_OK;
+}
+
+static void free_mixed(minimax_song *song) {
+    for (size_t i = 0; i < MAX_SONGS; i++) {
+        mem_free(song->tracks[i].mixed);
+        song->tracks[i].mixed = NULL;
+    }
 }
 
 static void close_song(void *self) {
@@ -137,33 +146,35 @@ static void close_song(void *self) {
     flow_free(&song->flow);
     vocoder_free(&song->vocoder);
     token_list_free(&song->prompt);
-    mem_free(song->codes);
-    mem_free(song->mixed);
+    for (size_t i = 0; i < MAX_SONGS; i++) mem_free(song->tracks[i].codes);
+    free_mixed(song);
     mem_free(song->latents);
     mem_free(song);
 }
 
 /* The stages */
 
+/* Of one song. */
 static size_t mixed_floats(const minimax_song *song) {
-    return music_makes_audio(song->job) ? song->frames * song->config.depth.width : 0;
+    return music_makes_audio(song->job) ? song->most_frames * song->config.depth.width : 0;
 }
 
 /* The depth decoder runs seven times for a frame, so it has the first claim on a GPU. */
 static keel_status plan_song(music_job *job, keel_error *err) {
     minimax_song *song = job->song;
-    memory_room room = music_room(job, mixed_floats(song) * sizeof(float));
+    size_t mixed = job->song_count * mixed_floats(song);
+    memory_room room = music_room(job, mixed * sizeof(float));
     TRY(runner_place(song->depth.run, &room, err));
-    size_t sequences = song->depth.sequences;
+    size_t sequences = job->song_count * song->depth.sequences;
     language_options options = {.sequences = sequences,
-                                .context = sequences * (song->prompt.count + song->frames),
+                                .context = sequences * (song->prompt.count + song->most_frames),
                                 .heads = {song->replay ? (token_range){0} : semantic_head()},
                                 .name = LANGUAGE_STAGE,
                                 .room = &room};
     TRY(language_plan(song->lm, job, &options, err));
     if (!music_makes_audio(job)) return KEEL_OK;
 
-    room = music_room(job, (mixed_floats(song) + latent_floats(song)) * sizeof(float));
+    room = music_room(job, (mixed + latent_floats(song) + solver_floats(song)) * sizeof(float));
     TRY(runner_place(song->condition.run, &room, err));
     TRY(runner_place(song->flow.run, &room, err));
     music_report_plan(FLOW_STAGE, &room);
@@ -176,17 +187,20 @@ static keel_status plan_song(music_job *job, keel_error *err) {
 }
 
 static keel_status run_language_stage(minimax_song *song, keel_error *err) {
-    if (music_makes_audio(song->job)) {
-        song->mixed = NEW_ARRAY(float, mixed_floats(song));
-        if (!song->mixed) return FAIL_MEMORY(err, "the hidden states");
+    const music_job *job = song->job;
+    for (size_t i = 0; music_makes_audio(job) && i < job->song_count; i++) {
+        song->tracks[i].mixed = NEW_ARRAY(float, mixed_floats(song));
+        if (!song->tracks[i].mixed) return FAIL_MEMORY(err, "the hidden states");
     }
-    TRY(music_load(song->job, song->depth.run, err));
+    TRY(music_load(job, song->depth.run, err));
     TRY(language_load(song->lm, err));
     TRY(make_frames(song, err));
     language_unload(song->lm);
     runner_unload(song->depth.run);
-    return music_set_codes(song->job, 0, "audio_codes", song->codes,
-                           (song->frames + 1) * song->config.depth.codebooks, err);
+    for (size_t i = 0; i < job->song_count; i++)
+        TRY(music_set_codes(job, i, "audio_codes", song->tracks[i].codes,
+                            (song->tracks[i].frames + 1) * song->config.depth.codebooks, err));
+    return KEEL_OK;
 }
 
 static keel_status compose_song(music_job *job, keel_error *err) {
@@ -200,8 +214,7 @@ static keel_status compose_song(music_job *job, keel_error *err) {
     TRY(make_latents(song, err));
     condition_free(&song->condition);
     flow_free(&song->flow);
-    mem_free(song->mixed);
-    song->mixed = NULL;
+    free_mixed(song);
 
     TRY(music_load(job, song->vocoder.run, err));
     TRY(make_audio(song, err));
