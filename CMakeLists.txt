@@ -5,6 +5,7 @@ option(KEEL_TESTS "Build the tests" OFF)
 option(KEEL_WERROR "Treat compiler warnings as errors" OFF)
 option(KEEL_COMPUTE_ONLY "Build only the part that needs no library, for cross-compiling" OFF)
 option(KEEL_WITHOUT_PTX "Leave out CUDA's kernels, for a build that is only tested" OFF)
+set(KEEL_MPI "" CACHE STRING "mpich or openmpi, to have the target keel-mpi")
 set(KEEL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -82,11 +83,18 @@ if(NOT KEEL_COMPUTE_ONLY)
   endif()
 
   sources_in(cli_sources cli)
-  add_executable(keel ${cli_sources} ${manifest})
+  list(FILTER cli_sources EXCLUDE REGEX "/src/cli/keel\\.c$")
+  add_library(keel_cli OBJECT ${cli_sources})
+  target_link_libraries(keel_cli PRIVATE keel_server PkgConfig::CLI_DEPS)
+  add_executable(keel src/cli/keel.c ${manifest})
   include(cmake/page.cmake)
   # Taking the libraries whole makes a name that two files define an error, not a silent choice.
-  target_link_libraries(keel PRIVATE -Wl,--whole-archive keel_server keel_engine keel_compute
-                                     -Wl,--no-whole-archive PkgConfig::CLI_DEPS)
+  set(program_parts keel_cli -Wl,--whole-archive keel_server keel_engine keel_compute
+                    -Wl,--no-whole-archive PkgConfig::CLI_DEPS)
+  target_link_libraries(keel PRIVATE ${program_parts})
+  if(KEEL_MPI)
+    include(cmake/cluster.cmake)
+  endif()
 
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/keel.h)
   file(READ include/keel.h declarations)

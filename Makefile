@@ -3,6 +3,7 @@
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 COMPRESS ?= gzip
+MPI ?= mpich
 PREFIX ?= /usr/local
 DEMO_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT ?= Explain in two sentences what the keel of a ship does.
@@ -26,7 +27,7 @@ ANALYZER = -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(A
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
 .PHONY: all install uninstall package bundle dist wheel windows-bundle windows test-windows aarch64 \
-        deps demo test sanitize races emulate simulate lint style tidy format references \
+        cluster deps demo test sanitize races emulate simulate lint style tidy format references \
         fuzz music-fixtures bench gpu-check gpu-compilers gpu-kernels clean
 .NOTPARALLEL:
 
@@ -87,6 +88,11 @@ aarch64:
 	$(CONFIGURE) -B build/aarch64-whole --toolchain cmake/aarch64.cmake -DCMAKE_SYSROOT=$(CURDIR)/build/aarch64-root
 	cmake --build build/aarch64-whole -j $(JOBS) --target keel
 
+cluster:
+	@scripts/packages.sh install build $(MPI)
+	$(CONFIGURE) -B build -DKEEL_MPI=$(MPI)
+	cmake --build build -j $(JOBS) --target keel-mpi
+
 deps:
 	@scripts/packages.sh install build
 
@@ -94,9 +100,9 @@ demo: deps all
 	build/keel run -hf $(DEMO_MODEL) -p "$(DEMO_PROMPT)"
 
 test:
-	@scripts/packages.sh install build test package
-	$(CONFIGURE) -B build -DKEEL_TESTS=ON
-	cmake --build build -j $(JOBS)
+	@scripts/packages.sh install build test package $(MPI)
+	$(CONFIGURE) -B build -DKEEL_TESTS=ON -DKEEL_MPI=$(MPI)
+	cmake --build build -j $(JOBS) --target all keel-mpi
 	cd build && $(CTEST)
 	scripts/python.sh -m pytest $(PYTEST_FLAGS)
 
@@ -141,8 +147,8 @@ style:
 
 # clang-tidy takes the largest files first to end evenly.
 tidy:
-	@scripts/packages.sh install build test emulate lint
-	$(CONFIGURE) -B build/tidy -DKEEL_TESTS=ON
+	@scripts/packages.sh install build test emulate lint $(MPI)
+	$(CONFIGURE) -B build/tidy -DKEEL_TESTS=ON -DKEEL_MPI=$(MPI)
 	@clang-tidy --quiet $(TIERS)/neon_*.c -- $(TIER_FLAGS) \
 	    --target=aarch64-linux-gnu -march=armv8.2-a+dotprod
 	@clang-tidy --quiet $(TIERS)/avx*.c -- $(TIER_FLAGS) \

@@ -25,6 +25,7 @@ ROWS = [
     "api hub music doctor",
     "server",
     "cli",
+    "cluster",
 ]
 RANK = {folder: rank for rank, row in enumerate(ROWS) for folder in row.split()}
 REGISTRY = "device/devices.c"

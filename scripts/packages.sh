@@ -58,6 +58,11 @@ emulate qemu-user          qemu-aarch64 --version && qemu-x86_64 --version
 emulate gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc --version
 emulate libc6-dev-arm64-cross echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -
 emulate libsimde-dev       echo '#include <simde/x86/avx512/dpbf16.h>' | ${CC:-cc} -E -
+mpich mpich                command -v mpiexec.mpich
+mpich libmpich-dev         pkg-config mpich
+openmpi openmpi-bin        command -v mpiexec.openmpi
+openmpi libopenmpi-dev     pkg-config ompi-c
+test  iproute2             PATH=$PATH:/usr/sbin ip -V
 dist  patchelf             patchelf --version
 dist  python3              python3 --version
 windows gcc-mingw-w64-x86-64-win32 x86_64-w64-mingw32-gcc --version

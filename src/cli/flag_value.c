@@ -27,8 +27,8 @@ static keel_status refuse(const reading *at, slice text) {
                      strbuf_string(&names));
         strbuf_free(&names);
     } else if (row->kind == FLAG_SPLIT) {
-        error_remedy(at->err, "give a number of 0 or more for each of up to %d GPUs, as in 3%c1",
-                     MAX_GPUS, row->value[1]);
+        error_remedy(at->err, "give a number of 0 or more for each of up to %d %s, as in 3%c1",
+                     MAX_GPUS, strstr(row->spellings, "rank") ? "ranks" : "GPUs", row->value[1]);
     } else if (row->kind == FLAG_REAL) {
         error_remedy(at->err, "give a number from %.10g to %.10g%s%s", row->min, row->max,
                      row->initial ? ", such as " : "", row->initial ? row->initial : "");

@@ -3,6 +3,7 @@
 #include "cli/adjust.h"
 #include "cli/console.h"
 #include "cli/parse.h"
+#include "cli/program.h"
 #include "gguf/totals.h"
 #include "os/clock.h"
 #include "os/private_file.h"
@@ -203,7 +204,8 @@ keel_status load_engine(const model_flags *named, engine_options wanted, loaded_
     wanted.draft = loaded->drafts;
     keel_status status = loaded->eyes ? vision_load(loaded->eyes, devices, &wanted, err) : KEEL_OK;
     if (status == KEEL_OK)
-        status = engine_create(loaded->model, devices, &wanted, &loaded->engine, err);
+        status = cluster ? cluster->create_engine(named, &wanted, loaded, err)
+                         : engine_create(loaded->model, devices, &wanted, &loaded->engine, err);
     progress_end();
     TRY(status);
     log_loaded(loaded, start);

@@ -4,6 +4,7 @@
 #include "cli/manual.h"
 #include "cli/model_file.h"
 #include "cli/parse.h"
+#include "cli/program.h"
 #include "cli/settings.h"
 #include "device/devices.h"
 #include "os/terminal.h"
@@ -59,6 +60,8 @@ const command commands[] = {
 
 const size_t command_count = COUNT_OF(commands);
 
+const cluster_hooks *cluster;
+
 /* What `make install` asks the program to write about itself. */
 static const struct {
     const char *flag;
@@ -102,7 +105,9 @@ static keel_status dispatch(char *const *words, keel_error *err) {
     TRY(options_set_implied(&options, err));
     stored_list stored = {0};
     keel_status status = chosen->bit & MODEL ? resolve_model_name(&options, &stored, err) : KEEL_OK;
-    if (status == KEEL_OK) status = chosen->main(&options, err);
+    if (status == KEEL_OK)
+        status =
+            cluster ? cluster->run_command(chosen, &options, err) : chosen->main(&options, err);
     stored_list_free(&stored);
     return status;
 }
@@ -115,7 +120,7 @@ static int serve_probe(void) {
     return EXIT_USAGE;
 }
 
-int main(int argc, char **argv) {
+int cli_main(int argc, char **argv) {
     if (!(argv = arguments_as_utf8(argv))) return EXIT_FAILED;
     if (argc == 2 && strcmp(argv[1], PROBE_ARGUMENT) == 0) return serve_probe();
     streams_prepare();

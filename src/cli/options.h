@@ -54,6 +54,7 @@ typedef struct {
     int64_t main_gpu;
     int64_t split; /* a split_mode */
     double tensor_split[MAX_GPUS];
+    double rank_split[MAX_GPUS], rank_timeout; /* keel-mpi's */
     draft_flags draft;
     adjust_flags adjust;
     int64_t snapshots;

@@ -2,6 +2,7 @@
 #include "cli/console.h"
 #include "cli/input.h"
 #include "cli/parse.h"
+#include "cli/program.h"
 #include "cli/structure.h"
 #include "os/file.h"
 #include "os/terminal.h"
@@ -65,7 +66,9 @@ static keel_status read_prompt(const cli_options *options, strbuf *text, keel_er
     if (flags->text)
         TRY(read_text_argument(flags->text, escape_rule(options, options->chat.raw), text, err));
     if (flags->file) TRY(append_file(options, flags->file, text, err));
-    if (has_prompt(options) ? stdin_is_redirected() && !names_stdin(options) : !is_terminal(stdin))
+    /* mpiexec always gives a pipe, even for a terminal. */
+    bool is_piped = !cluster && stdin_is_redirected();
+    if (has_prompt(options) ? is_piped && !names_stdin(options) : !is_terminal(stdin))
         TRY(append_file(options, "-", text, err));
     if (text->failed) return FAIL_MEMORY(err, "the prompt");
     if (text->size || wants_chat(options) || (options->chat.raw && has_prompt(options)))

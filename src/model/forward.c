@@ -36,9 +36,10 @@ static void add_inputs(decoder *d, forward_pass *pass) {
                                               TYPE_I32, sequences, d->shape->table_pages)
                                 : NO_VALUE;
     forward_add_row_inputs(d, tokens, outputs);
-    d->in.embeddings =
-        info->is_trunk ? build_input(d->b, "embeddings", TYPE_F32, tokens, info->width) : NO_VALUE;
-    d->in.lookups = d->in.runs = d->in.marks = NO_VALUE;
+    d->in.embeddings = d->in.lookups = d->in.runs = d->in.marks = NO_VALUE;
+    if (info->is_trunk || d->shape->stage.before)
+        d->in.embeddings = build_input(d->b, "embeddings", TYPE_F32, tokens,
+                                       (size_t)info->width * MAX(d->config->streams, 1));
     if (info->lookup.width)
         d->in.lookups = build_input(d->b, "lookups", TYPE_F32, tokens, info->lookup.width);
     if (model_has_pool(info, POOL_RECURRENT)) {
@@ -74,14 +75,16 @@ static value_id add_pictures(decoder *d, value_id x) {
 
 value_id forward_layers(decoder *d, value_id x) {
     const model_config *config = d->config;
-    if (config->architecture->start) x = config->architecture->start(d, x);
-    for (uint32_t i = 0; i < config->info.layers; i++) {
+    stage_range stage = d->shape->stage;
+    if (config->architecture->start && !stage.before) x = config->architecture->start(d, x);
+    for (uint32_t i = stage.before; i < config->info.layers - stage.after; i++) {
         network_scope(d->net, "%s", table_scope(config, LAYER, i).text);
         d->b->layer++;
         d->layer = &config->layers[i];
         x = config->architecture->layer(d, x);
     }
     network_scope(d->net, "%s", table_scope(config, ONCE, 0).text);
+    if (stage.after) return x;
     d->b->layer++;
     if (config->architecture->finish) return config->architecture->finish(d, x);
     return decoder_norm(d, config->architecture->final_norm, x);
@@ -108,10 +111,23 @@ value_id forward_head(decoder *d, value_id x) {
     return config->logit_cap != 0 ? build_soft_cap(d->b, x, config->logit_cap) : x;
 }
 
+/* A later stage works out again what the architecture's `start` carries to its layers. Only inputs
+ * for each layer depend on the embedding, and the streams are in the hidden states. */
+static value_id first_rows(decoder *d) {
+    const model_config *config = d->config;
+    value_id x = d->in.embeddings;
+    if (!d->shape->stage.before || config->per_layer_width)
+        x = add_pictures(d, forward_embed(d, d->in.tokens));
+    if (!d->shape->stage.before) return x;
+    if (config->architecture->start && !config->streams) config->architecture->start(d, x);
+    return d->in.embeddings;
+}
+
 /* From tokens to logits. An MTP block needs the hidden state of every token. */
 static value_id add_whole_model(decoder *d, forward_pass *pass) {
     d->keeps_all_rows = d->shape->mtp_tokens > 0;
-    value_id x = forward_layers(d, add_pictures(d, forward_embed(d, d->in.tokens)));
+    value_id x = forward_layers(d, first_rows(d));
+    if (d->shape->stage.after) return x;
     if (d->keeps_all_rows) {
         pass->hidden = x;
         build_output(d->b, "hidden states", x);
@@ -145,13 +161,14 @@ keel_status forward_build(const model *m, const forward_shape *shape, forward_pa
     decoder d = {.net = net, .b = &net->b, .config = &m->config, .shape = shape, .stores = stores};
     add_inputs(&d, pass);
     add_picture_inputs(&d, pass);
-    rotations_build(&d, m, 0, m->config.info.layers);
+    rotations_build(&d, m, shape->stage.before, m->config.info.layers - shape->stage.after);
     pass->logits =
         m->config.info.is_trunk ? forward_layers(&d, d.in.embeddings) : add_whole_model(&d, pass);
     build_output(d.b, "logits", pass->logits);
     if (shape->mtp_tokens) mtp_build(&d, m, &pass->mtp);
     mem_free(stores);
-    for (size_t i = 0; i <= m->adapter_count; i++) {
+    bool is_whole = !shape->stage.before && !shape->stage.after;
+    for (size_t i = 0; is_whole && i <= m->adapter_count; i++) {
         net->file = i < m->adapter_count ? m->adapters[i].file : m->file;
         network_refuse_unbound(net, is_used_elsewhere, m);
     }
@@ -159,6 +176,23 @@ keel_status forward_build(const model *m, const forward_shape *shape, forward_pa
     pass->graph = net->graph;
     if (status != KEEL_OK) forward_free(pass);
     return status;
+}
+
+/* The layers from the last that fills a cache have only the wanted rows, so none starts a stage
+ * after it. An assistant reads the last cache with a window, and the last without. */
+bool model_can_cut(const model *m, uint32_t layer) {
+    const model_config *config = &m->config;
+    bool fills_cache = false, has_kind[2] = {0}, keeps_kind[2] = {0};
+    for (uint32_t i = 0; i < config->info.layers; i++) {
+        const layer_config *each = &config->layers[i];
+        has_kind[each->window > 0] = true;
+        if (i < layer) continue;
+        if (i - each->cache_back < layer) return false;
+        keeps_kind[each->window > 0] = true;
+        fills_cache |= !each->cache_back && layer_has_mixer(each);
+    }
+    return fills_cache &&
+           (!config->info.mtp.shares_cache || !memcmp(has_kind, keeps_kind, sizeof has_kind));
 }
 
 void forward_free(forward_pass *pass) {

@@ -134,11 +134,23 @@ const gguf_file *model_file(const model *m);
 /* A number that changes with any of its files, its keys and its adapters. */
 uint64_t model_stamp(const model *m);
 
+/* The same on any machine for copies of the model's file and adapters. It covers the keys, the
+ * table of tensors, and a sample of each tensor. */
+uint64_t model_fingerprint(const model *m);
+
 /* Fails for a model that embeds. */
 keel_status model_check_writes(const model *m, keel_error *err);
 
 /* Reads every weight. A NaN or an infinity is KEEL_ERROR_NUMERIC, with the tensor's name. */
 keel_status model_check_weights(const model *m, keel_error *err);
+
+/* A pipeline's stage: the model without so many of its first and last layers. {0} is all of it. */
+typedef struct {
+    uint32_t before, after;
+} stage_range;
+
+/* Whether a stage may start at this layer. Layers that share a cache stay together. */
+bool model_can_cut(const model *m, uint32_t layer);
 
 typedef struct {
     size_t tokens, outputs; /* the most that one run takes, and gives logits for */
@@ -150,12 +162,15 @@ typedef struct {
     size_t mtp_tokens, mtp_outputs; /* as the first two, for the MTP block; zero to leave it out */
     size_t snapshots;               /* that the slots and the window's pool have room for */
     size_t picture_tokens;          /* the most in one span of embeddings; zero if it takes none */
+    /* With layers before it, the pass takes their hidden states as its embeddings. With layers
+     * after it, its logits are hidden states, one for each token. */
+    stage_range stage;
 } forward_shape;
 
 /* The least of everything, which is enough to check a model's tensors by. */
 static inline forward_shape smallest_shape(const model_info *info) {
     size_t mtp = info->mtp.hidden_width > 0;
-    return (forward_shape){1, 1, 1, 1, {1, 1}, TYPE_F32, TYPE_F32, 1, 1, mtp, mtp, 0, 0};
+    return (forward_shape){1, 1, 1, 1, {1, 1}, TYPE_F32, TYPE_F32, 1, 1, mtp, mtp, 0, 0, {0}};
 }
 
 /* The columns of forward_inputs.runs and .marks. */

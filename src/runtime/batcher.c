@@ -20,7 +20,19 @@ typedef struct {
     bool has_started, is_running;
     size_t sequence; /* while it runs */
     size_t share;    /* of the step that is being filled */
+    /* The number of the step in flight that will give its logits, or zero. */
+    uint64_t awaits;
 } queued_request;
+
+/* A step in flight. Its requests may end meanwhile, or be put back to wait. */
+typedef struct {
+    step_sizes sizes;
+    double start_time;
+    struct {
+        request_id request;
+        size_t count, outputs;
+    } chunks[MAX_SEQUENCES];
+} started_step;
 
 struct batcher {
     engine *e;
@@ -30,6 +42,8 @@ struct batcher {
     size_t count, capacity;
     size_t running, pace;
     step_sizes last_step;
+    started_step steps[MAX_IN_FLIGHT]; /* by their numbers */
+    uint64_t started;                  /* the number of the newest */
     bool sequence_used[MAX_SEQUENCES];
     engine_chunk chunks[MAX_SEQUENCES];
     queued_request *stepping[MAX_SEQUENCES];       /* for each chunk, in the queue's order */
@@ -53,6 +67,7 @@ keel_status batcher_create(engine *e, batcher **created, keel_error *err) {
 void batcher_free(batcher *b) {
     if (!b) return;
     while (b->count) batcher_cancel(b, b->queue[0].id);
+    engine_abandon(b->e);
     mem_free(b->queue);
     mem_free(b);
 }
@@ -92,6 +107,7 @@ keel_status batcher_submit(batcher *b, const generation_request *request, reques
 static void give_up_sequence(batcher *b, queued_request *r) {
     if (!r->is_running) return;
     r->is_running = false;
+    r->awaits = 0;
     engine_set_scope(b->e, r->sequence, 0);
     b->sequence_used[r->sequence] = false;
     b->running--;
@@ -142,9 +158,9 @@ step_sizes batcher_last_step(const batcher *b) {
 
 /* Who runs */
 
-/* Zero for a request that waits. */
+/* Zero for a request that waits, or that has them all in flight. */
 static size_t tokens_left(const batcher *b, const queued_request *r) {
-    return r->is_running ? r->count - engine_length(b->e, r->sequence) : 0;
+    return r->is_running && !r->awaits ? r->count - engine_length(b->e, r->sequence) : 0;
 }
 
 static size_t pages_needed(const batcher *b) {
@@ -265,17 +281,26 @@ static void keep_spans_whole(batcher *b, step_sizes *sizes) {
     }
 }
 
-static step_sizes share_batch(batcher *b) {
+/* Requests that are past their prompts, those in flight included. */
+static size_t count_streams(const batcher *b) {
+    size_t count = 0;
+    for (const queued_request *r = b->queue; r < b->queue + b->count; r++)
+        count += r->awaits ? r->count > r->asked.prompt_count : is_generating(b, r);
+    return count;
+}
+
+/* The streams go round a pipeline in as many groups as it has stages. */
+static step_sizes share_batch(batcher *b, size_t streams) {
     step_sizes sizes = {0};
-    size_t oldest_prompt = 0;
+    size_t oldest_prompt = 0, group = MIN(ceil_div(streams, b->limits.stages), b->limits.batch);
     for (queued_request *r = b->queue; r < b->queue + b->count; r++) {
         bool generating = is_generating(b, r);
-        r->share = generating && sizes.generated < b->limits.batch;
+        r->share = generating && sizes.generated < group;
         sizes.generated += r->share;
         if (!generating && !oldest_prompt) oldest_prompt = tokens_left(b, r);
     }
     size_t room = b->limits.batch - sizes.generated;
-    if (sizes.generated) room = MIN(room, b->pace);
+    if (streams) room = MIN(room, b->pace);
     sizes.prompt = share_among_prompts(b, room / 2, oldest_prompt);
     sizes.prompt += share_among_prompts(b, room - sizes.prompt, SIZE_MAX);
     if (b->limits.has_whole_spans) keep_spans_whole(b, &sizes);
@@ -284,8 +309,8 @@ static step_sizes share_batch(batcher *b) {
 
 /* For a step in which every request generates. Drafts take only the tokens, rows of logits and
  * pages that the sure work leaves. None needs more than one page. */
-static void add_drafts(batcher *b) {
-    size_t count = b->last_step.requests, pages = engine_free_pages(b->e) - pages_needed(b);
+static void add_drafts(batcher *b, step_sizes *sizes) {
+    size_t count = sizes->requests, pages = engine_free_pages(b->e) - pages_needed(b);
     guess guesses[MAX_SEQUENCES];
     draft_record *records[MAX_SEQUENCES];
     for (size_t i = 0; i < count; i++) {
@@ -302,22 +327,45 @@ static void add_drafts(batcher *b) {
     }
     drafter_propose(&b->drafts, guesses, records, count, b->limits.outputs - count);
     for (size_t i = 0; i < count; i++) {
-        b->last_step.generated += guesses[i].length;
+        sizes->generated += guesses[i].length;
         b->chunks[i].count += guesses[i].length;
         b->chunks[i].outputs += guesses[i].length;
     }
 }
 
-static void fill_chunks(batcher *b) {
-    b->last_step = share_batch(b);
+static step_sizes fill_chunks(batcher *b, size_t streams) {
+    step_sizes sizes = share_batch(b, streams);
     for (queued_request *r = b->queue; r < b->queue + b->count; r++) {
         if (!r->share) continue;
         size_t left = tokens_left(b, r);
-        b->stepping[b->last_step.requests] = r;
-        b->chunks[b->last_step.requests++] =
+        b->stepping[sizes.requests] = r;
+        b->chunks[sizes.requests++] =
             (engine_chunk){r->sequence, r->tokens + r->count - left, r->share, r->share == left};
     }
-    if (b->limits.draft && !b->last_step.prompt) add_drafts(b);
+    if (b->limits.draft && sizes.requests && !sizes.prompt) add_drafts(b, &sizes);
+    return sizes;
+}
+
+/* A step more than there are stages would only make the streams' groups smaller, and slower. */
+static keel_status start_steps(batcher *b, keel_error *err) {
+    size_t streams = count_streams(b);
+    while (streams ? engine_in_flight(b->e) < b->limits.stages : engine_can_start(b->e)) {
+        step_sizes sizes = fill_chunks(b, streams);
+        if (!sizes.requests) break;
+        double start_time = clock_seconds();
+        bool has_drafts = !sizes.prompt && sizes.generated > sizes.requests;
+        TRY(engine_start(b->e, b->chunks, sizes.requests, !has_drafts, err));
+        started_step *step = &b->steps[++b->started % MAX_IN_FLIGHT];
+        step->sizes = sizes;
+        step->start_time = start_time;
+        for (size_t i = 0; i < sizes.requests; i++) {
+            step->chunks[i].request = b->stepping[i]->id;
+            step->chunks[i].count = b->chunks[i].count;
+            step->chunks[i].outputs = b->chunks[i].outputs;
+            if (b->chunks[i].outputs) b->stepping[i]->awaits = b->started;
+        }
+    }
+    return KEEL_OK;
 }
 
 /* Tokens */
@@ -371,23 +419,36 @@ static size_t pick_tokens(batcher *b, queued_request *r, size_t first_row, size_
     return picked;
 }
 
+static keel_status finish_step(batcher *b, size_t *count, keel_error *err) {
+    uint64_t number = b->started + 1 - engine_in_flight(b->e);
+    const started_step *step = &b->steps[number % MAX_IN_FLIGHT];
+    step_sizes sizes = b->last_step = step->sizes;
+    keel_status status = engine_finish(b->e, err);
+    if (status == KEEL_OK && b->limits.draft && sizes.generated && !sizes.prompt)
+        drafter_note_step(&b->drafts, sizes.generated, clock_seconds() - step->start_time);
+    size_t accepted[MAX_SEQUENCES];
+    for (size_t i = 0, row = 0; i < sizes.requests; row += step->chunks[i++].outputs) {
+        size_t outputs = step->chunks[i].outputs;
+        accepted[i] = step->chunks[i].count - outputs;
+        queued_request *r = find_request(b, step->chunks[i].request);
+        if (!r || r->awaits != number) continue;
+        r->awaits = 0;
+        if (status != KEEL_OK) continue;
+        size_t picked = pick_tokens(b, r, row, outputs, b->events + *count);
+        accepted[i] += picked;
+        *count += picked;
+    }
+    if (status == KEEL_OK) engine_accept(b->e, accepted);
+    return status;
+}
+
 keel_status batcher_step(batcher *b, const token_event **events, size_t *count, keel_error *err) {
     *events = b->events;
     *count = 0;
+    b->last_step = (step_sizes){0};
     choose_running(b);
-    fill_chunks(b);
-    double start = clock_seconds();
-    TRY(engine_run(b->e, b->chunks, b->last_step.requests, err));
-    if (b->limits.draft && b->last_step.generated && !b->last_step.prompt)
-        drafter_note_step(&b->drafts, b->last_step.generated, clock_seconds() - start);
-    size_t accepted[MAX_SEQUENCES];
-    for (size_t i = 0, row = 0; i < b->last_step.requests; row += b->chunks[i++].outputs) {
-        const engine_chunk *chunk = &b->chunks[i];
-        size_t picked = pick_tokens(b, b->stepping[i], row, chunk->outputs, b->events + *count);
-        accepted[i] = chunk->count - chunk->outputs + picked;
-        *count += picked;
-    }
-    engine_accept(b->e, accepted);
+    TRY(start_steps(b, err));
+    if (engine_in_flight(b->e)) TRY(finish_step(b, count, err));
     for (size_t i = *count; i-- > 0;)
         if (b->events[i].finish != FINISH_NOT_YET) batcher_cancel(b, b->events[i].request);
     return KEEL_OK;

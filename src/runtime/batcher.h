@@ -8,7 +8,10 @@
  *
  * If the engine has drafts, a step without prompts also runs guesses at each request's next tokens.
  * The batcher samples as usual, and goes on to the next token for as long as the draft is right, so
- * drafts change only the number of steps. One thread at a time. */
+ * drafts change only the number of steps.
+ *
+ * In a pipeline, a step for each stage is in flight: a prompt's next batches, and other requests.
+ * One thread at a time. */
 #pragma once
 
 #include "runtime/engine.h"

@@ -77,7 +77,8 @@ static keel_status choose_shape(const model *m, const engine_options *options, s
                              .picture_tokens = options->picture_tokens,
                              .sequences = options->sequences,
                              .key_type = options->key_type,
-                             .value_type = options->value_type};
+                             .value_type = options->value_type,
+                             .stage = options->stage};
     print->longest_draft = MIN(longest_draft(info, options), shape->tokens - 1);
     size_t outputs = options->sequences + print->longest_draft;
     shape->outputs = MIN(MAX(outputs, options->many_logits ? MANY_OUTPUTS : 1), shape->tokens);

@@ -10,9 +10,19 @@
 #include "runtime/draft_model.h"
 #include "runtime/mtp.h"
 #include "runtime/network_weights.h"
+#include "runtime/pipeline.h"
+#include "runtime/step_message.h"
 #include "runtime/streaming.h"
 
 _Static_assert((int)POOL_COUNT <= MAX_POOLS, "the cache can hold every pool of a model");
+
+/* A step, from its start until it is accepted. */
+typedef struct {
+    engine_chunk chunks[MAX_SEQUENCES]; /* that have pages reserved */
+    uint64_t restarts[MAX_SEQUENCES];   /* of their sequences, when it started */
+    size_t count;
+    bool is_in_cache; /* the cache has accepted it already */
+} flight;
 
 struct engine {
     const model *m;
@@ -25,13 +35,15 @@ struct engine {
     executable *streaming; /* like the last bucket; NULL unless experts are streamed */
     stream_costs stream_costs;
     kv_cache kv;
-    engine_chunk chunks[MAX_SEQUENCES]; /* that have pages reserved */
-    size_t chunk_count;
+    flight flights[MAX_IN_FLIGHT]; /* a ring */
+    size_t oldest, in_flight;
+    stage_link earlier;   /* only for the last stage of a pipeline */
+    step_message message; /* for any stage of one */
     step_inputs inputs;
     span_list spans[MAX_SEQUENCES];
     span_inputs pictures;
     bool is_replaying;
-    const float *embeddings; /* a trunk's, during a step */
+    const float *embeddings; /* a trunk's, or the stage before's, during a step */
     float *logits;
     size_t output_size;
     cache_store store;
@@ -51,6 +63,8 @@ static keel_status allocate_on_host(engine *e, keel_error *err) {
     ok = ok && inputs_init(&e->inputs, model_describe(e->m), &e->print.shape);
     if (e->drafts.kinds & DRAFT_MTP) ok = ok && mtp_init(&e->mtp, model_describe(e->m), &e->print);
     ok = ok && span_inputs_init(&e->pictures, model_describe(e->m), &e->print.shape);
+    if (e->print.shape.stage.before || e->print.shape.stage.after)
+        ok = ok && message_init(&e->message, model_describe(e->m), &e->print.shape, &e->print.pass);
     e->output_size = output_size(model_describe(e->m));
     e->logits = NEW_ARRAY(float, limits->outputs * e->output_size);
     return ok && e->logits ? KEEL_OK : FAIL_MEMORY(err, "the page tables and logits");
@@ -83,6 +97,7 @@ static keel_status load(engine *e, const workload *work, keel_error *err) {
                                 .sequences = print->shape.sequences,
                                 .outputs = print->shape.outputs,
                                 .draft = print->longest_draft,
+                                .stages = 1,
                                 .has_whole_spans = print->pass.pictures.sights != NO_VALUE,
                                 .vocab_size = model_describe(e->m)->vocab_size};
     e->drafts = work->options->draft;
@@ -190,6 +205,8 @@ keel_status engine_create(const model *m, const device_set *devices, const engin
 
 void engine_free(engine *e) {
     if (!e) return;
+    if (e->earlier.close) e->earlier.close(e->earlier.user);
+    message_free(&e->message);
     engine_free(e->draft_engine);
     mtp_free(&e->mtp);
     for (size_t i = 0; i < MAX_BUCKETS; i++) executable_free(e->buckets[i]);
@@ -292,6 +309,9 @@ static keel_status check_step(const engine *e, const engine_chunk *chunks, size_
         if (seen[chunk->sequence])
             return FAIL(err, KEEL_ERROR_ARGUMENT, "join them into one chunk",
                         "sequence %zu has two chunks in one step", chunk->sequence);
+        if (e->kv.sequences[chunk->sequence].reserved)
+            return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT,
+                        "sequence %zu has a step that is not accepted", chunk->sequence);
         seen[chunk->sequence] = true;
         tokens += chunk->count;
         outputs += chunk->outputs;
@@ -338,8 +358,15 @@ static executable *bucket_for(const engine *e, size_t tokens) {
     return e->buckets[bucket];
 }
 
+static bool is_pipeline(const engine *e) {
+    return e->limits.stages > 1;
+}
+
+/* In a pipeline, later steps have counted on a step that fails. One with bad logits has run. */
 static void note_failure(engine *e, keel_status status, const keel_error *err) {
-    if (status != KEEL_ERROR_DEVICE && !e->is_replaying) return;
+    bool breaks_pipeline = is_pipeline(e) && status != KEEL_OK && status != KEEL_ERROR_NUMERIC;
+    if (e->device_failed || (status != KEEL_ERROR_DEVICE && !e->is_replaying && !breaks_pipeline))
+        return;
     e->device_failure = *err;
     e->device_failed = true;
 }
@@ -353,26 +380,39 @@ static keel_status run_model(engine *e, executable *exe, keel_error *err) {
     e->is_replaying = e->inputs.has_replay;
     TRY(executable_run(exe, &sizes, err));
     e->is_replaying = false;
-    for (size_t i = 0; e->kv.is_recurrent && i < e->chunk_count; i++)
-        slots_note_replayed(&e->kv.states, e->chunks[i].sequence);
     return KEEL_OK;
 }
 
-static keel_status run_reserved(void *self, keel_error *err) {
-    engine *e = self;
+static keel_status run_staged(engine *e, executable **used, keel_error *err) {
     const forward_pass *pass = &e->print.pass;
-    inputs_stage(&e->inputs, e->m, &e->kv, e->chunks, e->chunk_count);
+    if (pass->inputs.lookups != NO_VALUE && pass->graph->values[pass->inputs.lookups].readers)
+        inputs_look_up(&e->inputs, e->m);
     bool streams = e->streaming && should_stream(&e->stream_costs, e->inputs.tokens);
-    executable *exe = streams ? e->streaming : bucket_for(e, e->inputs.tokens);
+    executable *exe = *used = streams ? e->streaming : bucket_for(e, e->inputs.tokens);
     TRY(inputs_write(&e->inputs, &e->kv, &pass->inputs, e->embeddings, exe, err));
     TRY(span_inputs_write(&e->pictures, &pass->pictures, exe, err));
     double start = clock_seconds();
     TRY(run_model(e, exe, err));
     note_step(&e->stream_costs, e->inputs.tokens, streams, clock_seconds() - start);
-    TRY(executable_read(exe, pass->logits, 0, e->inputs.outputs, e->logits, err));
+    return KEEL_OK;
+}
+
+static void note_replayed(engine *e, const flight *f) {
+    for (size_t i = 0; e->kv.is_recurrent && i < f->count; i++)
+        slots_note_replayed(&e->kv.states, f->chunks[i].sequence);
+}
+
+static keel_status run_oldest(void *self, keel_error *err) {
+    engine *e = self;
+    const flight *f = &e->flights[e->oldest];
+    executable *exe;
+    if (!is_pipeline(e)) inputs_stage(&e->inputs, e->m, &e->kv, f->chunks, f->count);
+    TRY(run_staged(e, &exe, err));
+    if (!is_pipeline(e)) note_replayed(e, f);
+    TRY(executable_read(exe, e->print.pass.logits, 0, e->inputs.outputs, e->logits, err));
     TRY(check_logits(e, e->inputs.outputs, err));
     if (!(e->drafts.kinds & DRAFT_MTP)) return KEEL_OK;
-    return mtp_follow(&e->mtp, &e->inputs, &e->kv, e->chunks, e->chunk_count, exe, err);
+    return mtp_follow(&e->mtp, &e->inputs, &e->kv, f->chunks, f->count, exe, err);
 }
 
 static keel_status stage_pictures(engine *e, const engine_chunk *chunks, size_t count,
@@ -386,34 +426,104 @@ static keel_status stage_pictures(engine *e, const engine_chunk *chunks, size_t 
     return KEEL_OK;
 }
 
-keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
-    if (e->chunk_count)
-        return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT,
-                    "a step was run before the last one was accepted");
-    if (count == 0) return KEEL_OK;
+/* Each stage runs the steps in order, so the cache may go on as if this one had run. */
+static void send_ahead(engine *e, const flight *f) {
+    inputs_stage(&e->inputs, e->m, &e->kv, f->chunks, f->count);
+    e->earlier.send(e->earlier.user, message_write(&e->message, &e->inputs, &e->pictures, NULL));
+    note_replayed(e, f);
+    for (size_t i = 0; f->is_in_cache && i < f->count; i++)
+        kv_accept(&e->kv, f->chunks[i].sequence, SIZE_MAX);
+}
+
+bool engine_can_start(const engine *e) {
+    return e->in_flight < e->limits.stages + is_pipeline(e);
+}
+
+size_t engine_in_flight(const engine *e) {
+    return e->in_flight;
+}
+
+static keel_status refuse_unaccepted(keel_error *err) {
+    return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT,
+                "a step was run before the last one was accepted");
+}
+
+keel_status engine_start(engine *e, const engine_chunk *chunks, size_t count, bool is_sure,
+                         keel_error *err) {
+    if (!engine_can_start(e)) return refuse_unaccepted(err);
     if (e->device_failed) return engine_health(e, err);
     TRY(check_step(e, chunks, count, err));
     TRY(stage_pictures(e, chunks, count, err));
-    for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
-        kv_reserve(&e->kv, chunk->sequence, chunk->tokens, chunk->count);
-        e->chunks[e->chunk_count++] = *chunk;
+    flight *f = &e->flights[(e->oldest + e->in_flight++) % MAX_IN_FLIGHT];
+    f->count = count;
+    f->is_in_cache = is_sure && is_pipeline(e);
+    for (size_t i = 0; i < count; i++) {
+        kv_reserve(&e->kv, chunks[i].sequence, chunks[i].tokens, chunks[i].count);
+        f->chunks[i] = chunks[i];
+        f->restarts[i] = e->kv.sequences[chunks[i].sequence].restarts;
     }
     for (size_t i = 0; i < count; i++) kv_plan_snapshots(&e->kv, chunks[i].sequence);
-    keel_status status = gguf_use(model_file(e->m), run_reserved, e, err);
+    if (is_pipeline(e)) send_ahead(e, f);
+    return KEEL_OK;
+}
+
+/* False once the chunk's sequence has been emptied, after which it may be another step's. */
+static bool still_holds(const engine *e, const flight *f, size_t chunk) {
+    return f->restarts[chunk] == e->kv.sequences[f->chunks[chunk].sequence].restarts;
+}
+
+static keel_status take_message(engine *e, slice message, keel_error *err) {
+    return message_read(&e->message, message, &e->inputs, &e->pictures, &e->embeddings, err);
+}
+
+static keel_status receive_oldest(engine *e, keel_error *err) {
+    if (e->device_failed) return engine_health(e, err);
+    slice message;
+    TRY(e->earlier.receive(e->earlier.user, &message, err));
+    return take_message(e, message, err);
+}
+
+static const size_t NO_TOKENS[MAX_SEQUENCES];
+
+keel_status engine_finish(engine *e, keel_error *err) {
+    keel_status status = is_pipeline(e) ? receive_oldest(e, err) : KEEL_OK;
+    if (status == KEEL_OK) status = gguf_use(model_file(e->m), run_oldest, e, err);
+    if (is_pipeline(e)) e->embeddings = NULL;
     note_failure(e, status, err);
-    if (status != KEEL_OK) engine_accept(e, (const size_t[MAX_SEQUENCES]){0});
+    if (status == KEEL_OK) return status;
+    const flight *f = &e->flights[e->oldest];
+    for (size_t i = 0; f->is_in_cache && i < f->count; i++)
+        if (still_holds(e, f, i)) engine_clear(e, f->chunks[i].sequence);
+    engine_accept(e, NO_TOKENS);
     return status;
 }
 
+keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
+    if (e->in_flight) return refuse_unaccepted(err);
+    if (count == 0) return KEEL_OK;
+    TRY(engine_start(e, chunks, count, false, err));
+    return engine_finish(e, err);
+}
+
 void engine_accept(engine *e, const size_t *counts) {
-    for (size_t i = 0, row = 0; i < e->chunk_count; row += e->chunks[i++].count) {
-        size_t sequence = e->chunks[i].sequence, before = engine_length(e, sequence);
-        kv_accept(&e->kv, sequence, counts ? counts[i] : SIZE_MAX);
-        size_t kept = engine_length(e, sequence) - before;
+    if (!e->in_flight) return;
+    const flight *f = &e->flights[e->oldest];
+    for (size_t i = 0, row = 0; i < f->count; row += f->chunks[i++].count) {
+        if (!still_holds(e, f, i)) continue;
+        size_t sequence = f->chunks[i].sequence, before = engine_length(e, sequence);
+        if (!f->is_in_cache) kv_accept(&e->kv, sequence, counts ? counts[i] : SIZE_MAX);
+        size_t kept = f->is_in_cache ? f->chunks[i].count : engine_length(e, sequence) - before;
         if (kept && e->drafts.kinds & DRAFT_MTP) mtp_accept(&e->mtp, sequence, row + kept - 1);
         if (kept && e->store.save) e->store.save(e->store.user, sequence);
     }
-    e->chunk_count = 0;
+    e->oldest = (e->oldest + 1) % MAX_IN_FLIGHT;
+    e->in_flight--;
+}
+
+/* They are run all the same, since the cache counts on them. */
+void engine_abandon(engine *e) {
+    while (e->in_flight)
+        if (engine_finish(e, &(keel_error){0}) == KEEL_OK) engine_accept(e, NO_TOKENS);
 }
 
 keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, keel_error *err) {
@@ -434,21 +544,78 @@ const float *engine_logits(const engine *e, size_t row) {
     return e->logits + row * e->output_size;
 }
 
-keel_status engine_feed(engine *e, const engine_chunk *chunk, logits_handler *handler, void *user,
+/* Where the step that starts at token `start` of a chunk ends, and the first that has logits. */
+typedef struct {
+    size_t first_output, end;
+} feed_step;
+
+static feed_step feed_step_at(const engine *e, const engine_chunk *chunk, size_t start) {
+    size_t first_output = MAX(start, chunk->count - chunk->outputs);
+    size_t end = MIN(chunk->count, MIN(start + e->limits.batch, first_output + e->limits.outputs));
+    return (feed_step){.first_output = MIN(first_output, end), .end = end};
+}
+
+static keel_status feed(engine *e, const engine_chunk *chunk, logits_handler *handler, void *user,
                         keel_error *err) {
-    TRY(check_chunk(e, chunk, err));
-    size_t first_wanted = chunk->count - chunk->outputs;
-    for (size_t start = 0, end; start < chunk->count; start = end) {
-        size_t first_output = MAX(start, first_wanted);
-        end = MIN(chunk->count, MIN(start + e->limits.batch, first_output + e->limits.outputs));
-        size_t outputs = end > first_output ? end - first_output : 0;
-        engine_chunk part = {chunk->sequence, chunk->tokens + start, end - start, outputs};
-        TRY(engine_step(e, &part, 1, err));
-        for (size_t row = 0; handler && row < outputs; row++)
-            if (!handler(user, first_output + row, engine_logits(e, row)))
+    for (size_t started = 0, finished = 0; finished < chunk->count;) {
+        while (started < chunk->count && engine_can_start(e)) {
+            feed_step next = feed_step_at(e, chunk, started);
+            engine_chunk part = {.sequence = chunk->sequence,
+                                 .tokens = chunk->tokens + started,
+                                 .count = next.end - started,
+                                 .outputs = next.end - next.first_output};
+            TRY(engine_start(e, &part, 1, true, err));
+            started = next.end;
+        }
+        TRY(engine_finish(e, err));
+        engine_accept(e, NULL);
+        feed_step done = feed_step_at(e, chunk, finished);
+        for (size_t i = done.first_output; handler && i < done.end; i++)
+            if (!handler(user, i, engine_logits(e, i - done.first_output)))
                 return FAIL(err, KEEL_ERROR_CANCELLED, "run it again", "cancelled");
+        finished = done.end;
     }
     return KEEL_OK;
+}
+
+keel_status engine_feed(engine *e, const engine_chunk *chunk, logits_handler *handler, void *user,
+                        keel_error *err) {
+    if (e->in_flight) return refuse_unaccepted(err);
+    TRY(check_chunk(e, chunk, err));
+    keel_status status = feed(e, chunk, handler, user, err);
+    engine_abandon(e);
+    return status;
+}
+
+/* Pipelines */
+
+void engine_set_link(engine *e, stage_link earlier) {
+    e->earlier = earlier;
+    e->limits.stages = earlier.stages + 1;
+}
+
+const forward_shape *engine_shape(const engine *e) {
+    return &e->print.shape;
+}
+
+typedef struct {
+    engine *e;
+    slice *next;
+} relaying;
+
+static keel_status run_and_pass_on(void *user, keel_error *err) {
+    const relaying *job = user;
+    engine *e = job->e;
+    executable *exe;
+    float *hidden;
+    TRY(run_staged(e, &exe, err));
+    *job->next = message_write(&e->message, &e->inputs, &e->pictures, &hidden);
+    return executable_read(exe, e->print.pass.logits, 0, e->inputs.tokens, hidden, err);
+}
+
+keel_status engine_relay(engine *e, slice message, slice *next, keel_error *err) {
+    TRY(take_message(e, message, err));
+    return gguf_use(model_file(e->m), run_and_pass_on, &(relaying){.e = e, .next = next}, err);
 }
 
 /* Drafts */

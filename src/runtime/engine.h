@@ -10,6 +10,9 @@
 #include "runtime/snapshots.h"
 #include "runtime/spans.h"
 
+/* Of a pipeline. One step more than its stages may be in flight, to cover the network's delay. */
+enum { MAX_STAGES = 16, MAX_IN_FLIGHT = MAX_STAGES + 1 };
+
 /* It borrows the model and the devices. */
 typedef struct engine engine;
 
@@ -25,6 +28,7 @@ typedef struct {
     size_t outputs; /* the most rows of logits from one step */
     size_t draft;   /* the most tokens of one draft */
     size_t vocab_size;
+    size_t stages;        /* that work on different steps at once: 1, except in a pipeline */
     bool has_whole_spans; /* no chunk may end inside a span */
 } engine_limits;
 
@@ -68,6 +72,24 @@ keel_status engine_run(engine *e, const engine_chunk *chunks, size_t count, keel
  * recurrent model keeps all or none of a chunk that is longer than a token and its longest draft.
  */
 void engine_accept(engine *e, const size_t *counts);
+
+/* The two halves of engine_run, which keep a pipeline's stages busy. engine_finish and then
+ * engine_accept are for the oldest step in flight.
+ *
+ * `is_sure` promises that all of the step's tokens will be accepted. A pipeline then accepts them
+ * at once, so that the sequences' next steps can follow, and empties those sequences if the step
+ * fails. Of the steps in flight that are not sure, at most one may have more than a token and its
+ * draft for a sequence. */
+bool engine_can_start(const engine *e);
+keel_status engine_start(engine *e, const engine_chunk *chunks, size_t count, bool is_sure,
+                         keel_error *err);
+keel_status engine_finish(engine *e, keel_error *err);
+
+/* Steps that are started, and not yet accepted. */
+size_t engine_in_flight(const engine *e);
+
+/* Gives up those steps, and keeps none of their tokens that were not accepted at once. */
+void engine_abandon(engine *e);
 
 /* Runs, and accepts every token. */
 keel_status engine_step(engine *e, const engine_chunk *chunks, size_t count, keel_error *err);

@@ -66,6 +66,7 @@ typedef struct {
     draft_options draft;
     size_t snapshots;      /* of recurrent states and windows, kept so that prompts can be reused */
     size_t picture_tokens; /* the most in one span of embeddings; zero if there will be none */
+    stage_range stage;     /* see runtime/pipeline.h */
     progress_handler progress; /* of loading the weights */
 } engine_options;
 

@@ -5,8 +5,9 @@
 bool inputs_init(step_inputs *in, const model_info *info, const forward_shape *shape) {
     *in = (step_inputs){.runs = NEW_ARRAY(recurrent_run, shape->sequences),
                         .marks = NEW_ARRAY(recurrent_mark, shape->tokens),
+                        .lookup_ids = mem_alloc(shape->tokens, sizeof *in->lookup_ids),
                         .lookups = NEW_ARRAY(float, shape->tokens * info->lookup.width)};
-    bool ok = in->runs && in->marks && in->lookups;
+    bool ok = in->runs && in->marks && in->lookup_ids && in->lookups;
     for (input_column c = 0; c < COLUMN_COUNT; c++) {
         in->columns[c] = NEW_ARRAY(int32_t, c == COLUMN_LENGTHS ? shape->sequences : shape->tokens);
         ok = ok && in->columns[c];
@@ -18,17 +19,21 @@ void inputs_free(step_inputs *in) {
     for (input_column c = 0; c < COLUMN_COUNT; c++) mem_free(in->columns[c]);
     mem_free(in->runs);
     mem_free(in->marks);
+    mem_free(in->lookup_ids);
     mem_free(in->lookups);
 }
 
-static void look_up(const model *m, const kv_cache *kv, size_t sequence, size_t position,
-                    float *row) {
-    const lookup_info *lookup = &model_describe(m)->lookup;
-    int32_t ids[MAX_LOOKBACK];
+static void stage_lookup(const lookup_info *lookup, const kv_cache *kv, size_t sequence,
+                         size_t position, int32_t *ids) {
     for (size_t back = 0; back <= lookup->lookback; back++)
         ids[back] = back > position ? LOOKUP_BEFORE_START
                                     : MAX(kv_token(kv, sequence, position - back), LOOKUP_EMBEDDED);
-    lookup->fill(m, ids, row);
+}
+
+void inputs_look_up(step_inputs *in, const model *m) {
+    const lookup_info *lookup = &model_describe(m)->lookup;
+    for (size_t row = 0; row < in->tokens; row++)
+        lookup->fill(m, in->lookup_ids[row], in->lookups + row * lookup->width);
 }
 
 static void add_token(step_inputs *in, const kv_cache *kv, size_t sequence, token_id token,
@@ -50,11 +55,11 @@ static void add_token(step_inputs *in, const kv_cache *kv, size_t sequence, toke
 static void stage_chunk(step_inputs *in, const model *m, const kv_cache *kv,
                         const engine_chunk *chunk) {
     size_t sequence = chunk->sequence, start = kv->sequences[sequence].length;
-    size_t lookup_width = model_describe(m)->lookup.width;
+    const lookup_info *lookup = &model_describe(m)->lookup;
     in->columns[COLUMN_LENGTHS][sequence] = (int32_t)(start + chunk->count);
     for (size_t i = 0; i < chunk->count; i++) {
-        if (lookup_width)
-            look_up(m, kv, sequence, start + i, in->lookups + in->tokens * lookup_width);
+        if (lookup->width)
+            stage_lookup(lookup, kv, sequence, start + i, in->lookup_ids[in->tokens]);
         add_token(in, kv, sequence, chunk->tokens ? chunk->tokens[i] : 0, start + i,
                   i + chunk->outputs >= chunk->count);
     }
@@ -63,6 +68,7 @@ static void stage_chunk(step_inputs *in, const model *m, const kv_cache *kv,
 void inputs_clear(step_inputs *in, const kv_cache *kv) {
     in->tokens = in->outputs = in->sequences = 0;
     in->has_replay = false;
+    for (size_t pool = 0; pool < kv->pool_count; pool++) in->tables[pool] = kv->pools[pool].tables;
     memset(in->runs, 0, kv->sequence_count * sizeof *in->runs);
 }
 
@@ -114,7 +120,7 @@ keel_status inputs_write(const step_inputs *in, const kv_cache *kv, const forwar
         TRY(write_input(exe, writes[i].input, writes[i].data, writes[i].rows, err));
     for (size_t pool = 0; pool < kv->pool_count; pool++) {
         TRY(write_input(exe, ids->slots[pool], columns[COLUMN_SLOTS + pool], in->tokens, err));
-        TRY(write_input(exe, ids->pages[pool], kv->pools[pool].tables, in->sequences, err));
+        TRY(write_input(exe, ids->pages[pool], in->tables[pool], in->sequences, err));
     }
     return KEEL_OK;
 }

@@ -22,16 +22,21 @@ typedef struct {
     int32_t *columns[COLUMN_COUNT];
     recurrent_run *runs;
     recurrent_mark *marks;
+    int32_t (*lookup_ids)[MAX_LOOKBACK]; /* for each token, if the model looks up */
     float *lookups;
+    const int32_t *tables[POOL_COUNT]; /* the cache's, or a message's */
 } step_inputs;
 
 /* False if out of memory. Free it either way. */
 bool inputs_init(step_inputs *in, const model_info *info, const forward_shape *shape);
 void inputs_free(step_inputs *in);
 
-/* The chunks' tokens are reserved in the cache. It may read the model's file. */
+/* The chunks' tokens are reserved in the cache. */
 void inputs_stage(step_inputs *in, const model *m, const kv_cache *kv, const engine_chunk *chunks,
                   size_t count);
+
+/* Fills in the staged tokens' lookups, from the model's file. */
+void inputs_look_up(step_inputs *in, const model *m);
 
 /* For an MTP block's drafts: nothing, and then one token with logits for each of some sequences. */
 void inputs_clear(step_inputs *in, const kv_cache *kv);

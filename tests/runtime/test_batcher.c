@@ -1,7 +1,7 @@
 #include "base/alloc.h"
 #include "base/random.h"
 #include "runtime/batcher.h"
-#include "support/tiny_model.h"
+#include "support/tiny_stages.h"
 #include "support/unit.h"
 
 enum { CONTEXT = 160, CLIENTS = 24, DRAFTERS = 8 };
@@ -104,11 +104,14 @@ static void check_same(const client *c, const client *alone) {
 }
 
 static void serve_crowd(tiny_model *tiny, const client *asked, const client *alone, size_t batch,
-                        size_t sequences) {
+                        size_t sequences, tiny_starter *starter) {
+    keel_error err;
     rng random = {batch};
     client clients[CLIENTS];
     memcpy(clients, asked, sizeof clients);
-    batcher *b = start(tiny, batch, sequences);
+    batcher *b;
+    starter(tiny, tiny_options(CONTEXT, batch, sequences));
+    CHECK_OK(batcher_create(tiny->e, &b, &err));
     size_t pages = engine_free_pages(tiny->e), cached = 0;
     for (size_t i = 0; i < CLIENTS; i++) {
         submit(b, &clients[i]);
@@ -140,9 +143,10 @@ TEST(answers_are_the_same_alone_and_in_a_crowd) {
             asked[i].max_tokens += rng_below(&random, 90);
             alone[i] = served_alone(&tiny, asked[i]);
         }
-        serve_crowd(&tiny, asked, alone, 2, 4);
-        serve_crowd(&tiny, asked, alone, 24, 3);
-        serve_crowd(&tiny, asked, alone, 100, 6);
+        serve_crowd(&tiny, asked, alone, 2, 4, tiny_start);
+        serve_crowd(&tiny, asked, alone, 24, 3, tiny_start);
+        serve_crowd(&tiny, asked, alone, 100, 6, tiny_start);
+        serve_crowd(&tiny, asked, alone, 20, 5, tiny_start_stages);
         tiny_close(&tiny);
     }
 }
@@ -150,11 +154,12 @@ TEST(answers_are_the_same_alone_and_in_a_crowd) {
 /* The model drafts for itself, which is right until the penalty changes a token; or another model
  * does, which is mostly wrong. A least length keeps the clock out of it. */
 static draft_counts serve_with_drafts(tiny_model *tiny, draft_options drafts, size_t batch,
-                                      const client *asked, const client *alone) {
+                                      const client *asked, const client *alone,
+                                      tiny_starter *starter) {
     keel_error err;
     engine_options options = tiny_options(CONTEXT, batch, 3);
     options.draft = drafts;
-    tiny_start(tiny, options);
+    starter(tiny, options);
     size_t pages = engine_free_pages(tiny->e);
     batcher *b;
     CHECK_OK(batcher_create(tiny->e, &b, &err));
@@ -190,16 +195,63 @@ TEST(drafts_change_no_answer) {
             {DRAFT_ANY, .least_probability = 0.03f, .least = 1, .most = 5, .m = tiny.m},
             {DRAFT_MTP, .least = 2, .most = 4, .m = NULL}};
         for (size_t i = 0; i < COUNT_OF(ways) - (kind != TINY_RECURRENT); i++) {
-            draft_counts counts = serve_with_drafts(&tiny, ways[i], i == 3 ? 6 : 48, asked, alone);
+            draft_counts counts =
+                serve_with_drafts(&tiny, ways[i], i == 3 ? 6 : 48, asked, alone, tiny_start);
             CHECK_THAT(counts.accepted > (i == 1 ? 100 : 0) && counts.accepted < counts.drafted,
                        "way %zu of kind %d: %zu of %zu", i, kind, counts.accepted, counts.drafted);
         }
+        const draft_options *way = &ways[kind == TINY_RECURRENT ? 4 : kind % 2];
+        CHECK(serve_with_drafts(&tiny, *way, 24, asked, alone, tiny_start_stages).accepted);
         tiny_close(&tiny);
         tiny_close(&other);
     }
 }
 
 /* Even a wait for another's prompt would show that the prompts are alike. */
+TEST(a_pipeline_has_prompts_and_streams_in_flight) {
+    keel_error err;
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    tiny_start_stages(&tiny, tiny_options(CONTEXT, 8, 4));
+    batcher *b;
+    CHECK_OK(batcher_create(tiny.e, &b, &err));
+    client clients[4] = {new_client(0, 40, 30)};
+    submit(b, &clients[0]);
+    step(b, clients, 1);
+    CHECK(engine_in_flight(tiny.e) == 2 && engine_length(tiny.e, 0) == 24);
+    for (size_t i = 1; i < COUNT_OF(clients); i++) {
+        clients[i] = new_client(i, 2, 30);
+        submit(b, &clients[i]);
+    }
+    for (int i = 0; i < 20; i++) step(b, clients, 4);
+    for (int i = 0; i < 4; i++) CHECK(step(b, clients, 4) == 2 && engine_in_flight(tiny.e) == 1);
+    drain(b, clients, 4);
+    batcher_free(b);
+    tiny_close(&tiny);
+}
+
+static keel_status read_nans(device *dev, device_memory from, void *to, keel_error *err) {
+    (void)dev, (void)err;
+    memset(to, 0xff, from.size);
+    return KEEL_OK;
+}
+
+TEST(bad_logits_cost_a_pipeline_only_their_sequence) {
+    keel_error err;
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    tiny_start_stages(&tiny, tiny_options(CONTEXT, 8, 1));
+    const backend *sound = tiny.devices.cpu->info.backend;
+    backend faulty = *sound;
+    faulty.read = read_nans;
+    client c = new_client(0, 30, 1);
+    engine_chunk prompt = {.tokens = c.text, .count = 30, .outputs = 20};
+    tiny.devices.cpu->info.backend = &faulty;
+    CHECK_FAILS(engine_feed(tiny.e, &prompt, NULL, NULL, &err), KEEL_ERROR_NUMERIC, "NaN");
+    tiny.devices.cpu->info.backend = sound;
+    CHECK(!engine_in_flight(tiny.e) && !engine_length(tiny.e, 0));
+    CHECK_OK(engine_feed(tiny.e, &prompt, NULL, NULL, &err));
+    tiny_close(&tiny);
+}
+
 TEST(scopes_share_no_work) {
     tiny_model tiny = tiny_open(TINY_DENSE, NULL);
     batcher *b = start(&tiny, CONTEXT, 2);
@@ -331,6 +383,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(answers_are_the_same_alone_and_in_a_crowd),
         cmocka_unit_test(drafts_change_no_answer),
+        cmocka_unit_test(a_pipeline_has_prompts_and_streams_in_flight),
+        cmocka_unit_test(bad_logits_cost_a_pipeline_only_their_sequence),
         cmocka_unit_test(scopes_share_no_work),
         cmocka_unit_test(a_second_turn_reuses_the_first),
         cmocka_unit_test(a_long_prompt_does_not_stop_a_stream),
