@@ -67,6 +67,24 @@ static keel_status fill_depth(benchmark *b, const bench_test *test, keel_error *
     return KEEL_OK;
 }
 
+/* As in the batcher, the sequences go round a pipeline in a group for each stage. */
+static keel_status generate(benchmark *b, const bench_test *test, const engine_chunk *chunks,
+                            keel_error *err) {
+    engine *e = b->loaded.engine;
+    size_t size = ceil_div(test->sequences, engine_describe(e)->stages);
+    size_t groups = ceil_div(test->sequences, size), steps = test->generation * groups;
+    for (size_t started = 0; started < steps || engine_in_flight(e);) {
+        for (; started < steps && engine_in_flight(e) < groups; started++) {
+            size_t first = started % groups * size;
+            draw_tokens(b, &b->random, test->sequences);
+            TRY(engine_start(e, chunks + first, MIN(size, test->sequences - first), true, err));
+        }
+        TRY(engine_finish(e, err));
+        engine_accept(e, NULL);
+    }
+    return KEEL_OK;
+}
+
 static keel_status run_once(benchmark *b, const bench_test *test, double *seconds,
                             keel_error *err) {
     engine *e = b->loaded.engine;
@@ -84,10 +102,7 @@ static keel_status run_once(benchmark *b, const bench_test *test, double *second
         draw_tokens(b, &b->random, test->prompt);
         TRY(engine_feed(e, &(engine_chunk){sequence, b->tokens, test->prompt, 1}, NULL, NULL, err));
     }
-    for (size_t i = 0; i < test->generation; i++) {
-        draw_tokens(b, &b->random, test->sequences);
-        TRY(engine_step(e, chunks, test->sequences, err));
-    }
+    TRY(generate(b, test, chunks, err));
     *seconds = clock_seconds() - start;
     return KEEL_OK;
 }

@@ -6,7 +6,10 @@
 #include "plan/executable.h"
 
 /* A GPU needs more work, or its launch is all that is timed. */
-enum { SIDE = 4096, TOKENS = 8, CPU_MATRICES = 4, GPU_MATRICES = 24, RUNS = 6 };
+enum { SIDE = 4096, TOKENS = 8, CPU_MATRICES = 4, GPU_MATRICES = 24, LEAST_RUNS = 3 };
+
+/* The best of many short runs is little changed by other work on the machine. */
+static const double TRIAL_SECONDS = 0.25;
 
 typedef struct {
     graph *g;
@@ -45,7 +48,8 @@ keel_status measure_speed(device *dev, double *speed, keel_error *err) {
     trial t = {0};
     keel_status status = prepare(&t, dev, matrices, bytes, err);
     *speed = 0;
-    for (int i = 0; i < RUNS && status == KEEL_OK; i++) {
+    double end = clock_seconds() + TRIAL_SECONDS;
+    for (int i = 0; status == KEEL_OK && (i < LEAST_RUNS || clock_seconds() < end); i++) {
         double start = clock_seconds();
         status = executable_run(t.exe, &t.g->bounds, err);
         double seconds = clock_seconds() - start;
