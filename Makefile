@@ -180,7 +180,7 @@ bench: all
 	cmake --build build -j $(JOBS) --target bandwidth
 
 gpu-check:
-	@scripts/packages.sh install build gpu-check
+	@scripts/packages.sh install build test gpu-check
 	$(CONFIGURE) -B build -DKEEL_TESTS=ON
 	cmake --build build -j $(JOBS) --target keel gpu_check
 	scripts/gpu_check_bundle.sh build build/keel-gpu-check

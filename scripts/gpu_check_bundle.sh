@@ -36,6 +36,7 @@ for name in libEGL.so.1 libGLdispatch.so.0; do
     path=$(${CC:-cc} -print-file-name=$name)
     [ ! -e "$path" ] || cp -L "$path" "$bundle/lib/spare/$name"
 done
+"$(dirname "$0")/python.sh" "$(dirname "$0")/music_fixtures.py" minimax --output "$bundle/fixtures" >/dev/null
 cp "$(dirname "$0")/../docs/guides/gpu-check.md" "$bundle/README.md"
 
 megabytes=$(($(tar -C "$bundle" -cf - . | gzip -1 | wc -c) / 1000000))

@@ -8,12 +8,14 @@
 #include "device/probe/survey.h"
 #include "gpu_check/options.h"
 #include "gpu_check/parts.h"
+#include "gpu_check/programs.h"
 #include "gpu_check/report.h"
 #include "os/clock.h"
 #include "os/cpu_features.h"
 #include "os/file.h"
 #include "os/resources.h"
 #include "os/terminal.h"
+#include "os/tree.h"
 #include "support/unit.h"
 
 /* Each share repeats a little work, so there are only enough for the long suites to fill the cores.
@@ -27,6 +29,8 @@ static check_options options;
 static report findings;
 static test_path folder;
 static bench_files files;
+static server_check serving;
+static music_check song;
 static device_info devices[MAX_CANDIDATES];
 static size_t device_count;
 static target targets[MAX_CANDIDATES * MAX_VARIANTS];
@@ -62,7 +66,7 @@ static int run_probe(const check_job *j) {
         if (r->is_usable && r->failed_stage)
             printf("%s: uses %s kernels, as faster ones failed at the %s stage\n", r->info.name,
                    r->info.variants[r->variant], r->failed_stage);
-        failed |= is_wanted(&r->info) && (!r->is_usable || r->failed_stage);
+        failed |= is_wanted(&r->info) && (!r->is_usable || r->failed_stage || r->info.wrong_ops);
     }
     mem_free(reports);
     return failed;
@@ -91,6 +95,32 @@ static int run_cpu(const check_job *j) {
     (void)j;
     keel_error err;
     return exit_status(bench_cpu(&files, bench_deadline, &err), &err);
+}
+
+static int run_llama_bench(const check_job *j) {
+    (void)j;
+    keel_error err;
+    const char *prompt = options.tiny ? "32" : "512", *generation = options.tiny ? "2" : "128";
+    return exit_status(
+        program_run((const char *[]){options.llama_bench, "-m", files.model, "-fa", "1", "-p",
+                                     prompt, "-n", generation, "-r", "3", NULL},
+                    &err),
+        &err);
+}
+
+/* For these two, a job's subject is a device's name, or NULL for the CPU's results. */
+
+static int run_server(const check_job *j) {
+    keel_error err;
+    return exit_status(j->subject ? server_on_device(&serving, j->subject, j->index, &err)
+                                  : server_prepare(&serving, &err),
+                       &err);
+}
+
+static int run_music(const check_job *j) {
+    keel_error err;
+    return exit_status(
+        j->subject ? music_on_device(&song, j->subject, &err) : music_prepare(&song, &err), &err);
 }
 
 static keel_status run_alone(check_job j, double deadline, keel_error *err) {
@@ -150,6 +180,16 @@ static keel_status check_conformance(check_job *preparation, keel_error *err) {
     return report_save(&findings, err);
 }
 
+static keel_status time_llama_cpp(keel_error *err) {
+    if (!options.llama_bench || !file_exists(files.model)) return KEEL_OK;
+    return run_alone((check_job){"llama.cpp on the same model", .run = run_llama_bench},
+                     clock_seconds() + options.limit / 2, err);
+}
+
+static bool is_first_of_device(const target *t) {
+    return t == targets || t[-1].info != t->info;
+}
+
 /* One at a time, each with an equal part of the time that is left. */
 static keel_status run_benchmarks(double deadline, keel_error *err) {
     for (size_t i = 0; i < target_count && file_exists(files.logits); i++) {
@@ -159,7 +199,7 @@ static keel_status run_benchmarks(double deadline, keel_error *err) {
         bench_deadline = now + 0.9 * seconds;
         TRY(run_alone(j, now + seconds, err));
     }
-    return KEEL_OK;
+    return time_llama_cpp(err);
 }
 
 /* Each device's first target runs a model of another kind, in half the usual time. */
@@ -176,17 +216,58 @@ static keel_status check_model(const char *part, model_kind kind, keel_error *er
     for (size_t i = 0; i < 2 * target_count && file_exists(files.logits); i++) {
         const target *t = &targets[i / 2];
         files.small_card = i % 2;
-        if ((t > targets && t[-1].info == t->info) || (files.small_card && kind != MODEL_EXPERTS))
-            continue;
+        if (!is_first_of_device(t) || (files.small_card && kind != MODEL_EXPERTS)) continue;
         j = (check_job){.run = run_bench, .subject = t};
         snprintf(j.label, sizeof j.label, "%s on %s%s", part, t->name,
                  files.small_card ? ", held to 12 GiB" : "");
         bench_deadline = clock_seconds() + 0.45 * options.limit;
         TRY(run_alone(j, clock_seconds() + options.limit / 2, err));
     }
+    TRY(time_llama_cpp(err));
     remove(path.text);
     files = usual;
     return KEEL_OK;
+}
+
+/* These parts run `keel` itself, which takes the variant that its probe chooses. */
+static keel_status run_on_devices(const char *part, check_job j, keel_error *err) {
+    for (const target *t = targets; t < targets + target_count; t++) {
+        if (!is_first_of_device(t)) continue;
+        j.subject = t->info->name;
+        snprintf(j.label, sizeof j.label, "%.80s on %s", part, t->info->name);
+        TRY(run_alone(j, clock_seconds() + options.limit / 2, err));
+    }
+    return KEEL_OK;
+}
+
+static keel_status check_server(keel_error *err) {
+    bool plain = is_listed(options.parts, "server"),
+         drafts = is_listed(options.parts, "speculation");
+    if (!plain && !drafts) return KEEL_OK;
+    serving = (server_check){
+        .tiny = options.tiny, .model = options.chat_model, .draft_model = options.draft_model};
+    snprintf(serving.answer, sizeof serving.answer, "%s/answer", folder.text);
+    check_job j = {"the CPU's answer", .run = run_server};
+    TRY(run_alone(j, clock_seconds() + options.limit, err));
+    if (!file_exists(serving.answer)) return KEEL_OK;
+    if (plain) TRY(run_on_devices("server", j, err));
+    j.index = true;
+    return drafts ? run_on_devices("speculation", j, err) : KEEL_OK;
+}
+
+static keel_status check_music(keel_error *err) {
+    if (!is_listed(options.parts, "music")) return KEEL_OK;
+    const char *keel = keel_program();
+    static test_path tiny;
+    snprintf(tiny.text, sizeof tiny.text, "%.*sfixtures/minimax", (int)(base_name(keel) - keel),
+             keel);
+    song = (music_check){.is_brief = options.tiny && !options.music_models,
+                         .models = options.music_models ? options.music_models : tiny.text,
+                         .folder = folder.text};
+    check_job j = {"the CPU's song", .run = run_music};
+    size_t failures = findings.failures;
+    TRY(run_alone(j, clock_seconds() + options.limit, err));
+    return findings.failures == failures ? run_on_devices("music", j, err) : KEEL_OK;
 }
 
 static keel_status run_parts(keel_error *err) {
@@ -213,7 +294,9 @@ static keel_status run_parts(keel_error *err) {
     if (bench && !conformance) TRY(run_alone(preparation, deadline, err));
     if (bench) TRY(run_benchmarks(deadline, err));
     TRY(check_model("hybrid", MODEL_HYBRID, err));
-    return check_model("experts", MODEL_EXPERTS, err);
+    TRY(check_model("experts", MODEL_EXPERTS, err));
+    TRY(check_server(err));
+    return check_music(err);
 }
 
 static void add_targets(const device_info *info) {

@@ -148,6 +148,7 @@ static void add_keys(gguf_writer *writer, const model_shape *s) {
         {"context_length", 32768},
         {"embedding_length", s->width},
         {s->experts ? "expert_shared_feed_forward_length" : "feed_forward_length", s->ffn_width},
+        {"vocab_size", s->vocab_size},
         {"attention.head_count", s->heads},
         {"attention.head_count_kv", s->kv_heads},
         {"attention.key_length", s->head_size},
@@ -165,6 +166,7 @@ static void add_keys(gguf_writer *writer, const model_shape *s) {
     char name[96];
     gguf_add_string(writer, "general.architecture", slice_of(s->architecture));
     gguf_add_string(writer, "general.name", slice_of("random"));
+    gguf_add_string(writer, "tokenizer.ggml.model", slice_of("no_vocab")); /* for llama.cpp */
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         snprintf(name, sizeof name, "%s.%s", s->architecture, keys[i].name);
         if (keys[i].value) gguf_add_u32(writer, name, keys[i].value);
@@ -173,6 +175,10 @@ static void add_keys(gguf_writer *writer, const model_shape *s) {
     gguf_add_f32(writer, name, 1e-6f);
     snprintf(name, sizeof name, "%s.rope.freq_base", s->architecture);
     gguf_add_f32(writer, name, 1e6f);
+    if (!s->state_size) return;
+    int32_t pairs = (int32_t)s->head_size / 8, third = (pairs + 1) / 3;
+    snprintf(name, sizeof name, "%s.rope.dimension_sections", s->architecture);
+    gguf_add_array(writer, name, GGUF_I32, (int32_t[]){third, third, pairs - 2 * third, 0}, 4);
 }
 
 keel_status write_random_model(const char *path, model_kind kind, bool tiny, keel_error *err) {

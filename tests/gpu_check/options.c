@@ -6,6 +6,7 @@
 #include "base/strings.h"
 
 #define REMEDY_HELP "run gpu-check --help"
+#define ALL_PARTS "probe,conformance,bench,hybrid,experts,server,speculation,music,cpu"
 
 const char check_usage[] =
     "usage: gpu-check [FLAGS]\n"
@@ -14,12 +15,16 @@ const char check_usage[] =
     "  --device LIST    such as vulkan0,cuda0 (default: all but software devices)\n"
     "  --variant LIST   the kernel variants to run (default: all)\n"
     "  --part LIST      of probe, conformance and bench, which are the default;\n"
-    "                   and of hybrid, experts and cpu\n"
+    "                   and of hybrid, experts, server, speculation, music and cpu; or all\n"
     "  --report FILE    (default: gpu-check-report.txt)\n"
     "  --force          replace the report if it exists\n"
     "  --limit SECONDS  for each part, and 1.7 times that for the default ones (default: 275)\n"
     "  --jobs N         conformance programs at once (default: by cores and GPU memory)\n"
     "  --model FILE     the model to time; if absent, the random one is written there and kept\n"
+    "  --chat-model FILE   a real model for the server (default: download SmolLM2 135M)\n"
+    "  --draft-model FILE  its draft model or MTP file\n"
+    "  --music-models DIR  a music model (default: a tiny random one)\n"
+    "  --llama-bench PATH  llama.cpp's, to time each model that keel is timed on\n"
     "  --tiny           a tiny model and a sample of the cases, to try out the bundle\n";
 
 bool is_listed(const char *list, const char *name) {
@@ -69,6 +74,10 @@ keel_status parse_check_options(char **words, check_options *options, keel_error
                  {"--part", &options->parts},
                  {"--report", &options->report},
                  {"--model", &options->model},
+                 {"--chat-model", &options->chat_model},
+                 {"--draft-model", &options->draft_model},
+                 {"--music-models", &options->music_models},
+                 {"--llama-bench", &options->llama_bench},
                  {"--limit", &limit},
                  {"--jobs", &jobs}};
     for (; *words; words++) {
@@ -89,6 +98,6 @@ keel_status parse_check_options(char **words, check_options *options, keel_error
     TRY(parse_number("--limit", limit, 0.001, &options->limit, err));
     TRY(parse_number("--jobs", jobs, 0, &count, err));
     options->jobs = (size_t)count;
-    return check_list(options->parts, "part", is_in, "probe,conformance,bench,hybrid,experts,cpu",
-                      err);
+    if (strcmp(options->parts, "all") == 0) options->parts = ALL_PARTS;
+    return check_list(options->parts, "part", is_in, ALL_PARTS, err);
 }

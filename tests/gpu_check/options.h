@@ -4,7 +4,7 @@
 
 typedef struct {
     const char *devices, *variants, *parts; /* lists with commas; NULL for all */
-    const char *report, *model;
+    const char *report, *model, *chat_model, *draft_model, *music_models, *llama_bench;
     double limit; /* seconds for conformance, and again for the benchmark */
     size_t jobs;  /* zero for the default */
     bool force, tiny, help;

@@ -45,3 +45,25 @@ keel_status bench_target(const bench_files *files, const target *t, double deadl
 
 /* Times the model on the CPU alone, with 1, 2, 4... threads, and then with one for each core. */
 keel_status bench_cpu(const bench_files *files, double deadline, keel_error *err);
+
+typedef struct {
+    bool tiny;
+    const char *model, *draft_model; /* either may be NULL */
+    char answer[1100];               /* the file that holds the CPU's */
+} server_check;
+
+keel_status server_prepare(const server_check *check, keel_error *err);
+
+/* Compares the device's answers with the CPU's, for one client and for several, and times them. */
+keel_status server_on_device(const server_check *check, const char *device_name, bool drafts,
+                             keel_error *err);
+
+typedef struct {
+    bool is_brief;               /* which only MiniMax allows */
+    const char *models, *folder; /* the second is for requests and songs */
+} music_check;
+
+keel_status music_prepare(const music_check *check, keel_error *err);
+
+/* Compares the device's song with the CPU's. */
+keel_status music_on_device(const music_check *check, const char *device_name, keel_error *err);

@@ -4,7 +4,7 @@ import pytest
 
 import vulkan_drivers
 from harness import BUILD, ROOT, run
-from stand_ins import Machine
+from stand_ins import IS_FULL, Machine
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,30 @@ def test_the_further_parts_pass_on_a_stand_in(bundle, tmp_path):
         assert f"{job}: passed" in report
 
 
+def test_the_server_and_its_drafts_pass_on_a_stand_in(bundle, tmp_path, toy_model):
+    flags = ["--tiny", "--report", tmp_path / "report.txt", "--part", "server,speculation"]
+    flags += ["--chat-model", toy_model, "--draft-model", toy_model, "--limit", 600, "--force"]
+    env = Machine(tmp_path).have("sm_61 processors=2").env | {"KEEL_TEST_CACHE": str(tmp_path)}
+    report = run(bundle / "gpu-check", *flags, env=env).stdout
+    for words in "server on cuda0: passed", "speculation on cuda0: passed", "4 clients at once":
+        assert words in report
+    # The probe needs too little memory to meet this fault.
+    env["KEEL_TEST_GPUS"] += " idle_above=2M"
+    assert (
+        "its answer is not the CPU's" in run(bundle / "gpu-check", *flags, status=1, env=env).stdout
+    )
+
+
+def test_music_passes_on_a_stand_in(bundle, tmp_path):
+    flags = ["--tiny", "--report", tmp_path / "report.txt", "--part", "music", "--limit", 600]
+    env = Machine(tmp_path).have("sm_61 processors=2").env | {"KEEL_TEST_CACHE": str(tmp_path)}
+    assert "music on cuda0: passed" in run(bundle / "gpu-check", *flags, env=env).stdout
+    if IS_FULL:  # Only a longer song needs more memory than the probe.
+        env["KEEL_TEST_GPUS"] += " idle_above=3M"
+        report = run(bundle / "gpu-check", *flags[1:], "--force", status=1, env=env).stdout
+        assert "its song is not the CPU's" in report
+
+
 def test_wrong_logits_fail(check):
     report = check("--part", "bench", status=1, idle_above=1)
     assert "its logits are not the CPU's" in report
@@ -82,7 +106,7 @@ def test_an_existing_report_is_kept(bundle, tmp_path):
     assert (tmp_path / "report.txt").read_text() == "kept"
 
 
-@pytest.mark.parametrize("flags", [["--part", "all"], ["--limit", "nan"], ["--jobs"], ["-x"]])
+@pytest.mark.parametrize("flags", [["--part", "every"], ["--limit", "nan"], ["--jobs"], ["-x"]])
 def test_bad_flags_are_refused(bundle, flags):
     assert "--help" in run(bundle / "gpu-check", *flags, status=2).stderr
 
