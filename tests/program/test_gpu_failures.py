@@ -8,7 +8,7 @@ import pytest
 
 from harness import keel, refusal
 from serving import HELLO, Server, free_port
-from stand_ins import OVERRIDE, Machine
+from stand_ins import IS_FULL, OVERRIDE, Machine
 from toy_gguf import random_tensors, write_model
 
 PROMPT = ["--raw", "-p", "the keel of a ship", "-n", 6, "--temp", 0, "-c", 64, "-ub", 32, "-t", 1]
@@ -256,3 +256,21 @@ def test_a_driver_with_no_gpu_says_nothing(model, machine):
     log = model.ask(machine.have(""))
     assert not warnings(log)
     assert "no device named cuda0" in model.refusal(machine, "--device", "cuda0")[0]
+
+
+@pytest.mark.parametrize("kernel", ["scan", "route", *["causal_conv", "top_blocks"] * IS_FULL])
+def test_a_wrong_family_of_kernels_costs_only_its_operation(model, machine, kernel):
+    # Indices are never spoilt, so these two kernels go missing instead.
+    fault = "drop" if kernel in ("top_blocks", "route") else "miscompute"
+    machine.have(f"sm_50 {fault}=keel_{kernel}")
+    for _ in "probed", "cached":
+        log = model.ask(machine)
+        [warning] = warnings(log)
+        assert "they run on the CPU" in warning
+        assert kernel.replace("route", "expert") in warning.replace(" ", "_")
+        assert device_line(log, "cuda0")
+
+
+def test_wrong_attention_over_latents_gives_way_to_plainer_kernels(model, machine):
+    [warning] = warnings(model.ask(machine.have("sm_80 miscompute=keel_attend_blocks")))
+    assert "it runs its plain kernels" in warning

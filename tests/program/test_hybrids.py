@@ -20,7 +20,7 @@ from family_checks import (
 from harness import keel, refusal
 from hybrid_models import HYBRIDS, hybrid, published, save_hybrid
 from model_files import logits, perplexity_ratio, relative_error, run_logits
-from stand_ins import IS_FULL
+from stand_ins import IS_FULL, Machine
 from tiny_models import reference_logits, sample_text
 
 hybrid_named = functools.cache(hybrid)
@@ -67,6 +67,14 @@ def test_it_runs_wholly_on_each_kind_of_gpu(name, tier_machines, tmp_path):
     check_runs_wholly_on(
         gpus, model, published(name, model).write(tmp_path / "model.gguf"), tmp_path
     )
+
+
+def test_a_scan_that_fails_the_probe_runs_on_the_cpu(tmp_path):
+    model, ids = hybrid_named("qwen35"), random_ids(40)
+    path = published("qwen35", model).write(tmp_path / "model.gguf")
+    env = Machine(tmp_path).have("sm_50 miscompute=keel_scan").env
+    got = logits(path, ids, tmp_path, **EXACT_CACHE, device="cuda0", env=env, batch=33, singly=4)
+    assert relative_error(got, reference_logits(model, ids), axis=1) < 1e-4
 
 
 @pytest.mark.parametrize("name", ["qwen35", "qwen35moe", "qwen3next", "qwen4exp"])

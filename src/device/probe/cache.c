@@ -71,6 +71,7 @@ static bool parse(slice file, const cache_stamps *stamps, const device_info *dri
             *c = (candidate){
                 .info = c->info, .graphs_failed = c->graphs_failed, .speed.cost = c->speed.cost};
         c->from_cache = c->proof == PROOF_PASSED;
+        if (!c->from_cache) c->info.wrong_ops = 0;
         if (found.cpu != wanted.cpu) c->speed.speedup = 0;
     }
     return found.hardware == wanted.hardware;

@@ -15,6 +15,10 @@ static void enter(probe_stage stage) {
     send_report((probe_report){REPORT_STAGE, .stage = stage});
 }
 
+static void suspect(uint64_t ops) {
+    send_report((probe_report){REPORT_SUSPECT, .ops = ops});
+}
+
 /* A library that will not load is left to the back end, which knows the remedy. */
 static keel_status list_devices(const backend *owner, const driver_info *driver, keel_error *err) {
     library *loaded;
@@ -25,6 +29,19 @@ static keel_status list_devices(const backend *owner, const driver_info *driver,
     for (size_t i = 0; i < count; i++)
         send_report((probe_report){REPORT_DEVICE, .device = found[i]});
     return KEEL_OK;
+}
+
+static keel_status prove(const device_info *info, device *dev, device *reference, keel_error *err) {
+    dev->info.wrong_ops = info->wrong_ops;
+    TRY(trial_prove(dev, reference, enter, err));
+    TRY(trial_families(dev, reference, enter, suspect, err));
+    return info->uses_graphs ? trial_replay(dev, enter, err) : KEEL_OK;
+}
+
+static keel_status measure(const device_info *info, device *dev, device *cpu, device_speed *speed,
+                           keel_error *err) {
+    if (cpu || !info->first_is_persistent) TRY(trial_measure(dev, cpu, enter, speed, err));
+    return info->first_is_persistent ? trial_generate(dev, enter, &speed->cost, err) : KEEL_OK;
 }
 
 static keel_status try_device(const registry *backends, const probe_request *request,
@@ -40,9 +57,7 @@ static keel_status try_device(const registry *backends, const probe_request *req
                                   &(device_options){0}, &rival, err);
     if (status == KEEL_OK) status = info->backend->open(info, &options, &dev, err);
     if (status == KEEL_OK)
-        status = proving ? trial_prove(dev, rival, enter, err)
-                         : trial_measure(dev, rival, enter, speed, err);
-    if (status == KEEL_OK && proving && info->uses_graphs) status = trial_replay(dev, enter, err);
+        status = proving ? prove(info, dev, rival, err) : measure(info, dev, rival, speed, err);
     /* After a failure, closing might crash and hide its cause. */
     TRY(status);
     enter(STAGE_CLOSE);

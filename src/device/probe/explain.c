@@ -17,6 +17,18 @@ static void explain_plainer(const survey *s, const candidate *c, keel_error *why
 
 #define SAY(why, ...) error_set(why, KEEL_ERROR_DEVICE, "", __VA_ARGS__)
 
+static void explain_wrong_ops(const candidate *c, keel_error *why) {
+    char names[256] = "";
+    for (op_kind op = 0; op < OP_COUNT; op++) {
+        size_t used = strlen(names);
+        if (c->info.wrong_ops >> op & 1)
+            snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", op_name(op));
+    }
+    error_set(why, KEEL_ERROR_DEVICE, "update its driver",
+              "these operations fail the probe with all its kernels, so they run on the CPU: %s",
+              names);
+}
+
 static void explain_duplicate(const survey *s, const candidate *c, keel_error *why) {
     const candidate *twin = policy_twin(s->candidates, s->count, (size_t)(c - s->candidates));
     SAY(why, "it is the same card as %s%s", twin->info.name,
@@ -39,6 +51,8 @@ void explain_verdict(const survey *s, const candidate *c, keel_error *why) {
     else if (c->verdict == VERDICT_SLOWER)
         SAY(why, "it measured slower than the CPU, at %.2g times its speed or less",
             c->speed.speedup);
+    else if (c->info.wrong_ops)
+        explain_wrong_ops(c, why);
     else if (has_fallen_back(c))
         explain_plainer(s, c, why);
     else if (c->graphs_failed)
@@ -60,6 +74,10 @@ void warn_of_failure(const survey *s, const candidate *c) {
                  "%s is slowed: its driver fails to replay a long graph, so kernels are launched "
                  "one by one; update that driver",
                  label_of(c).text);
+    if (!failed && c->info.wrong_ops) {
+        explain_wrong_ops(c, &why);
+        log_line(LOG_WARNING, "%s is limited: %s; %s", label_of(c).text, why.cause, why.remedy);
+    }
     if (!failed && !has_fallen_back(c)) return;
     if (failed)
         describe_failure(c, &why);

@@ -117,11 +117,13 @@ keel_status guard_open(const candidate *proven, const cache_folders *cache, cons
     options.helper = helper;
     marker_set(g->inside, true);
     keel_status status = leave(g, g->real->open(info, &options, opened, err));
-    if (status == KEEL_OK)
-        (*opened)->info.backend = &g->calls;
-    else
+    if (status != KEEL_OK) {
         guard_free(g);
-    return status;
+        return status;
+    }
+    (*opened)->info.backend = &g->calls;
+    (*opened)->info.wrong_ops = info->wrong_ops;
+    return KEEL_OK;
 }
 
 void guard_report_deaths(const cache_folders *cache) {

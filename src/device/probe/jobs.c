@@ -61,6 +61,7 @@ static void take_device(probe_job *job, const device_info *told) {
     info->note_is_warning = told->note_is_warning;
     info->variant_count = MAX(MIN(told->variant_count, MAX_VARIANTS), 0);
     info->first_may_be_slower = told->first_may_be_slower && info->variant_count > 1;
+    info->first_is_persistent = told->first_is_persistent && info->first_may_be_slower;
     for (int i = 0; i < info->variant_count; i++) COPY_TEXT(info->variants[i], told->variants[i]);
 }
 
@@ -85,6 +86,7 @@ static void take_report(watch *w, const probe_report *report) {
     w->waited = 0;
     if (report->kind == REPORT_STAGE && (unsigned)report->stage < STAGE_COUNT)
         w->stage = report->stage;
+    if (report->kind == REPORT_SUSPECT) w->job->suspects = report->ops;
     if (report->kind == REPORT_DEVICE) take_device(w->job, &report->device);
     if (report->kind == REPORT_FAILED) take_error(w, &report->error);
     if (report->kind == REPORT_PASSED) {

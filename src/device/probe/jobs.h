@@ -13,6 +13,7 @@ typedef struct {
     device_speed speed;
     probe_failure failure;
     bool may_be_kernels; /* plainer kernels might not fail so */
+    uint64_t suspects;   /* see REPORT_SUSPECT */
 } probe_job;
 
 probe_request request_for(probe_task task, const device_info *subject, int variant,

@@ -1,28 +1,44 @@
-/* Matrix products in a 7B model's shape, over more weights than a processor's cache holds. */
+/* Matrix products or layers in a 7B model's shape, over more weights than a processor's cache
+ * holds. */
 #include <math.h>
 
 #include "base/alloc.h"
+#include "device/probe/layer.h"
 #include "device/probe/trials.h"
-#include "device/probe/workload.h"
 #include "os/clock.h"
 
 enum { WIDTH = 4096, MATRICES = 8, PROMPT_TOKENS = 128, ANSWER_TOKENS = 32 };
+enum { LAYERS = 8, DRAFT_TOKENS = 4, PAGES = 8 };
 
 /* An idle GPU takes a moment to raise its clock. */
 enum { MIN_RUNS = 2, MAX_RUNS = 50 };
 static const double ENOUGH_SECONDS = 0.2;
 
+static const layer_shape shape = {.width = WIDTH,
+                                  .hidden = (size_t)3 * WIDTH,
+                                  .head_size = 128,
+                                  .kv_width = WIDTH / 4,
+                                  .pages = PAGES};
+static const int32_t page_table[PAGES] = {0, 1, 2, 3, 4, 5, 6, 7};
+
 typedef struct {
     workload work;
     value_id input;
+    paged_inputs paged;
+    bool has_layers;
     float rows[PROMPT_TOKENS][WIDTH];
     stage_handler *enter;
 } race;
 
 static keel_status build_race(race *r, keel_error *err) {
     builder *b = &r->work.b;
-    value_id x = r->input = build_input(b, "x", TYPE_F32, build_symbol(b, PROMPT_TOKENS), WIDTH);
-    for (size_t i = 0; i < MATRICES; i++)
+    row_count tokens = build_symbol(b, PROMPT_TOKENS);
+    value_id x = r->input = build_input(b, "x", TYPE_F32, tokens, WIDTH);
+    if (r->has_layers) {
+        r->paged = paged_inputs_add(b, tokens, PAGES);
+        x = layers_add(&r->work, &shape, LAYERS, &r->paged, x);
+    }
+    for (size_t i = 0; i < MATRICES && !r->has_layers; i++)
         x = build_matmul(b, workload_matrix(&r->work, TYPE_Q4_K, WIDTH, WIDTH), x);
     build_output(b, "y", x);
     for (size_t t = 0; t < PROMPT_TOKENS; t++)
@@ -37,6 +53,9 @@ static keel_status best_time(const race *r, loaded_workload *loaded, size_t toke
     TRY(workload_plan(loaded, tokens, &plan, err));
     r->enter(STAGE_MEASURE);
     TRY(executable_write(plan, r->input, r->rows, tokens, err));
+    if (r->has_layers)
+        TRY(paged_inputs_write(&r->paged, plan, page_table, (size_t)(PAGES - 1) * PAGE_TOKENS,
+                               tokens, err));
     *best = INFINITY;
     double spent = 0;
     for (int runs = 0; runs < MAX_RUNS && (runs < MIN_RUNS || spent < ENOUGH_SECONDS); runs++) {
@@ -83,6 +102,25 @@ keel_status trial_measure(device *dev, device *cpu, stage_handler *enter, device
     if (status == KEEL_OK)
         *speed = (device_speed){whole_request(on_cpu) / whole_request(on_device),
                                 on_device.prompt ? on_device.prompt * on_device.token : INFINITY};
+    workload_free(&r->work);
+    mem_free(r);
+    return status;
+}
+
+keel_status trial_generate(device *dev, stage_handler *enter, double *cost, keel_error *err) {
+    race *r = NEW(race);
+    if (!r) return FAIL_MEMORY(err, "the probe's weights");
+    r->enter = enter;
+    r->has_layers = true;
+    loaded_workload loaded = {0};
+    double one = 0, few = 0;
+    enter(STAGE_MEASURE);
+    keel_status status = build_race(r, err);
+    if (status == KEEL_OK) status = workload_load(&r->work, dev, &loaded, err);
+    if (status == KEEL_OK) status = best_time(r, &loaded, 1, &one, err);
+    if (status == KEEL_OK) status = best_time(r, &loaded, DRAFT_TOKENS, &few, err);
+    *cost = one * few;
+    workload_unload(&loaded);
     workload_free(&r->work);
     mem_free(r);
     return status;

@@ -40,7 +40,8 @@ typedef struct {
 } probe_request;
 
 typedef enum {
-    REPORT_STAGE, /* it begins, or goes on: either way its deadline starts again */
+    REPORT_STAGE,   /* it begins, or goes on: either way its deadline starts again */
+    REPORT_SUSPECT, /* the operations that a failure from now on would be due to */
     REPORT_DEVICE,
     REPORT_FAILED,
     REPORT_PASSED,
@@ -56,6 +57,7 @@ typedef struct {
     report_kind kind;
     union {
         probe_stage stage;
+        uint64_t ops;
         device_info device;
         keel_error error;
         device_speed speed;

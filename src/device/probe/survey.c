@@ -101,7 +101,9 @@ static void renew(const survey *s, const probe_job *job, const driver_record *ol
         *c = (candidate){0};
         for (size_t j = 0; j < old->count; j++)
             if (same_device(&old->devices[j].info, &job->found[i])) *c = old->devices[j];
+        uint64_t wrong_ops = c->info.wrong_ops;
         c->info = job->found[i];
+        c->info.wrong_ops = wrong_ops;
         c->info.uses_graphs &= !c->graphs_failed;
     }
     cache_write(&s->cache.records, &s->stamps, driver, record);
@@ -178,17 +180,31 @@ static void drop_graphs(candidate *c) {
     c->info.uses_graphs = false;
 }
 
+/* An operation that even the plainest variant gets wrong is left to the CPU, so that it does not
+ * cost the device all its other work. The variants are then tried again. */
+static bool drop_suspects(candidate *c, const probe_job *job) {
+    if (job->passed || !job->may_be_kernels || c->variant + 1 < c->info.variant_count ||
+        !(job->suspects & ~c->info.wrong_ops))
+        return false;
+    c->info.wrong_ops |= job->suspects;
+    c->variant = 0;
+    return true;
+}
+
 static keel_status run_second_variant(const survey *s, const candidate *c, probe_task task,
                                       probe_job *job, keel_error *err) {
     *job = (probe_job){.request = request_for(task, &c->info, 1, s->cache.kernels.text)};
     return jobs_run(job, 1, s->helper, s->settings.progress, err);
 }
 
-/* The first variant has just been timed. The second replaces it if that is faster, and sound. */
+/* The first variant has just been timed. The second replaces it if that is faster, and sound. A
+ * persistent kernel gets no benefit of the doubt. */
 static keel_status race_variants(const survey *s, candidate *c, probe_job *job, keel_error *err) {
     TRY(run_second_variant(s, c, TASK_MEASURE, job, err));
     device_speed speed = job->speed;
-    if (!job->passed || !is_clearly_faster(speed, c->speed)) return KEEL_OK;
+    bool wins = c->info.first_is_persistent ? speed.cost < c->speed.cost
+                                            : is_clearly_faster(speed, c->speed);
+    if (!job->passed || !wins) return KEEL_OK;
     TRY(run_second_variant(s, c, TASK_PROVE, job, err));
     if (!job->passed) return KEEL_OK;
     c->variant = 1;
@@ -202,6 +218,7 @@ static keel_status learn(survey *s, candidate *c, probe_job *job, keel_error *er
         drop_graphs(c);
         return KEEL_OK;
     }
+    if (drop_suspects(c, job)) return KEEL_OK;
     take_result(c, job);
     if (!job->passed) return second_way_prove(s, c, job->request.variant, err);
     bool races = job->request.task == TASK_MEASURE && has_rival_variant(c);

@@ -5,9 +5,22 @@
 
 typedef void stage_handler(probe_stage stage);
 
+static inline void stay_in_stage(probe_stage stage) {
+    (void)stage;
+}
+
 /* Compiles and replays a small quantized transformer layer, for prompts, a few tokens and one.
  * Results that differ from the reference's are KEEL_ERROR_NUMERIC. */
 keel_status trial_prove(device *dev, device *reference, stage_handler *enter, keel_error *err);
+
+/* Takes a bit 1 << op for the operation that is about to be tried, or zero if a device could not
+ * do without it. */
+typedef void suspect_handler(uint64_t ops);
+
+/* The same for each other family of kernels: recurrent, sparse and latent layers, experts, audio.
+ */
+keel_status trial_families(device *dev, device *reference, stage_handler *enter,
+                           suspect_handler *suspect, keel_error *err);
 
 /* Replays a graph of a real model's length. Wrong results are KEEL_ERROR_NUMERIC. */
 keel_status trial_replay(device *dev, stage_handler *enter, keel_error *err);
@@ -16,3 +29,6 @@ keel_status trial_replay(device *dev, stage_handler *enter, keel_error *err);
  * may then be infinite. */
 keel_status trial_measure(device *dev, device *cpu, stage_handler *enter, device_speed *speed,
                           keel_error *err);
+
+/* Times whole layers. The cost is the seconds of a step of one token, times those of four. */
+keel_status trial_generate(device *dev, stage_handler *enter, double *cost, keel_error *err);

@@ -11,6 +11,10 @@ enum { DISTINCT_ROWS = 61 };
 /* GPUs have kernels of their own for a batch of up to this many. */
 enum { FEW_TOKENS = 8 };
 
+/* For each token, the RMS of the error over that of the result. Sound kernels that round their
+ * inputs to 8 bits reach about half of this in a layer. */
+static const double TOLERANCE = 0.06;
+
 static bool fill(workload *work, const weight_source *shape, float centre, float reach,
                  uint8_t *data) {
     size_t row_bytes = type_row_bytes(shape->type, shape->cols);
@@ -27,23 +31,34 @@ static bool fill(workload *work, const weight_source *shape, float centre, float
     return true;
 }
 
-static value_id add_weight(workload *work, tensor_type type, size_t rows, size_t cols, float centre,
-                           float reach) {
+static value_id add_weight(workload *work, tensor_type type, size_t matrices, size_t rows,
+                           size_t cols, float centre, float reach) {
     size_t index = work->weight_count++;
     weight_source *source = &work->sources[index];
-    *source = (weight_source){
-        "probe", type, 1, rows, cols, (const void *const *)&work->contents[index], false};
-    void *data = work->contents[index] = mem_alloc(rows, type_row_bytes(type, cols));
-    if (!data || !fill(work, source, centre, reach, data)) work->out_of_memory = true;
-    return build_weight(&work->b, source->name, (int32_t)index, type, 1, rows, cols);
+    *source = (weight_source){.name = "probe",
+                              .type = type,
+                              .matrices = matrices,
+                              .rows = rows,
+                              .cols = cols,
+                              .data = (const void *const *)work->contents[index]};
+    for (size_t i = 0; i < matrices; i++) {
+        void *data = work->contents[index][i] = mem_alloc(rows, type_row_bytes(type, cols));
+        if (!data || !fill(work, source, centre, reach, data)) work->out_of_memory = true;
+    }
+    return build_weight(&work->b, source->name, (int32_t)index, type, matrices, rows, cols);
+}
+
+value_id workload_experts(workload *work, tensor_type type, size_t count, size_t rows,
+                          size_t cols) {
+    return add_weight(work, type, count, rows, cols, 0, sqrtf(3.0f / (float)cols));
 }
 
 value_id workload_matrix(workload *work, tensor_type type, size_t rows, size_t cols) {
-    return add_weight(work, type, rows, cols, 0, sqrtf(3.0f / (float)cols));
+    return workload_experts(work, type, 1, rows, cols);
 }
 
 value_id workload_gains(workload *work, size_t cols) {
-    return add_weight(work, TYPE_F32, 1, cols, 1, 0.5f);
+    return add_weight(work, TYPE_F32, 1, 1, cols, 1, 0.5f);
 }
 
 keel_status workload_finish(workload *work, keel_error *err) {
@@ -53,7 +68,8 @@ keel_status workload_finish(workload *work, keel_error *err) {
 
 void workload_free(workload *work) {
     graph_free(work->graph);
-    for (size_t i = 0; i < work->weight_count; i++) mem_free(work->contents[i]);
+    for (size_t i = 0; i < work->weight_count; i++)
+        for (size_t j = 0; j < work->sources[i].matrices; j++) mem_free(work->contents[i][j]);
 }
 
 keel_status workload_load(const workload *work, device *dev, loaded_workload *loaded,
@@ -79,4 +95,23 @@ void workload_unload(loaded_workload *loaded) {
     for (size_t i = 0; i < WORKLOAD_PLANS; i++) executable_free(loaded->plans[i]);
     states_free(loaded->states);
     weights_free(loaded->weights);
+}
+
+keel_status workload_compare(const void *got, const void *wanted, size_t tokens, size_t cols,
+                             keel_error *err) {
+    const float *ours = got, *right = wanted;
+    for (size_t token = 0; token < tokens; token++) {
+        double errors = 0, squares = 0;
+        for (size_t i = token * cols; i < (token + 1) * cols; i++) {
+            errors += pow((double)ours[i] - right[i], 2);
+            squares += pow(right[i], 2);
+        }
+        double share = sqrt(errors / squares);
+        if (!isfinite(share))
+            return FAIL(err, KEEL_ERROR_NUMERIC, "", "token %zu has a NaN or an infinity", token);
+        if (share > TOLERANCE)
+            return FAIL(err, KEEL_ERROR_NUMERIC, "", "token %zu is off by %.3g%%", token,
+                        100 * share);
+    }
+    return KEEL_OK;
 }

@@ -227,7 +227,8 @@ int runtime_load_module(gpu_module **module, const void *code) {
     RETURN_IF_ERROR(runtime_enter("load_module", &device));
     module_code read = {0};
     RETURN_IF_ERROR(vendor.read_code(device, code, &read));
-    read.miscomputes |= pretends(device->described, "miscompute", tier_name(read.tier));
+    read.miscomputes |= pretends(device->described, "miscompute", tier_name(read.tier)) ||
+                        pretends(device->described, "miscompute", read.function);
     log_event("kernel %s %s %s", device->described->chip, tier_name(read.tier), read.function);
     *module = make_object(MODULE, device, sizeof **module);
     (*module)->code = read;

@@ -26,7 +26,8 @@
  *     largest=SIZE     a larger allocation fails
  *     stale_above=N    a graph with more commands runs only at its first replay
  *     drop=TEXT        a kernel whose PTX holds this text loads, but has no function
- *     miscompute=TIER  of plain, dot and matrix; that tier's kernels give wrong numbers */
+ *     miscompute=TIER  of plain, dot and matrix; that tier's kernels give wrong numbers
+ *     miscompute=NAME  and so does the kernel with that name, such as keel_scan */
 #pragma once
 
 #include "drivers/machine/machine.h"
