@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/input.h"
-#include "cli/served.h"
+#include "cli/served_music.h"
 #include "os/clock.h"
 #include "os/terminal.h"
 #include "server/server.h"
@@ -13,6 +13,7 @@ typedef struct {
     const cli_options *options;
     strbuf keys;
     model_loader loader;
+    music_loader music;
     server *server;
 } serve_state;
 
@@ -50,6 +51,12 @@ static keel_status read_keys(serve_state *s, const char **keys, keel_error *err)
     return s->keys.failed ? FAIL_MEMORY(err, "the API keys") : KEEL_OK;
 }
 
+static bool is_only_for_music(const serve_state *s) {
+    const serve_flags *flags = &s->options->serve;
+    return s->options->music.folder && !s->loader.models.only_name && !flags->models_dir &&
+           !flags->models_preset;
+}
+
 static keel_status start_listening(serve_state *s, keel_error *err) {
     const serve_flags *flags = &s->options->serve;
     registry_options offer = {.source = loader_source(&s->loader),
@@ -63,7 +70,9 @@ static keel_status start_listening(serve_state *s, keel_error *err) {
                               .access = {.origins = flags->origins, .hosts = flags->hosts},
                               .idle_seconds = (unsigned)flags->timeout,
                               .has_page = flags->page,
+                              .opens_on_studio = is_only_for_music(s),
                               .offer = offer};
+    TRY(offer_music(&s->music, &s->loader, s->options, &options.music, err));
     TRY(read_keys(s, &options.access.keys, err));
     s->loader.keys = options.access.keys;
     TRY(server_start(&options, &s->server, err));
@@ -74,6 +83,8 @@ static keel_status start_listening(serve_state *s, keel_error *err) {
 static void open_server(const serve_state *s) {
     interrupts_hold();
     server_open(s->server);
+    if (s->options->music.folder && s->options->serve.page)
+        log_line(LOG_INFO, "the music studio is at %s/studio", server_url(s->server));
 }
 
 static keel_status serve_one(const serve_state *s, const char *name, keel_error *err) {
@@ -100,13 +111,13 @@ static keel_status serve_several(const serve_state *s, keel_error *err) {
     size_t count = list.count;
     stored_list_free(&list);
     TRY(status);
-    if (!count)
+    if (!count && !is_only_for_music(s))
         log_line(LOG_WARNING,
                  "there is no model to offer yet; get one with `keel pull OWNER/REPO`, "
                  "or name a folder of GGUF files with --models-dir");
     open_server(s);
-    log_line(LOG_INFO, "ready on %s, with %zu model%s", server_url(s->server), count,
-             count == 1 ? "" : "s");
+    log_line(LOG_INFO, "ready on %s, with %s%zu model%s", server_url(s->server),
+             s->options->music.folder ? "music and " : "", count, count == 1 ? "" : "s");
     return KEEL_OK;
 }
 
@@ -125,6 +136,7 @@ static void drain(server *s) {
 }
 
 static keel_status serve(serve_state *s, keel_error *err) {
+    if (!(s->loader.lock = monitor_create())) return FAIL_MEMORY(err, "the server");
     TRY(catalog_open(&s->loader.models, s->options, err));
     TRY(start_listening(s, err));
     const char *name = s->loader.models.only_name;
@@ -139,6 +151,7 @@ keel_status serve_main(const cli_options *options, keel_error *err) {
     keel_status status = serve(&s, err);
     server_stop(s.server);
     catalog_close(&s.loader.models);
+    monitor_free(s.loader.lock);
     strbuf_free(&s.keys);
     return status;
 }

@@ -125,7 +125,6 @@ static keel_status open_model(void *self, const char *name, bool to_load, served
 static void close_model(void *self, served_model *m) {
     opened_model *s = m->own;
     if (!s) return;
-    if (s->promised) ((model_loader *)self)->promised -= s->promised;
     conversation_close(&s->talk);
     structure_close(&s->structure);
     unload(&s->loaded);
@@ -133,19 +132,29 @@ static void close_model(void *self, served_model *m) {
     json_decref(s->stops);
     strbuf_free(&s->devices);
     stored_list_free(&s->list);
+    if (s->promised) {
+        model_loader *loader = self;
+        monitor_enter(loader->lock);
+        loader->promised -= s->promised;
+        loader->changes++;
+        monitor_leave(loader->lock);
+    }
     mem_free(s);
 }
 
 /* Loading */
 
+uint64_t loader_memory_left(model_loader *loader) {
+    if (!loader->promised) loader->free_before = usable_memory();
+    return loader->free_before - MIN(loader->free_before, loader->promised);
+}
+
 static engine_options wanted_engine(model_loader *loader, const opened_model *s) {
     engine_options wanted = engine_options_from(&s->options.model);
     wanted.sequences = sequences_of(&s->options.serve);
     wanted.draft = s->loaded.drafts;
-    uint64_t free_now = usable_memory();
-    if (!loader->promised) loader->free_before = free_now;
-    uint64_t left = loader->free_before - MIN(loader->free_before, loader->promised);
-    if (free_now > left) wanted.set_aside[HOST] += free_now - left;
+    uint64_t left = loader_memory_left(loader), free_now = usable_memory();
+    if (loader->promised && free_now > left) wanted.set_aside[HOST] += free_now - left;
     return wanted;
 }
 
@@ -202,11 +211,14 @@ static keel_status check_fits_alone(model_loader *loader, opened_model *s, keel_
 }
 
 static keel_status model_fits(void *self, served_model *m, bool *fits, keel_error *err) {
+    model_loader *loader = self;
     opened_model *s = m->own;
-    TRY(load_device(&s->options.model, &s->loaded, err));
-    keel_status status = fits_beside(self, s, fits, err);
-    if (status == KEEL_OK && !*fits) status = check_fits_alone(self, s, err);
+    monitor_enter(loader->lock);
+    keel_status status = load_device(&s->options.model, &s->loaded, err);
+    if (status == KEEL_OK) status = fits_beside(loader, s, fits, err);
+    if (status == KEEL_OK && !*fits) status = check_fits_alone(loader, s, err);
     devices_close(&s->loaded.devices);
+    monitor_leave(loader->lock);
     return status;
 }
 
@@ -228,8 +240,7 @@ static slice key_of_scope(const void *keys, uint32_t scope) {
     return key_of_client(keys, scope);
 }
 
-static keel_status load_weights(void *self, served_model *m, keel_error *err) {
-    model_loader *loader = self;
+static keel_status load_and_count(model_loader *loader, served_model *m, keel_error *err) {
     opened_model *s = m->own;
     s->loaded.disk_options = (disk_cache_options){.key_of = key_of_scope, .user = loader->keys};
     TRY((m->embedder ? load_embedder : load_engine)(&s->options.model, wanted_engine(loader, s),
@@ -254,7 +265,16 @@ static keel_status load_weights(void *self, served_model *m, keel_error *err) {
         s->promised += eyes->host_bytes;
     }
     loader->promised += s->promised;
+    loader->changes++;
     return KEEL_OK;
+}
+
+static keel_status load_weights(void *self, served_model *m, keel_error *err) {
+    model_loader *loader = self;
+    monitor_enter(loader->lock);
+    keel_status status = load_and_count(loader, m, err);
+    monitor_leave(loader->lock);
+    return status;
 }
 
 model_source loader_source(model_loader *loader) {

@@ -10,6 +10,7 @@ typedef struct {
     const registry_options *offer;
     registry *models;
     struct response_store *responses;
+    struct studio *studio; /* NULL without music */
     bool has_page;
 } site;
 

@@ -10,7 +10,6 @@ static const char *content_type(slice path) {
 }
 
 bool page_find(const char *path, page_file *file) {
-    if (strcmp(path, "/") == 0) path = "/index.html";
     for (const embedded_file *each = page_files; each->path; each++) {
         if (strcmp(path, each->path) != 0) continue;
         *file = (page_file){content_type(slice_of(path)),

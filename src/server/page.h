@@ -1,4 +1,4 @@
-/* The chat page's files, which are built into the binary. They hold no secret, and a browser asks
+/* The pages' files, which are built into the binary. They hold no secret, and a browser asks
  * for them with no API key. */
 #pragma once
 
@@ -7,7 +7,7 @@
 /* The value of the Content-Security-Policy header, to be sent with each file. */
 #define PAGE_SECURITY_POLICY                                                            \
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "   \
-    "font-src 'self'; "                                                                 \
+    "font-src 'self'; media-src blob:; "                                                \
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " \
     "require-trusted-types-for 'script'"
 
@@ -16,5 +16,5 @@ typedef struct {
     slice body; /* static */
 } page_file;
 
-/* The file at a URL's path, such as "/" or "/chat.js". False if there is none. */
+/* The file at a URL's path, such as "/chat.js". False if there is none. */
 bool page_find(const char *path, page_file *file);

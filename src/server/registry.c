@@ -32,13 +32,16 @@ struct registry {
     monitor *inspection;
     /* The tender's own: the next model to load, opened first so that a bad file evicts nothing. */
     service *next;
-    bool next_lacks_room;
     monitor *lock; /* over the rest, and the slots; never held through a call of the source */
     slot *slots;
     waiter *waiters; /* oldest first */
     size_t loaded_count;
+    bool next_lacks_room, next_lacks_memory;
     slot *victim; /* takes no new requests, or a busy server could keep `next` waiting for good */
     keel_error closure;
+    guest_state guest;
+    wakeup guest_news;
+    bool guest_must_go, is_vacant;
 };
 
 keel_status registry_create(const registry_options *options, registry **created, keel_error *err) {
@@ -158,7 +161,13 @@ static bool evict(registry *r) {
     slot *first = NULL;
     for (slot *s = r->slots; s; s = s->next)
         if (s->loaded && (!first || goes_before(s, first))) first = s;
-    if (first && !first->holds) {
+    bool is_first_free = first && !first->holds;
+    if (r->next_lacks_memory && r->guest && (r->guest == GUEST_IDLE || !is_first_free)) {
+        if (!r->guest_must_go) wakeup_signal(r->guest_news);
+        r->guest_must_go = true;
+        if (r->guest == GUEST_IDLE) return false;
+    }
+    if (is_first_free) {
         first->must_unload = true;
         unload(r, first, ", to make room");
         return true;
@@ -168,7 +177,13 @@ static bool evict(registry *r) {
     return false;
 }
 
+static void readmit_guest(registry *r) {
+    if (r->guest_must_go) wakeup_signal(r->guest_news);
+    r->guest_must_go = false;
+}
+
 static void drop_next(registry *r) {
+    readmit_guest(r);
     service *v = r->next;
     r->next = NULL;
     r->next_lacks_room = false;
@@ -193,6 +208,7 @@ static keel_status check_room(registry *r, keel_error *err) {
     monitor_leave(r->lock);
     keel_status status = source->fits(source->user, &r->next->served, &fits, err);
     monitor_enter(r->lock);
+    r->next_lacks_memory = !fits;
     r->next_lacks_room = !fits || r->loaded_count == r->options->most_loaded;
     return status;
 }
@@ -205,6 +221,7 @@ static keel_status start_next(registry *r, slot *s, keel_error *err) {
     TRY(status);
     s->loaded = r->next;
     r->next = NULL;
+    readmit_guest(r);
     r->loaded_count++;
     s->is_asleep = s->has_failed = false;
     s->last_use = clock_seconds();
@@ -216,8 +233,11 @@ static keel_status start_next(registry *r, slot *s, keel_error *err) {
 
 static keel_status advance_load(registry *r, slot *s, keel_error *err) {
     if (!r->next) return open_next(r, s, err);
-    if (r->loaded_count) TRY(check_room(r, err));
-    return r->next_lacks_room ? KEEL_OK : start_next(r, s, err);
+    guest_state guest = r->guest;
+    if (r->loaded_count || guest) TRY(check_room(r, err));
+    if (r->guest == guest) return r->next_lacks_room ? KEEL_OK : start_next(r, s, err);
+    r->next_lacks_room = false; /* the answer is out of date, so the next chore asks again */
+    return KEEL_OK;
 }
 
 static slot *first_wanted(const registry *r) {
@@ -226,8 +246,16 @@ static slot *first_wanted(const registry *r) {
     return NULL;
 }
 
+static bool make_way_for_guest(registry *r) {
+    for (slot *s = r->slots; s; s = s->next) s->must_unload = s->loaded != NULL;
+    if (!r->loaded_count && !r->is_vacant) wakeup_signal(r->guest_news);
+    r->is_vacant = !r->loaded_count;
+    return unload_one_that_is_due(r);
+}
+
 /* False if there is nothing to do for now. */
 static bool do_chore(registry *r) {
+    if (r->guest == GUEST_ALONE) return make_way_for_guest(r);
     if (unload_one_that_is_due(r)) return true;
     slot *s = first_wanted(r);
     if (!s && !r->next) return false;
@@ -374,6 +402,26 @@ void registry_set_idle_time(service *held, double seconds) {
     monitor_enter(s->r->lock);
     s->idle_seconds = seconds;
     monitor_leave(s->r->lock);
+}
+
+bool registry_set_guest(registry *r, guest_state state, wakeup news) {
+    monitor_enter(r->lock);
+    bool is_granted = state == GUEST_ALONE ? r->is_vacant : !r->guest_must_go;
+    if (state != r->guest && (is_granted || state == GUEST_ABSENT || state == GUEST_ALONE)) {
+        r->guest = state;
+        r->guest_news = news;
+        r->next_lacks_room = r->is_vacant = false;
+        wakeup_signal(r->chores);
+    }
+    monitor_leave(r->lock);
+    return is_granted;
+}
+
+bool registry_has_loaded(registry *r) {
+    monitor_enter(r->lock);
+    bool has_loaded = r->loaded_count > 0;
+    monitor_leave(r->lock);
+    return has_loaded;
 }
 
 static model_status status_of(const registry *r, const slot *s) {

@@ -56,6 +56,16 @@ void registry_unload(registry *r, const char *name);
 /* Replaces the options' idle_seconds for a held model, until it is unloaded. */
 void registry_set_idle_time(service *held, double seconds);
 
+/* For the music's thread: its weights are a guest in the same memory */
+
+typedef enum { GUEST_ABSENT, GUEST_IDLE, GUEST_BUSY, GUEST_ALONE } guest_state;
+
+/* False if the guest must unload and become absent, because a model lacks room; or, for
+ * GUEST_ALONE, while models have yet to go. None is loaded until the guest leaves that state.
+ * `news` is signalled when the answer may have changed. */
+bool registry_set_guest(registry *r, guest_state state, wakeup news);
+bool registry_has_loaded(registry *r);
+
 typedef enum { MODEL_UNLOADED, MODEL_LOADING, MODEL_LOADED, MODEL_SLEEPING } model_status;
 
 typedef struct {

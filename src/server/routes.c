@@ -45,7 +45,24 @@ static const route_row routes[] = {
     {"GET", "/v1/health", route_health, NEEDS_NO_KEY},
     {"GET", "/props", route_props, 0},
     {"GET", "/metrics", route_metrics, 0},
+    /* acestep.cpp's and minimaxmusic.cpp's */
+    {"POST", "/lm", route_music_lm, SUBMITS},
+    {"POST", "/synth", route_music_synth, SUBMITS},
+    {"POST", "/understand", route_music_understand, SUBMITS},
+    {"POST", "/vae", route_music_vae, SUBMITS},
+    {"GET", "/job", route_music_job, NEEDS_MUSIC},
+    {"POST", "/job", route_music_job, NEEDS_MUSIC | READS_OWN_BODY},
+    {"DELETE", "/job", route_music_job, NEEDS_MUSIC},
+    /* The studio page's */
+    {"GET", "/jobs", route_music_jobs, NEEDS_MUSIC},
+    {"GET", "/takes", route_music_takes, NEEDS_MUSIC},
+    {"POST", "/takes", route_music_make, SUBMITS},
+    {"GET", "/takes/*", route_music_take, NEEDS_MUSIC},
+    {"POST", "/takes/*", route_music_change, NEEDS_MUSIC},
+    {"DELETE", "/takes/*", route_music_change, NEEDS_MUSIC},
+    {"POST", "/uploads", route_music_upload, SUBMITS},
     /* Those that keel lacks */
+    {.path = "/logs"},
     {.path = "/slots"},
     {.path = "/lora-adapters"},
     {.path = "/api/pull"},
@@ -88,5 +105,8 @@ error_form *route_error_form(const char *path) {
                     {"/api/", ollama_error}};
     for (size_t i = 0; i < COUNT_OF(dialects); i++)
         if (slice_starts_with(slice_of(path), slice_of(dialects[i].start))) return dialects[i].form;
-    return openai_error;
+    /* acestep.cpp's errors have the same form as Ollama's. */
+    const char *operand;
+    const route_row *row = route_find("GET", path, &operand);
+    return row && (row->traits & NEEDS_MUSIC) ? ollama_error : openai_error;
 }

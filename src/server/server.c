@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "os/clock.h"
 #include "os/socket.h"
+#include "server/music/submission.h"
 #include "server/page.h"
 #include "server/responses/store.h"
 #include "server/routes.h"
@@ -43,18 +44,30 @@ static void screen_route(const server *s, const route_row *row, exchange *x) {
     } else if (!row->handler) {
         refuse(x, 501, NULL, "see the server's reference for those that it has",
                "keel does not have the route %s", row->path);
+    } else if ((row->traits & NEEDS_MUSIC) && !s->site.studio) {
+        refuse(x, 501, NULL, "start it with --music DIR", "this server makes no music");
     } else if (!has_method(x, row->method)) {
         http_add_header(x, "Allow", row->method);
         refuse(x, 405, NULL, "use that method", "%s takes %s", row->path, row->method);
     } else if (now != PHASE_SERVING) {
         refuse(x, 503, NULL, "try again later", "%s",
                now == PHASE_LOADING ? "the model is loading" : "the server is shutting down");
+    } else if (row->traits & TAKES_UPLOADS) {
+        submission_begin(s->site.studio, x);
     }
+}
+
+static const char *page_path(const server *s, const char *path) {
+    bool is_root = strcmp(path, "/") == 0;
+    if (is_root ? s->options.opens_on_studio : s->site.studio && strcmp(path, "/studio") == 0)
+        return "/studio.html";
+    return is_root ? "/index.html" : path;
 }
 
 static bool respond_with_page(const server *s, exchange *x) {
     page_file file;
-    if (!s->options.has_page || !has_method(x, "GET") || !page_find(http_path(x), &file))
+    if (!s->options.has_page || !has_method(x, "GET") ||
+        !page_find(page_path(s, http_path(x)), &file))
         return false;
     http_add_header(x, "Content-Security-Policy", PAGE_SECURITY_POLICY);
     http_add_header(x, "Cache-Control", "no-cache");
@@ -75,7 +88,8 @@ static void screen(void *self, exchange *x) {
 
 static void refuse_large_body(void *self, exchange *x) {
     (void)self;
-    refuse(x, 413, NULL, "send less", "the body is past the limit of %d MiB", HTTP_MAX_BODY >> 20);
+    refuse(x, 413, NULL, "send less", "the body is past the limit of %zu MiB",
+           http_body_limit(x) >> 20);
 }
 
 static keel_status read_body(call *c, keel_error *err) {
@@ -85,7 +99,7 @@ static keel_status read_body(call *c, keel_error *err) {
 }
 
 static keel_status run_route(call *c, const route_row *row, keel_error *err) {
-    if (has_method(c->x, "POST")) TRY(read_body(c, err));
+    if (has_method(c->x, "POST") && !(row->traits & READS_OWN_BODY)) TRY(read_body(c, err));
     if (row->traits & USES_MODEL) TRY(call_use_model(c, err));
     if (row->traits & USES_ANY_MODEL) TRY(call_use_any_model(c, err));
     return row->handler(c, err);
@@ -140,6 +154,9 @@ keel_status server_start(const server_options *options, server **started, keel_e
     s->site = (site){.offer = &s->options.offer, .has_page = options->has_page};
     keel_status status = registry_create(s->site.offer, &s->site.models, err);
     if (status == KEEL_OK) status = store_create(&s->site.responses, err);
+    if (status == KEEL_OK && options->music.order.folder)
+        status = studio_open(&options->music, options->access.keys, s->site.models, &s->site.studio,
+                             err);
     if (status == KEEL_OK) status = listen_for_requests(s, err);
     if (status == KEEL_OK)
         *started = s;
@@ -170,22 +187,28 @@ void server_drain(server *s) {
     s->phase = PHASE_DRAINING;
     s->upload_deadline = clock_seconds() + UPLOAD_SECONDS;
     close_models(s, false);
+    if (s->site.studio) jobs_drain(s->site.studio->jobs);
+}
+
+static size_t open_exchanges(const server *s) {
+    return http_open_exchanges(s->http, clock_seconds() < s->upload_deadline);
 }
 
 size_t server_open_requests(const server *s) {
-    return http_open_exchanges(s->http, clock_seconds() < s->upload_deadline);
+    return open_exchanges(s) + (s->site.studio && jobs_are_running(s->site.studio->jobs));
 }
 
 static void cut_off_requests(server *s) {
     close_models(s, true);
     /* A moment for that to reach the clients. */
-    for (int i = 0; i < 200 && server_open_requests(s); i++) clock_sleep(0.01);
+    for (int i = 0; i < 200 && open_exchanges(s); i++) clock_sleep(0.01);
 }
 
 void server_stop(server *s) {
     if (!s) return;
     if (s->phase != PHASE_LOADING) cut_off_requests(s);
     http_stop(s->http);
+    studio_close(s->site.studio);
     registry_free(s->site.models);
     store_free(s->site.responses);
     mem_free(s);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "server/http/guard.h"
+#include "server/music/studio.h"
 #include "server/registry.h"
 
 /* The strings are borrowed. */
@@ -12,7 +13,9 @@ typedef struct {
     access_rules access;
     unsigned idle_seconds;
     bool has_page;
+    bool opens_on_studio; /* whose page is then at /, in place of the chat's */
     registry_options offer;
+    studio_options music;
 } server_options;
 
 typedef struct server server;
@@ -30,7 +33,8 @@ void server_open(server *s);
 /* Refuses new requests from now on, and those that wait for a model to load. */
 void server_drain(server *s);
 
-/* A second after server_drain, those whose body has yet to arrive stop counting. */
+/* A job whose takes will be kept counts too. A second after server_drain, those whose body has yet
+ * to arrive stop counting. */
 size_t server_open_requests(const server *s);
 
 /* Requests that are still generating get an error. NULL does nothing. */

@@ -25,8 +25,7 @@ static bool is_too_deep(slice text) {
     return depth > MAX_JSON_DEPTH;
 }
 
-keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_error *err) {
-    *f = (fields){.defaults = defaults};
+keel_status fields_parse(slice text, json_t **value, keel_error *err) {
     /* A body that curl takes from a file may start with its editor's byte order mark. */
     text = without_byte_order_mark(text);
     if (!text.size) return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_JSON, "the request has no body");
@@ -34,12 +33,17 @@ keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_erro
         return FAIL(err, KEEL_ERROR_LIMIT, "nest it less deeply",
                     "the body's JSON is more than %d levels deep", MAX_JSON_DEPTH);
     json_error_t fault;
-    f->body = json_parse(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
-    if (!f->body) TRY(json_check_room(&fault, "the request", err));
-    if (!f->body)
-        return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_JSON,
-                    "the body is not JSON, at line %d, column %d: %s", fault.line, fault.column,
-                    fault.text);
+    *value = json_parse(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    if (*value) return KEEL_OK;
+    TRY(json_check_room(&fault, "the request", err));
+    return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_JSON,
+                "the body is not JSON, at line %d, column %d: %s", fault.line, fault.column,
+                fault.text);
+}
+
+keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_error *err) {
+    *f = (fields){.defaults = defaults};
+    TRY(fields_parse(text, &f->body, err));
     if (!json_is_object(f->body))
         return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_JSON, "the body is not a JSON object");
     return fields_take(f, f->body, defaults, err);

@@ -15,6 +15,9 @@ typedef struct {
     keel_error fault;
 } fields;
 
+/* Any JSON value, within a request's limits. */
+keel_status fields_parse(slice text, json_t **value, keel_error *err);
+
 /* Close it even after a failure. What is read from it lasts as long as `body`. */
 keel_status fields_open(fields *f, slice text, const json_t *defaults, keel_error *err);
 /* The same for an object that is already parsed, which it takes over. */

@@ -26,7 +26,7 @@ FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-KEY_CODES = {"Enter": 13, "Escape": 27, "Tab": 9}
+KEY_CODES = {"Enter": 13, "Escape": 27, "Tab": 9, "ArrowRight": 39, " ": 32, "[": 219, "]": 221}
 
 
 class Browser:
@@ -111,6 +111,14 @@ class Browser:
         """As a keyboard does."""
         self.each(selector, "focus()")
         self.press("Enter")
+
+    def resize(self, width, height, scheme="light"):
+        phone = width < 500
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": phone}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
+        self.call("Emulation.setTouchEmulationEnabled", enabled=phone)
+        colors = {"name": "prefers-color-scheme", "value": scheme}
+        self.call("Emulation.setEmulatedMedia", features=[colors])
 
     def screenshot(self, path):
         path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))

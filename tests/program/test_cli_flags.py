@@ -62,7 +62,9 @@ def test_help_fits_and_the_manual_has_every_flag(command):
         (
             "serve",
             "llama-server",
-            {"--require-gpu", "--max-queue", "--allow-origin", "--allow-host"} | DISK_CACHE,
+            {"--require-gpu", "--max-queue", "--allow-origin", "--allow-host"}
+            | {"--music", "--takes", "--adapters"}
+            | DISK_CACHE,
         ),
         ("perplexity", "llama-perplexity", {"--require-gpu", "--force"}),
     ],

@@ -53,19 +53,10 @@ def visit(browser, server):
     browser.wait("document.querySelector('#device:not(:empty), #error:not(:empty)') !== null")
 
 
-def resize(browser, width, height, scheme="light"):
-    phone = width < 500
-    size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": phone}
-    browser.call("Emulation.setDeviceMetricsOverride", **size)
-    browser.call("Emulation.setTouchEmulationEnabled", enabled=phone)
-    colors = {"name": "prefers-color-scheme", "value": scheme}
-    browser.call("Emulation.setEmulatedMedia", features=[colors])
-
-
 @pytest.fixture
 def page(chromium, server):
     """A first visit. Afterwards no script has failed, and no request has left the server."""
-    resize(chromium, 1100, 900)
+    chromium.resize(1100, 900)
     visit(chromium, server)
     chromium.evaluate("sessionStorage.clear()")
     chromium.open("about:blank")
@@ -369,7 +360,7 @@ def test_it_fits_each_screen_and_names_each_control(page):
     say(page, "What is a keel?")
     backgrounds = set()
     for name, *screen in [("desktop", 1100, 900, "light"), ("phone", 360, 740, "dark")]:
-        resize(page, *screen)
+        page.resize(*screen)
         for view in ["chat", "settings"]:
             if view == "settings":
                 page.activate("#open-settings")

@@ -1,4 +1,5 @@
-"""What must hold on every route of the table in routes.c, and through every dialect."""
+"""What must hold on every route of the table in routes.c, and through every dialect. The
+routes for music are in test_server_music.py."""
 
 import json
 import os
@@ -15,7 +16,7 @@ from toy_gguf import write_infill_model
 TABLE = (ROOT / "src/server/routes.c").read_text()
 ROUTES = [
     (method, path.replace("*", "x"))
-    for method, path in re.findall(r'\{"([A-Z]+)",\s*"(/[^"]*)",\s*route_', TABLE)
+    for method, path in re.findall(r'\{"([A-Z]+)",\s*"(/[^"]*)",\s*route_(?!music)', TABLE)
 ]
 KEY = {"X-Api-Key": "a"}
 SECRET = "swordfish"
@@ -78,7 +79,7 @@ def refusal(server, method, path, body, headers, status):
 
 
 def test_this_file_knows_every_route():
-    assert len(ROUTES) == len(re.findall(r",\s*route_\w+,", TABLE))
+    assert len(ROUTES) == len(re.findall(r",\s*route_(?!music)\w+,", TABLE))
     assert {path for method, path in ROUTES if method == "POST"} == {*GENERATING, *OTHER_POSTS}
 
 

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -14,8 +15,9 @@ enum {
     MAX_HEADERS = 12,
     STACK_SIZE = 4 << 20, /* templates and grammars recurse */
     /* Many clients read no response until they have sent the whole body, so a refused body is read
-     * to its end if it is no larger than this. */
-    MAX_DISCARDED = 4 * HTTP_MAX_BODY,
+     * to its end if it is past its limit by no more than this. */
+    MAX_EXCESS = 3 * HTTP_MAX_BODY,
+    FORM_BUFFER = 64 << 10,
 };
 
 struct http_server {
@@ -37,12 +39,18 @@ struct exchange {
     strbuf body;
     size_t received;
 
+    struct MHD_PostProcessor *parser; /* of a form, until it ends */
+    form_sink *sink;
+    void *sink_user;
+    bool has_form, is_malformed;
+
     struct {
         const char *name, *value;
     } headers[MAX_HEADERS];
     size_t header_count;
     unsigned status;               /* zero until there is a response */
     struct MHD_Response *response; /* until it is queued */
+    file_map sent_file;
 
     stream_source *source;
     void *source_user;
@@ -104,6 +112,48 @@ uint32_t http_caller(const exchange *x) {
     return x->client;
 }
 
+static enum MHD_Result on_form_piece(void *self, enum MHD_ValueKind kind, const char *name,
+                                     const char *file_name, const char *type, const char *encoding,
+                                     const char *data, uint64_t offset, size_t size) {
+    (void)kind, (void)type, (void)encoding;
+    exchange *x = self;
+    if (!name) return MHD_NO;
+    x->sink(x->sink_user, &(form_piece){name, file_name, offset, {data, size}});
+    return MHD_YES;
+}
+
+keel_status http_accept_form(exchange *x, form_sink *sink, void *user, keel_error *err) {
+    const char *type = http_header(x, "Content-Type"), *form = "multipart/form-data";
+    x->sink = sink;
+    x->sink_user = user;
+    x->has_form = type && strncasecmp(type, form, strlen(form)) == 0;
+    if (x->has_form)
+        x->parser = MHD_create_post_processor(x->connection, FORM_BUFFER, on_form_piece, x);
+    if (x->parser || !x->has_form) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_FORMAT, "let the client write that header",
+                "the form's Content-Type gives no boundary");
+}
+
+void *http_form_user(const exchange *x) {
+    return x->sink_user;
+}
+
+bool http_has_form(const exchange *x) {
+    return x->has_form;
+}
+
+keel_status http_end_form(exchange *x, keel_error *err) {
+    if (x->parser) x->is_malformed |= MHD_destroy_post_processor(x->parser) != MHD_YES;
+    x->parser = NULL;
+    if (!x->is_malformed) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_FORMAT, "send it as `curl -F` does",
+                "the body is not a whole multipart form");
+}
+
+size_t http_body_limit(const exchange *x) {
+    return x->has_form ? HTTP_MAX_FORM : HTTP_MAX_BODY;
+}
+
 void http_set_error_form(exchange *x, error_form *form) {
     x->form = form;
 }
@@ -161,6 +211,13 @@ void http_respond_with_buffer(exchange *x, unsigned status, const char *type, st
     set_response(x, status, type, response);
 }
 
+void http_respond_with_map(exchange *x, const char *type, file_map body) {
+    x->sent_file = body;
+    set_response(
+        x, MHD_HTTP_OK, type,
+        MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_PERSISTENT));
+}
+
 /* The time that a client spends waiting for the server is not idle time. Setting a timeout where
  * there was none starts the clock afresh. */
 static void restart_idle_clock(const exchange *x) {
@@ -209,19 +266,22 @@ static enum MHD_Result take_headers(exchange *x) {
     const char *length = http_header(x, "Content-Length");
     unsigned long long size = length ? strtoull(length, NULL, 10) : 0;
     handlers->screen(handlers->user, x);
-    if (!x->status && size > HTTP_MAX_BODY) handlers->too_large(handlers->user, x);
-    bool refused_early = x->status && (size > MAX_DISCARDED || http_header(x, "Expect"));
+    if (!x->status && size > http_body_limit(x)) handlers->too_large(handlers->user, x);
+    bool refused_early =
+        x->status && (size > http_body_limit(x) + MAX_EXCESS || http_header(x, "Expect"));
     return refused_early ? send_response(x) : MHD_YES;
 }
 
 static enum MHD_Result take_body(exchange *x, const char *data, size_t size) {
     const http_handlers *handlers = &x->server->handlers;
     x->received += size;
-    if (!x->status && x->received > HTTP_MAX_BODY) handlers->too_large(handlers->user, x);
-    if (!x->status) strbuf_append(&x->body, data, size);
+    if (!x->status && x->received > http_body_limit(x)) handlers->too_large(handlers->user, x);
+    if (!x->status && !x->has_form) strbuf_append(&x->body, data, size);
+    if (!x->status && x->parser && !x->is_malformed)
+        x->is_malformed = MHD_post_process(x->parser, data, size) != MHD_YES;
     if (!x->status && x->is_admitted) connection_renew(x->place, false);
     if (x->body.failed) http_log_refusal(x, 500, "out of memory for the body");
-    return x->body.failed || x->received > MAX_DISCARDED ? MHD_NO : MHD_YES;
+    return x->body.failed || x->received > http_body_limit(x) + MAX_EXCESS ? MHD_NO : MHD_YES;
 }
 
 static enum MHD_Result take_end(exchange *x) {
@@ -262,6 +322,8 @@ static void on_completed(void *user, struct MHD_Connection *link, void **state,
     http_server *server = user;
     exchange *x = *state;
     if (!x) return;
+    if (x->parser) MHD_destroy_post_processor(x->parser);
+    file_map_close(&x->sent_file);
     for (size_t i = x->held_count; i-- > 0;) x->held[i].release(x->held[i].user);
     if (x->response) MHD_destroy_response(x->response);
     strbuf_free(&x->body);

@@ -3,9 +3,10 @@
 
 #include "base/error.h"
 #include "base/strbuf.h"
+#include "os/file.h"
 #include "os/socket.h"
 
-enum { HTTP_MAX_BODY = 16 << 20 };
+enum { HTTP_MAX_BODY = 16 << 20, HTTP_MAX_FORM = 256 << 20 };
 
 /* One request, and its response. */
 typedef struct exchange exchange;
@@ -23,6 +24,26 @@ unsigned http_status(const exchange *x); /* of the response; zero until there is
  * server is full, and is waited for. `client` tells the keys apart. */
 void http_admit(exchange *x, uint32_t client);
 uint32_t http_caller(const exchange *x);
+
+/* The next bytes of a part of a multipart/form-data body. */
+typedef struct {
+    const char *name, *file_name; /* the latter may be NULL */
+    uint64_t offset;              /* in the part */
+    slice data;
+} form_piece;
+
+typedef void form_sink(void *user, const form_piece *piece);
+
+/* Before the body is read. If that is a form, it may have HTTP_MAX_FORM bytes, and goes to `sink`
+ * and not to http_body. */
+keel_status http_accept_form(exchange *x, form_sink *sink, void *user, keel_error *err);
+void *http_form_user(const exchange *x);
+bool http_has_form(const exchange *x);
+
+/* Once the body is in. It fails for a form that was not well formed. */
+keel_status http_end_form(exchange *x, keel_error *err);
+
+size_t http_body_limit(const exchange *x);
 
 /* Each dialect writes errors in its own way: see respond.h. */
 typedef struct refusal refusal;
@@ -42,6 +63,9 @@ void http_respond(exchange *x, unsigned status, const char *type, slice body);
 /* The same with no copy: it takes over the body's memory, and leaves it empty. */
 void http_respond_with_buffer(exchange *x, unsigned status, const char *type, strbuf *body);
 
+/* The same with a status of 200, for a file. It takes over the map. */
+void http_respond_with_map(exchange *x, const char *type, file_map body);
+
 typedef enum { STREAM_MORE, STREAM_END, STREAM_BROKEN } stream_state;
 
 /* Appends the next part of a body, and may wait for it. */
@@ -56,7 +80,7 @@ typedef void http_handler(void *user, exchange *x);
 
 typedef struct {
     http_handler *screen;    /* before the body is read; if it responds, the body is discarded */
-    http_handler *too_large; /* in place of `answer`, for a body past HTTP_MAX_BODY */
+    http_handler *too_large; /* in place of `answer`, for a body past its limit */
     http_handler *answer;
     void *user;
 } http_handlers;

@@ -1,4 +1,5 @@
 /* llama-server's routes that describe the server, and load and unload its models. */
+#include "server/music/studio.h"
 #include "server/routes.h"
 
 /* One model's failure is not that of a server of several. */
@@ -75,8 +76,11 @@ static keel_status find_props(call *c, json_t **props, keel_error *err) {
 }
 
 keel_status route_props(call *c, keel_error *err) {
-    json_t *props;
+    json_t *props, *music = NULL;
+    if (c->site->studio) TRY(studio_props(c->site->studio, &music, err));
+    music = call_keep(c, music);
     TRY(find_props(c, &props, err));
+    if (c->site->studio) props = with_fields(props, json_incref(music));
     props = with_field(props, "webui", json_boolean(c->site->has_page));
     respond_json(c->x, 200,
                  with_field(props, "build_info", json_sprintf("keel-%s", keel_version())));

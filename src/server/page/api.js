@@ -7,15 +7,15 @@ export class ServerError extends Error {
   }
 }
 
-async function request(path, key, options = {}) {
-  const headers = { "Content-Type": "application/json" };
+export async function request(path, key, options = {}) {
+  const headers = options.body instanceof FormData ? {} : { "Content-Type": "application/json" };
   if (key) headers.Authorization = `Bearer ${key}`;
   const response = await fetch(path, { ...options, headers }).catch(() => {
     throw new ServerError("The server cannot be reached. Check that it is running.");
   });
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
-  const message = body?.error?.message ?? response.statusText;
+  const message = body?.error?.message ?? body?.error ?? response.statusText;
   throw new ServerError(`Error ${response.status}: ${message}`, response.status);
 }
 

@@ -67,8 +67,8 @@ export function offerUndo(text, undo) {
   byId("notice").replaceChildren(...(text ? [text, button] : []));
 }
 
-export function download(name, type, text) {
-  const href = URL.createObjectURL(new Blob([text], { type }));
+export function download(name, type, contents) {
+  const href = URL.createObjectURL(new Blob([contents], { type }));
   element("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }

@@ -38,5 +38,6 @@ const isChat = (value) => Array.isArray(value) && value.every(isMessage);
 
 export const firstChat = entry(() => localStorage, "keel.chat", isChat, []);
 export const storedSettings = entry(() => localStorage, "keel.settings", isRecord, {});
+export const storedSong = entry(() => localStorage, "keel.song", isRecord, {});
 export const openChatId = entry(() => sessionStorage, "keel.open", Number.isInteger, null);
 export const storedKey = entry(() => sessionStorage, "keel.key", isText, "");
