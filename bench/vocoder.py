@@ -37,7 +37,7 @@ def multiply_adds(parameters: Parameters) -> int:
     """For one frame and one pass. The parameters are in the order of the layers."""
     total, rows = 0, 1
     for name, values in parameters.items():
-        if name.endswith(("weight", "weight_v")):
+        if name.endswith(("weight", "weight_v")) and not name.startswith("encoder."):
             total += rows * values.size
             rows *= values.shape[2] // 2 if "conv_t1" in name else 1
     return total

@@ -174,33 +174,45 @@ def dit_parameters(config: Config) -> Parameters:
 
 
 def vae_parameters(config: Config) -> Parameters:
-    """The decoder's. The published file holds the encoder's too, which keel does not read."""
+    """The decoder's, and then the encoder's, which mirrors its widths."""
     p = Parameters("vae")
 
     def convolution(name: str, *shape: int, outputs: int, gain: float = 0.5) -> None:
-        p.add(f"decoder.{name}.weight_v", *shape)
-        p.add(f"decoder.{name}.weight_g", shape[0], 1, 1, mean=gain, spread=gain / 5)
+        p.add(f"{name}.weight_v", *shape)
+        p.add(f"{name}.weight_g", shape[0], 1, 1, mean=gain, spread=gain / 5)
         if outputs:
-            p.add(f"decoder.{name}.bias", outputs, spread=0.1)
+            p.add(f"{name}.bias", outputs, spread=0.1)
 
     def snake(name: str, width: int) -> None:
-        p.add(f"decoder.{name}.alpha", 1, width, 1, spread=0.3)
-        p.add(f"decoder.{name}.beta", 1, width, 1, spread=0.3)
+        p.add(f"{name}.alpha", 1, width, 1, spread=0.3)
+        p.add(f"{name}.beta", 1, width, 1, spread=0.3)
+
+    def residual_units(block: str, width: int) -> None:
+        for unit in (f"{block}.res_unit{number}" for number in (1, 2, 3)):
+            for step, kernel in [(1, 7), (2, 1)]:
+                snake(f"{unit}.snake{step}", width)
+                convolution(f"{unit}.conv{step}", width, width, kernel, outputs=width)
 
     widths = [config["decoder_channels"] * m for m in [*config["channel_multiples"][::-1], 1]]
-    convolution("conv1", widths[0], CHANNELS, 7, outputs=widths[0])
-    for block, stride in enumerate(config["downsampling_ratios"][::-1]):
-        inputs, width = widths[block : block + 2]
-        snake(f"block.{block}.snake1", inputs)
+    convolution("decoder.conv1", widths[0], CHANNELS, 7, outputs=widths[0])
+    for index, stride in enumerate(config["downsampling_ratios"][::-1]):
+        block, (inputs, width) = f"decoder.block.{index}", widths[index : index + 2]
+        snake(f"{block}.snake1", inputs)
         gain = (stride * width / inputs) ** 0.5 / 2
-        convolution(f"block.{block}.conv_t1", inputs, width, 2 * stride, outputs=width, gain=gain)
-        for unit in range(1, 4):
-            for step, kernel in [(1, 7), (2, 1)]:
-                name = f"block.{block}.res_unit{unit}"
-                snake(f"{name}.snake{step}", width)
-                convolution(f"{name}.conv{step}", width, width, kernel, outputs=width)
-    snake("snake1", widths[-1])
-    convolution("conv2", config["audio_channels"], widths[-1], 7, outputs=0)
+        convolution(f"{block}.conv_t1", inputs, width, 2 * stride, outputs=width, gain=gain)
+        residual_units(block, width)
+    snake("decoder.snake1", widths[-1])
+    convolution("decoder.conv2", config["audio_channels"], widths[-1], 7, outputs=0)
+
+    widths.reverse()
+    convolution("encoder.conv1", widths[0], config["audio_channels"], 7, outputs=widths[0], gain=2)
+    for index, stride in enumerate(config["downsampling_ratios"]):
+        block, (inputs, width) = f"encoder.block.{index}", widths[index : index + 2]
+        residual_units(block, inputs)
+        snake(f"{block}.snake1", inputs)
+        convolution(f"{block}.conv1", width, inputs, 2 * stride, outputs=width, gain=0.6)
+    snake("encoder.snake1", widths[-1])
+    convolution("encoder.conv2", 2 * CHANNELS, widths[-1], 3, outputs=2 * CHANNELS, gain=1)
     return p
 
 

@@ -46,13 +46,15 @@ def qwen3(config: fixture.Config, parameters: Mapping[str, Array]) -> Any:
     return oracle.loaded(transformers.Qwen3Model(transformers.Qwen3Config(**config)), parameters)
 
 
-def vae() -> Any:
-    whole = diffusers.AutoencoderOobleck(encoder_hidden_size=4, **fixture.VAE)
-    oracle.loaded(whole.decoder, fixture.vae_parameters(fixture.VAE).under("decoder."))
-    return whole
+def vae(config: fixture.Config) -> Any:
+    """diffusers ties the encoder's outputs to its first width, which would make it large."""
+    whole = diffusers.AutoencoderOobleck(encoder_hidden_size=config["decoder_channels"], **config)
+    last = torch.nn.Conv1d(whole.encoder.conv2.in_channels, 2 * fixture.CHANNELS, 3, padding=1)
+    whole.encoder.conv2 = torch.nn.utils.weight_norm(last)
+    return oracle.loaded(whole, fixture.vae_parameters(config))
 
 
-def pipeline(config: fixture.Config) -> Any:
+def pipeline(config: fixture.Config, vae_config: fixture.Config = fixture.VAE) -> Any:
     p, small = fixture.dit_parameters(config), fixture.encoder_config(config)
     extras = {name: p[name].reshape(1, -1, 64) for name in ["silence_latent", "null_condition_emb"]}
     conditioner = module(diffusers.AceStepConditionEncoder, small, p.under("encoder.") | extras)
@@ -67,7 +69,7 @@ def pipeline(config: fixture.Config) -> Any:
         single="$A <|endoftext|>", special_tokens=[("<|endoftext|>", QWEN_SPECIAL["<|endoftext|>"])]
     )
     return diffusers.AceStepPipeline(
-        vae=vae(),
+        vae=vae(vae_config),
         text_encoder=qwen3(fixture.TEXT, fixture.text_parameters()),
         tokenizer=tokenizer,
         transformer=module(diffusers.AceStepTransformer1DModel, config, p.under("decoder.")),

@@ -355,6 +355,8 @@ const flag flags[] = {
     {"--synth-batch-size", "N", MUSIC, INTEGER(music.variations, NULL, 1, MAX_VARIATIONS),
      .help = "how many takes to make of each song"},
     {"--src-audio", "FILE", MUSIC, TEXT(music.source), .help = "the recording to edit or describe"},
+    {"--task", "NAME", MUSIC, TEXT(music.task),
+     .help = "what to make of it: cover, cover-nofsq, repaint, lego, extract or complete"},
     {"--ref-audio", "FILE", MUSIC, TEXT(music.reference),
      .help = "a recording whose timbre to follow"},
     {"--describe", NULL, MUSIC, ON(music.describe),

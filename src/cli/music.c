@@ -71,6 +71,7 @@ static keel_status read_request(music_command *c, keel_error *err) {
                         "%s is empty", input_name(named->lyrics));
         *request = with_field(*request, "lyrics", json_text(strbuf_slice(&c->text)));
     }
+    if (named->task) *request = with_field(*request, "task_type", json_text(slice_of(named->task)));
     if (named->duration != 0)
         *request = with_field(*request, "duration", json_real(named->duration));
     int64_t seed = c->options->sampling.seed;

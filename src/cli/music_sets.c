@@ -54,7 +54,9 @@ static slice text_of(const json_t *request, const char *field) {
 void music_sets_for(const json_t *request, bool no_lm, music_sets *sets) {
     *sets = (music_sets){0};
     memcpy(sets->all, published, sizeof published);
-    bool skips_lm = no_lm || json_is_true(json_object_get(request, "no_lm")) ||
+    slice task = text_of(request, "task_type");
+    bool skips_lm = no_lm || (task.size && !slice_is(task, "text2music")) ||
+                    json_is_true(json_object_get(request, "no_lm")) ||
                     !slice_is_blank(text_of(request, "audio_codes"));
     for (size_t file = 0; file < (size_t)ACESTEP_FILES - skips_lm; file++) {
         slice name = text_of(request, acestep_fields[file]);

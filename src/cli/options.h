@@ -135,7 +135,7 @@ typedef struct {
 } serve_flags;
 
 typedef struct {
-    const char *folder, *request, *lyrics, *output, *adapters, *source, *reference;
+    const char *folder, *request, *lyrics, *output, *adapters, *source, *task, *reference;
     double duration;                           /* zero if not given */
     int64_t format;                            /* an audio_format */
     int64_t steps, lm_seed, songs, variations; /* 0, -1, 0 and 0 if not given */

@@ -52,6 +52,14 @@ void audio_free(audio_file *file) {
     mem_free(file);
 }
 
+bool audio_keep_level(audio_file *file, unsigned bits) {
+    audio_settings *settings = &file->encoder.settings;
+    audio_format least = bits <= 16 ? AUDIO_WAV16 : bits <= 24 ? AUDIO_WAV24 : AUDIO_WAV32;
+    if (settings->may_deepen) settings->format = least;
+    file->encoder.keeps_level = true;
+    return settings->format >= least;
+}
+
 keel_status audio_expect(audio_file *file, uint32_t sample_rate, size_t most_frames, size_t files,
                          keel_error *err) {
     file->encoder.sample_rate = sample_rate;
@@ -119,7 +127,7 @@ static keel_status encode(audio_file *file, progress_handler progress, keel_erro
     audio_encoder *enc = &file->encoder;
     bool scaled = enc->settings.format != AUDIO_WAV32;
     float gain = 1;
-    if (scaled) TRY(find_gain(file, &gain, err));
+    if (scaled && !enc->keeps_level) TRY(find_gain(file, &gain, err));
     TRY(encode_start(enc, err));
     for (size_t first = 0, frames; first < enc->frames; first += frames) {
         if (!progress_report(progress, "writing", first * FRAME_BYTES, enc->frames * FRAME_BYTES))

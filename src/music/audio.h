@@ -18,6 +18,7 @@ typedef struct {
     /* All but AUDIO_WAV32, which is left as it is, are scaled so that this many samples in a
      * million are clipped. */
     int peak_clip;
+    bool may_deepen; /* it is AUDIO_WAV16 only because no depth was asked for */
 } audio_settings;
 
 bool is_mp3_bitrate(double bitrate);
@@ -29,6 +30,10 @@ typedef struct audio_file audio_file;
 keel_status audio_create(const char *path, bool force, audio_settings settings, audio_file **file,
                          keel_error *err);
 void audio_free(audio_file *file); /* NULL does nothing */
+
+/* For an edit of a recording whose samples have so many bits: they are not scaled, whatever the
+ * format. Returns whether the file will hold them exactly. Call it before audio_expect. */
+bool audio_keep_level(audio_file *file, unsigned bits);
 
 /* Call it once, before the work starts. It checks that the disk has room for so many `files` of
  * `most_frames`. */

@@ -72,11 +72,11 @@ static size_t wav_header(audio_encoder *enc) {
 
 static size_t wav_samples(audio_encoder *enc, const float *samples, size_t count) {
     uint32_t size = sample_bytes(enc->settings.format);
-    double full_scale = (double)((1u << (8 * size - 1)) - 1);
+    double largest = (double)((1u << (8 * size - 1)) - 1), full_scale = largest + enc->keeps_level;
     for (size_t i = 0; i < count; i++) {
         uint32_t bits = enc->settings.format == AUDIO_WAV32
                             ? bits_of_float(samples[i])
-                            : (uint32_t)lrint(samples[i] * full_scale);
+                            : (uint32_t)lrint(MIN(samples[i] * full_scale, largest));
         put_number(enc->bytes + i * size, bits, size);
     }
     return count * size;

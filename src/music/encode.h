@@ -11,7 +11,8 @@ typedef struct {
     atomic_file *out;
     audio_settings settings;
     uint32_t sample_rate;
-    size_t frames; /* in all */
+    bool keeps_level; /* full scale is a power of two, as it was when the samples were read */
+    size_t frames;    /* in all */
     struct lame_global_struct *lame;
     uint8_t bytes[BLOCK_FRAMES * AUDIO_CHANNELS * sizeof(float)];
 } audio_encoder;

@@ -30,8 +30,8 @@ typedef struct {
     const char *path; /* of an audio file; beside the others, only a name for messages */
 } music_sound;
 
-static inline bool has_sound(const music_sound *sound) {
-    return sound->latents.data || sound->bytes.data || sound->path;
+static inline bool has_sound(const music_sound *given) {
+    return given->latents.data || given->bytes.data || given->path;
 }
 
 /* Weights that stay loaded from one job to the next, for as long as they fit beside the stage that

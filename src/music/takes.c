@@ -51,7 +51,9 @@ static audio_format format_of_name(const char *path) {
 }
 
 /* The output's extension has the last word, so that a file always is what its name says. */
-static keel_status settle_format(const music_order *order, audio_format *format, keel_error *err) {
+static keel_status settle_format(const music_order *order, audio_settings *settings,
+                                 keel_error *err) {
+    audio_format *format = &settings->format;
     audio_format asked = order->format != AUDIO_UNSET ? order->format : *format;
     *format = asked != AUDIO_UNSET ? asked : AUDIO_MP3;
     if (!order->output) return KEEL_OK;
@@ -61,6 +63,7 @@ static keel_status settle_format(const music_order *order, audio_format *format,
                     "the name %s does not tell the format", order->output);
     bool agrees = asked != AUDIO_UNSET && (asked == AUDIO_MP3) == (named == AUDIO_MP3);
     *format = agrees ? asked : named;
+    settings->may_deepen = !agrees && named == AUDIO_WAV16;
     if (agrees || asked == AUDIO_UNSET) return KEEL_OK;
     if (order->format != AUDIO_UNSET)
         return FAIL(err, KEEL_ERROR_ARGUMENT, "change one of them",
@@ -75,7 +78,7 @@ static keel_status read_settings(music_job *job, audio_settings *settings, keel_
     const music_order *order = job->order;
     *settings = read_audio_fields(&job->request);
     TRY(fields_check(&job->request, err));
-    if (music_makes_audio(job)) return settle_format(order, &settings->format, err);
+    if (music_makes_audio(job)) return settle_format(order, settings, err);
     if (!order->output || format_of_name(order->output) == AUDIO_UNSET) return KEEL_OK;
     return FAIL(err, KEEL_ERROR_ARGUMENT,
                 "give -o a name that ends in .json, or leave out --codes-only and --describe",

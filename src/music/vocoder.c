@@ -1,95 +1,46 @@
 #include "music/vocoder.h"
 
-#include <math.h>
-
 #include "base/alloc.h"
-#include "nn/layers.h"
+#include "music/codec_layers.h"
 
 /* The default tile. Longer ones repeat less work at their edges, and need more memory. */
 enum { TILE_SAMPLES = 1 << 19, TILE_FRAMES = 700 };
 
-/* Each block takes a symbol for its rows. */
-enum { MAX_BLOCKS = MAX_SYMBOLS - 1, SIDES = 2 };
+enum { SIDES = AUDIO_CHANNELS };
 
 /* The two decoders differ in little but their names. */
 typedef struct {
     const char *title, *scope;
     const char *projection; /* before the first convolution, or NULL */
     const char *first_conv, *blocks, *last_snake, *last_conv;
-    bool logarithmic;  /* a Snake has the logarithms of alpha and beta; else one alpha for both */
+    snake_kind snake;
     bool ends_in_tanh; /* otherwise it ends in a convolution with no bias */
     size_t passes;
 } vocoder_design;
 
 static const vocoder_design designs[] = {
     [VOCODER_OOBLECK] = {"the VAE", "decoder.", NULL, "conv1", "block", "snake1", "conv2",
-                         .logarithmic = true, .passes = 1},
+                         .snake = SNAKE_LOGARITHMIC, .passes = 1},
     [VOCODER_MINIMAX] = {"the vocoder", "", "dec_in_proj", "conv_in", "blocks", "snake_out",
-                         "conv_out", .ends_in_tanh = true, .passes = SIDES},
+                         "conv_out", .snake = SNAKE_PLAIN, .ends_in_tanh = true, .passes = SIDES},
 };
 
-static value_id snake_vector(network *net, const vocoder_design *design, const char *name,
-                             size_t count, bool inverted) {
-    float *values;
-    if (network_failed(net) || tensor_read_floats(net->file, network_name(net, name).text,
-                                                  SHAPE(count), &values, &net->b.error) != KEEL_OK)
-        return NO_VALUE;
-    for (size_t i = 0; i < count; i++) {
-        if (design->logarithmic) values[i] = expf(values[i]);
-        if (inverted) values[i] = 1 / (values[i] + 1e-9f);
-    }
-    value_id vector = network_constant(net, name, values, 1, count);
-    mem_free(values);
-    return vector;
-}
-
-static value_id snake(network *net, const vocoder_design *design, const char *stem, value_id x) {
-    size_t count = network_cols(net, x);
-    tensor_name alpha = name_with(stem, ".alpha");
-    tensor_name beta = design->logarithmic ? name_with(stem, ".beta") : alpha;
-    value_id frequency = snake_vector(net, design, alpha.text, count, false);
-    value_id gain = snake_vector(net, design, beta.text, count, true);
-    return build_snake(&net->b, x, frequency, gain);
-}
-
-static value_id block(network *net, const vocoder_design *design, size_t index, value_id x) {
-    static const size_t dilations[] = {1, 3, 9};
-    x = snake(net, design, "snake1", x);
+static value_id block(network *net, const vocoder_design *design, value_id x) {
+    x = codec_snake(net, "snake1", x, design->snake);
     x = layer_conv_transposed(net, "conv_t1", x);
-    for (size_t unit = 0; unit < COUNT_OF(dilations); unit++) {
-        network_scope(net, "%s%s.%zu.res_unit%zu.", design->scope, design->blocks, index, unit + 1);
-        value_id h = snake(net, design, "snake1", x);
-        h = layer_conv(net, "conv1", h, dilations[unit]);
-        h = snake(net, design, "snake2", h);
-        h = layer_conv(net, "conv2", h, 1);
-        x = build_add(&net->b, h, x);
-    }
-    return x;
-}
-
-/* By the last that is there, so that one missing before it is named. */
-static size_t count_blocks(network *net, const vocoder_design *design) {
-    size_t count = MAX_BLOCKS + 1;
-    for (; count > 1; count--) {
-        network_scope(net, "%s%s.%zu.", design->scope, design->blocks, count - 1);
-        if (network_has(net, "snake1.alpha") || network_has(net, "conv_t1.bias")) break;
-    }
-    if (count > MAX_BLOCKS && !network_failed(net))
-        error_set(&net->b.error, KEEL_ERROR_UNSUPPORTED, "use the model's published files",
-                  "%s: %s has more than %d blocks", gguf_path(net->file), net->title, MAX_BLOCKS);
-    return count;
+    return codec_residual_units(net, x, design->snake);
 }
 
 static value_id decoder(network *net, const vocoder_design *design, value_id x) {
     if (design->projection) x = layer_conv(net, design->projection, x, 1);
     x = layer_conv(net, design->first_conv, x, 1);
-    for (size_t i = 0, count = count_blocks(net, design); i < count; i++) {
+    for (size_t i = 0, count = codec_count_blocks(net, design->blocks); i < count; i++) {
         network_scope(net, "%s%s.%zu.", design->scope, design->blocks, i);
         net->b.layer++;
-        x = block(net, design, i, x);
+        x = block(net, design, x);
     }
     network_scope(net, "%s", design->scope);
-    x = snake(net, design, design->last_snake, x);
+    x = codec_snake(net, design->last_snake, x, design->snake);
     if (!design->ends_in_tanh) return layer_conv_without_bias(net, design->last_conv, x);
     x = layer_conv(net, design->last_conv, x, 1);
     return build_soft_cap(&net->b, x, 1);

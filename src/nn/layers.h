@@ -52,6 +52,11 @@ value_id layer_conv(network *net, const char *stem, value_id x, size_t dilation)
 value_id layer_conv_without_bias(network *net, const char *stem, value_id x);
 value_id layer_conv_transposed(network *net, const char *stem, value_id x);
 size_t layer_conv_inputs(network *net, const char *stem); /* of a Conv1d */
+size_t layer_conv_kernel(network *net, const char *stem);
+
+/* A Conv1d of kernel 2 * stride, with an even stride, that divides the length. Each of `halves` is
+ * I32 [T / stride, stride / 2]; a row of the first and then of the second counts on through x. */
+value_id layer_conv_strided(network *net, const char *stem, value_id x, const value_id halves[2]);
 
 /* Attention */
 

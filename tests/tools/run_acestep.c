@@ -1,13 +1,17 @@
-/* run_acestep PART FILE OUTPUT INPUT... runs one of ACE-Step's networks on the CPU. The output and
+/* run_acestep PART FILE OUTPUT INPUT... runs one of ACE-Step's networks. The output and
  * the inputs are files of raw numbers:
  *
  *     prompt            a request, in JSON; the tokens that ask for its codes come out
  *     states, logits    tokens
  *     sketch            codes
+ *     tokenize          frames; the digits before rounding come out, and then the codes
  *     condition         lyric rows, text rows
  *     velocities        condition, sketch, latents, time; both branches come out
+ *
+ * It runs on the CPU, or on $DEVICE, which the program $KEEL probes.
  */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "music/acestep/prompts.h"
 #include "music/acestep/synthesis.h"
@@ -20,6 +24,7 @@ typedef struct {
     music_job job;
     strbuf inputs[MOST_INPUTS];
     ace_synthesis parts;
+    ace_quantizer quantizer;
     ace_request request;
     token_list tokens;
     float *output;
@@ -63,7 +68,7 @@ static keel_status run_qwen(trial *t, bool wants_logits, keel_error *err) {
 static keel_status make_prompt(trial *t, keel_error *err) {
     TRY(ace_qwen_open(t->file, 0, &t->parts.text_encoder, err));
     TRY(fields_open(&t->job.request, strbuf_slice(&t->inputs[0]), NULL, err));
-    TRY(ace_request_read(&t->job.request, &t->request, err));
+    TRY(ace_request_read(&t->job.request, MUSIC_SONG, &t->request, err));
     TRY(ace_codes_prompt(t->parts.text_encoder.tok, &t->request.brief, &t->tokens, err));
     for (size_t i = 0; i < t->tokens.count; i++)
         t->output[t->output_count++] = (float)t->tokens.ids[i];
@@ -79,19 +84,34 @@ static keel_status run_detokenizer(trial *t, const ace_config *config, keel_erro
     return ace_detokenize(d, input(t, 0), count, t->output, &t->job, err);
 }
 
+static keel_status run_quantizer(trial *t, const ace_config *config, keel_error *err) {
+    static int32_t codes[ACE_MAX_SECONDS * ACE_CODES_PER_SECOND];
+    TRY(ace_quantizer_create(config, &t->quantizer, err));
+    TRY(load(t, t->quantizer.run, err));
+    size_t count = input_rows(t, 0, config->frames_per_code * config->channels);
+    TRY(ace_quantize(&t->quantizer, input(t, 0), count, codes, t->output, &t->job, err));
+    t->output_count = count * config->level_count;
+    for (size_t i = 0; i < count; i++) t->output[t->output_count++] = (float)codes[i];
+    return KEEL_OK;
+}
+
 static keel_status run_conditioner(trial *t, const ace_config *config, keel_error *err) {
     ace_conditioner *c = &t->parts.conditioner;
     TRY(ace_conditioner_create(config, ACE_MAX_TEXT_TOKENS, ACE_MAX_TEXT_TOKENS, c, err));
     TRY(load(t, c->run, err));
-    ace_texts texts = {input(t, 0), input(t, 1), input_rows(t, 0, c->text_width),
-                       input_rows(t, 1, c->text_width)};
+    ace_texts texts = {.lyrics = input(t, 0),
+                       .text = input(t, 1),
+                       .lyric_rows = input_rows(t, 0, c->text_width),
+                       .text_rows = input_rows(t, 1, c->text_width)};
     t->output_count = ace_condition_rows(texts.lyric_rows, texts.text_rows) * c->width;
     return ace_condition(c, &texts, t->output, err);
 }
 
 static keel_status run_transformer(trial *t, const ace_config *config, keel_error *err) {
     ace_transformer *dit = &t->parts.transformer;
-    ace_moment moment = {input(t, 1), input(t, 2), input_rows(t, 1, config->channels), 0};
+    ace_moment moment = {.sketch = input(t, 1),
+                         .latents = input(t, 2),
+                         .frames = input_rows(t, 1, config->channels)};
     memcpy(&moment.time, input(t, 3), sizeof moment.time);
     TRY(ace_transformer_create(config, moment.frames + SPARE_ROWS, ACE_MAX_TEXT_TOKENS, dit, err));
     TRY(load(t, dit->run, err));
@@ -110,6 +130,7 @@ static keel_status run_part(trial *t, slice part, keel_error *err) {
     const ace_config *config = &t->parts.config;
     TRY(ace_config_read(t->file, &t->parts.config, err));
     if (slice_is(part, "sketch")) return run_detokenizer(t, config, err);
+    if (slice_is(part, "tokenize")) return run_quantizer(t, config, err);
     return (slice_is(part, "condition") ? run_conditioner : run_transformer)(t, config, err);
 }
 
@@ -117,7 +138,9 @@ static keel_status run(trial *t, int argc, char **argv, device_set *devices, kee
     for (int i = FIRST_INPUT; i < argc; i++)
         TRY(file_read(argv[i], GIB, &t->inputs[i - FIRST_INPUT], err));
     TRY(gguf_open(argv[2], &t->file, err));
-    TRY(devices_open(&(device_request){.names = "cpu"}, devices, err));
+    const char *name = getenv("DEVICE");
+    device_request request = {.names = name ? name : "cpu", .helper = getenv("KEEL")};
+    TRY(devices_open(&request, devices, err));
     TRY(run_part(t, slice_of(argv[1]), err));
     FILE *out = fopen(argv[3], "wb");
     if (!out) return FAIL_FILE(err, "write", argv[3]);
@@ -129,12 +152,13 @@ int main(int argc, char **argv) {
     if (argc <= FIRST_INPUT || argc > FIRST_INPUT + MOST_INPUTS) return 2;
     static float output[MOST_OUTPUTS];
     device_set devices = {0};
-    music_order order = {0};
+    music_order order = {.offload.layers = LAYERS_AUTO};
     trial t = {.job = {.order = &order, .devices = &devices}, .output = output};
     keel_error err;
     bool failed = run(&t, argc, argv, &devices, &err) != KEEL_OK;
     if (failed) fprintf(stderr, "%s\n", err.cause);
     ace_synthesis_close(&t.parts);
+    runner_free(t.quantizer.run);
     ace_request_free(&t.request);
     fields_close(&t.job.request);
     token_list_free(&t.tokens);

@@ -1,5 +1,6 @@
 #include "music/acestep/acestep.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -24,52 +25,122 @@ static const music_part parts[PART_COUNT] = {
 typedef struct {
     ace_request songs[MAX_SONGS]; /* they differ only in what the language model writes */
     ace_qwen language;            /* {0} if it is skipped */
+    ace_recordings heard;
     ace_synthesis synthesis;
+    ace_decoder decoder; /* for MUSIC_DECODE */
 } song;
 
+static bool uses_source(const music_job *job, const ace_request *request) {
+    music_goal goal = job->order->goal;
+    return goal == MUSIC_SONG ? request->task.kind != ACE_TEXT2MUSIC : goal != MUSIC_CODES;
+}
+
 static bool skips_language_model(const music_job *job, const ace_request *request) {
-    if (request->codes || job->no_lm) return true;
+    if (job->order->goal == MUSIC_DESCRIBE) return false;
+    if (request->codes || job->no_lm || uses_source(job, request)) return true;
     return music_makes_audio(job) && music_lacks_part(job, LANGUAGE_MODEL);
 }
 
+/* acestep.cpp's example sends a recording along with its description, whose codes stand for it. */
+static keel_status check_source(const music_job *job, const ace_request *request, keel_error *err) {
+    bool is_given = has_sound(&job->order->source);
+    if (is_given == uses_source(job, request)) return KEEL_OK;
+    if (!is_given)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "give one with --src-audio",
+                    "the task %s needs a recording", ace_task_name(request->task.kind));
+    if (!request->codes && job->order->goal == MUSIC_SONG)
+        return FAIL(err, KEEL_ERROR_ARGUMENT,
+                    "set --task or task_type to cover, cover-nofsq, repaint, lego, extract or "
+                    "complete; or for its timbre, give it with --ref-audio",
+                    "the task text2music takes no source recording");
+    log_line(LOG_WARNING, "the source recording is not used in this run");
+    return KEEL_OK;
+}
+
+static keel_status open_recordings(song *s, const music_job *job, keel_error *err) {
+    const music_order *order = job->order;
+    bool is_song = order->goal == MUSIC_SONG;
+    if (!is_song) s->songs->task = (ace_task){0};
+    ace_listening asked = {
+        .source = uses_source(job, s->songs) ? &order->source : NULL,
+        .reference = is_song && has_sound(&order->reference) ? &order->reference : NULL,
+        .vae = job->files[VAE],
+        .transformer = job->files[TRANSFORMER],
+        .task = &s->songs->task,
+        .wants_codes = order->goal == MUSIC_DESCRIBE || s->songs->task.kind == ACE_COVER};
+    return ace_recordings_open(&s->heard, &asked, err);
+}
+
+/* A song follows its source, or else its codes, or else nothing. */
+static keel_status settle_sketch(song *s, const music_job *job, keel_error *err) {
+    ace_request *request = s->songs;
+    if (s->heard.source.samples) {
+        double seconds = (double)s->heard.canvas.samples / s->heard.sample_rate;
+        ace_value *duration = &request->brief.values[ACE_DURATION];
+        if (*duration->text && !request->task.has_span &&
+            fabs(strtod(duration->text, NULL) - seconds) >= 2)
+            log_line(LOG_WARNING,
+                     "the duration is %s s, but the song lasts as long as its source: %.1f s",
+                     duration->text, seconds);
+        *duration = (ace_value){0};
+        ace_request_drop_codes(request);
+        if (request->task.has_span) request->flow.cover_strength = 1;
+        return KEEL_OK;
+    }
+    request->flow.closeness = 0;
+    if (request->codes || s->language.model) return KEEL_OK;
+    ace_request_drop_codes(request);
+    request->flow.cover_strength = 0;
+    if (!job->no_lm)
+        log_line(LOG_WARNING,
+                 "%s has no language model, so the song is made as with --no-lm: no lyrics or "
+                 "fields are filled in",
+                 job->order->folder);
+    return music_set_field(job, 0, NO_LM_FIELD, json_true(), err);
+}
+
 static keel_status open_song(music_job *job, keel_error *err) {
+    static const unsigned besides_lm[] = {[MUSIC_SONG] =
+                                              1u << TEXT_ENCODER | 1u << TRANSFORMER | 1u << VAE,
+                                          [MUSIC_DESCRIBE] = 1u << TRANSFORMER | 1u << VAE,
+                                          [MUSIC_ENCODE] = 1u << VAE,
+                                          [MUSIC_DECODE] = 1u << VAE};
+    music_goal goal = job->order->goal;
     song *s = job->song = NEW(song);
     if (!s) return FAIL_MEMORY(err, "the request");
-    TRY(ace_request_read(&job->request, s->songs, err));
+    if (goal == MUSIC_DESCRIBE)
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "leave it out", "keel describes no recording");
+    TRY(ace_request_read(&job->request, goal, s->songs, err));
+    TRY(check_source(job, s->songs, err));
     bool skips = skips_language_model(job, s->songs);
-    if (has_sound(&job->order->source) || has_sound(&job->order->reference))
-        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "leave it out", "keel takes no recording");
     TRY(music_add_takes(job, !skips, err));
     for (size_t i = 1; i < job->song_count; i++)
-        TRY(ace_request_read(&job->request, &s->songs[i], err));
-    unsigned wanted = skips ? 0 : 1u << LANGUAGE_MODEL;
-    if (music_makes_audio(job)) wanted |= 1u << TEXT_ENCODER | 1u << TRANSFORMER | 1u << VAE;
-    TRY(music_open_parts(job, wanted, err));
+        TRY(ace_request_read(&job->request, goal, &s->songs[i], err));
+    TRY(music_open_parts(job, besides_lm[goal] | (skips ? 0 : 1u << LANGUAGE_MODEL), err));
     gguf_file **files = job->files;
-    if (skips && !s->songs->codes) {
-        ace_request_drop_codes(s->songs);
-        TRY(music_set_field(job, 0, NO_LM_FIELD, json_true(), err));
-        if (!job->no_lm)
-            log_line(LOG_WARNING,
-                     "%s has no language model, so the song is made as with --no-lm: no lyrics or "
-                     "fields are filled in",
-                     job->order->folder);
-    }
     if (!skips) {
         TRY(ace_qwen_open(files[LANGUAGE_MODEL], ACE_FIRST_CODE + ACE_CODEBOOK, &s->language, err));
         TRY(ace_check_lengths(&s->language, s->songs, err));
     }
-    if (!music_makes_audio(job)) return KEEL_OK;
+    TRY(open_recordings(s, job, err));
+    if (goal == MUSIC_DECODE)
+        return ace_decoder_open(&s->decoder, files[VAE], &s->heard, &s->songs->task, err);
+    if (goal != MUSIC_SONG) return KEEL_OK;
+    TRY(settle_sketch(s, job, err));
     TRY(ace_synthesis_open(&s->synthesis, files[TEXT_ENCODER], files[TRANSFORMER], files[VAE],
-                           s->songs, err));
+                           &s->heard, s->songs, err));
     ace_flow_settle(&s->songs->flow, s->synthesis.config.is_turbo);
     return KEEL_OK;
 }
 
 static keel_status plan_song(music_job *job, keel_error *err) {
     song *s = job->song;
+    TRY(ace_recordings_plan(&s->heard, job, err));
     if (s->language.model) TRY(ace_composer_plan(&s->language, job, s->songs, err));
-    return music_makes_audio(job) ? ace_synthesis_plan(&s->synthesis, job, err) : KEEL_OK;
+    if (job->order->goal == MUSIC_DECODE)
+        return ace_decoder_plan(&s->decoder, job, s->heard.canvas.frames,
+                                ace_recordings_floats(&s->heard), err);
+    return job->order->goal == MUSIC_SONG ? ace_synthesis_plan(&s->synthesis, job, err) : KEEL_OK;
 }
 
 /* A duration that was given keeps its fraction. */
@@ -90,18 +161,25 @@ static keel_status complete_request(music_job *job, size_t index, const ace_requ
 
 static keel_status compose_song(music_job *job, keel_error *err) {
     song *s = job->song;
+    TRY(ace_recordings_hear(&s->heard, job, err));
     if (s->language.model) {
         TRY(ace_compose(&s->language, job, s->songs, err));
         ace_qwen_close(&s->language);
         for (size_t i = 0; i < job->song_count; i++)
             TRY(complete_request(job, i, &s->songs[i], err));
     }
-    return music_makes_audio(job) ? ace_synthesize(&s->synthesis, job, s->songs, err) : KEEL_OK;
+    if (job->order->goal == MUSIC_SONG) return ace_synthesize(&s->synthesis, job, s->songs, err);
+    job->takes->latents = s->heard.latents;
+    job->takes->latent_count = s->heard.canvas.frames * s->heard.encoder.channels;
+    s->heard.latents = NULL;
+    return job->order->goal == MUSIC_DECODE ? ace_decode(&s->decoder, job, err) : KEEL_OK;
 }
 
 static void close_song(void *opened) {
     song *s = opened;
     ace_synthesis_close(&s->synthesis);
+    vocoder_free(&s->decoder.vae);
+    ace_recordings_close(&s->heard);
     ace_qwen_close(&s->language);
     for (size_t i = 0; i < MAX_SONGS; i++) ace_request_free(&s->songs[i]);
     mem_free(s);

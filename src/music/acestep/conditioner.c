@@ -60,7 +60,7 @@ keel_status ace_conditioner_create(const ace_config *config, size_t most_lyric_r
     return runner_finish(c->run, err);
 }
 
-static keel_status write_timbre(ace_conditioner *c, keel_error *err) {
+static keel_status write_timbre(ace_conditioner *c, const float *timbre, keel_error *err) {
     size_t rows = runner_rows(c->run, c->timbre), channels = c->config->channels;
     TRY(runner_write_layout(c->run, &c->timbre_layout, &(token_run){.count = rows}, 1, err));
     if (c->config->is_xl) {
@@ -68,11 +68,13 @@ static keel_status write_timbre(ace_conditioner *c, keel_error *err) {
         for (size_t i = 1; i < rows; i++) shares[i][0] = 1;
         TRY(runner_write(c->run, c->timbre_shares, shares, err));
     }
-    float *frames;
-    TRY(ace_read_silence(c->config, &frames, err));
-    memmove(frames + (rows - ACE_TIMBRE_FRAMES) * channels, frames,
-            ACE_TIMBRE_FRAMES * channels * sizeof *frames);
-    keel_status status = runner_write(c->run, c->timbre, frames, err);
+    float *frames = NEW_ARRAY(float, rows *channels);
+    if (!frames) return FAIL_MEMORY(err, "the timbre");
+    float *own = frames + c->config->is_xl * channels;
+    if (timbre) memcpy(own, timbre, ACE_TIMBRE_FRAMES * channels * sizeof *own);
+    keel_status status =
+        timbre ? KEEL_OK : ace_fill_silence(c->config, 0, ACE_TIMBRE_FRAMES, own, err);
+    if (status == KEEL_OK) status = runner_write(c->run, c->timbre, frames, err);
     mem_free(frames);
     return status;
 }
@@ -87,7 +89,7 @@ keel_status ace_condition(ace_conditioner *c, const ace_texts *texts, float *con
                             err));
     TRY(runner_write(c->run, c->lyrics, texts->lyrics, err));
     TRY(runner_write(c->run, c->text, texts->text, err));
-    TRY(write_timbre(c, err));
+    TRY(write_timbre(c, texts->timbre, err));
     TRY(runner_run(c->run, err));
     float *timbre = condition + texts->lyric_rows * c->width;
     TRY(runner_read(c->run, c->encoded_lyrics, 0, texts->lyric_rows, condition, err));

@@ -23,6 +23,7 @@ keel_status ace_conditioner_create(const ace_config *config, size_t most_lyric_r
 typedef struct {
     const float *lyrics, *text;
     size_t lyric_rows, text_rows;
+    const float *timbre; /* ACE_TIMBRE_FRAMES of latents, or NULL for silence */
 } ace_texts;
 
 static inline size_t ace_condition_rows(size_t lyric_rows, size_t text_rows) {

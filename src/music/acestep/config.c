@@ -1,7 +1,7 @@
 #include "music/acestep/config.h"
 
+#include "base/alloc.h"
 #include "music/acestep/brief.h"
-#include "music/system.h"
 
 #define SILENCE "silence_latent"
 
@@ -58,9 +58,45 @@ keel_status ace_config_read(const gguf_file *file, ace_config *config, keel_erro
                              &silence, err);
 }
 
-keel_status ace_read_silence(const ace_config *config, float **floats, keel_error *err) {
-    return tensor_read_floats(config->file, SILENCE,
-                              SHAPE(config->silence_frames, config->channels), floats, err);
+keel_status ace_fill_silence(const ace_config *config, size_t first, size_t count, float *frames,
+                             keel_error *err) {
+    if (!count) return KEEL_OK;
+    float *silence;
+    size_t channels = config->channels, period = config->silence_frames * channels;
+    TRY(tensor_read_floats(config->file, SILENCE, SHAPE(config->silence_frames, channels), &silence,
+                           err));
+    for (size_t i = 0; i < count * channels; i++)
+        frames[i] = silence[(first * channels + i) % period];
+    mem_free(silence);
+    return KEEL_OK;
+}
+
+static void read_sample_rate(fields *f, void *rate) {
+    *(uint32_t *)rate = (uint32_t)field_integer(f, "sampling_rate", 1, 384000, 48000);
+}
+
+keel_status ace_read_sample_rate(const gguf_file *vae, uint32_t *rate, keel_error *err) {
+    json_t *object;
+    TRY(music_read_json_key(vae, "acestep.config_json", &object, err));
+    return music_read_config(vae, object, read_sample_rate, rate, err);
+}
+
+keel_status ace_check_vae(const ace_config *config, const gguf_file *vae, size_t channels,
+                          size_t frame_samples, keel_error *err) {
+    uint32_t rate;
+    TRY(ace_read_sample_rate(vae, &rate, err));
+    TRY(music_check_match(vae, "channels", channels, config->channels, err));
+    return music_check_match(vae, "samples for a second of latents",
+                             frame_samples * ACE_CODES_PER_SECOND * config->frames_per_code, rate,
+                             err);
+}
+
+keel_status ace_plan_stage(const music_job *job, const char *stage, runner *run,
+                           uint64_t host_floats, keel_error *err) {
+    memory_room room = music_room(job, host_floats * sizeof(float));
+    TRY(runner_place(run, &room, err));
+    music_report_plan(stage, &room);
+    return KEEL_OK;
 }
 
 kv_store ace_store_for(network *net, const char *stem, const token_layout *layout) {

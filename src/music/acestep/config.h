@@ -2,12 +2,17 @@
  */
 #pragma once
 
-#include "runtime/runner.h"
+#include "music/system.h"
 
 enum { ACE_MAX_LAYERS = 64, ACE_MAX_LEVELS = 16 };
 
 /* With no recording to imitate, the authors take the timbre from 30 seconds of silence. */
 enum { ACE_TIMBRE_FRAMES = 750 };
+
+/* The frames [first, end). */
+typedef struct {
+    size_t first, end;
+} ace_span;
 
 typedef struct {
     const gguf_file *file;
@@ -24,8 +29,19 @@ typedef struct {
 /* It borrows the file. */
 keel_status ace_config_read(const gguf_file *file, ace_config *config, keel_error *err);
 
-/* The latent frames of silence. Free `floats` with mem_free. */
-keel_status ace_read_silence(const ace_config *config, float **floats, keel_error *err);
+/* The latent frames of silence, from its frame `first` on. */
+keel_status ace_fill_silence(const ace_config *config, size_t first, size_t count, float *frames,
+                             keel_error *err);
+
+keel_status ace_read_sample_rate(const gguf_file *vae, uint32_t *rate, keel_error *err);
+
+/* Fails unless a VAE with frames of these sizes suits the transformer. */
+keel_status ace_check_vae(const ace_config *config, const gguf_file *vae, size_t channels,
+                          size_t frame_samples, keel_error *err);
+
+/* Places a stage's one network, beside the floats that are held meanwhile, and logs its memory. */
+keel_status ace_plan_stage(const music_job *job, const char *stage, runner *run,
+                           uint64_t host_floats, keel_error *err);
 
 /* A store for the attention `stem`, in F32 only if its weights are. */
 kv_store ace_store_for(network *net, const char *stem, const token_layout *layout);

@@ -11,6 +11,17 @@
 #define MOMENTUM (-0.75f)
 #define LONGEST_PUSH 2.5
 
+/* Starts at the time that is nearest to the noise that is asked for. */
+static void drop_first_steps(ace_flow_settings *flow) {
+    float noise = 1 - flow->closeness;
+    size_t first = 0;
+    while (first + 1 < flow->steps &&
+           fabsf(flow->times[first + 1] - noise) < fabsf(flow->times[first] - noise))
+        first++;
+    flow->steps -= first;
+    memmove(flow->times, flow->times + first, flow->steps * sizeof *flow->times);
+}
+
 void ace_flow_settle(ace_flow_settings *flow, bool is_turbo) {
     if (is_turbo && flow->guidance > 1)
         log_line(LOG_WARNING,
@@ -26,6 +37,7 @@ void ace_flow_settle(ace_flow_settings *flow, bool is_turbo) {
             flow->times[i] = flow->shift * even / (1 + (flow->shift - 1) * even);
         }
     }
+    if (flow->closeness > 0) drop_first_steps(flow);
     flow->times[flow->steps] = 0;
 }
 
@@ -67,14 +79,26 @@ keel_status ace_flow(ace_transformer *t, const ace_flow_settings *flow, const mu
     float *all = NEW_ARRAY(float, ACE_FLOW_ARRAYS *count);
     if (!all) return FAIL_MEMORY(err, "the latent frames");
     flow_arrays a = {all, all + count, all + 2 * count};
-    ace_solver solver = {flow, inputs.seed, count, latents, all + 3 * count, all + 4 * count};
-    ace_solver_start(&solver);
+    ace_solver solver = {.flow = flow,
+                         .seed = inputs.seed,
+                         .count = count,
+                         .channels = t->config->channels,
+                         .latents = latents,
+                         .last = all + 3 * count,
+                         .before_last = all + 4 * count};
+    ace_solver_start(&solver, inputs.source);
     keel_status status = music_progress(job, STAGE, 0, flow->steps, err);
-    if (status == KEEL_OK)
-        status = ace_transformer_condition(t, inputs.condition, inputs.condition_rows, err);
+    size_t sketched = ace_sketched_steps(flow);
     for (size_t step = 0; status == KEEL_OK && step < flow->steps; step++) {
-        ace_moment moment = {inputs.sketch, latents, inputs.frames, flow->times[step]};
-        status = find_velocity(t, &moment, flow->guidance, a, err);
+        ace_direction told = step < sketched ? inputs.sketched : inputs.free;
+        if (step == 0 || step == sketched)
+            status = ace_transformer_condition(t, told.condition, told.condition_rows, err);
+        ace_moment moment = {.sketch = told.sketch,
+                             .latents = latents,
+                             .frames = inputs.frames,
+                             .time = flow->times[step],
+                             .span = inputs.span};
+        if (status == KEEL_OK) status = find_velocity(t, &moment, flow->guidance, a, err);
         if (status != KEEL_OK) break;
         ace_solver_step(&solver, step, a.velocity);
         status = music_progress(job, STAGE, step + 1, flow->steps, err);

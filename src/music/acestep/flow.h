@@ -7,13 +7,26 @@
 
 enum { ACE_FLOW_ARRAYS = 5 }; /* that ace_flow holds, each as large as the latents */
 
-/* Fills in `times` and whatever the request left to the model. */
+/* Fills in `times` and whatever the request left to the model. A start close to the source leaves
+ * out the first steps. */
 void ace_flow_settle(ace_flow_settings *flow, bool is_turbo);
 
+/* How many of the steps follow the sketch. */
+static inline size_t ace_sketched_steps(const ace_flow_settings *flow) {
+    return (size_t)((float)flow->steps * flow->cover_strength);
+}
+
+/* What the transformer is told. */
 typedef struct {
     const float *condition;
     size_t condition_rows;
     const float *sketch; /* [frames][channels], as the latents are */
+} ace_direction;
+
+typedef struct {
+    ace_direction sketched, free; /* for the steps that follow the sketch, and for any others */
+    const ace_span *span;         /* as in ace_moment */
+    const float *source;          /* as in ace_solver_start */
     size_t frames;
     uint64_t seed;
 } ace_flow_inputs;

@@ -5,8 +5,6 @@
 #include "music/vocabulary.h"
 
 /* The models were trained on these words. */
-#define CODES_INSTRUCTION "Generate audio semantic tokens based on the given conditions:"
-#define FILL_INSTRUCTION "Fill the audio semantic mask based on the given conditions:"
 #define EXPAND_INSTRUCTION \
     "Expand the user's input into a more detailed and specific musical description:"
 #define NO_INPUT "NO USER INPUT"
@@ -80,7 +78,8 @@ static void ask_about(prompt *p, slice caption, const ace_brief *brief) {
 keel_status ace_writing_prompt(const tokenizer *tok, const ace_brief *brief, token_list *tokens,
                                keel_error *err) {
     bool has_lyrics = brief->lyrics.size;
-    prompt p = start_chat(tok, has_lyrics ? CODES_INSTRUCTION : EXPAND_INSTRUCTION, tokens, err);
+    prompt p =
+        start_chat(tok, has_lyrics ? ACE_CODES_INSTRUCTION : EXPAND_INSTRUCTION, tokens, err);
     if (has_lyrics) {
         ask_about(&p, strbuf_slice(&brief->caption), brief);
     } else {
@@ -93,7 +92,7 @@ keel_status ace_writing_prompt(const tokenizer *tok, const ace_brief *brief, tok
 
 keel_status ace_writing_opposite(const tokenizer *tok, const ace_brief *brief, slice negative,
                                  token_list *tokens, keel_error *err) {
-    prompt p = start_chat(tok, CODES_INSTRUCTION, tokens, err);
+    prompt p = start_chat(tok, ACE_CODES_INSTRUCTION, tokens, err);
     ask_about(&p, slice_is(negative, NO_INPUT) ? slice_of("") : negative, brief);
     return finish(&p);
 }
@@ -106,7 +105,7 @@ static keel_status finish_thinking(prompt *p) {
 
 keel_status ace_codes_prompt(const tokenizer *tok, const ace_brief *brief, token_list *tokens,
                              keel_error *err) {
-    prompt p = start_chat(tok, CODES_INSTRUCTION, tokens, err);
+    prompt p = start_chat(tok, ACE_CODES_INSTRUCTION, tokens, err);
     ask_about(&p, strbuf_slice(&brief->caption), brief);
     put_special(&p, ACE_THINK);
     put(&p, "\n");
@@ -120,7 +119,7 @@ keel_status ace_codes_prompt(const tokenizer *tok, const ace_brief *brief, token
 
 keel_status ace_codes_opposite(const tokenizer *tok, slice negative, token_list *tokens,
                                keel_error *err) {
-    prompt p = start_chat(tok, CODES_INSTRUCTION, tokens, err);
+    prompt p = start_chat(tok, ACE_CODES_INSTRUCTION, tokens, err);
     put_slice(&p, negative.size ? negative : slice_of(NO_INPUT));
     next_turn(&p, "assistant");
     put_special(&p, ACE_THINK);
@@ -133,11 +132,10 @@ static const char *value_or(const ace_brief *brief, ace_field field, const char 
 }
 
 keel_status ace_text_prompt(const tokenizer *tok, const ace_brief *brief, size_t seconds,
-                            bool uncoded, token_list *tokens, keel_error *err) {
+                            const char *instruction, token_list *tokens, keel_error *err) {
     prompt p = {.tok = tok, .tokens = tokens, .err = err};
     size_t most = tokens->count + ACE_MAX_TEXT_TOKENS - 1;
-    put_section(&p, "Instruction", slice_of(uncoded ? FILL_INSTRUCTION : CODES_INSTRUCTION),
-                "\n\n");
+    put_section(&p, "Instruction", slice_of(instruction), "\n\n");
     put_section(&p, "Caption", strbuf_slice(&brief->caption), "\n\n");
     strbuf_printf(&p.text, "# Metas\n- bpm: %s\n- timesignature: %s\n- keyscale: %s\n- duration: ",
                   value_or(brief, ACE_BPM, "N/A"), value_or(brief, ACE_TIMESIGNATURE, "N/A"),

@@ -15,6 +15,10 @@ enum {
     ACE_FIRST_CODE = 151669,
 };
 
+/* For a song that follows codes, and for one that follows no sketch. */
+#define ACE_CODES_INSTRUCTION "Generate audio semantic tokens based on the given conditions:"
+#define ACE_FILL_INSTRUCTION "Fill the audio semantic mask based on the given conditions:"
+
 enum { ACE_MAX_TEXT_TOKENS = 256 }; /* that the text encoder was trained with */
 
 /* Asks for the fields that the brief lacks, and for lyrics if it has none. */
@@ -32,8 +36,8 @@ keel_status ace_codes_opposite(const tokenizer *tok, slice negative, token_list 
                                keel_error *err);
 
 /* For the text encoder, with `seconds` for a brief without a duration. One that is too long is cut,
- * with a warning. A song without codes has its own instruction. */
+ * with a warning. */
 keel_status ace_text_prompt(const tokenizer *tok, const ace_brief *brief, size_t seconds,
-                            bool uncoded, token_list *tokens, keel_error *err);
+                            const char *instruction, token_list *tokens, keel_error *err);
 keel_status ace_lyric_prompt(const tokenizer *tok, const ace_brief *brief, token_list *tokens,
                              keel_error *err);

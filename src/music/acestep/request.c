@@ -6,7 +6,6 @@
 #include <strings.h>
 
 #include "base/alloc.h"
-#include "music/system.h"
 
 enum {
     /* acestep.cpp draws from all of the language model's code tokens. Those past the codebook wrap
@@ -18,20 +17,12 @@ enum {
 static const struct {
     const char *name, *usual, *what;
 } not_built[] = {
-    {"task_type", "\"text2music\"", "covers, repainting or other tasks that take audio"},
-    {"track", "\"\"", "tasks on single tracks"},
-    {"audio_cover_strength", "1", "covers"},
-    {"cover_noise_strength", "0", "covers"},
-    {"repainting_start", "0", "repainting"},
-    {"repainting_end", "-1", "repainting"},
     {"adapter", "\"\"", "adapters"},
-    {"dcw_scaler", "0", "wavelet correction"},
-    {"dcw_high_scaler", "0", "wavelet correction"},
     {"lm_mode", "\"generate\"", "the inspire and format modes"},
 };
 
 /* These only tune what is refused above, or substeps that solver.c has no need of. */
-static const char *const without_effect[] = {"adapter_scale", "stork_substeps", "dcw_mode"};
+static const char *const without_effect[] = {"adapter_scale", "stork_substeps"};
 
 const char *ace_request_name(ace_field field) {
     return field == ACE_LANGUAGE ? "vocal_language" : ace_field_name(field);
@@ -80,8 +71,8 @@ static void read_lyrics(slice text, strbuf *lyrics) {
         if (text.data[i] != '\r') strbuf_putc(lyrics, text.data[i]);
 }
 
-static void read_brief(fields *f, double seconds, ace_brief *brief) {
-    slice caption = field_caption(f);
+static void read_brief(fields *f, bool needs_caption, double seconds, ace_brief *brief) {
+    slice caption = needs_caption ? field_caption(f) : field_text(f, "caption");
     strbuf_append(&brief->caption, caption.data, caption.size);
     read_lyrics(field_text(f, "lyrics"), &brief->lyrics);
     ace_value *values = brief->values;
@@ -115,18 +106,26 @@ static void read_times(fields *f, ace_flow_settings *flow) {
         field_refuse(f, "custom_timesteps", "2 to 101 falling numbers from 1 to 0, with commas");
 }
 
-static ace_solver_kind read_solver(fields *f) {
-    static const char *const names[] = {
-        [ACE_EULER] = "euler", [ACE_SDE] = "sde", [ACE_DPM3M] = "dpm3m", [ACE_STORK4] = "stork4"};
-    slice name = field_text(f, "solver");
-    for (ace_solver_kind kind = 0; kind < COUNT_OF(names); kind++)
-        if (slice_is(name, names[kind])) return kind;
-    if (name.size) field_refuse(f, "solver", "euler, sde, dpm3m or stork4");
-    return ACE_EULER;
+/* The place of the field's word in a list such as "a, b or c". The first is the default. */
+static size_t field_choice(fields *f, const char *name, const char *choices) {
+    slice given = field_text(f, name), rest = slice_of(choices), word;
+    for (size_t place = 0; given.size && take_part(&rest, ' ', &word);) {
+        if (slice_is(word, "or")) continue;
+        word.size -= slice_ends_with(word, slice_of(","));
+        if (slice_equal(word, given)) return place;
+        place++;
+    }
+    if (given.size) field_refuse(f, name, choices);
+    return 0;
 }
 
 static void read_flow(fields *f, ace_flow_settings *flow) {
-    flow->solver = read_solver(f);
+    flow->solver = (ace_solver_kind)field_choice(f, "solver", "euler, sde, dpm3m or stork4");
+    flow->dcw_mode = (ace_dcw_mode)field_choice(f, "dcw_mode", "low, high, double or pix");
+    flow->dcw_scaler = (float)field_number(f, "dcw_scaler", 0, 1, 0);
+    flow->dcw_high_scaler = (float)field_number(f, "dcw_high_scaler", 0, 1, 0);
+    flow->cover_strength = (float)field_number(f, "audio_cover_strength", 0, 1, 1);
+    flow->closeness = (float)field_number(f, "cover_noise_strength", 0, 1, 0);
     flow->steps = (size_t)field_integer(f, "inference_steps", 0, ACE_MAX_STEPS, 0);
     flow->guidance = (float)number_or_zero(f, "guidance_scale", 1, 100);
     flow->shift = (float)number_or_zero(f, "shift", 0.1, 100);
@@ -135,32 +134,35 @@ static void read_flow(fields *f, ace_flow_settings *flow) {
     flow->latent_shift = (float)field_number(f, "latent_shift", -10, 10, 0);
 }
 
-static void read_language(fields *f, ace_language_settings *language) {
-    language->temperature = (float)field_number(f, "lm_temperature", 0, 10, 0.85);
+/* A description should be faithful, not inventive. */
+static void read_language(fields *f, bool describes, ace_language_settings *language) {
+    language->temperature = (float)field_number(f, "lm_temperature", 0, 10, describes ? 0.3 : 0.85);
     language->guidance = (float)field_number(f, "lm_cfg_scale", 0, 100, 2);
-    language->top_p = (float)field_number(f, "lm_top_p", 0, 1, 0.9);
+    language->top_p = (float)field_number(f, "lm_top_p", 0, 1, describes ? 1 : 0.9);
     language->top_k = (int32_t)field_integer(f, "lm_top_k", 0, INT32_MAX, 0);
     language->negative_prompt = field_text(f, "lm_negative_prompt");
     language->rewrites_caption = field_flag(f, "use_cot_caption", true);
 }
 
-keel_status ace_request_read(fields *f, ace_request *request, keel_error *err) {
+keel_status ace_request_read(fields *f, music_goal goal, ace_request *request, keel_error *err) {
     for (size_t i = 0; i < COUNT_OF(not_built); i++)
         field_not_built(f, not_built[i].name, not_built[i].usual, not_built[i].what);
     for (size_t i = 0; i < COUNT_OF(without_effect); i++) field_value(f, without_effect[i]);
 
     double seconds = number_or_zero(f, "duration", ACE_MIN_SECONDS, ACE_MAX_SECONDS);
-    read_brief(f, seconds, &request->brief);
+    ace_task_read(f, &request->task);
+    bool composes = goal == MUSIC_SONG || goal == MUSIC_CODES;
+    read_brief(f, composes && !ace_task_is_on_tracks(&request->task), seconds, &request->brief);
     request->code_count = field_codes(f, "audio_codes", CODE_SLOTS - 1,
                                       ACE_MAX_SECONDS * ACE_CODES_PER_SECOND, &request->codes);
     double coded = (double)request->code_count / ACE_CODES_PER_SECOND;
     if (!request->code_count)
         request->code_count = (size_t)(seconds * ACE_CODES_PER_SECOND);
-    else if (seconds > 0 && fabs(seconds - coded) >= 1)
+    else if (request->task.kind == ACE_TEXT2MUSIC && seconds > 0 && fabs(seconds - coded) >= 1)
         log_line(LOG_WARNING,
                  "the duration is %g s, but the song lasts as long as its audio_codes: %g s",
                  seconds, coded);
-    read_language(f, &request->language);
+    read_language(f, goal == MUSIC_DESCRIBE, &request->language);
     read_flow(f, &request->flow);
     if (request->brief.caption.failed || request->brief.lyrics.failed)
         return FAIL_MEMORY(err, "the request");
@@ -169,6 +171,8 @@ keel_status ace_request_read(fields *f, ace_request *request, keel_error *err) {
 
 void ace_request_drop_codes(ace_request *request) {
     request->uncoded = true;
+    mem_free(request->codes);
+    request->codes = NULL;
     if (!request->code_count) request->code_count = UNCODED_SECONDS * ACE_CODES_PER_SECOND;
 }
 

@@ -23,8 +23,11 @@ static void draw_noise(uint64_t seed, size_t count, float *noise) {
     }
 }
 
-void ace_solver_start(ace_solver *s) {
+void ace_solver_start(ace_solver *s, const float *source) {
     draw_noise(s->seed, s->count, s->latents);
+    float time = s->flow->times[0];
+    for (size_t i = 0; source && i < s->count; i++)
+        s->latents[i] = time * s->latents[i] + (1 - time) * source[i];
 }
 
 static float blended(const ace_solver *s, blend b, const float *velocity, size_t i) {
@@ -85,6 +88,24 @@ static void step_with_history(ace_solver *s, size_t step, blend mean, const floa
     }
 }
 
+/* Differential correction in the wavelet domain (arXiv:2604.16044) pushes the latents further from
+ * the predicted song. Haar's bands are the mean of each pair of frames, and the rest. */
+static void correct_bands(ace_solver *s, size_t step, const float *velocity) {
+    const ace_flow_settings *flow = s->flow;
+    float time = flow->times[step], next = flow->times[step + 1], scaler = flow->dcw_scaler;
+    const float gains[][2] = {
+        [ACE_DCW_LOW] = {time * scaler, 0},
+        [ACE_DCW_HIGH] = {0, (1 - time) * scaler},
+        [ACE_DCW_DOUBLE] = {time * scaler, (1 - time) * flow->dcw_high_scaler},
+        [ACE_DCW_PIX] = {scaler, scaler}};
+    float low = gains[flow->dcw_mode][0], high = gains[flow->dcw_mode][1];
+    for (size_t i = 0; (low || high) && i < s->count; i++) {
+        size_t partner = i / s->channels % 2 ? i - s->channels : i + s->channels;
+        float mean = (velocity[i] + (partner < s->count ? velocity[partner] : 0)) / 2;
+        s->latents[i] += next * (low * mean + high * (velocity[i] - mean));
+    }
+}
+
 void ace_solver_step(ace_solver *s, size_t step, const float *velocity) {
     const ace_flow_settings *flow = s->flow;
     /* As in acestep.cpp, the last step is always Euler's. */
@@ -98,4 +119,5 @@ void ace_solver_step(ace_solver *s, size_t step, const float *velocity) {
         blend mean = kind == ACE_DPM3M ? adams_bashforth(step) : stork(s, step, velocity);
         step_with_history(s, step, mean, velocity);
     }
+    if (kind != ACE_SDE) correct_bands(s, step, velocity);
 }

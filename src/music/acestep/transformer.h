@@ -31,6 +31,7 @@ typedef struct {
     const float *sketch, *latents;
     size_t frames;
     float time;
+    const ace_span *span; /* the frames that are asked for, or NULL for all */
 } ace_moment;
 
 keel_status ace_transformer_run(ace_transformer *t, const ace_moment *moment, ace_branch branch,

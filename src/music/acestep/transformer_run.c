@@ -35,13 +35,15 @@ static void time_features(float time, float *features) {
     }
 }
 
-/* A mask of ones asks for every frame. Frames that only fill the last patch stay zero. */
+/* A mask of ones asks for a frame. Frames that only fill the last patch stay zero. */
 static void join_frames(const ace_moment *moment, size_t channels, float *patches) {
     for (size_t frame = 0; frame < moment->frames; frame++) {
         float *row = patches + frame * ACE_INPUT_PARTS * channels;
+        bool is_asked =
+            !moment->span || (frame >= moment->span->first && frame < moment->span->end);
         for (size_t c = 0; c < channels; c++) {
             row[c] = moment->sketch[frame * channels + c];
-            row[channels + c] = 1;
+            row[channels + c] = is_asked;
             row[2 * channels + c] = moment->latents[frame * channels + c];
         }
     }
