@@ -20,8 +20,8 @@ enum { BEATS_PER_TIMEOUT = 10, POLLS_PER_TURN = 16 };
 static const double SLEEP_PART = 1.0 / 64, SHORTEST_SLEEP = 20e-6, LONGEST_SLEEP = 10e-3;
 /* While the rank computes, transfers move only when the background thread polls. */
 static const double BUSY_POLL = 1e-3, IDLE_POLL = 50e-3, BUSY_SECONDS = 5;
-/* From a failure to the end of the process. */
-static const double GRACE_SECONDS = 1, WATCH_SECONDS = 0.1;
+/* After a failure the job is aborted, and if that hangs, the process ends. */
+static const double SECONDS_TO_ABORT = 1, SECONDS_TO_EXIT = 2, WATCH_SECONDS = 0.1;
 /* The ranks start at different times, however short the timeout. */
 static const double LEAST_START_SECONDS = 30;
 
@@ -43,13 +43,13 @@ static struct {
     double timeout;
     thread *poller, *watchdog;
     _Atomic double deadline; /* for the process, unless something moves it on */
-    atomic_bool is_closed, stops_polling, has_failed;
+    atomic_bool is_closed, stops_polling, has_failed, has_printed;
     keel_error failure; /* written once, before the flag is set */
     _Atomic uint64_t step_bytes;
     monitor *lock;
     /* The rest is under the lock, as is every call of MPI. */
     transfer *outgoing, *incoming, *received; /* the first two are oldest first */
-    double heard_at[MAX_STAGES], beat_at, busy_at;
+    double heard_at[MAX_STAGES], beat_at, busy_at, abort_at;
     bool has_left[MAX_STAGES];
 } job;
 
@@ -72,7 +72,8 @@ static void fail(const keel_error *reason) {
     job.failure = *reason;
     job.failure.status = KEEL_ERROR_DEVICE;
     job.has_failed = true;
-    job.deadline = clock_seconds() + GRACE_SECONDS;
+    job.abort_at = clock_seconds() + SECONDS_TO_ABORT;
+    job.deadline = clock_seconds() + SECONDS_TO_EXIT;
 }
 
 static bool succeeded(int code) {
@@ -87,8 +88,15 @@ static bool succeeded(int code) {
     return false;
 }
 
-/* It takes no lock, so it also ends a process that is stuck inside MPI. MPI_Abort would wait for
- * the launcher, which may be out of reach. */
+/* Without this, mpiexec would wait for the end of a rank that is cut off. The pause lets it pass
+ * the message on first. */
+static void abort_job(void) {
+    if (!atomic_exchange(&job.has_printed, true)) print_error(&job.failure);
+    clock_sleep(2 * WATCH_SECONDS);
+    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+}
+
+/* It takes no lock, so it also ends a process that is stuck inside MPI. */
 static void watch(void *unused) {
     (void)unused;
     while (clock_seconds() < job.deadline) {
@@ -99,7 +107,8 @@ static void watch(void *unused) {
     error_set(&stuck, KEEL_ERROR_DEVICE,
               "check the other ranks' messages and the network, or raise --rank-timeout",
               "MPI did not reach every rank in time");
-    print_error(job.has_failed ? &job.failure : &stuck);
+    if (!atomic_exchange(&job.has_printed, true))
+        print_error(job.has_failed ? &job.failure : &stuck);
     _Exit(EXIT_FAILURE);
 }
 
@@ -212,7 +221,7 @@ static void check_heartbeats(void) {
                   link_host(rank), job.timeout);
         fail(&err);
     }
-    if (!job.has_failed) job.deadline = now + job.timeout + GRACE_SECONDS;
+    if (!job.has_failed) job.deadline = now + job.timeout + SECONDS_TO_EXIT;
 }
 
 /* Each call of MPI moves only a part of a large message. Returns whether any is under way. */
@@ -228,6 +237,7 @@ static void poll_in_background(void *unused) {
     while (!job.stops_polling) {
         monitor_enter(job.lock);
         bool is_busy = poll_mpi() || clock_seconds() < job.busy_at + BUSY_SECONDS;
+        if (job.has_failed && clock_seconds() > job.abort_at) abort_job();
         monitor_leave(job.lock);
         clock_sleep(is_busy ? BUSY_POLL : IDLE_POLL);
     }
@@ -342,8 +352,7 @@ void link_close(void) {
         job.has_left[job.rank] = true;
         send_to_others(MESSAGE_GOODBYE);
         monitor_leave(job.lock);
-        wait_until(all_have_left);
-        job.stops_polling = true;
+        job.stops_polling = wait_until(all_have_left);
         thread_join(job.poller);
     }
     if (!job.has_failed) {
