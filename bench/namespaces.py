@@ -87,7 +87,9 @@ class Machines:
         ip(f"-n {self.prefix}-0 link set port{number} nomaster")
 
     def processes(self, number: int) -> list[int]:
-        return [int(word) for word in ip(f"netns pids {self.prefix}-{number}").split()]
+        """But for this one, which may be there as a client, and for `ip` itself."""
+        found = map(int, ip(f"netns pids {self.prefix}-{number}").split())
+        return [each for each in found if each != os.getpid() and Path(f"/proc/{each}").exists()]
 
     def end_processes(self, number: int) -> None:
         for process in self.processes(number):
