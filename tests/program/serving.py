@@ -102,9 +102,9 @@ class Endpoint:
 class Server(Endpoint):
     """As a context manager, it checks that the server ends well on SIGTERM."""
 
-    def __init__(self, *flags, usual=("--port", 0, "-t", 1, "--device", "cpu"), env=None):
+    def __init__(self, *flags, usual=("--port", 0, "-t", 1, "--device", "cpu"), env=None, program=(KEEL,)):
         self.log_file = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        command = [KEEL, "serve", *map(str, (*usual, *flags))]
+        command = [*program, "serve", *map(str, (*usual, *flags))]
         self.process = subprocess.Popen(command, stderr=self.log_file, env=env)
         wait_until(lambda: "ready on" in self.log() or self.process.poll() is not None)
         found = re.search(r"ready on http://127\.0\.0\.1:(\d+)", self.log())
