@@ -109,7 +109,9 @@ def list_setups(machines: Machines, options: argparse.Namespace) -> dict[str, li
         "keel, 2": [[*machines.mpiexec(), str(options.build / "keel-mpi"), *own, *split]],
     }
     if options.peer:
-        report = subprocess.check_output([options.build / "keel", "inspect", options.model, "--json"])
+        report = subprocess.check_output(
+            [options.build / "keel", "inspect", options.model, "--json"]
+        )
         keys = json.loads(report)["metadata"]
         half = keys[f"{keys['general.architecture']}.block_count"] // 2
         server = [*machines.inside(1), str(options.peer / "llama-server"), *flags]

@@ -122,7 +122,7 @@ const flag llama_flags[] = {
     {"--lora-init-without-apply", NULL, SERVE,
      NOT_BUILT("give each adapter a model's name of its own in --models-preset")},
     {"--rpc", "SERVERS", COMPUTE,
-     NOT_BUILT("leave it out: keel cannot use llama.cpp's rpc-server")},
+     NOT_BUILT("leave it out, and use keel-mpi to split a model over machines")},
     {"-dr --docker-repo", "NAME", MODEL, NOT_BUILT("download the GGUF file, and give it with -m")},
     {"-mmu --mmproj-url", "URL", GENERATE,
      NOT_BUILT("download the file, and give it with --mmproj")},

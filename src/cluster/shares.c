@@ -11,7 +11,8 @@ enum { PLANNED_CONTEXT = 4096 };
 
 /* Speeds this near to the highest count as equal to it, so that noise moves no layer. */
 static const double NEAR = 0.8;
-/* A prompt needs the output for one token, and a stream for each. */
+/* Work past the last cache is only for tokens with logits: all of a stream's, and one of a
+ * prompt's. */
 static const double OUTPUT_PART = 0.25;
 static const double OVERFLOW_COST = 1e30;
 
@@ -41,10 +42,12 @@ static double work_of(const graph *g, const graph_node *node) {
 }
 
 /* `counted_in` has, for each value, one more than the last layer that it was counted in. */
-static void add_nodes(problem *p, const graph *g, size_t *counted_in) {
+static void add_nodes(problem *p, const forward_pass *pass, size_t *counted_in) {
+    const graph *g = pass->graph;
     for (const graph_node *node = g->nodes; node < g->nodes + g->node_count; node++) {
         size_t after = MIN(MAX(node->layer, 1), p->layers);
-        p->work[after] += work_of(g, node) * (node->layer > p->layers ? OUTPUT_PART : 1);
+        bool is_for_all = g->values[node->result].rows.symbol == pass->token_symbol;
+        p->work[after] += work_of(g, node) * (is_for_all ? 1 : OUTPUT_PART);
         for (int j = 0; j < node->operand_count; j++) {
             const graph_value *value = &g->values[node->operands[j]];
             size_t *counted = &counted_in[node->operands[j]];
@@ -73,7 +76,7 @@ static keel_status measure_layers(problem *p, const model *m, engine_options opt
     blueprint print;
     TRY(blueprint_build(m, &options, options.context, &print, err));
     size_t *counted_in = NEW_ARRAY(size_t, print.pass.graph->value_count);
-    if (counted_in) add_nodes(p, print.pass.graph, counted_in);
+    if (counted_in) add_nodes(p, &print.pass, counted_in);
     status = counted_in ? KEEL_OK : FAIL_MEMORY(err, "sharing out the layers");
     mem_free(counted_in);
     blueprint_free(&print);

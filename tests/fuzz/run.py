@@ -31,6 +31,7 @@ TARGETS = {
     "sound": (1000, "media/sound*.c"),
     "address": (5000, "hub/address.c"),
     "preset": (5000, "cli/preset.c"),
+    "step_message": (5000, "runtime/step_message.c"),
     "log": (2000, "doctor/formats/log*.c doctor/checks/*.c doctor/host/[msv]*.c"),
 }
 

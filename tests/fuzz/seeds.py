@@ -389,3 +389,12 @@ def log():
         | {"probed": [{"failed": True, "failure": "hung", "backend": "cuda", "remedy": "r"}]}
         | {"variables": {"CUDA_VISIBLE_DEVICES": "1"}}
     )
+
+
+def step_message():
+    tokens = [2, 1, 1, 1, 7, 8, 32, 33, 0, 0, 34, 1, 32, 33, 64, 65]
+    tables, lookups = [0, 1, 1, 2], [7, 6, 8, 7]
+    runs, marks = [0, 2, 1, 0, 1, 0, 0, 0, 0, 0], [-1, 4, 2, -1]
+    pictures = [1 << 30, 0, 32, 32, 32, 33, 33, 33, 32, 32, 33, 33, 5, 6]
+    words = tokens + tables + lookups + runs + marks + pictures
+    yield struct.pack(f"<{len(words)}i", *words)

@@ -102,9 +102,11 @@ class Endpoint:
 class Server(Endpoint):
     """As a context manager, it checks that the server ends well on SIGTERM."""
 
-    def __init__(self, *flags, usual=("--port", 0, "-t", 1, "--device", "cpu"), env=None, program=(KEEL,)):
+    program = (KEEL,)
+
+    def __init__(self, *flags, usual=("--port", 0, "-t", 1, "--device", "cpu"), env=None):
         self.log_file = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        command = [*program, "serve", *map(str, (*usual, *flags))]
+        command = [*self.program, "serve", *map(str, (*usual, *flags))]
         self.process = subprocess.Popen(command, stderr=self.log_file, env=env)
         wait_until(lambda: "ready on" in self.log() or self.process.poll() is not None)
         found = re.search(r"ready on http://127\.0\.0\.1:(\d+)", self.log())
@@ -115,13 +117,16 @@ class Server(Endpoint):
         with open(self.log_file.name, errors="replace") as file:
             return file.read()
 
+    def terminate(self):
+        self.process.terminate()
+
     def __enter__(self):
         return self
 
     def __exit__(self, kind, *_):
         try:
             if kind is None:
-                self.process.terminate()
+                self.terminate()
                 assert self.process.wait(PATIENCE) == 0, self.log()[-3000:]
         finally:
             self.process.kill()

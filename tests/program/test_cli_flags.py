@@ -22,6 +22,7 @@ COMMANDS = [
     "doctor",
     "kernels",
 ]
+RANKS = {"--rank-split", "--rank-timeout"}
 DISK_CACHE = {"--cache-dir", "--cache-size"}
 GUIDES = {
     "embed": "embeddings.md",
@@ -73,7 +74,7 @@ def test_flags_are_spelled_as_in_llama_cpp(command, program, own):
     theirs = set(re.findall(r"-[\w-]+", llama_cpp(program, "--help").stdout))
     theirs |= set((ROOT / "tests/program/llama_server_flags.tsv").read_text().split())
     theirs |= {"-nopo", "-sysf", "--system-prompt", "--system-prompt-file"}  # of its other programs
-    assert {name for row in documented_flags(command) for name in row} - theirs == own
+    assert {name for row in documented_flags(command) for name in row} - theirs == own | RANKS
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,17 @@ def on_ranks(count):
     return *MPIEXEC, "-n", str(count), KEEL_MPI
 
 
+class Cluster(Server):
+    def __init__(self, count, *flags):
+        self.program = on_ranks(count)
+        super().__init__(*flags)
+
+    def terminate(self):
+        """MPICH's mpiexec passes the signal on, but Open MPI's ends the job as a failure."""
+        for process in [self.process.pid] if USES_MPICH else ranks_of(self.process.pid):
+            os.kill(process, signal.SIGTERM)
+
+
 def each_own(*commands, **options):
     """Runs a rank for each command line."""
     parts = [word for command in commands for word in (":", "-n", 1, *command)]
@@ -98,7 +109,7 @@ def test_ranks_give_one_processes_bits_and_reuse_a_prompt(name, counts, tmp_path
         wanted = two_turns(server)
     assert wanted[1][1] >= 128
     for count in counts:
-        with Server(*flags, *even(count), program=on_ranks(count)) as server:
+        with Cluster(count, *flags, *even(count)) as server:
             assert len(layers_in(server.log())) == count
             is_same = two_turns(server) == wanted
             assert is_same
@@ -112,7 +123,7 @@ def test_many_clients_get_their_own_answers_and_then_the_ranks_rest(dense):
     flags = "-m", dense, "-ub", 32, "-ctk", "f32", "-ctv", "f32"
     with Server(*flags) as server:
         wanted = [ask(server, seed) for seed in range(10)]
-    with Server(*flags, program=on_ranks(3)) as server:
+    with Cluster(3, *flags) as server:
         with ThreadPoolExecutor(10) as pool:
             assert list(pool.map(lambda seed: ask(server, seed), range(10))) == wanted
         ranks = ranks_of(server.process.pid)
@@ -128,10 +139,16 @@ def ranks_of(parent):
     found = []
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
-            process, name, its_parent = re.match(r"(\d+) \((.*)\) . (\d+)", stat.read_text()).groups()
+            process, name, its_parent = re.match(
+                r"(\d+) \((.*)\) . (\d+)", stat.read_text()
+            ).groups()
             if int(its_parent) == parent:
                 found += [int(process)] if name == "keel-mpi" else ranks_of(int(process))
     return found
+
+
+def is_rank_one(process):
+    return re.search(rb"(PMI|WORLD)_RANK=1\0", Path(f"/proc/{process}/environ").read_bytes())
 
 
 def cpu_seconds(process):
@@ -173,7 +190,7 @@ def test_a_picture_passes_through_the_ranks(name, tmp_path):
     body |= {"logprobs": True, "top_logprobs": 5}
     with Server(*flags) as server:
         wanted = server.ask("/v1/chat/completions", body)["choices"]
-    with Server(*flags, *even(2), program=on_ranks(2)) as server:
+    with Cluster(2, *flags, *even(2)) as server:
         assert server.ask("/v1/chat/completions", body)["choices"] == wanted
 
 
@@ -203,7 +220,12 @@ def test_layers_follow_memory_and_speed(tmp_path):
     message = error_in(each_own(with_memory(3), with_memory(4), status=1))
     assert re.match(r"rank 0 \(.*\): not enough memory on cpu", message)
     if IS_FULL:
-        assert layers_in(each_own(command, (*command, "--device", "reference")).stderr)[1] <= 4
+        assert (
+            layers_in(
+                each_own(command, [{"cpu": "reference"}.get(word, word) for word in command]).stderr
+            )[1]
+            <= 4
+        )
 
 
 def test_ranks_that_disagree_or_are_too_many_are_refused(dense, tmp_path):
@@ -237,10 +259,10 @@ def test_keel_itself_links_no_mpi():
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_rank_that_dies_or_freezes_ends_the_job(fate, dense):
-    server = Server("-m", dense, *even(2), "--rank-timeout", 4, program=on_ranks(2))
+    server = Cluster(2, "-m", dense, *even(2), "--rank-timeout", 4)
     try:
         ranks = ranks_of(server.process.pid)
-        os.kill(max(ranks), fate)
+        os.kill(next(filter(is_rank_one, ranks)), fate)
         if fate == signal.SIGSTOP:
             assert "has not heard from rank 1" in server.refusal("/completion", ENDLESS, status=503)
         assert server.process.wait(PATIENCE) != 0
