@@ -78,7 +78,7 @@ def serve(machines: Machines, commands: list[list[str]], options: argparse.Names
         processes = []
         try:
             for command in commands:
-                time.sleep(0.5 if processes else 0)
+                time.sleep(0.5)  # for the process before to free its port, or to open it
                 processes.append(
                     subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
                 )

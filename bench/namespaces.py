@@ -92,9 +92,10 @@ class Machines:
         return [each for each in found if each != os.getpid() and Path(f"/proc/{each}").exists()]
 
     def end_processes(self, number: int) -> None:
-        for process in self.processes(number):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(process, signal.SIGKILL)
+        while processes := self.processes(number):
+            for process in processes:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGKILL)
 
     def bytes_sent(self, number: int) -> int:
         """Headers included."""

@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from namespaces import Machines
 
 import hybrid_models
 import tiny_families
 from harness import BUILD, KEEL, keel, run
 from hollow_models import sizes, write_hollow
 from model_files import ModelFile
-from namespaces import Machines
 from serving import ENDLESS, PATIENCE, Server, wait_until
 from stand_ins import IS_FULL
 from test_mtp_blocks import gemma_with_assistant, with_mtp_layer
