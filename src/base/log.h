@@ -10,6 +10,9 @@ typedef void log_handler(void *user, log_level level, const char *line);
 /* Call before any other thread uses keel. NULL discards the lines. */
 void log_set_handler(log_handler *handler, void *user);
 
+/* While it is set, this thread's lines are discarded. */
+void log_mute(bool is_muted);
+
 /* One line, with no newline. Control characters become '?'. */
 void log_line(log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 

@@ -58,7 +58,10 @@ void print_command_help(const command *chosen) {
         if (flag_is_listed(row, chosen)) print_flag(row);
     for (const flag *row = llama_flags; row < llama_flags + llama_flag_count; row++)
         accepts_more |= row->commands & chosen->bit && row->kind == FLAG_NO_EFFECT;
-    if (accepts_more)
+    if (chosen->bit == MUSIC)
+        out_printf(
+            "\nacestep.cpp's and minimaxmusic.cpp's other flags are accepted, with a warning.\n");
+    else if (accepts_more)
         out_printf(
             "\nllama.cpp's flags that cannot change the result, such as -fa and --mlock, are "
             "accepted too.\n");

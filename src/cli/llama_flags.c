@@ -1,4 +1,5 @@
-/* What keel does with each of llama.cpp's flags that flags.c does not have. */
+/* What keel does with each of the flags of llama.cpp, acestep.cpp and minimaxmusic.cpp that
+ * flags.c does not have. */
 #include "cli/flags.h"
 
 #define NO_EFFECT(why) .kind = FLAG_NO_EFFECT, .help = (why)
@@ -166,6 +167,15 @@ const flag llama_flags[] = {
      SHORTHAND("gemma-3-4b-it-qat-GGUF", {"port", "8014"})},
     {"--vision-gemma-12b-default", NULL, SERVE,
      SHORTHAND("gemma-3-12b-it-qat-GGUF", {"port", "8014"})},
+
+    /* acestep.cpp's and minimaxmusic.cpp's */
+    {"--no-fa", NULL, MUSIC, NO_EFFECT("flash attention is keel's only attention")},
+    {"--no-batch-cfg", NULL, MUSIC, NO_EFFECT("keel chooses its own batches")},
+    {"--clamp-fp16", NULL, MUSIC, NO_EFFECT("keel keeps hidden states in F32")},
+    {"--max-seq", "N", MUSIC, NO_EFFECT("keel sizes the cache for the request")},
+    {"--vae-chunk --vae-overlap", "N", MUSIC, NO_EFFECT("keel's tiles do not change the result")},
+    {"--dump --dump-logits --dump-tokens", "PATH", MUSIC, NO_EFFECT("keel writes no such dumps")},
+    {"--no-fsm", NULL, MUSIC, NO_EFFECT("keel never lets the model write an invalid field")},
 
     /* Flags that are commands in keel */
     {"--list-devices", NULL, COMPUTE, COMMAND("devices")},

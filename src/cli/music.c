@@ -12,10 +12,11 @@
 
 typedef struct {
     const cli_options *options;
+    json_t *requests[MAX_COMMAND_OPERANDS + 1];
     music_order order;
     strbuf text, folder;
     music_sets sets;
-    const char *inputs[5];
+    const char *inputs[MAX_COMMAND_OPERANDS + 5];
     stage_clock stage;
     music_job *job;
     loaded_model loaded; /* for its devices */
@@ -33,6 +34,13 @@ static keel_status check_flags(const cli_options *options, keel_error *err) {
     if (!named->request && !options->prompt.text && !named->describe)
         return FAIL_USAGE(err, "describe the music with -p TEXT, or give --request FILE",
                           "no request is given");
+    if (options->operand_count && !named->request)
+        return FAIL_USAGE(err, "put quotes round any value that has spaces",
+                          "'%s' belongs to no flag", *options->operands);
+    if (options->operand_count && (named->output || named->codes_only || named->describe))
+        return FAIL_USAGE(err, "give one request, or leave out -o, --codes-only and --describe",
+                          "'%s' would be a second request, and each then names its own audio",
+                          *options->operands);
     if (named->describe && (named->codes_only || named->no_lm))
         return FAIL_USAGE(err, "give only one",
                           "--describe goes with neither --codes-only nor --no-lm");
@@ -51,20 +59,30 @@ static keel_status read_text(music_command *c, const char *path, unsigned rules,
     return read_text_file(path, TEXT_FOR_READING | rules, &c->text, err);
 }
 
+/* minimaxmusic.cpp takes the words themselves. They are told by a tag or a second line, so that a
+ * misspelled path is never sung. */
+static keel_status read_lyrics(music_command *c, const char *given, keel_error *err) {
+    if (file_exists(given) || (given[0] != '[' && !strchr(given, '\n')))
+        return read_text(c, given, TEXT_DROP_NEWLINE, err);
+    strbuf_truncate(&c->text, 0);
+    strbuf_puts(&c->text, given);
+    return c->text.failed ? FAIL_MEMORY(err, "the lyrics") : KEEL_OK;
+}
+
 /* A flag overrides the file's field. */
-static keel_status read_request(music_command *c, keel_error *err) {
+static keel_status read_request(music_command *c, const char *path, json_t **request,
+                                keel_error *err) {
     const music_flags *named = &c->options->music;
-    json_t **request = &c->order.request;
-    if (named->request) {
-        TRY(read_text(c, named->request, 0, err));
-        TRY(music_parse_json(input_name(named->request), strbuf_slice(&c->text), request, err));
+    if (path) {
+        TRY(read_text(c, path, 0, err));
+        TRY(music_parse_json(input_name(path), strbuf_slice(&c->text), request, err));
     } else {
         *request = json_object();
     }
     const char *caption = c->options->prompt.text;
     if (caption) *request = with_field(*request, "caption", json_text(slice_of(caption)));
     if (named->lyrics) {
-        TRY(read_text(c, named->lyrics, TEXT_DROP_NEWLINE, err));
+        TRY(read_lyrics(c, named->lyrics, err));
         if (slice_is_blank(strbuf_slice(&c->text)))
             return FAIL(err, KEEL_ERROR_FORMAT,
                         "put the words in it, or [Instrumental]; or leave out --lyrics",
@@ -88,6 +106,7 @@ static keel_status find_models(music_command *c, keel_error *err) {
     c->order.folder = c->options->music.folder;
     if (c->order.folder) return KEEL_OK;
     if (c->order.output) TRY(output_file_check(c->order.output, c->order.force, err));
+    strbuf_truncate(&c->folder, 0);
     music_sets_for(c->order.request, c->order.no_lm, &c->sets);
     const hub_set *set;
     TRY(download_model(&c->options->model, c->sets.all, &c->folder, &set, err));
@@ -140,26 +159,53 @@ static keel_status save(music_command *c, double start, keel_error *err) {
     return KEEL_OK;
 }
 
+/* As for ace-synth, more files may follow that of --request. */
+static const char *request_file(const music_command *c, size_t index) {
+    return index ? c->options->operands[index - 1] : c->options->music.request;
+}
+
+static keel_status open_job(music_command *c, size_t index, bool quiet, keel_error *err) {
+    music_close(c->job);
+    c->job = NULL;
+    const char *path = request_file(c, index);
+    c->order.request = c->requests[index];
+    c->order.request_path = path && strcmp(path, "-") != 0 ? path : NULL;
+    c->order.quiet = quiet;
+    TRY(find_models(c, err));
+    keel_status status = music_open(&c->order, &c->job, err);
+    if (status != KEEL_OK && c->order.is_one_of_several) error_prefix(err, "%s", input_name(path));
+    /* A fault in a file is no mistake in the command line. */
+    return status == KEEL_ERROR_ARGUMENT && path ? KEEL_ERROR_FORMAT : status;
+}
+
 static keel_status make_music(music_command *c, keel_error *err) {
     TRY(check_flags(c->options, err));
-    TRY(read_request(c, err));
-    TRY(find_models(c, err));
-    double start = clock_seconds();
-    keel_status status = music_open(&c->order, &c->job, err);
-    /* A fault in a file is no mistake in the command line. */
-    TRY(status == KEEL_ERROR_ARGUMENT && c->options->music.request ? KEEL_ERROR_FORMAT : status);
-    TRY(load_device(&c->options->model, &c->loaded, err));
-    log_devices(&c->loaded.devices);
-    TRY(music_compose(c->job, &c->loaded.devices, err));
-    end_stage(&c->stage);
-    return save(c, start, err);
+    size_t count = 1 + c->options->operand_count;
+    for (size_t i = 0; i < count; i++)
+        TRY(read_request(c, request_file(c, i), &c->requests[i], err));
+    /* A fault in a later request shows before the first one takes its time. */
+    for (size_t i = 1; i < count; i++) TRY(open_job(c, i, true, err));
+    if (count > 1) TRY(music_shelf_create(&c->order.shelf, err));
+    for (size_t i = 0; i < count; i++) {
+        TRY(open_job(c, i, false, err));
+        double start = clock_seconds();
+        if (!i) {
+            TRY(load_device(&c->options->model, &c->loaded, err));
+            log_devices(&c->loaded.devices);
+        }
+        TRY(music_compose(c->job, &c->loaded.devices, err));
+        end_stage(&c->stage);
+        TRY(save(c, start, err));
+    }
+    return KEEL_OK;
 }
 
 keel_status music_main(const cli_options *options, keel_error *err) {
     music_command c = {.options = options};
     const music_flags *named = &options->music;
     const char *const inputs[] = {named->request, named->lyrics, named->source, named->reference};
-    for (size_t i = 0, count = 0; i < COUNT_OF(inputs); i++)
+    memcpy(c.inputs, options->operands, options->operand_count * sizeof *c.inputs);
+    for (size_t i = 0, count = options->operand_count; i < COUNT_OF(inputs); i++)
         if (inputs[i]) c.inputs[count++] = inputs[i];
     c.order = (music_order){.adapters = named->adapters,
                             .goal = named->describe     ? MUSIC_DESCRIBE
@@ -170,6 +216,7 @@ keel_status music_main(const cli_options *options, keel_error *err) {
                             .source.path = named->source,
                             .reference.path = named->reference,
                             .output = named->output,
+                            .is_one_of_several = options->operand_count > 0,
                             .inputs = c.inputs,
                             .force = options->force,
                             .format = (audio_format)named->format,
@@ -177,13 +224,13 @@ keel_status music_main(const cli_options *options, keel_error *err) {
                             .loading = progress_of_loading(&c.stage),
                             .progress = progress_of_steps(&c.stage),
                             .show_caption = show_caption};
-    if (named->request && strcmp(named->request, "-") != 0) c.order.request_path = named->request;
     if (c.order.goal != MUSIC_SONG && c.order.output && strcmp(c.order.output, "-") == 0)
         c.order.output = NULL;
     keel_status status = make_music(&c, err);
     music_close(c.job);
+    music_shelf_free(c.order.shelf);
     unload(&c.loaded);
-    json_decref(c.order.request);
+    for (size_t i = 0; i < COUNT_OF(c.requests); i++) json_decref(c.requests[i]);
     strbuf_free(&c.text);
     strbuf_free(&c.folder);
     return status;

@@ -8,6 +8,7 @@
 #include "base/text_file.h"
 #include "music/systems.h"
 #include "os/file.h"
+#include "os/stamps.h"
 #include "os/tree.h"
 #include "text/json_values.h"
 
@@ -121,6 +122,9 @@ void folder_close(music_folder *folder) {
 }
 
 keel_status folder_list(const music_job *job, json_t **list, keel_error *err) {
+    json_t *adapters = NULL;
+    if (job->system->list_adapters)
+        TRY(job->system->list_adapters(job->order->adapters, &adapters, err));
     json_t *models = json_object();
     for (size_t part = 0; part < job->system->part_count; part++) {
         json_t *names = json_array();
@@ -131,7 +135,8 @@ keel_status folder_list(const music_job *job, json_t **list, keel_error *err) {
         }
         models = with_field(models, job->system->parts[part].kind, names);
     }
-    *list = json_pack("{ss so s[]}", "system", job->system->name, "models", models, "adapters");
+    *list = json_pack("{ss so so}", "system", job->system->name, "models", models, "adapters",
+                      adapters ? adapters : json_array());
     return *list ? KEEL_OK : FAIL_MEMORY(err, "the list of files");
 }
 
@@ -184,6 +189,7 @@ static keel_status open_part(music_job *job, size_t part, slice asked, strbuf *m
     if (entry) {
         const char *path;
         TRY(path_of(job, entry->name, &path, err));
+        job->stamps[part] = stamp_contents(path);
         return gguf_open(path, &job->files[part], err);
     }
     strbuf_printf(missing, "%sthe %s", missing->size ? ", " : "", about->name);

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "music/language_config.h"
+#include "music/shelf.h"
 #include "runtime/engine.h"
 #include "runtime/memory.h"
 
@@ -24,6 +25,7 @@ struct language_model {
     const music_job *job;
     language_options options;
     engine_options wanted;
+    memory_needs needs[MAX_PLACES];
     head_network heads[MAX_LANGUAGE_HEADS];
 
     /* While it is loaded */
@@ -179,6 +181,7 @@ keel_status language_plan(language_model *lm, const music_job *job, const langua
     TRY(in_own_words(lm, memory_choose(lm->trunk, job->devices, &lm->wanted, NULL, &choice, err),
                      err));
     warn_if_slow(lm, &choice.layout);
+    memcpy(lm->needs, choice.on, sizeof lm->needs);
     for (size_t place = 0; place < MAX_PLACES; place++)
         room.taken[place] += memory_total(&choice.on[place]);
     music_report_plan(options->name, &room);
@@ -192,12 +195,13 @@ keel_status language_load(language_model *lm, keel_error *err) {
     size_t most_logits = 0;
     for (size_t i = 0; i < MAX_LANGUAGE_HEADS; i++) {
         most_logits = MAX(most_logits, lm->options.heads[i].count);
-        if (lm->heads[i].run) TRY(runner_load(lm->heads[i].run, lm->wanted.progress, err));
+        if (lm->heads[i].run) TRY(music_load(lm->job, lm->heads[i].run, err));
     }
     lm->rows = NEW_ARRAY(float, PROMPT_BATCH * lm->info.width);
     lm->states = NEW_ARRAY(float, lm->options.sequences * lm->info.width);
     lm->logits = NEW_ARRAY(float, lm->options.sequences *most_logits);
     if (!lm->rows || !lm->states || !lm->logits) return FAIL_MEMORY(err, "the language model");
+    lm->wanted.offer = shelf_offer(lm->job, lm->needs);
     return in_own_words(
         lm, engine_create(lm->trunk, lm->job->devices, &lm->wanted, &lm->engine, err), err);
 }

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "music/folder.h"
+#include "music/shelf.h"
 #include "music/takes.h"
 #include "os/clock.h"
 #include "text/json_values.h"
@@ -73,7 +74,9 @@ keel_status music_open(const music_order *order, music_job **job, keel_error *er
     music_job *made = NEW(music_job);
     if (!made) return FAIL_MEMORY(err, "the request");
     made->order = order;
+    log_mute(order->quiet);
     keel_status status = prepare(made, err);
+    log_mute(false);
     if (status == KEEL_OK)
         *job = made;
     else
@@ -93,8 +96,11 @@ void music_close(music_job *job) {
 
 keel_status music_compose(music_job *job, const device_set *devices, keel_error *err) {
     job->devices = devices;
+    shelf_begin_job(job);
     TRY(job->system->plan(job, err));
-    return job->system->compose(job, err);
+    keel_status status = job->system->compose(job, err);
+    shelf_end_job(job, status);
+    return status;
 }
 
 keel_status music_save(music_job *job, keel_error *err) {

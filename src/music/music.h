@@ -35,11 +35,15 @@ static inline bool has_sound(const music_sound *given) {
 }
 
 /* Weights that stay loaded from one job to the next, for as long as they fit beside the stage that
- * is running. It serves one job at a time, on one set of devices, and is freed before them. */
+ * is running. It serves one job at a time, on one set of devices, and is freed before them.
+ * A job that has composed is closed before the next composes, and before the shelf is freed. */
 typedef struct music_shelf music_shelf;
 
 keel_status music_shelf_create(music_shelf **shelf, keel_error *err);
 void music_shelf_free(music_shelf *shelf); /* NULL does nothing */
+
+/* The host's memory that it holds. Jobs count that as part of what the CPU has free. */
+uint64_t music_shelf_bytes(const music_shelf *shelf);
 
 typedef struct {
     const char *folder;
@@ -49,11 +53,13 @@ typedef struct {
     size_t steps;                    /* if not zero, it overrides the system's field for them */
     music_goal goal;
     bool no_lm; /* MUSIC_SONG skips the language model */
+    bool quiet; /* music_open logs nothing */
     music_sound source, reference;
     /* Audio for MUSIC_SONG and MUSIC_DECODE, latents for MUSIC_ENCODE, and otherwise JSON. Several
      * takes have numbers before the extension. With NULL only audio is written, under the name that
      * the system's own program would give it. */
     const char *output;
+    bool is_one_of_several;    /* requests: each then gives its name to its takes */
     const char *request_path;  /* for that name; or NULL */
     const char *const *inputs; /* ending in NULL: the caller's files, which are never replaced */
     bool force;                /* replace an output that exists */

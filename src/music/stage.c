@@ -1,10 +1,11 @@
 /* Where a stage runs, and how far it has come. */
-#include "music/system.h"
+#include "music/shelf.h"
 #include "runtime/blueprint.h"
 
 memory_room music_room(const music_job *job, uint64_t host_bytes) {
     memory_room room = memory_room_of(job->devices, &job->order->offload);
     room.taken[HOST] = host_bytes;
+    shelf_leave_room(job, host_bytes);
     return room;
 }
 
@@ -20,6 +21,7 @@ void music_report_plan(const char *stage, const memory_room *room) {
 }
 
 keel_status music_load(const music_job *job, runner *run, keel_error *err) {
+    run->offer = shelf_offer(job, run->needs);
     return runner_load(run, job->order->loading, err);
 }
 

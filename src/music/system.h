@@ -43,6 +43,8 @@ typedef struct {
     /* Loads, runs and frees one stage at a time. It puts what its language model makes into the
      * request with music_set_field; then each take's song into its `audio`. */
     keel_status (*compose)(music_job *job, keel_error *err);
+    /* The array for music_list; NULL if the system takes no adapters. */
+    keel_status (*list_adapters)(const char *folder, json_t **names, keel_error *err);
     void (*close)(void *song); /* not called with NULL */
 } music_system;
 
@@ -57,9 +59,10 @@ struct music_job {
     bool no_lm;
     music_take *takes; /* each song's variations together */
     size_t take_count, song_count, variations;
-    gguf_file *files[MAX_PARTS]; /* by part; NULL until opened */
-    const device_set *devices;   /* from `plan` on */
-    void *song;                  /* the system's own */
+    gguf_file *files[MAX_PARTS];               /* by part; NULL until opened */
+    uint64_t stamps[MAX_PARTS], adapter_stamp; /* of those files, and of an adapter's */
+    const device_set *devices;                 /* from `plan` on */
+    void *song;                                /* the system's own */
 };
 
 /* The takes */

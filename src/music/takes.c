@@ -1,12 +1,11 @@
 /* A job's takes: their seeds, their requests and their files. */
 #include "music/takes.h"
 
-#include <stdio.h>
 #include <strings.h>
 
 #include "base/alloc.h"
-#include "base/json_parse.h"
 #include "os/file.h"
+#include "os/tree.h"
 #include "text/json_values.h"
 
 enum { MOST_REQUEST_BYTES = 16 * MIB };
@@ -32,14 +31,9 @@ static audio_settings read_audio_fields(fields *f) {
     return settings;
 }
 
-static const char *file_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 /* With its dot. It is the path's end if there is none. */
 static const char *extension_of(const char *path) {
-    const char *dot = strrchr(file_name(path), '.');
+    const char *dot = strrchr(base_name(path), '.');
     return dot ? dot : path + strlen(path);
 }
 
@@ -104,7 +98,8 @@ static keel_status name_take(const music_job *job, music_take *take, bool lm_run
     const music_order *order = job->order;
     bool is_audio = music_makes_audio(job);
     if (!order->output && !is_audio) return KEEL_OK;
-    bool after_request = !order->output && order->request_path && job->system->is_two_programs;
+    bool after_request = !order->output && order->request_path &&
+                         (job->system->is_two_programs || order->is_one_of_several);
     bool is_numbered = after_request || job->take_count > 1;
     strbuf name = {0};
     append_stem(&name, order->output ? order->output : after_request ? order->request_path : "out");
@@ -145,7 +140,7 @@ static keel_status name_record(const music_order *order, music_take *take, keel_
         strbuf_puts(&name, ".json");
         if (name.failed || !file_exists(name.data)) break;
         if (order->force && !is_input(order, name.data) &&
-            is_record_of(name.data, file_name(take->path)))
+            is_record_of(name.data, base_name(take->path)))
             break;
     }
     take->request_path = name.data;
@@ -261,7 +256,7 @@ static keel_status save_json(const char *path, bool force, const json_t *value, 
 static keel_status save_record(const music_order *order, music_take *take, keel_error *err) {
     TRY(name_record(order, take, err));
     json_t *record = with_field(json_copy(take->request), AUDIO_FILE_FIELD,
-                                json_text(slice_of(file_name(take->path))));
+                                json_text(slice_of(base_name(take->path))));
     keel_status status = save_json(take->request_path, order->force, record, err);
     json_decref(record);
     return status;

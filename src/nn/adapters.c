@@ -21,6 +21,10 @@ value_id adapt_product(network *net, projection matrix, size_t experts, size_t c
     const gguf_file *own = net->file;
     for (size_t i = 0; i < net->adapter_count; i++) {
         const adapter *each = &net->adapters[i];
+        if (each->add_term) {
+            y = each->add_term(each->user, net, matrix.stem, x, y);
+            continue;
+        }
         /* An adapter may have a merged tensor's parts apart. */
         projection place = matrix;
         if (!enter(net, each, place.stem))

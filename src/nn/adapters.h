@@ -8,6 +8,10 @@ typedef struct adapter {
     gguf_file *file;
     float scale;
     float alpha; /* if it is not zero, the scale is also multiplied by this over the rank */
+    /* For one of another format, in place of `file`: adds its term to y, the product of x with the
+     * whole matrix STEM.weight. */
+    value_id (*add_term)(void *user, network *net, const char *stem, value_id x, value_id y);
+    void *user;
 } adapter;
 
 /* Each adds the terms of the network's adapters to y, the product with a matrix whose rows are all

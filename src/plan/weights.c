@@ -145,13 +145,18 @@ static keel_status report(progress_handler progress, uint64_t done, uint64_t tot
                 "loading was cancelled");
 }
 
+static bool is_given(const graph_value *value, const weight_source *sources) {
+    return is_read_weight(value) && sources[value->source].data;
+}
+
 static keel_status load_all(const weight_set *weights, const weight_source *sources,
                             progress_handler progress, keel_error *err) {
     const graph *g = weights->where.graph;
     uint64_t done = 0, total = 0;
-    for (size_t i = 0; i < g->value_count; i++) total += file_bytes(&g->values[i]);
+    for (size_t i = 0; i < g->value_count; i++)
+        if (is_given(&g->values[i], sources)) total += file_bytes(&g->values[i]);
     for (size_t i = 0; i < g->value_count; i++) {
-        if (!is_read_weight(&g->values[i])) continue;
+        if (!is_given(&g->values[i], sources)) continue;
         TRY(report(progress, done, total, err));
         TRY(load_one(weights, (value_id)i, &sources[g->values[i].source], err));
         done += file_bytes(&g->values[i]);
@@ -185,6 +190,7 @@ static void unload(weight_set *weights) {
     if (weights->streaming) unload(weights->streaming);
     buffers_release(&weights->where, &weights->buffers);
     weights->stage = WEIGHTS_COUNTED;
+    weights->is_taken_over = false;
 }
 
 keel_status weights_reserve(weight_set *weights, keel_error *err) {
@@ -209,8 +215,23 @@ keel_status weights_load(weight_set *weights, const weight_source *sources,
     return status;
 }
 
+bool weights_give_up(weight_set *weights, buffer_set *buffers) {
+    if (weights->stage != WEIGHTS_LOADED || weights->streaming) return false;
+    *buffers = weights->buffers;
+    weights->buffers = (buffer_set){0};
+    return true;
+}
+
+void weights_take_over(weight_set *weights, buffer_set *buffers) {
+    weights->buffers = *buffers;
+    *buffers = (buffer_set){0};
+    weights->stage = WEIGHTS_RESERVED;
+    weights->is_taken_over = true;
+}
+
 void weights_free(weight_set *weights) {
     if (!weights) return;
+    if (weights->last_call.call) weights->last_call.call(weights->last_call.user, weights);
     unload(weights);
     weights_free(weights->streaming);
     mem_free(weights->streams);

@@ -14,7 +14,14 @@ typedef struct {
     weight_source source;
 } weight_stream;
 
-/* Read-only to its users. It borrows what the placement does. */
+struct weight_set;
+
+typedef struct {
+    void (*call)(void *user, struct weight_set *weights);
+    void *user;
+} weights_call;
+
+/* Read-only to its users, but for `last_call`. It borrows what the placement does. */
 typedef struct weight_set {
     placement where;
     weight_layout *layouts;   /* one for each value, set for the weights that some node reads */
@@ -23,6 +30,8 @@ typedef struct weight_set {
     uint64_t expert_bytes;    /* of device 0, in the file */
     buffer_set buffers;
     weights_stage stage;
+    bool is_taken_over;     /* its buffers were filled for an earlier set */
+    weights_call last_call; /* if it is set, weights_free calls it first */
 
     /* See plan/streaming.h. A set reserves, loads and frees its `streaming` set with itself. */
     struct weight_set *streaming;
@@ -47,7 +56,7 @@ keel_status weights_reserve(weight_set *weights, keel_error *err);
 
 /* Call it once; it reserves too. `sources` is indexed by each weight's `source`; the array need not
  * outlive the call, but the bytes outlive the set. A failure or a cancel leaves the set unloaded.
- */
+ * A source with no data is passed over, for a set that was taken over. */
 keel_status weights_load(weight_set *weights, const weight_source *sources,
                          progress_handler progress, keel_error *err);
 
@@ -60,5 +69,11 @@ keel_status weights_load_turn(const weight_set *weights, uint32_t turn, keel_err
 
 /* Where a weight that some node reads lies, once the set is reserved. */
 device_memory weight_memory(const weight_set *weights, value_id id);
+
+/* For one who keeps weights loaded between networks. The first takes the buffers out of a set that
+ * is about to be freed; false if it is not loaded, or cannot do without its other sets. The second
+ * gives them to a new set with the same weights, layouts and places, which is then reserved. */
+bool weights_give_up(weight_set *weights, buffer_set *buffers);
+void weights_take_over(weight_set *weights, buffer_set *buffers);
 
 void weights_free(weight_set *weights);

@@ -107,6 +107,8 @@ static keel_status load(engine *e, const workload *work, keel_error *err) {
     if (!work->options->quiet) report_drafts(work, e->drafts.kinds, print->longest_draft);
     if (print->shape.snapshots && !work->options->quiet) report_snapshots(e->m, print);
     TRY(allocate_on_host(e, err));
+    weights_offer offer = work->options->offer;
+    if (offer.make) offer.make(offer.user, print->pass.net, print->on.weights);
     TRY(weights_reserve(print->on.weights, err));
     TRY(states_create_placed(&print->on.weights->where, &e->states, err));
     for (size_t i = 0; i < print->bucket_count; i++)

@@ -50,6 +50,15 @@ typedef struct {
     double fixed_acceptance;
 } draft_options;
 
+struct network;
+struct weight_set;
+
+/* Shown a network's weights before they take memory, so that it may call weights_take_over. */
+typedef struct {
+    void (*make)(void *user, const struct network *net, struct weight_set *weights);
+    void *user;
+} weights_offer;
+
 #define SNAPSHOTS_AUTO SIZE_MAX
 
 typedef struct {
@@ -68,6 +77,7 @@ typedef struct {
     size_t picture_tokens; /* the most in one span of embeddings; zero if there will be none */
     stage_range stage;     /* see runtime/pipeline.h */
     progress_handler progress; /* of loading the weights */
+    weights_offer offer;
 } engine_options;
 
 /* The largest context, a batch of 512, one sequence, an F16 cache, and as many layers on GPUs as

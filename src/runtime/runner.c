@@ -28,6 +28,7 @@ keel_status runner_finish(runner *run, keel_error *err) {
 static keel_status load(runner *run, progress_handler progress, keel_error *err) {
     TRY(placer_place(&run->net, &run->devices, &(offload_options){0}, &run->share, AMPLE_ROOM,
                      &run->on, err));
+    if (run->offer.make) run->offer.make(run->offer.user, &run->net, run->on.weights);
     TRY(weights_reserve(run->on.weights, err));
     TRY(states_create_placed(&run->on.weights->where, &run->states, err));
     TRY(executable_reserve(run->on.weights, run->states, &run->plan, &run->exe, err));

@@ -11,9 +11,10 @@
 #include "nn/layers.h"
 #include "runtime/placer.h"
 
-/* All but `net` is the runner's own. */
+/* All but `net` and `offer` is the runner's own. */
 typedef struct {
     network net;
+    weights_offer offer;
     plan_options plan;
 
     device_set devices; /* its CPU is NULL until it is placed */

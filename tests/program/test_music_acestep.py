@@ -166,7 +166,7 @@ def test_vulkan_gives_the_cpus_song(tmp_path):
         ("custom_timesteps", "0.5,0.7,0", "falling"),
         ("custom_timesteps", "1,0,", "falling"),
         ("custom_timesteps", "1", "falling"),
-        ("adapter", "jazz", "adapters"),
+        ("adapter", "jazz", "--adapters DIR"),
         ("solver", "heun", "stork4"),
         ("lm_mode", "inspire", "inspire"),
     ],

@@ -113,7 +113,8 @@ static keel_status run_transformer(trial *t, const ace_config *config, keel_erro
                          .latents = input(t, 2),
                          .frames = input_rows(t, 1, config->channels)};
     memcpy(&moment.time, input(t, 3), sizeof moment.time);
-    TRY(ace_transformer_create(config, moment.frames + SPARE_ROWS, ACE_MAX_TEXT_TOKENS, dit, err));
+    TRY(ace_transformer_create(config, t->parts.adapter, moment.frames + SPARE_ROWS,
+                               ACE_MAX_TEXT_TOKENS, dit, err));
     TRY(load(t, dit->run, err));
     TRY(ace_transformer_condition(dit, input(t, 0), input_rows(t, 0, dit->condition_width), err));
     for (ace_branch branch = ACE_CONDITIONED; branch <= ACE_UNCONDITIONED; branch++) {

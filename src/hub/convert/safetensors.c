@@ -179,6 +179,11 @@ static keel_status open_listed_shards(const char *folder, const char *output, js
     return KEEL_OK;
 }
 
+keel_status safetensors_open_file(const char *folder, const char *name, safetensors *stored,
+                                  keel_error *err) {
+    return open_shard(folder, name, NULL, stored, err);
+}
+
 keel_status safetensors_open(const char *folder, const char *output, safetensors *stored,
                              keel_error *err) {
     if (folder_has(folder, SAFETENSORS_FILE))

@@ -32,6 +32,8 @@ typedef struct {
  */
 keel_status safetensors_open(const char *folder, const char *output, safetensors *stored,
                              keel_error *err);
+keel_status safetensors_open_file(const char *folder, const char *name, safetensors *stored,
+                                  keel_error *err);
 void safetensors_close(safetensors *stored);
 
 stored_tensor *safetensors_find(const safetensors *stored, const char *name); /* NULL if absent */

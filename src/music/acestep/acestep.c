@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "music/acestep/adapters.h"
 #include "music/acestep/composer.h"
 #include "music/acestep/flow.h"
 #include "music/acestep/prompts.h"
@@ -114,6 +115,7 @@ static keel_status open_song(music_job *job, keel_error *err) {
     TRY(check_source(job, s->songs, err));
     bool skips = skips_language_model(job, s->songs);
     TRY(music_add_takes(job, !skips, err));
+    TRY(ace_open_adapter(job, &s->synthesis.adapter, err));
     for (size_t i = 1; i < job->song_count; i++)
         TRY(ace_request_read(&job->request, goal, &s->songs[i], err));
     TRY(music_open_parts(job, besides_lm[goal] | (skips ? 0 : 1u << LANGUAGE_MODEL), err));
@@ -195,4 +197,5 @@ const music_system acestep_system = {.name = "ACE-Step 1.5",
                                      .open = open_song,
                                      .plan = plan_song,
                                      .compose = compose_song,
+                                     .list_adapters = ace_list_adapters,
                                      .close = close_song};

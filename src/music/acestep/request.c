@@ -17,12 +17,11 @@ enum {
 static const struct {
     const char *name, *usual, *what;
 } not_built[] = {
-    {"adapter", "\"\"", "adapters"},
     {"lm_mode", "\"generate\"", "the inspire and format modes"},
 };
 
 /* These only tune what is refused above, or substeps that solver.c has no need of. */
-static const char *const without_effect[] = {"adapter_scale", "stork_substeps"};
+static const char *const without_effect[] = {"stork_substeps"};
 
 const char *ace_request_name(ace_field field) {
     return field == ACE_LANGUAGE ? "vocal_language" : ace_field_name(field);

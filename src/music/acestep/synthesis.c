@@ -59,8 +59,8 @@ keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
                                err));
     if (!request->uncoded || heard->code_count)
         TRY(ace_detokenizer_create(config, &s->detokenizer, err));
-    TRY(ace_transformer_create(config, s->most_frames, most_condition_rows(s), &s->transformer,
-                               err));
+    TRY(ace_transformer_create(config, s->adapter, s->most_frames, most_condition_rows(s),
+                               &s->transformer, err));
     TRY(ace_decoder_open(&s->decoder, vae, heard, &request->task, err));
     TRY(music_check_match(text_encoder, "columns", language_describe(s->text_encoder.model)->width,
                           s->conditioner.text_width, err));
@@ -72,6 +72,7 @@ void ace_synthesis_close(ace_synthesis *s) {
     runner_free(s->conditioner.run);
     runner_free(s->detokenizer.run);
     runner_free(s->transformer.run);
+    lora_close(s->adapter);
     vocoder_free(&s->decoder.vae);
 }
 

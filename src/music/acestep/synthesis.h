@@ -13,6 +13,7 @@ typedef struct {
     ace_conditioner conditioner;
     ace_detokenizer detokenizer; /* {0} if there are no codes */
     ace_transformer transformer;
+    lora *adapter; /* NULL, or set before it is opened */
     ace_decoder decoder;
     const ace_recordings *heard;
     size_t most_frames, most_lyric_rows; /* that the networks were built for */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "music/acestep/config.h"
+#include "music/acestep/lora.h"
 
 /* A frame goes in as its sketch, a mask and its latents. */
 enum { ACE_INPUT_PARTS = 3, ACE_TIME_FEATURES = 256 };
@@ -19,7 +20,8 @@ typedef struct {
     value_id patches, time, branch, condition, velocity;
 } ace_transformer;
 
-keel_status ace_transformer_create(const ace_config *config, size_t most_frames,
+/* `tuning` may be NULL, and outlives the transformer. */
+keel_status ace_transformer_create(const ace_config *config, const lora *tuning, size_t most_frames,
                                    size_t most_condition_rows, ace_transformer *t, keel_error *err);
 
 /* Stores both branches' keys and values, for all the steps to come. */

@@ -216,12 +216,14 @@ static void build_inputs(ace_transformer *t, size_t most_patches, size_t most_co
     t->condition = build_input(b, "condition", TYPE_F32, conditions, t->condition_width);
 }
 
-keel_status ace_transformer_create(const ace_config *config, size_t most_frames,
+keel_status ace_transformer_create(const ace_config *config, const lora *tuning, size_t most_frames,
                                    size_t most_condition_rows, ace_transformer *t,
                                    keel_error *err) {
     *t = (ace_transformer){.config = config};
     TRY(runner_create(config->file, "the diffusion transformer", &t->run, err));
     network *net = &t->run->net;
+    net->adapters = tuning ? lora_adapter(tuning) : NULL;
+    net->adapter_count = tuning != NULL;
     t->condition_width = network_side(net, "encoder.text_projector.weight", 1);
     expect_shape(net, "null_condition_emb", SHAPE(t->condition_width));
     build_inputs(t, ceil_div(most_frames, config->patch), most_condition_rows);
@@ -245,5 +247,6 @@ keel_status ace_transformer_create(const ace_config *config, size_t most_frames,
     x = build_last_norm(&p, x);
     t->velocity = write_patches(&p, x);
     build_output(&net->b, "velocity", t->velocity);
-    return runner_finish(t->run, err);
+    TRY(runner_finish(t->run, err));
+    return tuning ? lora_check_taken(tuning, err) : KEEL_OK;
 }
