@@ -47,6 +47,7 @@ gpu-check libegl1          test -e "$(${CC:-cc} -print-file-name=libEGL.so.1)"
 gpu-check libcmocka-dev    pkg-config cmocka
 test  lld                  command -v ld.lld
 test  clang-tools          ls /usr/bin/clang-offload-bundler*
+test  llvm                 llvm-objdump --version
 test  ninja-build          ninja --version
 test  mesa-vulkan-drivers  ls /usr/share/vulkan/icd.d/lvp_icd*.json
 test  vulkan-validationlayers ls /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json

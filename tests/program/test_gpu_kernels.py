@@ -15,6 +15,8 @@ from pathlib import Path
 import pytest
 
 from harness import KEEL, ROOT, keel, refusal, run
+from hollow_models import sizes, write_hollow
+from stand_ins import Machine
 
 EVERYTHING = bool(os.environ.get("KEEL_ALL_KERNELS"))
 SOURCES = {path.stem for path in (ROOT / "src/backend/gpu/kernels").glob("*.cu")}
@@ -124,6 +126,30 @@ def test_hiprtc_compiles_with_no_spills(tmp_path, rocm, target, tier):
         if size := metadata_number(code, ".private_segment_fixed_size"):
             scratch[path.name] = size
     assert scratch == {}
+
+
+def test_rdna2_multiplies_while_its_next_stage_loads(tmp_path, rocm):
+    """Every run of dot products follows loads that nothing has waited for yet."""
+    starts = f"{PROMPT.format(fragments=2)},{RECENT[0]}"
+    for path in write_kernels(tmp_path, "gfx1032", "--only", starts, env=rocm):
+        listing = run("llvm-objdump", "-d", "--mcpu=gfx1032", path).stdout
+        is_loading, overlapped = False, []
+        for word in re.findall(r"(?:global|flat)_load|vmcnt\(0\)|v_dot", listing):
+            if word == "v_dot":
+                overlapped.append(is_loading)
+            else:
+                is_loading = word.endswith("load")
+        assert set(overlapped) == {True}, path.name
+
+
+@pytest.mark.parametrize("head", [128, 256, 512])
+def test_amd_chips_tile_a_prompt_s_attention(tmp_path, head):
+    keys = sizes(2, 1024, 256, 8, **{f"attention.{part}_length": head for part in ("key", "value")})
+    model, env = write_hollow(tmp_path / "m.gguf", keys), Machine(tmp_path).have("").env
+    on_matrices = "attend_tiles" if head == 128 else "attend_blocks"
+    for target, wanted in ("gfx1032", "attend_blocks"), ("gfx1100", on_matrices):
+        paths = write_kernels(tmp_path / target, target, "-m", model, "--only", "attend", env=env)
+        assert wanted in map(source_of, paths)
 
 
 @pytest.mark.parametrize(("target", "tier"), NVIDIA.items())

@@ -105,7 +105,8 @@ DEVICE void find_spans(attender *w) {
 }
 
 /* Chunks. Keys lie as [column / 8][place], and values as [place / 8][column]. Only F16 is loaded
- * ahead; other types are decoded on their way into the buffer. */
+ * ahead; other types are decoded on their way into the buffer. A fetch comes after a barrier,
+ * since on AMD a barrier waits for every load. */
 
 DEVICE uint64_t page_at(gpu_state state, uint32_t page) {
     return head_at(state, least(page, state.pages - 1), block_y());
@@ -217,11 +218,11 @@ DEVICE void score_page(attender *w, uint32_t page) {
     for (uint32_t chunk = 0; chunk < chunks; chunk++) {
         block_barrier();
         share_keys(w, page, chunk);
+        block_barrier();
         if (chunk + 1 < chunks)
             fetch_keys(w, page, chunk + 1);
         else
             fetch_values(w, page, 0);
-        block_barrier();
         uint32_t skipped = chunk * (CHUNK_COLS / 8),
                  runs = least(size / 8 - skipped, CHUNK_COLS / 8);
         UNROLL_BY(1)
@@ -311,13 +312,13 @@ DEVICE void add_page(attender *w, uint32_t lefts, uint32_t index, uint32_t page,
         if (chunk * CHUNK_COLS >= value_size()) continue;
         block_barrier();
         share_values(w, page, chunk, places_seen(w->span, index));
+        FOR_EACH_BELOW (round, lefts / 2, chunk ? 0 : lefts / 2)
+            weigh_scores(w, &w->own[round], own_query(round), index, page < w->a->keys.pages);
+        block_barrier();
         if ((chunk + 1) * CHUNK_COLS < value_size())
             fetch_values(w, page, chunk + 1);
         else
             fetch_keys(w, next, 0);
-        FOR_EACH_BELOW (round, lefts / 2, chunk ? 0 : lefts / 2)
-            weigh_scores(w, &w->own[round], own_query(round), index, page < w->a->keys.pages);
-        block_barrier();
         add_chunk(w, lefts, chunk);
     }
 }
