@@ -96,8 +96,10 @@ typedef struct {
     const char *name;
     tensor_type type;
     size_t matrices, rows, cols;
-    const void *const *data; /* one address for each matrix */
-    bool in_file_map;        /* so its pages may be dropped once copied */
+    /* One address for each matrix. Except on the CPU, a matrix of a stack that is loaded again may
+     * have NULL, and then stays as it is. */
+    const void *const *data;
+    bool in_file_map; /* so its pages may be dropped once copied */
 } weight_source;
 
 typedef struct {

@@ -53,6 +53,7 @@ keel_status host_fail_not_finite(const weight_source *source, keel_error *err) {
 keel_status host_load_plain(const weight_source *source, device_memory to, keel_error *err) {
     size_t count = source->rows * source->cols, bytes = type_row_bytes(source->type, count);
     for (size_t i = 0; i < source->matrices; i++) {
+        if (!source->data[i]) continue;
         if (!type_row_is_finite(source->type, source->data[i], count))
             return host_fail_not_finite(source, err);
         memcpy(((host_buffer *)to.buffer)->data + to.offset + i * bytes, source->data[i], bytes);

@@ -64,11 +64,29 @@ size_t lattice_table_bytes(tensor_type type) {
     return (size_t)scheme->cell_weights << cell_bits(*scheme);
 }
 
-void write_lattice_table(tensor_type type, uint8_t *to) {
-    const block_scheme *scheme = &type_info_of(type)->scheme;
-    for (unsigned cell = 0; cell < 1u << cell_bits(*scheme); cell++)
-        for (int i = 0; i < scheme->cell_weights; i++)
-            *to++ = (uint8_t)scheme_level(scheme, cell_code(scheme, cell, i));
+/* Of the tables before that of `end`, which may be NULL for all. */
+static size_t table_bytes_before(const type_info *end) {
+    size_t bytes = 0;
+    for (size_t i = 0; type_info_at(i) != end; i++)
+        bytes += lattice_table_bytes(type_info_at(i)->type);
+    return bytes;
+}
+
+size_t lattice_table_at(tensor_type type) {
+    return table_bytes_before(type_info_of(type));
+}
+
+size_t lattice_tables_bytes(void) {
+    return table_bytes_before(NULL);
+}
+
+void write_lattice_tables(uint8_t *to) {
+    for (size_t t = 0; type_info_at(t); t++) {
+        const block_scheme *scheme = &type_info_at(t)->scheme;
+        for (unsigned cell = 0; scheme->lattice && cell < 1u << cell_bits(*scheme); cell++)
+            for (int i = 0; i < scheme->cell_weights; i++)
+                *to++ = (uint8_t)scheme_level(scheme, cell_code(scheme, cell, i));
+    }
 }
 
 typedef struct {
@@ -227,7 +245,16 @@ static void pack_batch(const void *argument, size_t item, int thread) {
     }
 }
 
-keel_status packing_pool(size_t bytes, thread_pool **pool, keel_error *err) {
+size_t panels_to_load(const weight_source *source, size_t panel_rows, size_t *first) {
+    size_t per_matrix = ceil_div(source->rows, panel_rows), matrix = *first / per_matrix;
+    while (matrix < source->matrices && !source->data[matrix]) *first = ++matrix * per_matrix;
+    while (matrix < source->matrices && source->data[matrix]) matrix++;
+    return matrix * per_matrix - *first;
+}
+
+keel_status packing_pool(const weight_source *source, thread_pool **pool, keel_error *err) {
+    size_t first = 0;
+    size_t bytes = panels_to_load(source, 1, &first) * type_row_bytes(source->type, source->cols);
     return pool_create(bytes > 2 * MIB ? 0 : 1, pool, err);
 }
 

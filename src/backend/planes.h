@@ -7,8 +7,8 @@
  *
  * A lattice's unit is one record: its cells' low bytes, its signs, its cells' high bits, and a
  * nibble for each scale. The first three planes take successive parts of it, whose sizes are powers
- * of two. The last part may be a nibble, which shares a byte with the next unit's. After the
- * weight's rows comes a table with each cell's levels, as signed bytes.
+ * of two. The last part may be a nibble, which shares a byte with the next unit's. A device has
+ * one table for each lattice type, with each cell's levels as signed bytes.
  *
  * Rows may be interleaved in panels. Then each plane is that many times as long, and each of a
  * unit's entries in it, or each 16 bytes of a longer entry, is followed by the same from the next
@@ -35,13 +35,20 @@ static inline size_t unit_groups(const block_scheme *scheme) {
     return PLANE_UNIT / (size_t)scheme->group_weights;
 }
 
-/* Zero for a type without a lattice. */
+/* Zero for a type without a lattice. Any other size is a multiple of 1 KiB. */
 size_t lattice_table_bytes(tensor_type type);
-enum { MAX_LATTICE_TABLE_BYTES = 32 * 1024 };
-void write_lattice_table(tensor_type type, uint8_t *to);
 
-/* A pool with as many threads as are worth starting for a weight of this size. */
-keel_status packing_pool(size_t bytes, thread_pool **pool, keel_error *err);
+/* The tables lie one after another. `write_lattice_tables` fills `to`, which has room for all. */
+size_t lattice_table_at(tensor_type type);
+size_t lattice_tables_bytes(void);
+void write_lattice_tables(uint8_t *to);
+
+/* A pool with as many threads as are worth starting for this weight. */
+keel_status packing_pool(const weight_source *source, thread_pool **pool, keel_error *err);
+
+/* Moves `first` past the panels of matrices that have no data, and returns how many panels then
+ * follow without a gap. */
+size_t panels_to_load(const weight_source *source, size_t panel_rows, size_t *first);
 
 /* Packs `count` panels from panel `first`, counted through all the matrices. A matrix's last panel
  * is filled up with zeros. The file's pages are dropped as they are passed. */

@@ -278,19 +278,22 @@ TEST(a_nan_reaches_the_results_that_depend_on_it) {
     CONFORMS(s, FLOAT_TOLERANCE, 1, TOKENS);
 }
 
-/* People pick these types so that a model fits. */
+/* People pick these types so that a model fits. Real models have no rows of fewer than 512. */
 TEST(the_smallest_types_grow_by_at_most_a_tenth) {
     const type_info *type;
     FOR_EACH_WEIGHT_TYPE (type) {
         if (!type->scheme.lattice && type->type != TYPE_NVFP4) continue;
-        graph_value weight = {.type = type->type, .matrices = 8, .rows.fixed = 2048, .cols = 2816};
-        weight.stride = type_row_bytes(type->type, weight.cols);
-        device *dev;
-        FOR_EACH_DEVICE (dev) {
-            weight_usage usage = {.ops = 1u << OP_EXPERT_MATMUL};
-            size_t bytes = dev->info.backend->query_weight(dev, &weight, usage).bytes;
-            CHECK_THAT(10 * bytes <= 11 * weight.matrices * weight.rows.fixed * weight.stride,
-                       "%s on %s", type->name, dev->info.name);
+        for (size_t cols = 512; cols <= 32768; cols += 256) {
+            graph_value weight = {
+                .type = type->type, .matrices = 1, .rows.fixed = 512, .cols = cols};
+            weight.stride = type_row_bytes(type->type, cols);
+            device *dev;
+            FOR_EACH_DEVICE (dev) {
+                weight_usage usage = {.ops = 1u << OP_MATMUL};
+                size_t bytes = dev->info.backend->query_weight(dev, &weight, usage).bytes;
+                CHECK_THAT(10 * bytes <= 11 * weight.rows.fixed * weight.stride,
+                           "%s in rows of %zu on %s", type->name, cols, dev->info.name);
+            }
         }
     }
 }
@@ -317,6 +320,50 @@ TEST(a_weight_that_is_not_finite_is_refused_by_name) {
         }
         sample_free(s);
     }
+}
+
+static void load_and_read(device *dev, const weight_source *source, weight_layout layout,
+                          device_memory memory, uint8_t *bytes) {
+    keel_error err;
+    CHECK_OK(dev->info.backend->load_weight(dev, source, layout, memory, &err));
+    CHECK_OK(dev->info.backend->read(dev, memory, bytes, &err));
+}
+
+static void check_reload(device *dev, tensor_type type) {
+    enum { STACK = 4, ROWS = 13, COLS = 256, MOST_BYTES = 128 * 1024 };
+    static uint8_t data[STACK][ROWS * COLS * sizeof(float)], wanted[MOST_BYTES], got[MOST_BYTES];
+    for (size_t i = 0; i < STACK; i++) random_tensor(type, ROWS, COLS, i, data[i]);
+    graph_value weight = {.type = type,
+                          .matrices = STACK,
+                          .rows.fixed = ROWS,
+                          .cols = COLS,
+                          .stride = type_row_bytes(type, COLS)};
+    const backend *calls = dev->info.backend;
+    weight_layout layout =
+        calls->query_weight(dev, &weight, (weight_usage){.ops = 1u << OP_EXPERT_MATMUL});
+    keel_error err;
+    device_memory memory = {.size = layout.bytes};
+    CHECK(layout.bytes <= MOST_BYTES);
+    CHECK_OK(calls->allocate(dev, layout.bytes, &memory.buffer, &err));
+    weight_source source = {
+        .name = "stack", .type = type, .matrices = STACK, .rows = ROWS, .cols = COLS};
+    const void *const loads[][STACK] = {{data[0], data[3], data[2], data[1]},
+                                        {data[0], data[1], data[2], data[3]},
+                                        {NULL, data[3], NULL, data[1]}};
+    for (size_t i = 0; i < COUNT_OF(loads); i++) {
+        source.data = loads[i];
+        load_and_read(dev, &source, layout, memory, i ? got : wanted);
+    }
+    assert_memory_equal(got, wanted, layout.bytes);
+    calls->release(dev, memory.buffer);
+}
+
+TEST(some_matrices_of_a_stack_are_replaced_and_the_rest_stay) {
+    const type_info *type;
+    device *dev;
+    FOR_EACH_WEIGHT_TYPE (type)
+        FOR_EACH_DEVICE (dev)
+            if (dev->info.kind != DEVICE_CPU) check_reload(dev, type->type);
 }
 
 static value_id use_ids(sample *s, int use, row_count tokens, value_id ids, size_t count) {
@@ -397,6 +444,7 @@ int main(void) {
         cmocka_unit_test(the_smallest_types_grow_by_at_most_a_tenth),
         cmocka_unit_test(a_weight_that_is_not_finite_is_refused_by_name),
         cmocka_unit_test(an_id_out_of_range_is_an_error),
+        cmocka_unit_test(some_matrices_of_a_stack_are_replaced_and_the_rest_stay),
         cmocka_unit_test(a_gather_stays_within_the_rows_of_this_run),
         cmocka_unit_test(an_operation_that_a_device_has_not_learned_gets_no_offer),
     };

@@ -52,6 +52,7 @@ void gpu_stop(gpu_device *gpu) {
     if (!gpu->stream) return;
     gpu->vendor->enter(gpu);
     gpu_release_at(gpu, gpu->fault);
+    gpu_release_at(gpu, gpu->lattices);
     for (size_t i = 0; i < gpu->kernel_count; i++) gpu->api.unload_module(gpu->kernels[i].module);
     mem_free(gpu->kernels);
     if (gpu->staging) gpu->api.unpin(gpu->staging);

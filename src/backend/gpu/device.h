@@ -77,6 +77,7 @@ struct gpu_device {
     /* A word that a kernel sets if it meets an index out of range; then MAX_TICKETS counters, which
      * are zero between launches. */
     gpu_pointer fault;
+    gpu_pointer lattices; /* their tables; zero until a program needs one */
     gpu_kernel *kernels;
     size_t kernel_count, kernel_capacity;
     keel_error loss; /* once its status is set, every call fails with it */

@@ -2,6 +2,7 @@
  * are read from device memory, so one graph serves every size up to the bounds. */
 #include "backend/gpu/memory.h"
 #include "backend/gpu/modules.h"
+#include "backend/gpu/weights.h"
 #include "base/alloc.h"
 #include "base/log.h"
 
@@ -69,7 +70,12 @@ static keel_status write_counts(gpu_device *gpu, const graph *g, device_program 
 static keel_status fill_program(gpu_device *gpu, const schedule *plan, device_program *program,
                                 keel_error *err) {
     TRY(write_counts(gpu, plan->graph, program, err));
-    launch_list list = {.plan = plan, .counts = program->counts, .fault = gpu->fault, .err = err};
+    TRY(gpu_load_lattices(gpu, plan->graph, err));
+    launch_list list = {.plan = plan,
+                        .counts = program->counts,
+                        .fault = gpu->fault,
+                        .lattices = gpu->lattices,
+                        .err = err};
     for (size_t i = 0; i < plan->step_count; i++)
         gpu_list_step(&list, &gpu->traits, &plan->steps[i]);
     program->launches = list.items;

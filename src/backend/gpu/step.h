@@ -26,7 +26,7 @@ typedef struct {
     const schedule *plan; /* NULL if only the keys are wanted */
     /* A word for each symbol's size, then one for each value's fixed count of rows. */
     gpu_pointer counts;
-    gpu_pointer fault;
+    gpu_pointer fault, lattices;
     listed_launch *items;
     size_t count, capacity;
     keel_status status;

@@ -16,8 +16,7 @@ static size_t matrix_bytes(const graph_value *weight) {
 
 weight_layout gpu_query_weight(device *dev, const graph_value *weight, weight_usage usage) {
     (void)dev, (void)usage;
-    return (weight_layout){LAYOUT_PLANES, weight->matrices * matrix_bytes(weight) +
-                                              lattice_table_bytes(weight->type)};
+    return (weight_layout){LAYOUT_PLANES, weight->matrices * matrix_bytes(weight)};
 }
 
 void gpu_set_scheme(gpu_kernel_key *key, int first, tensor_type type) {
@@ -50,8 +49,7 @@ gpu_product gpu_product_of(const launch_list *list, value_id weight) {
     row_layout layout = row_layout_of(value->type, value->cols);
     return (gpu_product){.at = gpu_address_of(list, weight),
                          .matrix_bytes = matrix_bytes(value),
-                         .lattice =
-                             gpu_address_of(list, weight) + value->matrices * matrix_bytes(value),
+                         .lattice = list->lattices + lattice_table_at(value->type),
                          .rows = (uint32_t)value->rows.fixed,
                          .row_bytes = (uint32_t)layout.bytes,
                          .high_at = (uint32_t)layout.high_at,
@@ -67,22 +65,35 @@ static keel_status load_panels(gpu_device *gpu, const weight_source *source, gpu
     if (bytes > STAGING_BYTES)
         return FAIL(err, KEEL_ERROR_LIMIT, "run this model on another device",
                     "the rows of %s are too long for %s", source->name, gpu->base.info.name);
-    size_t total = source->matrices * ceil_div(source->rows, rows);
-    for (size_t first = 0, count; first < total; first += count) {
+    for (size_t first = 0, count; (count = panels_to_load(source, rows, &first)); first += count) {
         uint8_t *room;
-        count = MIN(total - first, MAX(STAGING_BYTES / 4 / bytes, 1));
+        count = MIN(count, MAX(STAGING_BYTES / 4 / bytes, 1));
         TRY(gpu_take_staging(gpu, count * bytes, &room, err));
         TRY(pack_panels(source, rows, first, count, room, pool, err));
         TRY(gpu_check(gpu, gpu->api.upload(to + first * bytes, room, count * bytes, gpu->stream),
                       "copy a weight", err));
     }
-    size_t table_bytes = lattice_table_bytes(source->type);
-    if (!table_bytes) return KEEL_OK;
-    uint8_t *table;
-    TRY(gpu_take_staging(gpu, table_bytes, &table, err));
-    write_lattice_table(source->type, table);
-    return gpu_check(gpu, gpu->api.upload(to + total * bytes, table, table_bytes, gpu->stream),
-                     "copy a weight", err);
+    return KEEL_OK;
+}
+
+keel_status gpu_load_lattices(gpu_device *gpu, const graph *g, keel_error *err) {
+    bool needed = false;
+    for (size_t i = 0; i < g->value_count; i++)
+        needed |= lattice_table_bytes(g->values[i].type) > 0;
+    if (!needed || gpu->lattices) return KEEL_OK;
+    size_t bytes = lattice_tables_bytes();
+    uint8_t *tables;
+    TRY(gpu_allocate_at(gpu, bytes, &gpu->lattices, err));
+    keel_status status = gpu_take_staging(gpu, bytes, &tables, err);
+    if (status == KEEL_OK) {
+        write_lattice_tables(tables);
+        status = gpu_check(gpu, gpu->api.upload(gpu->lattices, tables, bytes, gpu->stream),
+                           "copy to the GPU", err);
+    }
+    if (status == KEEL_OK) return status;
+    gpu_release_at(gpu, gpu->lattices);
+    gpu->lattices = 0;
+    return status;
 }
 
 static void swap_streams(gpu_device *gpu) {
@@ -112,10 +123,11 @@ static keel_status load_beside_program(gpu_device *gpu, const weight_source *sou
 
 keel_status gpu_load_weight(device *dev, const weight_source *source, weight_layout layout,
                             device_memory to, keel_error *err) {
+    (void)layout;
     gpu_device *gpu = (gpu_device *)dev;
     thread_pool *pool;
     TRY(gpu_enter(gpu, err));
-    TRY(packing_pool(layout.bytes, &pool, err));
+    TRY(packing_pool(source, &pool, err));
     keel_status status = (gpu->is_running ? load_beside_program
                                           : load_panels)(gpu, source, gpu_address(to), pool, err);
     pool_free(pool);

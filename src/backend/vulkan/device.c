@@ -169,6 +169,7 @@ void vulkan_close(device *dev) {
     if (vk->handle && !vk->hung) {
         pipelines_destroy(vk);
         block_free(vk, &vk->staging);
+        block_free(vk, &vk->lattices);
         vk->DestroyCommandPool(vk->handle, vk->transfer_pool, NULL);
         vk->DestroyFence(vk->handle, vk->fence, NULL);
         vk->DestroyDevice(vk->handle, NULL);

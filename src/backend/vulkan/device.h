@@ -69,6 +69,7 @@ typedef struct {
     VkCommandPool transfer_pool;
     VkCommandBuffer transfer;
     memory_block staging;
+    memory_block lattices; /* see lattice_table */
     uint64_t heap_bytes[VK_MAX_MEMORY_HEAPS];
 
     VkDescriptorSetLayout set_layout;

@@ -248,8 +248,7 @@ static size_t bind_piece(dispatch_list *list, const product_job *job, dispatch *
 static void bind_lattice(dispatch_list *list, const product_job *job, dispatch *made) {
     region table;
     if (list->status != KEEL_OK || !job->layout.type->scheme.lattice) return;
-    list->status = lattice_table(list->vk, list->plan->homes[job->product->operands[0]],
-                                 job->weight->type, &table, list->err);
+    list->status = lattice_table(list->vk, job->weight->type, &table, list->err);
     if (list->status == KEEL_OK) bind_region(list, made, SLOT_LATTICE, table, 0);
 }
 

@@ -1,5 +1,6 @@
 #include "backend/vulkan/weights.h"
 
+#include "base/alloc.h"
 #include "base/strings.h"
 
 _Static_assert(UNIT_WEIGHTS == PLANE_UNIT, "the shaders read what the packer writes");
@@ -34,8 +35,7 @@ weight_layout vulkan_query_weight(device *dev, const graph_value *weight, weight
     uint32_t by_rows = 1u << OP_MATMUL | 1u << OP_EXPERT_MATMUL | 1u << OP_GATHER | 1u << OP_CONV;
     size_t row_bytes = row_layout_of(weight->type, weight->cols).bytes;
     return (weight_layout){usage.other_uses || usage.ops & ~by_rows ? LAYOUT_WHOLE : LAYOUT_PIECES,
-                           weight->matrices * weight->rows.fixed * row_bytes +
-                               lattice_table_bytes(weight->type)};
+                           weight->matrices * weight->rows.fixed * row_bytes};
 }
 
 keel_status weight_piece(vulkan_device *vk, value_home home, size_t row_bytes, size_t first_row,
@@ -57,52 +57,56 @@ keel_status weight_piece(vulkan_device *vk, value_home home, size_t row_bytes, s
     return memory_locate(vk, (device_memory){home.memory.buffer, offset, size}, piece, err);
 }
 
-keel_status lattice_table(vulkan_device *vk, value_home home, tensor_type type, region *table,
-                          keel_error *err) {
-    size_t size = lattice_table_bytes(type), skipped = home.layout.bytes - size;
-    if (home.layout.kind != LAYOUT_WHOLE)
-        return memory_locate(
-            vk, (device_memory){home.memory.buffer, home.memory.offset + skipped, size}, table,
-            err);
-    TRY(memory_locate(vk, home.memory, table, err));
-    *table = region_part(*table, skipped, size);
+static keel_status upload_tables(vulkan_device *vk, const uint8_t *tables, size_t bytes,
+                                 keel_error *err) {
+    TRY(block_allocate(vk, bytes, FOR_DEVICE, &vk->lattices, err));
+    region all = region_of(&vk->lattices);
+    for (size_t done = 0, window; done < bytes; done += window) {
+        uint8_t *to;
+        TRY(upload_begin(vk, region_part(all, done, bytes - done), &to, &window, err));
+        memcpy(to, tables + done, window);
+        TRY(upload_end(vk, region_part(all, done, window), err));
+    }
     return KEEL_OK;
 }
 
-static keel_status load_table(vulkan_device *vk, tensor_type type, value_home home,
-                              keel_error *err) {
-    uint8_t levels[MAX_LATTICE_TABLE_BYTES], *to;
-    write_lattice_table(type, levels);
-    region table;
-    TRY(lattice_table(vk, home, type, &table, err));
-    for (size_t done = 0, window; done < table.size; done += window) {
-        TRY(upload_begin(vk, region_part(table, done, table.size - done), &to, &window, err));
-        memcpy(to, levels + done, window);
-        TRY(upload_end(vk, region_part(table, done, window), err));
-    }
+static keel_status load_tables(vulkan_device *vk, keel_error *err) {
+    uint8_t *tables = mem_alloc(lattice_tables_bytes(), 1);
+    if (!tables) return FAIL_MEMORY(err, "the tables of lattices");
+    write_lattice_tables(tables);
+    keel_status status = upload_tables(vk, tables, lattice_tables_bytes(), err);
+    if (status != KEEL_OK) block_free(vk, &vk->lattices);
+    mem_free(tables);
+    return status;
+}
+
+keel_status lattice_table(vulkan_device *vk, tensor_type type, region *table, keel_error *err) {
+    if (!vk->lattices.buffer) TRY(load_tables(vk, err));
+    *table =
+        region_part(region_of(&vk->lattices), lattice_table_at(type), lattice_table_bytes(type));
     return KEEL_OK;
 }
 
 static keel_status load_rows(vulkan_device *vk, const weight_source *source, value_home home,
                              thread_pool *pool, keel_error *err) {
     size_t row_bytes = row_layout_of(source->type, source->cols).bytes;
-    for (size_t first = 0, rows; first < source->matrices * source->rows; first += rows) {
+    for (size_t first = 0, rows; (rows = panels_to_load(source, 1, &first)); first += rows) {
         region piece;
         size_t window;
         uint8_t *to;
         TRY(weight_piece(vk, home, row_bytes, first, &piece, err));
         TRY(upload_begin(vk, piece, &to, &window, err));
-        rows = MIN(window / row_bytes, source->matrices * source->rows - first);
+        rows = MIN(window / row_bytes, rows);
         TRY(pack_panels(source, 1, first, rows, to, pool, err));
         TRY(upload_end(vk, region_part(piece, 0, rows * row_bytes), err));
     }
-    return lattice_table_bytes(source->type) ? load_table(vk, source->type, home, err) : KEEL_OK;
+    return KEEL_OK;
 }
 
 keel_status vulkan_load_weight(device *dev, const weight_source *source, weight_layout layout,
                                device_memory to, keel_error *err) {
     thread_pool *pool;
-    TRY(packing_pool(layout.bytes, &pool, err));
+    TRY(packing_pool(source, &pool, err));
     to.size = layout.bytes;
     keel_status status =
         load_rows((vulkan_device *)dev, source, (value_home){to, layout}, pool, err);

@@ -18,10 +18,9 @@ keel_status vulkan_load_weight(device *dev, const weight_source *source, weight_
                                device_memory to, keel_error *err);
 
 /* The longest run of rows from `first_row`, counted through all the matrices, that one binding can
- * hold. It may run on into the table of a lattice. */
+ * hold. */
 keel_status weight_piece(vulkan_device *vk, value_home home, size_t row_bytes, size_t first_row,
                          region *piece, keel_error *err);
 
-/* The table of a lattice type, which follows the rows. */
-keel_status lattice_table(vulkan_device *vk, value_home home, tensor_type type, region *table,
-                          keel_error *err);
+/* The table of a lattice type, which is loaded the first time that any is needed. */
+keel_status lattice_table(vulkan_device *vk, tensor_type type, region *table, keel_error *err);
