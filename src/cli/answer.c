@@ -154,5 +154,6 @@ keel_status stream_answer(answerer *a, keel_error *err) {
     TRY(status);
     TRY(flushed);
     report_end(&a->answer, engine_describe(e)->context);
+    engine_log_expert_hits(e);
     return KEEL_OK;
 }

@@ -122,6 +122,10 @@ static void print_memory(const cli_options *options, const findings *f) {
         snprintf(share, sizeof share, "%zu layer%s%s and ", layers, layers == 1 ? "" : "s",
                  besides);
         print_needs(options, device_at(devices, place), share, &f->choice.on[place]);
+        const hot_summary *hot = &f->choice.hot[place];
+        if (hot->layers)
+            out_printf("  Of the buffers, %s cache %zu of each layer's %zu experts.\n",
+                       format_size(f->choice.hot_bytes[place]).text, hot->slots, hot->experts);
     }
 }
 
@@ -195,11 +199,14 @@ static json_t *needs_json(const device *dev, const memory_needs *needs) {
 static json_t *placement_json(const findings *f) {
     if (f->obstacle.status != KEEL_OK) return json_null();
     json_t *places = json_array();
-    for (size_t place = 0; place <= f->loaded.devices.gpu_count; place++)
-        places = with_item(
-            places,
-            with_member(needs_json(device_at(&f->loaded.devices, place), &f->choice.on[place]),
-                        slice_of("layers"), json_integer((json_int_t)layers_at(f, place))));
+    for (size_t place = 0; place <= f->loaded.devices.gpu_count; place++) {
+        json_t *needs = needs_json(device_at(&f->loaded.devices, place), &f->choice.on[place]);
+        needs =
+            with_member(needs, slice_of("layers"), json_integer((json_int_t)layers_at(f, place)));
+        places =
+            with_item(places, with_member(needs, slice_of("expert_cache"),
+                                          json_integer((json_int_t)f->choice.hot_bytes[place])));
+    }
     return json_pack("{sI so}", "n_cpu_moe", (json_int_t)f->choice.layout.share.cpu_experts,
                      "devices", places);
 }

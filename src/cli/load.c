@@ -118,6 +118,8 @@ engine_options engine_options_from(const model_flags *named) {
     wanted.context = (size_t)named->context;
     wanted.batch = (size_t)MIN(named->batch, named->micro_batch);
     wanted.stream_batch = named->no_op_offload ? 0 : (size_t)named->batch;
+    if (named->expert_cache >= 0) wanted.expert_cache = (uint64_t)named->expert_cache * MIB;
+    if (named->no_op_offload) wanted.expert_cache = 0;
     wanted.key_type = (tensor_type)named->key_type;
     wanted.value_type = (tensor_type)named->value_type;
     if (named->snapshots >= 0) wanted.snapshots = (size_t)named->snapshots;

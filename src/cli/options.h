@@ -50,6 +50,7 @@ typedef struct {
     int64_t key_type, value_type; /* a tensor_type */
     int64_t gpu_layers, cpu_expert_layers;
     bool cpu_experts, cpu_kv, no_op_offload;
+    int64_t expert_cache;
     override_list overrides;
     int64_t main_gpu;
     int64_t split; /* a split_mode */

@@ -2,13 +2,17 @@
 
 #include "base/alloc.h"
 #include "plan/draft.h"
+#include "plan/gpu_pipeline.h"
+#include "plan/hot_experts.h"
+#include "plan/hot_plan.h"
 
 /* A copy, or all the steps that one device runs before the next copy, device or turn. */
 typedef struct {
     size_t first_step, step_count;
     verified_schedule *part; /* NULL for a copy, and where there is only one leg */
     device_program *program;
-    uint32_t turn; /* of the streamed weights that it reads, or zero */
+    uint32_t turn;    /* of the streamed weights that it reads, or zero */
+    size_t hot_layer; /* of the cache of experts that does its work, counted from 1; or zero */
 } leg;
 
 struct executable {
@@ -19,11 +23,18 @@ struct executable {
     leg *legs;
     size_t leg_count, leg_capacity;
     size_t sequel_legs; /* the last so many */
-    void *staging;      /* copies pass through it */
+    void *staging;      /* copies pass through it, unless there is a pipeline */
+    pipeline *flow;
+    hot_plan *hot;
     uint32_t loaded_turn;
     bool has_results;
     symbol_sizes last_sizes;
 };
+
+static bool has_pipeline(const weight_set *weights, const plan_options *options) {
+    return options->pipelined && !options->sequel && !weights->streams && !weights->hot &&
+           pipeline_suits(&weights->where);
+}
 
 keel_status executable_add_bytes(const weight_set *weights, const plan_options *options,
                                  size_t bytes[MAX_PLACES], keel_error *err) {
@@ -31,7 +42,11 @@ keel_status executable_add_bytes(const weight_set *weights, const plan_options *
     keel_status status = draft_plan(&planned, weights, options, err);
     for (size_t place = 0; place < MAX_PLACES; place++)
         for (int i = 0; i < PLAN_BUFFERS; i++) bytes[place] += planned.wanted[i][place].size;
-    bytes[HOST] += planned.largest_copy;
+    const symbol_sizes *bounds = &planned.plan.bounds;
+    bytes[HOST] += has_pipeline(weights, options) ? pipeline_bytes(&weights->where, bounds)
+                                                  : planned.largest_copy;
+    if (status == KEEL_OK && hot_plan_applies(weights, bounds))
+        status = hot_plan_add_bytes(weights, bounds, bytes, err);
     draft_free(&planned);
     return status;
 }
@@ -69,6 +84,16 @@ static keel_status cut_into_legs(executable *exe, symbol_id sequel, keel_error *
     return KEEL_OK;
 }
 
+static keel_status add_hot_plan(executable *exe, keel_error *err) {
+    const schedule *plan = verified_contents(exe->verified);
+    if (!hot_plan_applies(exe->weights, &plan->bounds)) return KEEL_OK;
+    const hot_experts *hot = exe->weights->hot;
+    for (size_t i = 0, next = 0; i < exe->leg_count && next < hot->layer_count; i++)
+        if (plan->steps[exe->legs[i].first_step].first_node == hot->layers[next].first_node)
+            exe->legs[i].hot_layer = ++next;
+    return hot_plan_reserve(exe->weights, plan, &exe->hot, err);
+}
+
 static keel_status prepare(executable *exe, const state_set *states, const plan_options *options,
                            keel_error *err) {
     draft *planned = &exe->planned;
@@ -76,9 +101,13 @@ static keel_status prepare(executable *exe, const state_set *states, const plan_
     TRY(draft_allocate(planned, exe->weights, states, err));
     TRY(verify_schedule(&planned->plan, planned->buffers, exe->weights, states, &exe->verified,
                         err));
-    exe->staging = mem_alloc(planned->largest_copy, 1);
-    return exe->staging ? cut_into_legs(exe, options->sequel, err)
-                        : FAIL_MEMORY(err, "copies between devices");
+    if (has_pipeline(exe->weights, options))
+        exe->flow = pipeline_create(exe->where, verified_contents(exe->verified));
+    else
+        exe->staging = mem_alloc(planned->largest_copy, 1);
+    if (!exe->flow && !exe->staging) return FAIL_MEMORY(err, "copies between devices");
+    TRY(cut_into_legs(exe, options->sequel, err));
+    return add_hot_plan(exe, err);
 }
 
 static keel_status keep_if_ok(keel_status status, executable **made) {
@@ -109,6 +138,7 @@ static keel_status compile_leg(executable *exe, leg *each, keel_error *err) {
         exe->where, place,
         dev->info.backend->compile(dev, each->part ? each->part : exe->verified, &program, err)));
     each->program = program;
+    if (exe->flow) pipeline_set_program(exe->flow, place, program);
     return KEEL_OK;
 }
 
@@ -116,9 +146,9 @@ keel_status executable_compile(executable *exe, keel_error *err) {
     if (exe->weights->stage != WEIGHTS_LOADED)
         return FAIL(err, KEEL_ERROR_INTERNAL, REMEDY_REPORT, "a plan needs loaded weights");
     for (size_t i = 0; i < exe->leg_count; i++)
-        if (first_node(exe, exe->legs[i].first_step)->op != OP_COPY)
+        if (first_node(exe, exe->legs[i].first_step)->op != OP_COPY && !exe->legs[i].hot_layer)
             TRY(compile_leg(exe, &exe->legs[i], err));
-    return KEEL_OK;
+    return exe->hot ? hot_plan_compile(exe->hot, err) : KEEL_OK;
 }
 
 keel_status executable_create(const weight_set *weights, const state_set *states,
@@ -129,6 +159,8 @@ keel_status executable_create(const weight_set *weights, const state_set *states
 
 void executable_free(executable *exe) {
     if (!exe) return;
+    pipeline_free(exe->flow);
+    hot_plan_free(exe->hot);
     for (size_t i = 0; i < exe->leg_count; i++) {
         device *dev = exe->where->devices[place_of_step(exe, exe->legs[i].first_step)];
         if (exe->legs[i].program) dev->info.backend->drop(dev, exe->legs[i].program);
@@ -181,6 +213,10 @@ keel_status executable_write(executable *exe, value_id input, const void *from, 
                              keel_error *err) {
     const placement *where = exe->where;
     TRY(check_rows(exe, input, ROLE_INPUT, &exe->planned.plan.bounds, 0, rows, err));
+    if (exe->flow) {
+        pipeline_write(exe->flow, input, from, rows);
+        return KEEL_OK;
+    }
     for (size_t i = where->source->value_count; i < where->graph->value_count; i++)
         if (where->sites[i].origin == input) TRY(write_rows(exe, (value_id)i, from, rows, err));
     return write_rows(exe, input, from, rows, err);
@@ -204,6 +240,7 @@ static keel_status wait_for_leg(executable *exe, const leg *each, const leg *end
 
 static keel_status run_leg(executable *exe, const leg *each, const leg *end,
                            const symbol_sizes *sizes, keel_error *err) {
+    if (each->hot_layer) return hot_plan_run(exe->hot, each->hot_layer - 1, sizes, err);
     const graph_node *node = first_node(exe, each->first_step);
     if (node->op == OP_COPY) {
         size_t rows = value_rows(&exe->where->graph->values[node->result], sizes);
@@ -217,22 +254,62 @@ static keel_status run_leg(executable *exe, const leg *each, const leg *end,
     return wait_for_leg(exe, each, end, err);
 }
 
-static keel_status run_legs(executable *exe, size_t first, size_t end, const symbol_sizes *sizes,
-                            keel_error *err) {
+static keel_status begin_run(executable *exe, const symbol_sizes *sizes, keel_error *err) {
     const schedule *plan = verified_contents(exe->verified);
     exe->has_results = false;
-    symbol_sizes all = graph_with_multiples(plan->graph, *sizes);
-    TRY(check_symbol_sizes(plan->graph, &all, &plan->bounds, err));
+    exe->last_sizes = graph_with_multiples(plan->graph, *sizes);
+    return check_symbol_sizes(plan->graph, &exe->last_sizes, &plan->bounds, err);
+}
+
+static keel_status run_legs(executable *exe, size_t first, size_t end, const symbol_sizes *sizes,
+                            keel_error *err) {
+    TRY(begin_run(exe, sizes, err));
     exe->loaded_turn = 0;
     for (size_t i = first; i < end; i++)
-        TRY(run_leg(exe, &exe->legs[i], &exe->legs[end], &all, err));
+        TRY(run_leg(exe, &exe->legs[i], &exe->legs[end], &exe->last_sizes, err));
     exe->has_results = true;
-    exe->last_sizes = all;
     return KEEL_OK;
 }
 
 keel_status executable_run(executable *exe, const symbol_sizes *sizes, keel_error *err) {
-    return run_legs(exe, 0, exe->leg_count - exe->sequel_legs, sizes, err);
+    if (!exe->flow) return run_legs(exe, 0, exe->leg_count - exe->sequel_legs, sizes, err);
+    TRY(executable_start(exe, sizes, err));
+    TRY(executable_finish(exe, err));
+    exe->has_results = true;
+    return KEEL_OK;
+}
+
+bool executable_is_pipelined(const executable *exe) {
+    return exe->flow != NULL;
+}
+
+keel_status executable_start(executable *exe, const symbol_sizes *sizes, keel_error *err) {
+    TRY(begin_run(exe, sizes, err));
+    return pipeline_start(exe->flow, &exe->last_sizes, err);
+}
+
+keel_status executable_finish(executable *exe, keel_error *err) {
+    return pipeline_finish(exe->flow, err);
+}
+
+/* Each leg that was submitted is waited for, even if a later one fails. */
+static keel_status run_together(executable *exe, const size_t *legs, size_t count,
+                                keel_error *err) {
+    if (!count) return KEEL_OK;
+    const leg *first = &exe->legs[*legs];
+    device *dev = exe->where->devices[place_of_step(exe, first->first_step)];
+    TRY(dev->info.backend->submit(dev, first->program, &exe->last_sizes, err));
+    keel_status rest = run_together(exe, legs + 1, count - 1, err);
+    keel_status waited = dev->info.backend->wait(dev, rest == KEEL_OK ? err : &(keel_error){0});
+    return rest == KEEL_OK ? waited : rest;
+}
+
+keel_status executable_run_together(executable *exe, const size_t *legs, size_t count,
+                                    const symbol_sizes *sizes, keel_error *err) {
+    TRY(begin_run(exe, sizes, err));
+    TRY(run_together(exe, legs, count, err));
+    exe->has_results = true;
+    return KEEL_OK;
 }
 
 keel_status executable_run_sequel(executable *exe, const symbol_sizes *sizes, keel_error *err) {

@@ -11,6 +11,7 @@ typedef struct {
     /* If not zero: the graph's nodes, from the first with this symbol's rows on, are its sequel.
      * That reads no temporary of the others, and runs apart from them. */
     symbol_id sequel;
+    bool pipelined; /* runs may overlap, where the placement suits: see executable_start */
 } plan_options;
 
 /* It owns its inputs, outputs and temporaries, and borrows the weights and states. */
@@ -33,7 +34,7 @@ keel_status executable_compile(executable *exe, keel_error *err);
 
 void executable_free(executable *exe);
 
-/* None of the rest compiles, or allocates unless it streams weights, and each refuses sizes above
+/* None of the rest compiles, or allocates unless it loads weights, and each refuses sizes above
  * the bounds. Rows in host memory have no gaps between them. */
 
 /* Writes an input's first rows, on each device that reads it. An input starts as zero, and keeps
@@ -45,6 +46,20 @@ keel_status executable_write(executable *exe, value_id input, const void *from, 
  * and one wait. */
 keel_status executable_run(executable *exe, const symbol_sizes *sizes, keel_error *err);
 keel_status executable_run_sequel(executable *exe, const symbol_sizes *sizes, keel_error *err);
+
+/* Whether a run may start before the last has ended; see plan/gpu_pipeline.h. */
+bool executable_is_pipelined(const executable *exe);
+
+/* For a pipelined executable: starts a run whose outputs are not wanted. The next may be written at
+ * once. Until executable_run or executable_finish returns, nothing else may use the states, and
+ * a failure may be that of any run. */
+keel_status executable_start(executable *exe, const symbol_sizes *sizes, keel_error *err);
+keel_status executable_finish(executable *exe, keel_error *err);
+
+/* For a graph with no copies: runs only these legs, counted from zero, and all at once. They are on
+ * different devices, and the host's comes last, since its submit does the work. */
+keel_status executable_run_together(executable *exe, const size_t *legs, size_t count,
+                                    const symbol_sizes *sizes, keel_error *err);
 
 /* Refuses rows that the last run did not make. */
 keel_status executable_read(executable *exe, value_id output, size_t first_row, size_t rows,

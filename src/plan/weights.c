@@ -1,6 +1,7 @@
 #include "plan/weights.h"
 
 #include "base/alloc.h"
+#include "plan/hot_experts.h"
 
 static bool is_read_weight(const graph_value *value) {
     return value->role == ROLE_WEIGHT && value->readers > 0;
@@ -124,8 +125,8 @@ device_memory weight_memory(const weight_set *weights, value_id id) {
                            weights->layouts[id].bytes};
 }
 
-static keel_status load_one(const weight_set *weights, value_id id, const weight_source *source,
-                            keel_error *err) {
+keel_status weights_load_one(const weight_set *weights, value_id id, const weight_source *source,
+                             keel_error *err) {
     const graph_value *value = &weights->where.graph->values[id];
     if (source->type != value->type || source->matrices != value->matrices ||
         source->rows != value->rows.fixed || source->cols != value->cols)
@@ -158,7 +159,7 @@ static keel_status load_all(const weight_set *weights, const weight_source *sour
     for (size_t i = 0; i < g->value_count; i++) {
         if (!is_given(&g->values[i], sources)) continue;
         TRY(report(progress, done, total, err));
-        TRY(load_one(weights, (value_id)i, &sources[g->values[i].source], err));
+        TRY(weights_load_one(weights, (value_id)i, &sources[g->values[i].source], err));
         done += file_bytes(&g->values[i]);
     }
     return report(progress, done, total, err);
@@ -174,7 +175,7 @@ static keel_status load_streaming(weight_set *weights, const weight_source *sour
         weight_source *source = &weights->streams[id].source;
         *source = sources[g->values[id].source];
         source->in_file_map = false;
-        if (!weight_turn(weights, id)) TRY(load_one(weights, id, source, err));
+        if (!weight_turn(weights, id)) TRY(weights_load_one(weights, id, source, err));
     }
     return KEEL_OK;
 }
@@ -182,12 +183,13 @@ static keel_status load_streaming(weight_set *weights, const weight_source *sour
 keel_status weights_load_turn(const weight_set *weights, uint32_t turn, keel_error *err) {
     for (value_id id = 0; (size_t)id < weights->where.graph->value_count; id++)
         if (weight_turn(weights, id) == turn)
-            TRY(load_one(weights, id, &weights->streams[id].source, err));
+            TRY(weights_load_one(weights, id, &weights->streams[id].source, err));
     return KEEL_OK;
 }
 
 static void unload(weight_set *weights) {
     if (weights->streaming) unload(weights->streaming);
+    if (weights->hot) unload(weights->hot->weights);
     buffers_release(&weights->where, &weights->buffers);
     weights->stage = WEIGHTS_COUNTED;
     weights->is_taken_over = false;
@@ -198,6 +200,7 @@ keel_status weights_reserve(weight_set *weights, keel_error *err) {
     weights->stage = WEIGHTS_RESERVED;
     keel_status status = buffers_allocate(&weights->where, weights->bytes, &weights->buffers, err);
     if (status == KEEL_OK && weights->streaming) status = weights_reserve(weights->streaming, err);
+    if (status == KEEL_OK && weights->hot) status = weights_reserve(weights->hot->weights, err);
     if (status != KEEL_OK) unload(weights);
     return status;
 }
@@ -211,6 +214,7 @@ keel_status weights_load(weight_set *weights, const weight_source *sources,
     keel_status status = load_all(weights, sources, progress, err);
     if (status == KEEL_OK && weights->streaming)
         status = load_streaming(weights->streaming, sources, err);
+    if (status == KEEL_OK && weights->hot) status = hot_load(weights->hot, sources, err);
     if (status != KEEL_OK) unload(weights);
     return status;
 }
@@ -234,6 +238,7 @@ void weights_free(weight_set *weights) {
     if (weights->last_call.call) weights->last_call.call(weights->last_call.user, weights);
     unload(weights);
     weights_free(weights->streaming);
+    hot_free(weights->hot);
     mem_free(weights->streams);
     mem_free(weights->layouts);
     mem_free(weights->offsets);

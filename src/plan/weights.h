@@ -35,7 +35,8 @@ typedef struct weight_set {
 
     /* See plan/streaming.h. A set reserves, loads and frees its `streaming` set with itself. */
     struct weight_set *streaming;
-    const struct weight_set *resident; /* this and `streams` are NULL except in a streaming set */
+    struct hot_experts *hot;           /* likewise, for the set of plan/hot_experts.h */
+    const struct weight_set *resident; /* this and `streams` are NULL except in those two sets */
     weight_stream *streams;            /* one for each value */
 } weight_set;
 
@@ -59,6 +60,9 @@ keel_status weights_reserve(weight_set *weights, keel_error *err);
  * A source with no data is passed over, for a set that was taken over. */
 keel_status weights_load(weight_set *weights, const weight_source *sources,
                          progress_handler progress, keel_error *err);
+
+keel_status weights_load_one(const weight_set *weights, value_id id, const weight_source *source,
+                             keel_error *err);
 
 static inline uint32_t weight_turn(const weight_set *weights, value_id id) {
     return weights->streams ? weights->streams[id].turn : 0;

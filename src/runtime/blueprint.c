@@ -100,6 +100,7 @@ static void choose_buckets(blueprint *print, bool in_step) {
     while (tokens < print->shape.tokens) {
         tokens = MIN(sizes[print->bucket_count], print->shape.tokens);
         plan_options *bucket = &print->buckets[print->bucket_count++];
+        bucket->pipelined = tokens > SMALL_BATCH;
         symbol_sizes *bounds = &bucket->bounds;
         bounds->of[print->pass.token_symbol] = tokens;
         bounds->of[print->pass.output_symbol] = MIN(tokens, print->shape.outputs);

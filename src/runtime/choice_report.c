@@ -55,6 +55,17 @@ static void report_layers(const workload *work, const memory_choice *choice) {
                  offload_layers(share) ? "part" : "all");
 }
 
+static void report_hot_experts(const device_set *devices, const memory_choice *choice) {
+    for (size_t place = 1; place <= devices->gpu_count; place++) {
+        const hot_summary *hot = &choice->hot[place];
+        if (!hot->layers) continue;
+        log_line(LOG_INFO,
+                 "expert cache: %s holds the %zu most used of %zu experts, for %zu layer%s (%s)",
+                 device_at(devices, place)->info.name, hot->slots, hot->experts, hot->layers,
+                 hot->layers == 1 ? "" : "s", format_size(choice->hot_bytes[place]).text);
+    }
+}
+
 static void report_context(const workload *work, const memory_choice *choice) {
     const memory_needs *needs = &choice->needs;
     size_t own = model_describe(work->m)->trained_context;
@@ -89,6 +100,7 @@ void report_choice(const workload *work, const memory_choice *choice) {
             "tokens, if that proves faster",
             format_size(choice->layout.streamed_bytes).text,
             MIN(streaming_options(work->options).batch, choice->layout.context));
+    report_hot_experts(work->devices, choice);
     report_context(work, choice);
     const memory_needs *host = &choice->on[HOST];
     if (choice->layout.from_file)

@@ -12,6 +12,7 @@ engine_options draft_model_options(const model *target, const engine_options *op
     own.batch = options->batch;
     own.sequences = options->sequences;
     own.quiet = true;
+    own.expert_cache = 0; /* the spare memory is the larger model's */
     memcpy(own.set_aside, options->set_aside, sizeof own.set_aside);
     own.offload.layers = options->offload.layers ? LAYERS_AUTO : 0;
     own.snapshots = MIN(options->snapshots, 4);

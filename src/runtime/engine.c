@@ -34,6 +34,7 @@ struct engine {
     state_set *streaming_states;
     executable *streaming; /* like the last bucket; NULL unless experts are streamed */
     stream_costs stream_costs;
+    executable *flowing; /* if its GPUs are still at work on steps that were accepted */
     kv_cache kv;
     flight flights[MAX_IN_FLIGHT]; /* a ring */
     size_t oldest, in_flight;
@@ -121,11 +122,10 @@ static keel_status load(engine *e, const workload *work, keel_error *err) {
     return KEEL_OK;
 }
 
-/* If a GPU runs out of memory, `full` is its place, and its cap is lowered; otherwise it is HOST.
- */
-static keel_status try_layout(const workload *work, uint64_t *caps, size_t *full, engine **created,
+/* If a GPU runs out of memory and keel may give it less, its cap is lowered and `again` is set. */
+static keel_status try_layout(const workload *work, uint64_t *caps, bool *again, engine **created,
                               keel_error *err) {
-    *full = HOST;
+    *again = false;
     memory_choice choice;
     TRY(memory_choose(work->m, work->devices, work->options, caps, &choice, err));
     if (!work->options->quiet) report_choice(work, &choice);
@@ -134,13 +134,16 @@ static keel_status try_layout(const workload *work, uint64_t *caps, size_t *full
     e->m = work->m;
     e->choice = choice;
     keel_status status = load(e, work, err);
-    if (status == KEEL_ERROR_MEMORY && e->print.on.placed) *full = e->print.on.placed->culprit;
-    if (*full != HOST) {
-        const device_info *info = &device_at(work->devices, *full)->info;
+    size_t full =
+        status == KEEL_ERROR_MEMORY && e->print.on.placed ? e->print.on.placed->culprit : HOST;
+    if (full != HOST) {
+        const device_info *info = &device_at(work->devices, full)->info;
         error_prefix(err, "%s said that %s was free, but could not hold %s", info->name,
-                     format_size(info->free_bytes).text, format_needs(&choice.on[*full]).text);
+                     format_size(info->free_bytes).text, format_needs(&choice.on[full]).text);
         error_remedy(err, "lower -ngl or -c, or leave -ngl out, and keel will place what fits");
-        caps[*full] = memory_total(&choice.on[*full]) / 4 * 3;
+        uint64_t total = memory_total(&choice.on[full]), cached = choice.hot_bytes[full];
+        caps[full] = cached ? total - ceil_div(cached, 4) : total / 4 * 3;
+        *again = cached || work->options->offload.layers == LAYERS_AUTO;
     }
     if (status == KEEL_OK)
         *created = e;
@@ -159,9 +162,9 @@ static keel_status create(void *user, keel_error *err) {
     uint64_t caps[MAX_PLACES];
     for (size_t place = 0; place < MAX_PLACES; place++) caps[place] = UINT64_MAX;
     for (;;) {
-        size_t full;
-        keel_status status = try_layout(&job->work, caps, &full, &job->made, err);
-        if (full == HOST || job->work.options->offload.layers != LAYERS_AUTO) return status;
+        bool again;
+        keel_status status = try_layout(&job->work, caps, &again, &job->made, err);
+        if (!again) return status;
         log_line(LOG_WARNING, "%s; trying again with less there", err->cause);
     }
 }
@@ -209,6 +212,7 @@ void engine_free(engine *e) {
     if (!e) return;
     if (e->earlier.close) e->earlier.close(e->earlier.user);
     message_free(&e->message);
+    engine_log_expert_hits(e);
     engine_free(e->draft_engine);
     mtp_free(&e->mtp);
     for (size_t i = 0; i < MAX_BUCKETS; i++) executable_free(e->buckets[i]);
@@ -233,6 +237,10 @@ const draft_options *engine_drafts(const engine *e) {
 
 const memory_choice *engine_memory(const engine *e) {
     return &e->choice;
+}
+
+void engine_log_expert_hits(engine *e) {
+    if (e->print.on.weights) hot_report(e->print.on.weights->hot);
 }
 
 const offload *engine_offload(const engine *e) {
@@ -364,13 +372,33 @@ static bool is_pipeline(const engine *e) {
     return e->limits.stages > 1;
 }
 
-/* In a pipeline, later steps have counted on a step that fails. One with bad logits has run. */
+/* In a pipeline, or while steps flow through the GPUs, later steps have counted on a step that
+ * fails. One with bad logits has run. */
 static void note_failure(engine *e, keel_status status, const keel_error *err) {
-    bool breaks_pipeline = is_pipeline(e) && status != KEEL_OK && status != KEEL_ERROR_NUMERIC;
+    bool breaks_pipeline =
+        (is_pipeline(e) || e->flowing) && status != KEEL_OK && status != KEEL_ERROR_NUMERIC;
     if (e->device_failed || (status != KEEL_ERROR_DEVICE && !e->is_replaying && !breaks_pipeline))
         return;
     e->device_failure = *err;
     e->device_failed = true;
+}
+
+static keel_status finish_flowing(void *self, keel_error *err) {
+    return executable_finish(((engine *)self)->flowing, err);
+}
+
+static keel_status drain_gpus(engine *e, keel_error *err) {
+    if (!e->flowing) return KEEL_OK;
+    keel_status status = gguf_use(model_file(e->m), finish_flowing, e, err);
+    note_failure(e, status, err);
+    e->flowing = NULL;
+    return status;
+}
+
+/* Whether nothing reads what a step makes until a later step has run. */
+static bool may_flow(const engine *e, const executable *exe) {
+    return executable_is_pipelined(exe) && !e->inputs.outputs && !e->store.save &&
+           !e->print.shape.stage.after;
 }
 
 /* A run that stops part of the way has replayed tokens in only some layers. */
@@ -380,7 +408,9 @@ static keel_status run_model(engine *e, executable *exe, keel_error *err) {
     sizes.of[pass->token_symbol] = e->inputs.tokens;
     sizes.of[pass->output_symbol] = e->inputs.outputs;
     e->is_replaying = e->inputs.has_replay;
-    TRY(executable_run(exe, &sizes, err));
+    bool flows = may_flow(e, exe);
+    TRY((flows ? executable_start : executable_run)(exe, &sizes, err));
+    e->flowing = flows ? exe : NULL;
     e->is_replaying = false;
     return KEEL_OK;
 }
@@ -391,6 +421,7 @@ static keel_status run_staged(engine *e, executable **used, keel_error *err) {
         inputs_look_up(&e->inputs, e->m);
     bool streams = e->streaming && should_stream(&e->stream_costs, e->inputs.tokens);
     executable *exe = *used = streams ? e->streaming : bucket_for(e, e->inputs.tokens);
+    if (exe != e->flowing) TRY(drain_gpus(e, err));
     TRY(inputs_write(&e->inputs, &e->kv, &pass->inputs, e->embeddings, exe, err));
     TRY(span_inputs_write(&e->pictures, &pass->pictures, exe, err));
     double start = clock_seconds();
@@ -411,6 +442,7 @@ static keel_status run_oldest(void *self, keel_error *err) {
     if (!is_pipeline(e)) inputs_stage(&e->inputs, e->m, &e->kv, f->chunks, f->count);
     TRY(run_staged(e, &exe, err));
     if (!is_pipeline(e)) note_replayed(e, f);
+    if (e->flowing) return KEEL_OK;
     TRY(executable_read(exe, e->print.pass.logits, 0, e->inputs.outputs, e->logits, err));
     TRY(check_logits(e, e->inputs.outputs, err));
     if (!(e->drafts.kinds & DRAFT_MTP)) return KEEL_OK;
@@ -422,6 +454,7 @@ static keel_status stage_pictures(engine *e, const engine_chunk *chunks, size_t 
     e->pictures.count = 0;
     for (const engine_chunk *chunk = chunks; chunk < chunks + count; chunk++) {
         size_t first = engine_length(e, chunk->sequence);
+        if (e->spans[chunk->sequence].count) TRY(drain_gpus(e, err)); /* for the projector */
         TRY(span_inputs_add(&e->pictures, model_describe(e->m), e->spans[chunk->sequence], first,
                             first + chunk->count, err));
     }
@@ -586,7 +619,8 @@ keel_status engine_feed(engine *e, const engine_chunk *chunk, logits_handler *ha
     TRY(check_chunk(e, chunk, err));
     keel_status status = feed(e, chunk, handler, user, err);
     engine_abandon(e);
-    return status;
+    keel_status drained = drain_gpus(e, status == KEEL_OK ? err : &(keel_error){0});
+    return status == KEEL_OK ? drained : status;
 }
 
 /* Pipelines */
@@ -662,6 +696,7 @@ size_t engine_length(const engine *e, size_t sequence) {
 }
 
 void engine_clear(engine *e, size_t sequence) {
+    drain_gpus(e, &(keel_error){0}); /* the next step gives any failure */
     kv_clear(&e->kv, sequence);
     if (e->drafts.kinds & DRAFT_MTP) mtp_forget(&e->mtp, sequence);
     if (e->draft_engine) engine_clear(e->draft_engine, sequence);
@@ -691,6 +726,7 @@ cache_view engine_cache(engine *e) {
 }
 
 void engine_set_store(engine *e, cache_store store) {
+    drain_gpus(e, &(keel_error){0});
     e->store = store;
 }
 

@@ -40,6 +40,9 @@ const draft_options *engine_drafts(const engine *e);
 /* What it takes on each device. */
 const memory_choice *engine_memory(const engine *e);
 
+/* Logs the hit rate of its cache of experts since it last did, if that has been used. */
+void engine_log_expert_hits(engine *e);
+
 /* What each GPU of the set was given. */
 const offload *engine_offload(const engine *e);
 
@@ -61,7 +64,8 @@ typedef struct {
 } engine_chunk;
 
 /* Runs chunks of different sequences together, within the limits. A failure leaves every sequence
- * as it was. A NaN or an infinity among the logits is KEEL_ERROR_NUMERIC.
+ * as it was. A NaN or an infinity among the logits is KEEL_ERROR_NUMERIC. With several GPUs, a
+ * step that gives no logits may still be under way on return; a later step gives its failure.
  *
  * After a success, call engine_accept before the next run. Until then the sequences keep their
  * lengths and all their pages, and no other sequence can reuse the new tokens. */

@@ -33,6 +33,7 @@ typedef struct {
     size_t layers[MAX_GPUS];
     size_t cpu_experts; /* the experts of so many of the model's first layers stay on the CPU */
     bool embedding;     /* it lies with the first layer, and not on the CPU */
+    size_t expert_slots[MAX_GPUS]; /* in each layer whose experts the GPU caches */
 } offload;
 
 size_t offload_layers(const offload *share);

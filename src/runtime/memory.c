@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "runtime/hot_sizes.h"
 #include "runtime/streaming.h"
-#include "runtime/tally.h"
 
 enum {
     CONTEXT_STEP = 256,  /* a context that keel chooses is a multiple of this */
@@ -180,8 +180,7 @@ uint64_t memory_available(const device_set *devices, size_t place, bool no_choic
     return free_bytes - margin;
 }
 
-static void find_available(budget *b, const uint64_t *caps) {
-    bool no_choice = b->work.options->context && b->asked.layers != LAYERS_AUTO;
+static void find_available(budget *b, const uint64_t *caps, bool no_choice) {
     for (size_t place = 0; place <= b->work.devices->gpu_count; place++) {
         uint64_t room = memory_available(b->work.devices, place, no_choice);
         room -= MIN(room, b->work.options->set_aside[place]);
@@ -227,16 +226,26 @@ static keel_status search(const budget *b, tally *t, bool *found, keel_error *er
     return load_what_fits(b, t, err);
 }
 
+static bool has_cpu_experts_for_gpu(const tally *t) {
+    const engine_layout *layout = &t->choice.layout;
+    return !layout->from_file && offload_layers(&layout->share) &&
+           (layout->share.cpu_experts || t->choice.overridden.tensors[HOST]);
+}
+
+/* With room to cache the part of the file that is streamed. */
+static bool host_holds(const budget *b, const tally *t) {
+    uint64_t streamed = t->choice.layout.streamed_bytes;
+    return memory_total(&t->choice.on[HOST]) + streamed - MIN(streamed, t->in_place) <=
+           left_to_cpu(b, t);
+}
+
 /* Streaming needs more of a GPU's memory. It may take that from the experts there, and from a
- * context that keel chose, but not from whole layers. The host must have room to cache the file
- * too. */
+ * context that keel chose, but not from whole layers. */
 static keel_status try_streaming(const budget *b, tally *t, keel_error *err) {
     const engine_layout *plain = &t->choice.layout;
     engine_options options = streaming_options(b->work.options);
     if (!b->work.options->stream_batch ||
-        MIN(options.batch, plain->context) < STREAM_TRIAL_TOKENS || plain->from_file ||
-        !offload_layers(&plain->share) ||
-        !(plain->share.cpu_experts || t->choice.overridden.tensors[HOST]))
+        MIN(options.batch, plain->context) < STREAM_TRIAL_TOKENS || !has_cpu_experts_for_gpu(t))
         return KEEL_OK;
     budget streaming = *b;
     streaming.work.options = &options;
@@ -245,12 +254,49 @@ static keel_status try_streaming(const budget *b, tally *t, keel_error *err) {
     bool found;
     TRY(search(&streaming, &other, &found, err));
     const engine_layout *layout = &other.choice.layout;
-    uint64_t cached = layout->streamed_bytes - MIN(layout->streamed_bytes, other.in_place);
     if (found && layout->streamed_bytes && !layout->from_file &&
         offload_layers(&layout->share) >= offload_layers(&plain->share) &&
         layout->context >= MAX(plain->context / 2, MIN(plain->context, MODEST_CONTEXT)) &&
-        memory_total(&other.choice.on[HOST]) + cached <= left_to_cpu(b, &other))
+        host_holds(b, &other))
         *t = other;
+    return KEEL_OK;
+}
+
+/* The same memory gets more hits as a cache for all layers than it does holding all the experts of
+ * a few. But the CPU then has more of each prompt, so this is only for when it has a third already.
+ */
+static bool should_cache_every_layer(const budget *b, const tally *t) {
+    const offload *share = &t->choice.layout.share;
+    for (size_t g = 0; g < b->work.devices->gpu_count; g++)
+        if (share->layers[g] && b->work.devices->gpus[g]->info.kind != DEVICE_DISCRETE)
+            return false;
+    return b->asked.layers == LAYERS_AUTO && !b->asked.cpu_experts &&
+           b->work.options->expert_cache == EXPERT_CACHE_AUTO &&
+           share->cpu_experts < t->expert_layers && 3 * share->cpu_experts >= t->expert_layers;
+}
+
+static bool has_hot_experts(const tally *t) {
+    for (size_t place = 1; place < MAX_PLACES; place++)
+        if (t->choice.hot[place].layers) return true;
+    return false;
+}
+
+/* A cache takes only what is spare, so it always leaves a GPU its margin. */
+static keel_status try_hot_experts(budget b, const uint64_t *caps, tally *t, keel_error *err) {
+    if (!b.work.options->expert_cache || !has_cpu_experts_for_gpu(t)) return KEEL_OK;
+    find_available(&b, caps, false);
+    engine_options streaming = streaming_options(b.work.options);
+    if (t->choice.layout.streamed_bytes) b.work.options = &streaming;
+    engine_layout layouts[2] = {t->choice.layout, t->choice.layout};
+    layouts[0].share.cpu_experts = t->expert_layers;
+    for (size_t i = !should_cache_every_layer(&b, t); i < COUNT_OF(layouts); i++) {
+        tally cached;
+        TRY(tally_with_hot_experts(&b.work, layouts[i], b.available, &cached, err));
+        if (!has_hot_experts(&cached) || !host_holds(&b, &cached) || (i == 0 && !fits(&b, &cached)))
+            continue;
+        *t = cached;
+        break;
+    }
     return KEEL_OK;
 }
 
@@ -258,7 +304,7 @@ keel_status memory_choose(const model *m, const device_set *devices, const engin
                           const uint64_t *caps, memory_choice *choice, keel_error *err) {
     TRY(engine_options_check(options, model_describe(m), err));
     budget b = {.work = {m, devices, options}, .asked = options->offload};
-    find_available(&b, caps);
+    find_available(&b, caps, options->context && b.asked.layers != LAYERS_AUTO);
     tally t;
     bool found;
     TRY(search(&b, &t, &found, err));
@@ -268,6 +314,7 @@ keel_status memory_choose(const model *m, const device_set *devices, const engin
         TRY(search(&b, &t, &found, err));
     }
     if (found) TRY(try_streaming(&b, &t, err));
+    if (found) TRY(try_hot_experts(b, caps, &t, err));
     *choice = t.choice;
     return found ? KEEL_OK : refuse(&b, &t, err);
 }

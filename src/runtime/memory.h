@@ -2,6 +2,7 @@
  * and the layers' places against what is free. */
 #pragma once
 
+#include "plan/hot_experts.h"
 #include "runtime/blueprint.h"
 
 typedef struct {
@@ -26,6 +27,8 @@ typedef struct {
     memory_needs needs;          /* of all devices together */
     memory_needs on[MAX_PLACES]; /* see device_at */
     override_outcome overridden;
+    hot_summary hot[MAX_PLACES];    /* the caches of experts */
+    uint64_t hot_bytes[MAX_PLACES]; /* what those add to the buffers */
 } memory_choice;
 
 /* `caps` is NULL, or gives for each place the most that it may hold, whatever it says is free. A

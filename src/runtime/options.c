@@ -5,6 +5,7 @@
 engine_options engine_defaults(void) {
     return (engine_options){.batch = 512,
                             .stream_batch = 2048,
+                            .expert_cache = EXPERT_CACHE_AUTO,
                             .sequences = 1,
                             .key_type = TYPE_F16,
                             .value_type = TYPE_F16,

@@ -60,12 +60,14 @@ typedef struct {
 } weights_offer;
 
 #define SNAPSHOTS_AUTO SIZE_MAX
+#define EXPERT_CACHE_AUTO UINT64_MAX
 
 typedef struct {
-    size_t context;      /* tokens, in all sequences together; zero for the largest that fits */
-    size_t batch;        /* the most tokens in one step */
-    size_t stream_batch; /* the same where experts are streamed to a GPU; zero for never */
-    size_t sequences;    /* how many may be under way at once */
+    size_t context;        /* tokens, in all sequences together; zero for the largest that fits */
+    size_t batch;          /* the most tokens in one step */
+    size_t stream_batch;   /* the same where experts are streamed to a GPU; zero for never */
+    uint64_t expert_cache; /* the most bytes of a GPU that cache the CPU's experts */
+    size_t sequences;      /* how many may be under way at once */
     tensor_type key_type, value_type; /* of the KV cache */
     bool many_logits; /* logits are wanted for more than each sequence's last token */
     bool in_step;     /* the commonest step has a token of every sequence, and not just one */

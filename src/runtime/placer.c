@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "nn/network.h"
+#include "plan/hot_experts.h"
 #include "plan/streaming.h"
 #include "runtime/streaming.h"
 
@@ -27,13 +28,14 @@ static uint8_t pin_of(const graph_node *node, const uint8_t *pins) {
     return NOT_PINNED;
 }
 
-/* A node runs where its pinned weight lies. An activation or a sum of experts follows the product
- * before it, so that only the narrow rows cross between devices. */
+/* A node runs where its pinned weight lies. A gate, and the experts' other work, follow the product
+ * before them, so that only the narrow rows cross between devices. */
 static void follow_pins(const graph *g, const uint8_t *pins, uint8_t *places) {
     uint8_t pin = NOT_PINNED;
     for (size_t i = 0; i < g->node_count; i++) {
         const graph_node *node = &g->nodes[i];
-        if (node->op != OP_GLU && node->op != OP_WEIGHTED_SUM) pin = pin_of(node, pins);
+        bool follows = node->op == OP_GLU || (node->is_expert && !op_is_product(node->op));
+        if (!follows || pin_of(node, pins) != NOT_PINNED) pin = pin_of(node, pins);
         if (pin != NOT_PINNED) places[i] = pin;
     }
 }
@@ -89,6 +91,21 @@ static keel_status place_streaming(placed_network *made, device *const *listed,
     return weights_add_streaming(made->weights, &made->streaming->where, err);
 }
 
+static keel_status place_hot_experts(placed_network *made, device *const *listed,
+                                     const offload *share, keel_error *err) {
+    size_t slots[MAX_PLACES] = {0}, any = 0;
+    for (size_t g = 0; g < MAX_GPUS; g++) any |= slots[g + 1] = share->expert_slots[g];
+    if (!any || has_computed_experts(made->net)) return KEEL_OK;
+    size_t last = MAX(placer_last_layer(made->net->graph), 1);
+    uint8_t *homes = NEW_ARRAY(uint8_t, last + 1);
+    if (!homes) return FAIL_MEMORY(err, "placing the layers");
+    for (size_t layer = 0; layer <= last; layer++)
+        homes[layer] = place_of_layer(share, layer, last);
+    keel_status status = weights_add_hot(made->weights, listed, homes, slots, err);
+    mem_free(homes);
+    return status;
+}
+
 static keel_status place(placed_network *made, const device_set *devices,
                          const offload_options *asked, const offload *share, uint64_t room,
                          keel_error *err) {
@@ -111,6 +128,7 @@ static keel_status place(placed_network *made, const device_set *devices,
         status = weights_create_within(&made->placed->where, room, &made->weights, err);
     if (status == KEEL_OK && asked->streams)
         status = place_streaming(made, listed, share, places, err);
+    if (status == KEEL_OK) status = place_hot_experts(made, listed, share, err);
     mem_free(places);
     return status;
 }
@@ -162,6 +180,9 @@ keel_status placer_count(const placed_network *made, const plan_options *plans, 
     if (streaming) TRY(executable_add_bytes(streaming, &plans[plan_count - 1], buffers, err));
     for (size_t place = 0; streaming && place < MAX_PLACES; place++)
         buffers[place] += streaming->bytes[place];
+    const hot_experts *hot = made->weights->hot;
+    for (size_t place = 0; hot && place < MAX_PLACES; place++)
+        buffers[place] += hot->weights->bytes[place];
     /* Computed weights wait on the host until all are loaded. */
     const network *net = made->net;
     for (size_t i = 0; i < net->weight_count; i++) {

@@ -31,9 +31,14 @@ keel_status tally_search(const workload *work, engine_layout layout, const offlo
     if (status == KEEL_OK) counted->experts = print.on.weights->expert_bytes;
     on[HOST].buffers += print.shape.outputs * output_size(model_describe(work->m)) * sizeof(float);
     on[HOST].buffers += mtp_host_bytes(model_describe(work->m), &print.shape);
+    const graph *g = print.pass.graph;
+    for (const graph_node *node = g->nodes; node < g->nodes + g->node_count; node++)
+        if (node->is_expert) counted->expert_layers = MAX(counted->expert_layers, node->layer);
     all->context = layout.context;
     for (size_t place = 0; place <= work->devices->gpu_count; place++) {
         memory_needs *own = &on[place];
+        if (status == KEEL_OK)
+            counted->choice.hot[place] = hot_summarize(print.on.weights->hot, place);
         own->context = layout.context;
         all->weights += own->weights;
         all->kv_cache += own->kv_cache;

@@ -11,8 +11,9 @@ typedef struct {
 
 typedef struct {
     memory_choice choice;
-    uint64_t in_place; /* of the CPU's weights: bytes that are read in the file's mapping */
-    uint64_t experts;  /* and bytes of experts, wherever they are read */
+    uint64_t in_place;    /* of the CPU's weights: bytes that are read in the file's mapping */
+    uint64_t experts;     /* and bytes of experts, wherever they are read */
+    size_t expert_layers; /* up to the last that has experts */
 } tally;
 
 keel_status tally_layout(const workload *work, engine_layout layout, tally *counted,

@@ -172,6 +172,8 @@ static void step(worker *w) {
     keel_status status = batcher_step(w->batches, &events, &count, &err);
     double seconds = clock_seconds() - start;
     if (status != KEEL_OK) log_line(LOG_WARNING, "%s; %s", err.cause, err.remedy);
+    for (size_t i = 0; i < count; i++)
+        if (events[i].finish != FINISH_NOT_YET) engine_log_expert_hits(w->e);
     monitor_enter(w->lock);
     if (status != KEEL_OK) {
         fail_step(w, &err);

@@ -330,7 +330,8 @@ static void load_and_read(device *dev, const weight_source *source, weight_layou
 }
 
 static void check_reload(device *dev, tensor_type type) {
-    enum { STACK = 4, ROWS = 13, COLS = 256, MOST_BYTES = 128 * 1024 };
+    /* Rows of this length have no padding, which may hold anything. */
+    enum { STACK = 4, ROWS = 9, COLS = 2048, MOST_BYTES = 512 * 1024 };
     static uint8_t data[STACK][ROWS * COLS * sizeof(float)], wanted[MOST_BYTES], got[MOST_BYTES];
     for (size_t i = 0; i < STACK; i++) random_tensor(type, ROWS, COLS, i, data[i]);
     graph_value weight = {.type = type,

@@ -59,15 +59,19 @@ def test_help_fits_and_the_manual_has_every_flag(command):
 @pytest.mark.parametrize(
     ("command", "program", "own"),
     [
-        ("run", "llama-cli", {"--require-gpu", "--raw", "-i", "--interactive"} | DISK_CACHE),
+        (
+            "run",
+            "llama-cli",
+            {"--require-gpu", "--expert-cache", "--raw", "-i", "--interactive"} | DISK_CACHE,
+        ),
         (
             "serve",
             "llama-server",
-            {"--require-gpu", "--max-queue", "--allow-origin", "--allow-host"}
+            {"--require-gpu", "--expert-cache", "--max-queue", "--allow-origin", "--allow-host"}
             | {"--music", "--takes", "--adapters"}
             | DISK_CACHE,
         ),
-        ("perplexity", "llama-perplexity", {"--require-gpu", "--force"}),
+        ("perplexity", "llama-perplexity", {"--require-gpu", "--expert-cache", "--force"}),
     ],
 )
 def test_flags_are_spelled_as_in_llama_cpp(command, program, own):

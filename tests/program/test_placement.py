@@ -44,7 +44,7 @@ VALIDATION = {
     "NODEVICE_SELECT": "1",
 }
 # A chunk takes steps of 24, 24 and 1 tokens, and passes a page and the window.
-SCORING = ["-p", sample_text(40), "-c", 50, "-ub", 24, "--chunks", 1, "-ctk", "f32", "-ctv", "f32"]
+SCORING = ["-p", sample_text(60), "-c", 50, "-ub", 24, "--chunks", 1, "-ctk", "f32", "-ctv", "f32"]
 
 
 @pytest.fixture(scope="module")
@@ -89,9 +89,10 @@ def layers_said(done):
     return {name: int(count) for count, name in re.findall(r"(\d+)[a-z \d]* on (\w+) \(", line)}
 
 
-def check_perplexity(model, *flags, env):
-    wanted = printed_perplexity(keel("perplexity", model, *SCORING, "--device", "cpu").stdout)
-    done = keel("perplexity", model, *SCORING, *flags, env=env)
+def check_perplexity(model, *flags, env, sizes=()):
+    command = ["perplexity", model, *SCORING, *sizes]
+    wanted = printed_perplexity(keel(*command, "--device", "cpu").stdout)
+    done = keel(*command, *flags, env=env)
     assert printed_perplexity(done.stdout) == pytest.approx(wanted, rel=2e-5), flags
     return done
 
@@ -184,9 +185,11 @@ def test_streaming_takes_a_window_of_one_layer_and_can_be_turned_off(tmp_path):
     machine = Machine(tmp_path).have("sm_61 memory=12G")
     model = write_hollow(tmp_path / "m.gguf", MIXTRAL)
 
+    usual = ["-cmoe", "-c", 4096, "--expert-cache", 0]
+
     def buffers(*flags, host=100):
         machine.write("proc/meminfo", f"MemAvailable: {host << 20} kB\n")
-        done = keel("inspect", model, "--json", "-cmoe", "-c", 4096, *flags, env=machine.env)
+        done = keel("inspect", model, "--json", *usual, *flags, env=machine.env)
         return json.loads(done.stdout)["placement"]["devices"][1]["buffers"]
 
     layer = 8 * 3 * 4096 * 14336 * 18 // 32
@@ -194,6 +197,43 @@ def test_streaming_takes_a_window_of_one_layer_and_can_be_turned_off(tmp_path):
     assert layer < buffers() - plain < 2 * layer + (512 << 20)
     # A host that cannot cache the file would read it from the disk for each step.
     assert buffers(host=30) == buffers("-b", 512) == plain
+
+
+def test_a_prompt_s_batches_flow_through_two_gpus(models, folder):
+    """The stand-in's log has each submit of a graph, and each wait, in order."""
+    command = ["--raw", "-p", "b" * 98, "-n", 3, "--temp", 0, "-ub", 20, "-c", 128, "-ts", "1,2"]
+    command = [
+        "run",
+        models["gemma3"],
+        *command,
+        "-ctk",
+        "f32",
+        "-ctv",
+        "f32",
+        "--spec-type",
+        "none",
+    ]
+    machine = Machine(folder / "pair").have("sm_61 sm_75")
+    machine.write("log")
+    done = keel(*command, "--device", "cuda0,cuda1", env=machine.env)
+    assert done.stdout == keel(*command, "--device", "cpu").stdout
+    busy, overlaps = set(), []
+    for call, chip in (line.split() for line in machine.calls(("replay ", "finish "))):
+        if call == "replay":
+            overlaps.append(bool(busy - {chip}))
+        (busy.add if call == "replay" else busy.discard)(chip)
+    # Five batches and two tokens, on each GPU. The first starts a batch as the second has the last.
+    assert overlaps[-14:] == [False] + [False, True] * 4 + [False] * 5
+
+
+@pytest.mark.parametrize("backend", ["vulkan", "hip"])
+def test_batches_that_flow_give_the_cpu_s_perplexity(models, two_gpus, folder, backend):
+    env = two_gpus()
+    if backend == "hip":
+        env = Machine(folder / "hip-pair").have("gfx900:xnack- gfx1030").env
+    flags = ["--device", f"{backend}0,{backend}1", "-ts", "1,2"]
+    done = check_perplexity(models["gemma3"], *flags, env=env, sizes=["-c", 140, "-ub", 17])
+    assert layers_said(done) == {f"{backend}0": 1, f"{backend}1": 2, "cpu": 0}
 
 
 def test_the_usual_override_fits_mixtral_on_a_12_gb_card(tmp_path):

@@ -24,6 +24,7 @@ static void check_own(fake_gpu *gpu, device_memory memory) {
 
 static keel_status check_alive(fake_gpu *gpu, keel_error *err) {
     CHECK_THAT(!gpu->lost, "%s was used after it was lost", gpu->base.info.name);
+    CHECK_THAT(!gpu->is_busy, "%s was used before it was waited for", gpu->base.info.name);
     gpu->lost = --gpu->calls_until_lost == 0;
     return gpu->lost
                ? FAIL(err, KEEL_ERROR_DEVICE, "start again", "%s was lost", gpu->base.info.name)
@@ -111,13 +112,18 @@ static keel_status submit(device *dev, device_program *program, const symbol_siz
     fake_gpu *gpu = (fake_gpu *)dev;
     TRY(check_alive(gpu, err));
     gpu->submits++;
-    return FORWARD(gpu, submit, program, sizes, err);
+    if (gpu->trace) strbuf_printf(gpu->trace, "%c", 'A' + gpu->number);
+    TRY(FORWARD(gpu, submit, program, sizes, err));
+    gpu->is_busy = true;
+    return KEEL_OK;
 }
 
 static keel_status wait_for(device *dev, keel_error *err) {
     fake_gpu *gpu = (fake_gpu *)dev;
+    gpu->is_busy = false;
     TRY(check_alive(gpu, err));
     gpu->waits++;
+    if (gpu->trace) strbuf_printf(gpu->trace, "%c", 'a' + gpu->number);
     return FORWARD(gpu, wait, err);
 }
 
@@ -141,7 +147,7 @@ static const backend fake_backend = {
 fake_gpu *open_fake_gpu(device *inner, int number) {
     fake_gpu *gpu = malloc(sizeof *gpu);
     CHECK(gpu);
-    *gpu = (fake_gpu){.inner = inner, .capacity = SIZE_MAX};
+    *gpu = (fake_gpu){.inner = inner, .number = number, .capacity = SIZE_MAX};
     device_info *info = &gpu->base.info;
     *info = (device_info){.backend = &fake_backend,
                           .description = "a fake GPU",

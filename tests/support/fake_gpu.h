@@ -4,7 +4,7 @@
 
 #include "backend/backend.h"
 
-enum { MAX_FAKE_BUFFERS = 16 };
+enum { MAX_FAKE_BUFFERS = 24 };
 
 typedef struct {
     device base;
@@ -12,6 +12,10 @@ typedef struct {
     device_buffer *buffers[MAX_FAKE_BUFFERS];
     size_t held; /* bytes */
     size_t submits, waits, compiles, weights_loaded, bytes_written;
+    /* If not NULL, a submit appends 'A' plus the GPU's number, and a wait 'a' plus that. */
+    strbuf *trace;
+    int number;
+    bool is_busy; /* from a submit to its wait, in which time it takes only weights */
 
     /* Faults, for a test to set. */
     size_t capacity;          /* what it can really hold, whatever free_bytes says */

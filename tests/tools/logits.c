@@ -7,7 +7,8 @@
  * of their own, and with `together=1` those share their steps, in uneven chunks. With `draft=N`,
  * OUT gets the logits of N tokens that the MTP block, or the one in the file `mtp`, drafts after
  * all the ids. The other names are device, helper (the keel program, which a GPU needs), threads,
- * context, batch, keys, values and free (bytes).
+ * context, batch, keys, values, free (bytes), and expert_cache (bytes), which leaves all experts to
+ * the CPU.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,6 +72,8 @@ static keel_status load(job *j, const char *path, keel_error *err) {
         options.draft = (draft_options){DRAFT_MTP, .most = number(j, "draft", 0)};
     options.context = number(j, "context", 0);
     options.batch = number(j, "batch", options.batch);
+    if (setting(j, "expert_cache", NULL)) options.offload.cpu_experts = LAYERS_ALL;
+    options.expert_cache = number(j, "expert_cache", 0);
     TRY(kv_type_named(setting(j, "keys", "f16"), &options.key_type, err));
     TRY(kv_type_named(setting(j, "values", "f16"), &options.value_type, err));
     return engine_create(j->m, &j->devices, &options, &j->e, err);
