@@ -74,6 +74,7 @@ static keel_status survey(const order *given, const loaded_model *loaded,
         uint64_t room = memory_available(devices, place, false);
         room -= MIN(room, options->set_aside[place]);
         *(place == HOST ? &power->cpu_room : &power->gpu_room) += room;
+        power->hardware = stamp_text(power->hardware, device_at(devices, place)->info.description);
         if (place != HOST) in_host += taken_from_host(&device_at(devices, place)->info, room);
     }
     power->cpu_room -= MIN(power->cpu_room, in_host);

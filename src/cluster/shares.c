@@ -9,8 +9,9 @@
  */
 enum { PLANNED_CONTEXT = 4096 };
 
-/* Speeds this near to the highest count as equal to it, so that noise moves no layer. */
-static const double NEAR = 0.8;
+/* A speed this near to a higher one counts as equal to it, so that noise moves no layer. A brief
+ * load can halve a measurement, so like machines may be further apart. */
+static const double NEAR = 0.8, NEAR_IF_ALIKE = 1.0 / 3;
 /* Work past the last cache is only for tokens with logits: all of a stream's, and one of a
  * prompt's. */
 static const double OUTPUT_PART = 0.25;
@@ -83,16 +84,16 @@ static keel_status measure_layers(problem *p, const model *m, engine_options opt
     return status;
 }
 
-static void even_out(rank_power *powers, size_t ranks) {
-    double cpu = 0, gpu = 0;
-    for (size_t i = 0; i < ranks; i++) {
-        cpu = MAX(cpu, powers[i].cpu_speed);
-        gpu = MAX(gpu, powers[i].gpu_speed);
+static rank_power evened(rank_power own, const rank_power *all, size_t ranks) {
+    rank_power even = own;
+    for (const rank_power *other = all; other < all + ranks; other++) {
+        double least = other->hardware == own.hardware ? NEAR_IF_ALIKE : NEAR;
+        if (own.cpu_speed > least * other->cpu_speed)
+            even.cpu_speed = MAX(even.cpu_speed, other->cpu_speed);
+        if (own.gpu_speed > least * other->gpu_speed)
+            even.gpu_speed = MAX(even.gpu_speed, other->gpu_speed);
     }
-    for (size_t i = 0; i < ranks; i++) {
-        if (powers[i].cpu_speed > NEAR * cpu) powers[i].cpu_speed = cpu;
-        if (powers[i].gpu_speed > NEAR * gpu) powers[i].gpu_speed = gpu;
-    }
+    return even;
 }
 
 /* The sum of work times time is least where the times are equal. A share that does not fit costs
@@ -147,8 +148,8 @@ keel_status share_layers(const model *m, const engine_options *options, const ra
     if (!p) return FAIL_MEMORY(err, "sharing out the layers");
     p->layers = model_describe(m)->layers;
     p->parts = parts;
-    memcpy(p->powers, powers, ranks * sizeof *powers);
-    even_out(p->powers, ranks);
+    for (size_t rank = 0; rank < ranks; rank++)
+        p->powers[rank] = evened(powers[rank], powers, ranks);
     keel_status status = parts ? KEEL_OK : measure_layers(p, m, *options, err);
     if (status == KEEL_OK) {
         search(p, m, ranks);

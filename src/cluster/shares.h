@@ -7,6 +7,7 @@
 typedef struct {
     uint64_t gpu_room, cpu_room;
     double gpu_speed, cpu_speed;
+    uint64_t hardware; /* a stamp of its devices' descriptions, with the number of threads */
 } rank_power;
 
 static inline size_t rank_of_stage(size_t stage, size_t ranks) {
