@@ -45,7 +45,8 @@ endif()
 # The worker's test again, with all that its threads share compiled for ThreadSanitizer. The rest
 # comes from the ordinary libraries.
 set(shared_between_threads server/worker generate/completion generate/logprobs runtime/batcher
-    runtime/engine runtime/kv_cache runtime/page_pool runtime/step_inputs text/sampler text/shortlist os/posix/thread
+    runtime/engine runtime/engine_load runtime/engine_steps
+    runtime/kv_cache runtime/page_pool runtime/step_inputs text/sampler text/shortlist os/posix/thread
     os/posix/socket base/alloc)
 list(TRANSFORM shared_between_threads REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
 add_executable(races EXCLUDE_FROM_ALL server/test_worker.c ${shared_between_threads})

@@ -49,19 +49,15 @@ static void leave_room_for_neighbours(const device_set *devices, engine_options 
     options->set_aside[HOST] += memory_available(devices, HOST, false) / ranks * (ranks - 1);
 }
 
-/* engine_create does this itself, once the draft model is loaded. */
+/* engine_create does this itself. The context that it is then given may be the model's own, and is
+ * the draft model's too. */
 static keel_status leave_room_for_draft(const loaded_model *loaded, engine_options *options,
                                         keel_error *err) {
-    const model_info *info = model_describe(loaded->model);
-    if (!(usable_draft_kinds(&options->draft, info) & DRAFT_MODEL)) return KEEL_OK;
-    engine_options largest = *options;
-    if (!largest.context) largest.context = info->trained_context;
-    engine_options own = draft_model_options(loaded->model, &largest);
-    memory_choice choice;
-    TRY(memory_choose(options->draft.m, &loaded->devices, &own, NULL, &choice, err));
-    for (size_t place = 0; place <= loaded->devices.gpu_count; place++)
-        options->set_aside[place] += memory_total(&choice.on[place]);
-    return KEEL_OK;
+    size_t asked = options->context;
+    if (!asked) options->context = model_describe(loaded->model)->trained_context;
+    keel_status status = draft_model_set_aside(loaded->model, &loaded->devices, options, err);
+    options->context = asked;
+    return status;
 }
 
 static keel_status survey(const order *given, const loaded_model *loaded,
