@@ -55,8 +55,8 @@ class RepeatedParameters(Parameters):
         self[name] = shared_array(shape, mean, spread)
 
 
-def write_models(folder: Path) -> None:
-    """The VAE is tiny, since it is not timed, and the request's codes spare the language model."""
+def write_models(folder: Path, vae: fixture.Config = fixture.COARSE_VAE) -> None:
+    """The VAE is tiny unless it is timed, and no request here needs the language model."""
     text, dit = RepeatedParameters("text"), RepeatedParameters("dit")
     text.add("embed_tokens.weight", TEXT["vocab_size"], TEXT["hidden_size"])
     text.qwen3_layers("", TEXT["num_hidden_layers"], TEXT)
@@ -64,7 +64,7 @@ def write_models(folder: Path) -> None:
     fixture.add_decoder(dit, TURBO)
     fixture.write_part(folder / "text.gguf", "text-enc", TEXT, text, "Q8_0")
     fixture.write_part(folder / "dit.gguf", "dit", TURBO, dit, "Q8_0")
-    fixture.write_vae(folder, fixture.COARSE_VAE)
+    fixture.write_vae(folder, vae)
 
 
 def processor_seconds(pid: int) -> float:

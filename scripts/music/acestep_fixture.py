@@ -94,8 +94,8 @@ def text_parameters(config: Config = TEXT) -> Parameters:
     return p
 
 
-def language_parameters(line_bias: float = 0.4375) -> Parameters:
-    """With a lower bias, lines are longer."""
+def language_parameters(line_bias: float = 0.4375, end_bias: float = 0.3125) -> Parameters:
+    """With lower biases, lines and lyrics are longer."""
     p = Parameters("language")
     width, layers = LANGUAGE["hidden_size"], LANGUAGE["num_hidden_layers"]
     # With larger embeddings, a tied head would only repeat the last token.
@@ -108,7 +108,7 @@ def language_parameters(line_bias: float = 0.4375) -> Parameters:
     mlp["up_proj.weight"][:32] = mlp["gate_proj.weight"][:32]
     mlp["down_proj.weight"][0, :32] = 0.125
     table = p["model.embed_tokens.weight"]
-    table[NEWLINE, 0], table[vocabulary.QWEN_SPECIAL["<|endoftext|>"], 0] = line_bias, 0.3125
+    table[NEWLINE, 0], table[vocabulary.QWEN_SPECIAL["<|endoftext|>"], 0] = line_bias, end_bias
     # acestep.cpp may write these among the codes, which the authors and keel forbid.
     table[CODE_BASE + CODES :] = table[vocabulary.QWEN_SPECIAL["<|im_end|>"]] = 0
     return p

@@ -121,6 +121,13 @@ def outputs() -> dict[str, Array]:
         pooled = tokenizer.attention_pooler(tokenizer.audio_acoustic_proj(frames))
         found[f"{model} digits"] = tokenizer.quantizer.project_in(pooled)[0]
         found[f"{model} codes"] = tokenizer(frames)[1].flatten()
+    pipe = reference.pipeline(acestep_cases.MODELS["turbo"], cases.VAES["coarse vae"])
+    source = torch.tensor(cases.TASKS["cover"].recording("source").T[None])
+    whole = torch.nn.functional.pad(source, (0, -source.shape[2] % pipe.vae.hop_length))
+    heard = pipe.vae.encode(whole).latent_dist.mean.transpose(1, 2)
+    silence = pipe.condition_encoder.silence_latent
+    found["source latents"] = heard[0, :: acestep_cases.FRAME_STRIDE]
+    found["source codes"] = pipe.audio_tokenizer.tokenize(heard, silence)[1].flatten()
     for name, task in cases.TASKS.items():
         pipe = reference.pipeline(acestep_cases.MODELS[task.model], cases.VAES[task.vae])
         found[name] = cases.kept(song(pipe, task))

@@ -17,6 +17,9 @@ WRITERS = {
     "wordy language": lambda folder, kind: fixture.write_part(
         folder / "lm.gguf", "lm", fixture.LANGUAGE, fixture.language_parameters(0.375), kind
     ),
+    "terse language": lambda folder, kind: fixture.write_part(
+        folder / "lm.gguf", "lm", fixture.LANGUAGE, fixture.language_parameters(0.5, 0.5), kind
+    ),
     "text": fixture.write_text,
     "turbo": lambda folder, kind: fixture.write_dit(folder, cases.MODELS["turbo"], kind),
     "xl": lambda folder, kind: fixture.write_dit(folder, cases.MODELS["xl"], kind),

@@ -168,7 +168,7 @@ def test_vulkan_gives_the_cpus_song(tmp_path):
         ("custom_timesteps", "1", "falling"),
         ("adapter", "jazz", "--adapters DIR"),
         ("solver", "heun", "stork4"),
-        ("lm_mode", "inspire", "inspire"),
+        ("lm_mode", "understand", "generate, inspire or format"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -72,7 +72,7 @@ def test_a_song_matches_diffusers_pipeline(tmp_path, name):
 
 @pytest.mark.parametrize("solver", ["sde", "dpm3m", "stork4"])
 def test_a_solver_matches_acestep_cpps(tmp_path, solver):
-    """Saved from diffusers' pipeline, stepped by the solvers of acestep.cpp fa33775."""
+    """scripts/music/acestep_solvers_reference.py makes the saved outputs."""
     model, request = cases.SONGS["turbo"]
     samples, _ = sing(models(tmp_path, "text", model, "vae"), request | {"solver": solver})
     wanted = saved_outputs("acestep_solvers")[solver]

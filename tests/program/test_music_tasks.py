@@ -130,8 +130,8 @@ def test_each_take_of_an_edit_is_repeated_by_its_request(tmp_path):
 @pytest.mark.parametrize(
     "fields, seconds, words",
     [
-        ({"task_type": "cover"}, 0, "the task cover needs a recording: give one with --src-audio"),
-        ({}, 1, "text2music takes no source recording: set --task"),
+        ({"task_type": "cover"}, 0, "the task cover needs a recording: give a source"),
+        ({}, 1, "text2music takes no source recording: set task_type"),
         ({"task_type": "remix"}, 1, "text2music, cover, cover-nofsq, repaint, lego"),
         *(({"task_type": task}, 1, "acestep-v15-base") for task in ["lego", "extract", "complete"]),
         ({"task_type": "lego", "track": "x" * 129}, 1, "'track'"),

@@ -2,6 +2,8 @@
  * the inputs are files of raw numbers:
  *
  *     prompt            a request, in JSON; the tokens that ask for its codes come out
+ *     writing           the same, for the tokens that ask for its lyrics and fields
+ *     describing        codes; the tokens that ask for their description come out
  *     states, logits    tokens
  *     sketch            codes
  *     tokenize          frames; the digits before rounding come out, and then the codes
@@ -65,11 +67,18 @@ static keel_status run_qwen(trial *t, bool wants_logits, keel_error *err) {
     return KEEL_OK;
 }
 
-static keel_status make_prompt(trial *t, keel_error *err) {
-    TRY(ace_qwen_open(t->file, 0, &t->parts.text_encoder, err));
+static keel_status spell_prompt(trial *t, slice kind, const tokenizer *tok, keel_error *err) {
+    if (slice_is(kind, "describing"))
+        return ace_describing_prompt(tok, input(t, 0), input_rows(t, 0, 1), &t->tokens, err);
     TRY(fields_open(&t->job.request, strbuf_slice(&t->inputs[0]), NULL, err));
     TRY(ace_request_read(&t->job.request, MUSIC_SONG, &t->request, err));
-    TRY(ace_codes_prompt(t->parts.text_encoder.tok, &t->request.brief, &t->tokens, err));
+    if (slice_is(kind, "prompt")) return ace_codes_prompt(tok, &t->request.brief, &t->tokens, err);
+    return ace_writing_prompt(tok, &t->request.brief, t->request.language.mode, &t->tokens, err);
+}
+
+static keel_status make_prompt(trial *t, slice kind, keel_error *err) {
+    TRY(ace_qwen_open(t->file, 0, &t->parts.text_encoder, err));
+    TRY(spell_prompt(t, kind, t->parts.text_encoder.tok, err));
     for (size_t i = 0; i < t->tokens.count; i++)
         t->output[t->output_count++] = (float)t->tokens.ids[i];
     return KEEL_OK;
@@ -125,7 +134,7 @@ static keel_status run_transformer(trial *t, const ace_config *config, keel_erro
 }
 
 static keel_status run_part(trial *t, slice part, keel_error *err) {
-    if (slice_is(part, "prompt")) return make_prompt(t, err);
+    if (has_word("prompt writing describing", part)) return make_prompt(t, part, err);
     if (slice_is(part, "states") || slice_is(part, "logits"))
         return run_qwen(t, slice_is(part, "logits"), err);
     const ace_config *config = &t->parts.config;

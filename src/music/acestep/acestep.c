@@ -37,7 +37,9 @@ static bool uses_source(const music_job *job, const ace_request *request) {
 }
 
 static bool skips_language_model(const music_job *job, const ace_request *request) {
-    if (job->order->goal == MUSIC_DESCRIBE) return false;
+    music_goal goal = job->order->goal;
+    if (goal == MUSIC_DESCRIBE || (goal == MUSIC_CODES && !request->language.writes_codes))
+        return false;
     if (request->codes || job->no_lm || uses_source(job, request)) return true;
     return music_makes_audio(job) && music_lacks_part(job, LANGUAGE_MODEL);
 }
@@ -47,12 +49,12 @@ static keel_status check_source(const music_job *job, const ace_request *request
     bool is_given = has_sound(&job->order->source);
     if (is_given == uses_source(job, request)) return KEEL_OK;
     if (!is_given)
-        return FAIL(err, KEEL_ERROR_ARGUMENT, "give one with --src-audio",
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "give a source recording, as with --src-audio",
                     "the task %s needs a recording", ace_task_name(request->task.kind));
     if (!request->codes && job->order->goal == MUSIC_SONG)
         return FAIL(err, KEEL_ERROR_ARGUMENT,
-                    "set --task or task_type to cover, cover-nofsq, repaint, lego, extract or "
-                    "complete; or for its timbre, give it with --ref-audio",
+                    "set task_type, or --task, to cover, cover-nofsq, repaint, lego, extract or "
+                    "complete; or for its timbre, give it as the reference",
                     "the task text2music takes no source recording");
     log_line(LOG_WARNING, "the source recording is not used in this run");
     return KEEL_OK;
@@ -100,6 +102,18 @@ static keel_status settle_sketch(song *s, const music_job *job, keel_error *err)
     return music_set_field(job, 0, NO_LM_FIELD, json_true(), err);
 }
 
+/* The model is told the length, which is known. The codes are filled in when they are heard. */
+static keel_status expect_codes(const ace_recordings *heard, ace_request *request,
+                                keel_error *err) {
+    size_t seconds = heard->canvas.samples / heard->sample_rate;
+    request->brief.values[ACE_DURATION] =
+        ace_value_at(ACE_DURATION, MAX(seconds, ACE_MIN_SECONDS) - ACE_MIN_SECONDS);
+    mem_free(request->codes);
+    request->code_count = heard->code_count;
+    request->codes = NEW_ARRAY(int32_t, heard->code_count);
+    return request->codes ? KEEL_OK : FAIL_MEMORY(err, "the audio codes");
+}
+
 static keel_status open_song(music_job *job, keel_error *err) {
     static const unsigned besides_lm[] = {[MUSIC_SONG] =
                                               1u << TEXT_ENCODER | 1u << TRANSFORMER | 1u << VAE,
@@ -109,8 +123,6 @@ static keel_status open_song(music_job *job, keel_error *err) {
     music_goal goal = job->order->goal;
     song *s = job->song = NEW(song);
     if (!s) return FAIL_MEMORY(err, "the request");
-    if (goal == MUSIC_DESCRIBE)
-        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "leave it out", "keel describes no recording");
     TRY(ace_request_read(&job->request, goal, s->songs, err));
     TRY(check_source(job, s->songs, err));
     bool skips = skips_language_model(job, s->songs);
@@ -125,6 +137,7 @@ static keel_status open_song(music_job *job, keel_error *err) {
         TRY(ace_check_lengths(&s->language, s->songs, err));
     }
     TRY(open_recordings(s, job, err));
+    if (goal == MUSIC_DESCRIBE) return expect_codes(&s->heard, s->songs, err);
     if (goal == MUSIC_DECODE)
         return ace_decoder_open(&s->decoder, files[VAE], &s->heard, &s->songs->task, err);
     if (goal != MUSIC_SONG) return KEEL_OK;
@@ -158,12 +171,24 @@ static keel_status complete_request(music_job *job, size_t index, const ace_requ
         json_t *value = is_number ? json_integer(strtol(text, NULL, 10)) : json_string(text);
         TRY(music_set_field(job, index, name, value, err));
     }
+    if (request->language.mode != ACE_GENERATE)
+        TRY(music_set_field(job, index, "lm_mode", json_string("generate"), err));
+    if (!request->codes) return KEEL_OK;
     return music_set_codes(job, index, "audio_codes", request->codes, request->code_count, err);
+}
+
+/* A request may not ask for a shorter duration, but its codes may last less. */
+static keel_status set_length(const music_job *job, const ace_recordings *heard, keel_error *err) {
+    double seconds = (double)heard->code_count / ACE_CODES_PER_SECOND;
+    return music_set_field(job, 0, "duration", json_real(seconds < ACE_MIN_SECONDS ? 0 : seconds),
+                           err);
 }
 
 static keel_status compose_song(music_job *job, keel_error *err) {
     song *s = job->song;
     TRY(ace_recordings_hear(&s->heard, job, err));
+    if (job->order->goal == MUSIC_DESCRIBE)
+        memcpy(s->songs->codes, s->heard.codes, s->heard.code_count * sizeof *s->heard.codes);
     if (s->language.model) {
         TRY(ace_compose(&s->language, job, s->songs, err));
         ace_qwen_close(&s->language);
@@ -171,6 +196,7 @@ static keel_status compose_song(music_job *job, keel_error *err) {
             TRY(complete_request(job, i, &s->songs[i], err));
     }
     if (job->order->goal == MUSIC_SONG) return ace_synthesize(&s->synthesis, job, s->songs, err);
+    if (job->order->goal == MUSIC_DESCRIBE) TRY(set_length(job, &s->heard, err));
     job->takes->latents = s->heard.latents;
     job->takes->latent_count = s->heard.canvas.frames * s->heard.encoder.channels;
     s->heard.latents = NULL;

@@ -17,8 +17,7 @@ void ace_brief_free(ace_brief *brief) {
 }
 
 void ace_brief_settle_language(ace_brief *brief) {
-    if (slice_is(strbuf_slice(&brief->lyrics), ACE_INSTRUMENTAL))
-        brief->values[ACE_LANGUAGE] = (ace_value){"unknown"};
+    if (ace_is_instrumental(brief)) brief->values[ACE_LANGUAGE] = (ace_value){"unknown"};
 }
 
 const char *ace_field_name(ace_field field) {

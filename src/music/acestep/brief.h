@@ -35,6 +35,14 @@ typedef struct {
     ace_value values[ACE_FIELD_COUNT];
 } ace_brief;
 
+/* What the language model is asked for: what a brief lacks; a brief from a few words; a tidier
+ * brief; or the brief of some audio codes. */
+typedef enum { ACE_GENERATE, ACE_INSPIRE, ACE_FORMAT, ACE_DESCRIBE } ace_lm_mode;
+
+static inline bool ace_is_instrumental(const ace_brief *brief) {
+    return slice_is(strbuf_slice(&brief->lyrics), ACE_INSTRUMENTAL);
+}
+
 void ace_brief_free(ace_brief *brief);
 
 /* An instrumental has the language "unknown", as in training. */

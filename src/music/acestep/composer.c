@@ -60,13 +60,18 @@ static keel_status prepare_writing(phase *ph, passage *p, const ace_request *req
                                    keel_error *err) {
     const ace_language_settings *settings = ph->settings;
     const ace_brief *brief = &request->brief;
-    bool guided = settings->guidance > 1 && brief->lyrics.size && !settings->rewrites_caption;
+    bool keeps_lyrics = brief->lyrics.size && !settings->rewrites_lyrics;
+    bool guided = settings->guidance > 1 && settings->mode == ACE_GENERATE && keeps_lyrics &&
+                  !settings->rewrites_caption;
     ph->stage = WRITING;
     ph->sequences = 1 + guided;
     ph->head = TEXT_HEAD;
     ph->rows = ACE_WRITER_ROWS;
-    p->most = ace_most_written(brief, settings->rewrites_caption);
-    TRY(ace_writing_prompt(ph->tok, brief, &p->prompts[0], err));
+    p->most = ace_most_written(keeps_lyrics ? brief : &(ace_brief){0}, settings->rewrites_caption);
+    if (settings->mode == ACE_DESCRIBE)
+        return ace_describing_prompt(ph->tok, request->codes, request->code_count, &p->prompts[0],
+                                     err);
+    TRY(ace_writing_prompt(ph->tok, brief, settings->mode, &p->prompts[0], err));
     if (!guided) return KEEL_OK;
     return ace_writing_opposite(ph->tok, brief, settings->negative_prompt, &p->prompts[1], err);
 }
@@ -89,10 +94,14 @@ static size_t first_context(const phase *ph) {
     return p->prompts[0].count + p->prompts[1].count + ph->sequences * p->most;
 }
 
+static bool writes_text(const ace_request *request) {
+    return request->language.mode != ACE_GENERATE || ace_brief_has_gaps(&request->brief);
+}
+
 keel_status ace_composer_plan(const ace_qwen *qwen, const music_job *job,
                               const ace_request *request, keel_error *err) {
     phase writing = phase_for(qwen, job, request), coding = writing;
-    bool writes = ace_brief_has_gaps(&request->brief);
+    bool writes = writes_text(request);
     keel_status status = prepare_coding(&coding, coding.passages, request, err);
     if (status == KEEL_OK && writes)
         status = prepare_writing(&writing, writing.passages, request, err);
@@ -218,9 +227,11 @@ static keel_status write_texts(phase *ph, ace_request *songs, keel_error *err) {
         p->writer = (ace_writer){.tok = ph->tok,
                                  .chooser = p->chooser,
                                  .rewrites_caption = ph->settings->rewrites_caption,
+                                 .rewrites_lyrics = ph->settings->rewrites_lyrics,
                                  .continue_with = wait_for_logits,
                                  .user = p,
                                  .show_caption = ph->job->order->show_caption};
+        if (ph->settings->mode == ACE_DESCRIBE) p->writer.show_caption = NULL;
         p->work = (coroutine){.run = write_passage, .user = p};
     }
     keel_status status = write_in_step(ph, err);
@@ -269,9 +280,9 @@ keel_status ace_compose(const ace_qwen *qwen, const music_job *job, ace_request 
                         keel_error *err) {
     phase writing = phase_for(qwen, job, songs), coding = writing;
     keel_status status = language_load(qwen->model, err);
-    if (status == KEEL_OK && ace_brief_has_gaps(&songs->brief))
-        status = write_texts(&writing, songs, err);
-    if (status == KEEL_OK) status = write_codes(&coding, songs, err);
+    if (status == KEEL_OK && writes_text(songs)) status = write_texts(&writing, songs, err);
+    if (status == KEEL_OK && songs->language.writes_codes)
+        status = write_codes(&coding, songs, err);
     language_unload(qwen->model);
     phase_free(&writing);
     phase_free(&coding);

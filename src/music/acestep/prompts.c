@@ -7,6 +7,10 @@
 /* The models were trained on these words. */
 #define EXPAND_INSTRUCTION \
     "Expand the user's input into a more detailed and specific musical description:"
+#define FORMAT_INSTRUCTION \
+    "Format the user's input into a more detailed and specific musical description:"
+#define DESCRIBE_INSTRUCTION \
+    "Understand the given musical conditions and describe the audio semantics accordingly:"
 #define NO_INPUT "NO USER INPUT"
 
 /* Text gathers until a special token, since merges may span the places where its parts meet. */
@@ -75,18 +79,33 @@ static void ask_about(prompt *p, slice caption, const ace_brief *brief) {
     next_turn(p, "assistant");
 }
 
-keel_status ace_writing_prompt(const tokenizer *tok, const ace_brief *brief, token_list *tokens,
-                               keel_error *err) {
-    bool has_lyrics = brief->lyrics.size;
-    prompt p =
-        start_chat(tok, has_lyrics ? ACE_CODES_INSTRUCTION : EXPAND_INSTRUCTION, tokens, err);
-    if (has_lyrics) {
-        ask_about(&p, strbuf_slice(&brief->caption), brief);
-    } else {
-        put_slice(&p, strbuf_slice(&brief->caption));
-        put(&p, "\n\ninstrumental: false");
-        next_turn(&p, "assistant");
+keel_status ace_writing_prompt(const tokenizer *tok, const ace_brief *brief, ace_lm_mode mode,
+                               token_list *tokens, keel_error *err) {
+    slice caption = strbuf_slice(&brief->caption);
+    if (mode == ACE_GENERATE && brief->lyrics.size) {
+        prompt p = start_chat(tok, ACE_CODES_INSTRUCTION, tokens, err);
+        ask_about(&p, caption, brief);
+        return finish(&p);
     }
+    prompt p =
+        start_chat(tok, mode == ACE_FORMAT ? FORMAT_INSTRUCTION : EXPAND_INSTRUCTION, tokens, err);
+    if (mode == ACE_FORMAT) {
+        put_section(&p, "Caption", caption, "\n\n");
+        put_section(&p, "Lyric", strbuf_slice(&brief->lyrics), "");
+    } else {
+        put_slice(&p, caption);
+        strbuf_printf(&p.text, "\n\ninstrumental: %s",
+                      ace_is_instrumental(brief) ? "true" : "false");
+    }
+    next_turn(&p, "assistant");
+    return finish(&p);
+}
+
+keel_status ace_describing_prompt(const tokenizer *tok, const int32_t *codes, size_t count,
+                                  token_list *tokens, keel_error *err) {
+    prompt p = start_chat(tok, DESCRIBE_INSTRUCTION, tokens, err);
+    for (size_t i = 0; i < count; i++) put_special(&p, ACE_FIRST_CODE + codes[i]);
+    next_turn(&p, "assistant");
     return finish(&p);
 }
 

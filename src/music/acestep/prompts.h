@@ -21,9 +21,13 @@ enum {
 
 enum { ACE_MAX_TEXT_TOKENS = 256 }; /* that the text encoder was trained with */
 
-/* Asks for the fields that the brief lacks, and for lyrics if it has none. */
-keel_status ace_writing_prompt(const tokenizer *tok, const ace_brief *brief, token_list *tokens,
-                               keel_error *err);
+/* Asks for the fields that the brief lacks, and for lyrics if it has none or the mode wants new. */
+keel_status ace_writing_prompt(const tokenizer *tok, const ace_brief *brief, ace_lm_mode mode,
+                               token_list *tokens, keel_error *err);
+
+/* Asks for all of those, as they are heard in the codes. */
+keel_status ace_describing_prompt(const tokenizer *tok, const int32_t *codes, size_t count,
+                                  token_list *tokens, keel_error *err);
 
 /* Asks for audio codes. */
 keel_status ace_codes_prompt(const tokenizer *tok, const ace_brief *brief, token_list *tokens,

@@ -14,15 +14,6 @@ enum {
     UNCODED_SECONDS = 30, /* acestep.cpp's length where nothing chooses one */
 };
 
-static const struct {
-    const char *name, *usual, *what;
-} not_built[] = {
-    {"lm_mode", "\"generate\"", "the inspire and format modes"},
-};
-
-/* These only tune what is refused above, or substeps that solver.c has no need of. */
-static const char *const without_effect[] = {"stork_substeps"};
-
 const char *ace_request_name(ace_field field) {
     return field == ACE_LANGUAGE ? "vocal_language" : ace_field_name(field);
 }
@@ -133,20 +124,26 @@ static void read_flow(fields *f, ace_flow_settings *flow) {
     flow->latent_shift = (float)field_number(f, "latent_shift", -10, 10, 0);
 }
 
-/* A description should be faithful, not inventive. */
-static void read_language(fields *f, bool describes, ace_language_settings *language) {
+static void read_language(fields *f, music_goal goal, ace_request *request) {
+    ace_language_settings *language = &request->language;
+    ace_lm_mode mode = (ace_lm_mode)field_choice(f, "lm_mode", "generate, inspire or format");
+    bool describes = goal == MUSIC_DESCRIBE;
+    language->mode = mode = describes ? ACE_DESCRIBE : mode;
+    /* A description should be faithful, not inventive. */
     language->temperature = (float)field_number(f, "lm_temperature", 0, 10, describes ? 0.3 : 0.85);
     language->guidance = (float)field_number(f, "lm_cfg_scale", 0, 100, 2);
     language->top_p = (float)field_number(f, "lm_top_p", 0, 1, describes ? 1 : 0.9);
     language->top_k = (int32_t)field_integer(f, "lm_top_k", 0, INT32_MAX, 0);
     language->negative_prompt = field_text(f, "lm_negative_prompt");
-    language->rewrites_caption = field_flag(f, "use_cot_caption", true);
+    language->rewrites_caption =
+        field_flag(f, "use_cot_caption", true) || mode == ACE_INSPIRE || describes;
+    language->rewrites_lyrics =
+        (mode == ACE_INSPIRE || mode == ACE_FORMAT) && !ace_is_instrumental(&request->brief);
+    language->writes_codes = mode == ACE_GENERATE || goal == MUSIC_SONG;
 }
 
 keel_status ace_request_read(fields *f, music_goal goal, ace_request *request, keel_error *err) {
-    for (size_t i = 0; i < COUNT_OF(not_built); i++)
-        field_not_built(f, not_built[i].name, not_built[i].usual, not_built[i].what);
-    for (size_t i = 0; i < COUNT_OF(without_effect); i++) field_value(f, without_effect[i]);
+    field_value(f, "stork_substeps"); /* solver.c has no need of substeps */
 
     double seconds = number_or_zero(f, "duration", ACE_MIN_SECONDS, ACE_MAX_SECONDS);
     ace_task_read(f, &request->task);
@@ -161,7 +158,7 @@ keel_status ace_request_read(fields *f, music_goal goal, ace_request *request, k
         log_line(LOG_WARNING,
                  "the duration is %g s, but the song lasts as long as its audio_codes: %g s",
                  seconds, coded);
-    read_language(f, goal == MUSIC_DESCRIBE, &request->language);
+    read_language(f, goal, request);
     read_flow(f, &request->flow);
     if (request->brief.caption.failed || request->brief.lyrics.failed)
         return FAIL_MEMORY(err, "the request");

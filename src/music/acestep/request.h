@@ -10,7 +10,8 @@ typedef struct {
     float temperature, top_p, guidance;
     int32_t top_k;
     slice negative_prompt;
-    bool rewrites_caption;
+    ace_lm_mode mode;
+    bool rewrites_caption, rewrites_lyrics, writes_codes;
 } ace_language_settings;
 
 typedef enum { ACE_EULER, ACE_SDE, ACE_DPM3M, ACE_STORK4 } ace_solver_kind;

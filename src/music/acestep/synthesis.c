@@ -37,7 +37,8 @@ static size_t most_condition_rows(const ace_synthesis *s) {
 static keel_status count_lyric_rows(ace_synthesis *s, const ace_request *request, keel_error *err) {
     token_list tokens = {0};
     keel_status status = ace_lyric_prompt(s->text_encoder.tok, &request->brief, &tokens, err);
-    bool are_final = request->codes || request->uncoded || request->brief.lyrics.size;
+    bool are_final = request->codes || request->uncoded ||
+                     (request->brief.lyrics.size && !request->language.rewrites_lyrics);
     s->most_lyric_rows = (are_final ? tokens.count : ACE_MAX_LYRIC_TOKENS) + LYRIC_FRAME_TOKENS;
     token_list_free(&tokens);
     return status;

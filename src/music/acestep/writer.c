@@ -221,7 +221,9 @@ static keel_status write_lyrics(draft *d, strbuf *lyrics, keel_error *err) {
 
     const char *start = strbuf_string(&d->text), *found = strstr(start, heading);
     if (found && found - start < LYRIC_HEADING_BYTES) start = found + strlen(heading);
-    strbuf_puts(lyrics, start + strspn(start, " \t\n"));
+    start += strspn(start, " \t\n");
+    if (*start) strbuf_truncate(lyrics, 0);
+    strbuf_puts(lyrics, start);
     while (lyrics->size && strchr(" \t\n", lyrics->data[lyrics->size - 1]))
         strbuf_truncate(lyrics, lyrics->size - 1);
     if (!lyrics->size) strbuf_puts(lyrics, ACE_INSTRUMENTAL);
@@ -244,7 +246,8 @@ static keel_status write_all(draft *d, ace_brief *brief, keel_error *err) {
         if (field == ACE_BPM && d->writer->rewrites_caption)
             TRY(write_caption(d, &brief->caption, err));
     }
-    if (!brief->lyrics.size) TRY(write_lyrics(d, &brief->lyrics, err));
+    if (!brief->lyrics.size || d->writer->rewrites_lyrics)
+        TRY(write_lyrics(d, &brief->lyrics, err));
     ace_brief_settle_language(brief);
     return KEEL_OK;
 }

@@ -19,6 +19,7 @@ typedef struct {
                                  keel_error *err);
     void *user;
     void (*show_caption)(slice caption); /* if it changes; or NULL */
+    bool rewrites_lyrics;                /* though the brief has some */
 } ace_writer;
 
 /* Whether there is anything to write. A language alone is not missed. */
