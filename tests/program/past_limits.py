@@ -14,6 +14,7 @@ from doctor_rig import amd_host, bundle, write
 from fake_hub import REPO, FakeHub
 from harness import KEEL, run
 from serving import HELLO, Server
+from sound_files import float_wav
 from toy_gguf import TEMPLATE, write_model
 
 MIB = 1 << 20
@@ -160,13 +161,16 @@ class Rig:
         path = self.file(subject) if isinstance(subject, bytes) else subject
         return self.keel("doctor", path, "--root", amd_host(self.folder / "host", "gfx1030"))
 
-    def music(self, models, fields):
+    def music(self, models, fields, *flags):
         arguments = acestep_files.arguments(models, {"caption": "a"} | fields)
-        return self.keel(*arguments, "-o", self.folder / "song.wav")
+        return self.keel(*arguments, *flags, "-o", self.folder / "song.wav")
 
-    def acestep(self, **fields):
+    def acestep(self, *flags, **fields):
         models = acestep_files.models(self.folder, *acestep_files.QUICK_SET, kind="BF16")
-        return self.music(models, fields)
+        return self.music(models, fields, *flags)
+
+    def recording(self, samples, rate):
+        return self.acestep("--ref-audio", self.file(float_wav(samples, rate)))
 
     def minimax(self, **fields):
         return self.music(self.minimax_folder(), fields)

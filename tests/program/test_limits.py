@@ -311,6 +311,10 @@ CASES = [
     ("ACE-Step: tokens in the lyrics", "'lyrics'", lambda r: r.acestep(lyrics="q" * 2001)),
     ("ACE-Step: audio codes", "'audio_codes'", lambda r: r.acestep(audio_codes="1," * 3001)),
     ("ACE-Step: steps", "'inference_steps'", lambda r: r.acestep(inference_steps=101)),
+    ("ACE-Step: bytes in a track's name", "'track'", lambda r: r.acestep(track="q" * 129)),
+    ("a recording: seconds", "longer", lambda r: r.recording(np.zeros((60001, 1)), 100)),
+    ("a recording: channels", "33 channels", lambda r: r.recording(np.zeros((1, 33)), 100)),
+    ("a recording: samples a second", "Hz", lambda r: r.recording(np.zeros((1, 1)), 768001)),
     ("MiniMax: seconds", "'duration'", lambda r: r.minimax(duration=361)),
     (
         "MiniMax: bytes in the caption, or in the lyrics",
