@@ -11,6 +11,7 @@ from acestep_files import arguments, models, sing
 from harness import keel, refusal
 from music import acestep_lora as lora
 from music.parameters import relative_rms, saved_outputs
+from stand_ins import IS_FULL
 
 WANTED = saved_outputs("acestep_lora")
 REQUEST = lora.REQUEST | {"adapter_scale": lora.SCALE}
@@ -98,7 +99,7 @@ def test_a_request_names_only_what_is_in_the_folder(folder, adapters, tmp_path):
         assert "does not have the adapter" in cause
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan0"])
+@pytest.mark.parametrize("device", ["cpu"] + ["vulkan0"] * IS_FULL)
 def test_requests_in_turn_keep_their_weights_and_change_no_song(tmp_path, adapters, device):
     """Each has other sizes. The adapters are of one shape, and differ only in their numbers."""
     folder = models(tmp_path, "text", lora.MODEL, "coarse vae", kind="BF16")

@@ -5,16 +5,18 @@ import json
 import pytest
 
 import acestep_files
+import songs
 import vulkan_drivers
 from harness import keel, refusal
 from music import minimax_fixture
 from music.files import write_gguf
 from music.parameters import relative_rms
-from songs import make_song, samples_of
+from stand_ins import IS_FULL
 
 COMMON = {"caption": "slow cello", "seed": 5, "lm_seed": 20, "output_format": "wav32"}
 ACESTEP = COMMON | {"duration": 10, "inference_steps": 2, "guidance_scale": 3, "solver": "dpm3m"}
-MINIMAX = COMMON | {"duration": 0.4, "steps": 2}
+ACESTEP |= {"lm_top_k": 5}
+MINIMAX = COMMON | {"duration": 0.2, "steps": 2}
 TWO_BY_TWO = {"lm_batch_size": 2, "synth_batch_size": 2}
 
 
@@ -29,6 +31,10 @@ def minimax(tmp_path_factory):
     folder = tmp_path_factory.mktemp("minimax")
     minimax_fixture.write(folder)
     return folder
+
+
+def make_song(*arguments, **options):
+    return songs.make_song(*arguments, "-t", 1, **options)
 
 
 def names(folder):
@@ -68,9 +74,9 @@ def test_a_take_equals_that_take_alone(request, tmp_path, system, request_, seed
 @pytest.mark.parametrize("given", [{"lyrics": "la", "use_cot_caption": False}, {"lm_cfg_scale": 1}])
 def test_songs_of_different_lengths_get_the_codes_that_they_get_alone(acestep, given):
     request = COMMON | given | {"duration": 0 if "lyrics" in given else 10, "lm_top_k": 20}
-    songs = acestep_files.completed(acestep, request | {"lm_batch_size": 3, "synth_batch_size": 2})
-    assert (len({song["duration"] for song in songs}) > 1) == ("lyrics" in given)
-    song = min(songs[1:], key=lambda each: each["duration"])
+    batch = acestep_files.completed(acestep, request | {"lm_batch_size": 3, "synth_batch_size": 2})
+    assert (len({song["duration"] for song in batch}) > 1) == ("lyrics" in given)
+    song = min(batch[1:], key=lambda each: each["duration"])
     assert song == acestep_files.completed(acestep, alone(song, request)) | {"synth_batch_size": 2}
 
 
@@ -80,7 +86,7 @@ def test_minimax_songs_end_apart_and_ten_takes_need_two_passes(tmp_path):
     tensors = minimax_fixture.parameters("language_model")
     tensors["lm_head.weight"][minimax_fixture.AUDIO_END] *= 40
     write_gguf(models / "language_model_q4_0.gguf", "audiocpp", {}, tensors, "F32")
-    request = MINIMAX | {"duration": 1, "steps": 1}
+    request = MINIMAX | {"duration": 0.4, "steps": 1}
     output.mkdir()
     make_song(models, output / "a.wav", request, "--lm-batch-size", 5, "--synth-batch-size", 2)
     takes = sorted(output.glob("*.wav"), key=lambda take: take.stat().st_size)
@@ -98,7 +104,13 @@ def test_a_batch_on_vulkan_gives_the_cpus_takes(request, tmp_path, system, reque
     make_song(models, tmp_path / "gpu.wav", batch, device="vulkan0", env=env)
     make_song(models, tmp_path / "cpu.wav", batch, "--seed", 6, "--synth-batch-size", 1)
     assert not (tmp_path / "gpu10.wav").exists()
-    assert relative_rms(*(samples_of(tmp_path / name) for name in ["gpu01.wav", "cpu.wav"])) < 1e-2
+    assert (
+        relative_rms(*(songs.samples_of(tmp_path / name) for name in ["gpu01.wav", "cpu.wav"]))
+        < 1e-2
+    )
+
+
+test_a_batch_on_vulkan_gives_the_cpus_takes.__test__ = IS_FULL
 
 
 def test_a_take_made_without_the_language_model_repeats_without_the_flag(acestep, tmp_path):
@@ -130,3 +142,17 @@ def test_every_takes_path_is_checked_before_the_work(minimax, tmp_path):
     more = "--codes-only", "--lyrics", lyrics, "-o", tmp_path / "a.json", "--force"
     assert "overwrite the input" in refusal("music", *flags, *more)[0]
     assert names(tmp_path) == ["a1.json", "a10.wav"]
+
+
+def test_without_an_output_takes_are_named_as_the_peers_name_them(
+    acestep, minimax, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "r.json").write_text(json.dumps(ACESTEP | {"lm_batch_size": 2, "lyrics": "la"}))
+    flags = "music", "-t", 1, "--no-fa", "--max-seq", 9, "--steps", 1, "--models"
+    keel(*flags, acestep, "--request", "r.json", "--codes-only", "--out", "s.json")
+    keel(*flags, acestep, "--request", "s0.json", "s1.json")
+    keel(*flags, minimax, "--caption", "x", "--lyrics", "[verse]\nla", "--duration", 0.1)
+    made = [name for name in names(tmp_path) if not name.endswith(".json")]
+    assert made == ["out.mp3", "s00.wav", "s10.wav"]
+    assert record_of(tmp_path / "out.mp3").items() >= {"lyrics": "[verse]\nla", "steps": 1}.items()

@@ -121,13 +121,21 @@ static keel_status run_transformer(trial *t, const ace_config *config, keel_erro
     ace_moment moment = {.sketch = input(t, 1),
                          .latents = input(t, 2),
                          .frames = input_rows(t, 1, config->channels)};
-    memcpy(&moment.time, input(t, 3), sizeof moment.time);
-    TRY(ace_transformer_create(config, t->parts.adapter, moment.frames + SPARE_ROWS,
-                               ACE_MAX_TEXT_TOKENS, dit, err));
+    float time;
+    memcpy(&time, input(t, 3), sizeof time);
+    ace_pass_size most = {.takes = 2,
+                          .frames = moment.frames + SPARE_ROWS,
+                          .all_frames = moment.frames + SPARE_ROWS,
+                          .conditions = 2,
+                          .condition_rows = ACE_MAX_TEXT_TOKENS};
+    TRY(ace_transformer_create(config, NULL, most, dit, err));
     TRY(load(t, dit->run, err));
-    TRY(ace_transformer_condition(dit, input(t, 0), input_rows(t, 0, dit->condition_width), err));
+    ace_condition_states condition = {.states = input(t, 0),
+                                      .rows = input_rows(t, 0, dit->condition_width)};
+    TRY(ace_transformer_condition(dit, &condition, 1, err));
     for (ace_branch branch = ACE_CONDITIONED; branch <= ACE_UNCONDITIONED; branch++) {
-        TRY(ace_transformer_run(dit, &moment, branch, t->output + t->output_count, err));
+        moment.velocities[branch] = t->output + t->output_count;
+        TRY(ace_transformer_run(dit, &moment, 1, time, branch, err));
         t->output_count += moment.frames * config->channels;
     }
     return KEEL_OK;

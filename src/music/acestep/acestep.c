@@ -142,7 +142,7 @@ static keel_status open_song(music_job *job, keel_error *err) {
         return ace_decoder_open(&s->decoder, files[VAE], &s->heard, &s->songs->task, err);
     if (goal != MUSIC_SONG) return KEEL_OK;
     TRY(settle_sketch(s, job, err));
-    TRY(ace_synthesis_open(&s->synthesis, files[TEXT_ENCODER], files[TRANSFORMER], files[VAE],
+    TRY(ace_synthesis_open(&s->synthesis, job, files[TEXT_ENCODER], files[TRANSFORMER], files[VAE],
                            &s->heard, s->songs, err));
     ace_flow_settle(&s->songs->flow, s->synthesis.config.is_turbo);
     return KEEL_OK;

@@ -44,10 +44,10 @@ static keel_status count_lyric_rows(ace_synthesis *s, const ace_request *request
     return status;
 }
 
-keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
-                               const gguf_file *transformer, const gguf_file *vae,
-                               const ace_recordings *heard, const ace_request *request,
-                               keel_error *err) {
+keel_status ace_synthesis_open(ace_synthesis *s, const music_job *job,
+                               const gguf_file *text_encoder, const gguf_file *transformer,
+                               const gguf_file *vae, const ace_recordings *heard,
+                               const ace_request *request, keel_error *err) {
     s->heard = heard;
     TRY(ace_qwen_open(text_encoder, ACE_END_OF_TEXT + 1, &s->text_encoder, err));
     TRY(ace_check_lengths(&s->text_encoder, request, err));
@@ -60,8 +60,8 @@ keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
                                err));
     if (!request->uncoded || heard->code_count)
         TRY(ace_detokenizer_create(config, &s->detokenizer, err));
-    TRY(ace_transformer_create(config, s->adapter, s->most_frames, most_condition_rows(s),
-                               &s->transformer, err));
+    ace_pass_size most = ace_flow_pass_size(job, config, s->most_frames, most_condition_rows(s));
+    TRY(ace_transformer_create(config, s->adapter, most, &s->transformer, err));
     TRY(ace_decoder_open(&s->decoder, vae, heard, &request->task, err));
     TRY(music_check_match(text_encoder, "columns", language_describe(s->text_encoder.model)->width,
                           s->conditioner.text_width, err));
@@ -82,6 +82,7 @@ keel_status ace_synthesis_plan(ace_synthesis *s, const music_job *job, keel_erro
     uint64_t rows = most_condition_rows(s) * (s->conditioner.text_width + s->conditioner.width);
     uint64_t held = job->song_count * (DIRECTIONS * (rows + latents) + latents) +
                     job->take_count * latents + ace_recordings_floats(s->heard);
+    uint64_t in_pass = s->transformer.most.all_frames * s->config.channels;
     memory_room room = music_room(job, held * sizeof(float));
     language_options text = {.sequences = 1,
                              .context = ACE_MAX_TEXT_TOKENS,
@@ -92,7 +93,7 @@ keel_status ace_synthesis_plan(ace_synthesis *s, const music_job *job, keel_erro
     TRY(ace_plan_stage(job, "condition encoder", s->conditioner.run, held, err));
     if (s->detokenizer.run) TRY(ace_plan_stage(job, "detokenizer", s->detokenizer.run, held, err));
     TRY(ace_plan_stage(job, "diffusion transformer", s->transformer.run,
-                       held + (ACE_FLOW_ARRAYS + ACE_INPUT_PARTS) * latents, err));
+                       held + (ACE_FLOW_ARRAYS + ACE_INPUT_PARTS) * in_pass, err));
     return ace_decoder_plan(&s->decoder, job, s->most_frames, held, err);
 }
 
@@ -205,8 +206,8 @@ static keel_status draw_sketches(ace_synthesis *s, const music_job *job, const a
 }
 
 static ace_direction told_by(const direction *d) {
-    return (ace_direction){
-        .condition = d->condition, .condition_rows = d->condition_rows, .sketch = d->sketch};
+    return (ace_direction){.condition = {.states = d->condition, .rows = d->condition_rows},
+                           .sketch = d->sketch};
 }
 
 /* Outside the span, the latents are the source's. */
@@ -221,22 +222,24 @@ static void restore_source(const ace_recordings *heard, float *latents) {
 static keel_status denoise(ace_synthesis *s, const music_job *job, const ace_request *request,
                            const handover *all, keel_error *err) {
     ace_transformer *t = &s->transformer;
-    TRY(music_load(job, t->run, err));
+    ace_flow_inputs inputs[MAX_SONGS * MAX_VARIATIONS];
     for (music_take *take = job->takes; take < job->takes + job->take_count; take++) {
         const handover *h = &all[take->song];
         take->latents = NEW_ARRAY(float, h->padded_frames * s->config.channels);
         if (!take->latents) return FAIL_MEMORY(err, "the song's latents");
         take->latent_count = h->frames * s->config.channels;
-        ace_flow_inputs inputs = {.sketched = told_by(&h->directions[SKETCHED]),
-                                  .free = told_by(&h->directions[FREE]),
-                                  .span = request->task.has_span ? &s->heard->canvas.span : NULL,
-                                  .source = h->source,
-                                  .frames = h->padded_frames,
-                                  .seed = take->seed};
-        TRY(ace_flow(t, &request->flow, job, inputs, take->latents, err));
-        restore_source(s->heard, take->latents);
+        inputs[take - job->takes] =
+            (ace_flow_inputs){.sketched = told_by(&h->directions[SKETCHED]),
+                              .free = told_by(&h->directions[FREE]),
+                              .span = request->task.has_span ? &s->heard->canvas.span : NULL,
+                              .source = h->source,
+                              .frames = h->padded_frames,
+                              .take = take};
     }
+    TRY(music_load(job, t->run, err));
+    TRY(ace_flow(t, &request->flow, job, inputs, err));
     music_unload(job, t->run);
+    for (size_t i = 0; i < job->take_count; i++) restore_source(s->heard, job->takes[i].latents);
     return KEEL_OK;
 }
 

@@ -21,10 +21,10 @@ typedef struct {
 
 /* Builds the networks for the longest song that the request could become. Start from {0}, and close
  * it even after a failure. */
-keel_status ace_synthesis_open(ace_synthesis *s, const gguf_file *text_encoder,
-                               const gguf_file *transformer, const gguf_file *vae,
-                               const ace_recordings *heard, const ace_request *request,
-                               keel_error *err);
+keel_status ace_synthesis_open(ace_synthesis *s, const music_job *job,
+                               const gguf_file *text_encoder, const gguf_file *transformer,
+                               const gguf_file *vae, const ace_recordings *heard,
+                               const ace_request *request, keel_error *err);
 void ace_synthesis_close(ace_synthesis *s);
 
 /* Checks each stage's memory, and the room on the disk. */

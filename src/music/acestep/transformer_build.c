@@ -147,11 +147,12 @@ static value_id add_gated(builder *b, value_id x, value_id change, modulation m)
     return build_add(b, change, x);
 }
 
-/* The unconditioned branch has one key, since its rows would all be the same: it needs one page. */
+/* The unconditioned branch comes last. It has one key, since its rows would all be the same, so it
+ * needs one page. */
 static kv_store store_condition(const parts *p) {
     network *net = &p->t->run->net;
     token_layout room = p->t->condition_layout;
-    room.page_count = room.sequence_pages + 1;
+    room.page_count = p->t->most.conditions * room.sequence_pages + 1;
     kv_store store = ace_store_for(net, "cross_attn", &room);
     store.layout = p->t->condition_layout;
     value_id k = layer_linear_without_bias(net, "cross_attn.k_proj", p->condition);
@@ -200,15 +201,17 @@ static value_id build_last_norm(const parts *p, value_id x) {
     return modulated_norm(p, x, m);
 }
 
-static void build_inputs(ace_transformer *t, size_t most_patches, size_t most_condition_rows) {
+static void build_inputs(ace_transformer *t) {
     network *net = &t->run->net;
     builder *b = &net->b;
-    row_count patches = build_symbol(b, most_patches);
-    row_count conditions = build_symbol(b, most_condition_rows);
+    row_count patches = build_symbol(b, ceil_div(t->most.all_frames, t->config->patch));
+    row_count conditions = build_symbol(b, t->most.condition_rows);
     t->patch_rows = patches.symbol;
     t->condition_rows = conditions.symbol;
-    t->layout = layout_create(net, patches, 1, most_patches);
-    t->condition_layout = layout_create(net, conditions, 2, most_condition_rows);
+    t->layout =
+        layout_create(net, patches, t->most.takes, ceil_div(t->most.frames, t->config->patch));
+    t->condition_layout =
+        layout_create(net, conditions, t->most.conditions + 1, t->most.condition_rows);
     size_t patch_cols = t->config->patch * ACE_INPUT_PARTS * t->config->channels;
     t->patches = build_input(b, "patches", TYPE_F32, patches, patch_cols);
     t->branch = build_input(b, "branch", TYPE_I32, patches, 1);
@@ -216,17 +219,16 @@ static void build_inputs(ace_transformer *t, size_t most_patches, size_t most_co
     t->condition = build_input(b, "condition", TYPE_F32, conditions, t->condition_width);
 }
 
-keel_status ace_transformer_create(const ace_config *config, const lora *tuning, size_t most_frames,
-                                   size_t most_condition_rows, ace_transformer *t,
-                                   keel_error *err) {
-    *t = (ace_transformer){.config = config};
+keel_status ace_transformer_create(const ace_config *config, const lora *tuning, ace_pass_size most,
+                                   ace_transformer *t, keel_error *err) {
+    *t = (ace_transformer){.config = config, .most = most};
     TRY(runner_create(config->file, "the diffusion transformer", &t->run, err));
     network *net = &t->run->net;
     net->adapters = tuning ? lora_adapter(tuning) : NULL;
     net->adapter_count = tuning != NULL;
     t->condition_width = network_side(net, "encoder.text_projector.weight", 1);
     expect_shape(net, "null_condition_emb", SHAPE(t->condition_width));
-    build_inputs(t, ceil_div(most_frames, config->patch), most_condition_rows);
+    build_inputs(t);
 
     network_scope(net, "decoder.");
     parts p = {.t = t, .width = network_side(net, "norm_out.weight", 0), .askers = t->layout};

@@ -2,28 +2,33 @@
 
 #include "base/alloc.h"
 #include "music/acestep/transformer.h"
+#include "music/system.h"
 
-static keel_status store_branch(ace_transformer *t, const float *condition, size_t rows,
-                                const token_run runs[2], keel_error *err) {
+/* `runs` has one for each condition, and gives the lengths of those that are stored already. */
+static keel_status store(ace_transformer *t, size_t index, ace_condition_states condition,
+                         token_run *runs, keel_error *err) {
     symbol_sizes sizes = {0};
-    sizes.of[t->condition_rows] = rows;
+    sizes.of[t->condition_rows] = runs[index].count = condition.rows;
     TRY(runner_begin(t->run, sizes, err));
-    TRY(runner_write_layout(t->run, &t->condition_layout, runs, 2, err));
-    TRY(runner_write(t->run, t->condition, condition, err));
+    TRY(runner_write_layout(t->run, &t->condition_layout, runs, t->most.conditions + 1, err));
+    runs[index] = (token_run){.sequence = index, .first = condition.rows};
+    TRY(runner_write(t->run, t->condition, condition.states, err));
     return runner_run(t->run, err);
 }
 
-keel_status ace_transformer_condition(ace_transformer *t, const float *condition, size_t rows,
-                                      keel_error *err) {
-    size_t width = t->condition_width;
+keel_status ace_transformer_condition(ace_transformer *t, const ace_condition_states *conditions,
+                                      size_t count, keel_error *err) {
+    token_run runs[MAX_SONGS + 1];
+    for (size_t i = 0; i < COUNT_OF(runs); i++) runs[i] = (token_run){.sequence = i};
     float *nothing;
-    TRY(tensor_read_floats(t->config->file, "null_condition_emb", SHAPE(width), &nothing, err));
-    const token_run first[] = {{ACE_CONDITIONED, 0, 0}, {ACE_UNCONDITIONED, 0, 1}};
-    keel_status status = store_branch(t, nothing, 1, first, err);
+    TRY(tensor_read_floats(t->config->file, "null_condition_emb", SHAPE(t->condition_width),
+                           &nothing, err));
+    keel_status status = store(t, t->most.conditions,
+                               (ace_condition_states){.states = nothing, .rows = 1}, runs, err);
     mem_free(nothing);
-    TRY(status);
-    const token_run second[] = {{ACE_CONDITIONED, 0, rows}, {ACE_UNCONDITIONED, 1, 0}};
-    return store_branch(t, condition, rows, second, err);
+    for (size_t i = 0; status == KEEL_OK && i < count; i++)
+        status = store(t, i, conditions[i], runs, err);
+    return status;
 }
 
 static void time_features(float time, float *features) {
@@ -49,37 +54,53 @@ static void join_frames(const ace_moment *moment, size_t channels, float *patche
     }
 }
 
-/* The velocity replaces the patches. */
-static keel_status run_patches(ace_transformer *t, float time, const int32_t *branches, size_t rows,
-                               float *patches, keel_error *err) {
+/* The rows of a pass: one take's after another's. The velocity replaces the patches. */
+typedef struct {
+    token_run runs[MAX_TAKES_IN_PASS];
+    size_t takes, rows;
+    float *patches;
+    int32_t *conditions;
+} pass;
+
+static keel_status run_patches(ace_transformer *t, float time, const pass *p, keel_error *err) {
     symbol_sizes sizes = {0};
-    sizes.of[t->patch_rows] = rows;
+    sizes.of[t->patch_rows] = p->rows;
     /* The second time is the span of a mean flow, which is zero outside training. */
     float features[2][ACE_TIME_FEATURES];
     time_features(time, features[0]);
     time_features(0, features[1]);
     TRY(runner_begin(t->run, sizes, err));
-    TRY(runner_write_layout(t->run, &t->layout, &(token_run){.count = rows}, 1, err));
+    TRY(runner_write_layout(t->run, &t->layout, p->runs, p->takes, err));
     TRY(runner_write(t->run, t->time, features, err));
-    TRY(runner_write(t->run, t->branch, branches, err));
-    TRY(runner_write(t->run, t->patches, patches, err));
+    TRY(runner_write(t->run, t->branch, p->conditions, err));
+    TRY(runner_write(t->run, t->patches, p->patches, err));
     TRY(runner_run(t->run, err));
-    return runner_read(t->run, t->velocity, 0, rows, patches, err);
+    return runner_read(t->run, t->velocity, 0, p->rows, p->patches, err);
 }
 
-keel_status ace_transformer_run(ace_transformer *t, const ace_moment *moment, ace_branch branch,
-                                float *velocity, keel_error *err) {
-    size_t channels = t->config->channels, rows = ceil_div(moment->frames, t->config->patch);
-    float *patches = NEW_ARRAY(float, network_cols(&t->run->net, t->patches) * rows);
-    int32_t *branches = NEW_ARRAY(int32_t, rows);
-    keel_status status = patches && branches ? KEEL_OK : FAIL_MEMORY(err, "the latent frames");
-    if (status == KEEL_OK) {
-        join_frames(moment, channels, patches);
-        for (size_t i = 0; i < rows; i++) branches[i] = (int32_t)branch;
-        status = run_patches(t, moment->time, branches, rows, patches, err);
+keel_status ace_transformer_run(ace_transformer *t, const ace_moment *moments, size_t count,
+                                float time, ace_branch branch, keel_error *err) {
+    size_t channels = t->config->channels, patch = t->config->patch;
+    size_t cols = network_cols(&t->run->net, t->patches);
+    pass p = {.takes = count};
+    for (size_t i = 0; i < count; i++) {
+        p.runs[i] = (token_run){.sequence = i, .count = ceil_div(moments[i].frames, patch)};
+        p.rows += p.runs[i].count;
     }
-    if (status == KEEL_OK) memcpy(velocity, patches, moment->frames * channels * sizeof *velocity);
-    mem_free(patches);
-    mem_free(branches);
+    p.patches = NEW_ARRAY(float, cols *p.rows);
+    p.conditions = NEW_ARRAY(int32_t, p.rows);
+    keel_status status =
+        p.patches && p.conditions ? KEEL_OK : FAIL_MEMORY(err, "the latent frames");
+    for (size_t i = 0, row = 0; status == KEEL_OK && i < count; i++) {
+        join_frames(&moments[i], channels, p.patches + row * cols);
+        size_t condition = branch == ACE_CONDITIONED ? moments[i].condition : t->most.conditions;
+        for (size_t j = 0; j < p.runs[i].count; j++) p.conditions[row++] = (int32_t)condition;
+    }
+    if (status == KEEL_OK) status = run_patches(t, time, &p, err);
+    for (size_t i = 0, row = 0; status == KEEL_OK && i < count; row += p.runs[i++].count)
+        memcpy(moments[i].velocities[branch], p.patches + row * patch * channels,
+               moments[i].frames * channels * sizeof(float));
+    mem_free(p.patches);
+    mem_free(p.conditions);
     return status;
 }
