@@ -96,6 +96,9 @@ if(NOT KEEL_COMPUTE_ONLY)
     include(cmake/cluster.cmake)
   endif()
 
+  add_executable(steps bench/steps.c)
+  target_link_libraries(steps PRIVATE keel_engine)
+
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/keel.h)
   file(READ include/keel.h declarations)
   string(REGEX MATCHALL "\nKEEL_API [^(]*" api_functions "${declarations}")

@@ -177,7 +177,7 @@ music-fixtures:
 	scripts/python.sh scripts/music_fixtures.py
 
 bench: all
-	cmake --build build -j $(JOBS) --target bandwidth
+	cmake --build build -j $(JOBS) --target bandwidth steps
 
 gpu-check:
 	@scripts/packages.sh install build test gpu-check

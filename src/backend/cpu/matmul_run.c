@@ -10,7 +10,7 @@ enum { MOST_STREAMED_BYTES = 256 * 1024 };
 /* Up to this many tokens, unpacking the weights for each few costs less than expanding them. */
 enum { MOST_STREAMED_TOKENS = 16 };
 /* Those tokens take a piece of a panel in turn, while the memory a little past it is fetched. */
-enum { PIECE_BYTES = 10 * 1024, PAST_PIECE = 4096 };
+enum { PIECE_BYTES = 7 * 1024, PAST_PIECE = 1024 };
 /* Experts that may be on disk are taken in waves of about this size, and the next wave is read
  * meanwhile. More could push the first pages out of the little memory that is left for them. */
 #define WAVE_BYTES (16 * MIB)
@@ -167,8 +167,13 @@ static void multiply_in_chunks(const matrix_product *p, const uint8_t *matrix, b
 }
 
 static bool is_streamed(const matrix_product *p, size_t tokens) {
-    /* A lattice's look-ups are too dear to repeat. */
-    return tokens <= (p->shape.type->scheme.lattice ? FEW_TOKENS : MOST_STREAMED_TOKENS);
+    const block_scheme *s = &p->shape.type->scheme;
+    size_t tile = p->kernels->tile_tokens;
+    /* A lattice's look-ups are too dear to repeat. So are codes that are cut up among lines, if the
+     * tokens fill whole tiles. */
+    if (s->lattice) return tokens <= FEW_TOKENS;
+    if (s->code_bits & (s->code_bits - 1) && tokens > tile && tokens % tile == 0) return false;
+    return tokens <= MOST_STREAMED_TOKENS;
 }
 
 /* Reads a panel once, in order, with the fetching spread over all the arithmetic. */

@@ -119,7 +119,10 @@ ALWAYS_INLINE void multiply_tile_floats(tensor_type type, int tokens, bool is_pa
     size_t step_bytes = is_packed ? packed_float_block(type) / float_steps(type) : LINE_BYTES;
     for (size_t b = 0; b < blocks; b++) {
         vf partial[MAX_TILE_TOKENS][2] = {0};
-        advance(&ahead);
+        if (is_packed)
+            advance_stream(&ahead, packed_float_block(type));
+        else
+            advance(&ahead);
         for (int at = 0; !is_packed && at < float_steps(type) * 4; at += CACHE_LINE)
             fetch_next_tile(tokens, prepared, offset + at);
         for (int done = 0; done < float_steps(type); done += STEPS_AT_ONCE) {

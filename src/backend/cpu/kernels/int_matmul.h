@@ -163,7 +163,7 @@ ALWAYS_INLINE void add_to_totals(block_scheme s, block_operands in, int token, i
 
 /* The panels take turns at each bundle: memory serves streams best when they advance together. Each
  * has its own copy of the code, or the hardware would prefetch along the gap between them. */
-ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, size_t blocks,
+ALWAYS_INLINE void multiply_side_by_side(block_scheme s, panel_streams packed, size_t blocks,
                                          const uint8_t *prepared, float *totals) {
     line headers[STREAMS][MAX_HEADER_LINES], points[STREAMS][MAX_POINT_LINES], sums[STREAMS] = {0};
     const uint8_t *own;
@@ -202,6 +202,21 @@ ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, s
     }
 }
 
+/* A lattice waits for its look-ups and not for memory, and several copies of them would not fit in
+ * the processor's cache of decoded instructions. */
+ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, size_t blocks,
+                                         const uint8_t *prepared, float *totals) {
+    if (!s.cell_weights) {
+        multiply_side_by_side(s, packed, blocks, prepared, totals);
+        return;
+    }
+    for (size_t i = 0; i < packed.count; i++) {
+        panel_streams one = {
+            .first = packed.first + i * packed.gap, .count = 1, .unaided = packed.unaided};
+        multiply_side_by_side(s, one, blocks, prepared, totals + i * PANEL_ROWS);
+    }
+}
+
 /* A tile of tokens, by blocks of one panel that are packed or expanded. */
 ALWAYS_INLINE void multiply_tile_bytes(block_scheme s, int tokens, bool is_packed,
                                        const uint8_t *weights, size_t blocks,
@@ -211,6 +226,9 @@ ALWAYS_INLINE void multiply_tile_bytes(block_scheme s, int tokens, bool is_packe
     memcpy(rows, prepared, (size_t)tokens * sizeof *rows);
     block_operands in = {tokens, is_packed, NULL, NULL, load_codebook(s), rows, offset};
     size_t bundle_share = ceil_div(prepared_stride(s), s.block_weights / BUNDLE_CODES);
+    size_t packed_share = packed_block_size(s) * PANEL_ROWS * BUNDLE_CODES / s.block_weights;
+    /* A few tiles wait for the weights, and many for each other's activations. */
+    bool streams = is_packed || 4 * ahead.step >= packed_share;
     /* A store holds up the multiplies, so with registers to spare the totals stay in them. */
     bool keeps_totals = REGISTERS >= 4 * tokens + 8 && !s.scale_bits;
     vf kept[MAX_TILE_TOKENS][2] = {0};
@@ -230,9 +248,13 @@ ALWAYS_INLINE void multiply_tile_bytes(block_scheme s, int tokens, bool is_packe
             start_span(s, in, span, sums);
             for (int i = 0; i < span_bundles(s); i++) {
                 int bundle = span * span_bundles(s) + i;
-                advance(&ahead);
-                for (size_t at = 0; !is_packed && at < bundle_share; at += CACHE_LINE)
-                    fetch_next_tile(tokens, prepared, offset + at);
+                if (streams) {
+                    advance_stream(&ahead, packed_share);
+                } else {
+                    advance(&ahead);
+                    for (size_t at = 0; at < bundle_share; at += CACHE_LINE)
+                        fetch_next_tile(tokens, prepared, offset + at);
+                }
                 offset += bundle_share;
                 in.codes = is_packed ? bundle_codes(s, block, bundle, points, nibbles) : weights;
                 add_bundle(s, in, bundle, sums);

@@ -193,8 +193,13 @@ ALWAYS_INLINE vi scale_operand(block_scheme s, vi quad, int index, vf d) {
     if (!is_wide(s) && !float_scales(s))
         return (vi)((vi16)byte_in_both_halves(quad, index) - (int16_t)s.scale_offset);
 #endif
-    vi scale = (vi)((vu)quad >> 8 * index & 0xff) - s.scale_offset;
-    if (s.scale_kind != SCALE_E4M3) return FLOAT_SCALES ? (vi)(to_float(scale) * d) : scale;
+    vi scale = (vi)((vu)quad >> 8 * index & 0xff);
+    if (!float_scales(s)) return scale - s.scale_offset;
+    if (FLOAT_SCALES && (index == 1 || index == 2)) /* on x86, one instruction and not two */
+        scale = look_up_bytes(quad, (vi)((vu)(lane_numbers() % 4 * 4 + index) | 0x80808000));
+    /* Both products are exact. */
+    if (s.scale_offset) return (vi)fma_f(to_float(scale), d, d * (float)-s.scale_offset);
+    if (s.scale_kind != SCALE_E4M3) return (vi)(to_float(scale) * d);
     vf normal = (vf)((scale << 20) + ((127 + 2) << 23));
     return (vi)(select_f(scale < 8, to_float(scale), normal) * d);
 }

@@ -12,6 +12,12 @@ ALWAYS_INLINE void prefetch_far(const uint8_t *at, size_t bytes) {
         __builtin_prefetch(at + done, 0, INTO_L2);
 }
 
+ALWAYS_INLINE void prefetch_near(const uint8_t *at, size_t bytes) {
+    UNROLL
+    for (size_t done = 0; done < bytes; done += CACHE_LINE)
+        __builtin_prefetch(at + done, 0, INTO_L1);
+}
+
 /* For each piece of one of the tier's streams, as it is read. */
 ALWAYS_INLINE void fetch_along_stream(const uint8_t *at, size_t bytes) {
     UNROLL
@@ -30,6 +36,15 @@ ALWAYS_INLINE void fetch_along_stream(const uint8_t *at, size_t bytes) {
         (packed).unaided = false;           \
         call;                               \
     } while (0)
+
+/* For a tile of packed weights, which reads `bytes` meanwhile. Its step is less if other tiles
+ * share the fetching. */
+ALWAYS_INLINE void advance_stream(read_ahead *ahead, size_t bytes) {
+    size_t half = ceil_div(bytes / 2, CACHE_LINE) * CACHE_LINE;
+    prefetch_near(ahead->at, half);
+    if (ahead->step > half) prefetch_near(ahead->at + half, bytes - half);
+    ahead->at += ahead->step;
+}
 
 ALWAYS_INLINE void advance(read_ahead *ahead) {
     size_t done = 0;
