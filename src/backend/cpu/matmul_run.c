@@ -8,7 +8,7 @@ enum { ITEMS_PER_THREAD = 8 };
 /* For one token, a longer item streams better, but leaves the other threads waiting at the end. */
 enum { MOST_STREAMED_BYTES = 256 * 1024 };
 /* Up to this many tokens, unpacking the weights for each few costs less than expanding them. */
-enum { MOST_STREAMED_TOKENS = 16 };
+enum { MOST_STREAMED_TOKENS = 16, MOST_WITHOUT_VERSIONS = 40 };
 /* Those tokens take a piece of a panel in turn, while the memory a little past it is fetched. */
 enum { PIECE_BYTES = 7 * 1024, PAST_PIECE = 1024 };
 /* Experts that may be on disk are taken in waves of about this size, and the next wave is read
@@ -147,7 +147,7 @@ static void multiply_in_chunks(const matrix_product *p, const uint8_t *matrix, b
                                panel_group group, size_t tokens, matmul_workspace *space,
                                float *sums) {
     const packed_shape *shape = &p->shape;
-    size_t chunk = CHUNK_BYTES / p->sizes.expanded, gap = group.step * shape->panel_bytes;
+    size_t chunk = chunk_blocks(p->sizes), gap = group.step * shape->panel_bytes;
     for (size_t block = 0; block < shape->blocks; block += chunk) {
         size_t blocks = MIN(chunk, shape->blocks - block), bytes = blocks * shape->block_bytes;
         for (size_t i = 0; i < group.count; i++) {
@@ -173,7 +173,7 @@ static bool is_streamed(const matrix_product *p, size_t tokens) {
      * tokens fill whole tiles. */
     if (s->lattice) return tokens <= FEW_TOKENS;
     if (s->code_bits & (s->code_bits - 1) && tokens > tile && tokens % tile == 0) return false;
-    return tokens <= MOST_STREAMED_TOKENS;
+    return tokens <= (p->sizes.has_versions ? MOST_WITHOUT_VERSIONS : MOST_STREAMED_TOKENS);
 }
 
 /* Reads a panel once, in order, with the fetching spread over all the arithmetic. */

@@ -21,6 +21,7 @@ typedef struct {
 
 typedef struct {
     size_t prepared, expanded;
+    bool has_versions; /* see kernels/magnitudes.h */
 } block_sizes;
 
 /* Adds the products of one panel's blocks with a tile of tokens. Token t starts at prepared[t] +

@@ -24,7 +24,7 @@ static void set_query(const attention_segment *segment, size_t row, const float 
     bool in_bytes = segment->key_type == TYPE_Q8_0;
     for (size_t at = 0; at < size; at += LANES)
         store_f((in_bytes ? scaled : query) + at, load_some(x + at, size - at) * factor);
-    if (in_bytes) prepare_bytes(KEY_SCHEME, scaled, size, (uint8_t *)query);
+    if (in_bytes) prepare_for_products(KEY_SCHEME, scaled, size, (uint8_t *)query);
 }
 
 /* Lists the page that is read after each one; after the last it is `after`. */

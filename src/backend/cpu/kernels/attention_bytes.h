@@ -40,7 +40,7 @@ static void store_bytes(bool is_key, const float *x, size_t size, size_t place, 
 }
 
 ALWAYS_INLINE size_t byte_query_size(size_t key_size) {
-    return key_size / KV_BLOCK * prepared_size(KEY_SCHEME);
+    return key_size / KV_BLOCK * prepared_stride(KEY_SCHEME);
 }
 
 ALWAYS_INLINE void score_bytes(int rows, const page_tile *tile) {
@@ -59,7 +59,7 @@ ALWAYS_INLINE void score_bytes(int rows, const page_tile *tile) {
         float totals[BYTE_TILE][PANEL_ROWS];
         UNROLL
         for (int i = 0; i < 2 * rows; i++) store_f(totals[i / 2] + i % 2 * LANES, (vf){0});
-        for (in.offset = 0; in.offset < query_size; in.offset += prepared_size(s)) {
+        for (in.offset = 0; in.offset < query_size; in.offset += prepared_stride(s)) {
             if (fetches) prefetch_far(ahead, block_bytes);
             expand_header(s, keys, header);
             in.codes = keys + packed_codes_at(s) * PANEL_ROWS;

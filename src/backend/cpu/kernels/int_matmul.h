@@ -10,7 +10,7 @@
  *     FLOAT_SCALES       a group's sum is scaled as a float, which takes one multiply, and not as
  *                        an integer.
  *     REGISTERS          how many vectors it has.
- *     FLIPS_PAIRS        if defined, expanded weights of 8 bits go through flipped_pairs.h.
+ *     BY_MAGNITUDES      if defined, weights of 8 bits go through magnitudes.h instead.
  *     DOT_BY_LANE        if defined, it gives dot_bytes_by_lane instead, which picks one quad of x
  *                        for all lanes. */
 #pragma once
@@ -31,7 +31,7 @@ typedef struct {
 
 ALWAYS_INLINE vi add_quad(block_scheme s, vi partial, vi weights, vi x, int quad) {
     (void)s, (void)quad;
-#if PARTIALS_16
+#if PARTIALS_16 && !defined(BY_MAGNITUDES)
     if (is_wide(s)) return dot_signed_bytes(partial, weights, x);
 #endif
 #ifdef DOT_BY_LANE
@@ -41,13 +41,33 @@ ALWAYS_INLINE vi add_quad(block_scheme s, vi partial, vi weights, vi x, int quad
 #endif
 }
 
+#ifdef BY_MAGNITUDES
+ALWAYS_INLINE void sum_by_magnitudes(block_scheme s, block_operands in, int bundle, line *sums) {
+    UNROLL
+    for (int q = 0; q < BUNDLE_QUADS; q += 2) {
+        line unpacked[2];
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            if (in.is_packed)
+                unpacked[i / 2][i % 2] = unpack_weights(s, in.codes, q + i / 2, i % 2, in.codebook);
+        const line *weights = in.is_packed ? unpacked : (const line *)in.codes + q * quad_lines(s);
+        UNROLL
+        for (int t = 0; t < in.tokens; t++) {
+            const uint8_t *block = in.prepared[t] + in.offset;
+            add_two_quads(weights, !in.is_packed && quad_lines(s) > 1,
+                          block + bundle * BUNDLE_CODES,
+                          (const bundle_signs *)(block + prepared_size(s)) + bundle, q, sums[t]);
+        }
+    }
+}
+#endif
+
 /* The partial sums of the run that starts at quad `first` of a bundle. */
 ALWAYS_INLINE void sum_run(block_scheme s, block_operands in, int bundle, int first,
                            line *partial) {
-#ifdef FLIPS_PAIRS
-    if (is_wide(s) && !in.is_packed) {
-        sum_flipped(in.tokens, in.codes, in.prepared,
-                    in.offset + prepared_size(s) + bundle * sizeof(flipped_bundle), partial);
+#ifdef BY_MAGNITUDES
+    if (is_wide(s)) {
+        sum_by_magnitudes(s, in, bundle, partial);
         return;
     }
 #endif
@@ -217,11 +237,49 @@ ALWAYS_INLINE void multiply_packed_bytes(block_scheme s, panel_streams packed, s
     }
 }
 
+/* Tokens share no loads of versions, so two go at a time, which leaves registers for their totals.
+ */
+ALWAYS_INLINE void multiply_versions(block_scheme s, int tokens, const uint8_t *weights,
+                                     size_t blocks, const uint8_t *const *prepared, size_t offset,
+                                     read_ahead ahead, float *totals) {
+    ahead.step *= blocks;
+    advance(&ahead);
+    for (int t = 0; t < tokens; t += 2, totals += 2 * GROUP_ROWS) {
+        const uint8_t *rows[] = {prepared[t] + offset, prepared[t + 1] + offset};
+        block_operands in = {.tokens = 2, .header = (const line *)weights, .prepared = rows};
+        vf kept[2][2];
+        UNROLL
+        for (int i = 0; i < 2; i++) {
+            prefetch_near(prepared[tokens + t + i] + offset, 3 * CACHE_LINE /* a chunk */);
+            kept[i][0] = load_f(totals + i * GROUP_ROWS);
+            kept[i][1] = load_f(totals + i * GROUP_ROWS + LANES);
+        }
+        for (size_t b = 0; b < blocks; b++) {
+            line sums[2];
+            in.codes = (const uint8_t *)(in.header + expanded_codes_at(s));
+            sum_run(s, in, 0, 0, sums);
+            UNROLL
+            for (int i = 0; i < 4; i++)
+                kept[i / 2][i % 2] = add_span(s, kept[i / 2][i % 2], sums[i / 2][i % 2], in.header,
+                                              0, i % 2, rows[i / 2]);
+            in.header += expanded_lines(s);
+            rows[0] += prepared_stride(s), rows[1] += prepared_stride(s);
+        }
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            store_f(totals + i / 2 * GROUP_ROWS + i % 2 * LANES, kept[i / 2][i % 2]);
+    }
+}
+
 /* A tile of tokens, by blocks of one panel that are packed or expanded. */
 ALWAYS_INLINE void multiply_tile_bytes(block_scheme s, int tokens, bool is_packed,
                                        const uint8_t *weights, size_t blocks,
                                        const uint8_t *const *prepared, size_t offset,
                                        read_ahead ahead, float *totals) {
+    if (!is_packed && quad_lines(s) > 1) {
+        multiply_versions(s, tokens, weights, blocks, prepared, offset, ahead, totals);
+        return;
+    }
     const uint8_t *rows[MAX_TILE_TOKENS];
     memcpy(rows, prepared, (size_t)tokens * sizeof *rows);
     block_operands in = {tokens, is_packed, NULL, NULL, load_codebook(s), rows, offset};

@@ -2,8 +2,8 @@
  * expanded. It explains the tier's settings. */
 #pragma once
 
-#include "backend/cpu/kernels/flipped_pairs.h"
 #include "backend/cpu/kernels/lattice.h"
+#include "backend/cpu/kernels/magnitudes.h"
 #include "backend/cpu/kernels/vector_lanes.h"
 
 ALWAYS_INLINE int largest_level(block_scheme s) {
@@ -15,13 +15,17 @@ ALWAYS_INLINE bool is_wide(block_scheme s) {
     return PARTIALS_16 && largest_level(s) > 64;
 }
 
-/* The lines of an expanded quad. */
-ALWAYS_INLINE int quad_lines(block_scheme s) {
-#ifdef FLIPS_PAIRS
-    if (is_wide(s)) return QUAD_VERSIONS;
+ALWAYS_INLINE bool by_magnitudes(block_scheme s) {
+#ifdef BY_MAGNITUDES
+    if (is_wide(s)) return true;
 #endif
     (void)s;
-    return 1;
+    return false;
+}
+
+/* The lines of an expanded quad. A longer block's versions would not fit in the L1 cache. */
+ALWAYS_INLINE int quad_lines(block_scheme s) {
+    return by_magnitudes(s) && s.block_weights == BUNDLE_CODES ? QUAD_VERSIONS : 1;
 }
 
 ALWAYS_INLINE int weight_bias(block_scheme s) {
@@ -69,10 +73,10 @@ ALWAYS_INLINE int prepared_size(block_scheme s) {
     return prepared_sums_at(s) + (!s.has_min ? 0 : s.scale_bits ? 2 * scheme_groups(s) : 4);
 }
 
-/* For products, where its flipped bundles may follow it. */
+/* For products, where its bundles' signs may follow it. */
 ALWAYS_INLINE int prepared_stride(block_scheme s) {
-    int flipped = quad_lines(s) > 1 ? s.block_weights / BUNDLE_CODES : 0;
-    return prepared_size(s) + flipped * (int)sizeof(flipped_bundle);
+    int bundles = by_magnitudes(s) ? s.block_weights / BUNDLE_CODES : 0;
+    return prepared_size(s) + bundles * (int)sizeof(bundle_signs);
 }
 
 /* An expanded block, in lines: d; -dmin; the scales; the minimums in pairs; the weight bytes. */
@@ -144,10 +148,14 @@ ALWAYS_INLINE void prepare_bytes(block_scheme s, const float *x, size_t cols, ui
 ALWAYS_INLINE void prepare_for_products(block_scheme s, const float *x, size_t cols,
                                         uint8_t *block) {
     for (const float *end = x + cols; x < end; x += s.block_weights, block += prepared_stride(s)) {
-        prepare_bytes(s, x, s.block_weights, block);
-#ifdef FLIPS_PAIRS
-        for (int i = 0; is_wide(s) && i < s.block_weights / BUNDLE_CODES; i++)
-            flip_pairs(block + i * BUNDLE_CODES, (flipped_bundle *)(block + prepared_size(s)) + i);
+        if (!by_magnitudes(s)) prepare_bytes(s, x, s.block_weights, block);
+#ifdef BY_MAGNITUDES
+        for (int span = 0; by_magnitudes(s) && span < spans_of(s); span++) {
+            int first = span * span_bundles(s), at = first * BUNDLE_CODES;
+            float step = round_to_magnitudes(x + at, span_bundles(s) * BUNDLE_CODES, block + at,
+                                             (bundle_signs *)(block + prepared_size(s)) + first);
+            memcpy(block + s.block_weights + 4 * span, &step, sizeof step);
+        }
 #endif
     }
 }
@@ -241,14 +249,9 @@ ALWAYS_INLINE void expand_blocks(block_scheme s, const uint8_t *packed, size_t b
             const uint8_t *codes = bundle_codes(s, packed, bundle, points, nibbles);
             UNROLL
             for (int q = 0; q < BUNDLE_QUADS; q++, expanded += quad_lines(s)) {
-                UNROLL
-                for (int half = 0; half < 2; half++) {
-                    vi weights = unpack_weights(s, codes, q, half, codebook);
-                    if (quad_lines(s) > 1)
-                        write_versions(weights, half, expanded);
-                    else
-                        expanded[0][half] = weights;
-                }
+                line levels = {unpack_weights(s, codes, q, 0, codebook),
+                               unpack_weights(s, codes, q, 1, codebook)};
+                write_versions(levels, quad_lines(s), expanded);
             }
         }
         packed += packed_block_size(s) * PANEL_ROWS;

@@ -33,7 +33,9 @@
 
 #define DEFINE_SCHEME_KERNELS(name, s)                                                         \
     static block_sizes sizes_##name(void) {                                                    \
-        return (block_sizes){prepared_stride(s), expanded_lines(s) * sizeof(line)};            \
+        return (block_sizes){.prepared = prepared_stride(s),                                   \
+                             .expanded = expanded_lines(s) * sizeof(line),                     \
+                             .has_versions = quad_lines(s) > 1};                               \
     }                                                                                          \
     static void prepare_##name(const float *x, size_t cols, uint8_t *prepared) {               \
         prepare_for_products(s, x, cols, prepared);                                            \
@@ -49,7 +51,8 @@
 
 #define DEFINE_FLOAT_KERNELS(name, type)                                                           \
     static block_sizes sizes_##name(void) {                                                        \
-        return (block_sizes){float_steps(type) * sizeof(float), float_steps(type) * sizeof(line)}; \
+        return (block_sizes){.prepared = float_steps(type) * sizeof(float),                        \
+                             .expanded = float_steps(type) * sizeof(line)};                        \
     }                                                                                              \
     static void prepare_##name(const float *x, size_t cols, uint8_t *prepared) {                   \
         prepare_floats(type, x, cols, prepared);                                                   \

@@ -5,7 +5,7 @@
 #include "backend/cpu/tiers/x86_256.h"
 
 #define PARTIALS_16 1
-#define FLIPS_PAIRS
+#define BY_MAGNITUDES
 enum { INT_TILE = 4, FLOAT_TILE = 6, STREAMS = 4, UNSIGNED_WEIGHTS = true };
 enum { REGISTERS = 16, FLOAT_SCALES = false };
 
@@ -21,10 +21,4 @@ ALWAYS_INLINE vi dot_halves(vi sum, vi a, vi b) {
 /* The multiply saturates, but not for weights up to 128. */
 ALWAYS_INLINE vi dot_bytes(vi partial, vi weights, vi x) {
     return (vi)((vu16)partial + (vu16)_mm256_maddubs_epi16((__m256i)weights, (__m256i)x));
-}
-
-ALWAYS_INLINE vi dot_signed_bytes(vi sum, vi weights, vi x) {
-    vi magnitudes = (vi)_mm256_abs_epi8((__m256i)weights);
-    vi signed_x = (vi)_mm256_sign_epi8((__m256i)x, (__m256i)weights);
-    return dot_halves(sum, dot_bytes((vi){0}, magnitudes, signed_x), splat_i(0x10001));
 }

@@ -47,11 +47,10 @@ static void segment_fill(harness *h, stored_segment *s) {
         store_tokens(h, a->value_type, false, a->value_size, a->whole, &s->value_pages, a->values);
     if (a->is_latent) memcpy(a->values, a->keys, sizeof a->keys);
     a->queries = must_allocate(a->rows * QUERY_STRIDE * sizeof(float));
-    /* Whole numbers with 127 in every block lose nothing when they are rounded to bytes. */
-    s->queries = random_floats(h, a->rows * a->key_size, 127);
+    s->queries = must_allocate(a->rows * a->key_size * sizeof *s->queries);
     s->query_factor = 1 / (32 * sqrtf((float)a->key_size));
     for (size_t i = 0; i < a->rows * a->key_size; i++)
-        s->queries[i] = i % 32 == 5 ? 127 : roundf(s->queries[i]);
+        s->queries[i] = exact_activation(h, a->key_type, i / a->key_size, i % a->key_size);
     for (size_t r = 0; r < a->rows; r++)
         h->kernels->set_query(a, r, s->queries + r * a->key_size, s->query_factor);
     a->scores = must_allocate(a->rows * SCORES_STRIDE * sizeof(float));
@@ -137,7 +136,8 @@ static void check_largest_sums(harness *h, stored_segment *s) {
     h->kernels->attend(a);
     const attention_partial *got = partial_in(a, 0);
     double score = (double)a->key_size * same[0] * same[0];
-    expect_near(h, got->top, score, 3e-3 * score, 0);
+    double rounding = rounds_to_magnitudes(h, a->key_type) ? 1.0 / 127 : 0; /* 63.5 steps are 64 */
+    expect_near(h, got->top, score, (3e-3 + rounding) * score, 0);
     for (size_t d = 0; d < a->value_size; d++)
         expect_near(h, got->values[d] / got->total, same[d], 3e-3, d);
 }

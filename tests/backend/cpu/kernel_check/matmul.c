@@ -120,11 +120,10 @@ static void compare(harness *h, const product *p, double rounding) {
     free(unpacked);
 }
 
-/* Whole numbers with 127 in every block lose nothing when they are rounded to bytes or to BF16. */
 static void make_exact(harness *h, const product *p) {
     for (size_t t = 0; t < p->tokens; t++)
         for (size_t k = 0; k < p->shape.cols; k++) {
-            float whole = k % 32 == t ? 127 : (float)rng_below(&h->random, 255) - 127;
+            float whole = exact_activation(h, p->kernels->type, t, k);
             p->x[t * p->shape.cols + k] =
                 ldexpf(whole, (int)(k / 256 + t + (k / 128 % 2 == t % 2 ? t % 4 : 0)) - 7);
         }
@@ -156,7 +155,8 @@ static void check_extremes(harness *h, const type_info *type) {
         for (size_t t = 0; t < p.tokens; t++)
             for (size_t k = 0; k < 512; k++)
                 p.x[t * 512 + k] = (t + (t & 2 ? k / 2 : 0)) & 1 ? -127 : 127;
-        compare(h, &p, 0);
+        /* As magnitudes all are rounded up, from 63.5 steps, so their errors do not cancel. */
+        compare(h, &p, rounds_to_magnitudes(h, type->type) ? sqrt(512) / 3 : 0);
         product_free(&p);
         end_case(h);
     }
@@ -213,8 +213,7 @@ void time_matmuls(harness *h, core_ceilings ceilings) {
     for (size_t i = 0; (type = type_info_at(i)); i++) {
         if (type->type == TYPE_I32) continue;
         size_t rows = h->kernels->panel_rows;
-        size_t blocks =
-            CHUNK_BYTES / matmul_kernels_for(h->kernels, type->type)->block_sizes().expanded;
+        size_t blocks = chunk_blocks(matmul_kernels_for(h->kernels, type->type)->block_sizes());
         size_t cols = blocks * packed_shape_of(type->type, rows, 0, rows).block_cols;
         double ceiling = type->decode              ? ceilings.bytes
                          : type->type == TYPE_BF16 ? ceilings.bf16
