@@ -335,6 +335,8 @@ const flag flags[] = {
      .help = "put the suffix before the prefix in /infill"},
     {"--music", "DIR", SERVE, TEXT(music.folder),
      .help = "make songs too, with the music model in this folder"},
+    {"--music-hf", "OWNER/REPO[:QUANT]", SERVE, TEXT(serve.music_repository),
+     .help = "the same with a set of files on Hugging Face, downloaded once"},
     {"--takes", "DIR", SERVE, TEXT(serve.takes),
      .help = "where the songs are kept; by default ~/Music/keel"},
     {"--ui --webui", NULL, SERVE, ON(serve.page), .initial = "on", .help = "serve the chat page"},

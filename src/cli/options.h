@@ -130,7 +130,7 @@ typedef struct {
     const char *host, *alias, *keys, *key_file, *origins, *hosts;
     int64_t port, sequences, queue, timeout, inline_reasoning;
     bool page, cache_prompt, prefill, suffix_first;
-    const char *models_dir, *models_preset, *takes;
+    const char *models_dir, *models_preset, *music_repository, *takes;
     int64_t models_max, sleep_idle_seconds;
     bool models_autoload;
 } serve_flags;

@@ -53,7 +53,7 @@ static keel_status read_keys(serve_state *s, const char **keys, keel_error *err)
 
 static bool is_only_for_music(const serve_state *s) {
     const serve_flags *flags = &s->options->serve;
-    return s->options->music.folder && !s->loader.models.only_name && !flags->models_dir &&
+    return serves_music(s->options) && !s->loader.models.only_name && !flags->models_dir &&
            !flags->models_preset;
 }
 
@@ -83,7 +83,7 @@ static keel_status start_listening(serve_state *s, keel_error *err) {
 static void open_server(const serve_state *s) {
     interrupts_hold();
     server_open(s->server);
-    if (s->options->music.folder && s->options->serve.page)
+    if (serves_music(s->options) && s->options->serve.page)
         log_line(LOG_INFO, "the music studio is at %s/studio", server_url(s->server));
 }
 
@@ -117,7 +117,7 @@ static keel_status serve_several(const serve_state *s, keel_error *err) {
                  "or name a folder of GGUF files with --models-dir");
     open_server(s);
     log_line(LOG_INFO, "ready on %s, with %s%zu model%s", server_url(s->server),
-             s->options->music.folder ? "music and " : "", count, count == 1 ? "" : "s");
+             serves_music(s->options) ? "music and " : "", count, count == 1 ? "" : "s");
     return KEEL_OK;
 }
 
@@ -151,6 +151,7 @@ keel_status serve_main(const cli_options *options, keel_error *err) {
     keel_status status = serve(&s, err);
     server_stop(s.server);
     catalog_close(&s.loader.models);
+    music_loader_close(&s.music);
     monitor_free(s.loader.lock);
     strbuf_free(&s.keys);
     return status;

@@ -68,7 +68,7 @@ def test_help_fits_and_the_manual_has_every_flag(command):
             "serve",
             "llama-server",
             {"--require-gpu", "--expert-cache", "--max-queue", "--allow-origin", "--allow-host"}
-            | {"--music", "--takes", "--adapters"}
+            | {"--music", "--music-hf", "--takes", "--adapters"}
             | DISK_CACHE,
         ),
         ("perplexity", "llama-perplexity", {"--require-gpu", "--expert-cache", "--force"}),

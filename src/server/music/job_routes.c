@@ -16,6 +16,7 @@ static keel_status note_facts(call *c, task *t, keel_error *err) {
 
 static keel_status check_task(studio *in, const task *t, keel_error *err) {
     task_setting setting = in->setting;
+    setting.order.quiet = true;
     monitor_enter(in->checking);
     keel_status status = task_check(t, &setting, err);
     monitor_leave(in->checking);

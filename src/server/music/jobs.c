@@ -116,8 +116,8 @@ static json_t *state_of(const job_queue *q, const job *j) {
 
 /* The queue's thread */
 
-static bool report_steps(void *self, const char *stage, uint64_t done, uint64_t total) {
-    job_queue *q = self;
+/* False if the running job must stop. */
+static bool show_progress(job_queue *q, const char *stage, uint64_t done, uint64_t total) {
     monitor_enter(q->lock);
     job *j = q->running;
     snprintf(j->stage, sizeof j->stage, "%s", stage);
@@ -128,8 +128,14 @@ static bool report_steps(void *self, const char *stage, uint64_t done, uint64_t 
     return goes_on;
 }
 
+static bool report_steps(void *self, const char *stage, uint64_t done, uint64_t total) {
+    job_queue *q = self;
+    if (!done) q->options.source.count(q->options.source.user);
+    return show_progress(q, stage, done, total);
+}
+
 static bool report_bytes(void *self, const char *what, uint64_t done, uint64_t total) {
-    return report_steps(self, strcmp(what, "writing") == 0 ? what : "loading", done, total);
+    return show_progress(self, strcmp(what, "writing") == 0 ? what : "loading", done, total);
 }
 
 static keel_status attempt(job_queue *q, task *t, keel_error *err) {
@@ -139,14 +145,14 @@ static keel_status attempt(job_queue *q, task *t, keel_error *err) {
     setting.order.loading = (progress_handler){report_bytes, q};
     keel_status status = source->begin(source->user, &setting.devices, &setting.order.shelf, err);
     if (status == KEEL_OK) status = task_run(t, &setting, err);
-    source->end(source->user);
+    source->count(source->user);
     return status;
 }
 
 /* Waits until the registry grants `state`. */
 static keel_status take_turn(job_queue *q, guest_state state, keel_error *err) {
     while (!registry_set_guest(q->text_models, state, q->news)) {
-        if (!report_steps(q, "waiting for memory", 0, 0))
+        if (!show_progress(q, "waiting for memory", 0, 0))
             return FAIL(err, KEEL_ERROR_CANCELLED, "run it again", "interrupted");
         wakeup_wait(q->news, NO_SOCKET);
     }

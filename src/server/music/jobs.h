@@ -13,7 +13,8 @@ typedef struct {
     /* Before each job. The devices' free memory allows for the text models. */
     keel_status (*begin)(void *user, const device_set **devices, music_shelf **shelf,
                          keel_error *err);
-    void (*end)(void *user);    /* after each, even if `begin` failed */
+    void (*count)(
+        void *user); /* the memory that is held, after each stage's loading and each job */
     void (*unload)(void *user); /* between jobs */
     void *user;
 } music_source;

@@ -57,6 +57,12 @@ function showFacts({ created, request = {}, ...take }) {
   byId("open-source").hidden = !list.findTake(take.source);
 }
 
+// A repainted span stays marked, unless new music before the start has moved it.
+function firstEdit({ request }) {
+  const { repainting_start: from, repainting_end: to, ...rest } = request ?? {};
+  return from >= 0 && to > from ? request : rest;
+}
+
 async function openTake(take) {
   if (open && canEdit) edits.set(open.id, valuesOf(edit));
   open = take ?? null;
@@ -68,7 +74,7 @@ async function openTake(take) {
   edit.hidden = !open || !canEdit;
   if (!open) return player.unload();
   showFacts(open);
-  if (canEdit) fill(edit, edits.get(open.id) ?? open.request ?? {}, [...SONG_FIELDS, ...SPAN_FIELDS]);
+  if (canEdit) fill(edit, edits.get(open.id) ?? firstEdit(open), [...SONG_FIELDS, ...SPAN_FIELDS]);
   audio = get(`takes/${open.id}/audio`).then((response) => response.blob());
   const loading = player.load(audio, open.seconds);
   showSpan();
