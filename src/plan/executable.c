@@ -23,8 +23,9 @@ struct executable {
     leg *legs;
     size_t leg_count, leg_capacity;
     size_t sequel_legs; /* the last so many */
-    void *staging;      /* copies pass through it, unless there is a pipeline */
+    void *staging;      /* copies pass through it */
     pipeline *flow;
+    run_handler on_end;
     hot_plan *hot;
     uint32_t loaded_turn;
     bool has_results;
@@ -32,8 +33,8 @@ struct executable {
 };
 
 static bool has_pipeline(const weight_set *weights, const plan_options *options) {
-    return options->pipelined && !options->sequel && !weights->streams && !weights->hot &&
-           pipeline_suits(&weights->where);
+    return options->pipelined && !weights->streams && !weights->hot &&
+           pipeline_suits(&weights->where, options->sequel);
 }
 
 keel_status executable_add_bytes(const weight_set *weights, const plan_options *options,
@@ -43,8 +44,9 @@ keel_status executable_add_bytes(const weight_set *weights, const plan_options *
     for (size_t place = 0; place < MAX_PLACES; place++)
         for (int i = 0; i < PLAN_BUFFERS; i++) bytes[place] += planned.wanted[i][place].size;
     const symbol_sizes *bounds = &planned.plan.bounds;
-    bytes[HOST] += has_pipeline(weights, options) ? pipeline_bytes(&weights->where, bounds)
-                                                  : planned.largest_copy;
+    bytes[HOST] += planned.largest_copy;
+    if (has_pipeline(weights, options))
+        bytes[HOST] += pipeline_bytes(&weights->where, options->sequel, bounds);
     if (status == KEEL_OK && hot_plan_applies(weights, bounds))
         status = hot_plan_add_bytes(weights, bounds, bytes, err);
     draft_free(&planned);
@@ -94,6 +96,13 @@ static keel_status add_hot_plan(executable *exe, keel_error *err) {
     return hot_plan_reserve(exe->weights, plan, &exe->hot, err);
 }
 
+static keel_status end_run(void *self, const symbol_sizes *sizes, keel_error *err) {
+    executable *exe = self;
+    exe->has_results = true;
+    exe->last_sizes = *sizes;
+    return exe->on_end.ended ? exe->on_end.ended(exe->on_end.user, err) : KEEL_OK;
+}
+
 static keel_status prepare(executable *exe, const state_set *states, const plan_options *options,
                            keel_error *err) {
     draft *planned = &exe->planned;
@@ -101,11 +110,12 @@ static keel_status prepare(executable *exe, const state_set *states, const plan_
     TRY(draft_allocate(planned, exe->weights, states, err));
     TRY(verify_schedule(&planned->plan, planned->buffers, exe->weights, states, &exe->verified,
                         err));
-    if (has_pipeline(exe->weights, options))
-        exe->flow = pipeline_create(exe->where, verified_contents(exe->verified));
-    else
-        exe->staging = mem_alloc(planned->largest_copy, 1);
-    if (!exe->flow && !exe->staging) return FAIL_MEMORY(err, "copies between devices");
+    bool flows = has_pipeline(exe->weights, options);
+    if (flows)
+        exe->flow = pipeline_create(exe->where, options->sequel, verified_contents(exe->verified),
+                                    (pipeline_exit){.ended = end_run, .user = exe});
+    exe->staging = mem_alloc(planned->largest_copy, 1);
+    if (!exe->staging || (flows && !exe->flow)) return FAIL_MEMORY(err, "copies between devices");
     TRY(cut_into_legs(exe, options->sequel, err));
     return add_hot_plan(exe, err);
 }
@@ -138,7 +148,8 @@ static keel_status compile_leg(executable *exe, leg *each, keel_error *err) {
         exe->where, place,
         dev->info.backend->compile(dev, each->part ? each->part : exe->verified, &program, err)));
     each->program = program;
-    if (exe->flow) pipeline_set_program(exe->flow, place, program);
+    if (exe->flow && each < exe->legs + exe->leg_count - exe->sequel_legs)
+        pipeline_set_program(exe->flow, place, program);
     return KEEL_OK;
 }
 
@@ -274,9 +285,11 @@ static keel_status run_legs(executable *exe, size_t first, size_t end, const sym
 keel_status executable_run(executable *exe, const symbol_sizes *sizes, keel_error *err) {
     if (!exe->flow) return run_legs(exe, 0, exe->leg_count - exe->sequel_legs, sizes, err);
     TRY(executable_start(exe, sizes, err));
-    TRY(executable_finish(exe, err));
-    exe->has_results = true;
-    return KEEL_OK;
+    return executable_finish(exe, err);
+}
+
+void executable_on_end(executable *exe, run_handler handler) {
+    exe->on_end = handler;
 }
 
 bool executable_is_pipelined(const executable *exe) {
@@ -285,11 +298,15 @@ bool executable_is_pipelined(const executable *exe) {
 
 keel_status executable_start(executable *exe, const symbol_sizes *sizes, keel_error *err) {
     TRY(begin_run(exe, sizes, err));
-    return pipeline_start(exe->flow, &exe->last_sizes, err);
+    keel_status status = pipeline_start(exe->flow, exe->last_sizes, err);
+    exe->has_results = false;
+    return status;
 }
 
 keel_status executable_finish(executable *exe, keel_error *err) {
-    return pipeline_finish(exe->flow, err);
+    keel_status status = pipeline_finish(exe->flow, err);
+    if (status != KEEL_OK) exe->has_results = false;
+    return status;
 }
 
 /* Each leg that was submitted is waited for, even if a later one fails. */
@@ -313,6 +330,7 @@ keel_status executable_run_together(executable *exe, const size_t *legs, size_t 
 }
 
 keel_status executable_run_sequel(executable *exe, const symbol_sizes *sizes, keel_error *err) {
+    if (exe->flow) TRY(pipeline_flush(exe->flow, err));
     return run_legs(exe, exe->leg_count - exe->sequel_legs, exe->leg_count, sizes, err);
 }
 

@@ -56,6 +56,15 @@ bool executable_is_pipelined(const executable *exe);
 keel_status executable_start(executable *exe, const symbol_sizes *sizes, keel_error *err);
 keel_status executable_finish(executable *exe, keel_error *err);
 
+/* Called as each run of a pipelined executable ends. It may read that run's outputs, and write and
+ * run the sequel. */
+typedef struct {
+    keel_status (*ended)(void *user, keel_error *err);
+    void *user;
+} run_handler;
+
+void executable_on_end(executable *exe, run_handler handler);
+
 /* For a graph with no copies: runs only these legs, counted from zero, and all at once. They are on
  * different devices, and the host's comes last, since its submit does the work. */
 keel_status executable_run_together(executable *exe, const size_t *legs, size_t count,

@@ -5,8 +5,8 @@
 typedef struct {
     size_t place;
     device_program *program;
-    bool is_busy;
-    size_t run; /* counted from zero */
+    bool has_run, is_busy; /* it has a run until that enters the next stage */
+    size_t run;            /* counted from zero */
     symbol_sizes sizes;
 } stage;
 
@@ -15,63 +15,72 @@ typedef struct {
     value_id from, to; /* `from` is NO_VALUE for an input */
     size_t depth, bytes;
     uint8_t *waiting;
-    size_t rows[MAX_PLACES];
+    size_t rows[MAX_PLACES + 1];
 } parcel;
 
 struct pipeline {
     const placement *where;
     const schedule *plan;
+    pipeline_exit at_exit;
     stage stages[MAX_PLACES];
     size_t stage_count, next_run;
     parcel *parcels;
     size_t parcel_count, parcel_capacity;
 };
 
-/* Gives each place its stage, counted from 1. Returns zero if a device has two legs. */
-static size_t number_stages(const placement *where, size_t stage_of[MAX_PLACES]) {
-    size_t count = 0;
-    for (size_t i = 0; i < where->graph->node_count; i++) {
-        if (where->graph->nodes[i].op == OP_COPY || !starts_leg(where, i)) continue;
-        size_t *number = &stage_of[place_of_node(where, i)];
-        if (*number) return 0;
-        *number = ++count;
+typedef struct {
+    size_t of[MAX_PLACES]; /* counted from 1; zero for none */
+    size_t count;          /* zero if a device has two legs */
+    size_t nodes;          /* before the sequel */
+} stage_numbers;
+
+static stage_numbers number_stages(const placement *where, symbol_id sequel) {
+    const graph *g = where->graph;
+    stage_numbers made = {0};
+    for (; made.nodes < g->node_count; made.nodes++) {
+        const graph_node *node = &g->nodes[made.nodes];
+        if (sequel && g->values[node->result].rows.symbol == sequel) break;
+        if (node->op == OP_COPY || !starts_leg(where, made.nodes)) continue;
+        size_t *number = &made.of[place_of(where, node->result)];
+        if (*number) return (stage_numbers){0};
+        *number = ++made.count;
     }
-    return count;
-}
-
-bool pipeline_suits(const placement *where) {
-    size_t stage_of[MAX_PLACES] = {0}, count = number_stages(where, stage_of);
-    return count >= 2 + (size_t)(stage_of[HOST] > 0);
-}
-
-/* Its depth is zero for any other value. */
-static parcel parcel_for(const placement *where, const size_t *stage_of, const symbol_sizes *bounds,
-                         value_id id) {
-    const graph_value *value = &where->graph->values[id];
-    const graph_node *maker = value->producer < 0 ? NULL : &where->graph->nodes[value->producer];
-    parcel made = {.from = NO_VALUE, .to = id, .bytes = value_rows(value, bounds) * value->stride};
-    bool is_copied = maker && maker->op == OP_COPY;
-    if (value->root != id || (value->role != ROLE_INPUT && !is_copied)) return made;
-    made.depth = stage_of[place_of(where, id)];
-    if (!is_copied) return made;
-    made.from = maker->operands[0];
-    made.depth -= stage_of[place_of(where, made.from)];
     return made;
 }
 
-size_t pipeline_bytes(const placement *where, const symbol_sizes *bounds) {
-    size_t stage_of[MAX_PLACES] = {0}, bytes = 0;
-    number_stages(where, stage_of);
+bool pipeline_suits(const placement *where, symbol_id sequel) {
+    stage_numbers stages = number_stages(where, sequel);
+    return stages.count >= 2 + (size_t)(stages.of[HOST] > 0);
+}
+
+/* Its depth is zero for any other value. An input has one place more, for a sequel. */
+static parcel parcel_for(const placement *where, const stage_numbers *stages,
+                         const symbol_sizes *bounds, value_id id) {
+    const graph *g = where->graph;
+    const graph_value *value = &g->values[id];
+    parcel made = {.from = NO_VALUE, .to = id, .bytes = value_rows(value, bounds) * value->stride};
+    if (value->root != id) return made;
+    if (value->role == ROLE_INPUT) made.depth = stages->of[place_of(where, id)] + 1;
+    if ((size_t)value->producer >= stages->nodes || g->nodes[value->producer].op != OP_COPY)
+        return made;
+    made.from = g->nodes[value->producer].operands[0];
+    made.depth = stages->of[place_of(where, id)] - stages->of[place_of(where, made.from)];
+    return made;
+}
+
+size_t pipeline_bytes(const placement *where, symbol_id sequel, const symbol_sizes *bounds) {
+    stage_numbers stages = number_stages(where, sequel);
+    size_t bytes = 0;
     for (value_id id = 0; (size_t)id < where->graph->value_count; id++) {
-        parcel each = parcel_for(where, stage_of, bounds, id);
+        parcel each = parcel_for(where, &stages, bounds, id);
         bytes += each.depth * each.bytes;
     }
     return bytes;
 }
 
-static bool add_parcels(pipeline *flow, const size_t *stage_of) {
+static bool add_parcels(pipeline *flow, const stage_numbers *stages) {
     for (value_id id = 0; (size_t)id < flow->where->graph->value_count; id++) {
-        parcel each = parcel_for(flow->where, stage_of, &flow->plan->bounds, id);
+        parcel each = parcel_for(flow->where, stages, &flow->plan->bounds, id);
         if (!each.depth) continue;
         if (!RESERVE(flow->parcels, flow->parcel_capacity, flow->parcel_count + 1)) return false;
         each.waiting = mem_alloc(each.depth, each.bytes);
@@ -81,14 +90,16 @@ static bool add_parcels(pipeline *flow, const size_t *stage_of) {
     return true;
 }
 
-pipeline *pipeline_create(const placement *where, const schedule *plan) {
+pipeline *pipeline_create(const placement *where, symbol_id sequel, const schedule *plan,
+                          pipeline_exit at_exit) {
     pipeline *flow = NEW(pipeline);
     if (!flow) return NULL;
-    size_t stage_of[MAX_PLACES] = {0};
-    *flow = (pipeline){.where = where, .plan = plan, .stage_count = number_stages(where, stage_of)};
+    stage_numbers stages = number_stages(where, sequel);
+    *flow =
+        (pipeline){.where = where, .plan = plan, .at_exit = at_exit, .stage_count = stages.count};
     for (size_t place = 0; place < MAX_PLACES; place++)
-        if (stage_of[place]) flow->stages[stage_of[place] - 1].place = place;
-    if (add_parcels(flow, stage_of)) return flow;
+        if (stages.of[place]) flow->stages[stages.of[place] - 1].place = place;
+    if (add_parcels(flow, &stages)) return flow;
     pipeline_free(flow);
     return NULL;
 }
@@ -105,8 +116,10 @@ static keel_status wait_for(const pipeline *flow, stage *each, keel_error *err) 
 }
 
 static void abandon(pipeline *flow) {
-    for (stage *each = flow->stages; each < flow->stages + flow->stage_count; each++)
+    for (stage *each = flow->stages; each < flow->stages + flow->stage_count; each++) {
         if (each->is_busy) wait_for(flow, each, &(keel_error){0});
+        each->has_run = false;
+    }
     for (size_t i = 0; i < flow->parcel_count; i++)
         memset(flow->parcels[i].rows, 0, sizeof flow->parcels[i].rows);
 }
@@ -154,37 +167,51 @@ static keel_status leave(pipeline *flow, stage *done, keel_error *err) {
     return KEEL_OK;
 }
 
+static keel_status deliver(const pipeline *flow, parcel *each, size_t run, keel_error *err) {
+    device *dev = flow->where->devices[place_of(flow->where, each->to)];
+    size_t rows = each->rows[run % each->depth];
+    each->rows[run % each->depth] = 0;
+    if (!rows) return KEEL_OK;
+    return dev->info.backend->write(dev, waiting_for(each, run), first_rows(flow, each->to, rows),
+                                    err);
+}
+
+keel_status pipeline_flush(pipeline *flow, keel_error *err) {
+    for (parcel *each = flow->parcels; each < flow->parcels + flow->parcel_count; each++)
+        if (each->from == NO_VALUE) TRY(deliver(flow, each, flow->next_run, err));
+    return KEEL_OK;
+}
+
 static keel_status enter(pipeline *flow, stage *idle, size_t run, const symbol_sizes *sizes,
                          keel_error *err) {
     device *dev = flow->where->devices[idle->place];
-    for (parcel *each = flow->parcels; each < flow->parcels + flow->parcel_count; each++) {
-        size_t *rows = &each->rows[run % each->depth];
-        if (!*rows || place_of(flow->where, each->to) != idle->place) continue;
-        TRY(dev->info.backend->write(dev, waiting_for(each, run), first_rows(flow, each->to, *rows),
-                                     err));
-        *rows = 0;
-    }
+    for (parcel *each = flow->parcels; each < flow->parcels + flow->parcel_count; each++)
+        if (place_of(flow->where, each->to) == idle->place) TRY(deliver(flow, each, run, err));
     TRY(dev->info.backend->submit(dev, idle->program, sizes, err));
-    idle->is_busy = true;
+    idle->has_run = idle->is_busy = true;
     idle->run = run;
     idle->sizes = *sizes;
     return KEEL_OK;
 }
 
-/* From the last stage back, so that each run finds the next stage idle. */
+/* The stages move in step, since the slowest sets the pace in any case. */
 static keel_status advance(pipeline *flow, keel_error *err) {
-    for (size_t s = flow->stage_count; s-- > 0;) {
-        stage *each = &flow->stages[s];
-        if (!each->is_busy) continue;
-        TRY(leave(flow, each, err));
-        if (s + 1 < flow->stage_count) TRY(enter(flow, each + 1, each->run, &each->sizes, err));
+    stage *last = &flow->stages[flow->stage_count - 1];
+    for (stage *each = flow->stages; each <= last; each++)
+        if (each->has_run) TRY(leave(flow, each, err));
+    if (last->has_run) TRY(flow->at_exit.ended(flow->at_exit.user, &last->sizes, err));
+    for (stage *each = last; each > flow->stages; each--) {
+        each->has_run = false;
+        if (each[-1].has_run) TRY(enter(flow, each, each[-1].run, &each[-1].sizes, err));
     }
+    flow->stages->has_run = false;
     return KEEL_OK;
 }
 
-keel_status pipeline_start(pipeline *flow, const symbol_sizes *sizes, keel_error *err) {
+keel_status pipeline_start(pipeline *flow, symbol_sizes sizes, keel_error *err) {
+    size_t run = flow->next_run++;
     keel_status status = advance(flow, err);
-    if (status == KEEL_OK) status = enter(flow, flow->stages, flow->next_run++, sizes, err);
+    if (status == KEEL_OK) status = enter(flow, flow->stages, run, &sizes, err);
     if (status != KEEL_OK) abandon(flow);
     return status;
 }

@@ -220,7 +220,7 @@ keel_status weights_load(weight_set *weights, const weight_source *sources,
 }
 
 bool weights_give_up(weight_set *weights, buffer_set *buffers) {
-    if (weights->stage != WEIGHTS_LOADED || weights->streaming) return false;
+    if (weights->stage != WEIGHTS_LOADED || weights->streaming || weights->hot) return false;
     *buffers = weights->buffers;
     weights->buffers = (buffer_set){0};
     return true;

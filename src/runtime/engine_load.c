@@ -38,6 +38,14 @@ static keel_status reserve_streaming(engine *e, keel_error *err) {
                               &print->buckets[print->bucket_count - 1], &e->streaming, err);
 }
 
+static keel_status reserve_backlog(engine *e, keel_error *err) {
+    executable *largest = e->buckets[e->print.bucket_count - 1];
+    if (!(e->drafts.kinds & DRAFT_MTP) || !executable_is_pipelined(largest) ||
+        backlog_init(&e->backlog, &e->mtp, model_describe(e->m), &e->print, &e->kv, largest))
+        return KEEL_OK;
+    return FAIL_MEMORY(err, "the MTP block's inputs");
+}
+
 /* All device memory is taken before the slow part, which is loading the weights. */
 static keel_status load(engine *e, const workload *work, keel_error *err) {
     blueprint *print = &e->print;
@@ -66,6 +74,7 @@ static keel_status load(engine *e, const workload *work, keel_error *err) {
         TRY(executable_reserve(print->on.weights, e->states, &print->buckets[i], &e->buckets[i],
                                err));
     TRY(reserve_streaming(e, err));
+    TRY(reserve_backlog(e, err));
     TRY(network_load_weights(print->pass.net, print->on.weights, work->options->progress, err));
     for (size_t i = 0; i < print->bucket_count; i++) TRY(executable_compile(e->buckets[i], err));
     if (e->streaming) TRY(executable_compile(e->streaming, err));
@@ -165,6 +174,7 @@ void engine_free(engine *e) {
     engine_log_expert_hits(e);
     engine_free(e->draft_engine);
     mtp_free(&e->mtp);
+    backlog_free(&e->backlog);
     for (size_t i = 0; i < MAX_BUCKETS; i++) executable_free(e->buckets[i]);
     executable_free(e->streaming);
     states_free(e->streaming_states);

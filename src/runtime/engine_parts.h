@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "runtime/cache_store.h"
-#include "runtime/mtp.h"
+#include "runtime/mtp_backlog.h"
 #include "runtime/pipeline.h"
 #include "runtime/step_message.h"
 #include "runtime/streaming.h"
@@ -14,6 +14,7 @@ typedef struct {
     engine_chunk chunks[MAX_SEQUENCES]; /* that have pages reserved */
     uint64_t restarts[MAX_SEQUENCES];   /* of their sequences, when it started */
     size_t count;
+    bool is_sure;     /* see engine_start */
     bool is_in_cache; /* the cache has accepted it already */
 } flight;
 
@@ -43,6 +44,7 @@ struct engine {
     cache_store store;
     draft_options drafts;
     mtp_driver mtp;            /* for DRAFT_MTP */
+    mtp_backlog backlog;       /* likewise, while steps flow */
     engine *draft_engine;      /* for DRAFT_MODEL */
     keel_error device_failure; /* written once, before the flag is set */
     atomic_bool device_failed;

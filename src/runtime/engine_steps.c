@@ -59,8 +59,12 @@ keel_status engine_drain_gpus(engine *e, keel_error *err) {
     return status;
 }
 
-/* Whether nothing reads what a step makes until a later step has run. */
+/* Whether nothing needs what the oldest step makes until a later step has run. */
 static bool may_flow(const engine *e, const executable *exe) {
+    const flight *f = &e->flights[e->oldest];
+    if (e->drafts.kinds & DRAFT_MTP &&
+        (!f->is_sure || is_pipeline(e) || !backlog_takes(model_describe(e->m), f->count)))
+        return false;
     return executable_is_pipelined(exe) && !e->inputs.outputs && !e->store.save &&
            !e->print.shape.stage.after;
 }
@@ -106,6 +110,7 @@ static keel_status run_oldest(void *self, keel_error *err) {
     if (!is_pipeline(e)) inputs_stage(&e->inputs, e->m, &e->kv, f->chunks, f->count);
     TRY(run_staged(e, &exe, err));
     if (!is_pipeline(e)) note_replayed(e, f);
+    if (e->flowing && e->drafts.kinds & DRAFT_MTP) backlog_add(&e->backlog, f->chunks);
     if (e->flowing) return KEEL_OK;
     TRY(executable_read(exe, e->print.pass.logits, 0, e->inputs.outputs, e->logits, err));
     TRY(check_logits(e, e->inputs.outputs, err));
@@ -155,6 +160,7 @@ keel_status engine_start(engine *e, const engine_chunk *chunks, size_t count, bo
     TRY(stage_pictures(e, chunks, count, err));
     flight *f = &e->flights[(e->oldest + e->in_flight++) % MAX_IN_FLIGHT];
     f->count = count;
+    f->is_sure = is_sure;
     f->is_in_cache = is_sure && is_pipeline(e);
     for (size_t i = 0; i < count; i++) {
         kv_reserve(&e->kv, chunks[i].sequence, chunks[i].tokens, chunks[i].count);
@@ -212,7 +218,8 @@ void engine_accept(engine *e, const size_t *counts) {
         size_t sequence = f->chunks[i].sequence, before = engine_length(e, sequence);
         if (!f->is_in_cache) kv_accept(&e->kv, sequence, counts ? counts[i] : SIZE_MAX);
         size_t kept = f->is_in_cache ? f->chunks[i].count : engine_length(e, sequence) - before;
-        if (kept && e->drafts.kinds & DRAFT_MTP) mtp_accept(&e->mtp, sequence, row + kept - 1);
+        if (kept && e->drafts.kinds & DRAFT_MTP && !e->flowing)
+            mtp_accept(&e->mtp, sequence, row + kept - 1);
         if (kept && e->store.save) e->store.save(e->store.user, sequence);
     }
     e->oldest = (e->oldest + 1) % MAX_IN_FLIGHT;
@@ -338,6 +345,7 @@ static keel_status run_mtp_rounds(void *user, keel_error *err) {
 keel_status engine_guess(engine *e, guess *guesses, size_t count, double *catch_up_seconds,
                          keel_error *err) {
     *catch_up_seconds = 0;
+    TRY(engine_drain_gpus(e, err));
     if (e->device_failed) return engine_health(e, err);
     if (e->draft_engine)
         return draft_model_guess(e->draft_engine, guesses, count, e->limits.vocab_size,
