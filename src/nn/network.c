@@ -70,6 +70,7 @@ static void weight_free(network_weight *weight) {
 /* It takes over the weight's memory, even on failure. */
 static value_id add_stack(network *net, const char *name, tensor_type type, size_t matrices,
                           size_t rows, size_t cols, network_weight weight) {
+    weight.file = net->file;
     weight.value = build_weight(&net->b, network_name(net, name).text, (int32_t)net->weight_count,
                                 type, matrices, rows, cols);
     if (!network_failed(net) &&
@@ -250,9 +251,8 @@ value_id network_computed_stack(network *net, const char *name, size_t matrices,
     void *copy = stack ? mem_alloc(1, MAX(recipe_bytes, 1)) : NULL;
     if (copy && recipe_bytes) memcpy(copy, recipe, recipe_bytes);
     if (!copy && !network_failed(net)) fail_memory(net);
-    return add_stack(
-        net, name, TYPE_F32, matrices, rows, cols,
-        (network_weight){.stack = stack, .make = make, .recipe = copy, .file = net->file});
+    return add_stack(net, name, TYPE_F32, matrices, rows, cols,
+                     (network_weight){.stack = stack, .make = make, .recipe = copy});
 }
 
 value_id network_computed(network *net, const char *name, size_t rows, size_t cols,

@@ -20,8 +20,7 @@ keel_status tally_with_hot_experts(const workload *work, engine_layout layout,
     tally plain;
     TRY(tally_layout(work, layout, &plain, err));
     /* One slot shows what each takes. */
-    for (size_t g = 0; g < gpus; g++)
-        slots[g] = work->devices->gpus[g]->info.kind == DEVICE_DISCRETE;
+    for (size_t g = 0; g < gpus; g++) slots[g] = 1;
     TRY(tally_layout(work, layout, counted, err));
     uint64_t most[MAX_PLACES];
     for (size_t place = 1; place <= gpus; place++) {

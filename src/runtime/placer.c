@@ -59,49 +59,55 @@ static bool wants_gpu(const placed_network *made, const offload *share) {
     return offload_layers(share);
 }
 
-/* A weight that is computed does not outlast the loading. */
-static bool has_computed_experts(const network *net) {
-    for (size_t i = 0; i < net->weight_count; i++) {
-        const graph *g = net->graph;
-        value_id id = net->weights[i].value;
-        if (!net->weights[i].make || g->values[id].matrices == 1) continue;
-        for (const graph_node *node = g->nodes; node < g->nodes + g->node_count; node++)
-            if (node->is_expert && node->operands[0] == id) return true;
+/* By layer: the place that may take copies of its experts while the model runs, or HOST. A weight
+ * that is computed does not outlast the loading, and only the model's own file, from which its
+ * first weight comes, is watched for changes. NULL if out of memory. */
+static uint8_t *find_expert_homes(const network *net, device *const *listed, const offload *share) {
+    const graph *g = net->graph;
+    size_t last = MAX(placer_last_layer(g), 1);
+    uint8_t *homes = NEW_ARRAY(uint8_t, last + 1);
+    if (!homes) return NULL;
+    for (size_t layer = 0; layer <= last; layer++) {
+        uint8_t home = place_of_layer(share, layer, last);
+        homes[layer] = listed[home]->info.kind == DEVICE_DISCRETE ? home : HOST;
     }
-    return false;
+    for (const graph_node *node = g->nodes; node < g->nodes + g->node_count; node++) {
+        if (!node->is_expert || node->op != OP_EXPERT_MATMUL) continue;
+        const network_weight *stack = &net->weights[g->values[node->operands[0]].source];
+        if (stack->make || stack->file != net->weights->file) homes[node->layer] = HOST;
+    }
+    return homes;
 }
 
 /* `places` are those of the first placement. */
 static keel_status place_streaming(placed_network *made, device *const *listed,
-                                   const offload *share, uint8_t *places, keel_error *err) {
+                                   const uint8_t *homes, uint8_t *places, keel_error *err) {
     const graph *g = made->net->graph;
-    size_t last = MAX(placer_last_layer(g), 1), moved = 0;
+    size_t moved = 0;
     for (size_t i = 0; i < g->node_count; i++) {
         const graph_node *node = &g->nodes[i];
-        uint8_t home = place_of_layer(share, node->layer, last);
-        if (!node->is_expert || places[i] != HOST || listed[home]->info.kind != DEVICE_DISCRETE ||
+        if (!node->is_expert || places[i] != HOST || homes[node->layer] == HOST ||
             value_rows(&g->values[node->result], &g->bounds) < STREAM_TRIAL_TOKENS)
             continue;
-        places[i] = home;
+        places[i] = homes[node->layer];
         moved++;
     }
-    if (!moved || has_computed_experts(made->net)) return KEEL_OK;
+    if (!moved) return KEEL_OK;
     TRY(place_graph(g, listed, places, &made->streaming, err));
     made->streaming->where.culprit = &made->placed->culprit;
     return weights_add_streaming(made->weights, &made->streaming->where, err);
 }
 
-static keel_status place_hot_experts(placed_network *made, device *const *listed,
-                                     const offload *share, keel_error *err) {
-    size_t slots[MAX_PLACES] = {0}, any = 0;
-    for (size_t g = 0; g < MAX_GPUS; g++) any |= slots[g + 1] = share->expert_slots[g];
-    if (!any || has_computed_experts(made->net)) return KEEL_OK;
-    size_t last = MAX(placer_last_layer(made->net->graph), 1);
-    uint8_t *homes = NEW_ARRAY(uint8_t, last + 1);
+static keel_status lend_experts(placed_network *made, device *const *listed, bool streams,
+                                const offload *share, uint8_t *places, keel_error *err) {
+    size_t slots[MAX_PLACES] = {0}, any_slots = 0;
+    for (size_t g = 0; g < MAX_GPUS; g++) any_slots |= slots[g + 1] = share->expert_slots[g];
+    if (!streams && !any_slots) return KEEL_OK;
+    uint8_t *homes = find_expert_homes(made->net, listed, share);
     if (!homes) return FAIL_MEMORY(err, "placing the layers");
-    for (size_t layer = 0; layer <= last; layer++)
-        homes[layer] = place_of_layer(share, layer, last);
-    keel_status status = weights_add_hot(made->weights, listed, homes, slots, err);
+    keel_status status = streams ? place_streaming(made, listed, homes, places, err) : KEEL_OK;
+    if (status == KEEL_OK && any_slots)
+        status = weights_add_hot(made->weights, listed, homes, slots, err);
     mem_free(homes);
     return status;
 }
@@ -126,9 +132,7 @@ static keel_status place(placed_network *made, const device_set *devices,
     keel_status status = place_graph(g, listed, places, &made->placed, err);
     if (status == KEEL_OK)
         status = weights_create_within(&made->placed->where, room, &made->weights, err);
-    if (status == KEEL_OK && asked->streams)
-        status = place_streaming(made, listed, share, places, err);
-    if (status == KEEL_OK) status = place_hot_experts(made, listed, share, err);
+    if (status == KEEL_OK) status = lend_experts(made, listed, asked->streams, share, places, err);
     mem_free(places);
     return status;
 }

@@ -14,6 +14,7 @@ from harness import keel
 from hollow_models import MIXTRAL, sizes, write_hollow
 from model_files import ModelFile, relative_error, run_logits
 from stand_ins import IS_FULL, Machine, device_of
+from test_adjusted_models import adapter_for
 from tiny_models import reference_logits
 
 GIB = 1 << 30
@@ -100,6 +101,17 @@ def test_each_answer_logs_its_hit_rate_with_llama_cpp_s_usual_flags(gpu, tmp_pat
     assert done.stderr.index("answer: ") < done.stderr.index("a hit rate")
     for off in ["-nopo"], ["--expert-cache", 0]:
         assert "expert cache" not in keel(*command, *flags, *off, env=env).stderr
+
+
+def test_experts_that_an_adapter_changes_are_not_read_again(gpu, tmp_path):
+    """Nothing watches an adapter's file, which may be rewritten while the model runs."""
+    file = ModelFile("llama", {"block_count": 3, "expert_count": 4, "expert_used_count": 2})
+    adapter, _ = adapter_for(file, 0)
+    adapter.tensors = {name: data for name, data in adapter.tensors.items() if "blk.1." in name}
+    device, env = gpu("sm_61")
+    flags = ["--device", device, "-cmoe", "-c", 64, "--lora", adapter.write(tmp_path / "a.gguf")]
+    log = keel("run", file.write(tmp_path / "m.gguf"), "--raw", "-p", "a", "-n", 0, *flags, env=env)
+    assert "of 4 experts, for 2 layers" in log.stderr
 
 
 def test_a_12_gb_rtx_3060_caches_experts_with_no_flags(tmp_path):
