@@ -5,6 +5,14 @@
 
 enum { RATE = 8000, COUNT = 600 };
 
+/* libsndfile 1.2 loses a few kilobytes of libvorbis's when it refuses a damaged header. */
+/* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizer's name for it */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) {
+    return "leak:libvorbis.so";
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 void fuzz_one(slice input) {
     sound *s;
     sound_order order = {.name = "sound", .bytes = input, .rate = RATE, .most_seconds = 1};
