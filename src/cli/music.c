@@ -107,7 +107,7 @@ static keel_status find_models(music_command *c, keel_error *err) {
     if (c->order.folder) return KEEL_OK;
     if (c->order.output) TRY(output_file_check(c->order.output, c->order.force, err));
     strbuf_truncate(&c->folder, 0);
-    music_sets_for(c->order.request, c->order.no_lm, &c->sets);
+    music_sets_for(c->order.request, c->order.goal, c->order.no_lm, &c->sets);
     const hub_set *set;
     TRY(download_model(&c->options->model, c->sets.all, &c->folder, &set, err));
     c->order.folder = c->folder.data;

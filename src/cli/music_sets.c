@@ -51,13 +51,14 @@ static slice text_of(const json_t *request, const char *field) {
     return slice_of(text ? text : "");
 }
 
-void music_sets_for(const json_t *request, bool no_lm, music_sets *sets) {
+void music_sets_for(const json_t *request, music_goal goal, bool no_lm, music_sets *sets) {
     *sets = (music_sets){0};
     memcpy(sets->all, published, sizeof published);
     slice task = text_of(request, "task_type");
     bool skips_lm = no_lm || (task.size && !slice_is(task, "text2music")) ||
                     json_is_true(json_object_get(request, "no_lm")) ||
                     !slice_is_blank(text_of(request, "audio_codes"));
+    skips_lm &= goal == MUSIC_SONG;
     for (size_t file = 0; file < (size_t)ACESTEP_FILES - skips_lm; file++) {
         slice name = text_of(request, acestep_fields[file]);
         snprintf(sets->named[file], sizeof sets->named[file], "%s%s", name.data,

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "hub/hub.h"
+#include "music/music.h"
 
 enum { MUSIC_SETS = 13, ACESTEP_SETS = 5, ACESTEP_FILES = 4 };
 
@@ -15,4 +16,4 @@ typedef struct {
 } music_sets;
 
 /* ACE-Step's sets take the files that the request names, and leave out an unused language model. */
-void music_sets_for(const json_t *request, bool no_lm, music_sets *sets);
+void music_sets_for(const json_t *request, music_goal goal, bool no_lm, music_sets *sets);

@@ -75,7 +75,7 @@ static keel_status download_set(music_loader *m, music_order *order, keel_error 
     named.repository = m->options->serve.music_repository;
     named.file = NULL;
     const hub_set *set;
-    music_sets_for(NULL, false, &m->sets);
+    music_sets_for(NULL, MUSIC_SONG, false, &m->sets);
     TRY(download_model(&named, m->sets.all, &m->downloaded, &set, err));
     order->folder = m->downloaded.data;
     order->chosen_files = set->files;

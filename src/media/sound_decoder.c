@@ -43,6 +43,7 @@ static keel_status open_sndfile(sound_decoder *d, keel_error *err) {
                     "it is damaged, or has an encoding that keel cannot read");
     d->rate = info.samplerate;
     d->channels = info.channels;
+    d->frames_left = info.frames;
     d->is_ogg = (info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_OGG;
     return KEEL_OK;
 }
@@ -115,11 +116,27 @@ static keel_status decode_mpeg(sound_decoder *d, float *samples, size_t most, si
     return FAIL_DAMAGED(err, mpg123_strerror(d->mpeg));
 }
 
+/* libsndfile stops, without a word, at the end of the first of several joined Ogg streams. By then
+ * it has read at most a page too far. Each stream starts with marked pages, and then plain ones. */
+static bool has_later_stream(const sound_decoder *d) {
+    enum { MARK = 6, LONGEST_PAGE = 1 << 16 };
+    const char *end = d->file.data + d->file.size;
+    const char *from = memmem(d->file.data, d->file.size, "OggS\0\0", MARK);
+    if (!from) return false;
+    from = MAX(from, d->file.data + d->place - MIN(d->place, LONGEST_PAGE));
+    return memmem(from, (size_t)(end - from), "OggS\0\2", MARK) != NULL;
+}
+
 keel_status sound_decode(sound_decoder *d, float *samples, size_t most, size_t *frames,
                          keel_error *err) {
     if (d->mpeg) return decode_mpeg(d, samples, most, frames, err);
-    sf_count_t count = sf_readf_float(d->sndfile, samples, (sf_count_t)most);
+    /* To ask for more would take a tag after a FLAC stream for damage. */
+    sf_count_t count = sf_readf_float(d->sndfile, samples, MIN((sf_count_t)most, d->frames_left));
     *frames = (size_t)MAX(count, 0);
+    d->frames_left -= (int64_t)*frames;
+    if (!*frames && d->is_ogg && has_later_stream(d))
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED, REMEDY_CONVERT,
+                    "it is several Ogg streams that were joined");
     int code = sf_error(d->sndfile);
     return code ? FAIL_DAMAGED(err, sf_error_number(code)) : KEEL_OK;
 }

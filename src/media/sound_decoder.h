@@ -10,7 +10,8 @@ typedef struct {
     bool is_ogg; /* which has its own order of channels */
 
     slice file;
-    size_t place; /* how far the library has read */
+    size_t place;        /* how far the library has read */
+    int64_t frames_left; /* at most, by its header */
     struct sf_private_tag *sndfile;
     struct mpg123_handle_struct *mpeg;
 } sound_decoder;

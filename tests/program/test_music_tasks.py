@@ -8,14 +8,16 @@ import pytest
 
 import vulkan_drivers
 from acestep_files import arguments, models, part, sing
+from faults import places, run_faulty
 from harness import KEEL, keel, refusal, tool
+from music import acestep_cases, vocoders
 from music import acestep_fixture as fixture
 from music import acestep_task_cases as cases
-from music import vocoders
 from music.files import write_gguf
 from music.parameters import relative_rms, saved_outputs
 from songs import samples_of, wav_format
 from sound_files import by_sox, float_wav
+from studios import Studio, form
 
 SAVED = saved_outputs("acestep_tasks")
 FULL = os.environ.get("KEEL_TEST_FULL")
@@ -161,3 +163,53 @@ def test_an_sft_model_is_told_from_a_base_one_by_its_name(tmp_path):
         named = keys | {"general.name": f"acestep-v15-xl-{name}"}
         write_gguf(folder / "dit.gguf", "acestep-dit", named, tensors)
         assert words in keel(*command, status=status).stderr
+
+
+def test_latents_stand_for_a_source_or_a_reference(tmp_path):
+    """Only the server takes latents."""
+    folder, wav = models(tmp_path, "text", "turbo", "coarse vae"), {"output_format": "wav32"}
+    with Studio(tmp_path / "takes", models=folder) as studio:
+
+        def made(path, **parts):
+            latents = studio.run(path, *form(**parts))[-1][1]
+            return np.frombuffer(latents, np.float32).reshape(-1, 64)
+
+        heard = made("/vae", audio=float_wav(cases.TASKS["cover"].recording("source"), 200))
+        check("source latents", heard[:: acestep_cases.FRAME_STRIDE], 1e-5)
+
+        silence = fixture.dit_parameters(fixture.TURBO)["silence_latent"]
+        padded = np.concatenate([silence[:25], heard])
+        extended, repainted = (
+            made("/synth", request=SONG | wav | cases.span("repaint", *span), src_latents=given)
+            for span, given in [((-1, 2), heard.tobytes()), ((0, 3), padded.tobytes())]
+        )
+        assert np.array_equal(extended, repainted) and np.array_equal(extended[75:], heard[50:])
+
+        looped = np.tile(heard, (3, 1))
+        pieces = np.concatenate([looped[:250], looped[283:533], looped[-250:]])
+        short, whole, other = (
+            made("/synth", request=SONG | wav | {"duration": 10}, ref_latents=given.tobytes())
+            for given in (heard, pieces, looped[:750])
+        )
+        assert np.array_equal(short, whole) and not np.array_equal(short, other)
+
+        for bad in bytes(255), np.full(64, np.inf, np.float32).tobytes():
+            assert "finite floats" in studio.error("/vae", *form(request=wav, src_latents=bad))
+
+
+def test_without_memory_a_cover_gives_an_error_or_the_right_song(tmp_path):
+    folder, output = models(tmp_path, "text", "turbo", "coarse vae"), tmp_path / "song.wav"
+    source = recording(tmp_path, cases.SAMPLES[:300])
+    request = SONG | {
+        "task_type": "cover",
+        "cover_noise_strength": 0.1,
+        "audio_cover_strength": 0.5,
+    }
+    flags = "--src-audio", source, "--ref-audio", source, "-t", 1, "-o", output
+    command = KEEL, *arguments(folder, request), *flags
+    _, numbers = places(command, "memory", 8)
+    right = output.read_bytes()
+    for nth in numbers if len(numbers) < 200 else numbers[:: len(numbers) // 200]:
+        done = run_faulty(command, "memory", nth)
+        assert done.returncode in (0, 1) and output.read_bytes() == right, (nth, done.stderr)
+        assert not done.returncode or "memory" in done.stderr.split("keel: error: ")[1], nth

@@ -67,11 +67,13 @@ def test_mp3_opus_and_rf64_are_read_without_their_padding(tmp_path, read, rate, 
 def test_tags_and_chunks_change_nothing(tmp_path, read):
     mp3 = by_sndfile(tmp_path / "a", tones(), 48000, MP3)
     flac = by_sox(tones(), 48000, "-t", "flac", "-")
+    by_sox(tones(), 48000, tmp_path / "whole.flac")
     odd = chunk(b"JUNK", b"x" * 27) + chunk(b"LIST", b"INFO" + chunk(b"INAM", b"odd"))
     for plain, tagged in [
         (mp3, COVER_ART + bytes(999) + id3(bytes(9)) + mp3 + b"TAG".ljust(128)),
         (mp3, mp3 + b"APETAGEX" + bytes(5000)),
         (flac, COVER_ART + flac),
+        (flac, (tmp_path / "whole.flac").read_bytes() + b"TAG".ljust(128)),
         (float_wav(tones()), float_wav(tones(), before=odd, after=chunk(b"id3 ", COVER_ART))),
     ]:
         assert np.array_equal(read(tagged)[0], read(plain)[0])
@@ -114,6 +116,8 @@ def test_what_is_no_recording_is_refused_with_the_reason(tmp_path, read):
         (b"RIFF" + bytes(99), "damaged"),
         (flac[:9000] + bytes(99) + flac[9099:], "damaged"),
         (b"".join(mp3s), "change partway"),
+        (b"".join(by_sox(tones(), 48000, "-t", "ogg", "-") for _ in "12"), "joined"),
+        (b"".join(by_sndfile(tmp_path / "a", tones(), 48000, OPUS) for _ in "12"), "joined"),
         (float_wav(np.zeros((0, 2))), "no sound"),
         (float_wav(np.float32([[0, np.nan]])), "NaN"),
         (float_wav(np.zeros((9, 33))), "33 channels"),
