@@ -10,7 +10,6 @@ import json
 import re
 import statistics
 import subprocess
-import time
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -72,13 +71,11 @@ def write_minimax(folder: Path) -> None:
         minimax_fixture.write_json(folder / "config" / f"{part}.json", config)
 
 
-def time_codes(command: list[Any], request: dict[str, Any]) -> tuple[float, float]:
-    """The seconds of the steps, and of the whole run, which loads the model and reads the prompts."""
-    start = time.monotonic()
+def time_codes(command: list[Any], request: dict[str, Any]) -> float:
     done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True)
     if not (found := STAGE_TIME.search(done.stderr)):
         raise SystemExit(f"keel printed no time:\n{done.stderr[-1000:]}")
-    return float(found[1]), time.monotonic() - start
+    return float(found[1])
 
 
 def main() -> None:
@@ -97,9 +94,8 @@ def main() -> None:
     command = [KEEL, "music", "-m", options.folder, "--request", "-", "--codes-only"]
     command += ["--device", options.device, "--lm-batch-size"]
     runs = [[time_codes([*command, songs], request) for songs in "14"] for _ in range(options.runs)]
-    for place, name in enumerate(["the steps", "the whole run"] if runs else []):
-        one, four = (statistics.median(run[songs][place] for run in runs) for songs in range(2))
-        print(f"{name}: {one:.1f} s for one song, {four:.1f} s for four, {four / one:.2f} times")
+    one, four = map(statistics.median, zip(*runs, strict=True))
+    print(f"{one:.1f} s for one song, {four:.1f} s for four: {four / one:.2f} times")
 
 
 if __name__ == "__main__":

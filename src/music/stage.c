@@ -25,11 +25,6 @@ keel_status music_load(const music_job *job, runner *run, keel_error *err) {
     return runner_load(run, job->order->loading, err);
 }
 
-void music_unload(const music_job *job, runner *run) {
-    (void)job;
-    runner_unload(run);
-}
-
 keel_status music_progress(const music_job *job, const char *stage, size_t done, size_t total,
                            keel_error *err) {
     if (progress_report(job->order->progress, stage, done, total)) return KEEL_OK;

@@ -138,9 +138,8 @@ memory_room music_room(const music_job *job, uint64_t host_bytes);
 /* Logs what the stage takes. Its name has no article: "flow transformer". */
 void music_report_plan(const char *stage, const memory_room *room);
 
-/* In place of runner_load and runner_unload, so that the weights may stay on the order's shelf. */
+/* In place of runner_load, so that the weights may come from the order's shelf, and go back. */
 keel_status music_load(const music_job *job, runner *run, keel_error *err);
-void music_unload(const music_job *job, runner *run);
 
 /* Call it with `done` at zero once the stage is loaded, and then after each step, so that the time
  * left comes out right. `total` may be an upper bound. It may give KEEL_ERROR_CANCELLED. */

@@ -20,7 +20,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
 list(FILTER sources EXCLUDE REGEX
      "/(windows/[a-z_]+|host/probed|process|sampler|shortlist|socket|terminal|version)\\.c$")
 set(others backend/amd_targets backend/amd_topology doctor/findings doctor/output doctor/scan
-    hub/address cli/preset runtime/step_message)
+    hub/address music/acestep/lora cli/preset runtime/step_message)
 list(TRANSFORM others REPLACE ".+" "${root}/src/\\0.c")
 add_library(parsers STATIC ${sources} ${others})
 target_include_directories(parsers PUBLIC ${root}/include ${root}/src ${root}/tests)

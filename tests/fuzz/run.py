@@ -30,6 +30,7 @@ TARGETS = {
     "picture": (2000, "media/[jprw]*.c"),
     "sound": (1000, "media/sound*.c"),
     "address": (5000, "hub/address.c"),
+    "lora": (2000, "music/acestep/lora.c"),
     "preset": (5000, "cli/preset.c"),
     "step_message": (5000, "runtime/step_message.c"),
     "log": (2000, "doctor/formats/log*.c doctor/checks/*.c doctor/host/[msv]*.c"),

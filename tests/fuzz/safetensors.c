@@ -6,23 +6,7 @@
 #include "hub/convert/vocab.h"
 #include "model/model.h"
 
-enum { MOST_FILES = 12, MOST_DATA = 1 << 16, TOKEN_COUNT = 24 };
-
-/* A header alone gets the length and the data that go with it, which mutation would seldom find. */
-static void append_safetensors(slice header, strbuf *file) {
-    json_t *tensors = load_json(header), *tensor;
-    const char *name;
-    json_int_t end = 0;
-    json_object_foreach(tensors, name, tensor) {
-        end = MAX(end,
-                  json_integer_value(json_array_get(json_object_get(tensor, "data_offsets"), 1)));
-    }
-    json_decref(tensors);
-    strbuf_append(file, &(uint64_t){header.size}, sizeof(uint64_t));
-    strbuf_append(file, header.data, header.size);
-    static const char zeros[MOST_DATA];
-    strbuf_append(file, zeros, (size_t)MIN(end, MOST_DATA));
-}
+enum { MOST_FILES = 12, TOKEN_COUNT = 24 };
 
 static void put_in_folder(slice name, slice contents) {
     strbuf path = {0}, file = {0};

@@ -364,6 +364,17 @@ def address():
     yield from ("hf.co/a/b?show_file_info=c%2Fd.gguf", "https://hf.co/a/b/blob/main/c%20.gguf?x#y")
 
 
+def lora():
+    peft = {
+        "base_model.model.a.to_q.lora_A.weight": [2, 4],
+        "a.q_proj.lora_B.default.weight": [4, 2],
+    }
+    config = {"lora_alpha": 8, "use_rslora": True, "alpha_pattern": {"to_q": 2}}
+    yield f"{dumps(safetensors_header(peft))}\n=={dumps(config | {'init_lora_weights': 'eva'})}"
+    shapes = {"lora_down.weight": [1, 4], "lora_up.weight": [4, 1], "alpha": []}
+    yield dumps(safetensors_header({f"diffusion_model.a.q_proj.{n}": shapes[n] for n in shapes}))
+
+
 def preset():
     yield "version = 1\n\n; all\n[*]\nc = 8 # c\n[ a/b:Q8_0 ];x\n\tot = a=CPU;b=CPU\njinja=\n"
     yield "model = /m#1.gguf\n[default]\n[x\n= 1"

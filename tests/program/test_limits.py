@@ -306,6 +306,8 @@ CASES = [
     ("libraries that a program loads", "loads", many_libraries),
     ("entries in a folder", "entries", lambda r: full_folder(r, 50_001, b"")),
     ("binaries in a folder", "binaries", lambda r: full_folder(r, 4097, b"\x7fELF")),
+    ("music: songs in a run", "'lm_batch_size'", lambda r: r.acestep(lm_batch_size=10)),
+    ("music: takes of each song", "'synth_batch_size'", lambda r: r.minimax(synth_batch_size=10)),
     ("ACE-Step: seconds", "'duration'", lambda r: r.acestep(duration=601)),
     ("ACE-Step: tokens in the caption", "'caption'", lambda r: r.acestep(caption="q" * 513)),
     ("ACE-Step: tokens in the lyrics", "'lyrics'", lambda r: r.acestep(lyrics="q" * 2001)),

@@ -82,6 +82,6 @@ static keel_status decode_take(ace_decoder *d, const music_job *job, const music
 keel_status ace_decode(ace_decoder *d, const music_job *job, keel_error *err) {
     TRY(music_load(job, d->vae.run, err));
     for (size_t i = 0; i < job->take_count; i++) TRY(decode_take(d, job, &job->takes[i], err));
-    music_unload(job, d->vae.run);
+    runner_unload(d->vae.run);
     return KEEL_OK;
 }

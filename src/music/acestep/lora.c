@@ -213,9 +213,9 @@ static value_id add_term(void *self, network *net, const char *stem, value_id x,
     if (down->dims[1] != network_cols(net, x) || up->dims[0] != network_cols(net, y)) {
         error_set(&net->b.error, KEEL_ERROR_FORMAT,
                   "name the transformer that it was trained for in synth_model",
-                  "%s adapts %s as %zu by %zu, but in %s it is %zu by %zu", l->path.text,
-                  m->stem.text, up->dims[0], down->dims[1], gguf_path(net->file),
-                  network_cols(net, y), network_cols(net, x));
+                  "%s adapts %s as %zu by %zu, but in this transformer it is %zu by %zu",
+                  l->path.text, m->stem.text, up->dims[0], down->dims[1], network_cols(net, y),
+                  network_cols(net, x));
         return y;
     }
     value_id thin = multiply(net, stem, ".lora_down", down, x);

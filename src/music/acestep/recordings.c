@@ -142,7 +142,7 @@ static keel_status find_codes(ace_recordings *r, const music_job *job, keel_erro
     if (!r->codes) return FAIL_MEMORY(err, "the audio codes");
     TRY(music_load(job, r->quantizer.run, err));
     TRY(ace_quantize(&r->quantizer, r->latents, r->code_count, r->codes, NULL, job, err));
-    music_unload(job, r->quantizer.run);
+    runner_unload(r->quantizer.run);
     return KEEL_OK;
 }
 
@@ -195,6 +195,6 @@ keel_status ace_recordings_hear(ace_recordings *r, const music_job *job, keel_er
     if (runs_encoder(r)) TRY(music_load(job, r->encoder.run, err));
     if (r->source.samples) TRY(hear_source(r, job, err));
     if (r->reference.samples) TRY(hear_reference(r, job, err));
-    if (runs_encoder(r)) music_unload(job, r->encoder.run);
+    if (runs_encoder(r)) runner_unload(r->encoder.run);
     return r->quantizer.run ? find_codes(r, job, err) : KEEL_OK;
 }

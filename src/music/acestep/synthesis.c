@@ -158,7 +158,7 @@ static keel_status encode_condition(ace_synthesis *s, const music_job *job, hand
             if (d->text.count) TRY(ace_condition(&s->conditioner, &texts, d->condition, err));
         }
     }
-    music_unload(job, s->conditioner.run);
+    runner_unload(s->conditioner.run);
     return music_progress(job, "condition", job->song_count, job->song_count, err);
 }
 
@@ -198,7 +198,7 @@ static keel_status draw_sketches(ace_synthesis *s, const music_job *job, const a
                                  handover *all, keel_error *err) {
     if (s->detokenizer.run) TRY(music_load(job, s->detokenizer.run, err));
     for (size_t i = 0; i < job->song_count; i++) TRY(draw_sketch(s, job, &songs[i], &all[i], err));
-    if (s->detokenizer.run) music_unload(job, s->detokenizer.run);
+    if (s->detokenizer.run) runner_unload(s->detokenizer.run);
     if (songs->flow.closeness == 0) return KEEL_OK;
     all->source = NEW_ARRAY(float, all->padded_frames * s->config.channels);
     return all->source ? copy_source(s, all, all->source, err)
@@ -238,7 +238,7 @@ static keel_status denoise(ace_synthesis *s, const music_job *job, const ace_req
     }
     TRY(music_load(job, t->run, err));
     TRY(ace_flow(t, &request->flow, job, inputs, err));
-    music_unload(job, t->run);
+    runner_unload(t->run);
     for (size_t i = 0; i < job->take_count; i++) restore_source(s->heard, job->takes[i].latents);
     return KEEL_OK;
 }

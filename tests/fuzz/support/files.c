@@ -92,3 +92,19 @@ void atomic_file_discard(atomic_file *file) {
     strbuf_free(&file->contents);
     mem_free(file);
 }
+
+void append_safetensors(slice header, strbuf *file) {
+    enum { MOST_DATA = 1 << 16 };
+    json_t *tensors = load_json(header), *tensor;
+    const char *name;
+    json_int_t end = 0;
+    json_object_foreach(tensors, name, tensor) {
+        end = MAX(end,
+                  json_integer_value(json_array_get(json_object_get(tensor, "data_offsets"), 1)));
+    }
+    json_decref(tensors);
+    strbuf_append(file, &(uint64_t){header.size}, sizeof(uint64_t));
+    strbuf_append(file, header.data, header.size);
+    static const char zeros[MOST_DATA];
+    strbuf_append(file, zeros, (size_t)MIN(end, MOST_DATA));
+}

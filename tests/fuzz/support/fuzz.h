@@ -35,6 +35,9 @@ json_t *load_json(slice text); /* NULL if it is not JSON */
 void put_file(slice path, slice contents);
 void remove_files(void);
 
+/* A header alone gets the length and the data that go with it, which mutation would seldom find. */
+void append_safetensors(slice header, strbuf *file);
+
 /* The first line is "llama", or a pre-tokenizer's name, with "!" before it to leave out the tokens
  * of single bytes. Each other line is a token after its type's digit, a merge after "m", or the
  * name of a key after "k" and a byte for its value. NULL if the vocabulary is refused. */
