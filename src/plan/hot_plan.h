@@ -16,5 +16,5 @@ keel_status hot_plan_reserve(const weight_set *resident, const schedule *outer, 
 keel_status hot_plan_compile(hot_plan *plan, keel_error *err);
 void hot_plan_free(hot_plan *plan); /* NULL does nothing; free it even if reserving failed */
 
-/* Does the work of one layer's nodes in the outer plan. */
-keel_status hot_plan_run(hot_plan *plan, size_t layer, const symbol_sizes *sizes, keel_error *err);
+/* Does the work that the nodes of layer `index` of the cache have in the outer plan. */
+keel_status hot_plan_run(hot_plan *p, size_t index, const symbol_sizes *sizes, keel_error *err);

@@ -1,6 +1,7 @@
 """The CPU's most used experts, cached on a GPU: lavapipe as a discrete card, and the stand-ins."""
 
 import json
+import os
 import re
 
 import numpy as np
@@ -13,6 +14,7 @@ from family_checks import EXACT_CACHE, random_ids
 from harness import keel
 from hollow_models import MIXTRAL, sizes, write_hollow
 from model_files import ModelFile, relative_error, run_logits
+from serving import Server
 from stand_ins import IS_FULL, Machine, device_of
 from test_adjusted_models import adapter_for
 from tiny_models import reference_logits
@@ -101,6 +103,9 @@ def test_each_answer_logs_its_hit_rate_with_llama_cpp_s_usual_flags(gpu, tmp_pat
     assert done.stderr.index("answer: ") < done.stderr.index("a hit rate")
     for off in ["-nopo"], ["--expert-cache", 0]:
         assert "expert cache" not in keel(*command, *flags, *off, env=env).stderr
+    with Server("-m", command[1], *flags, usual=("--port", 0), env=os.environ | env) as server:
+        server.ask("/completion", {"prompt": "hi", "n_predict": 2})
+        assert hit_rates(server.log()) == [100]
 
 
 def test_experts_that_an_adapter_changes_are_not_read_again(gpu, tmp_path):
