@@ -25,22 +25,36 @@ endif()
 set(chips sm_50 sm_61 sm_80)
 set(versions ptx60 ptx60 ptx70)
 
+# These also compile to phases of the persistent kernel, so they keep the rule in kernels/phase.h.
+set(phase_kernels attend_mma gather heads map matvec_few matvec_one norm stage)
+
 set(embedded "")
 set(table "")
 set(ptx_files "")
+
+# embed_ptx(SYMBOL SOURCE TIER FILE [FLAG...])
+macro(embed_ptx symbol source tier file)
+  list(GET chips ${tier} chip)
+  list(GET versions ${tier} version)
+  set(ptx ${ptx_folder}/${file}.${chip}.ptx)
+  add_custom_command(OUTPUT ${ptx} DEPENDS ${source} ${kernel_headers} VERBATIM
+                     COMMAND ${KEEL_CLANG} ${ptx_flags} ${ARGN} -DGPU_TIER=${tier} --cuda-gpu-arch=${chip}
+                             -Xclang -target-feature -Xclang +${version} -o ${ptx} ${source})
+  list(APPEND ptx_files ${ptx})
+  string(APPEND embedded "EMBED(${symbol}, \"${ptx}\")\n")
+endmacro()
+
 foreach(source ${kernel_sources})
   get_filename_component(name ${source} NAME_WE)
   foreach(tier 0 1 2)
-    list(GET chips ${tier} chip)
-    list(GET versions ${tier} version)
-    set(ptx ${ptx_folder}/${name}.${chip}.ptx)
-    add_custom_command(OUTPUT ${ptx} DEPENDS ${source} ${kernel_headers} VERBATIM
-                       COMMAND ${KEEL_CLANG} ${ptx_flags} -DGPU_TIER=${tier} --cuda-gpu-arch=${chip}
-                               -Xclang -target-feature -Xclang +${version} -o ${ptx} ${source})
-    list(APPEND ptx_files ${ptx})
-    string(APPEND embedded "EMBED(ptx_${name}_${tier}, \"${ptx}\")\n")
+    embed_ptx(ptx_${name}_${tier} ${source} ${tier} ${name})
   endforeach()
-  string(APPEND table "    {\"${name}\", {ptx_${name}_0, ptx_${name}_1, ptx_${name}_2}},\n")
+  set(phase NULL)
+  if(name IN_LIST phase_kernels)
+    set(phase ptx_${name}_phase)
+    embed_ptx(${phase} ${source} 2 ${name}.phase -DGPU_PHASE)
+  endif()
+  string(APPEND table "    {\"${name}\", {ptx_${name}_0, ptx_${name}_1, ptx_${name}_2}, ${phase}},\n")
 endforeach()
 
 file(GENERATE OUTPUT ${ptx_folder}/table.c CONTENT "#include \"backend/cuda/ptx_files.h\"

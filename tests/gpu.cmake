@@ -75,3 +75,13 @@ gpu_tier(gfx906:sramecc+:xnack- rocm6 hip0:dot)
 gpu_tier(gfx1100 rocm6 hip0:wmma)
 gpu_tier(gfx1201 rocm7 hip0:wmma)
 gpu_tier(sm_120 cuda cuda0:mma-overlap)
+
+# The persistent kernel runs the same sources as the tiers above, so it gets a smaller share.
+foreach(program backend_conformance backend_conformance_layers backend_conformance_attention
+                backend_conformance_heads plan_failure_e runtime_sequences model_layers)
+  gpu_test(persistent_small ${program} cuda cuda0:wgmma-persistent "sm_90 cooperative processors=3" full)
+  gpu_test(persistent_large ${program} cuda cuda0:mma-persistent "sm_120 cooperative processors=40" full)
+endforeach()
+foreach(program backend_conformance_layers plan_failure_e)
+  gpu_test(persistent_small ${program} cuda cuda0:wgmma-persistent "sm_90 cooperative processors=3" 1/12)
+endforeach()

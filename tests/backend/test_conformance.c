@@ -93,6 +93,22 @@ TEST(fused_products_of_many_tiles) {
     }
 }
 
+/* Rows so long, and so few, that a GPU's blocks share a tile's columns. */
+TEST(fused_products_of_long_rows) {
+    static const tensor_type types[] = {TYPE_Q4_K, TYPE_Q6_K, TYPE_IQ2_XS};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        enum { ROWS = 201, COLS = 3328, TOKENS = 131 };
+        sample *s = sample_new("long rows of %s", type_name(types[i]));
+        builder *b = &s->b;
+        row_count tokens = build_symbol(b, i ? 17 : TOKENS);
+        value_id x = sample_exact_floats(s, tokens, COLS);
+        value_id addend = strided_floats(s, tokens, ROWS);
+        value_id product = build_matmul(b, sample_weight(s, types[i], ROWS, COLS), x);
+        sample_output(s, build_add(b, product, addend));
+        CONFORMS(s, 3 * FLOAT_TOLERANCE, 17, i ? 0 : TOKENS);
+    }
+}
+
 /* Sums that would saturate 16 bits, and activations beyond F16's range on both sides. */
 TEST(matmul_survives_extreme_values) {
     static const float sizes[] = {127, -127 * 0x1p24f, 127 * 0x1p-40f, 0};
@@ -432,6 +448,7 @@ int main(void) {
         cmocka_unit_test(matmul_of_every_type_at_awkward_sizes),
         cmocka_unit_test(matmul_rounds_any_activations_no_worse_than_int8),
         cmocka_unit_test(fused_products_of_many_tiles),
+        cmocka_unit_test(fused_products_of_long_rows),
         cmocka_unit_test(matmul_survives_extreme_values),
         cmocka_unit_test(gather_from_every_type_alone_or_tied_to_a_matmul),
         cmocka_unit_test(gather_from_a_value_and_one_weight_in_many_roles),

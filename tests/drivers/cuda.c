@@ -12,6 +12,7 @@ enum {
     CONTEXT_IS_DESTROYED = 709,
     ILLEGAL_INSTRUCTION = 715,
     MISALIGNED_ADDRESS = 716,
+    COOPERATIVE_LAUNCH_TOO_LARGE = 720,
     SYSTEM_DRIVER_MISMATCH = 803,
 };
 
@@ -83,6 +84,7 @@ static int get_attribute(int *value, int attribute, int device) {
         {50, 0},
         {75, contexts[device].capability / 10},
         {76, contexts[device].capability % 10},
+        {95, pretended(gpu, "cooperative", 0) != NULL},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (known[i][0] == attribute) {
@@ -223,6 +225,15 @@ static int read_code(const runtime_device *device, const void *image, module_cod
                  : strcmp(variant, "dp4a") == 0 ? MACHINE_DOT
                                                 : MACHINE_PLAIN;
     code->waits = has_instruction(text, "griddepcontrol.wait");
+    machine_phase *phase = code->phases;
+    for (const char *line = text; (line = strstr(line + 1, start)); phase++) {
+        module_code named = {0};
+        if (phase == code->phases + MACHINE_PHASES ||
+            !read_kernel_line(line + strlen(start), &named, variant) ||
+            !(phase->kernel = machine_find_kernel(named.function, MACHINE_PHASE)))
+            return refuse(INVALID_IMAGE, "the module has a phase that is unknown");
+        memcpy(phase->constants, named.constants, sizeof phase->constants);
+    }
     code->is_dropped = !has_instruction(text, code->function);
     for (size_t i = 0; (dropped = pretended(device->described, "drop", i)); i++)
         code->is_dropped |= has_instruction(text, dropped);
@@ -269,6 +280,31 @@ static int launch_with(const launch_config *config, gpu_function *function, void
                           threads[2], config->shared_bytes, config->stream, parameters, extra);
 }
 
+/* Cooperative launches. A processor holds one block at most. */
+
+static int get_occupancy(int *blocks, gpu_function *function, int threads, size_t shared_bytes) {
+    runtime_device *device;
+    RETURN_IF_ERROR(runtime_enter("occupancy", &device));
+    *blocks = function && threads <= MACHINE_MAX_THREADS && shared_bytes <= MACHINE_SHARED_BYTES &&
+              !pretends(device->described, "crowded", "");
+    return SUCCESS;
+}
+
+static int launch_together(gpu_function *function, unsigned blocks_x, unsigned blocks_y,
+                           unsigned blocks_z, unsigned threads_x, unsigned threads_y,
+                           unsigned threads_z, unsigned shared_bytes, gpu_stream *stream,
+                           void **parameters) {
+    int fitting;
+    RETURN_IF_ERROR(get_occupancy(&fitting, function, (int)threads_x, shared_bytes));
+    const pretended_gpu *gpu = current->device.described;
+    if (!pretended(gpu, "cooperative", 0) || blocks_y * blocks_z * threads_y * threads_z != 1)
+        return refuse(NOT_SUPPORTED, "the GPU has no such cooperative launch");
+    if (!fitting || blocks_x > pretended_number(gpu, "processors", 4) ||
+        blocks_x * threads_x > MACHINE_RESIDENT_THREADS)
+        return refuse(COOPERATIVE_LAUNCH_TOO_LARGE, "%u blocks cannot run at once", blocks_x);
+    return runtime_launch_together(function, blocks_x, threads_x, shared_bytes, stream, parameters);
+}
+
 const struct runtime_vendor vendor = {
     .max_shared_bytes = 48 * 1024,
     .pin_flags = 7,
@@ -312,4 +348,6 @@ EXPORT(cuDevicePrimaryCtxRelease_v2, release_context)
 EXPORT(cuCtxSetCurrent, set_context)
 EXPORT(cuGetErrorName, get_error_name)
 EXPORT(cuFuncSetAttribute, set_attribute)
+EXPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor, get_occupancy)
+EXPORT(cuLaunchCooperativeKernel, launch_together)
 EXPORT(cuLaunchKernelEx, launch_with)

@@ -126,6 +126,8 @@ __attribute__((constructor)) static void load(void) {
     X(FreeMemory)                         \
     X(CreateShaderModule)                 \
     X(CreateComputePipelines)             \
+    X(BeginCommandBuffer)                 \
+    X(CmdCopyBuffer)                      \
     X(CmdDispatch)                        \
     X(CmdDispatchIndirect)                \
     X(QueueSubmit)                        \
@@ -357,13 +359,53 @@ static bool is_idle(void) {
     return settings.idle_above && allocated[0] > settings.idle_above;
 }
 
+/* With $KEEL_TEST_COUNTS, that file gets lines as for `count=` in runtime/pretence.h. */
+
+static struct tally {
+    VkCommandBuffer commands;
+    uint64_t dispatches, copies;
+} tallies[MAX_OBJECTS];
+
+static struct tally *tally_of(VkCommandBuffer commands) {
+    size_t first = (uintptr_t)commands / 64, tries = 0;
+    struct tally *found = &tallies[first % MAX_OBJECTS];
+    if (!getenv("KEEL_TEST_COUNTS")) return found;
+    while (found->commands && found->commands != commands) {
+        if (++tries == MAX_OBJECTS) abort();
+        found = &tallies[(first + tries) % MAX_OBJECTS];
+    }
+    found->commands = commands;
+    return found;
+}
+
+static void count_calls(const char *what, uint64_t times) {
+    const char *path = getenv("KEEL_TEST_COUNTS");
+    FILE *file = path ? fopen(path, "ae") : NULL;
+    if (!file) return;
+    while (times--) fprintf(file, "%s 0\n", what);
+    fclose(file);
+}
+
+static VkResult BeginCommandBuffer(VkCommandBuffer commands, const VkCommandBufferBeginInfo *info) {
+    *tally_of(commands) = (struct tally){.commands = commands};
+    return real.BeginCommandBuffer(commands, info);
+}
+
+static void CmdCopyBuffer(VkCommandBuffer commands, VkBuffer from, VkBuffer to, uint32_t count,
+                          const VkBufferCopy *regions) {
+    tally_of(commands)->copies += count;
+    real.CmdCopyBuffer(commands, from, to, count, regions);
+}
+
 static void CmdDispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
     reach("vkCmdDispatch");
+    tally_of(commands)->dispatches++;
     if (!is_idle()) real.CmdDispatch(commands, x, y, z);
 }
 
 static void CmdDispatchIndirect(VkCommandBuffer commands, VkBuffer buffer, VkDeviceSize offset) {
     reach("vkCmdDispatch");
+    tally_of(commands)->dispatches++;
     if (!is_idle()) real.CmdDispatchIndirect(commands, buffer, offset);
 }
 
@@ -372,12 +414,19 @@ static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *s
     if (lost) return VK_ERROR_DEVICE_LOST;
     REACH("vkQueueSubmit");
     if (getenv("KEEL_TEST_SUBMITS")) fprintf(stderr, "test driver: submit\n");
+    count_calls("submit", 1);
+    for (const VkSubmitInfo *each = submits; each < submits + count; each++)
+        for (uint32_t i = 0; i < each->commandBufferCount; i++) {
+            count_calls("keel_shader", tally_of(each->pCommandBuffers[i])->dispatches);
+            count_calls("copy", tally_of(each->pCommandBuffers[i])->copies);
+        }
     return real.QueueSubmit(queue, count, submits, fence);
 }
 
 static VkResult WaitForFences(VkDevice device, uint32_t count, const VkFence *fences, VkBool32 all,
                               uint64_t timeout) {
     if (lost) return VK_ERROR_DEVICE_LOST;
+    count_calls("wait", 1);
     VkResult result = real.WaitForFences(device, count, fences, all, timeout);
     if (is_idle()) usleep(settings.idle_for);
     REACH("vkWaitForFences");

@@ -60,6 +60,7 @@ static keel_status load(session *s, const bench_files *files, size_t context, ke
     options.context = round_up(context, PAGE_TOKENS);
     options.batch = s->counts->prompt;
     options.many_logits = true;
+    if (files->no_expert_cache) options.expert_cache = 0;
     options.offload.require_gpu = s->devices.gpu_count > 0;
     return engine_create(s->m, &s->devices, &options, &s->e, err);
 }
@@ -221,6 +222,7 @@ static keel_status run(session *s, const bench_files *files, const target *t, do
     printf("compiling and loading: %.1f s\n", clock_seconds() - start);
     TRY(compare_logits(s, files->logits, &error, err));
     TRY(time_model(s, bandwidth, deadline, err));
+    engine_log_expert_hits(s->e);
     if (error <= tolerance_of(s)) return KEEL_OK;
     return FAIL(err, KEEL_ERROR_NUMERIC, REMEDY_REPORT, "its logits are not the CPU's");
 }

@@ -213,13 +213,15 @@ static keel_status check_model(const char *part, model_kind kind, keel_error *er
     check_job j = {.run = run_preparation};
     snprintf(j.label, sizeof j.label, "the %s model, and the CPU's logits", part);
     TRY(run_alone(j, clock_seconds() + options.limit, err));
-    for (size_t i = 0; i < 2 * target_count && file_exists(files.logits); i++) {
-        const target *t = &targets[i / 2];
-        files.small_card = i % 2;
+    static const char *const ways[] = {"", ", held to 12 GiB", ", held so, with no expert cache"};
+    for (size_t i = 0; i < COUNT_OF(ways) * target_count && file_exists(files.logits); i++) {
+        const target *t = &targets[i / COUNT_OF(ways)];
+        size_t way = i % COUNT_OF(ways);
+        files.small_card = way > 0;
+        files.no_expert_cache = way == 2;
         if (!is_first_of_device(t) || (files.small_card && kind != MODEL_EXPERTS)) continue;
         j = (check_job){.run = run_bench, .subject = t};
-        snprintf(j.label, sizeof j.label, "%s on %s%s", part, t->name,
-                 files.small_card ? ", held to 12 GiB" : "");
+        snprintf(j.label, sizeof j.label, "%s on %s%s", part, t->name, ways[way]);
         bench_deadline = clock_seconds() + 0.45 * options.limit;
         TRY(run_alone(j, clock_seconds() + options.limit / 2, err));
     }

@@ -28,6 +28,7 @@ typedef struct {
     char logits[1100]; /* the file that holds the CPU's */
     model_kind kind;
     bool small_card; /* the GPU is held to 12 GiB */
+    bool no_expert_cache;
 } bench_files;
 
 /* A GGUF file with the types of Q4_K_M. */

@@ -274,3 +274,34 @@ def test_a_wrong_family_of_kernels_costs_only_its_operation(model, machine, kern
 def test_wrong_attention_over_latents_gives_way_to_plainer_kernels(model, machine):
     [warning] = warnings(model.ask(machine.have("sm_80 miscompute=keel_attend_blocks")))
     assert "it runs its plain kernels" in warning
+
+
+# The probe's race is too long for a stand-in, so its kernels idle there, and each launch sleeps.
+RACE = "processors=3 idle_above=64M idle_for=300"
+
+
+def test_a_persistent_kernel_takes_the_short_steps(model, machine):
+    log = model.ask(machine.have(f"sm_90 cooperative {RACE}"))
+    assert "wgmma-persistent" in device_line(log, "cuda0")
+    assert not warnings(log)
+    machine.calls("")
+    model.ask(machine)
+    loaded = {line.split()[-1] for line in machine.calls("kernel")}
+    assert "keel_persistent" in loaded
+    assert "keel_matvec_few" not in loaded
+
+
+def test_a_slower_persistent_kernel_is_dropped_quietly(model, machine):
+    log = model.ask(machine.have(f"sm_120 cooperative=400000 {RACE}"))
+    assert device_line(log, "cuda0").endswith("mma-overlap")
+    assert not warnings(log)
+
+
+@pytest.mark.parametrize("fault", ["miscompute=keel_persistent", *["fail=occupancy"] * IS_FULL])
+def test_a_persistent_kernel_that_fails_is_dropped(model, machine, fault):
+    [warning] = warnings(model.ask(machine.have(f"sm_90 cooperative {fault}")))
+    assert "it runs its wgmma kernels, since its wgmma-persistent ones fail" in warning
+
+
+def test_no_persistent_kernel_is_launched_that_would_not_fit(model, machine):
+    assert not warnings(model.ask(machine.have(f"sm_90 cooperative crowded {RACE}")))

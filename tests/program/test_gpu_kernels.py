@@ -45,8 +45,8 @@ NVIDIA = {
     "sm_50": "plain",
     "sm_61": "dp4a",
     "sm_80": "mma",
-    "sm_90": "wgmma",
-    "sm_120": "mma-overlap",
+    "sm_90": "wgmma-persistent",
+    "sm_120": "mma-persistent",
 }
 
 
@@ -54,9 +54,11 @@ def sources_for(target, tier):
     lacking = MATVECS if target.startswith("sm_") and "mma" not in tier else TASKS
     if target.startswith("sm_") and tier == "plain":
         lacking = lacking | {"attend_blocks"}
-    if tier != "wgmma":
+    if "persistent" not in tier:
+        lacking = lacking | {"persistent"}
+    if "wgmma" not in tier:
         lacking = lacking | WGMMA_ONLY
-    if tier not in ("wgmma", "mma-overlap", "mma"):
+    if not tier.startswith(("wgmma", "mma")):
         lacking = lacking | MMA_ONLY
     return SOURCES - lacking - (set() if "mma" in tier else MATRIX_ONLY)
 
@@ -159,13 +161,24 @@ def test_ptxas_assembles_with_no_spills(tmp_path, ptxas, target, tier):
     assert set(map(source_of, paths)) == sources_for(target, tier)
     if not EVERYTHING:
         starts = (ONE_TOKEN, PROMPT.format(fragments=4 if "mma" in tier else 2), ATTENTION)
-        starts += ("tiles_wgmma-8008", "attend_mma-1-1-8", "matvec_few-e802084")
+        starts += ("tiles_wgmma-8008", "tiles_wgmma-e8", "attend_mma-1-1-8", "matvec_few-e802084")
         starts += (ONE_TOKEN.replace("matvec", "tasks"), *(RECENT if target == "sm_80" else ()))
         paths = [path for path in paths if path.name.startswith(starts)]
         assert len(paths) >= 2
+    check_no_spills(ptxas, target, tier, paths)
+
+
+def test_a_models_persistent_kernel_assembles_with_no_spills(tmp_path, ptxas, toy_model):
+    [path] = write_kernels(tmp_path, "sm_90", "-m", toy_model, "--only", "persistent-1-")
+    phases = set(re.findall(r"// keel (\w+)", path.read_text()))
+    assert phases >= {"gather", "matvec_one", "heads", "attend_mma"}
+    check_no_spills(ptxas, "sm_90", NVIDIA["sm_90"], [path])
+
+
+def check_no_spills(ptxas, target, tier, paths):
     # From CUDA 13 on, ptxas knows nothing below sm_75.
     chip = target if f"'{target}'" in run(ptxas, "--help").stdout else "sm_75"
-    chip += "a" * (tier == "wgmma")
+    chip += "a" * ("wgmma" in tier)
 
     def local_bytes(path):
         report = run(ptxas, "-v", "-arch", chip, "-o", os.devnull, path).stderr
@@ -224,7 +237,7 @@ def test_a_model_gets_only_its_own_kernels(tmp_path, toy_model):
         ("--target sm_90:a", "no form of sm_90", "name alone"),
         ("--target gfx1032 --tier wmma", "no tier 'wmma'", "give dot or plain"),
         ("--target sm_75 --tier mma", "no tier 'mma'", "give dp4a or plain"),
-        ("--target sm_120 --tier wgmma", "no tier 'wgmma'", "give mma-overlap, mma"),
+        ("--target sm_120 --tier wgmma", "no tier 'wgmma'", "give mma-persistent, mma-overlap"),
         ("--target sm_75 --only matmul", "starts with 'matmul'", "leave out --only"),
         ("", "no target is given", "--target gfx1032"),
     ],

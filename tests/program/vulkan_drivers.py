@@ -46,7 +46,8 @@ def configure(manifest, kind="discrete", devices=1, memory=2**30, **settings):
     bus         the first card's place on PCI; without it, cards have no address
     units       the compute units that each card claims, through AMD's extension
 
-    With $KEEL_TEST_SUBMITS, it prints a line for each submit.
+    With $KEEL_TEST_SUBMITS, it prints a line for each submit. With $KEEL_TEST_COUNTS, that file
+    gets a line for each submit, dispatch, copy and wait.
     """
     card = zlib.crc32(manifest.stem.encode()) % 10**6
     given = dict(kind=kind, devices=devices, memory=memory, usable=memory, card=card) | settings

@@ -14,6 +14,7 @@ enum {
     CUDA_ATTRIBUTE_PCI_DOMAIN = 50,
     CUDA_ATTRIBUTE_MAJOR = 75,
     CUDA_ATTRIBUTE_MINOR = 76,
+    CUDA_ATTRIBUTE_COOPERATIVE = 95,
 };
 
 enum { CUDA_STUB_LIBRARY = 34, CUDA_DRIVER_MISMATCH = 803, CUDA_COMPAT_NOT_SUPPORTED = 804 };
@@ -58,6 +59,12 @@ typedef struct {
     X(release_context, cuDevicePrimaryCtxRelease_v2, (int handle)) \
     X(uuid, cuDeviceGetUuid, (cuda_uuid *uuid, int handle)) \
     X(set_attribute, cuFuncSetAttribute, (gpu_function *function, int attribute, int value)) \
+    X(occupancy, cuOccupancyMaxActiveBlocksPerMultiprocessor, \
+      (int *blocks, gpu_function *function, int threads, size_t shared_bytes)) \
+    X(launch_together, cuLaunchCooperativeKernel, \
+      (gpu_function *function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, \
+       unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes, \
+       gpu_stream *stream, void **parameters)) \
     X(error_name, cuGetErrorName, (int code, const char **name)) \
     X(launch_with, cuLaunchKernelEx, \
       (const cuda_launch_config *config, gpu_function *function, void **parameters, void **extra))

@@ -11,7 +11,7 @@
 typedef struct {
     int handle, processors, capability;
     char name[128];
-    bool is_zluda;
+    bool is_zluda, cooperates;
 } cuda_chip;
 
 typedef struct {
@@ -29,6 +29,7 @@ static bool runs(const cuda_api *api, const cuda_chip *chip, const ptx_variant *
     return ptx_runs_on(variant, chip->capability) && api->version >= variant->driver_version &&
            (!variant->overlaps || api->launch_with) &&
            (!variant->has_wgmma || api->set_attribute) &&
+           (!variant->is_persistent || chip->cooperates) &&
            !(chip->is_zluda && variant->tier == TIER_MATRIX);
 }
 
@@ -41,6 +42,10 @@ static keel_status find_chip(const cuda_api *api, int index, cuda_chip *chip, ke
     if (!code) code = api->device_name(chip->name, sizeof chip->name - 1, chip->handle);
     make_printable(chip->name);
     chip->is_zluda = strstr(chip->name, "ZLUDA]");
+    int cooperates = 0;
+    chip->cooperates = api->set_attribute && api->occupancy && api->launch_together &&
+                       !api->attribute(&cooperates, CUDA_ATTRIBUTE_COOPERATIVE, chip->handle) &&
+                       cooperates;
     chip->capability = 10 * major + minor;
     return cuda_check(api, code, "describe a GPU", err);
 }
@@ -83,9 +88,11 @@ static keel_status describe(const cuda_api *api, const driver_info *driver, int 
              api->version % 1000 / 10);
     find_identity(api, chip.handle, info);
     const ptx_variant *variant;
-    for (size_t i = 0; (variant = ptx_variant_at(i)); i++)
-        if (runs(api, &chip, variant))
-            snprintf(info->variants[info->variant_count++], VARIANT_NAME_SIZE, "%s", variant->name);
+    for (size_t i = 0; (variant = ptx_variant_at(i)); i++) {
+        if (!runs(api, &chip, variant)) continue;
+        snprintf(info->variants[info->variant_count++], VARIANT_NAME_SIZE, "%s", variant->name);
+        if (variant->is_persistent) info->first_is_persistent = info->first_may_be_slower = true;
+    }
     return KEEL_OK;
 }
 
@@ -124,6 +131,10 @@ static keel_status make_code(gpu_device *gpu, const gpu_kernel_key *keys, size_t
  * that happen to be free. */
 static int launch(gpu_device *gpu, const gpu_launch *wanted) {
     const cuda_device *cuda = (const cuda_device *)gpu;
+    if (wanted->is_cooperative)
+        return cuda->api.launch_together(wanted->function, wanted->blocks[0], 1, 1, wanted->threads,
+                                         1, 1, wanted->shared_bytes, gpu->stream,
+                                         (void *[]){(void *)&wanted->arguments});
     if (!cuda->variant->overlaps || !wanted->is_short) return gpu_launch_plainly(gpu, wanted);
     cuda_launch_attribute overlap = {CUDA_LAUNCH_OVERLAP, {.is_allowed = 1}};
     cuda_launch_config config = {{wanted->blocks[0], wanted->blocks[1], wanted->blocks[2]},
@@ -141,8 +152,27 @@ static int allow_shared(gpu_device *gpu, gpu_function *function, uint32_t bytes)
     return cuda->api.set_attribute(function, CUDA_FUNCTION_SHARED_BYTES, (int)bytes);
 }
 
-static const gpu_vendor vendor = {
-    "CUDA", enter, error_name, make_code, .launch = launch, .allow_shared = allow_shared};
+static void make_persistent(gpu_device *gpu, const gpu_key_set *kinds, strbuf *code) {
+    ptx_write_persistent(((const cuda_device *)gpu)->variant, kinds, code);
+}
+
+static int size_grid(gpu_device *gpu, gpu_launch *wanted) {
+    const cuda_device *cuda = (const cuda_device *)gpu;
+    int fitting = 0;
+    int code =
+        cuda->api.occupancy(&fitting, wanted->function, (int)wanted->threads, wanted->shared_bytes);
+    wanted->blocks[0] = fitting > 0 ? (uint32_t)gpu->traits.processors : 0;
+    return code;
+}
+
+static const gpu_vendor vendor = {.name = "CUDA",
+                                  .enter = enter,
+                                  .error_name = error_name,
+                                  .make_code = make_code,
+                                  .launch = launch,
+                                  .allow_shared = allow_shared,
+                                  .make_persistent = make_persistent,
+                                  .size_grid = size_grid};
 
 /* Opening */
 

@@ -19,6 +19,10 @@ static keel_status make_code(const void *variant, const gpu_kernel_key *keys, si
     return KEEL_OK;
 }
 
+static void make_persistent(const void *variant, const gpu_key_set *kinds, strbuf *code) {
+    ptx_write_persistent(variant, kinds, code);
+}
+
 keel_status cuda_make_kernels(const kernel_order *order, keel_error *err) {
     char *end;
     long capability = strtol(order->target + strlen("sm_"), &end, 10);
@@ -43,6 +47,10 @@ keel_status cuda_make_kernels(const kernel_order *order, keel_error *err) {
     }
     strbuf_free(&offered);
     if (!variant) return KEEL_ERROR_ARGUMENT;
-    return gpu_export(&(gpu_exporter){ptx_traits(variant, 1), ".ptx", make_code, variant}, order,
-                      err);
+    return gpu_export(&(gpu_exporter){.traits = ptx_traits(variant, 1),
+                                      .suffix = ".ptx",
+                                      .make_code = make_code,
+                                      .context = variant,
+                                      .make_persistent = make_persistent},
+                      order, err);
 }

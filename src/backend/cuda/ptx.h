@@ -10,6 +10,7 @@ typedef struct {
     int driver_version; /* the least that takes it: 11000 for CUDA 11.0 */
     bool overlaps;      /* a kernel starts while the last one ends */
     bool has_wgmma;     /* which no chip but that of `capability` has, not even a later one */
+    bool is_persistent; /* otherwise it is as the next that the chip runs */
 } ptx_variant;
 
 /* From fastest to plainest; NULL past the last. */
@@ -26,3 +27,6 @@ gpu_traits ptx_traits(const ptx_variant *variant, size_t processors);
  *
  *     // keel matvec_one dp4a 268435460 0 0 ... */
 void ptx_write(const ptx_variant *variant, const gpu_kernel_key *key, strbuf *text);
+
+/* The persistent kernel. Each of its phases starts with such a line, after the kernel's own. */
+void ptx_write_persistent(const ptx_variant *variant, const gpu_key_set *kinds, strbuf *text);

@@ -53,7 +53,10 @@ void gpu_stop(gpu_device *gpu) {
     gpu->vendor->enter(gpu);
     gpu_release_at(gpu, gpu->fault);
     gpu_release_at(gpu, gpu->lattices);
-    for (size_t i = 0; i < gpu->kernel_count; i++) gpu->api.unload_module(gpu->kernels[i].module);
+    for (size_t i = 0; i < gpu->kernel_count; i++) {
+        gpu->api.unload_module(gpu->kernels[i].module);
+        mem_free(gpu->kernels[i].kinds.keys);
+    }
     mem_free(gpu->kernels);
     if (gpu->staging) gpu->api.unpin(gpu->staging);
     if (gpu->spare_staging) gpu->api.unpin(gpu->spare_staging);

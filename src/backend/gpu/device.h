@@ -21,14 +21,24 @@ typedef struct {
     bool has_tasks;          /* its matvecs are those of tasks.h */
     bool never_tiles_attention;
     bool overlaps; /* a short kernel starts, and can prefetch, while the last one ends */
+    /* Whether a kernel can be a phase of the persistent one; NULL if there is none. */
+    bool (*has_phase)(gpu_kernel_id id);
+    bool lists_phases; /* so no block should have more than PHASE_THREADS */
 } gpu_traits;
+
+/* A growing set of keys. Start from {0}, and free `keys`. */
+typedef struct {
+    gpu_kernel_key *keys;
+    size_t count, capacity;
+} gpu_key_set;
 
 typedef struct {
     gpu_function *function;
     uint32_t blocks[3], threads, shared_bytes;
     gpu_arguments arguments; /* a kernel's one parameter is the member that it declares */
     size_t argument_bytes;
-    bool is_short; /* so that the wait between kernels matters */
+    bool is_short;       /* so that the wait between kernels matters */
+    bool is_cooperative; /* all its blocks run at once, or the launch fails */
 } gpu_launch;
 
 /* Calls that return an int return zero or the vendor's error code. */
@@ -50,15 +60,30 @@ typedef struct {
     int (*release)(gpu_device *gpu, gpu_pointer at);
     int (*launch)(gpu_device *gpu, const gpu_launch *launch);
 
-    /* Lets a function have more than MAX_SHARED_BYTES. Only a vendor with wgmma needs it. */
+    /* Lets a function have more than MAX_SHARED_BYTES. Only NVIDIA's kernels need it. */
     int (*allow_shared)(gpu_device *gpu, gpu_function *function, uint32_t bytes);
+
+    /* For a vendor with a persistent kernel. The first appends its code, with these phases. The
+     * second gives it a block for each processor, or none if those could not all run at once. */
+    void (*make_persistent)(gpu_device *gpu, const gpu_key_set *kinds, strbuf *code);
+    int (*size_grid)(gpu_device *gpu, gpu_launch *launch);
 } gpu_vendor;
 
 typedef struct {
     gpu_kernel_key key;
+    gpu_key_set kinds; /* of a persistent kernel's phases */
     gpu_module *module;
     gpu_function *function;
 } gpu_kernel;
+
+/* Outputs that come to the host with the wait for their program, so that reading needs no other. */
+enum { MAX_EARLY_OUTPUTS = 4 };
+
+typedef struct {
+    gpu_pointer at;
+    size_t size;
+    const uint8_t *copy; /* in the staging memory, until that is next used; or NULL */
+} early_output;
 
 /* A vendor's device starts with this, and fills in the first four members. */
 struct gpu_device {
@@ -77,7 +102,8 @@ struct gpu_device {
     /* A word that a kernel sets if it meets an index out of range; then MAX_TICKETS counters, which
      * are zero between launches. */
     gpu_pointer fault;
-    gpu_pointer lattices; /* their tables; zero until a program needs one */
+    gpu_pointer lattices;                    /* their tables; zero until a program needs one */
+    early_output outputs[MAX_EARLY_OUTPUTS]; /* of the last program that was submitted */
     gpu_kernel *kernels;
     size_t kernel_count, kernel_capacity;
     keel_error loss; /* once its status is set, every call fails with it */
@@ -133,15 +159,11 @@ keel_status gpu_wait(device *dev, keel_error *err);
     .compile = gpu_compile, .drop = gpu_drop, .submit = gpu_submit, .wait = gpu_wait,             \
     .features = GPU_FEATURES
 
-/* A growing set of keys. Start from {0}, and free `keys`. */
-typedef struct {
-    gpu_kernel_key *keys;
-    size_t count, capacity;
-} gpu_key_set;
-
+/* Its index, or the count if the set lacks it. */
+size_t gpu_find_key(const gpu_key_set *set, const gpu_kernel_key *key);
 keel_status gpu_add_key(gpu_key_set *set, const gpu_kernel_key *key, keel_error *err);
 
 /* Adds the kernels that a GPU with these traits would load to run a graph at these bounds. It needs
- * no device. */
+ * no device. With lists_phases, it adds only those that can be phases. */
 keel_status gpu_kernels_for(const gpu_traits *traits, const graph *g, const symbol_sizes *bounds,
                             gpu_key_set *set, keel_error *err);

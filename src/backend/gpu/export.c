@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "backend/gpu/persistent.h"
 #include "base/alloc.h"
 
 enum { MOST_PROCESSORS = 512 };
@@ -54,10 +55,37 @@ static keel_status deliver(const gpu_exporter *exporter, const kernel_order *ord
     return status;
 }
 
+/* A plan with more kinds of phase than one kernel holds gets several, so that all are shown. */
+static keel_status deliver_persistent(const gpu_exporter *exporter, const kernel_order *order,
+                                      size_t plan, keel_error *err) {
+    gpu_traits traits = gpu_phase_traits(exporter->traits);
+    gpu_key_set all = {0};
+    keel_status status = gpu_kernels_for(&traits, order->graph, &order->plans[plan], &all, err);
+    for (size_t first = 0; first < all.count && status == KEEL_OK; first += MAX_PHASE_KINDS) {
+        gpu_kernel_key key = {.id = KERNEL_PERSISTENT,
+                              .constants = {(uint32_t)order->plans[plan].of[0],
+                                            (uint32_t)(first / MAX_PHASE_KINDS + 1)}};
+        file_name name = name_of(&key, exporter->suffix);
+        if (!order->wants(order->user, name.text)) continue;
+        gpu_key_set kinds = {.keys = all.keys + first,
+                             .count = MIN(all.count - first, MAX_PHASE_KINDS)};
+        strbuf code = {0};
+        exporter->make_persistent(exporter->context, &kinds, &code);
+        status = code.failed ? FAIL_MEMORY(err, "the kernels")
+                             : order->take(order->user, name.text, strbuf_slice(&code), err);
+        strbuf_free(&code);
+    }
+    mem_free(all.keys);
+    return status;
+}
+
 keel_status gpu_export(const gpu_exporter *exporter, const kernel_order *order, keel_error *err) {
     gpu_key_set set = {0};
     keel_status status = find_keys(exporter, order, &set, err);
     if (status == KEEL_OK && set.count) status = deliver(exporter, order, &set, err);
     mem_free(set.keys);
+    for (size_t i = 0; exporter->traits.has_phase && i < order->plan_count && status == KEEL_OK;
+         i++)
+        status = deliver_persistent(exporter, order, i, err);
     return status;
 }

@@ -10,6 +10,7 @@ typedef struct {
     keel_status (*make_code)(const void *context, const gpu_kernel_key *keys, size_t count,
                              strbuf *codes, keel_error *err);
     const void *context;
+    void (*make_persistent)(const void *context, const gpu_key_set *kinds, strbuf *code);
 } gpu_exporter;
 
 keel_status gpu_export(const gpu_exporter *exporter, const kernel_order *order, keel_error *err);

@@ -34,6 +34,7 @@
     X(KERNEL_HADAMARD, hadamard)           \
     X(KERNEL_LAYER_NORM, layer_norm)       \
     X(KERNEL_POINTWISE, pointwise)         \
+    X(KERNEL_PERSISTENT, persistent)       \
     X(KERNEL_NORM, norm)                   \
     X(KERNEL_MAP, map)
 

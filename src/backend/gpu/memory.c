@@ -9,6 +9,7 @@ keel_status gpu_finish(gpu_device *gpu, keel_error *err) {
 }
 
 keel_status gpu_take_staging(gpu_device *gpu, size_t size, uint8_t **room, keel_error *err) {
+    for (size_t i = 0; i < MAX_EARLY_OUTPUTS; i++) gpu->outputs[i].copy = NULL;
     if (size > STAGING_BYTES - gpu->staging_used) TRY(gpu_finish(gpu, err));
     *room = gpu->staging + gpu->staging_used;
     gpu->staging_used += round_up(size, MEMORY_ALIGNMENT);
@@ -42,8 +43,31 @@ keel_status gpu_download(gpu_device *gpu, void *to, gpu_pointer from, size_t siz
     return KEEL_OK;
 }
 
+keel_status gpu_finish_run(gpu_device *gpu, uint32_t *fault, keel_error *err) {
+    size_t bytes = MEMORY_ALIGNMENT;
+    early_output *const end = gpu->outputs + MAX_EARLY_OUTPUTS;
+    for (const early_output *each = gpu->outputs; each < end; each++) bytes += each->size;
+    uint8_t *room;
+    TRY(gpu_take_staging(gpu, bytes, &room, err));
+    int code = gpu->api.download(room, gpu->fault, sizeof *fault, gpu->stream);
+    uint8_t *next = room + MEMORY_ALIGNMENT;
+    for (early_output *each = gpu->outputs; each < end && each->size && !code; each++) {
+        code = gpu->api.download(next, each->at, each->size, gpu->stream);
+        each->copy = next;
+        next += each->size;
+    }
+    keel_status status = gpu_check(gpu, code, "copy from the GPU", err);
+    if (status == KEEL_OK) status = gpu_finish(gpu, err);
+    if (status == KEEL_OK)
+        memcpy(fault, room, sizeof *fault);
+    else
+        memset(gpu->outputs, 0, sizeof gpu->outputs);
+    return status;
+}
+
 void gpu_release_at(gpu_device *gpu, gpu_pointer at) {
     if (!at) return;
+    memset(gpu->outputs, 0, sizeof gpu->outputs);
     gpu->api.finish(gpu->stream);
     if (gpu->vendor->release)
         gpu->vendor->release(gpu, at);
@@ -99,6 +123,13 @@ keel_status gpu_write(device *dev, const void *from, device_memory to, keel_erro
 }
 
 keel_status gpu_read(device *dev, device_memory from, void *to, keel_error *err) {
-    TRY(gpu_enter((gpu_device *)dev, err));
-    return gpu_download((gpu_device *)dev, to, gpu_address(from), from.size, err);
+    gpu_device *gpu = (gpu_device *)dev;
+    gpu_pointer at = gpu_address(from);
+    TRY(gpu_enter(gpu, err));
+    for (const early_output *each = gpu->outputs; each < gpu->outputs + MAX_EARLY_OUTPUTS; each++) {
+        if (!each->copy || at < each->at || at + from.size > each->at + each->size) continue;
+        memcpy(to, each->copy + (at - each->at), from.size);
+        return KEEL_OK;
+    }
+    return gpu_download(gpu, to, at, from.size, err);
 }

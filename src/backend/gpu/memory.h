@@ -28,6 +28,9 @@ keel_status gpu_upload(gpu_device *gpu, gpu_pointer to, const void *from, size_t
                        keel_error *err);
 keel_status gpu_download(gpu_device *gpu, void *to, gpu_pointer from, size_t size, keel_error *err);
 
+/* Waits, and brings the fault word and the early outputs. */
+keel_status gpu_finish_run(gpu_device *gpu, uint32_t *fault, keel_error *err);
+
 /* The memory holds zeros. */
 keel_status gpu_allocate_at(gpu_device *gpu, size_t size, gpu_pointer *at, keel_error *err);
 void gpu_release_at(gpu_device *gpu, gpu_pointer at);

@@ -8,9 +8,14 @@ static bool same_key(const gpu_kernel_key *a, const gpu_kernel_key *b) {
     return a->id == b->id && memcmp(a->constants, b->constants, sizeof a->constants) == 0;
 }
 
+size_t gpu_find_key(const gpu_key_set *set, const gpu_kernel_key *key) {
+    size_t index = 0;
+    while (index < set->count && !same_key(&set->keys[index], key)) index++;
+    return index;
+}
+
 keel_status gpu_add_key(gpu_key_set *set, const gpu_kernel_key *key, keel_error *err) {
-    for (size_t i = 0; i < set->count; i++)
-        if (same_key(&set->keys[i], key)) return KEEL_OK;
+    if (gpu_find_key(set, key) < set->count) return KEEL_OK;
     if (!RESERVE(set->keys, set->capacity, set->count + 1))
         return FAIL_MEMORY(err, "the list of kernels");
     set->keys[set->count++] = *key;
@@ -51,6 +56,12 @@ static keel_status load_kernels(gpu_device *gpu, const gpu_key_set *set, keel_er
     return status;
 }
 
+static keel_status allow_shared(gpu_device *gpu, const gpu_launch *launch, keel_error *err) {
+    if (launch->shared_bytes <= MAX_SHARED_BYTES) return KEEL_OK;
+    return gpu_check(gpu, gpu->vendor->allow_shared(gpu, launch->function, launch->shared_bytes),
+                     "give a kernel its shared memory", err);
+}
+
 keel_status gpu_find_functions(gpu_device *gpu, listed_launch *launches, size_t count,
                                keel_error *err) {
     gpu_key_set missing = {0};
@@ -62,10 +73,38 @@ keel_status gpu_find_functions(gpu_device *gpu, listed_launch *launches, size_t 
     for (size_t i = 0; i < count && status == KEEL_OK; i++) {
         gpu_launch *launch = &launches[i].launch;
         launch->function = loaded(gpu, &launches[i].key);
-        if (launch->shared_bytes > MAX_SHARED_BYTES)
-            status = gpu_check(
-                gpu, gpu->vendor->allow_shared(gpu, launch->function, launch->shared_bytes),
-                "give a kernel its shared memory", err);
+        status = allow_shared(gpu, launch, err);
     }
     return status;
+}
+
+static bool has_kinds(const gpu_kernel *kernel, const gpu_key_set *kinds) {
+    return kernel->kinds.count == kinds->count &&
+           memcmp(kernel->kinds.keys, kinds->keys, kinds->count * sizeof *kinds->keys) == 0;
+}
+
+static keel_status load_persistent(gpu_device *gpu, const gpu_key_set *kinds, keel_error *err) {
+    gpu_key_set own = {0};
+    strbuf code = {0};
+    keel_status status = KEEL_OK;
+    for (size_t i = 0; i < kinds->count && status == KEEL_OK; i++)
+        status = gpu_add_key(&own, &kinds->keys[i], err);
+    gpu->vendor->make_persistent(gpu, kinds, &code);
+    if (status == KEEL_OK)
+        status = load_kernel(gpu, &(gpu_kernel_key){.id = KERNEL_PERSISTENT}, &code, err);
+    strbuf_free(&code);
+    if (status == KEEL_OK)
+        gpu->kernels[gpu->kernel_count - 1].kinds = own;
+    else
+        mem_free(own.keys);
+    return status;
+}
+
+keel_status gpu_find_persistent(gpu_device *gpu, const gpu_key_set *kinds, gpu_launch *launch,
+                                keel_error *err) {
+    size_t index = 0;
+    while (index < gpu->kernel_count && !has_kinds(&gpu->kernels[index], kinds)) index++;
+    if (index == gpu->kernel_count) TRY(load_persistent(gpu, kinds, err));
+    launch->function = gpu->kernels[index].function;
+    return allow_shared(gpu, launch, err);
 }

@@ -21,6 +21,7 @@ static size_t deal_blocks(const product_step *step, product_arguments *a, size_t
 static size_t matvec_threads(const gpu_traits *traits, bool is_one) {
     if (!is_one) return MATVEC_FEW_THREADS;
     size_t threads = traits->overlaps ? MATVEC_ONE_THREADS / 2 : MATVEC_ONE_THREADS;
+    if (traits->lists_phases) threads = PHASE_THREADS;
     if (traits->tier == TIER_PLAIN) threads = MIN(threads, MATVEC_PLAIN_THREADS);
     return traits->has_waves_of_64 ? MIN(threads, WAVE64_THREADS) : threads;
 }
@@ -125,23 +126,37 @@ void gpu_add_tiles(launch_list *list, const product_step *step, listed_launch ma
                    TILE_THREADS);
 }
 
-/* Returns how many tiles the busiest processor takes. */
+size_t gpu_partial_bytes(const gpu_traits *traits, const product_step *step) {
+    size_t threads = traits->processors * MAX_WARPGROUPS * WARPGROUP;
+    bool splits = step->kernel == KERNEL_TILES_WGMMA && step->has_long_blocks &&
+                  step->stages / 2 >= (size_t)2 * WGMMA_SPLIT_ROUNDS &&
+                  threads / WARP <= MAX_TICKETS;
+    return splits ? 2 * threads * WGMMA_SUM_BYTES : 0;
+}
+
+/* Returns about how many rounds the busiest processor takes. */
 static size_t deal_wgmma(const launch_list *list, const product_step *step, product_arguments *a,
-                         size_t warpgroups, size_t *tiles) {
-    *tiles = deal_blocks(step, a, warpgroups * WARPGROUP_ROWS / (step->glu ? 2 : 1)) *
-             ceil_div(step->tokens, WGMMA_TOKENS);
-    return ceil_div(*tiles, list->query.traits->processors);
+                         size_t warpgroups, size_t *blocks) {
+    const gpu_traits *traits = list->query.traits;
+    size_t tiles = deal_blocks(step, a, warpgroups * WARPGROUP_ROWS / (step->glu ? 2 : 1)) *
+                   ceil_div(step->tokens, WGMMA_TOKENS);
+    size_t rounds = step->stages / 2, unsplit = ceil_div(tiles, traits->processors) * rounds;
+    bool splits = gpu_partial_bytes(traits, step);
+    *blocks =
+        MIN(splits ? ceil_div(tiles * rounds, WGMMA_SPLIT_ROUNDS) : tiles, traits->processors);
+    return splits ? MIN(unsplit, ceil_div(tiles * rounds, MAX(*blocks, 1)) + WGMMA_SPLIT_ROUNDS)
+                  : unsplit;
 }
 
 /* A lone warpgroup cannot decode while it multiplies, so it takes nearly as long as two. */
 void gpu_add_wgmma(launch_list *list, const product_step *step, listed_launch made) {
     product_arguments *a = &made.launch.arguments.product;
-    size_t best = 0, least_time = SIZE_MAX, tiles;
+    size_t best = 0, least_time = SIZE_MAX, blocks;
     for (size_t warpgroups = 1; warpgroups <= MAX_WARPGROUPS; warpgroups++) {
-        size_t time = deal_wgmma(list, step, a, warpgroups, &tiles) * MAX(4 * warpgroups, 7);
+        size_t time = deal_wgmma(list, step, a, warpgroups, &blocks) * MAX(4 * warpgroups, 7);
         if (time <= least_time) best = warpgroups, least_time = time;
     }
-    deal_wgmma(list, step, a, best, &tiles);
+    deal_wgmma(list, step, a, best, &blocks);
     made.launch.shared_bytes = WGMMA_SHARED_BYTES;
-    gpu_add_launch(list, made, MIN(tiles, list->query.traits->processors), 1, 1, best * WARPGROUP);
+    gpu_add_launch(list, made, blocks, 1, 1, best * WARPGROUP);
 }

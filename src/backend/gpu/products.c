@@ -29,6 +29,7 @@ static void choose_kernel(const gpu_query *query, product_step *step) {
     step->cols = weight->cols;
     step->parts = gpu_value(query, step->x)->cols / weight->cols;
     step->matrices = weight->matrices;
+    step->has_long_blocks = type_info_of(weight->type)->scheme.block_weights == 256;
     step->choices = step->ids == NO_VALUE ? 0 : gpu_value(query, step->ids)->cols;
     bool tiled = step->choices ? step->tokens > 1 && product_items(step) > 2 * step->matrices
                                : step->tokens > FEW_ROWS;
@@ -105,7 +106,7 @@ static product_step find_step(const gpu_query *query) {
     return match.count ? step_of(query, &match) : (product_step){0};
 }
 
-/* Scratch holds staged x, then a list for each expert. */
+/* Scratch holds staged x, then a list for each expert or the partial sums of tiles. */
 
 static size_t stage_bytes(const product_step *step) {
     if (step->kernel == KERNEL_MATVEC_ONE) return 0;
@@ -131,7 +132,8 @@ static void describe_products(const gpu_query *query, step_offer *offer) {
     product_step step = find_step(query);
     offer->node_count = gathers_weight(query) ? 1 : step.node_count;
     offer->hidden_results = step.hidden;
-    offer->scratch_bytes = step.stages * stage_bytes(&step) + step.matrices * list_bytes(&step);
+    offer->scratch_bytes = step.stages * stage_bytes(&step) + step.matrices * list_bytes(&step) +
+                           gpu_partial_bytes(query->traits, &step);
 }
 
 /* Listing */
@@ -168,6 +170,7 @@ static listed_launch launch_of(const launch_list *list, const product_step *step
     a->stages = (uint32_t)step->stages;
     a->ids = gpu_rows_of(list, step->ids);
     a->lists = list->scratch + step->stages * stage_bytes(step);
+    a->partials = gpu_partial_bytes(list->query.traits, step) ? a->lists : 0;
     a->list_bytes = (uint32_t)list_bytes(step);
     a->choices = (uint32_t)step->choices;
     a->matrices = (uint32_t)step->matrices;

@@ -15,6 +15,7 @@ typedef struct {
     gpu_kernel_id kernel;
     staging_format format;
     size_t tokens, cols, parts, choices, matrices, stages;
+    bool has_long_blocks;
 } product_step;
 
 static inline size_t product_items(const product_step *step) {
@@ -25,6 +26,9 @@ static inline size_t staged_record_bytes(staging_format format) {
     if (format == STAGED_SWIZZLED) return SWIZZLED_BYTES;
     return format == STAGED_F16_PAIRS ? PAIRS_RECORD_BYTES : RECORD_BYTES;
 }
+
+/* The scratch in which the blocks of tiles_wgmma.cu share tiles; zero if they do not. */
+size_t gpu_partial_bytes(const gpu_traits *traits, const product_step *step);
 
 /* Each completes the launch that does the multiplying, and adds it. */
 void gpu_add_matvec(launch_list *list, const product_step *step, listed_launch made);

@@ -60,8 +60,9 @@ static void list_norm(launch_list *list) {
     a->third = gpu_rows_of(list, match.addend);
     a->factor = node->epsilon;
     made.launch.shared_bytes = WARP * sizeof(float);
+    size_t threads = list->query.traits->lists_phases ? PHASE_THREADS : NORM_THREADS;
     gpu_add_launch(list, made, gpu_bound(&list->query, result) * (a->result.cols / a->second.cols),
-                   1, 1, MIN(round_up(ceil_div(a->second.cols, 4), WARP), NORM_THREADS));
+                   1, 1, MIN(round_up(ceil_div(a->second.cols, 4), WARP), threads));
 }
 
 static size_t map_row_threads(uint32_t mode, const row_arguments *a) {

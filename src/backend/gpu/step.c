@@ -1,6 +1,7 @@
 #include "backend/gpu/step.h"
 
 #include "backend/gpu/memory.h"
+#include "backend/gpu/persistent.h"
 #include "backend/planes.h"
 #include "base/alloc.h"
 
@@ -125,7 +126,8 @@ keel_status gpu_kernels_for(const gpu_traits *traits, const graph *g, const symb
         first += MAX(offer.node_count, 1);
     }
     for (size_t i = 0; i < list.count && list.status == KEEL_OK; i++)
-        list.status = gpu_add_key(set, &list.items[i].key, err);
+        if (!traits->lists_phases || gpu_is_phase(traits, &list.items[i]))
+            list.status = gpu_add_key(set, &list.items[i].key, err);
     mem_free(list.items);
     return list.status;
 }

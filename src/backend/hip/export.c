@@ -44,6 +44,9 @@ keel_status hip_make_kernels(const kernel_order *order, keel_error *err) {
                     "kernels for %s are compiled by ROCm 5.7 to 7, and none was found",
                     gfx_name(chip).text);
     TRY(hip_locate_compiler(runtime.library, &settings.compiler, err));
-    gpu_exporter exporter = {hip_traits(chip, settings.tier, 1), ".hsaco", make_code, &settings};
+    gpu_exporter exporter = {.traits = hip_traits(chip, settings.tier, 1),
+                             .suffix = ".hsaco",
+                             .make_code = make_code,
+                             .context = &settings};
     return gpu_export(&exporter, order, err);
 }

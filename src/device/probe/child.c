@@ -35,7 +35,8 @@ static keel_status prove(const device_info *info, device *dev, device *reference
     dev->info.wrong_ops = info->wrong_ops;
     TRY(trial_prove(dev, reference, enter, err));
     TRY(trial_families(dev, reference, enter, suspect, err));
-    return info->uses_graphs ? trial_replay(dev, enter, err) : KEEL_OK;
+    if (info->first_is_persistent) TRY(trial_replay(dev, STAGE_RUN, enter, err));
+    return info->uses_graphs ? trial_replay(dev, STAGE_REPLAY, enter, err) : KEEL_OK;
 }
 
 static keel_status measure(const device_info *info, device *dev, device *cpu, device_speed *speed,

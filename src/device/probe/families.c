@@ -97,7 +97,9 @@ static value_id attend(trial *t, const family *f) {
 static value_id multiply(trial *t, const family *f) {
     builder *b = &t->work.b;
     value_id x = columns(t, 0, 256);
-    if (f->op == OP_MATMUL) return build_matmul(b, workload_matrix(&t->work, f->type, 32, 256), x);
+    if (f->op == OP_MATMUL)
+        return build_matmul(b, workload_matrix(&t->work, f->type, 32, f->size),
+                            build_repeat(b, x, f->size / 256));
     value_id parts =
         build_expert_matmul(b, workload_experts(&t->work, f->type, EXPERTS, 32, 256), x, t->ids);
     return build_weighted_sum(b, parts, build_softmax_at(b, columns(t, 0, EXPERTS), t->ids));
@@ -139,7 +141,9 @@ static const family families[] = {
     {.build = along_rows, .op = OP_SNAKE},
     {.build = along_rows, .op = OP_RMS_NORM},
     {.build = multiply, .op = OP_EXPERT_MATMUL, .type = TYPE_Q4_K},
-    {.build = multiply, .op = OP_MATMUL, .type = TYPE_F32},
+    {.build = multiply, .op = OP_MATMUL, .type = TYPE_F32, .size = 256},
+    /* So long that blocks share a tile. */
+    {.build = multiply, .op = OP_MATMUL, .type = TYPE_Q4_K, .size = 2304},
     {.build = attend, .op = OP_ATTENTION, .type = TYPE_Q4_0, .size = 64, .variation = true},
     {.build = attend, .op = OP_ATTENTION, .type = TYPE_F16, .size = MAX_KEY_SIZE},
 };

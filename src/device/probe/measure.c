@@ -23,7 +23,7 @@ static const int32_t page_table[PAGES] = {0, 1, 2, 3, 4, 5, 6, 7};
 
 typedef struct {
     workload work;
-    value_id input;
+    value_id input, output;
     paged_inputs paged;
     bool has_layers;
     float rows[PROMPT_TOKENS][WIDTH];
@@ -40,10 +40,19 @@ static keel_status build_race(race *r, keel_error *err) {
     }
     for (size_t i = 0; i < MATRICES && !r->has_layers; i++)
         x = build_matmul(b, workload_matrix(&r->work, TYPE_Q4_K, WIDTH, WIDTH), x);
-    build_output(b, "y", x);
+    build_output(b, "y", r->output = x);
     for (size_t t = 0; t < PROMPT_TOKENS; t++)
         for (size_t i = 0; i < WIDTH; i++) r->rows[t][i] = (float)rng_unit(&r->work.random) - 0.5f;
     return workload_finish(&r->work, err);
+}
+
+/* Blocks that race show only on a busy GPU, as results that differ from run to run. */
+static keel_status check_steady(const race *r, executable *plan, bool is_first, float *first,
+                                keel_error *err) {
+    float row[WIDTH];
+    TRY(executable_read(plan, r->output, 0, 1, is_first ? first : row, err));
+    if (is_first || memcmp((const void *)row, (const void *)first, sizeof row) == 0) return KEEL_OK;
+    return FAIL(err, KEEL_ERROR_NUMERIC, "", "the same step gave different results");
 }
 
 static keel_status best_time(const race *r, loaded_workload *loaded, size_t tokens, double *best,
@@ -58,12 +67,14 @@ static keel_status best_time(const race *r, loaded_workload *loaded, size_t toke
                                tokens, err));
     *best = INFINITY;
     double spent = 0;
+    float first[WIDTH];
     for (int runs = 0; runs < MAX_RUNS && (runs < MIN_RUNS || spent < ENOUGH_SECONDS); runs++) {
         double start = clock_seconds();
         TRY(executable_run(plan, &(symbol_sizes){{tokens}}, err));
         double took = clock_seconds() - start;
         *best = fmin(*best, took);
         spent += took;
+        if (r->has_layers) TRY(check_steady(r, plan, !runs, first, err));
     }
     return KEEL_OK;
 }

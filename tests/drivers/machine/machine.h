@@ -15,6 +15,7 @@ typedef enum {
     MACHINE_MMA,
     MACHINE_WMMA11,
     MACHINE_WMMA12,
+    MACHINE_PHASE, /* of the persistent kernel */
 } machine_tier;
 
 typedef struct machine_kernel {
@@ -65,8 +66,18 @@ typedef enum {
     MACHINE_BROKEN_RULE,
 } machine_outcome;
 
+/* A cooperative launch's blocks take turns, so all their threads exist at once. */
+enum { MACHINE_RESIDENT_THREADS = 16 * 1024, MACHINE_PHASES = 16 };
+
+typedef struct {
+    const machine_kernel *kernel; /* NULL for a kind that the module lacks */
+    uint32_t constants[MACHINE_CONSTANTS];
+} machine_phase;
+
 typedef struct {
     const machine_kernel *kernel;
+    const machine_phase *phases;
+    bool is_cooperative;
     machine_memory *memory;
     const void *arguments;
     uint32_t constants[MACHINE_CONSTANTS];
@@ -122,6 +133,11 @@ machine_fault(machine_outcome outcome, const char *site, const char *format, ...
  * all of the warp has come; if it is NULL, lanes that have returned need not. */
 machine_fiber *machine_meet_warp(const char *site, void (*instruction)(const char *site));
 machine_fiber *machine_meet_block(const char *site);
+machine_fiber *machine_meet_first(const char *site, uint32_t count);
+
+/* Other blocks run meanwhile. */
+void machine_await_count(const char *site, uint64_t at, uint32_t count);
+void machine_run_phase(const char *site, uint32_t kind);
 
 /* For an instruction that waits. If it `must`, the warp goes behind the others. */
 void machine_retry_later(const char *site, bool must);

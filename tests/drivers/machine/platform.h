@@ -12,10 +12,13 @@ typedef uint32_t piece __attribute__((vector_size(16)));
 #define UNROLL_BY(count)
 #define CONSTANT(index) (machine_now.launch.constants[index] + 0)
 
-#define KERNEL(name, type, threads, blocks)                                              \
+#define KERNEL(name, type, threads, blocks) \
+    MACHINE_KERNEL(name, type, threads, machine_now.launch.arguments)
+
+#define MACHINE_KERNEL(name, type, threads, arguments)                                   \
     static inline void keel_##name(const type a);                                        \
     static void machine_run_##name(void) {                                               \
-        keel_##name(*(const type *)machine_now.launch.arguments);                        \
+        keel_##name(*(const type *)(arguments));                                         \
     }                                                                                    \
     __attribute__((constructor)) static void machine_add_##name(void) {                  \
         static machine_kernel entry = {"keel_" #name, MACHINE_TIERS, machine_run_##name, \
@@ -197,6 +200,20 @@ static inline uint32_t machine_take_ticket(const char *site, uint64_t at, uint32
     return before;
 }
 #define take_ticket(at, count) machine_take_ticket(MACHINE_SITE, at, count)
+
+#define arrive_at(at, count) ((void)take_ticket(at, count))
+#define await_count(at, count) machine_await_count(MACHINE_SITE, at, count)
+#define steady_u32(offset) shared_u32(offset)
+#define run_phase(kind) machine_run_phase(MACHINE_SITE, kind)
+#define note_earlier_phases_ended() ((void)(machine_now.thread->has_waited = true))
+#define PHASE(name, type, offset) \
+    MACHINE_KERNEL(name, type, MACHINE_MAX_THREADS, machine_now.shared + (offset))
+
+MACHINE_INLINE void machine_barrier_of_first(const char *site, uint32_t threads) {
+    machine_fiber *own = &machine_now.thread->fiber;
+    machine_fiber_switch(own, machine_meet_first(site, threads));
+}
+#define barrier_of_first(threads) machine_barrier_of_first(MACHINE_SITE, threads)
 
 /* A prefetch does nothing here, but it must stay within an allocation. */
 #define prefetch(at) machine_check_prefetch(MACHINE_SITE, at, 1)

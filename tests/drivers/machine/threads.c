@@ -22,8 +22,9 @@ enum {
 machine_state machine_now;
 
 static machine_kernel *kernels;
-static machine_thread threads[MACHINE_MAX_THREADS];
-static char *stacks[MACHINE_MAX_THREADS];
+static machine_thread all_threads[MACHINE_RESIDENT_THREADS], *threads; /* the running block's */
+static char *stacks[MACHINE_RESIDENT_THREADS];
+static bool is_suspended, has_progressed; /* the running block; any block, in this round */
 static machine_fiber host;
 static machine_outcome outcome_of_run;
 static uint64_t random_state;
@@ -34,6 +35,9 @@ static struct {
     /* A bit for each wave: some of it waits there, or has stored to shared memory and returned. */
     uint32_t waiting, departed;
     uint32_t retries; /* since a wait last ended */
+    /* A barrier of the block's first threads: how many it is for, and how many wait there. */
+    const char *partial_barrier;
+    uint32_t wanted, come;
 } warps;
 
 static struct {
@@ -79,13 +83,20 @@ static uint32_t random_below(uint32_t limit) {
     return (uint32_t)((random_state >> 32) * limit >> 32);
 }
 
-static void shuffle_warps(void) {
+static void shuffle_first_warps(uint32_t thread_count) {
+    warps.count = thread_count / MACHINE_LANES;
     for (uint32_t i = 0; i < warps.count; i++) {
         uint32_t j = random_below(i + 1);
         warps.order[i] = warps.order[j];
         warps.order[j] = i;
     }
-    warps.next = warps.waiting = warps.departed = 0;
+    warps.next = warps.come = 0;
+    warps.partial_barrier = NULL;
+}
+
+static void shuffle_warps(void) {
+    shuffle_first_warps(machine_now.launch.threads);
+    warps.waiting = warps.departed = 0;
     warps.barrier = NULL;
 }
 
@@ -131,7 +142,13 @@ static __attribute__((noinline)) bool find_lanes_to_run(void) {
         return true;
     }
     do {
-        if (warps.next == warps.count) {
+        if (warps.next == warps.count && warps.partial_barrier) {
+            if (warps.come != warps.wanted)
+                machine_fault(MACHINE_BROKEN_RULE, warps.partial_barrier,
+                              "only %u of %u threads come here, so they would wait for ever",
+                              warps.come, warps.wanted);
+            shuffle_first_warps(warps.wanted);
+        } else if (warps.next == warps.count) {
             if (!warps.barrier) return false;
             /* A wave takes one branch after another, and passes a barrier as a whole. */
             if (warps.waiting & warps.departed)
@@ -175,6 +192,38 @@ machine_fiber *machine_meet_block(const char *site) {
     return next_fiber();
 }
 
+machine_fiber *machine_meet_first(const char *site, uint32_t count) {
+    if (machine_now.thread->index >= count || (warps.come++ && site != warps.partial_barrier))
+        machine_fault(MACHINE_BROKEN_RULE, site, "this is not the barrier of the first %u threads",
+                      count);
+    warps.partial_barrier = site;
+    warps.wanted = count;
+    lanes.at_barrier++;
+    return next_fiber();
+}
+
+void machine_await_count(const char *site, uint64_t at, uint32_t count) {
+    const machine_region *region = machine_region_of(machine_now.launch.memory, at, sizeof count);
+    if (!region || !machine_now.launch.is_cooperative)
+        machine_fault(MACHINE_BROKEN_RULE, site, "it waits for blocks that may not be running");
+    const volatile uint32_t *word = (const uint32_t *)(region->bytes + (at - region->start));
+    while (*word < count) {
+        is_suspended = true;
+        machine_fiber_switch(&machine_now.thread->fiber, &host);
+    }
+    has_progressed = true;
+}
+
+void machine_run_phase(const char *site, uint32_t kind) {
+    if (kind >= MACHINE_PHASES || !machine_now.launch.phases[kind].kernel)
+        machine_fault(MACHINE_BAD_INSTRUCTION, site, "there is no phase of kind %u", kind);
+    const machine_phase *phase = &machine_now.launch.phases[kind];
+    memcpy(machine_now.launch.constants, phase->constants, sizeof phase->constants);
+    machine_now.thread->has_waited = false;
+    phase->kernel->run();
+    machine_now.thread->has_waited = true;
+}
+
 static void run_thread(void) {
     machine_now.launch.kernel->run();
     machine_thread *thread = machine_now.thread;
@@ -201,8 +250,9 @@ static char *stack_of(uint32_t thread) {
     return stacks[thread];
 }
 
-static void run_block(void) {
+static void run_block(uint32_t first_thread) {
     const machine_launch *launch = &machine_now.launch;
+    threads = all_threads + first_thread;
     memset(machine_now.shared, 0xff, launch->shared_bytes);
     for (uint32_t i = 0; i < launch->threads; i++) {
         machine_thread *thread = &threads[i];
@@ -210,9 +260,9 @@ static void run_block(void) {
         thread->has_waited = thread->has_returned = thread->has_shared = false;
         thread->copy_count = 0;
         size_t stagger = i % MACHINE_LANES * 128;
-        machine_fiber_start(&thread->fiber, stack_of(i), STACK_BYTES - stagger, run_thread);
+        machine_fiber_start(&thread->fiber, stack_of(first_thread + i), STACK_BYTES - stagger,
+                            run_thread);
     }
-    warps.count = launch->threads / MACHINE_LANES;
     shuffle_warps();
     lanes.count = lanes.next = lanes.met = warps.retries = 0;
     lanes.yield = false;
@@ -222,6 +272,65 @@ static void run_block(void) {
                 launch->kernel->name);
         outcome_of_run = MACHINE_BROKEN_RULE;
     }
+}
+
+/* What the machine holds for the running block alone. */
+typedef struct {
+    bool has_started, has_ended;
+    __typeof__(warps) warps;
+    __typeof__(lanes) lanes;
+    uint8_t state[];
+} resident_block;
+
+static size_t state_bytes(void) {
+    return offsetof(machine_state, shared) + machine_now.launch.shared_bytes;
+}
+
+/* Until it ends, or must wait for others. */
+static void give_turn(resident_block *block, uint32_t index) {
+    uint32_t first_thread = index * machine_now.launch.threads;
+    is_suspended = false;
+    if (block->has_started) {
+        uint64_t loaded_bytes = machine_now.loaded_bytes;
+        memcpy(&machine_now, block->state, state_bytes());
+        machine_now.loaded_bytes = loaded_bytes;
+        warps = block->warps;
+        lanes = block->lanes;
+        threads = all_threads + first_thread;
+        machine_fiber_switch(&host, &machine_now.thread->fiber);
+    } else {
+        block->has_started = has_progressed = true;
+        machine_now.block[0] = index;
+        machine_now.block[1] = machine_now.block[2] = 0;
+        run_block(first_thread);
+    }
+    block->has_ended = !is_suspended;
+    block->warps = warps;
+    block->lanes = lanes;
+    memcpy(block->state, &machine_now, state_bytes());
+}
+
+/* Each block runs as far ahead of the others as it can. */
+static void run_together(bool backwards) {
+    uint32_t count = machine_now.launch.blocks[0];
+    size_t size = (sizeof(resident_block) + state_bytes() + 63) / 64 * 64;
+    char *blocks = calloc(count, size);
+    if (!blocks) abort();
+    for (uint32_t left = count; left && outcome_of_run == MACHINE_OK;) {
+        has_progressed = false;
+        for (uint32_t i = 0; i < count && outcome_of_run == MACHINE_OK; i++) {
+            uint32_t index = backwards ? count - 1 - i : i;
+            resident_block *block = (resident_block *)(blocks + index * size);
+            if (block->has_ended) continue;
+            give_turn(block, index);
+            left -= block->has_ended;
+        }
+        if (has_progressed || outcome_of_run != MACHINE_OK) continue;
+        fprintf(stderr, "stand-in: the blocks of %s wait for each other\n",
+                machine_now.launch.kernel->name);
+        outcome_of_run = MACHINE_BROKEN_RULE;
+    }
+    free(blocks);
 }
 
 machine_outcome machine_run(const machine_launch *launch) {
@@ -234,13 +343,17 @@ machine_outcome machine_run(const machine_launch *launch) {
 
     uint64_t count = (uint64_t)launch->blocks[0] * launch->blocks[1] * launch->blocks[2];
     bool backwards = random_below(2);
+    if (launch->is_cooperative) {
+        run_together(backwards);
+        return outcome_of_run;
+    }
     for (uint64_t i = 0; i < count && outcome_of_run == MACHINE_OK; i++) {
         uint64_t block = backwards ? count - 1 - i : i;
         for (int axis = 0; axis < 3; axis++) {
             machine_now.block[axis] = (uint32_t)(block % launch->blocks[axis]);
             block /= launch->blocks[axis];
         }
-        run_block();
+        run_block(0);
     }
     return outcome_of_run;
 }

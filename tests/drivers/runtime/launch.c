@@ -6,6 +6,8 @@
 /* The marks in `extra`. Its end is 0 for CUDA and 3 for HIP. */
 enum { BUFFER_POINTER = 1, BUFFER_SIZE = 2 };
 
+typedef enum { PLAIN, EARLY, COOPERATIVE } launch_kind;
+
 static int check_shape(const gpu_module *module, const unsigned *blocks, const unsigned *threads,
                        unsigned shared_bytes) {
     const machine_kernel *kernel = module->kernel;
@@ -40,7 +42,7 @@ static const void *find_arguments(size_t size, void **parameters, void **extra) 
 
 static int launch(gpu_function *function, const unsigned *blocks, const unsigned *threads,
                   unsigned shared_bytes, gpu_stream *stream, void **parameters, void **extra,
-                  bool is_early) {
+                  launch_kind kind) {
     LOCKED;
     runtime_device *device;
     RETURN_IF_ERROR(runtime_enter("launch", &device));
@@ -52,14 +54,15 @@ static int launch(gpu_function *function, const unsigned *blocks, const unsigned
     if (!arguments || kernel->argument_bytes > MAX_ARGUMENT_BYTES)
         return refuse(INVALID_VALUE, "%s is not given its %zu bytes of arguments", kernel->name,
                       kernel->argument_bytes);
-    if (is_early && !module->code.waits)
+    if (kind == EARLY && !module->code.waits)
         return refuse(INVALID_VALUE, "%s may start early, but its code does not wait",
                       kernel->name);
     command added = {.kind = LAUNCH,
                      .module = module,
                      .blocks = {blocks[0], blocks[1], blocks[2]},
                      .threads = threads[0],
-                     .shared_bytes = shared_bytes};
+                     .shared_bytes = shared_bytes,
+                     .is_cooperative = kind == COOPERATIVE};
     memcpy(added.arguments, arguments, kernel->argument_bytes);
     return enqueue(device, stream, &added);
 }
@@ -69,13 +72,19 @@ int runtime_launch(gpu_function *function, unsigned blocks_x, unsigned blocks_y,
                    unsigned shared_bytes, gpu_stream *stream, void **parameters, void **extra) {
     const unsigned blocks[] = {blocks_x, blocks_y, blocks_z};
     const unsigned threads[] = {threads_x, threads_y, threads_z};
-    return launch(function, blocks, threads, shared_bytes, stream, parameters, extra, false);
+    return launch(function, blocks, threads, shared_bytes, stream, parameters, extra, PLAIN);
 }
 
 int runtime_launch_early(gpu_function *function, const unsigned *blocks, const unsigned *threads,
                          unsigned shared_bytes, gpu_stream *stream, void **parameters,
                          void **extra) {
-    return launch(function, blocks, threads, shared_bytes, stream, parameters, extra, true);
+    return launch(function, blocks, threads, shared_bytes, stream, parameters, extra, EARLY);
+}
+
+int runtime_launch_together(gpu_function *function, unsigned blocks_x, unsigned threads_x,
+                            unsigned shared_bytes, gpu_stream *stream, void **parameters) {
+    return launch(function, (unsigned[]){blocks_x, 1, 1}, (unsigned[]){threads_x, 1, 1},
+                  shared_bytes, stream, parameters, NULL, COOPERATIVE);
 }
 
 int runtime_allow_shared(gpu_function *function, uint32_t bytes) {

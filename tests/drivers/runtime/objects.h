@@ -39,6 +39,7 @@ typedef struct {
 
     const gpu_module *module;
     uint32_t blocks[3], threads, shared_bytes;
+    bool is_cooperative;
     _Alignas(16) uint8_t arguments[MAX_ARGUMENT_BYTES];
 } command;
 

@@ -23,9 +23,10 @@ static const char *value_in(const char *word, const char *key) {
 
 static bool is_known(const char *word) {
     static const char *const keys[] = {
-        "name",  "memory",     "processors", "integrated", "driver", "seed",    "log",
-        "count", "fail",       "lose",       "crash",      "spin",   "missing", "largest",
-        "drop",  "miscompute", "idle_above", "idle_for",   "bus",    "wsl",     "stale_above"};
+        "name",    "memory",  "processors",  "integrated",  "driver",     "seed",
+        "log",     "count",   "fail",        "lose",        "crash",      "spin",
+        "missing", "largest", "drop",        "miscompute",  "idle_above", "idle_for",
+        "bus",     "wsl",     "stale_above", "cooperative", "crowded"};
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
         if (value_in(word, keys[i])) return true;
     return false;

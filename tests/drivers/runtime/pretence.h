@@ -9,6 +9,8 @@
  *     name=TEXT  memory=SIZE  processors=N  integrated  bus=N (on PCI, for CUDA)
  *     idle_above=SIZE  while more is allocated, a kernel computes nothing
  *     idle_for=N       and takes this many microseconds
+ *     cooperative[=N]  it has cooperative launches; an idle one takes N microseconds more
+ *     crowded          but no processor has room for a block of one
  *
  * These describe the driver, and come first:
  *     driver=N         its version, as the vendor's call gives it

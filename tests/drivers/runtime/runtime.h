@@ -52,6 +52,7 @@ typedef struct {
     bool waits;                     /* for earlier kernels, so that it may overlap them */
     bool lacks_dot, lacks_matrices; /* the chip does, of the kind in this code */
     bool miscomputes;
+    machine_phase phases[MACHINE_PHASES];
 } module_code;
 
 /* cuda.c and hip.c each define this. */
@@ -73,6 +74,10 @@ GPU_GRAPH_CALLS(DECLARE_CALL)
 int runtime_launch_early(gpu_function *function, const unsigned *blocks, const unsigned *threads,
                          unsigned shared_bytes, gpu_stream *stream, void **parameters,
                          void **extra);
+
+/* And of one whose blocks all run at once. */
+int runtime_launch_together(gpu_function *function, unsigned blocks_x, unsigned threads_x,
+                            unsigned shared_bytes, gpu_stream *stream, void **parameters);
 
 int runtime_allow_shared(gpu_function *function, uint32_t bytes);
 

@@ -37,11 +37,15 @@ static int run_kernel(runtime_device *device, const command *next, uint32_t chai
         return refuse(LAUNCH_FAILED, "%s was unloaded before it ran", module->code.function);
     if (device->memory.used > pretended_number(device->described, "idle_above", UINT64_MAX)) {
         usleep((useconds_t)pretended_number(device->described, "idle_for", 0));
+        if (next->is_cooperative)
+            usleep((useconds_t)pretended_number(device->described, "cooperative", 0));
         count(module->kernel->name, 0);
         return SUCCESS;
     }
     machine_launch launch = {
         .kernel = module->kernel,
+        .phases = module->code.phases,
+        .is_cooperative = next->is_cooperative,
         .memory = &device->memory,
         .arguments = next->arguments,
         .blocks = {next->blocks[0], next->blocks[1], next->blocks[2]},

@@ -5,6 +5,20 @@
 
 #include "interface.h"
 
+#ifdef HAS_MMA
+/* In persistent.cu, the first thread waits for its block. */
+DEVICE void await_earlier_phases(void) {
+    if (thread_index() != 0) return;
+    uint32_t awaited = shared_u32(PHASE_AWAITED_AT);
+    if (awaited) await_count(shared_u64(PHASE_COUNTER_AT), awaited);
+    share_u32(PHASE_AWAITED_AT, 0);
+}
+#endif
+
+#ifdef GPU_PHASE
+#include "phase.h"
+#endif
+
 #define LOG2_E 1.44269504f
 #define NOT_A_NUMBER __builtin_nanf("")
 

@@ -95,7 +95,13 @@ enum { TILE_ROWS = 128, TILE_THREADS = 256, WIDE_RECORD_BYTES = 112 };
 enum { SWIZZLED_BYTES = 128, WGMMA_COLS = 128, WGMMA_TOKENS = 128, WGMMA_STAGE_THREADS = 512 };
 enum { WARPGROUP = 4 * WARP, WARPGROUP_ROWS = 64, MAX_WARPGROUPS = 3, WGMMA_BUFFERS = 5 };
 enum { WGMMA_BUFFER_BYTES = 2 * WGMMA_TOKENS * SWIZZLED_BYTES };
-enum { WGMMA_SHARED_BYTES = WGMMA_BUFFERS * (WGMMA_BUFFER_BYTES + 16) };
+enum {
+    WGMMA_SHARED_BYTES = WGMMA_BUFFERS * (WGMMA_BUFFER_BYTES + 16) + 4 * MAX_WARPGROUPS * WARPGROUP
+};
+
+/* Blocks share a tile only if each takes this many rounds of WGMMA_COLS, and saves as many. Each
+ * then has room for two tiles' sums at `partials`. */
+enum { WGMMA_SPLIT_ROUNDS = 8, WGMMA_SUM_BYTES = 4 * WGMMA_TOKENS / 2 /* of a thread */ };
 
 typedef struct {
     uint64_t at, matrix_bytes;
@@ -113,7 +119,7 @@ typedef struct {
     float epsilon;
     uint32_t cols, parts;
 
-    uint64_t staged;
+    uint64_t staged, partials;
     uint32_t stage_bytes, stages;
 
     /* For experts; otherwise `choices` is zero. A list is a count, then that many items: an item is
@@ -180,7 +186,7 @@ enum { MAX_TILED_HEAD = 256, DOUBLE_BUFFERED_HEAD = 128, MAX_SPLITS = 128, COMBI
 enum { CHUNK_COLS = 128, CHUNK_BYTES = 2 * CHUNK_COLS * PAGE_PLACES, BLOCK_SUMS = 16384 };
 
 enum { MMA_ATTEND_THREADS = 256, MMA_QUERIES = 8, MMA_HEADER_BYTES = 64, MMA_PART_TAIL = 32 };
-enum { MAX_TICKETS = 1024 };
+enum { MAX_TICKETS = 4096 };
 
 /* Where attend_rows.cu splits the context, each head of each token has a partial result for each
  * split: the highest score, the sum of weights (zero if the split is unused), then the weighted
@@ -305,8 +311,17 @@ typedef struct {
     uint32_t width, taps, dilation, reach, padding, phases, skip;
 } conv_arguments;
 
+/* The persistent kernel */
+
+typedef struct {
+    uint64_t phases;   /* the address of `count` gpu_phase */
+    uint64_t arrivals; /* of a word that is zero between launches */
+    uint32_t count;
+} persistent_arguments;
+
 typedef union {
     gpu_frame frame;
+    persistent_arguments persistent;
     product_arguments product;
     heads_arguments heads;
     attention_arguments attention;
@@ -316,3 +331,23 @@ typedef union {
     conv_arguments conv;
     short_conv_arguments short_conv;
 } gpu_arguments;
+
+/* With more threads, each would have too few registers for attend_mma.cu. */
+enum { PHASE_THREADS = 256, MAX_PHASE_KINDS = 16 };
+
+/* A launch, as a phase. Its kind is its kernel's place among those that the module holds. */
+typedef struct __attribute__((aligned(16))) {
+    uint32_t kind, threads, blocks_x, blocks;
+    gpu_arguments arguments;
+} gpu_phase;
+
+/* These follow a phase's own shared memory. */
+enum {
+    PHASE_AT = MAX_SHARED_BYTES,
+    PHASE_COUNTER_AT = PHASE_AT + sizeof(gpu_phase), /* the address of the count of arrivals */
+    PHASE_AWAITED_AT = PHASE_COUNTER_AT + 8,         /* how many to wait for; zero once they came */
+    PHASE_BLOCK_AT = PHASE_AWAITED_AT + 4,           /* the phase's block that is running */
+    NEXT_PHASE_AT = PHASE_BLOCK_AT + 4,
+    PHASE_NUMBER_AT = NEXT_PHASE_AT + sizeof(gpu_phase),
+    PERSISTENT_SHARED_BYTES = PHASE_NUMBER_AT + 4,
+};

@@ -1,4 +1,5 @@
-/* What both kinds of matvec share: one item of a weight, times one token. */
+/* What both kinds of matvec share: which rows a block takes, and one item of a weight times one
+ * token. */
 #pragma once
 
 #include "staging.h"
@@ -70,4 +71,46 @@ DEVICE void share_octet(const product_arguments *a, uint32_t octet, const float 
         share_piece(record + octet % 2 * 32, piece_of_floats(values));
         share_piece(record + octet % 2 * 32 + 16, piece_of_floats(values + 4));
     }
+}
+
+typedef struct {
+    const product_arguments *a;
+    const gpu_product *product;
+    scheme type;
+    uint64_t skipped; /* bytes of other experts */
+    uint32_t first_row, panels, items;
+    uint32_t first_item, tokens; /* of x and the result */
+    uint64_t records;
+    uint32_t partials_at, squares_at;
+
+    uint32_t tasks;             /* for tasks.h; the rest is for matvec.h */
+    uint32_t team_shift, run;   /* a team is 1 << team_shift warps */
+    uint32_t team, first_token; /* the warp's */
+} matvec;
+
+/* The includer's. It is given the block's rows, and finds its tokens. */
+DEVICE void multiply_block(matvec m);
+
+DEVICE void multiply_vectors_by(scheme type, const product_arguments *a, const gpu_product *product,
+                                uint32_t place) {
+    matvec m;
+    __builtin_memset(&m, 0, sizeof m);
+    m.a = a;
+    m.product = product;
+    m.type = type;
+    m.first_row = place * a->panels * PANEL_ROWS;
+    m.panels = least(a->panels, runs_in(product->rows - m.first_row, PANEL_ROWS));
+    m.items = items_in(type, a->cols);
+    m.squares_at = MATVEC_TOKENS == 1 ? a->stages * RECORD_BYTES : 0;
+    m.partials_at = m.squares_at + 4 * WARP;
+    multiply_block(m);
+}
+
+DEVICE void multiply_vectors(const product_arguments *a) {
+    uint32_t place;
+    const gpu_product *product = product_of_block(a, block_x(), &place);
+    if (has_last_scheme(a, product))
+        multiply_vectors_by(SCHEME_AT(CONSTANT_LAST_SCHEME, product), a, product, place);
+    else
+        multiply_vectors_by(SCHEME_AT(CONSTANT_SCHEME, product), a, product, place);
 }

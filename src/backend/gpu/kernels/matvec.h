@@ -17,19 +17,6 @@ enum {
     PARTIAL_BYTES = MATVEC_TOKENS * GROUP_ROWS * 4,
 };
 
-typedef struct {
-    const product_arguments *a;
-    const gpu_product *product;
-    scheme type;
-    uint64_t skipped;                  /* bytes of other experts */
-    uint32_t first_row, panels, items; /* a gated pair's panels come from each weight in turn */
-    uint32_t first_item, tokens;       /* of x and the result */
-    uint32_t team_shift, run;          /* a team is 1 << team_shift warps */
-    uint32_t team, first_token;        /* the warp's */
-    uint64_t records;
-    uint32_t partials_at, squares_at;
-} matvec;
-
 /* A place in a warp's run. */
 typedef struct {
     uint32_t group, batch, left;
@@ -220,20 +207,9 @@ DEVICE void multiply_run(const matvec *m) {
     write_results(m, addend);
 }
 
-DEVICE void multiply_vectors_by(scheme type, const product_arguments *a, const gpu_product *product,
-                                uint32_t place) {
-    matvec m;
-    m.a = a;
-    m.product = product;
-    m.type = type;
-    m.skipped = 0;
-    m.first_row = place * a->panels * PANEL_ROWS;
-    m.panels =
-        least(a->panels, runs_in(product->rows - m.first_row, PANEL_ROWS)) * (a->glu ? 2 : 1);
-    m.items = items_in(type, a->cols);
-    m.squares_at = MATVEC_TOKENS == 1 ? a->stages * RECORD_BYTES : 0;
-    m.partials_at = m.squares_at + 4 * WARP;
-
+DEVICE void multiply_block(matvec m) {
+    const product_arguments *a = m.a;
+    m.panels *= a->glu ? 2 : 1; /* a gated pair's come from each weight in turn */
     uint32_t count = uniform(load_u32(a->frame.count));
     m.first_item = block_y();
     if (m.first_item >= count * most(a->choices, 1)) {
@@ -249,13 +225,4 @@ DEVICE void multiply_vectors_by(scheme type, const product_arguments *a, const g
     m.records = a->staged + (uint64_t)(run_of_item(a, m.first_item) + m.first_token) * RECORD_BYTES;
     if (a->choices) wait_for_earlier_kernels();
     if (!a->choices || find_expert(&m)) multiply_run(&m);
-}
-
-DEVICE void multiply_vectors(const product_arguments *a) {
-    uint32_t place;
-    const gpu_product *product = product_of_block(a, block_x(), &place);
-    if (has_last_scheme(a, product))
-        multiply_vectors_by(SCHEME_AT(CONSTANT_LAST_SCHEME, product), a, product, place);
-    else
-        multiply_vectors_by(SCHEME_AT(CONSTANT_SCHEME, product), a, product, place);
 }

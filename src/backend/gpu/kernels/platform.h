@@ -60,7 +60,15 @@
  * matrix instructions, it defines HAS_MMA, mma_s8 and mma_f16, and
  *   uint32_t take_ticket(at, count)
  *                           Atomic: counts from 0 to count - 1, and round again; returns the value
- *                           before. Stores that came before it, in any block, are seen after it. */
+ *                           before. Stores that came before it, in any block, are seen after it.
+ * and for persistent.cu
+ *   void arrive_at(at, count)               take_ticket, but it neither returns nor sees anything
+ *   void await_count(at, count)             until the word is at least that; it then sees the
+ * stores that came before the arrivals void barrier_of_first(threads)          of the block, in
+ * whole warps; all of them must come uint32_t steady_u32(offset)             shared_u32, of a word
+ * that stays during a phase PHASE(name, type, offset)               as KERNEL, with `a` at that
+ * offset in shared memory void run_phase(kind)                    calls one of those void
+ * note_earlier_phases_ended()        for a platform that checks the rules */
 #pragma once
 
 #if defined(GPU_PLATFORM_HEADER)

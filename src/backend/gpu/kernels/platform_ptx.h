@@ -237,6 +237,44 @@ DEVICE uint32_t take_ticket(uint64_t at, uint32_t count) {
     return before;
 }
 
+DEVICE void arrive_at(uint64_t at, uint32_t count) {
+    asm volatile("red.release.gpu.global.inc.u32 [%0], %1;" ::"l"(at), "r"(count - 1) : "memory");
+}
+
+DEVICE void await_count(uint64_t at, uint32_t count) {
+    uint32_t seen;
+    do asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(at) : "memory");
+    while (seen < count);
+}
+
+DEVICE void barrier_of_first(uint32_t threads) {
+    asm volatile("barrier.sync 1, %0;" ::"r"(threads) : "memory");
+}
+
+DEVICE uint32_t steady_u32(uint32_t offset) {
+    uint32_t value;
+    asm("ld.shared.u32 %0, [%1];" : "=r"(value) : "r"(shared_address(offset)));
+    return value;
+}
+
+/* cuda/ptx.c numbers the function, and puts it before the persistent kernel. */
+#define PHASE(name, type, offset)                                             \
+    DEVICE void phase_of(const type &a);                                      \
+    extern "C" __attribute__((device, noinline, used)) void KEEL_PHASE() {    \
+        typedef const __attribute__((address_space(3))) type *in_shared;      \
+        phase_of(*(const type *)(in_shared)(uint64_t)shared_address(offset)); \
+    }                                                                         \
+    DEVICE void phase_of(const type &a)
+
+template <int kinds> DEVICE void run_phase_below(uint32_t kind) {
+    if (kind == kinds - 1)
+        asm volatile("call.uni keel_phase_%0;" ::"n"(kinds - 1) : "memory");
+    else if (kinds > 1)
+        run_phase_below<kinds - (kinds > 1)>(kind);
+}
+#define run_phase(kind) run_phase_below<MAX_PHASE_KINDS>(kind)
+#define note_earlier_phases_ended() ((void)0)
+
 #define CONVERTS_PAIRS
 DEVICE uint32_t two_halves(float low, float high) {
     uint32_t word;

@@ -17,17 +17,6 @@ enum {
 };
 
 typedef struct {
-    const product_arguments *a;
-    const gpu_product *product;
-    scheme type;
-    uint64_t skipped; /* bytes of other experts */
-    uint32_t first_row, panels, tasks, items;
-    uint32_t first_item, tokens; /* of x and the result */
-    uint64_t records;
-    uint32_t partials_at, squares_at;
-} matvec;
-
-typedef struct {
     weight_item items[LANE_ITEMS];
     uint32_t first; /* this lane's; the others follow at steps of four */
 } batch;
@@ -148,19 +137,9 @@ DEVICE int find_tokens(matvec *m, uint32_t count) {
     return id < a->matrices;
 }
 
-DEVICE void multiply_vectors_by(scheme type, const product_arguments *a, const gpu_product *product,
-                                uint32_t place) {
-    matvec m;
-    m.a = a;
-    m.product = product;
-    m.type = type;
-    m.skipped = 0;
-    m.first_row = place * a->panels * PANEL_ROWS;
-    m.panels = least(a->panels, runs_in(product->rows - m.first_row, PANEL_ROWS));
+DEVICE void multiply_block(matvec m) {
+    const product_arguments *a = m.a;
     m.tasks = m.panels * a->slices * (a->glu ? 2 : 1);
-    m.items = items_in(type, a->cols);
-    m.squares_at = MATVEC_TOKENS == 1 ? a->stages * RECORD_BYTES : 0;
-    m.partials_at = m.squares_at + 4 * WARP;
 
     /* A lone token's weights are on their way before x is ready. */
     uint32_t count = load_u32(a->frame.count), task = warp_index(), index = 0;
@@ -200,13 +179,4 @@ DEVICE void multiply_vectors_by(scheme type, const product_arguments *a, const g
     }
     block_barrier();
     write_results(&m);
-}
-
-DEVICE void multiply_vectors(const product_arguments *a) {
-    uint32_t place;
-    const gpu_product *product = product_of_block(a, block_x(), &place);
-    if (has_last_scheme(a, product))
-        multiply_vectors_by(SCHEME_AT(CONSTANT_LAST_SCHEME, product), a, product, place);
-    else
-        multiply_vectors_by(SCHEME_AT(CONSTANT_SCHEME, product), a, product, place);
 }
