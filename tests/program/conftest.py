@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from browser import Browser
 from downloads import DATA, NAME
 from fake_hub import FakeHub, sha256
 from grammars import run_jobs, write_vocabulary
@@ -63,6 +64,13 @@ def tier_machines(tmp_path_factory):
         chip: Machine(tmp_path_factory.mktemp(chip)).have(words)
         for chip, (words, _) in TIERS.items()
     }
+
+
+@pytest.fixture(scope="module")
+def chromium(tmp_path_factory):
+    opened = Browser(tmp_path_factory.mktemp("profile"))
+    yield opened
+    opened.close()
 
 
 @pytest.fixture

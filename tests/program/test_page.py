@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from browser import Browser
 from serving import Server
 from toy_gguf import ids_of, scripted_tensors, usual_keys, write_model
 
@@ -23,13 +22,6 @@ ANSWER = [
 ]
 SCRIPT = ["<think>", "The user asks about *keels*.", "</think>\n\n", *ANSWER]
 IDLE = "document.getElementById('send').textContent === 'Send'"
-
-
-@pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    opened = Browser(tmp_path_factory.mktemp("profile"))
-    yield opened
-    opened.close()
 
 
 @pytest.fixture(scope="module")

@@ -7,19 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from browser import Browser
 from serving import free_port, wait_until
 from studios import RATE, Studio, form, minimax_folder, samples_in, tone
 
 CAPTION = 'Slow cello <img src="x" onerror="document.title=1"> and rain'
 DRAWN = "document.querySelector('#player:not([hidden]) #wave[aria-busy=false]') !== null"
-
-
-@pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    opened = Browser(tmp_path_factory.mktemp("profile"))
-    yield opened
-    opened.close()
 
 
 @pytest.fixture
