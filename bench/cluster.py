@@ -3,7 +3,7 @@
 
     sudo bench/cluster.py MODEL.gguf --peer PEER/build/bin
 
-Each machine is a network namespace with one core. docs/guides/cluster.md gives the method.
+Each machine is a network namespace with one core. docs/reference/performance.md gives the method.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import ctypes
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import tempfile
@@ -22,7 +23,7 @@ from pathlib import Path
 from namespaces import Machines
 from server import PATIENCE, THROUGHPUT, Figures, crowd, generate, is_ready, prompt_of
 
-PORT, RPC_PORT = 8080, 50052
+FIRST_PORT, RPC_PORT = 8080, 50052
 SPEEDS = "long prompt, tokens a second", "one stream, tokens a second", "clients, tokens a second"
 UNITS = {"B": 0, "KiB": 10, "MiB": 20, "GiB": 30}
 SIZE = r"([\d.]+ \w+)"
@@ -47,59 +48,78 @@ def bytes_of(size: str) -> float:
     return float(number) * float(2 ** UNITS[unit])
 
 
-def memory_figures(machines: Machines, log: str) -> Figures:
+def find_ranks(machines: Machines) -> list[Path]:
+    """Their folders in /proc."""
+    folders = (Path(f"/proc/{each}") for n in machines.numbers for each in machines.processes(n))
+    return [folder for folder in folders if (folder / "comm").read_text() == "keel-mpi\n"]
+
+
+def cpu_seconds(ranks: list[Path]) -> list[float]:
+    fields = ((rank / "stat").read_text().split() for rank in ranks)
+    return [(int(each[13]) + int(each[14])) / os.sysconf("SC_CLK_TCK") for each in fields]
+
+
+def memory_figures(ranks: list[Path], log: str) -> Figures:
     """A rank's peak, less its cache and buffers, over its share of the weights."""
     figures = {}
-    for rank, *sizes in re.findall(SHARE, log):
+    for rank, *sizes in sorted(re.findall(SHARE, log)):
         weights, cache, buffers = map(bytes_of, sizes)
-        for process in machines.processes(int(rank) + 1):
-            status = Path(f"/proc/{process}/status").read_text()
-            if found := re.match(r"(?s)Name:\tkeel-mpi\n.*VmHWM:\s*(\d+)", status):
-                peak = int(found[1]) << 10
-                figures[f"rank {rank}, peak over share"] = (peak - cache - buffers) / weights
+        peak = int((ranks[int(rank)] / "status").read_text().split("VmHWM:")[1].split()[0]) << 10
+        figures[f"rank {rank}, peak over share"] = (peak - cache - buffers) / weights
     return figures
 
 
-def measure(machines: Machines, options: argparse.Namespace) -> Figures:
-    generate(PORT, prompt_of(PORT, 8, 100), 2)
-    long, short = prompt_of(PORT, options.long, 101), prompt_of(PORT, 2, 102)
-    prompt = options.long / generate(PORT, long, 1)
+def measure(
+    machines: Machines, port: int, ranks: list[Path], seed: int, options: argparse.Namespace
+) -> Figures:
+    long, short = prompt_of(port, options.long, seed), prompt_of(port, 2, seed + 100)
+    before, seconds = cpu_seconds(ranks), generate(port, long, 1)
+    used = [now - then for now, then in zip(cpu_seconds(ranks), before, strict=True)]
+    figures = {"long prompt, the slower rank's busy time": max(used) / seconds} if ranks else {}
     sent, start = sum(map(machines.bytes_sent, machines.numbers)), time.monotonic()
-    wait = generate(PORT, short, options.generate)
+    wait = generate(port, short, options.generate)
     stream = (options.generate - 1) / (time.monotonic() - start - wait)
     sent = sum(map(machines.bytes_sent, machines.numbers)) - sent
-    speeds = prompt, stream, crowd(PORT, options)[THROUGHPUT]
-    return dict(zip(SPEEDS, speeds, strict=True)) | {"bytes a token": sent / (options.generate + 1)}
+    speeds = options.long / seconds, stream, crowd(port, options)[THROUGHPUT]
+    figures["bytes a token"] = sent / (options.generate + 1)
+    return dict(zip(SPEEDS, speeds, strict=True)) | figures
 
 
-def serve(machines: Machines, commands: list[list[str]], options: argparse.Namespace) -> Figures:
-    """The last command is the server's."""
-    with tempfile.NamedTemporaryFile() as log, as_client(machines):
-        processes = []
-        try:
-            for command in commands:
-                time.sleep(0.5)  # for the process before to free its port, or to open it
-                processes.append(
-                    subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-                )
-            deadline = time.monotonic() + PATIENCE
-            while not is_ready(PORT):
-                if processes[-1].poll() is not None or time.monotonic() > deadline:
-                    raise SystemExit(f"no server started:\n{Path(log.name).read_text()[-2000:]}")
-                time.sleep(0.1)
-            figures = measure(machines, options)
-            printed = Path(log.name).read_text(errors="replace")
-            print(*re.findall(r"keel: rank .*\n", printed), sep="", end="", flush=True)
-            return figures | memory_figures(machines, printed)
-        finally:
-            for number in machines.numbers:
-                machines.end_processes(number)
-            for process in processes:
-                process.wait()
+def start_server(commands: list[list[str]], port: int, log: Path) -> None:
+    """The last command is the server's. They all end with the machines."""
+    with log.open("w") as file:
+        for command in *commands[:-1], [*commands[-1], "--port", str(port)]:
+            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+            time.sleep(0.5)  # for it to listen
+    deadline = time.monotonic() + PATIENCE
+    while not is_ready(port):
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise SystemExit(f"no server started:\n{log.read_text(errors='replace')[-2000:]}")
+        time.sleep(0.1)
+    print(*re.findall(r"keel: rank .*\n", log.read_text(errors="replace")), sep="", end="")
+    generate(port, prompt_of(port, 128, 99), 2)
+
+
+def measure_all(
+    machines: Machines, folder: Path, options: argparse.Namespace
+) -> dict[str, list[Figures]]:
+    """All the servers stay up, so that a round is short, and its ratios see the same noise."""
+    setups = list_setups(machines, options)
+    ports = {name: FIRST_PORT + index for index, name in enumerate(setups)}
+    for name, commands in setups.items():
+        start_server(commands, ports[name], folder / name)
+    results: dict[str, list[Figures]] = {name: [] for name in setups}
+    for seed in range(10, 10 + options.rounds):
+        for name in sorted(setups, reverse=seed % 2 == 1):
+            ranks = find_ranks(machines) if name == "keel, 2" else []
+            figures = measure(machines, ports[name], ranks, seed, options)
+            log = (folder / name).read_text(errors="replace")
+            results[name].append(figures | memory_figures(ranks, log))
+    return results
 
 
 def list_setups(machines: Machines, options: argparse.Namespace) -> dict[str, list[list[str]]]:
-    words = f"-t 1 -fa on -kvu -ub {options.batch} -np {options.clients} --port {PORT}"
+    words = f"-t 1 -fa on -kvu -ub {options.batch} -np {options.clients}"
     context = options.long + options.clients * (options.prompt + options.generate + 32)
     flags = ["-m", str(options.model), "-c", str(context), *words.split()]
     own = ["serve", *flags, "--device", "cpu", "--spec-type", "none"]
@@ -126,7 +146,7 @@ def list_setups(machines: Machines, options: argparse.Namespace) -> dict[str, li
 
 
 def print_table(results: dict[str, list[Figures]]) -> None:
-    """Medians. Beside a speed on two machines is the median of its ratios to that on one."""
+    """Medians. Beside a speed on two machines are the median and range of its ratios to one."""
     print("\n| |", " | ".join(results), "|\n|" + " --- |" * (len(results) + 1))
     for figure in dict.fromkeys(name for rounds in results.values() for name in rounds[0]):
         cells = []
@@ -135,8 +155,10 @@ def print_table(results: dict[str, list[Figures]]) -> None:
             cells.append(f"{statistics.median(values):.4g}" if values else "")
             if figure in SPEEDS and name.endswith("2"):
                 alone = (each[figure] for each in results[name.replace("2", "1")])
-                ratios = (two / one for two, one in zip(values, alone, strict=True))
-                cells[-1] += f" ({statistics.median(ratios):.2f}x)"
+                ratios = sorted(two / one for two, one in zip(values, alone, strict=True))
+                cells[-1] += (
+                    f" ({statistics.median(ratios):.2f}x, {ratios[0]:.2f} to {ratios[-1]:.2f})"
+                )
         print(f"| {figure} |", " | ".join(cells), "|")
 
 
@@ -152,24 +174,24 @@ def main() -> None:
     parser.add_argument("--rate", default="1gbit", help="of each link, as tc takes it (1gbit)")
     parser.add_argument("--rank-split", help="in place of keel's own plan")
     for name, default, meaning in [
-        ("rounds", 3, "of each setup"),
-        ("long", 2048, "tokens in the long prompt"),
-        ("batch", 128, "tokens in a step"),
+        ("rounds", 7, "of each setup"),
+        ("long", 1024, "tokens in the long prompt"),
+        ("batch", 64, "tokens in a step"),
         ("clients", 8, "at once"),
         ("prompt", 4, "tokens from each of them"),
-        ("generate", 48, "tokens for each stream"),
+        ("generate", 32, "tokens for each stream"),
     ]:
         parser.add_argument(f"--{name}", type=int, default=default, help=f"{meaning} ({default})")
     options = parser.parse_args()
     if os.geteuid() or len(os.sched_getaffinity(0)) < 2:
         parser.error("it needs root, and two cores")
-    with Machines(2, options.rate) as machines:
-        setups = list_setups(machines, options)
-        results: dict[str, list[Figures]] = {name: [] for name in setups}
-        for _ in range(options.rounds):
-            for name, commands in setups.items():
-                results[name].append(serve(machines, commands, options))
-    print_table(results)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the machines are removed
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Machines(2, options.rate) as machines,
+        as_client(machines),
+    ):
+        print_table(measure_all(machines, Path(folder), options))
 
 
 if __name__ == "__main__":

@@ -196,6 +196,8 @@ keel_status load_embedder(const model_flags *named, engine_options wanted, loade
 keel_status load_engine(const model_flags *named, engine_options wanted, loaded_model *loaded,
                         keel_error *err) {
     unload_engine(loaded);
+    if (named->rank_split[0] > 0 && !cluster)
+        log_line(LOG_WARNING, "--rank-split has no effect: it is for keel-mpi");
     if (named->cache_folder) TRY(private_folder_make(named->cache_folder, err));
     TRY(load_device(named, loaded, err));
     const device_set *devices = &loaded->devices;

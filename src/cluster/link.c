@@ -17,9 +17,12 @@
 enum { BEATS_PER_TIMEOUT = 10, POLLS_PER_TURN = 16 };
 
 /* A wait sleeps for a small part of the time that it has lasted, so its delay stays small too. */
-static const double SLEEP_PART = 1.0 / 64, SHORTEST_SLEEP = 20e-6, LONGEST_SLEEP = 10e-3;
+static const double SLEEP_PART = 1.0 / 64, SHORTEST_SLEEP = 60e-6, LONGEST_SLEEP = 10e-3;
+/* But first it spins, if it has the machine to itself: waking up would cost a quick model too much.
+ */
+static const double SPIN_SECONDS = 10e-3;
 /* While the rank computes, transfers move only when the background thread polls. */
-static const double BUSY_POLL = 1e-3, IDLE_POLL = 50e-3, BUSY_SECONDS = 5;
+static const double MOVING_POLL = 1e-3, BUSY_POLL = 4e-3, IDLE_POLL = 50e-3, BUSY_SECONDS = 5;
 /* After a failure the job is aborted, and if that hangs, the process ends. */
 static const double SECONDS_TO_ABORT = 1, SECONDS_TO_EXIT = 2, WATCH_SECONDS = 0.1;
 /* The ranks start at different times, however short the timeout. */
@@ -64,6 +67,15 @@ size_t link_size(void) {
 const char *link_host(size_t rank) {
     return job.ranks[rank].host;
 }
+
+size_t link_ranks_here(void) {
+    size_t count = 0;
+    for (size_t rank = 0; rank < job.size; rank++)
+        count += strcmp(link_host(rank), link_host(job.rank)) == 0;
+    return count;
+}
+
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows MPI_Wait, but not MPI_Test */
 
 /* Failures */
 
@@ -134,7 +146,6 @@ static transfer *take_transfer(transfer **link) {
     return t;
 }
 
-/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): is_complete ends the requests */
 static void start_sending(size_t to, message_kind kind, slice bytes) {
     if (bytes.size > INT_MAX) {
         keel_error err;
@@ -149,7 +160,6 @@ static void start_sending(size_t to, message_kind kind, slice bytes) {
     succeeded(MPI_Isend(t->bytes, (int)bytes.size, MPI_BYTE, (int)to, (int)kind, MPI_COMM_WORLD,
                         &t->request));
 }
-/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static void send_to_others(message_kind kind) {
     for (size_t rank = 0; rank < job.size; rank++)
@@ -212,7 +222,9 @@ static void check_heartbeats(void) {
         send_to_others(MESSAGE_HEARTBEAT);
         job.beat_at = now + job.timeout / BEATS_PER_TIMEOUT;
     }
+    bool all_left = true;
     for (size_t rank = 0; rank < job.size; rank++) {
+        all_left &= job.has_left[rank];
         if (rank == job.rank || job.has_left[rank] || now < job.heard_at[rank] + job.timeout)
             continue;
         keel_error err;
@@ -221,7 +233,7 @@ static void check_heartbeats(void) {
                   link_host(rank), job.timeout);
         fail(&err);
     }
-    if (!job.has_failed) job.deadline = now + job.timeout + SECONDS_TO_EXIT;
+    if (!job.has_failed && !all_left) job.deadline = now + job.timeout + SECONDS_TO_EXIT;
 }
 
 /* Each call of MPI moves only a part of a large message. Returns whether any is under way. */
@@ -236,22 +248,23 @@ static void poll_in_background(void *unused) {
     (void)unused;
     while (!job.stops_polling) {
         monitor_enter(job.lock);
-        bool is_busy = poll_mpi() || clock_seconds() < job.busy_at + BUSY_SECONDS;
+        bool is_moving = poll_mpi(), is_busy = clock_seconds() < job.busy_at + BUSY_SECONDS;
         if (job.has_failed && clock_seconds() > job.abort_at) abort_job();
         monitor_leave(job.lock);
-        clock_sleep(is_busy ? BUSY_POLL : IDLE_POLL);
+        clock_sleep(is_moving ? MOVING_POLL : is_busy ? BUSY_POLL : IDLE_POLL);
     }
 }
 
 /* Polls until `is_met`, which runs under the lock. False after a failure. */
 static bool wait_until(bool (*is_met)(void)) {
+    double spin = link_ranks_here() == 1 ? SPIN_SECONDS : 0;
     for (double start = clock_seconds();;) {
         monitor_enter(job.lock);
         bool is_moving = poll_mpi(), has_failed = job.has_failed, met = !has_failed && is_met();
         monitor_leave(job.lock);
         if (met || has_failed) return met;
-        double pause = is_moving ? 0 : (clock_seconds() - start) * SLEEP_PART;
-        clock_sleep(MIN(MAX(pause, SHORTEST_SLEEP), LONGEST_SLEEP));
+        double waited = clock_seconds() - start, pause = is_moving ? 0 : waited * SLEEP_PART;
+        if (waited >= spin) clock_sleep(MIN(MAX(pause, SHORTEST_SLEEP), LONGEST_SLEEP));
     }
 }
 
@@ -362,3 +375,5 @@ void link_close(void) {
     thread_join(job.watchdog);
     monitor_free(job.lock);
 }
+
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */

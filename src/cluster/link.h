@@ -37,6 +37,7 @@ void link_close(void);
 size_t link_rank(void);
 size_t link_size(void);
 const char *link_host(size_t rank);
+size_t link_ranks_here(void); /* on this rank's host, itself included */
 
 /* It copies the bytes, and does not wait. A failure shows in link_receive. */
 void link_send(size_t to, message_kind kind, slice bytes);

@@ -6,12 +6,7 @@
 #include "cluster/roles.h"
 #include "os/terminal.h"
 
-static keel_status check_command(const command *chosen, const cli_options *options,
-                                 keel_error *err) {
-    if (!(chosen->bit & COMPUTE))
-        return FAIL_USAGE(err, "use keel for it",
-                          "keel-mpi takes run, serve, bench and perplexity, and not %s",
-                          chosen->name);
+static keel_status check_flags(const cli_options *options, keel_error *err) {
     if (options->model.cache_folder)
         return FAIL_USAGE(err, "leave it out; prompts are still reused from memory",
                           "keel-mpi cannot keep a prompt cache on disk");
@@ -27,9 +22,13 @@ static void follow_quietly(const cli_options *options) {
 
 static keel_status run_on_ranks(const command *chosen, const cli_options *options,
                                 keel_error *err) {
+    if (!(chosen->bit & COMPUTE))
+        return FAIL_USAGE(err, "use keel for it",
+                          "keel-mpi takes run, serve, bench and perplexity, and not %s",
+                          chosen->name);
     keel_status status = link_open(options->model.rank_timeout, err);
     bool leads = link_rank() == LEADER;
-    if (status == KEEL_OK && leads) status = check_command(chosen, options, err);
+    if (status == KEEL_OK && leads) status = check_flags(options, err);
     if (status == KEEL_OK && leads) status = chosen->main(options, err);
     if (status == KEEL_OK && !leads) follow_quietly(options);
     log_line(LOG_DEBUG, "rank %zu sent %llu bytes of steps", link_rank(),

@@ -43,9 +43,7 @@ keel_status copy_message(const link_message *message, void *to, size_t size, kee
 
 /* Ranks on one machine see the same free memory. */
 static void leave_room_for_neighbours(const device_set *devices, engine_options *options) {
-    uint64_t ranks = 1;
-    for (size_t rank = 0; rank < link_size(); rank++)
-        ranks += rank != link_rank() && strcmp(link_host(rank), link_host(link_rank())) == 0;
+    uint64_t ranks = link_ranks_here();
     options->set_aside[HOST] += memory_available(devices, HOST, false) / ranks * (ranks - 1);
 }
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -27,6 +28,7 @@ from vision_models import LEAST, MOST, SEEING, Seeing, photo, user_says
 KEEL_MPI = BUILD / "keel-mpi"
 CPU = "-t", 1, "--device", "cpu"
 SHORT = "--raw", "-p", "a", "-n", 4
+SIGNALS = {"dies": signal.SIGKILL, "freezes": signal.SIGSTOP}
 USES_MPICH = "KEEL_MPI:STRING=openmpi" not in (BUILD / "CMakeCache.txt").read_text()
 MPIEXEC = (
     "mpiexec.mpich -hosts 127.0.0.1 -localhost 127.0.0.1 -genv UCX_TLS self,sm"
@@ -228,6 +230,27 @@ def test_layers_follow_memory_and_speed(tmp_path):
         )
 
 
+def test_a_server_takes_a_model_that_no_rank_holds_and_loads_it_again(tmp_path, monkeypatch):
+    """It has about 80 MiB of weights, and the two ranks have 56 MiB each."""
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/meminfo").write_text(f"MemAvailable: {120 << 10} kB\n")
+    monkeypatch.setenv("KEEL_TEST_ROOT", str(tmp_path))
+    model = write_hollow(tmp_path / "m.gguf", sizes(22, 512, 4096, 8))
+    with Cluster(2, "-m", model, *even(2), "-ub", 16, "--sleep-idle-seconds", 1) as server:
+        assert re.search(r"context: \d{3,4} tokens", server.log())
+        wait_until(lambda: "unloaded" in server.log())
+        assert server.complete(**ENDLESS, n_predict=2)["tokens_predicted"] == 2
+        assert len(layers_in(server.log())) == 4
+
+
+def test_each_rank_may_have_a_gpu(dense, tier_machines):
+    machine = next(iter(tier_machines.values()))
+    flags = "run", "-m", dense, "--raw", "-p", words(40), "-n", 4, "--temp", 0, "--require-gpu"
+    split = run(*on_ranks(2), *flags, *even(2), env=machine.env)
+    assert split.stderr.count("free on cuda0, cpu") == 2
+    assert split.stdout == keel(*flags, env=machine.env).stdout
+
+
 def test_ranks_that_disagree_or_are_too_many_are_refused(dense, tmp_path):
     def refusal(*others, flags=(), status=1):
         first = KEEL_MPI, "run", "-m", dense, *SHORT, *CPU, *flags
@@ -252,19 +275,32 @@ def test_ranks_that_disagree_or_are_too_many_are_refused(dense, tmp_path):
     assert "6 layers can be shared among at most 2" in error_in(done)
 
 
+def test_what_it_cannot_do_is_refused(dense, tmp_path):
+    assert "not tokenize" in error_in(run(KEEL_MPI, "tokenize", "-m", dense, "-p", "a", status=2))
+    assert "no model" in error_in(run(*on_ranks(2), "serve", status=2))
+    done = run(*on_ranks(2), "run", "-m", dense, *SHORT, "--cache-dir", tmp_path, status=2)
+    assert "prompt cache on disk" in error_in(done)
+
+
 def test_keel_itself_links_no_mpi():
     assert "libmpi" in run("ldd", KEEL_MPI).stdout
     assert "libmpi" not in run("ldd", KEEL).stdout
 
 
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_rank_that_dies_or_freezes_ends_the_job(fate, dense):
-    server = Cluster(2, "-m", dense, *even(2), "--rank-timeout", 4)
+@pytest.mark.parametrize("fate", ["dies", "freezes", "fails"])
+def test_a_rank_that_is_lost_ends_the_job(fate, dense, tmp_path):
+    copy = shutil.copy(dense, tmp_path / "copy.gguf")
+    flags = *even(2), "--rank-timeout", 4
+    server = Cluster(1, "-m", dense, *flags, ":", "-n", 1, KEEL_MPI, "serve", "-m", copy, *CPU)
     try:
         ranks = ranks_of(server.process.pid)
-        os.kill(next(filter(is_rank_one, ranks)), fate)
-        if fate == signal.SIGSTOP:
-            assert "has not heard from rank 1" in server.refusal("/completion", ENDLESS, status=503)
+        if fate == "fails":
+            os.utime(copy, (0, 0))
+        else:
+            os.kill(next(filter(is_rank_one, ranks)), SIGNALS[fate])
+        if fate != "dies":
+            message = server.refusal("/completion", ENDLESS, status=503)
+            assert re.search("rank 1.*" + ("changed" if fate == "fails" else "for 4 s"), message)
         assert server.process.wait(PATIENCE) != 0
         wait_until(lambda: all(map(has_ended, ranks)))
     finally:
