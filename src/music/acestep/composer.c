@@ -25,6 +25,7 @@ typedef struct {
     const token_id *tokens;
     size_t count;
     float *logits;
+    token_id code_token; /* of its last code */
 
     /* While lyrics and fields are written */
     ace_writer writer;
@@ -260,15 +261,14 @@ static keel_status write_codes(phase *ph, ace_request *songs, keel_error *err) {
         longest = MAX(longest, ph->passages[i].most);
     }
     TRY(start(ph, err));
-    token_id tokens[MAX_SONGS];
     for (size_t step = 0; step < longest; step++) {
         TRY(advance(ph, err));
         for (size_t i = 0; i < count; i++) {
             passage *p = &ph->passages[i];
             if (step >= p->most) continue;
             TRY(sampler_sample(p->chooser, p->logits, &songs[i].codes[step], err));
-            tokens[i] = ACE_FIRST_CODE + songs[i].codes[step];
-            p->tokens = &tokens[i];
+            p->code_token = ACE_FIRST_CODE + songs[i].codes[step];
+            p->tokens = &p->code_token;
             p->count = ++p->done < p->most;
         }
         TRY(report(ph, false, err));

@@ -120,7 +120,7 @@ keel_status depth_step(depth_decoder *d, size_t book, size_t songs, const float 
     TRY(runner_write(d->run, d->heads[book].picks, picks, err));
     TRY(runner_run(d->run, err));
     for (size_t i = 0; i < songs; i++)
-        TRY(runner_read(d->run, d->states, (size_t)picks[i * d->sequences], 1, d->state + i * width,
-                        err));
+        TRY(runner_read(d->run, d->states, (i * d->sequences + 1) * each - 1, 1,
+                        d->state + i * width, err));
     return runner_read(d->run, d->heads[book].logits, 0, sequences, d->logits, err);
 }
