@@ -105,7 +105,10 @@ static keel_status read_request(music_command *c, const char *path, json_t **req
 static keel_status find_models(music_command *c, keel_error *err) {
     c->order.folder = c->options->music.folder;
     if (c->order.folder) return KEEL_OK;
-    if (c->order.output) TRY(output_file_check(c->order.output, c->order.force, err));
+    /* Before the download. A batch has other names, which music_open checks. */
+    bool is_batch = json_number_value(json_object_get(c->order.request, "lm_batch_size")) > 1 ||
+                    json_number_value(json_object_get(c->order.request, "synth_batch_size")) > 1;
+    if (c->order.output && !is_batch) TRY(output_file_check(c->order.output, c->order.force, err));
     strbuf_truncate(&c->folder, 0);
     music_sets_for(c->order.request, c->order.goal, c->order.no_lm, &c->sets);
     const hub_set *set;

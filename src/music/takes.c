@@ -120,7 +120,8 @@ static bool is_record_of(const char *path, const char *audio_name) {
     strbuf text = {0};
     json_t *record = NULL;
     keel_error ignored;
-    bool is = !file_is_folder(path) &&
+    file_facts facts; /* a pipe has no size, and reading it would wait */
+    bool is = file_examine(path, &facts) && facts.size &&
               file_read(path, MOST_REQUEST_BYTES, &text, &ignored) == KEEL_OK &&
               music_parse_json(path, strbuf_slice(&text), &record, &ignored) == KEEL_OK &&
               json_string_is(json_object_get(record, AUDIO_FILE_FIELD), audio_name);
