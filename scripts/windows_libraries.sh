@@ -1,5 +1,6 @@
 #!/bin/sh
-# Cross-builds keel's dependencies for Windows from Debian's source packages, once.
+# windows_libraries.sh [PACKAGE...]
+# Cross-builds keel's dependencies for Windows, or only those named, from Debian's source packages, once.
 # Those under the LGPL become DLLs, so that a user can replace them.
 set -eu
 
@@ -8,6 +9,7 @@ host=x86_64-w64-mingw32
 prefix=${KEEL_WINDOWS_LIBRARIES:?make windows sets it}
 work=$prefix/work
 jobs=${JOBS:-$(nproc)}
+wanted=$*
 export PKG_CONFIG_LIBDIR="$prefix/lib/pkgconfig"
 
 # apt with the machine's own Debian mirrors as sources, and lists of its own, so it needs no root.
@@ -35,10 +37,12 @@ fetch() {
         >"$prefix/licences/$1.txt"
 }
 
+# Some projects ask for a C++ compiler that they do not use.
 with_cmake() {
     cmake -S . -B cross --toolchain "$root/cmake/mingw.cmake" -DCMAKE_BUILD_TYPE=Release \
         -DCMAKE_C_FLAGS_RELEASE="-O2 -DNDEBUG" -DCMAKE_INSTALL_PREFIX="$prefix" \
-        -DCMAKE_INSTALL_LIBDIR=lib -DBUILD_SHARED_LIBS=OFF -DBUILD_TESTING=OFF "$@"
+        -DCMAKE_INSTALL_LIBDIR=lib -DBUILD_SHARED_LIBS=OFF -DBUILD_TESTING=OFF \
+        -DCMAKE_CXX_COMPILER_FORCED=ON "$@"
     cmake --build cross -j "$jobs" --target install
 }
 
@@ -55,6 +59,7 @@ with_configure() {
 library() {
     package=$1
     shift
+    case " ${wanted:-$package} " in *" $package "*) ;; *) return 0 ;; esac
     [ "$(cat "$prefix/built/$package" 2>/dev/null)" != "$*" ] || return 0
     echo "Building $package for Windows" >&2
     rm -rf "${work:?}/$package"
@@ -72,6 +77,17 @@ lame() {
     sed -i -E '/lame_init_old|decode|^hip_/d' include/libmp3lame.sym
     with_configure --disable-frontend --disable-decoder --disable-gtktest
     describe lame -lmp3lame
+}
+
+opus() {
+    # The release lacks this file, which only sets a default.
+    touch opus_buildtype.cmake
+    with_cmake -DOPUS_STACK_PROTECTOR=OFF
+}
+
+mpg123() {
+    with_configure --disable-modules
+    rm "$prefix"/bin/libout123-*.dll "$prefix"/bin/libsyn123-*.dll
 }
 
 # What pkg-config says of a library.
@@ -98,6 +114,18 @@ library libwebp with_cmake -DWEBP_BUILD_ANIM_UTILS=OFF -DWEBP_BUILD_CWEBP=OFF -D
     -DWEBP_BUILD_GIF2WEBP=OFF -DWEBP_BUILD_IMG2WEBP=OFF -DWEBP_BUILD_VWEBP=OFF -DWEBP_BUILD_WEBPINFO=OFF \
     -DWEBP_BUILD_WEBPMUX=OFF -DWEBP_BUILD_LIBWEBPMUX=OFF -DWEBP_BUILD_EXTRAS=OFF
 library libexif with_configure --disable-docs --disable-nls
+library libogg with_cmake -DINSTALL_DOCS=OFF
+library libvorbis with_cmake
+library opus opus
+library flac with_cmake -DBUILD_CXXLIBS=OFF -DBUILD_PROGRAMS=OFF -DBUILD_EXAMPLES=OFF -DBUILD_DOCS=OFF \
+    -DINSTALL_MANPAGES=OFF -DWITH_STACK_PROTECTOR=OFF -DWITH_FORTIFY_SOURCE=OFF -DWITH_ASM=OFF
+library mpg123 mpg123
+library libsndfile with_cmake -DBUILD_SHARED_LIBS=ON -DBUILD_PROGRAMS=OFF -DBUILD_EXAMPLES=OFF \
+    -DENABLE_CPACK=OFF -DENABLE_MPEG=OFF -DCMAKE_C_FLAGS_RELEASE="-O2 -DFLAC__NO_DLL" \
+    -DCMAKE_SHARED_LINKER_FLAGS=-static-libgcc
+library libsoxr with_cmake -DBUILD_SHARED_LIBS=ON -DBUILD_TESTS=OFF -DWITH_OPENMP=OFF -DWITH_LSR_BINDINGS=OFF \
+    -DCMAKE_SHARED_LINKER_FLAGS=-static-libgcc
+describe soxr -lsoxr
 describe libcurl -lcurl
 describe libutf8proc -lutf8proc
 describe libpng "-lpng16 -l:libz.a"

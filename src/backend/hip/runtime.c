@@ -9,10 +9,13 @@
 #include "backend/hip/locate.h"
 #include "os/environment.h"
 #include "os/file.h"
+#include "os/paths.h"
 #include "os/resources.h"
 #include "os/stamps.h"
 
-#define REMEDY_ROCM "install ROCm 5.7 to 7 afresh, or set ROCM_PATH to one that works"
+#define REMEDY_ROCM                                                                               \
+    (ON_WINDOWS ? "install AMD's driver and HIP SDK afresh, or set HIP_PATH to an SDK that works" \
+                : "install ROCm 5.7 to 7 afresh, or set ROCM_PATH to one that works")
 
 enum { ERROR_INVALID_DEVICE = 101 };
 
@@ -62,9 +65,10 @@ static bool has_node(const char *name) {
     return file_exists(path);
 }
 
-/* WSL shows every maker's GPU as /dev/dxg, and there nothing but ROCm reaches AMD's. */
+/* WSL shows every maker's GPU as /dev/dxg, and there nothing but ROCm reaches AMD's. On Windows, a
+ * runtime is listed only if the user has installed the SDK. */
 static bool has_amd_gpu(const hip_runtime *runtime) {
-    return runtime->topology.count || has_node("kfd") || has_node("dxg");
+    return ON_WINDOWS || runtime->topology.count || has_node("kfd") || has_node("dxg");
 }
 
 /* ROCm 7.1 to 7.12 looks for a GPU under WSL only if this is set as it starts. */

@@ -96,12 +96,13 @@ static bool choose_proxy(const wchar_t *list, const char *url, char *proxy, size
     return false;
 }
 
+/* False if the script gave no answer. An answer of DIRECT leaves `proxy` empty. */
 static bool ask_script(const wchar_t *script, const char *url, char *proxy, size_t capacity) {
     HINTERNET session = WinHttpOpen(NULL, WINHTTP_ACCESS_TYPE_NO_PROXY, NULL, NULL, 0);
     WINHTTP_AUTOPROXY_OPTIONS options = {WINHTTP_AUTOPROXY_CONFIG_URL, .lpszAutoConfigUrl = script};
     WINHTTP_PROXY_INFO answer = {0};
-    bool found = session && WinHttpGetProxyForUrl(session, widen(url).text, &options, &answer) &&
-                 choose_proxy(answer.lpszProxy, url, proxy, capacity);
+    bool found = session && WinHttpGetProxyForUrl(session, widen(url).text, &options, &answer);
+    if (found && !choose_proxy(answer.lpszProxy, url, proxy, capacity)) proxy[0] = '\0';
     GlobalFree(answer.lpszProxy);
     GlobalFree(answer.lpszProxyBypass);
     if (session) WinHttpCloseHandle(session);
@@ -121,5 +122,5 @@ bool environment_proxy(const char *url, const char *host, char *proxy, size_t ca
     GlobalFree(config.lpszAutoConfigUrl);
     GlobalFree(config.lpszProxy);
     GlobalFree(config.lpszProxyBypass);
-    return found;
+    return found && proxy[0];
 }
