@@ -111,6 +111,10 @@ if(NOT KEEL_COMPUTE_ONLY)
   endif()
 endif()
 
+if(WIN32 AND KEEL_COMPUTE_ONLY)
+  include(cmake/windows_sample.cmake)
+endif()
+
 add_executable(bandwidth bench/bandwidth.c)
 target_link_libraries(bandwidth PRIVATE keel_compute)
 

@@ -26,8 +26,8 @@ ANALYZER_NODES ?= 225000
 ANALYZER = -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 TIER_FLAGS = -Iinclude -Isrc -Wall -Wextra -fno-caret-diagnostics
 
-.PHONY: all install uninstall package bundle dist wheel windows-bundle windows test-windows aarch64 \
-        cluster deps demo test sanitize races emulate simulate lint style tidy format references \
+.PHONY: all install uninstall package bundle dist wheel windows-bundle windows test-windows \
+        test-windows-sample aarch64 cluster deps demo test sanitize races emulate simulate lint style tidy format references \
         fuzz music-fixtures bench gpu-check gpu-compilers gpu-kernels clean
 .NOTPARALLEL:
 
@@ -80,7 +80,15 @@ test-windows: windows
 	@scripts/packages.sh install test wine
 	$(CONFIGURE) -B build/windows -DKEEL_TESTS=ON
 	cmake --build build/windows -j $(JOBS)
-	xvfb-run -a scripts/python.sh -m pytest $(PYTEST_FLAGS) tests/program/under_wine.py
+	xvfb-run -a scripts/with_wine.sh scripts/python.sh -m pytest $(PYTEST_FLAGS) tests/program/under_wine.py
+
+# What needs no library but the tests' own, for CI.
+test-windows-sample:
+	@scripts/packages.sh install build windows wine
+	@JOBS=$(JOBS) scripts/windows_libraries.sh cmocka
+	$(CONFIGURE) -B build/windows-sample --toolchain cmake/mingw.cmake -DKEEL_COMPUTE_ONLY=ON -DKEEL_TESTS=ON
+	cmake --build build/windows-sample -j $(JOBS)
+	cd build/windows-sample && ../../scripts/with_wine.sh $(CTEST)
 
 aarch64:
 	@scripts/packages.sh install build emulate

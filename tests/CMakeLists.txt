@@ -8,15 +8,17 @@ if(WIN32)
   target_compile_options(kernel_check PRIVATE "SHELL:-include support/windows/aligned.h")
 endif()
 
-if(KEEL_COMPUTE_ONLY)
+if(KEEL_COMPUTE_ONLY AND NOT WIN32)
   return()
 endif()
 
+find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
 list(FILTER unit_tests EXCLUDE REGEX "/${other_system}/")
+set(tested keel_server)
 if(WIN32)
   include(windows.cmake)
 endif()
@@ -25,7 +27,7 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                            KEEL_TEST_CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
-target_link_libraries(test_support PUBLIC keel_server PkgConfig::CMOCKA)
+target_link_libraries(test_support PUBLIC ${tested} PkgConfig::CMOCKA)
 
 # Each FOLDER/test_NAME.c is the unit test FOLDER_NAME. Each tools/NAME.c is a small program through
 # which the Python tests compare one part with an outside reference.
@@ -38,7 +40,11 @@ foreach(source ${unit_tests})
 endforeach()
 
 if(WIN32)
-  add_subdirectory(drivers)
+  if(NOT KEEL_COMPUTE_ONLY)
+    add_subdirectory(drivers)
+    add_executable(read_sound tools/read_sound.c)
+    target_link_libraries(read_sound PRIVATE keel_engine)
+  endif()
   return()
 endif()
 

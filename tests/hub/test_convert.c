@@ -9,6 +9,7 @@
 #include "gguf/writer.h"
 #include "hub/convert.h"
 #include "os/file.h"
+#include "os/paths.h"
 #include "os/tree.h"
 #include "support/unit.h"
 
@@ -440,7 +441,7 @@ TEST(no_input_is_overwritten) {
     new_model();
     shard_weights("'weight_map':{'a':'one.safetensors'}");
     CHECK_OK(convert("", "first.gguf", "F32"));
-    CHECK(symlink(in_model("first.gguf").text, in_model("soft").text) == 0);
+    CHECK((ON_WINDOWS ? link : symlink)(in_model("first.gguf").text, in_model("soft").text) == 0);
     CHECK(link(in_model("first.gguf").text, in_model("hard").text) == 0);
     static const char *const pairs[][2] = {
         {"", "config.json"},    {"", "tokenizer.json"}, {"", "one.safetensors"},

@@ -7,6 +7,7 @@
 #include "os/file.h"
 #include "os/pages.h"
 #include "os/tree.h"
+#include "support/posix_only.h"
 
 static bool holds(const char *path, const char *wanted) {
     keel_error err;
@@ -42,15 +43,17 @@ TEST(what_is_no_ordinary_file_is_refused) {
     keel_error err;
     file_map map;
     atomic_file *file;
+    CHECK_FAILS(file_map_open(scratch_path("").text, &map, &err), KEEL_ERROR_IO, "a folder");
+    CHECK_FAILS(file_map_open(scratch_path("absent").text, &map, &err), KEEL_ERROR_IO, "No such");
+    if (ON_WINDOWS) return;
     test_path pipe = scratch_path("pipe");
     CHECK(mkfifo(pipe.text, 0600) == 0);
     CHECK_FAILS(file_map_open(pipe.text, &map, &err), KEEL_ERROR_IO, "a pipe");
-    CHECK_FAILS(file_map_open(scratch_path("").text, &map, &err), KEEL_ERROR_IO, "a folder");
-    CHECK_FAILS(file_map_open(scratch_path("absent").text, &map, &err), KEEL_ERROR_IO, "No such");
     CHECK_FAILS(atomic_file_create(pipe.text, &file, &err), KEEL_ERROR_IO, "a pipe");
 }
 
 TEST(what_could_not_be_committed_is_refused_at_the_start) {
+    POSIX_ONLY();
     keel_error err;
     char name[300] = "", stream[32];
     CHECK_FAILS(output_file_check(name, true, &err), KEEL_ERROR_IO, "No such");
@@ -122,13 +125,14 @@ TEST(a_file_that_appears_during_the_work_survives_and_so_does_the_work) {
     CHECK_OK(atomic_file_write(file, "ours", 4, &err));
     scratch_file("race/file", "theirs", 6);
     CHECK_FAILS(atomic_file_commit(file, &err), KEEL_ERROR_IO, "appeared");
-    char *kept = strchr(err.remedy, '/');
+    char *kept = strstr(err.remedy, scratch_path("race").text);
     CHECK(kept);
-    kept[strcspn(kept, ":")] = '\0';
+    *strrchr(kept, ':') = '\0';
     CHECK(holds(path.text, "theirs") && holds(kept, "ours"));
 }
 
 TEST(an_output_goes_through_links_even_to_a_file_that_is_not_there) {
+    POSIX_ONLY();
     keel_error err;
     test_path first = scratch_path("first"), target = scratch_path("links/target");
     CHECK_OK(make_parent_folders(target.text, &err));
@@ -142,6 +146,7 @@ TEST(an_output_goes_through_links_even_to_a_file_that_is_not_there) {
 }
 
 TEST(a_link_is_replaced_and_followed) {
+    POSIX_ONLY();
     keel_error err;
     test_path a = scratch_file("a", "same", 4), b = scratch_file("b", "same", 4);
     test_path link = scratch_path("link");

@@ -2,11 +2,17 @@
 
 import hashlib
 import json
+import shutil
+import ssl
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+import pytest
+
+from harness import run
 
 REPO = "owner/model"
 
@@ -42,6 +48,19 @@ def sha256(data):
 
 def as_json(value, **headers):
     return Reply(200, json.dumps(value).encode(), {"Content-Type": "application/json", **headers})
+
+
+def self_signed(folder):
+    """A server's TLS settings for 127.0.0.1, and the path of its certificate."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    options = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=keel"
+    options += " -addext subjectAltName=IP:127.0.0.1"
+    run("openssl", *options.split(), "-keyout", key, "-out", certificate)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return tls, certificate
 
 
 class Handler(BaseHTTPRequestHandler):

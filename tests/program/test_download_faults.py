@@ -1,14 +1,11 @@
 """Downloads that are cut, refused or sent elsewhere, from a local server."""
 
-import shutil
-import ssl
-
 import gguf
 import numpy as np
 import pytest
 
 from downloads import DATA, FIRST_RANGE, NAME, TOKEN, WEB_PAGE, get, leave_partial, ranges, refusal
-from fake_hub import REPO, FakeHub, Reply, as_json, entry, sha256
+from fake_hub import REPO, FakeHub, Reply, as_json, entry, self_signed, sha256
 from harness import BUILD, run, tool
 from toy_gguf import random_tensors, write_model
 
@@ -303,14 +300,7 @@ def test_a_token_that_the_server_repeats_is_not_shown(hub):
 
 
 def test_https(hub, tmp_path):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl is not installed")
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    options = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=keel"
-    options += " -addext subjectAltName=IP:127.0.0.1"
-    run("openssl", *options.split(), "-keyout", key, "-out", certificate)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls, certificate = self_signed(tmp_path)
     bundles = ("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
     with FakeHub(tls) as secure:
         secure.files = hub.files

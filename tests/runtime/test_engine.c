@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "base/random.h"
 #include "device/devices.h"
+#include "support/posix_only.h"
 #include "support/tiny_model.h"
 #include "support/unit.h"
 
@@ -240,6 +241,7 @@ static keel_status shrink_and_write(device *dev, const void *from, device_memory
 
 /* The CPU back end looks embeddings up in the file. */
 TEST(a_file_that_shrinks_inside_a_step_is_an_error) {
+    POSIX_ONLY();
     keel_error err;
     tiny_model tiny = tiny_open(TINY_DENSE, NULL);
     device_close(tiny.devices.cpu);

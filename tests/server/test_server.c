@@ -3,11 +3,11 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "hub/stores.h"
 #include "os/clock.h"
+#include "os/socket.h"
 #include "server/server.h"
 #include "support/fake_gpu.h"
 #include "support/faults.h"
@@ -101,8 +101,10 @@ static int send_request(const rig *r, const char *path, const char *body) {
                                   .sin_addr = {htonl(INADDR_LOOPBACK)}};
     int peer = socket(AF_INET, SOCK_STREAM, 0);
     CHECK(connect(peer, (struct sockaddr *)&address, sizeof address) == 0);
-    CHECK(dprintf(peer, "%s %s HTTP/1.0\r\nContent-Length: %zu\r\n\r\n%s", *body ? "POST" : "GET",
-                  path, strlen(body), body) > 0);
+    char request[4096];
+    int size = snprintf(request, sizeof request, "%s %s HTTP/1.0\r\nContent-Length: %zu\r\n\r\n%s",
+                        *body ? "POST" : "GET", path, strlen(body), body);
+    CHECK(size < (int)sizeof request && send(peer, request, (size_t)size, 0) == size);
     return peer;
 }
 
@@ -110,10 +112,10 @@ static int send_request(const rig *r, const char *path, const char *body) {
 static long fetch(rig *r, const char *path, const char *body) {
     int peer = send_request(r, path, body);
     size_t size = 0;
-    for (ssize_t got; (got = read(peer, r->response + size, sizeof r->response - 1 - size)) > 0;)
+    for (ssize_t got; (got = recv(peer, r->response + size, sizeof r->response - 1 - size, 0)) > 0;)
         size += (size_t)got;
     r->response[size] = '\0';
-    close(peer);
+    socket_close(peer);
     while (server_open_requests(r->server)) clock_sleep(1e-4);
     return size ? strtol(r->response + strlen("HTTP/1.1 "), NULL, 10) : 0;
 }
@@ -139,13 +141,18 @@ TEST(a_client_that_hangs_up_does_not_end_the_host) {
     rig r;
     start_listening(&r);
     start_serving(&r);
+#ifdef SIGPIPE
     CHECK(signal(SIGPIPE, SIG_DFL) != SIG_ERR);
+#endif
     for (size_t taken = 0; taken < 2000; taken += 100) {
         int peer = send_request(
             &r, "/completion",
             "{\"prompt\": \"A\", \"stream\": true, \"ignore_eos\": true, \"n_predict\": 99}");
-        CHECK(!taken || recv(peer, r.response, taken, MSG_WAITALL) == (ssize_t)taken);
-        close(peer);
+        for (ssize_t left = (ssize_t)taken, got; left; left -= got) {
+            got = recv(peer, r.response, (size_t)left, 0);
+            CHECK(got > 0);
+        }
+        socket_close(peer);
         CHECK(fetch(&r, "/health", "") == 200);
     }
     stop(&r);

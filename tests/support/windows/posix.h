@@ -15,3 +15,15 @@
 
 #define stpcpy(to, text) (strcpy(to, text) + strlen(text))
 #define strsep(rest, separators) strtok_r(*(rest), separators, rest)
+
+struct _SECURITY_ATTRIBUTES;
+__declspec(dllimport) int CreateHardLinkA(const char *name, const char *target,
+                                          struct _SECURITY_ATTRIBUTES *);
+
+static inline int link(const char *target, const char *name) {
+    return CreateHardLinkA(name, target, NULL) ? 0 : -1;
+}
+
+/* Only for code that `ON_WINDOWS` leaves out. */
+int mkfifo(const char *path, int mode);
+int symlink(const char *target, const char *name);
