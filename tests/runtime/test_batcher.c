@@ -229,6 +229,23 @@ TEST(a_pipeline_has_prompts_and_streams_in_flight) {
     tiny_close(&tiny);
 }
 
+TEST(a_step_in_flight_accepts_nothing_for_the_next_holder_of_its_sequence) {
+    keel_error err;
+    tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+    tiny_start_stages(&tiny, tiny_options(CONTEXT, 8, 1));
+    client c = new_client(0, 8, 1);
+    engine_chunk chunk = {.tokens = c.text, .count = 5, .outputs = 1};
+    CHECK_OK(engine_start(tiny.e, &chunk, 1, false, &err));
+    engine_clear(tiny.e, 0);
+    CHECK_OK(engine_start(tiny.e, &chunk, 1, false, &err));
+    for (size_t length = 0; length <= chunk.count; length += chunk.count) {
+        CHECK_OK(engine_finish(tiny.e, &err));
+        engine_accept(tiny.e, NULL);
+        CHECK(engine_length(tiny.e, 0) == length);
+    }
+    tiny_close(&tiny);
+}
+
 static keel_status read_nans(device *dev, device_memory from, void *to, keel_error *err) {
     (void)dev, (void)err;
     memset(to, 0xff, from.size);
@@ -384,6 +401,7 @@ int main(void) {
         cmocka_unit_test(answers_are_the_same_alone_and_in_a_crowd),
         cmocka_unit_test(drafts_change_no_answer),
         cmocka_unit_test(a_pipeline_has_prompts_and_streams_in_flight),
+        cmocka_unit_test(a_step_in_flight_accepts_nothing_for_the_next_holder_of_its_sequence),
         cmocka_unit_test(bad_logits_cost_a_pipeline_only_their_sequence),
         cmocka_unit_test(scopes_share_no_work),
         cmocka_unit_test(a_second_turn_reuses_the_first),
