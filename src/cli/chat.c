@@ -3,6 +3,7 @@
 #include "cli/console.h"
 #include "cli/input.h"
 #include "cli/line_editor.h"
+#include "os/paths.h"
 #include "os/terminal.h"
 #include "os/tree.h"
 
@@ -136,10 +137,12 @@ static void read_picture(chat_state *s, const char *typed) {
 }
 
 static void print_keys(void) {
-    log_line(LOG_INFO, "Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves");
+    log_line(LOG_INFO, "Ctrl-C stops an answer, /clear starts afresh, and /exit%s leaves",
+             ON_WINDOWS ? "" : " or Ctrl-D");
     log_line(LOG_INFO,
              "/read FILE or /image FILE adds to the next message, and /regen answers again");
-    log_line(LOG_INFO, "for several lines, paste them, or end a line with \\ or Alt-Enter");
+    log_line(LOG_INFO, "for several lines, paste them, or end a line with \\%s",
+             ON_WINDOWS ? "" : " or Alt-Enter");
 }
 
 /* One word after a slash, or /read or /image. A path, or a sentence that starts with one, is a
