@@ -28,7 +28,7 @@ MINIMAX = {
     | {"num_attention_heads": 16, "audio_vocab_size": 1024},
     "condition_encoder": {"condition_hidden_dim": 4096},
 }
-REQUESTS = {
+REQUESTS: dict[str, dict[str, Any]] = {
     "acestep": {"duration": 10, "bpm": 80, "keyscale": "C minor", "timesignature": "4"},
     "minimax": {"duration": 1},
 }
@@ -89,7 +89,7 @@ def main() -> None:
     if not list(options.folder.glob("*.gguf")):
         with mock.patch.object(files, "encode", encode_tables):
             (write_acestep if options.system == "acestep" else write_minimax)(options.folder)
-    request = {"caption": "slow cello, rain", "lyrics": "[Instrumental]", "seed": 1}
+    request: dict[str, Any] = {"caption": "slow cello, rain", "lyrics": "[Instrumental]", "seed": 1}
     request |= REQUESTS[options.system]
     command = [KEEL, "music", "-m", options.folder, "--request", "-", "--codes-only"]
     command += ["--device", options.device, "--lm-batch-size"]

@@ -116,36 +116,41 @@ static keel_status name_take(const music_job *job, music_take *take, bool lm_run
 }
 
 /* Whether the file is the request that an earlier run saved beside audio of this name. */
-static bool is_record_of(const char *path, const char *audio_name) {
+static keel_status is_record_of(const char *path, const char *audio_name, bool *is,
+                                keel_error *err) {
+    file_facts facts;
+    /* A pipe has no size, and reading it would wait. */
+    if (!file_examine(path, &facts) || !facts.size) return KEEL_OK;
     strbuf text = {0};
     json_t *record = NULL;
-    keel_error ignored;
-    file_facts facts; /* a pipe has no size, and reading it would wait */
-    bool is = file_examine(path, &facts) && facts.size &&
-              file_read(path, MOST_REQUEST_BYTES, &text, &ignored) == KEEL_OK &&
-              music_parse_json(path, strbuf_slice(&text), &record, &ignored) == KEEL_OK &&
-              json_string_is(json_object_get(record, AUDIO_FILE_FIELD), audio_name);
+    keel_status status = file_read(path, MOST_REQUEST_BYTES, &text, err);
+    if (status == KEEL_OK) status = music_parse_json(path, strbuf_slice(&text), &record, err);
+    *is = json_string_is(json_object_get(record, AUDIO_FILE_FIELD), audio_name);
     json_decref(record);
     strbuf_free(&text);
-    return is;
+    return status == KEEL_ERROR_MEMORY ? status : KEEL_OK;
 }
 
 /* song.json, or else song.1.json and so on: the user did not name this file, so it takes the place
  * of no other, unless that goes with the audio that is being replaced. */
 static keel_status name_record(const music_order *order, music_take *take, keel_error *err) {
     strbuf name = {0};
-    for (size_t number = 0; !name.failed; number++) {
+    keel_status status = KEEL_OK;
+    bool is_usable = false;
+    for (size_t number = 0; status == KEEL_OK && !is_usable; number++) {
         strbuf_truncate(&name, 0);
         append_stem(&name, take->path);
         if (number) strbuf_printf(&name, ".%zu", number);
         strbuf_puts(&name, ".json");
-        if (name.failed || !file_exists(name.data)) break;
-        if (order->force && !is_input(order, name.data) &&
-            is_record_of(name.data, base_name(take->path)))
-            break;
+        if (name.failed)
+            status = FAIL_MEMORY(err, "a path");
+        else if (!file_exists(name.data))
+            is_usable = true;
+        else if (order->force && !is_input(order, name.data))
+            status = is_record_of(name.data, base_name(take->path), &is_usable, err);
     }
     take->request_path = name.data;
-    return name.failed ? FAIL_MEMORY(err, "a path") : KEEL_OK;
+    return status;
 }
 
 /* Opening */

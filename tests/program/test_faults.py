@@ -17,7 +17,8 @@ from toy_gguf import words
 GUARDED = ["convert", "perplexity", "doctor", "music"]
 WRITERS = [*GUARDED, "kernels"]
 SCHEMA = '{"properties": {"a key of more than sixteen bytes": {"enum": [1]}}}'
-OLD = b"what was there before"
+# In the form of a take's saved request, since --force replaces no other file beside a song.
+OLD = b'{"caption": "what was there before", "audio_file": "song.wav"}'
 
 
 @pytest.fixture(scope="module")
