@@ -108,10 +108,12 @@ value_id sample_floats(sample *s, row_count rows, size_t cols) {
 
 value_id sample_exact_floats(sample *s, row_count rows, size_t cols) {
     value_id id = build_input(&s->b, "floats", TYPE_F32, rows, cols);
-    for (size_t i = give_contents(s, id); i--;) {
-        int level =
-            i % 32 == 11 ? (sample_pick(s, 2) ? 127 : -127) : (int)sample_pick(s, 255) - 127;
-        floats_of(s, id)[i] = (float)level / 128;
+    /* One in 32 is 127 steps. For AVX2's rounding, columns 0, 1, 4 and 5 of every eight come to 252
+     * steps, and so do the rest. */
+    for (size_t i = give_contents(s, id), size = 0; i--;) {
+        size_t pair = i % 32 / 2, total = pair == 5 ? 127 : pair == 7 ? 125 : 126;
+        size = i % 2 == 0 ? total - size : pair == 5 ? total : sample_pick(s, total + 1);
+        floats_of(s, id)[i] = (float)size / (sample_pick(s, 2) ? 128 : -128);
     }
     return id;
 }

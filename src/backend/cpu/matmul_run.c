@@ -166,12 +166,21 @@ static void multiply_in_chunks(const matrix_product *p, const uint8_t *matrix, b
     }
 }
 
+/* How many of the tokens that are left go in the next pass over packed weights. None is left alone,
+ * and an odd number comes only last. Eight at once pay where they share a block's many scales. */
+static size_t pass_tokens(const matrix_product *p, size_t left) {
+    size_t many = MIN(left, MAX_TILE_TOKENS);
+    if (p->shape.type->scheme.scale_bits && p->kernels->multiply_few[many] && left != many + 1)
+        return many;
+    return left == FEW_TOKENS + 1 ? 2 : MIN(left, FEW_TOKENS);
+}
+
 static bool is_streamed(const matrix_product *p, size_t tokens) {
     const block_scheme *s = &p->shape.type->scheme;
     size_t tile = p->kernels->tile_tokens;
     /* A lattice's look-ups are too dear to repeat. So are codes that are cut up among lines, if the
      * tokens fill whole tiles. */
-    if (s->lattice) return tokens <= FEW_TOKENS;
+    if (s->lattice) return pass_tokens(p, tokens) == tokens;
     if (s->code_bits & (s->code_bits - 1) && tokens > tile && tokens % tile == 0) return false;
     return tokens <= (p->sizes.has_versions ? MOST_WITHOUT_VERSIONS : MOST_STREAMED_TOKENS);
 }
@@ -180,18 +189,17 @@ static bool is_streamed(const matrix_product *p, size_t tokens) {
 static void stream_panel(const matrix_product *p, const uint8_t *panel, size_t tokens,
                          const uint8_t *const *prepared, float *sums) {
     const packed_shape *shape = &p->shape;
-    size_t passes = ceil_div(tokens, FEW_TOKENS), most = MAX(PIECE_BYTES / shape->block_bytes, 1);
-    size_t step = shape->block_bytes * 32 / shape->block_cols / passes;
+    size_t few[MOST_WITHOUT_VERSIONS / 2], passes = 0;
+    for (size_t t = 0; t < tokens; t += few[passes++]) few[passes] = pass_tokens(p, tokens - t);
+    size_t most = passes == 1 ? shape->blocks : MAX(PIECE_BYTES / shape->block_bytes, 1);
+    size_t share = shape->block_bytes / passes, step = share * 32 / shape->block_cols;
     for (size_t block = 0; block < shape->blocks; block += most) {
-        size_t blocks = MIN(most, shape->blocks - block), bytes = blocks * shape->block_bytes;
+        size_t blocks = MIN(most, shape->blocks - block);
         const uint8_t *piece = panel + block * shape->block_bytes;
         read_ahead ahead = {piece + PIECE_BYTES + PAST_PIECE, step};
-        for (size_t t = 0, few; t < tokens; t += few, ahead.at += bytes / passes) {
-            /* No token is left alone, and three come only last. */
-            few = tokens - t == FEW_TOKENS + 1 ? 2 : MIN(tokens - t, FEW_TOKENS);
-            p->kernels->multiply_few[few](piece, blocks, prepared + t, block * p->sizes.prepared,
-                                          ahead, sums + t * GROUP_ROWS);
-        }
+        for (size_t i = 0, t = 0; i < passes; t += few[i++], ahead.at += blocks * share)
+            p->kernels->multiply_few[few[i]](piece, blocks, prepared + t, block * p->sizes.prepared,
+                                             ahead, sums + t * GROUP_ROWS);
     }
 }
 

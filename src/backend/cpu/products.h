@@ -42,9 +42,9 @@ typedef struct {
     void (*multiply_packed)(panel_streams packed, size_t blocks, const uint8_t *prepared,
                             float *sums);
 
-    /* For packed blocks and as many tokens as the index, from 2. The one for 3 may take a fourth.
-     */
-    product_tile *multiply_few[FEW_TOKENS + 1];
+    /* For packed blocks and as many tokens as the index, from 2 to FEW_TOKENS; some tiers also have
+     * 7 and 8. Those for 3 and 7 may take one more. */
+    product_tile *multiply_few[MAX_TILE_TOKENS + 1];
 
     /* For many: blocks are unpacked once, into a form that stays in the L1 cache, and multiplied by
      * tile_tokens tokens at a time. Another tile's addresses follow in `prepared`, and are fetched

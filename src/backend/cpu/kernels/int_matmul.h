@@ -165,7 +165,7 @@ ALWAYS_INLINE void add_bundle(block_scheme s, block_operands in, int bundle, lin
         for (int t = 0; t < in.tokens; t++) {
             sums[t][0] = scale_run(s, sums[t][0], partial[t][0], in.header, group, 0);
             sums[t][1] = scale_run(s, sums[t][1], partial[t][1], in.header, group, 1);
-            if (REGISTERS < 32) continue;
+            if (REGISTERS < 32 || in.tokens == MAX_TILE_TOKENS) continue;
             IN_REGISTER(sums[t][0]);
             IN_REGISTER(sums[t][1]);
         }

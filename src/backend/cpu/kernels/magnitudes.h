@@ -1,7 +1,7 @@
 /* How AVX2 multiplies by weights of eight bits. Its multiply takes an unsigned byte and a signed
  * one, and widening its 16-bit sums takes another multiply. So an activation is rounded to a
- * magnitude, with a step that keeps each four that share a sum to 256 together, and two quads are
- * added before they are widened. A lone large activation then has twice the usual levels.
+ * magnitude, with a step that keeps each four that share a sum below 256 together, and two quads
+ * are added before they are widened. A lone large activation then has twice the usual levels.
  *
  * A negative activation meets the complement of its weight. For many tokens an expanded quad comes
  * in a version for each choice of signs, and each token says which it needs. */
@@ -44,7 +44,7 @@ ALWAYS_INLINE vi add_halves(vi sum, vi halves) {
 }
 
 /* Returns the size of one step. Of each eight columns, 0, 1, 4 and 5 share a sum, and so do the
- * rest. Rounding adds at most 2 to their 254. */
+ * rest. They get 252 steps, so that four equal ones lose nothing; rounding adds at most 2. */
 ALWAYS_INLINE float round_to_magnitudes(const float *x, int count, uint8_t *magnitudes,
                                         bundle_signs *signs) {
     vi largest = {0};
@@ -54,7 +54,7 @@ ALWAYS_INLINE float round_to_magnitudes(const float *x, int count, uint8_t *magn
         largest = max_i(largest, (vi)(sums + (vf)swap_lanes((vi)sums, 4)));
     }
     float top = float_from_bits((uint32_t)largest_lane(largest));
-    float inverse = top > 1e-35f ? 254 / top : 0;
+    float inverse = top > 1e-35f ? 252 / top : 0;
     for (int i = 0; i < count; i += BUNDLE_CODES, signs++) {
         vi rounded[BUNDLE_CODES / LANES], negative[BUNDLE_CODES / LANES], sizes, mask;
         UNROLL
@@ -78,7 +78,7 @@ ALWAYS_INLINE float round_to_magnitudes(const float *x, int count, uint8_t *magn
             start += swap_lanes(start, distance);
         signs->start = start[0];
     }
-    return top * (1.0f / 254);
+    return top * (1.0f / 252);
 }
 
 /* Adds one token's products with quads `first` and the next. `weights` has a line for each, or with

@@ -22,6 +22,14 @@
 #define THREE_NAMED(name) multiply_4_##name
 #endif
 
+#ifdef TAKES_EIGHT
+#define DEFINE_EIGHT(name, s) DEFINE_TILE(multiply_8_##name, multiply_tile_bytes, s, 8, true)
+#define EIGHT_NAMED(name) multiply_8_##name
+#else
+#define DEFINE_EIGHT(name, s)
+#define EIGHT_NAMED(name) NULL
+#endif
+
 #define DEFINE_TILES(name, multiply, form, tile)            \
     DEFINE_TILE(multiply_2_##name, multiply, form, 2, true) \
     DEFINE_THREE(name, multiply, form)                      \
@@ -47,6 +55,7 @@
     static void expand_##name(const uint8_t *packed, size_t blocks, uint8_t *expanded) {       \
         expand_blocks(s, packed, blocks, (line *)expanded);                                    \
     }                                                                                          \
+    DEFINE_EIGHT(name, s)                                                                      \
     DEFINE_TILES(name, multiply_tile_bytes, s, INT_TILE)
 
 #define DEFINE_FLOAT_KERNELS(name, type)                                                           \
@@ -69,13 +78,15 @@
 EACH_BLOCK_TYPE(DEFINE_INT_KERNELS)
 EACH_FLOAT_TYPE(DEFINE_FLOAT_KERNELS)
 
-#define KERNELS_NAMED(name)                                                          \
-    .block_sizes = sizes_##name, .prepare = prepare_##name,                          \
-    .multiply_packed = multiply_packed_##name,                                       \
-    .multiply_few = {[2] = multiply_2_##name, THREE_NAMED(name), multiply_4_##name}, \
+#define KERNELS_NAMED(name, eight)                                                               \
+    .block_sizes = sizes_##name, .prepare = prepare_##name,                                      \
+    .multiply_packed = multiply_packed_##name,                                                   \
+    .multiply_few =                                                                              \
+        {[2] = multiply_2_##name, THREE_NAMED(name), multiply_4_##name, [7] = (eight), (eight)}, \
     .expand = expand_##name, .multiply_expanded = multiply_expanded_##name
 #define INT_ROW(name, number, bytes, decoder, quantizer, ...) \
-    {.type = TYPE_##name, .tile_tokens = INT_TILE, KERNELS_NAMED(name)},
-#define FLOAT_ROW(name, stored) {.type = (stored), .tile_tokens = FLOAT_TILE, KERNELS_NAMED(name)},
+    {.type = TYPE_##name, .tile_tokens = INT_TILE, KERNELS_NAMED(name, EIGHT_NAMED(name))},
+#define FLOAT_ROW(name, stored) \
+    {.type = (stored), .tile_tokens = FLOAT_TILE, KERNELS_NAMED(name, NULL)},
 
 const matmul_kernels TIER_PRODUCTS[] = {EACH_BLOCK_TYPE(INT_ROW) EACH_FLOAT_TYPE(FLOAT_ROW){0}};

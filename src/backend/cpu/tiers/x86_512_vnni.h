@@ -4,6 +4,7 @@
 #include "backend/cpu/tiers/x86_512.h"
 
 #define PARTIALS_16 0
+#define TAKES_EIGHT
 enum { INT_TILE = 5, STREAMS = 1, FLOAT_SCALES = true };
 
 ALWAYS_INLINE vi dot_halves(vi sum, vi a, vi b) {

@@ -136,8 +136,7 @@ static void check_largest_sums(harness *h, stored_segment *s) {
     h->kernels->attend(a);
     const attention_partial *got = partial_in(a, 0);
     double score = (double)a->key_size * same[0] * same[0];
-    double rounding = rounds_to_magnitudes(h, a->key_type) ? 1.0 / 127 : 0; /* 63.5 steps are 64 */
-    expect_near(h, got->top, score, (3e-3 + rounding) * score, 0);
+    expect_near(h, got->top, score, 3e-3 * score, 0);
     for (size_t d = 0; d < a->value_size; d++)
         expect_near(h, got->values[d] / got->total, same[d], 3e-3, d);
 }

@@ -27,9 +27,6 @@ void *must_allocate(size_t bytes);
 float random_float(harness *h, float limit);
 float *random_floats(harness *h, size_t count, float limit);
 
-/* Whether activations for these weights are rounded as in kernels/magnitudes.h. */
-bool rounds_to_magnitudes(const harness *h, tensor_type type);
-
 /* A whole number. Each 32 hold one that makes the step 1, so rounding them loses nothing. */
 float exact_activation(harness *h, tensor_type type, size_t token, size_t column);
 

@@ -51,7 +51,8 @@ float *random_floats(harness *h, size_t count, float limit) {
     return values;
 }
 
-bool rounds_to_magnitudes(const harness *h, tensor_type type) {
+/* As in kernels/magnitudes.h. */
+static bool rounds_to_magnitudes(const harness *h, tensor_type type) {
     return !strcmp(h->tier, "avx2") &&
            (type == TYPE_Q8_0 || type == TYPE_IQ4_NL || type == TYPE_IQ4_XS);
 }
@@ -60,8 +61,8 @@ float exact_activation(harness *h, tensor_type type, size_t token, size_t column
     size_t apart = column % 32 ^ token * 11 % 32;
     if (!rounds_to_magnitudes(h, type))
         return apart ? (float)rng_below(&h->random, 255) - 127 : 127;
-    /* The columns that share a sum with the large one are 1, 4 and 5 apart, and make it 254. */
-    size_t size = apart & ~5u ? rng_below(&h->random, 64) : apart ? apart : 244;
+    /* The columns that share a sum with the large one are 1, 4 and 5 apart, and make it 252. */
+    size_t size = apart & ~5u ? rng_below(&h->random, 64) : apart ? apart : 242;
     return rng_below(&h->random, 2) ? (float)size : -(float)size;
 }
 

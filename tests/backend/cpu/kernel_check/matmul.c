@@ -62,10 +62,12 @@ static void multiply_blocks(const product *p, size_t first, size_t count) {
 
 /* A token's bits must not depend on how many others share its step. */
 static void compare_few(harness *h, const product *p) {
-    for (size_t few = 2; few <= FEW_TOKENS; few++) {
-        const uint8_t *prepared[FEW_TOKENS];
-        for (size_t t = 0; t < FEW_TOKENS; t++) prepared[t] = p->prepared[t % MAX(p->tokens, 1)];
-        float sums[FEW_TOKENS][GROUP_ROWS] = {0};
+    for (size_t few = 2; few <= MAX_TILE_TOKENS; few++) {
+        if (few > FEW_TOKENS && !p->kernels->multiply_few[few]) continue;
+        const uint8_t *prepared[MAX_TILE_TOKENS];
+        for (size_t t = 0; t < MAX_TILE_TOKENS; t++)
+            prepared[t] = p->prepared[t % MAX(p->tokens, 1)];
+        float sums[MAX_TILE_TOKENS][GROUP_ROWS] = {0};
         size_t first = p->shape.blocks / 2, offset = first * p->kernels->block_sizes().prepared;
         read_ahead ahead = {p->packed, 0};
         p->kernels->multiply_few[few](p->packed, first, prepared, 0, ahead, *sums);
@@ -155,8 +157,7 @@ static void check_extremes(harness *h, const type_info *type) {
         for (size_t t = 0; t < p.tokens; t++)
             for (size_t k = 0; k < 512; k++)
                 p.x[t * 512 + k] = (t + (t & 2 ? k / 2 : 0)) & 1 ? -127 : 127;
-        /* As magnitudes all are rounded up, from 63.5 steps, so their errors do not cancel. */
-        compare(h, &p, rounds_to_magnitudes(h, type->type) ? sqrt(512) / 3 : 0);
+        compare(h, &p, 0);
         product_free(&p);
         end_case(h);
     }
