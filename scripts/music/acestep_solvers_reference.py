@@ -12,7 +12,7 @@ from music import acestep_cases as cases
 from music import acestep_reference as reference
 from music.parameters import Array
 
-ADAMS_BASHFORTH = [[1], [3 / 2, -1 / 2], [23 / 12, -16 / 12, 5 / 12]]
+ADAMS_BASHFORTH: list[list[float]] = [[1], [3 / 2, -1 / 2], [23 / 12, -16 / 12, 5 / 12]]
 
 
 def stork(times: list[float], velocities: list[Any]) -> Any:
