@@ -167,10 +167,11 @@ static void multiply_in_chunks(const matrix_product *p, const uint8_t *matrix, b
 }
 
 /* How many of the tokens that are left go in the next pass over packed weights. None is left alone,
- * and an odd number comes only last. Eight at once pay where they share a block's many scales. */
+ * and an odd number comes only last. Eight at once pay only where they share a lattice's look-ups.
+ */
 static size_t pass_tokens(const matrix_product *p, size_t left) {
     size_t many = MIN(left, MAX_TILE_TOKENS);
-    if (p->shape.type->scheme.scale_bits && p->kernels->multiply_few[many] && left != many + 1)
+    if (p->shape.type->scheme.lattice && p->kernels->multiply_few[many] && left != many + 1)
         return many;
     return left == FEW_TOKENS + 1 ? 2 : MIN(left, FEW_TOKENS);
 }
@@ -191,12 +192,15 @@ static void stream_panel(const matrix_product *p, const uint8_t *panel, size_t t
     const packed_shape *shape = &p->shape;
     size_t few[MOST_WITHOUT_VERSIONS / 2], passes = 0;
     for (size_t t = 0; t < tokens; t += few[passes++]) few[passes] = pass_tokens(p, tokens - t);
-    size_t most = passes == 1 ? shape->blocks : MAX(PIECE_BYTES / shape->block_bytes, 1);
-    size_t share = shape->block_bytes / passes, step = share * 32 / shape->block_cols;
+    /* The tallest panels need longer pieces, or a call would be for a single block. */
+    size_t piece_bytes =
+        passes > 1 && shape->panel_rows == MAX_PANEL_ROWS ? 2 * PIECE_BYTES : PIECE_BYTES;
+    size_t most = passes == 1 ? shape->blocks : MAX(piece_bytes / shape->block_bytes, 1);
+    size_t share = shape->block_bytes / MAX(passes, 1), step = share * 32 / shape->block_cols;
     for (size_t block = 0; block < shape->blocks; block += most) {
         size_t blocks = MIN(most, shape->blocks - block);
         const uint8_t *piece = panel + block * shape->block_bytes;
-        read_ahead ahead = {piece + PIECE_BYTES + PAST_PIECE, step};
+        read_ahead ahead = {piece + piece_bytes + PAST_PIECE, step};
         for (size_t i = 0, t = 0; i < passes; t += few[i++], ahead.at += blocks * share)
             p->kernels->multiply_few[few[i]](piece, blocks, prepared + t, block * p->sizes.prepared,
                                              ahead, sums + t * GROUP_ROWS);
