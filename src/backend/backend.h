@@ -51,9 +51,10 @@ typedef struct {
     /* Of an integrated GPU's free bytes: those that the firmware has set aside for it, which the
      * host cannot use. They are taken first. */
     uint64_t dedicated_bytes;
+    uint64_t wrong_ops; /* bit 1 << op for each op_kind whose kernels failed the probe */
+    driver_standing standing;
     driver_info driver;
     char driver_version[96]; /* "radv, Mesa 22.3.6" */
-    driver_standing standing;
     /* Two devices are one card if either of these is equal and not empty. */
     char uuid[33];        /* 32 hex digits in lower case */
     char pci_address[16]; /* "0000:03:00.0" */
@@ -62,7 +63,6 @@ typedef struct {
     bool uses_graphs;         /* it records a step's launches once, and replays them */
     bool first_may_be_slower; /* of the variants, than the second; so the probe times both */
     bool first_is_persistent; /* it differs from the second only in how it launches short steps */
-    uint64_t wrong_ops;       /* bit 1 << op for each op_kind whose kernels failed the probe */
     /* The sets of kernels that it can run, from fastest to plainest. */
     char variants[MAX_VARIANTS][VARIANT_NAME_SIZE];
     int variant_count;
