@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.16)
-project(keel VERSION 0.1.0 LANGUAGES C)
+project(keel VERSION 0.2.0 LANGUAGES C)
 
 option(KEEL_TESTS "Build the tests" OFF)
 option(KEEL_WERROR "Treat compiler warnings as errors" OFF)
