@@ -290,6 +290,14 @@ static int get_occupancy(int *blocks, gpu_function *function, int threads, size_
     return SUCCESS;
 }
 
+static int get_function_attribute(int *value, int attribute, gpu_function *function) {
+    enum { LOCAL_SIZE_BYTES = 3 };
+    if (attribute != LOCAL_SIZE_BYTES || !function || !current)
+        return refuse(INVALID_VALUE, "function attribute %d is unknown", attribute);
+    *value = (int)pretended_number(current->device.described, "spills", 0);
+    return SUCCESS;
+}
+
 static int launch_together(gpu_function *function, unsigned blocks_x, unsigned blocks_y,
                            unsigned blocks_z, unsigned threads_x, unsigned threads_y,
                            unsigned threads_z, unsigned shared_bytes, gpu_stream *stream,
@@ -349,5 +357,6 @@ EXPORT(cuCtxSetCurrent, set_context)
 EXPORT(cuGetErrorName, get_error_name)
 EXPORT(cuFuncSetAttribute, set_attribute)
 EXPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor, get_occupancy)
+EXPORT(cuFuncGetAttribute, get_function_attribute)
 EXPORT(cuLaunchCooperativeKernel, launch_together)
 EXPORT(cuLaunchKernelEx, launch_with)

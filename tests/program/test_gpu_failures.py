@@ -303,5 +303,8 @@ def test_a_persistent_kernel_that_fails_is_dropped(model, machine, fault):
     assert "it runs its wgmma kernels, since its wgmma-persistent ones fail" in warning
 
 
-def test_no_persistent_kernel_is_launched_that_would_not_fit(model, machine):
-    assert not warnings(model.ask(machine.have(f"sm_90 cooperative crowded {RACE}")))
+@pytest.mark.parametrize("fault", ["spills=8", *["crowded"] * IS_FULL])
+def test_a_persistent_kernel_that_does_not_fit_is_not_launched(model, machine, fault):
+    # A launch of it would miscompute.
+    machine.have(f"sm_90 cooperative {fault} miscompute=keel_persistent {RACE}")
+    assert not warnings(model.ask(machine))

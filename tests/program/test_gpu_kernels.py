@@ -159,6 +159,8 @@ def test_ptxas_assembles_with_no_spills(tmp_path, ptxas, target, tier):
     paths = write_kernels(tmp_path, target)
     assert all(path.read_text().split()[2:4] == [source_of(path), tier] for path in paths)
     assert set(map(source_of, paths)) == sources_for(target, tier)
+    # No model has the phases of these, and keel launches no persistent kernel that spills.
+    paths = [path for path in paths if source_of(path) != "persistent"]
     if not EVERYTHING:
         starts = (ONE_TOKEN, PROMPT.format(fragments=4 if "mma" in tier else 2), ATTENTION)
         starts += ("tiles_wgmma-8008", "tiles_wgmma-e8", "attend_mma-1-1-8", "matvec_few-e802084")

@@ -19,6 +19,7 @@ enum {
 
 enum { CUDA_STUB_LIBRARY = 34, CUDA_DRIVER_MISMATCH = 803, CUDA_COMPAT_NOT_SUPPORTED = 804 };
 
+enum { CUDA_FUNCTION_LOCAL_BYTES = 3 };
 enum { CUDA_FUNCTION_SHARED_BYTES = 8 }; /* CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES */
 
 enum { CUDA_LAUNCH_OVERLAP = 6 }; /* CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION */
@@ -59,6 +60,7 @@ typedef struct {
     X(release_context, cuDevicePrimaryCtxRelease_v2, (int handle)) \
     X(uuid, cuDeviceGetUuid, (cuda_uuid *uuid, int handle)) \
     X(set_attribute, cuFuncSetAttribute, (gpu_function *function, int attribute, int value)) \
+    X(get_attribute, cuFuncGetAttribute, (int *value, int attribute, gpu_function *function)) \
     X(occupancy, cuOccupancyMaxActiveBlocksPerMultiprocessor, \
       (int *blocks, gpu_function *function, int threads, size_t shared_bytes)) \
     X(launch_together, cuLaunchCooperativeKernel, \

@@ -43,9 +43,9 @@ static keel_status find_chip(const cuda_api *api, int index, cuda_chip *chip, ke
     make_printable(chip->name);
     chip->is_zluda = strstr(chip->name, "ZLUDA]");
     int cooperates = 0;
-    chip->cooperates = api->set_attribute && api->occupancy && api->launch_together &&
-                       !api->attribute(&cooperates, CUDA_ATTRIBUTE_COOPERATIVE, chip->handle) &&
-                       cooperates;
+    chip->cooperates =
+        api->set_attribute && api->get_attribute && api->occupancy && api->launch_together &&
+        !api->attribute(&cooperates, CUDA_ATTRIBUTE_COOPERATIVE, chip->handle) && cooperates;
     chip->capability = 10 * major + minor;
     return cuda_check(api, code, "describe a GPU", err);
 }
@@ -158,10 +158,13 @@ static void make_persistent(gpu_device *gpu, const gpu_key_set *kinds, strbuf *c
 
 static int size_grid(gpu_device *gpu, gpu_launch *wanted) {
     const cuda_device *cuda = (const cuda_device *)gpu;
-    int fitting = 0;
+    int fitting = 0, spilled = 0;
     int code =
         cuda->api.occupancy(&fitting, wanted->function, (int)wanted->threads, wanted->shared_bytes);
-    wanted->blocks[0] = fitting > 0 ? (uint32_t)gpu->traits.processors : 0;
+    /* With many kinds of phase, the compiler may run out of registers. */
+    if (!code)
+        code = cuda->api.get_attribute(&spilled, CUDA_FUNCTION_LOCAL_BYTES, wanted->function);
+    wanted->blocks[0] = fitting > 0 && !spilled ? (uint32_t)gpu->traits.processors : 0;
     return code;
 }
 

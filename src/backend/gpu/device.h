@@ -64,7 +64,8 @@ typedef struct {
     int (*allow_shared)(gpu_device *gpu, gpu_function *function, uint32_t bytes);
 
     /* For a vendor with a persistent kernel. The first appends its code, with these phases. The
-     * second gives it a block for each processor, or none if those could not all run at once. */
+     * second gives it a block for each processor, or none if those could not all run at once
+     * or it spills registers. */
     void (*make_persistent)(gpu_device *gpu, const gpu_key_set *kinds, strbuf *code);
     int (*size_grid)(gpu_device *gpu, gpu_launch *launch);
 } gpu_vendor;

@@ -26,7 +26,7 @@ static bool is_known(const char *word) {
         "name",    "memory",  "processors",  "integrated",  "driver",     "seed",
         "log",     "count",   "fail",        "lose",        "crash",      "spin",
         "missing", "largest", "drop",        "miscompute",  "idle_above", "idle_for",
-        "bus",     "wsl",     "stale_above", "cooperative", "crowded"};
+        "bus",     "wsl",     "stale_above", "cooperative", "crowded",    "spills"};
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
         if (value_in(word, keys[i])) return true;
     return false;

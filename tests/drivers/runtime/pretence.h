@@ -11,6 +11,7 @@
  *     idle_for=N       and takes this many microseconds
  *     cooperative[=N]  it has cooperative launches; an idle one takes N microseconds more
  *     crowded          but no processor has room for a block of one
+ *     spills=N         every function claims so many bytes of local memory
  *
  * These describe the driver, and come first:
  *     driver=N         its version, as the vendor's call gives it

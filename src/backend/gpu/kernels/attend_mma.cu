@@ -8,8 +8,13 @@
 
 #if GPU_TIER == TIER_MATRIX && defined(HAS_MMA)
 
-/* A run is 32 columns. */
-enum { MAX_RUNS = MAX_TILED_HEAD / 32, RUNS_AT_ONCE = 4, MERGED_AT_ONCE = 8 };
+/* A run is 32 columns. As a phase, it has fewer registers to load them into. */
+#ifdef GPU_PHASE
+enum { RUNS_AT_ONCE = 2 };
+#else
+enum { RUNS_AT_ONCE = 4 };
+#endif
+enum { MAX_RUNS = MAX_TILED_HEAD / 32, MERGED_AT_ONCE = 8 };
 enum { FACTORS_AT = 0, TICKET_AT = 4 * MMA_QUERIES, QUERIES_AT = MMA_HEADER_BYTES };
 
 #define FOR_EACH_RUN(r, first, end)                \
