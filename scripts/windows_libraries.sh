@@ -106,7 +106,7 @@ library curl with_cmake -DCURL_USE_SCHANNEL=ON -DHTTP_ONLY=ON -DBUILD_CURL_EXE=O
     -DCURL_USE_LIBSSH2=OFF -DCURL_USE_LIBPSL=OFF -DUSE_LIBIDN2=OFF -DENABLE_UNICODE=ON
 library nettle with_configure --disable-public-key --disable-documentation --disable-openssl
 library libmicrohttpd with_configure --disable-https --disable-doc --disable-examples --disable-curl \
-    --disable-dauth --disable-bauth --disable-postprocessor
+    --disable-dauth --disable-bauth
 library lame lame
 library libjpeg-turbo with_cmake -DENABLE_SHARED=OFF -DWITH_TURBOJPEG=OFF -DCMAKE_INSTALL_LIBDIR="$prefix/lib"
 library libpng1.6 with_cmake -DPNG_SHARED=OFF -DPNG_TESTS=OFF -DPNG_EXECUTABLES=OFF

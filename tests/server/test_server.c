@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "hub/stores.h"
 #include "os/clock.h"
+#include "os/paths.h"
 #include "os/socket.h"
 #include "server/server.h"
 #include "support/fake_gpu.h"
@@ -262,7 +263,8 @@ TEST(every_allocation_may_fail) {
     fail_json_too(true);
     start_listening(&r);
     start_serving(&r);
-    for (size_t i = 0; i < COUNT_OF(cases); i++)
+    /* Wine takes long over each connection, and the routes are the same on both systems. */
+    for (size_t i = 0; i < (ON_WINDOWS ? 1 : COUNT_OF(cases)); i++)
         fail_each_allocation(&r, cases[i].path, cases[i].body, cases[i].sign);
     stop(&r);
     fail_json_too(false);
