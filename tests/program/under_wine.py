@@ -248,7 +248,7 @@ def test_a_faulty_driver_is_survived_and_reported(exe, gpus, model, fault, words
     assert done.stdout.strip() and re.search(f"warning: .*nvcuda.* ({words})", done.stderr)
 
 
-def test_the_doctor_lists_the_adapters(exe, gpus, registry, tmp_path):
+def test_the_doctor_lists_the_adapters(exe, registry, tmp_path):
     system = r"HKLM\SYSTEM\CurrentControlSet"
     for number, (vendor, name, service, version) in enumerate(
         [
@@ -261,7 +261,7 @@ def test_the_doctor_lists_the_adapters(exe, gpus, registry, tmp_path):
         facts = {"DeviceDesc": name, "HardwareID": [device], "Service": service, "Driver": driver}
         registry(rf"{system}\Enum\{device}\0", ClassGUID=DISPLAY_CLASS, **facts)
         registry(rf"{system}\Control\Class\{driver}", DriverVersion=version)
-    env = gpus("sm_61") | {"CUDA_VISIBLE_DEVICES": "7"}
+    env = {"VK_ICD_FILENAMES": "none", "CUDA_VISIBLE_DEVICES": "7"}
     text = exe("doctor", "--save", on_z(tmp_path / "host.json"), env=env).stdout
     for words in [
         "RX 6600, gfx1032, driver 32.0.12033.1030",
@@ -274,8 +274,11 @@ def test_the_doctor_lists_the_adapters(exe, gpus, registry, tmp_path):
     assert saved.replace(", from a saved file", "") == text
 
 
-def test_the_doctor_probes_and_reads_logs_but_no_program(exe, gpus, folder):
+def test_the_doctor_probes(exe, gpus):
     assert "sm_61" in exe("doctor", env=gpus("sm_61")).stdout
+
+
+def test_the_doctor_reads_logs_but_no_program(exe, folder):
     for program in (on_z(folder / "keel.exe"), on_z(folder), "llama-server"):
         assert "cannot read programs" in exe("doctor", program, status=1).stderr
     log = "CUDA driver version is insufficient\r\n"
