@@ -31,7 +31,8 @@ static bool wait_for_message(process *child, test_path *message) {
     for (double clock = clock_seconds(), limit = clock + PATIENCE; clock < limit;) {
         bool has_ended = process_has_ended(child);
         if (process_receive(child, message, sizeof *message)) return true;
-        if (has_ended) return false;
+        /* That may have dropped one of another size. */
+        if (has_ended) return process_receive(child, message, sizeof *message);
         processes_tick(&child, 1, &clock);
     }
     test_fail(__FILE__, __LINE__, "the child is silent");
