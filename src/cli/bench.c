@@ -71,7 +71,7 @@ static keel_status fill_depth(benchmark *b, const bench_test *test, keel_error *
 static keel_status generate(benchmark *b, const bench_test *test, const engine_chunk *chunks,
                             keel_error *err) {
     engine *e = b->loaded.engine;
-    size_t size = ceil_div(test->sequences, engine_describe(e)->stages);
+    size_t size = MAX(ceil_div(test->sequences, engine_describe(e)->stages), 1);
     size_t groups = ceil_div(test->sequences, size), steps = test->generation * groups;
     for (size_t started = 0; started < steps || engine_in_flight(e);) {
         for (; started < steps && engine_in_flight(e) < groups; started++) {

@@ -56,6 +56,9 @@ static keel_status prepare(music_job *job, keel_error *err) {
     if (!request) return FAIL_MEMORY(err, "the request");
     TRY(fields_take(f, request, NULL, err));
     field_value(f, AUDIO_FILE_FIELD);
+    if (json_number_value(field_value(f, VERSION_FIELD)) > REQUEST_VERSION)
+        return FAIL(err, KEEL_ERROR_ARGUMENT, "upgrade keel",
+                    "a later version of keel saved this request");
     TRY(read_seeds(job, err));
     TRY(check_order(job, err));
     TRY(job->system->open(job, err));

@@ -160,6 +160,7 @@ static keel_status write_request(const music_job *job, music_take *take, keel_er
     json_t *request = json_copy(job->request.body);
     json_object_del(request, "lm_batch_size");
     json_object_del(request, AUDIO_FILE_FIELD);
+    json_object_del(request, VERSION_FIELD);
     json_object_del(request, NO_LM_FIELD);
     if (order->goal == MUSIC_SONG) json_object_del(request, "synth_batch_size");
     request = with_field(request, "seed", json_integer((json_int_t)take->seed));
@@ -263,6 +264,7 @@ static keel_status save_record(const music_order *order, music_take *take, keel_
     TRY(name_record(order, take, err));
     json_t *record = with_field(json_copy(take->request), AUDIO_FILE_FIELD,
                                 json_text(slice_of(base_name(take->path))));
+    record = with_field(record, VERSION_FIELD, json_integer(REQUEST_VERSION));
     keel_status status = save_json(take->request_path, order->force, record, err);
     json_decref(record);
     return status;

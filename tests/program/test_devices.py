@@ -200,8 +200,10 @@ def test_an_integrated_gpu_is_used_only_if_it_beats_the_cpu(ask, tmp_path):
 
 
 def test_a_device_lost_in_the_middle_of_an_answer_is_an_error(command, tmp_path):
-    env = only(install(tmp_path, fault="lose_device", at="vkQueueSubmit", after=120))
-    done = keel(*command, "-c", 256, "-n", 200, "--ignore-eos", env=env, status=1)
+    """The probe submits fewer times than this, and the answer more."""
+    env = only(install(tmp_path, fault="lose_device", at="vkQueueSubmit", after=600))
+    flags = "-c", 1024, "-n", 900, "--ignore-eos", "--spec-type", "none"
+    done = keel(*command, *flags, env=env, status=1)
     assert done.stdout.startswith(ANSWER)
     assert "vulkan" in done.stderr.split("keel: error: ")[1].lower()
 

@@ -133,6 +133,15 @@ def test_a_saved_request_replaces_only_that_of_the_same_audio(minimax, tmp_path)
     assert seeds == [2, 3, 5] and json.loads(notes.read_text()) == MINIMAX
 
 
+def test_a_saved_request_has_a_version_and_a_later_one_is_refused(minimax, tmp_path):
+    make_song(minimax, tmp_path / "a.wav", MINIMAX)
+    saved = record_of(tmp_path / "a.wav")
+    assert saved["keel_request_version"] == 1
+    later = json.dumps(saved | {"keel_request_version": 2})
+    flags = "-m", minimax, "--request", "-", "-o", tmp_path / "b.wav"
+    assert "a later version" in refusal("music", *flags, stdin=later, status=2)[0]
+
+
 def test_every_takes_path_is_checked_before_the_work(minimax, tmp_path):
     (tmp_path / "a10.wav").write_text("mine")
     flags = "-m", minimax, "-p", "x", "--duration", 0.1, "--lm-batch-size", 2

@@ -11,7 +11,10 @@ typedef struct {
     int line;
     uint64_t rooms[3]; /* a zero ends them */
     offload_options asked;
-    offload wanted;
+    struct {
+        size_t layers[MAX_GPUS], cpu_experts;
+        bool embedding;
+    } wanted;
     unsigned traits;
     uint64_t host_room;
 } row;
