@@ -199,11 +199,12 @@ def test_an_integrated_gpu_is_used_only_if_it_beats_the_cpu(ask, tmp_path):
     assert listed(fast)["vulkan0"]["verdict"] == "chosen"
 
 
-def test_a_device_lost_in_the_middle_of_an_answer_is_an_error(command, tmp_path):
-    """The probe submits fewer times than this, and the answer more."""
-    env = only(install(tmp_path, fault="lose_device", at="vkQueueSubmit", after=600))
-    flags = "-c", 1024, "-n", 900, "--ignore-eos", "--spec-type", "none"
-    done = keel(*command, *flags, env=env, status=1)
+def test_a_device_lost_in_the_middle_of_an_answer_is_an_error(ask, command, tmp_path):
+    driver = install(tmp_path)
+    ask(only(driver))
+    configure(driver, fault="lose_device", at="vkQueueSubmit", after=120)
+    flags = "-c", 256, "-n", 200, "--ignore-eos", "--spec-type", "none"
+    done = keel(*command, *flags, env=only(driver), status=1)
     assert done.stdout.startswith(ANSWER)
     assert "vulkan" in done.stderr.split("keel: error: ")[1].lower()
 

@@ -139,7 +139,7 @@ def test_a_saved_request_has_a_version_and_a_later_one_is_refused(minimax, tmp_p
     assert saved["keel_request_version"] == 1
     later = json.dumps(saved | {"keel_request_version": 2})
     flags = "-m", minimax, "--request", "-", "-o", tmp_path / "b.wav"
-    assert "a later version" in refusal("music", *flags, stdin=later, status=2)[0]
+    assert "a later version" in refusal("music", *flags, stdin=later)[0]
 
 
 def test_every_takes_path_is_checked_before_the_work(minimax, tmp_path):
