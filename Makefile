@@ -74,6 +74,7 @@ windows-bundle:
 	cmake --install build/windows --prefix build/windows-bundle --strip >/dev/null
 
 windows: windows-bundle
+	rm -f build/keel-*-windows-x64.zip
 	cd build/windows && cpack && mv keel-$(VERSION)-windows-x64.zip ..
 
 test-windows: windows
