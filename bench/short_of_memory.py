@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Measures generation beside the peers when only a part of a model fits in memory.
+"""Measures generation beside ik_llama.cpp when only a part of a model fits in memory.
 
-    bench/short_of_memory.py MODEL.gguf --ik IK_LLAMA_CPP/build/bin --llama LLAMA_CPP/build/bin
+    bench/short_of_memory.py MODEL.gguf --ik IK_LLAMA_CPP/build/bin
 
 This script holds all the rest of the machine's memory, so it needs an idle machine with no swap.
 """
@@ -45,7 +45,6 @@ def main() -> None:
     )
     parser.add_argument("model", type=Path)
     parser.add_argument("--ik", type=Path, help="the folder of ik_llama.cpp's programs")
-    parser.add_argument("--llama", type=Path, help="the folder of llama.cpp's programs")
     parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parents[1] / "build")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--share", type=float, default=0.5, help="of the file that fits")
@@ -55,8 +54,8 @@ def main() -> None:
     if meminfo("SwapTotal"):
         parser.error("with swap, held memory would not stay held; run swapoff -a")
     engines: list[Keel | Peer] = [Keel("keel", options.build, options.threads)]
-    peers = {"ik": options.ik, "llama.cpp": options.llama}
-    engines += [Peer(name, folder, options.threads) for name, folder in peers.items() if folder]
+    # A peer that repacks, as llama-bench does and ik's -rtr, runs the machine out of memory.
+    engines += [Peer("ik", options.ik, options.threads)] if options.ik else []
     held = hold_all_but(int(options.share * options.model.stat().st_size))
     print(f"holding {len(held) * STEP >> 20} MiB, which leaves {meminfo('MemAvailable') >> 20}")
     speeds: dict[str, list[float]] = {engine.name: [] for engine in engines}
