@@ -31,7 +31,7 @@ static keel_status check_flags(const cli_options *options, keel_error *err) {
     if (!named->folder && !options->model.repository)
         return FAIL_USAGE(err, "give --models DIR, or -hf OWNER/REPO to download a set",
                           "no models are given");
-    if (!named->request && !options->prompt.text && !named->describe)
+    if (!named->request && !options->prompt.text && !named->describe && !named->task)
         return FAIL_USAGE(err, "describe the music with -p TEXT, or give --request FILE",
                           "no request is given");
     if (options->operand_count && !named->request)

@@ -12,6 +12,7 @@ from harness import keel, refusal
 from music import acestep_lora as lora
 from music.parameters import relative_rms, saved_outputs
 from stand_ins import IS_FULL
+from studios import Studio
 
 WANTED = saved_outputs("acestep_lora")
 REQUEST = lora.REQUEST | {"adapter_scale": lora.SCALE}
@@ -60,6 +61,14 @@ def test_a_scale_of_zero_is_no_adapter(folder, adapters):
         relative_rms(sing(folder, request, flags=["--adapters", adapters, "-t", 1])[0], plain)
         < 1e-5
     )
+
+
+def test_the_server_takes_an_adapter(folder, adapters, tmp_path):
+    request = REQUEST | {"adapter": "a singer", "output_format": "wav32"}
+    flags = "--adapters", adapters
+    keel(*arguments(folder, request), *flags, "-o", tmp_path / "song.wav")
+    with Studio(tmp_path / "takes", *flags, models=folder) as studio:
+        assert studio.run("/synth", request)[0][1] == (tmp_path / "song.wav").read_bytes()
 
 
 def ones(*shape):

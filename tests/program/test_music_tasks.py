@@ -164,6 +164,13 @@ def test_an_sft_model_is_told_from_a_base_one_by_its_name(tmp_path):
         named = keys | {"general.name": f"acestep-v15-xl-{name}"}
         write_gguf(folder / "dit.gguf", "acestep-dit", named, tensors)
         assert words in keel(*command, status=status).stderr
+    # With the base model, these need no caption, and the server makes the same songs.
+    with Studio(tmp_path / "takes", models=folder) as studio:
+        for task in "lego", "extract", "complete":
+            keel("music", "-m", folder, "--task", task, "-s", 1, "--steps", 2, "--force", *flags)
+            request = {"task_type": task, "seed": 1, "inference_steps": 2, "output_format": "wav16"}
+            served = studio.run("/synth", *form(request=request, audio=flags[1].read_bytes()))
+            assert served[0][1] == flags[3].read_bytes()
 
 
 def test_latents_stand_for_a_source_or_a_reference(tmp_path):
