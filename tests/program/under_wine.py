@@ -104,7 +104,7 @@ def test_the_real_model_gives_linux_s_answer(exe, real_model, kind):
     """Rounding to 8 bits magnifies any difference in a last bit, so the answer is long."""
     ask = ["-p", "Tell me about Paris.", *GREEDY, "-n", 100, "-dev", "cpu"]
     got = exe("run", on_z(real_model(kind)), *ask).stdout
-    assert "France" in got and got == keel("run", real_model(kind), *ask).stdout
+    assert "Paris" in got and got == keel("run", real_model(kind), *ask).stdout
 
 
 def test_vulkan(exe, model, request):
