@@ -10,33 +10,33 @@
 
 enum { DEPTH_LIMIT = 16, KEY_DIGITS_SHOWN = 16 };
 
-hub_path cache_in_repo(const hub_settings *settings, const char *path) {
-    return hub_path_of("%s/models--%s--%s/%s", settings->cache.text, settings->address.owner,
+path_text cache_in_repo(const hub_settings *settings, const char *path) {
+    return format_path("%s/models--%s--%s/%s", settings->cache.text, settings->address.owner,
                        settings->address.name, path);
 }
 
-hub_path cache_blob(const hub_settings *settings, const hub_file *file, const char *suffix) {
-    return cache_in_repo(settings, hub_path_of("blobs/%s%s", file->hash.text, suffix).text);
+path_text cache_blob(const hub_settings *settings, const hub_file *file, const char *suffix) {
+    return cache_in_repo(settings, format_path("blobs/%s%s", file->hash.text, suffix).text);
 }
 
-hub_path cache_snapshot(const hub_settings *settings, const hub_listing *listing,
-                        const char *path) {
+path_text cache_snapshot(const hub_settings *settings, const hub_listing *listing,
+                         const char *path) {
     return cache_in_repo(
         settings,
-        hub_path_of("snapshots/%s%s%s", listing->commit.text, path[0] ? "/" : "", path).text);
+        format_path("snapshots/%s%s%s", listing->commit.text, path[0] ? "/" : "", path).text);
 }
 
-hub_path cache_stored(const hub_settings *settings, const hub_listing *listing,
-                      const hub_file *file) {
-    hub_path blob = cache_blob(settings, file, ""),
-             named = cache_snapshot(settings, listing, file->path), target;
+path_text cache_stored(const hub_settings *settings, const hub_listing *listing,
+                       const hub_file *file) {
+    path_text blob = cache_blob(settings, file, ""),
+              named = cache_snapshot(settings, listing, file->path), target;
     bool is_copy =
         file_exists(named.text) && !link_read(named.text, target.text, sizeof target.text);
     return is_copy || !file->hash.text[0] ? named : blob;
 }
 
-hub_path cache_conversion(const hub_settings *settings, const hub_listing *listing,
-                          const char *type, int version, hex_digest *key) {
+path_text cache_conversion(const hub_settings *settings, const hub_listing *listing,
+                           const char *type, int version, hex_digest *key) {
     digest hash = digest_sha256();
     for (size_t i = 0; i < listing->count; i++) {
         const hub_file *file = &listing->files[i];
@@ -47,13 +47,13 @@ hub_path cache_conversion(const hub_settings *settings, const hub_listing *listi
     }
     *key = digest_finish(hash);
     return cache_in_repo(settings,
-                         hub_path_of("keel/v%d/%.*s/%s-%s.gguf", version, KEY_DIGITS_SHOWN,
+                         format_path("keel/v%d/%.*s/%s-%s.gguf", version, KEY_DIGITS_SHOWN,
                                      key->text, settings->address.name, type)
                              .text);
 }
 
-hub_path cache_projector_of(const char *conversion) {
-    return hub_path_of("%s.mmproj", conversion);
+path_text cache_projector_of(const char *conversion) {
+    return format_path("%s.mmproj", conversion);
 }
 
 static keel_status list_conversions(const char *folder, int depth, strbuf *paths, keel_error *err) {
@@ -61,7 +61,7 @@ static keel_status list_conversions(const char *folder, int depth, strbuf *paths
     strbuf names = {0};
     keel_status status = folder_names(folder, &names, err);
     FOR_EACH_NAME (name, &names) {
-        hub_path path = hub_path_of("%s/%s", folder, name);
+        path_text path = format_path("%s/%s", folder, name);
         if (depth == AT_FILES && is_gguf(name))
             strbuf_append(paths, path.text, strlen(path.text) + 1);
         else if (depth < AT_FILES && status == KEEL_OK)
@@ -77,8 +77,8 @@ keel_status cache_conversions(const hub_settings *settings, strbuf *paths, keel_
 
 keel_status cache_lock(const hub_settings *settings, const char *name, file_lock *lock,
                        keel_error *err) {
-    hub_path path = hub_path_of("%s/.locks/models--%s--%s/%s.lock", settings->cache.text,
-                                settings->address.owner, settings->address.name, name);
+    path_text path = format_path("%s/.locks/models--%s--%s/%s.lock", settings->cache.text,
+                                 settings->address.owner, settings->address.name, name);
     TRY(make_parent_folders(path.text, err));
     for (bool first = true, taken;; first = false) {
         TRY(file_lock_try(path.text, lock, &taken, err));
@@ -96,7 +96,7 @@ keel_status cache_hash(const hub_settings *settings, const hub_file *file, const
     file_map map;
     TRY(file_map_open(path, &map, err));
     *size = MIN(*size, map.size);
-    hub_path label = hub_path_of("checking %s", file->path);
+    path_text label = format_path("checking %s", file->path);
     keel_status status = KEEL_OK;
     for (size_t at = 0; status == KEEL_OK && at < *size; at += HASH_STEP) {
         status = hub_report(settings, label.text, at, *size, err);
@@ -110,18 +110,18 @@ keel_status cache_hash(const hub_settings *settings, const hub_file *file, const
 
 keel_status cache_link(const hub_settings *settings, const hub_listing *listing,
                        const hub_file *file, keel_error *err) {
-    hub_path path = cache_snapshot(settings, listing, file->path), target = {"../../"};
+    path_text path = cache_snapshot(settings, listing, file->path), target = {"../../"};
     for (const char *at = file->path; (at = strchr(at, '/')); at++)
-        target = hub_path_of("../%s", target.text);
-    target = hub_path_of("%sblobs/%s", target.text, file->hash.text);
+        target = format_path("../%s", target.text);
+    target = format_path("%sblobs/%s", target.text, file->hash.text);
     TRY(make_parent_folders(path.text, err));
     keel_status status = link_create(target.text, path.text, err);
     if (status != KEEL_ERROR_UNSUPPORTED) return status;
     return file_move(cache_blob(settings, file, "").text, path.text, err);
 }
 
-static hub_path ref_path(const hub_settings *settings) {
-    return cache_in_repo(settings, hub_path_of("refs/%s", settings->address.revision).text);
+static path_text ref_path(const hub_settings *settings) {
+    return cache_in_repo(settings, format_path("refs/%s", settings->address.revision).text);
 }
 
 /* Leaves `commit` empty if the file is absent or damaged. */
@@ -138,7 +138,7 @@ static keel_status read_ref(const char *path, hex_digest *commit, keel_error *er
 keel_status cache_set_ref(const hub_settings *settings, const hub_listing *listing,
                           keel_error *err) {
     if (strcmp(settings->address.revision, listing->commit.text) == 0) return KEEL_OK;
-    hub_path path = ref_path(settings);
+    path_text path = ref_path(settings);
     hex_digest current;
     TRY(read_ref(path.text, &current, err));
     if (strcmp(current.text, listing->commit.text) == 0) return KEEL_OK;
@@ -158,7 +158,7 @@ static keel_status list_refs(const char *path, int depth, strbuf *commits, keel_
     keel_status status = depth < DEPTH_LIMIT ? folder_names(path, &names, err) : KEEL_OK;
     for (size_t at = 0; status == KEEL_OK && at < names.size; at += strlen(names.data + at) + 1)
         status =
-            list_refs(hub_path_of("%s/%s", path, names.data + at).text, depth + 1, commits, err);
+            list_refs(format_path("%s/%s", path, names.data + at).text, depth + 1, commits, err);
     strbuf_free(&names);
     return status;
 }
@@ -189,7 +189,7 @@ static keel_status order_commits(const hub_settings *settings, const strbuf *nam
             continue;
         file_facts facts;
         if (is_hex_digest(name, SHA1_DIGITS) &&
-            file_examine(cache_in_repo(settings, hub_path_of("snapshots/%s", name).text).text,
+            file_examine(cache_in_repo(settings, format_path("snapshots/%s", name).text).text,
                          &facts))
             dated[count++] = (dated_commit){name, is_head ? INT64_MAX : facts.modified};
     }
@@ -213,7 +213,7 @@ static keel_status list_file(const char *location, const char *path, hub_listing
                              keel_error *err) {
     if (is_gguf(path) && !file_exists(location)) return KEEL_OK;
     hub_file file = {0};
-    hub_path target;
+    path_text target;
     const char *slash =
         link_read(location, target.text, sizeof target.text) ? strrchr(target.text, '/') : NULL;
     if (slash && is_file_hash(slash + 1)) memcpy(file.hash.text, slash + 1, strlen(slash + 1));
@@ -225,8 +225,8 @@ static keel_status list_folder(const hub_settings *settings, const char *folder,
     strbuf names = {0};
     keel_status status = folder_names(cache_snapshot(settings, listing, folder).text, &names, err);
     for (size_t at = 0; status == KEEL_OK && at < names.size; at += strlen(names.data + at) + 1) {
-        hub_path path = hub_path_of("%s%s%s", folder, depth ? "/" : "", names.data + at);
-        hub_path location = cache_snapshot(settings, listing, path.text);
+        path_text path = format_path("%s%s%s", folder, depth ? "/" : "", names.data + at);
+        path_text location = cache_snapshot(settings, listing, path.text);
         if (!file_is_folder(location.text))
             status = list_file(location.text, path.text, listing, err);
         else if (depth < DEPTH_LIMIT)

@@ -12,20 +12,21 @@
 #include "hub/listing.h"
 #include "os/tree.h"
 
-hub_path cache_in_repo(const hub_settings *settings, const char *path);
-hub_path cache_blob(const hub_settings *settings, const hub_file *file, const char *suffix);
+path_text cache_in_repo(const hub_settings *settings, const char *path);
+path_text cache_blob(const hub_settings *settings, const hub_file *file, const char *suffix);
 
 /* `path` may be empty, for the folder. */
-hub_path cache_snapshot(const hub_settings *settings, const hub_listing *listing, const char *path);
+path_text cache_snapshot(const hub_settings *settings, const hub_listing *listing,
+                         const char *path);
 
 /* Where a file's bytes are: in its blob, or without symbolic links, in the snapshot. */
-hub_path cache_stored(const hub_settings *settings, const hub_listing *listing,
-                      const hub_file *file);
+path_text cache_stored(const hub_settings *settings, const hub_listing *listing,
+                       const hub_file *file);
 
 /* Where the wanted files' conversion goes. It depends on their hashes and not on the commit, so a
  * new README costs no conversion. `version` is the converter's, and `key` names its lock. */
-hub_path cache_conversion(const hub_settings *settings, const hub_listing *listing,
-                          const char *type, int version, hex_digest *key);
+path_text cache_conversion(const hub_settings *settings, const hub_listing *listing,
+                           const char *type, int version, hex_digest *key);
 
 /* Appends the path of every conversion of the repository, each ending in NUL. */
 keel_status cache_conversions(const hub_settings *settings, strbuf *paths, keel_error *err);
@@ -56,4 +57,4 @@ keel_status cache_list(const hub_settings *settings, const char *commit, hub_lis
                        keel_error *err);
 
 /* Where the projector of a conversion is. Its name keeps it from being listed as a model. */
-hub_path cache_projector_of(const char *conversion);
+path_text cache_projector_of(const char *conversion);

@@ -54,7 +54,7 @@ static keel_status fail_absent(const hub_listing *listing, const char *asked, bo
         const char *path = listing->files[i].path;
         if (!is_model(path)) continue;
         slice name = by_path ? slice_of(path) : tag_shown(path);
-        hub_path item = hub_path_of(" %.*s,", SLICE_SHOWN(name));
+        path_text item = format_path(" %.*s,", SLICE_SHOWN(name));
         if (!strstr(strbuf_string(&present), item.text)) strbuf_puts(&present, item.text);
     }
     if (present.size > SHOWN_LIMIT)
@@ -76,7 +76,7 @@ static keel_status fail_absent(const hub_listing *listing, const char *asked, bo
 static keel_status want_shards(hub_listing *listing, const char *path, hub_choice *choice,
                                keel_error *err) {
     for (long number = read_shard_name(path).count; number >= 1; number--) {
-        hub_path name = path_of_shard(path, number);
+        path_text name = path_of_shard(path, number);
         hub_file *shard = listing_find(listing, name.text);
         if (!shard)
             return FAIL(err, KEEL_ERROR_FORMAT, "choose another type, or another repository",
@@ -140,13 +140,13 @@ static size_t count_present(const hub_listing *listing, const hub_set *set, cons
 keel_status choose_set(hub_listing *listing, const char *quant, const hub_set *sets,
                        hub_choice *choice, keel_error *err) {
     *choice = (hub_choice){0};
-    hub_path others = {""};
+    path_text others = {""};
     const char *lacking = NULL, *absent;
     size_t most = 0;
     for (const hub_set *set = sets; set->files; set++) {
         size_t present = count_present(listing, set, &absent);
         if (quant && strcasecmp(quant, set->quant) != 0) {
-            if (!absent) others = hub_path_of("%s, %s", others.text, set->quant);
+            if (!absent) others = format_path("%s, %s", others.text, set->quant);
         } else if (!absent) {
             for (const char *const *path = set->files; *path; path++)
                 listing_find(listing, *path)->wanted = true;

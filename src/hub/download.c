@@ -18,7 +18,7 @@ typedef struct {
     digest hash; /* of the partial file */
 } download;
 
-static bool is_whole(hub_path path, const hub_file *file) {
+static bool is_whole(path_text path, const hub_file *file) {
     file_facts facts;
     return file_examine(path.text, &facts) && facts.size == file->size;
 }
@@ -75,8 +75,8 @@ static keel_status fetch_and_verify(download *job, keel_error *err) {
 }
 
 static keel_status fetch_blob(download *job, keel_error *err) {
-    hub_path blob = cache_blob(job->settings, job->file, "");
-    hub_path draft = cache_blob(job->settings, job->file, PARTIAL_SUFFIX);
+    path_text blob = cache_blob(job->settings, job->file, "");
+    path_text draft = cache_blob(job->settings, job->file, PARTIAL_SUFFIX);
     TRY(partial_file_open(draft.text, &job->partial, err));
     keel_status status = fetch_and_verify(job, err);
     if (status == KEEL_OK) status = partial_file_finish(&job->partial, blob.text, err);
@@ -91,7 +91,7 @@ static keel_status fetch_locked(download *job, keel_error *err) {
     bool is_new = !is_whole(cache_blob(job->settings, job->file, ""), job->file);
     if (is_new) TRY(fetch_blob(job, err));
     TRY(cache_link(job->settings, job->listing, job->file, err));
-    hub_path stored = cache_stored(job->settings, job->listing, job->file);
+    path_text stored = cache_stored(job->settings, job->listing, job->file);
     if (is_new) TRY(record_fetched(job->settings, stored.text, err));
     file_record record = {job->file->hash, stamp_contents(stored.text)};
     return record_write(job->settings, stored.text, record, err);
@@ -116,7 +116,7 @@ static uint64_t bytes_to_come(const download *job) {
 /* huggingface_hub calls a repository with no snapshots folder corrupt, so that comes first. */
 static keel_status make_room(const download *job, uint64_t needed, keel_error *err) {
     const hub_settings *settings = job->settings;
-    hub_path blobs = cache_blob(settings, &(hub_file){0}, "");
+    path_text blobs = cache_blob(settings, &(hub_file){0}, "");
     TRY(make_parent_folders(cache_snapshot(settings, job->listing, "").text, err));
     TRY(make_parent_folders(blobs.text, err));
     uint64_t available = folder_free_space(blobs.text);

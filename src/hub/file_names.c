@@ -28,10 +28,10 @@ shard_name read_shard_name(const char *path) {
     return (shard_name){(int)size, 1, 1};
 }
 
-hub_path path_of_shard(const char *path, long number) {
+path_text path_of_shard(const char *path, long number) {
     shard_name shard = read_shard_name(path);
-    if (shard.count == 1) return hub_path_of("%s", path);
-    return hub_path_of("%.*s-%05ld%s", shard.stem_size, path, number, path + shard.stem_size + 6);
+    if (shard.count == 1) return format_path("%s", path);
+    return format_path("%.*s-%05ld%s", shard.stem_size, path, number, path + shard.stem_size + 6);
 }
 
 bool has_all_shards(const hub_listing *listing, const char *path) {
@@ -102,7 +102,7 @@ static size_t rank_of_type(const char *path, companion_kind kind) {
         [COMPANION_PROJECTOR] = "F16 BF16 Q8_0 F32", [COMPANION_MTP] = "Q4_K_M Q4_0 Q8_0 BF16 F16"};
     size_t rank = 0;
     for (slice rest = slice_of(orders[kind]), tag; take_part(&rest, ' ', &tag); rank++)
-        if (has_tag(base_name(path), hub_path_of("%.*s", SLICE_SHOWN(tag)).text)) break;
+        if (has_tag(base_name(path), format_path("%.*s", SLICE_SHOWN(tag)).text)) break;
     return rank;
 }
 

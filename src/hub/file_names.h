@@ -15,7 +15,7 @@ typedef struct {
 } shard_name;
 
 shard_name read_shard_name(const char *path);
-hub_path path_of_shard(const char *path, long number);
+path_text path_of_shard(const char *path, long number);
 bool has_all_shards(const hub_listing *listing, const char *path);
 
 /* Whether `tag`, such as Q4_K_M, stands whole in `text`. */

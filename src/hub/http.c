@@ -297,7 +297,7 @@ static keel_status fetch(transfer *t, const char *url) {
 
 keel_status http_get_page(http_client *client, const char *url, bool hurried, strbuf *body,
                           strbuf *next, keel_error *err) {
-    hub_path job = hub_path_of("looking up %s", client->settings->repo);
+    path_text job = format_path("looking up %s", client->settings->repo);
     transfer t = {.client = client, .err = err, .job = job.text, .page = body};
     if (hurried) t.deadline = clock_seconds() + HURRIED_SECONDS;
     TRY(fetch(&t, url));
@@ -313,8 +313,8 @@ keel_status http_get_page(http_client *client, const char *url, bool hurried, st
 
 keel_status http_get_file(http_client *client, const char *url, http_file file, keel_error *err) {
     if (file.held == file.end) return KEEL_OK;
-    hub_path job =
-        hub_path_of("%s %s", file.end < file.size ? "examining" : "downloading", file.name);
+    path_text job =
+        format_path("%s %s", file.end < file.size ? "examining" : "downloading", file.name);
     transfer t = {.client = client, .err = err, .job = job.text, .file = file};
     return fetch(&t, url);
 }
@@ -348,7 +348,7 @@ static bool configure(http_client *client) {
                      1L); /* never wait for a name server that is silent */
 #endif
     return !curl_easy_setopt(easy, CURLOPT_USERAGENT,
-                             hub_path_of("keel/%s", keel_version()).text) &&
+                             format_path("keel/%s", keel_version()).text) &&
            !curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) &&
            !curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) &&
            !curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, client->details) &&

@@ -17,11 +17,11 @@ enum { UPDATABLE_VERSION = 1 };
 typedef struct {
     hub_listing listing;
     hub_choice choice;
-    hub_path result;
+    path_text result;
     hub_file *companions[COMPANION_COUNT];
     /* Of a conversion. */
-    hub_path outdated;  /* where UPDATABLE_VERSION put it */
-    hub_path projector; /* empty unless it is wanted, and was made */
+    path_text outdated;  /* where UPDATABLE_VERSION put it */
+    path_text projector; /* empty unless it is wanted, and was made */
     hex_digest key;
 } model_plan;
 
@@ -121,7 +121,7 @@ static keel_status convert_locked(const hub_settings *settings, const model_plan
                                   keel_error *err) {
     const char *output = plan->result.text;
     if (file_exists(output)) return KEEL_OK;
-    hub_path folder = cache_snapshot(settings, &plan->listing, "");
+    path_text folder = cache_snapshot(settings, &plan->listing, "");
     convert_options options = {.input = folder.text,
                                .output = output,
                                .type = plan->choice.type,
@@ -162,7 +162,7 @@ static keel_status prepare(const hub_settings *settings, model_plan *plan, keel_
 
 static keel_status convert_projector(const hub_settings *settings, const model_plan *plan,
                                      const char *output, keel_error *err) {
-    hub_path folder = cache_snapshot(settings, &plan->listing, "");
+    path_text folder = cache_snapshot(settings, &plan->listing, "");
     convert_options options = {.input = folder.text,
                                .output = output,
                                .type = plan->choice.type,
@@ -182,7 +182,7 @@ static keel_status convert_projector(const hub_settings *settings, const model_p
 static keel_status prepare_projector(const hub_settings *settings, model_plan *plan,
                                      keel_error *err) {
     if (!plan->choice.type || !settings->companions[COMPANION_PROJECTOR]) return KEEL_OK;
-    hub_path output = cache_projector_of(plan->result.text);
+    path_text output = cache_projector_of(plan->result.text);
     keel_status status = verify_conversion(settings, output.text, &plan->key, err);
     if (status == KEEL_OK && !file_exists(output.text))
         status = convert_projector(settings, plan, output.text, err);
@@ -226,11 +226,11 @@ static keel_status plan_from_caches(hub_settings *settings, model_plan *plan, bo
                                     keel_error *reason, keel_error *err) {
     TRY(plan_from_cache(settings, plan, found, reason, err));
     if (*found || !settings->other_cache.text[0]) return KEEL_OK;
-    hub_path first = settings->cache;
+    path_text first = settings->cache;
     settings->cache = settings->other_cache;
     keel_status status = plan_from_cache(settings, plan, found, &(keel_error){0}, err);
     if (*found && status == KEEL_OK) {
-        settings->other_cache = (hub_path){""};
+        settings->other_cache = (path_text){""};
     } else {
         *found = false;
         settings->cache = first;

@@ -101,7 +101,7 @@ static keel_status add_page(http_client *client, strbuf *url, hub_listing *listi
 
 keel_status listing_fetch(http_client *client, const hub_settings *settings, bool hurried,
                           hub_listing *listing, keel_error *err) {
-    hub_path api = hub_path_of("%s/api/models/%s", settings->endpoint.text, settings->repo);
+    path_text api = format_path("%s/api/models/%s", settings->endpoint.text, settings->repo);
     json_t *model = NULL;
     strbuf url = {0};
     strbuf_printf(&url, "%s/revision/", api.text);

@@ -14,15 +14,15 @@
 enum { IN_REPOSITORY, IN_OWN_CACHE, PLACE_COUNT };
 
 /* Empty if there is no such place. A repository's own records survive its being moved. */
-static hub_path record_path(const hub_settings *settings, const char *path, int place) {
-    hub_path folder = cache_in_repo(settings, "keel/" RECORDS_FOLDER);
+static path_text record_path(const hub_settings *settings, const char *path, int place) {
+    path_text folder = cache_in_repo(settings, "keel/" RECORDS_FOLDER);
     if (place == IN_REPOSITORY)
         path += strlen(cache_in_repo(settings, "").text);
     else if (!cache_folder(RECORDS_FOLDER, folder.text, HUB_PATH_LIMIT))
         return folder;
     digest hash = digest_sha256();
     digest_add(&hash, path, strlen(path));
-    return hub_path_of("%s/%s", folder.text, digest_finish(hash).text);
+    return format_path("%s/%s", folder.text, digest_finish(hash).text);
 }
 
 static keel_status read_at(const char *location, file_record *record, keel_error *err) {
@@ -52,10 +52,10 @@ keel_status record_read(const hub_settings *settings, const char *path, uint64_t
 
 keel_status record_write(const hub_settings *settings, const char *path, file_record record,
                          keel_error *err) {
-    hub_path text = hub_path_of("%s %016" PRIx64 "\n", record.hash.text, record.stamp);
+    path_text text = format_path("%s %016" PRIx64 "\n", record.hash.text, record.stamp);
     slice line = slice_of(text.text);
     for (int place = 0; place < PLACE_COUNT; place++) {
-        hub_path location = record_path(settings, path, place);
+        path_text location = record_path(settings, path, place);
         if (!location.text[0]) continue;
         keel_status status = make_parent_folders(location.text, err);
         if (status == KEEL_OK) status = file_write(location.text, &line, 1, err);
@@ -65,12 +65,12 @@ keel_status record_write(const hub_settings *settings, const char *path, file_re
     return KEEL_OK;
 }
 
-static hub_path mark_path(const hub_settings *settings, const char *path) {
-    return hub_path_of("%s.fetched", record_path(settings, path, IN_REPOSITORY).text);
+static path_text mark_path(const hub_settings *settings, const char *path) {
+    return format_path("%s.fetched", record_path(settings, path, IN_REPOSITORY).text);
 }
 
 keel_status record_fetched(const hub_settings *settings, const char *path, keel_error *err) {
-    hub_path mark = mark_path(settings, path);
+    path_text mark = mark_path(settings, path);
     keel_status status = make_parent_folders(mark.text, err);
     if (status == KEEL_OK) status = file_write(mark.text, NULL, 0, err);
     return status == KEEL_ERROR_MEMORY ? status : KEEL_OK;

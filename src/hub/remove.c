@@ -31,8 +31,8 @@ keel_status stored_check_removable(const stored_model *m, keel_error *err) {
 /* Every snapshot, whichever branch it is of, since they share blobs. */
 static keel_status open_repository(repository *r, const char *model_path, keel_error *err) {
     for (const char *at = model_path; (at = strstr(at, "/models--")); at++) {
-        hub_settings found = {.cache = hub_path_of("%.*s", (int)(at - model_path), model_path)};
-        hub_path name = hub_path_of("%.*s", (int)strcspn(at + 1, "/"), at + 1);
+        hub_settings found = {.cache = format_path("%.*s", (int)(at - model_path), model_path)};
+        path_text name = format_path("%.*s", (int)strcspn(at + 1, "/"), at + 1);
         if (enter_repository(&found, name.text) &&
             file_is_folder(cache_in_repo(&found, "keel").text))
             r->settings = found;
@@ -66,7 +66,7 @@ static keel_status remove_bytes(repository *r, const char *path, keel_error *err
 /* With every link to it. */
 static keel_status remove_if_fetched(repository *r, const hub_listing *listing,
                                      const hub_file *file, keel_error *err) {
-    hub_path stored = cache_stored(&r->settings, listing, file);
+    path_text stored = cache_stored(&r->settings, listing, file);
     if (!was_fetched(&r->settings, stored.text)) return KEEL_OK;
     for (const hub_listing *each = r->snapshots; each < r->snapshots + r->count; each++)
         for (const hub_file *link = each->files; link < each->files + each->count; link++)
@@ -77,7 +77,7 @@ static keel_status remove_if_fetched(repository *r, const hub_listing *listing,
 
 static keel_status remove_shards(repository *r, const char *model_path, keel_error *err) {
     for (const hub_listing *each = r->snapshots; each < r->snapshots + r->count; each++) {
-        hub_path folder = hub_path_of("%s/", cache_snapshot(&r->settings, each, "").text);
+        path_text folder = format_path("%s/", cache_snapshot(&r->settings, each, "").text);
         if (!slice_starts_with(slice_of(model_path), slice_of(folder.text))) continue;
         const char *path = model_path + strlen(folder.text);
         /* The first goes last, so that a removal that fails can be run again. */
@@ -119,12 +119,12 @@ static bool has_models(const repository *r) {
 
 /* Whether there is no file at or under `path`. With `remove`, its empty folders go. */
 static bool is_hollow(const char *path, bool remove) {
-    hub_path target;
+    path_text target;
     if (!file_is_folder(path))
         return !file_exists(path) && !link_read(path, target.text, sizeof target.text);
     strbuf names = {0};
     bool hollow = folder_names(path, &names, &(keel_error){0}) == KEEL_OK;
-    FOR_EACH_NAME (name, &names) hollow &= is_hollow(hub_path_of("%s/%s", path, name).text, remove);
+    FOR_EACH_NAME (name, &names) hollow &= is_hollow(format_path("%s/%s", path, name).text, remove);
     strbuf_free(&names);
     if (remove) folder_discard(path);
     return hollow;

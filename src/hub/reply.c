@@ -44,12 +44,12 @@ static void read_links(http_reply *reply, const char *value) {
         if (!relation) relation = strcasestr(close, "rel=next");
         open = strchr(close, '<');
         if (relation && (!open || relation < open))
-            reply->next = hub_path_of("%.*s", (int)(close - address), address);
+            reply->next = format_path("%.*s", (int)(close - address), address);
     }
 }
 
 void reply_read_header(http_reply *reply, slice line) {
-    char text[2 * sizeof(hub_path)];
+    char text[2 * sizeof(path_text)];
     snprintf(text, sizeof text, "%.*s", (int)MIN(line.size, sizeof text - 1), line.data);
     text[strcspn(text, "\r\n")] = '\0';
     const char *value;

@@ -12,7 +12,7 @@ typedef struct {
     bool is_quota_spent; /* by the RateLimit header */
     long quota_reset;    /* seconds from now */
     char message[200];   /* the Hub's own words on an error */
-    hub_path next;       /* of a paginated listing, or empty */
+    path_text next;      /* of a paginated listing, or empty */
 } http_reply;
 
 /* Takes one line of the head. A status line starts the reply afresh. */

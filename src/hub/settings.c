@@ -1,7 +1,6 @@
 #include "hub/settings.h"
 
 #include <ctype.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -14,15 +13,6 @@
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 enum { DEFAULT_STALL_SECONDS = 30 };
-
-hub_path hub_path_of(const char *format, ...) {
-    hub_path path;
-    va_list values;
-    va_start(values, format);
-    vsnprintf(path.text, sizeof path.text, format, values);
-    va_end(values);
-    return path;
-}
 
 /* An empty variable counts as unset. */
 static const char *variable(const char *name) {
@@ -48,14 +38,14 @@ static keel_status read_model(const hub_request *request, hub_settings *settings
 }
 
 /* A variable set outside a shell, as in a Dockerfile, can still begin with "~". */
-static keel_status expand_path(const char *value, const char *suffix, hub_path *path,
+static keel_status expand_path(const char *value, const char *suffix, path_text *path,
                                keel_error *err) {
     bool in_home = value[0] == '~' && (value[1] == '/' || !value[1]);
     const char *home = in_home ? home_folder() : "";
     if (!home)
         return FAIL(err, KEEL_ERROR_ARGUMENT, "set HF_HOME to a folder for downloads",
                     "this user has no home folder");
-    *path = hub_path_of("%s%s%s", home, value + in_home, suffix);
+    *path = format_path("%s%s%s", home, value + in_home, suffix);
     if (strlen(path->text) > HUB_PATH_LIMIT)
         return FAIL(err, KEEL_ERROR_LIMIT, "set HF_HOME to a shorter path",
                     "the path %.100s... is longer than %d bytes", path->text, HUB_PATH_LIMIT);
@@ -63,11 +53,11 @@ static keel_status expand_path(const char *value, const char *suffix, hub_path *
 }
 
 /* `chosen` if it is set, and otherwise `name` under the Hugging Face home. */
-static keel_status locate(const char *chosen, const char *name, hub_path *path, keel_error *err) {
+static keel_status locate(const char *chosen, const char *name, path_text *path, keel_error *err) {
     if (chosen) return expand_path(chosen, "", path, err);
     const char *home = variable("HF_HOME");
     return expand_path(either(home, either(variable("XDG_CACHE_HOME"), "~/.cache")),
-                       hub_path_of("%s/%s", home ? "" : "/huggingface", name).text, path, err);
+                       format_path("%s/%s", home ? "" : "/huggingface", name).text, path, err);
 }
 
 /* llama.cpp gives LLAMA_CACHE the same layout, and puts it before the other variables. */
@@ -76,7 +66,7 @@ keel_status hub_locate_caches(hub_settings *settings, keel_error *err) {
     const char *usual = either(variable("HF_HUB_CACHE"), variable("HUGGINGFACE_HUB_CACHE"));
     if (!first) return locate(usual, "hub", &settings->cache, err);
     if (locate(usual, "hub", &settings->other_cache, err) != KEEL_OK)
-        settings->other_cache = (hub_path){""};
+        settings->other_cache = (path_text){""};
     return expand_path(first, "", &settings->cache, err);
 }
 
@@ -97,7 +87,7 @@ static keel_status read_token(const char *given, hub_settings *settings, keel_er
     if (given) return set_token(given, "the command", settings, err);
     given = variable("HF_TOKEN");
     if (given) return set_token(given, "HF_TOKEN", settings, err);
-    hub_path path;
+    path_text path;
     TRY(locate(variable("HF_TOKEN_PATH"), "token", &path, err));
     if (!file_exists(path.text)) return KEEL_OK;
     strbuf stored = {0};
@@ -113,13 +103,13 @@ static keel_status read_token(const char *given, hub_settings *settings, keel_er
 
 /* The tarball has a list of its own, for a system that keeps none where Debian's libcurl looks. */
 static const char *bundled_certificates(hub_settings *settings) {
-    hub_path program;
+    path_text program;
     if (file_exists("/etc/ssl/certs/ca-certificates.crt") ||
         !own_module(program.text, sizeof program.text))
         return NULL;
     int folder = (int)(base_name(program.text) - program.text);
     settings->own_ca_file =
-        hub_path_of("%.*s../lib/keel/ca-certificates.crt", folder, program.text);
+        format_path("%.*s../lib/keel/ca-certificates.crt", folder, program.text);
     return file_exists(settings->own_ca_file.text) ? settings->own_ca_file.text : NULL;
 }
 
@@ -131,7 +121,7 @@ static keel_status read_network(hub_settings *settings, keel_error *err) {
         return FAIL(err, KEEL_ERROR_ARGUMENT, "set it to an address such as " DEFAULT_ENDPOINT,
                     "HF_ENDPOINT is not an http or https address");
     while (endpoint[size - 1] == '/') size--;
-    settings->endpoint = hub_path_of("%.*s", (int)size, endpoint);
+    settings->endpoint = format_path("%.*s", (int)size, endpoint);
     settings->ca_file = either(variable("CURL_CA_BUNDLE"),
                                either(variable("REQUESTS_CA_BUNDLE"), variable("SSL_CERT_FILE")));
     settings->ca_folder = variable("SSL_CERT_DIR");

@@ -3,27 +3,21 @@
 
 #include "hub/address.h"
 #include "hub/hub.h"
+#include "os/paths.h"
 
 enum { HUB_TOKEN_LIMIT = 4096 };
-
-/* A folder's name, a repository's and a file's are bounded so that together they fit. */
-typedef struct {
-    char text[4096];
-} hub_path;
-
-hub_path hub_path_of(const char *format, ...) PRINTF_LIKE(1, 2);
 
 typedef struct {
     hub_address address;
     char repo[2 * HUB_NAME_LIMIT + 2]; /* OWNER/NAME */
     const char *file;                  /* or a folder, with '/' at its end; or NULL */
     const hub_set *sets;               /* NULL if one model is wanted */
-    hub_path cache;
-    hub_path other_cache; /* huggingface_hub's, if `cache` is LLAMA_CACHE; or empty */
-    hub_path endpoint;    /* with no '/' at the end */
+    path_text cache;
+    path_text other_cache; /* huggingface_hub's, if `cache` is LLAMA_CACHE; or empty */
+    path_text endpoint;    /* with no '/' at the end */
     char token[HUB_TOKEN_LIMIT + 1];
     const char *ca_file, *ca_folder; /* NULL for libcurl's own */
-    hub_path own_ca_file;
+    path_text own_ca_file;
     double stall_seconds;
     bool offline, tokenizer_only;
     strbuf *const *companions;

@@ -18,7 +18,7 @@ static keel_status list_snapshot(stored_list *list, const hub_settings *settings
     hub_listing files = {0};
     size_t first = list->count;
     keel_status status = cache_list(settings, commit, &files, err);
-    hub_path folder = cache_snapshot(settings, &files, "");
+    path_text folder = cache_snapshot(settings, &files, "");
     if (status == KEEL_OK)
         status =
             stored_add_group(list, settings->repo, folder.text, &files, STORE_HUGGING_FACE, err);
@@ -54,7 +54,7 @@ static keel_status list_repository(stored_list *list, const hub_settings *settin
     if (status == KEEL_OK) status = cache_conversions(settings, &conversions, err);
     FOR_EACH_NAME (path, &conversions) {
         if (status != KEEL_OK || !is_latest(&conversions, path)) continue;
-        hub_path name = hub_path_of("%s:%.*s", settings->repo, SLICE_SHOWN(type_in_name(path)));
+        path_text name = format_path("%s:%.*s", settings->repo, SLICE_SHOWN(type_in_name(path)));
         status = stored_add(list, name.text, path, STORE_KEEL, &(stored_model *){NULL}, err);
     }
     strbuf_free(&conversions);

@@ -50,20 +50,20 @@ static keel_status read_json(const char *path, json_t **json, keel_error *err) {
 }
 
 /* Empty if the manifest has no layer of that kind. */
-static hub_path find_layer(const char *root, const json_t *manifest, const char *kind) {
+static path_text find_layer(const char *root, const json_t *manifest, const char *kind) {
     const json_t *layers = json_object_get(manifest, "layers");
     for (size_t i = 0; i < json_array_size(layers); i++) {
         const json_t *layer = json_array_get(layers, i);
         const char *type = json_string_value(json_object_get(layer, "mediaType"));
         const char *hash = json_string_value(json_object_get(layer, "digest"));
-        if (!type || !hash || strcmp(type, hub_path_of(LAYER_KIND "%s", kind).text) != 0 ||
+        if (!type || !hash || strcmp(type, format_path(LAYER_KIND "%s", kind).text) != 0 ||
             !slice_starts_with(slice_of(hash), slice_of("sha256:")))
             continue;
         hash += strlen("sha256:");
         if (is_hex_digest(hash, SHA256_DIGITS))
-            return hub_path_of("%s/blobs/sha256-%s", root, hash);
+            return format_path("%s/blobs/sha256-%s", root, hash);
     }
-    return (hub_path){""};
+    return (path_text){""};
 }
 
 static keel_status set_parameters(stored_model *m, const json_t *given, keel_error *err) {
@@ -71,7 +71,7 @@ static keel_status set_parameters(stored_model *m, const json_t *given, keel_err
         const json_t *value = json_object_get(given, parameters[i].theirs);
         if (json_is_number(value))
             TRY(stored_set(m, parameters[i].flag,
-                           hub_path_of("%.10g", json_number_value(value)).text, err));
+                           format_path("%.10g", json_number_value(value)).text, err));
     }
     const json_t *stops = json_object_get(given, "stop");
     for (size_t i = 0; i < json_array_size(stops); i++) {
@@ -87,7 +87,7 @@ static keel_status add_model(stored_list *list, const char *root, const char *na
     TRY(stored_add(list, name, find_layer(root, manifest, "model").text, STORE_OLLAMA, &m, err));
     if (!m) return KEEL_OK;
     for (size_t i = 0; i < COUNT_OF(file_layers); i++) {
-        hub_path path = find_layer(root, manifest, file_layers[i].theirs);
+        path_text path = find_layer(root, manifest, file_layers[i].theirs);
         if (*path.text) TRY(stored_set(m, file_layers[i].flag, path.text, err));
     }
     json_t *given;
@@ -98,17 +98,17 @@ static keel_status add_model(stored_list *list, const char *root, const char *na
 }
 
 /* As `ollama list` shows it. */
-static hub_path short_name(const char *parts) {
+static path_text short_name(const char *parts) {
     const char *const usual[] = {"registry.ollama.ai/library/", "registry.ollama.ai/", ""};
     size_t i = 0;
     while (!slice_starts_with(slice_of(parts), slice_of(usual[i]))) i++;
     const char *start = parts + strlen(usual[i]), *tag = base_name(parts);
-    return hub_path_of("%.*s:%s", (int)(tag - 1 - start), start, tag);
+    return format_path("%.*s:%s", (int)(tag - 1 - start), start, tag);
 }
 
 static keel_status list_manifests(stored_list *list, const char *root, const char *parts, int depth,
                                   keel_error *err) {
-    hub_path path = hub_path_of("%s/manifests/%s", root, parts);
+    path_text path = format_path("%s/manifests/%s", root, parts);
     if (depth == NAME_PARTS) {
         json_t *manifest;
         TRY(read_json(path.text, &manifest, err));
@@ -120,7 +120,7 @@ static keel_status list_manifests(stored_list *list, const char *root, const cha
     strbuf names = {0};
     keel_status status = store_read_folder(path.text, &names, err);
     FOR_EACH_NAME (name, &names) {
-        hub_path longer = hub_path_of("%s%s%s", parts, depth ? "/" : "", name);
+        path_text longer = format_path("%s%s%s", parts, depth ? "/" : "", name);
         if (status == KEEL_OK) status = list_manifests(list, root, longer.text, depth + 1, err);
     }
     strbuf_free(&names);
@@ -134,8 +134,8 @@ keel_status list_ollama(stored_list *list, keel_error *err) {
                                            "/var/snap/ollama/common/models"};
     const char *chosen = getenv("OLLAMA_MODELS"), *home = home_folder();
     if (chosen && *chosen) TRY(list_manifests(list, chosen, "", 0, err));
-    if (home) TRY(list_manifests(list, hub_path_of("%s/.ollama/models", home).text, "", 0, err));
+    if (home) TRY(list_manifests(list, format_path("%s/.ollama/models", home).text, "", 0, err));
     for (size_t i = 0; i < COUNT_OF(services); i++)
-        TRY(list_manifests(list, hub_path_of("%s%s", system_root(), services[i]).text, "", 0, err));
+        TRY(list_manifests(list, format_path("%s%s", system_root(), services[i]).text, "", 0, err));
     return KEEL_OK;
 }

@@ -36,11 +36,11 @@ keel_status stored_add(stored_list *list, const char *name, const char *path, mo
     *added = NULL;
     file_facts facts;
     if (!file_examine(path, &facts) || file_is_folder(path)) return KEEL_OK;
-    hub_path unique = hub_path_of("%s", name);
+    path_text unique = format_path("%s", name);
     make_printable(unique.text);
     const stored_model *twin = find_exactly(list, unique.text);
     if (twin && !file_is_same(twin->path, path))
-        unique = hub_path_of("%s@%s", unique.text, store_name(store));
+        unique = format_path("%s@%s", unique.text, store_name(store));
     if (find_exactly(list, unique.text)) return KEEL_OK;
     if (!RESERVE(list->models, list->capacity, list->count + 1)) return FAIL_MEMORY(err, WHAT);
     stored_model m = {.name = mem_strdup(unique.text),
@@ -67,8 +67,8 @@ static bool is_whole_model(const hub_listing *files, const char *path) {
 }
 
 /* Its type, or if that would not tell it from the others, its whole name. -hf takes either. */
-static hub_path name_in_group(const char *group, const hub_listing *files, const char *path,
-                              model_store store) {
+static path_text name_in_group(const char *group, const hub_listing *files, const char *path,
+                               model_store store) {
     slice tag = type_in_name(path);
     size_t models = 0, alike = 0;
     for (const hub_file *file = files->files; file < files->files + files->count; file++) {
@@ -76,9 +76,9 @@ static hub_path name_in_group(const char *group, const hub_listing *files, const
         models++;
         alike += slice_equal(type_in_name(file->path), tag);
     }
-    if (models == 1 && (store == STORE_FOLDER || !tag.size)) return hub_path_of("%s", group);
+    if (models == 1 && (store == STORE_FOLDER || !tag.size)) return format_path("%s", group);
     if (alike > 1 || !tag.size) tag = (slice){path, (size_t)read_shard_name(path).stem_size};
-    return hub_path_of("%s:%.*s", group, (int)tag.size, tag.data);
+    return format_path("%s:%.*s", group, (int)tag.size, tag.data);
 }
 
 static keel_status add_parts(stored_model *m, const char *folder, const hub_listing *files,
@@ -87,13 +87,13 @@ static keel_status add_parts(stored_model *m, const char *folder, const hub_list
         [COMPANION_PROJECTOR] = "mmproj", [COMPANION_MTP] = "spec-draft-model"};
     for (long number = 2; number <= read_shard_name(path).count; number++) {
         file_facts facts = {0};
-        file_examine(hub_path_of("%s/%s", folder, path_of_shard(path, number).text).text, &facts);
+        file_examine(format_path("%s/%s", folder, path_of_shard(path, number).text).text, &facts);
         m->bytes += facts.size;
     }
     for (companion_kind kind = 0; with_companions && kind < COMPANION_COUNT; kind++) {
         const hub_file *found = find_companion(files, path, kind);
         if (found)
-            TRY(stored_set(m, flags[kind], hub_path_of("%s/%s", folder, found->path).text, err));
+            TRY(stored_set(m, flags[kind], format_path("%s/%s", folder, found->path).text, err));
     }
     return KEEL_OK;
 }
@@ -104,10 +104,10 @@ keel_status stored_add_group(stored_list *list, const char *group, const char *f
         const char *path = file->path;
         if (!is_whole_model(files, path)) continue;
         /* Loose files have nothing to do with each other. */
-        hub_path name = *group ? name_in_group(group, files, path, store)
-                               : hub_path_of("%.*s", read_shard_name(path).stem_size, path);
+        path_text name = *group ? name_in_group(group, files, path, store)
+                                : format_path("%.*s", read_shard_name(path).stem_size, path);
         stored_model *m;
-        TRY(stored_add(list, name.text, hub_path_of("%s/%s", folder, path).text, store, &m, err));
+        TRY(stored_add(list, name.text, format_path("%s/%s", folder, path).text, store, &m, err));
         if (m) TRY(add_parts(m, folder, files, path, *group, err));
     }
     return KEEL_OK;
@@ -158,7 +158,7 @@ void stored_list_free(stored_list *list) {
 
 const stored_model *stored_find(const stored_list *list, const char *name) {
     const stored_model *found = find_exactly(list, name);
-    if (!found) found = find_exactly(list, hub_path_of("%s:latest", name).text);
+    if (!found) found = find_exactly(list, format_path("%s:latest", name).text);
     if (found) return found;
     size_t size = strlen(name), matches = 0;
     for (size_t i = 0; i < list->count; i++) {

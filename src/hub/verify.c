@@ -16,7 +16,7 @@ typedef struct {
 
 /* Another process may have replaced the file since it was read. */
 static keel_status set_aside(const verification *v, keel_error *err) {
-    hub_path aside = hub_path_of("%s.damaged", v->path);
+    path_text aside = format_path("%s.damaged", v->path);
     file_lock lock = {0};
     keel_status status = v->lock ? cache_lock(v->settings, v->lock->text, &lock, err) : KEEL_OK;
     if (status == KEEL_OK) {
@@ -68,7 +68,7 @@ static keel_status verify(verification v, bool is_conversion, keel_error *err) {
 
 static keel_status verify_download(const hub_settings *settings, const hub_listing *listing,
                                    const hub_file *file, const hex_digest *lock, keel_error *err) {
-    hub_path stored = cache_stored(settings, listing, file);
+    path_text stored = cache_stored(settings, listing, file);
     return verify((verification){settings, stored.text, *file, .lock = lock}, false, err);
 }
 

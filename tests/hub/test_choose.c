@@ -3,10 +3,10 @@
 #include "hub/choose.h"
 
 /* `paths` are separated by spaces. Gives the wanted ones likewise, or the error's cause. */
-static hub_path chosen(const char *paths, const char *quant, const char *file) {
+static path_text chosen(const char *paths, const char *quant, const char *file) {
     keel_error err;
     hub_listing listing = {0};
-    hub_path copy = hub_path_of("%s", paths), out = {""};
+    path_text copy = format_path("%s", paths), out = {""};
     for (char *rest = copy.text, *path; (path = strsep(&rest, " "));)
         CHECK_OK(listing_add(&listing, path, (hub_file){0}, &err));
     listing_sort(&listing);
@@ -14,11 +14,11 @@ static hub_path chosen(const char *paths, const char *quant, const char *file) {
     keel_status status = choose_files(&listing, quant, file, &choice, &err);
     for (size_t i = 0; i < listing.count; i++)
         if (listing.files[i].wanted)
-            out = hub_path_of("%s%s%s", out.text, out.text[0] ? " " : "", listing.files[i].path);
+            out = format_path("%s%s%s", out.text, out.text[0] ? " " : "", listing.files[i].path);
     if (status != KEEL_OK)
-        out = hub_path_of("%s", err.cause);
+        out = format_path("%s", err.cause);
     else if (choice.type)
-        out = hub_path_of("%s to %s", out.text, choice.type);
+        out = format_path("%s to %s", out.text, choice.type);
     listing_free(&listing);
     return out;
 }
@@ -100,8 +100,8 @@ TEST(paths_that_could_leave_the_snapshot_are_unsafe) {
                                          "a/../b", "a/..", "./a", "a\\b", "a\nb", NULL};
     for (size_t i = 0; i < COUNT_OF(UNSAFE); i++) CHECK_THAT(!is_safe_path(UNSAFE[i]), "%zu", i);
     CHECK(is_safe_path(".gitattributes") && is_safe_path("a b/..c/d..gguf"));
-    CHECK(is_safe_path(hub_path_of("%*s", HUB_PATH_LIMIT, "a").text));
-    CHECK(!is_safe_path(hub_path_of("%*s", HUB_PATH_LIMIT + 1, "a").text));
+    CHECK(is_safe_path(format_path("%*s", HUB_PATH_LIMIT, "a").text));
+    CHECK(!is_safe_path(format_path("%*s", HUB_PATH_LIMIT + 1, "a").text));
 }
 
 int main(void) {

@@ -1,7 +1,6 @@
 #include "server/music/workspace.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
@@ -9,15 +8,6 @@
 #include "hub/digest.h"
 #include "os/clock.h"
 #include "os/private_file.h"
-
-path_text format_path(const char *format, ...) {
-    path_text path;
-    va_list values;
-    va_start(values, format);
-    vsnprintf(path.text, sizeof path.text, format, values);
-    va_end(values);
-    return path;
-}
 
 id_text fresh_id(void) {
     static _Atomic uint16_t made;

@@ -2,16 +2,10 @@
  * each running server, which holds its jobs' uploads and results. */
 #pragma once
 
+#include "os/paths.h"
 #include "os/tree.h"
 
 enum { MAX_WORKSPACE_PATH = 1024, ID_DIGITS = 24 };
-
-/* No path in a workspace is too long for it. */
-typedef struct {
-    char text[MAX_WORKSPACE_PATH + 256];
-} path_text;
-
-path_text format_path(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* Of a job or a take. Later ones sort after earlier ones. */
 typedef struct {
