@@ -36,11 +36,11 @@ path_text cache_stored(const hub_settings *settings, const hub_listing *listing,
 }
 
 path_text cache_conversion(const hub_settings *settings, const hub_listing *listing,
-                           const char *type, int version, hex_digest *key) {
+                           file_filter filter, const char *type, int version, hex_digest *key) {
     digest hash = digest_sha256();
     for (size_t i = 0; i < listing->count; i++) {
         const hub_file *file = &listing->files[i];
-        if (!file->wanted) continue;
+        if (!is_chosen(file, filter)) continue;
         const char *source = file->hash.text[0] ? file->hash.text : listing->commit.text;
         digest_add(&hash, file->path, strlen(file->path) + 1);
         digest_add(&hash, source, strlen(source) + 1);

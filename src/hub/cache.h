@@ -26,7 +26,7 @@ path_text cache_stored(const hub_settings *settings, const hub_listing *listing,
 /* Where the wanted files' conversion goes. It depends on their hashes and not on the commit, so a
  * new README costs no conversion. `version` is the converter's, and `key` names its lock. */
 path_text cache_conversion(const hub_settings *settings, const hub_listing *listing,
-                           const char *type, int version, hex_digest *key);
+                           file_filter filter, const char *type, int version, hex_digest *key);
 
 /* Appends the path of every conversion of the repository, each ending in NUL. */
 keel_status cache_conversions(const hub_settings *settings, strbuf *paths, keel_error *err);

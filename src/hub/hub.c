@@ -33,6 +33,16 @@ static void want_companions(const hub_settings *settings, model_plan *plan) {
     }
 }
 
+static bool is_picture_settings(const char *path) {
+    return strcmp(path, "preprocessor_config.json") == 0 ||
+           strcmp(path, "processor_config.json") == 0;
+}
+
+/* UPDATABLE_VERSION made no projectors, so their settings are no part of its keys. */
+static bool is_in_outdated_key(const char *path) {
+    return !is_picture_settings(path);
+}
+
 static keel_status make_plan(const hub_settings *settings, model_plan *plan, keel_error *err) {
     hub_listing *listing = &plan->listing;
     memset(plan->companions, 0, sizeof plan->companions);
@@ -47,8 +57,9 @@ static keel_status make_plan(const hub_settings *settings, model_plan *plan, kee
         return KEEL_OK;
     }
     const char *type = plan->choice.type;
-    plan->result = cache_conversion(settings, listing, type, CONVERT_VERSION, &plan->key);
-    plan->outdated = cache_conversion(settings, listing, type, UPDATABLE_VERSION, &plan->key);
+    plan->result = cache_conversion(settings, listing, NULL, type, CONVERT_VERSION, &plan->key);
+    plan->outdated = cache_conversion(settings, listing, is_in_outdated_key, type,
+                                      UPDATABLE_VERSION, &(hex_digest){0});
     return KEEL_OK;
 }
 
@@ -61,7 +72,8 @@ static bool is_small(const char *path) {
 }
 
 static bool is_settings(const char *path) {
-    return is_config(path) || strcmp(path, "generation_config.json") == 0;
+    return is_config(path) || strcmp(path, "generation_config.json") == 0 ||
+           is_picture_settings(path);
 }
 
 static bool is_converted(const model_plan *plan) {
@@ -192,13 +204,32 @@ static keel_status prepare_projector(const hub_settings *settings, model_plan *p
     return KEEL_OK;
 }
 
+/* Whether to fill the snapshot for a projector that is yet to be made. That is no reason to fetch
+ * weights that the user has deleted. */
+static bool lacks_projector(const hub_settings *settings, const model_plan *plan) {
+    if (!settings->companions[COMPANION_PROJECTOR] ||
+        file_exists(cache_projector_of(plan->result.text).text))
+        return false;
+    const hub_listing *listing = &plan->listing;
+    bool sees = false;
+    for (const hub_file *file = listing->files; file < listing->files + listing->count; file++) {
+        if (is_chosen(file, is_safetensors) &&
+            !file_exists(cache_stored(settings, listing, file).text))
+            return false;
+        sees |= is_picture_settings(file->path);
+    }
+    return sees;
+}
+
 static keel_status download(http_client *client, const hub_settings *settings,
                             const model_plan *plan, keel_error *err) {
     const hub_listing *listing = &plan->listing;
     const hub_file *gguf = plan->choice.gguf;
     if (gguf && !gguf->withheld) TRY(preflight_gguf(client, settings, listing, gguf, err));
-    if (is_converted(plan)) return KEEL_OK;
-    if (is_updatable(plan)) return download_wanted(client, settings, listing, is_settings, err);
+    if (!lacks_projector(settings, plan)) {
+        if (is_converted(plan)) return KEEL_OK;
+        if (is_updatable(plan)) return download_wanted(client, settings, listing, is_settings, err);
+    }
     if (plan->choice.type) {
         TRY(download_wanted(client, settings, listing, is_config, err));
         TRY(convert_check_config(cache_snapshot(settings, listing, "").text, err));

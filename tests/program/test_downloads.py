@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import shutil
 import socket
@@ -28,6 +29,7 @@ from faults import check_ending, fault_variables, places, run_faulty
 from harness import BUILD, REAL_MODEL, keel, tool
 from tiny_models import save_checkpoint
 from toy_gguf import write_model
+from vision_models import Seeing
 
 
 def test_downloads_once_into_the_cache_layout(hub):
@@ -383,6 +385,43 @@ def test_a_conversion_of_version_1_is_updated_without_its_weights(hub, checkpoin
     hub.requests.clear()
     assert get().read_bytes() == right and old.exists()
     assert hub.downloaded() == ["generation_config.json"]
+
+
+@pytest.fixture(scope="module")
+def seeing_checkpoint(tmp_path_factory):
+    folder = Seeing("gemma3", tmp_path_factory.mktemp("seeing")).folder / "checkpoint"
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def pull():
+    return json.loads(keel("pull", REPO, "--json").stdout)
+
+
+@pytest.mark.parametrize("has_weights", [False, True])
+def test_version_1_is_found_though_it_read_no_picture_settings(hub, seeing_checkpoint, has_weights):
+    hub.files = dict(seeing_checkpoint)
+    del hub.files["preprocessor_config.json"]
+    right = get().read_bytes()
+    shutil.rmtree(hub.folder / "keel/verified-v1")
+    (hub.folder / "keel/v2").rename(hub.folder / "keel/v1")
+    if not has_weights:
+        (hub.folder / "blobs" / sha256(seeing_checkpoint["model.safetensors"])).unlink()
+    hub.files = seeing_checkpoint
+    hub.requests.clear()
+    pulled = pull()
+    assert "keel/v2" in pulled["model"] and Path(pulled["model"]).read_bytes() == right
+    assert hub.downloaded() == ["preprocessor_config.json"]
+    assert ("projector" in pulled) == has_weights
+
+
+def test_a_deleted_projector_is_made_again_after_a_new_commit(hub, seeing_checkpoint):
+    hub.files = dict(seeing_checkpoint)
+    pulled = pull()
+    os.remove(pulled["projector"])
+    hub.files["README.md"] = b"a new commit"
+    hub.requests.clear()
+    assert pull() == pulled
+    assert hub.downloaded() == []
 
 
 def test_a_cancelled_conversion_leaves_nothing_and_loses_no_download(hub, checkpoint):
