@@ -17,6 +17,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,7 +25,10 @@ from namespaces import Machines
 from server import PATIENCE, THROUGHPUT, Figures, crowd, generate, is_ready, prompt_of
 
 FIRST_PORT, RPC_PORT = 8080, 50052
-SPEEDS = "long prompt, tokens a second", "one stream, tokens a second", "clients, tokens a second"
+LONG, STREAM, CLIENTS = SPEEDS = [
+    f"{test}, tokens a second" for test in ("long prompt", "one stream", "clients")
+]
+COPIES = "keel, 2 copies"
 UNITS = {"B": 0, "KiB": 10, "MiB": 20, "GiB": 30}
 SIZE = r"([\d.]+ \w+)"
 SHARE = rf"rank (\d+) .*\(weights {SIZE}, KV cache {SIZE}, buffers {SIZE}\)"
@@ -80,9 +84,22 @@ def measure(
     wait = generate(port, short, options.generate)
     stream = (options.generate - 1) / (time.monotonic() - start - wait)
     sent = sum(map(machines.bytes_sent, machines.numbers)) - sent
-    speeds = options.long / seconds, stream, crowd(port, options)[THROUGHPUT]
+    speeds = options.long / seconds, stream, crowd(port, options, seed)[THROUGHPUT]
     figures["bytes a token"] = sent / (options.generate + 1)
     return dict(zip(SPEEDS, speeds, strict=True)) | figures
+
+
+def measure_copies(ports: list[int], seed: int, options: argparse.Namespace) -> Figures:
+    """Two separate servers at once, which is as much as this host's two cores can do.
+
+    Each reads a long prompt, and then serves half of the clients.
+    """
+    long = prompt_of(ports[0], options.long, seed + 200)
+    half = argparse.Namespace(**vars(options) | {"clients": options.clients // 2})
+    with ThreadPoolExecutor(len(ports)) as pool:
+        prompts = sum(pool.map(lambda port: options.long / generate(port, long, 1), ports))
+        clients = sum(pool.map(lambda port: crowd(port, half, seed + 200)[THROUGHPUT], ports))
+    return {LONG: prompts, CLIENTS: clients}
 
 
 def start_server(commands: list[list[str]], port: int, log: Path) -> None:
@@ -111,6 +128,9 @@ def measure_all(
     results: dict[str, list[Figures]] = {name: [] for name in setups}
     for seed in range(10, 10 + options.rounds):
         for name in sorted(setups, reverse=seed % 2 == 1):
+            if name == COPIES:
+                results[name].append(measure_copies([ports["keel, 1"], ports[name]], seed, options))
+                continue
             ranks = find_ranks(machines) if name == "keel, 2" else []
             figures = measure(machines, ports[name], ranks, seed, options)
             log = (folder / name).read_text(errors="replace")
@@ -128,6 +148,9 @@ def list_setups(machines: Machines, options: argparse.Namespace) -> dict[str, li
         "keel, 1": [[*machines.inside(1), str(options.build / "keel"), *own]],
         "keel, 2": [[*machines.mpiexec(), str(options.build / "keel-mpi"), *own, *split]],
     }
+    if options.copies:
+        second_core = ["taskset", "-c", str(machines.cores[1])]
+        setups[COPIES] = [[*machines.inside(1), *second_core, str(options.build / "keel"), *own]]
     if options.peer:
         report = subprocess.check_output(
             [options.build / "keel", "inspect", options.model, "--json"]
@@ -142,7 +165,7 @@ def list_setups(machines: Machines, options: argparse.Namespace) -> dict[str, li
             [*machines.inside(2), *remote, "-p", str(RPC_PORT)],
             [*server, "--rpc", f"{address}:{RPC_PORT}", "-ngl", str(half + 1)],
         ]
-    return {name: each for name, each in setups.items() if name.split(",")[0] != options.skip}
+    return setups
 
 
 def print_table(results: dict[str, list[Figures]]) -> None:
@@ -153,8 +176,9 @@ def print_table(results: dict[str, list[Figures]]) -> None:
         for name, rounds in results.items():
             values = [each[figure] for each in rounds if figure in each]
             cells.append(f"{statistics.median(values):.4g}" if values else "")
-            if figure in SPEEDS and name.endswith("2"):
-                alone = (each[figure] for each in results[name.replace("2", "1")])
+            program, count = name.split(", ")
+            if values and figure in SPEEDS and count != "1":
+                alone = (each[figure] for each in results[f"{program}, 1"])
                 ratios = sorted(two / one for two, one in zip(values, alone, strict=True))
                 cells[-1] += (
                     f" ({statistics.median(ratios):.2f}x, {ratios[0]:.2f} to {ratios[-1]:.2f})"
@@ -170,16 +194,16 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--peer", type=Path, help="the folder of llama-server and ggml-rpc-server")
     parser.add_argument("--build", type=Path, default=build, help="keel's build folder")
-    parser.add_argument("--skip", choices=["keel"], help="measure only the peer")
+    parser.add_argument("--copies", action="store_true", help="also time two separate servers")
     parser.add_argument("--rate", default="1gbit", help="of each link, as tc takes it (1gbit)")
     parser.add_argument("--rank-split", help="in place of keel's own plan")
     for name, default, meaning in [
         ("rounds", 7, "of each setup"),
-        ("long", 1024, "tokens in the long prompt"),
-        ("batch", 64, "tokens in a step"),
+        ("long", 2048, "tokens in the long prompt"),
+        ("batch", 512, "the most tokens in a step"),
         ("clients", 8, "at once"),
-        ("prompt", 4, "tokens from each of them"),
-        ("generate", 32, "tokens for each stream"),
+        ("prompt", 64, "tokens from each of them"),
+        ("generate", 128, "tokens for each stream"),
     ]:
         parser.add_argument(f"--{name}", type=int, default=default, help=f"{meaning} ({default})")
     options = parser.parse_args()

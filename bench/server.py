@@ -100,8 +100,9 @@ def generate(port: int, prompt: list[int], length: int) -> float:
     return arrivals[0][0] - start
 
 
-def crowd(port: int, options: argparse.Namespace) -> Figures:
-    prompts = [prompt_of(port, options.prompt, seed) for seed in range(options.clients)]
+def crowd(port: int, options: argparse.Namespace, seed: int = 0) -> Figures:
+    """Each seed has prompts of its own, so that a server's cache has none of them."""
+    prompts = [prompt_of(port, options.prompt, 1000 * seed + i) for i in range(options.clients)]
     start = time.monotonic()
     with ThreadPoolExecutor(options.clients) as pool:
         waits = list(pool.map(lambda prompt: generate(port, prompt, options.generate), prompts))

@@ -139,6 +139,16 @@ static keel_status load_stages(loading *job, const double *parts, keel_error *er
     return KEEL_OK;
 }
 
+static stage_link link_for(const loading *job) {
+    stage_link link = {.stages = job->ranks - 1,
+                       .send = send_step,
+                       .receive = receive_step,
+                       .close = unload_followers};
+    for (size_t rank = 0; rank < job->ranks; rank++)
+        link.least_batch = MAX(link.least_batch, job->surveys[rank].least_batch);
+    return link;
+}
+
 keel_status lead_load(const model_flags *named, const engine_options *wanted, loaded_model *loaded,
                       keel_error *err) {
     const model_info *info = model_describe(loaded->model);
@@ -156,10 +166,7 @@ keel_status lead_load(const model_flags *named, const engine_options *wanted, lo
     job.common.cpu_expert_layers = named->cpu_expert_layers;
     keel_status status = load_stages(&job, parts, err);
     if (status == KEEL_OK)
-        engine_set_link(loaded->engine, (stage_link){.stages = job.ranks - 1,
-                                                     .send = send_step,
-                                                     .receive = receive_step,
-                                                     .close = unload_followers});
+        engine_set_link(loaded->engine, link_for(&job));
     else
         unload_followers(NULL);
     return status;

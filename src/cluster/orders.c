@@ -58,6 +58,15 @@ static keel_status leave_room_for_draft(const loaded_model *loaded, engine_optio
     return status;
 }
 
+/* A core multiplies a weight by about four tokens in the time that memory takes to supply one, and
+ * an expert sees only its part of the tokens. GPUs keep the whole batch. */
+static size_t least_batch(const model_info *info, const device *cpu, size_t gpus) {
+    enum { TOKENS_PER_CORE = 4 };
+    if (gpus) return SIZE_MAX;
+    size_t sparsity = info->experts ? info->experts / info->experts_used : 1;
+    return TOKENS_PER_CORE * (size_t)cpu->threads * sparsity;
+}
+
 static keel_status survey(const order *given, const loaded_model *loaded,
                           const engine_options *options, report *found, keel_error *err) {
     const device_set *devices = &loaded->devices;
@@ -77,6 +86,7 @@ static keel_status survey(const order *given, const loaded_model *loaded,
                                  i ? ", " : "",
                                  (i < gpus ? devices->gpus[i] : devices->cpu)->info.name);
     found->model = model_fingerprint(loaded->model);
+    found->least_batch = least_batch(model_describe(loaded->model), devices->cpu, gpus);
     if (!given->measures_speed) return KEEL_OK;
     TRY(measure_speed(devices->cpu, &power->cpu_speed, err));
     power->gpu_speed = power->cpu_speed;

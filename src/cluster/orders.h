@@ -22,6 +22,7 @@ typedef struct {
     /* Of a survey */
     uint64_t model;
     rank_power power;
+    size_t least_batch; /* as in stage_link */
     char devices[128];
     /* Of a trial: the largest context that fits, unless the order has one, and what that takes. */
     memory_needs needs;

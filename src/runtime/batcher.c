@@ -292,14 +292,17 @@ static size_t count_streams(const batcher *b) {
 /* The streams go round a pipeline in as many groups as it has stages. */
 static step_sizes share_batch(batcher *b, size_t streams) {
     step_sizes sizes = {0};
-    size_t oldest_prompt = 0, group = MIN(ceil_div(streams, b->limits.stages), b->limits.batch);
+    size_t group = MIN(ceil_div(streams, b->limits.stages), b->limits.batch);
+    size_t oldest_prompt = 0, all_prompts = 0;
     for (queued_request *r = b->queue; r < b->queue + b->count; r++) {
         bool generating = is_generating(b, r);
         r->share = generating && sizes.generated < group;
         sizes.generated += r->share;
-        if (!generating && !oldest_prompt) oldest_prompt = tokens_left(b, r);
+        if (generating || !tokens_left(b, r)) continue;
+        if (!oldest_prompt) oldest_prompt = tokens_left(b, r);
+        all_prompts += r->count - r->cached_tokens;
     }
-    size_t room = b->limits.batch - sizes.generated;
+    size_t room = MIN(b->limits.batch - sizes.generated, engine_prompt_batch(b->e, all_prompts));
     if (streams) room = MIN(room, b->pace);
     sizes.prompt = share_among_prompts(b, room / 2, oldest_prompt);
     sizes.prompt += share_among_prompts(b, room - sizes.prompt, SIZE_MAX);

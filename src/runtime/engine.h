@@ -89,6 +89,9 @@ keel_status engine_start(engine *e, const engine_chunk *chunks, size_t count, bo
                          keel_error *err);
 keel_status engine_finish(engine *e, keel_error *err);
 
+/* How many of so many prompt tokens to run in one step: the batch, or fewer in a pipeline. */
+size_t engine_prompt_batch(const engine *e, size_t tokens);
+
 /* Steps that are started, and not yet accepted. */
 size_t engine_in_flight(const engine *e);
 

@@ -1,4 +1,6 @@
 /* Running an engine: its steps, alone or as a stage of a pipeline, and its drafts. */
+#include <math.h>
+
 #include "os/clock.h"
 #include "quant/half.h"
 #include "runtime/draft_model.h"
@@ -143,6 +145,16 @@ bool engine_can_start(const engine *e) {
     return e->in_flight < e->limits.stages + is_pipeline(e);
 }
 
+/* B batches take as long as B + stages - 1, and each costs as much as STEP_COST more tokens would.
+ * The root makes that time least. */
+size_t engine_prompt_batch(const engine *e, size_t tokens) {
+    enum { STEP_COST = 12, TILE = 16 };
+    if (!is_pipeline(e)) return e->limits.batch;
+    size_t best = (size_t)sqrt((double)(tokens * e->earlier.stages) / STEP_COST);
+    size_t batches = MAX(MIN(best, tokens / e->earlier.least_batch), 1);
+    return MIN(round_up(ceil_div(tokens, batches), TILE), e->limits.batch);
+}
+
 size_t engine_in_flight(const engine *e) {
     return e->in_flight;
 }
@@ -257,7 +269,8 @@ typedef struct {
 
 static feed_step feed_step_at(const engine *e, const engine_chunk *chunk, size_t start) {
     size_t first_output = MAX(start, chunk->count - chunk->outputs);
-    size_t end = MIN(chunk->count, MIN(start + e->limits.batch, first_output + e->limits.outputs));
+    size_t batch = engine_prompt_batch(e, chunk->count);
+    size_t end = MIN(chunk->count, MIN(start + batch, first_output + e->limits.outputs));
     return (feed_step){.first_output = MIN(first_output, end), .end = end};
 }
 

@@ -10,6 +10,7 @@
 /* The way through the earlier stages. Messages arrive in the order that they were sent. */
 typedef struct {
     size_t stages;
+    size_t least_batch; /* fewer tokens of a prompt would leave a stage waiting for its memory */
     /* It copies the message, and does not wait. A failure shows in the next `receive`. */
     void (*send)(void *user, slice message);
     /* It waits. The message is aligned as memory from mem_alloc is, and lasts until the next. */

@@ -229,6 +229,30 @@ TEST(a_pipeline_has_prompts_and_streams_in_flight) {
     tiny_close(&tiny);
 }
 
+TEST(a_pipeline_cuts_prompts_that_would_fit_one_batch) {
+    const struct {
+        size_t prompts, each, batch;
+    } cases[] = {
+        {1, 144, 48}, {4, 24, 48}, {1, 2 * TINY_LEAST_BATCH - 1, 2 * TINY_LEAST_BATCH - 1}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        keel_error err;
+        tiny_model tiny = tiny_open(TINY_DENSE, NULL);
+        tiny_start_stages(&tiny, tiny_options(CONTEXT, CONTEXT, 4));
+        batcher *b;
+        CHECK_OK(batcher_create(tiny.e, &b, &err));
+        client clients[4];
+        for (size_t k = 0; k < cases[i].prompts; k++) {
+            clients[k] = new_client(k, cases[i].each, 1);
+            submit(b, &clients[k]);
+        }
+        step(b, clients, cases[i].prompts);
+        CHECK(batcher_last_step(b).prompt == cases[i].batch);
+        drain(b, clients, cases[i].prompts);
+        batcher_free(b);
+        tiny_close(&tiny);
+    }
+}
+
 TEST(a_step_in_flight_accepts_nothing_for_the_next_holder_of_its_sequence) {
     keel_error err;
     tiny_model tiny = tiny_open(TINY_DENSE, NULL);
@@ -401,6 +425,7 @@ int main(void) {
         cmocka_unit_test(answers_are_the_same_alone_and_in_a_crowd),
         cmocka_unit_test(drafts_change_no_answer),
         cmocka_unit_test(a_pipeline_has_prompts_and_streams_in_flight),
+        cmocka_unit_test(a_pipeline_cuts_prompts_that_would_fit_one_batch),
         cmocka_unit_test(a_step_in_flight_accepts_nothing_for_the_next_holder_of_its_sequence),
         cmocka_unit_test(bad_logits_cost_a_pipeline_only_their_sequence),
         cmocka_unit_test(scopes_share_no_work),

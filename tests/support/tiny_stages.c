@@ -45,6 +45,7 @@ void tiny_start_stages(tiny_model *tiny, engine_options options) {
     options.stage.before = 1;
     tiny_start(tiny, options);
     engine_set_link(tiny->e, (stage_link){.stages = 1,
+                                          .least_batch = TINY_LEAST_BATCH,
                                           .send = send_step,
                                           .receive = receive_step,
                                           .close = close_queue,

@@ -3,6 +3,8 @@
 
 #include "support/tiny_model.h"
 
+enum { TINY_LEAST_BATCH = 32 };
+
 typedef void tiny_starter(tiny_model *tiny, engine_options options);
 
 /* As tiny_start. The first stage runs each step as soon as it is sent, and so ahead of the last. */
