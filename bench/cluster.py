@@ -36,7 +36,11 @@ SHARE = rf"rank (\d+) .*\(weights {SIZE}, KV cache {SIZE}, buffers {SIZE}\)"
 
 @contextmanager
 def as_client(machines: Machines) -> Iterator[None]:
-    """Moves this thread, and those that it starts, into the first machine's network."""
+    """Moves this thread, and those that it starts, into the first machine's network.
+
+    They take the second core, which is free while one machine is timed.
+    """
+    os.sched_setaffinity(0, {machines.cores[1]})
     libc = ctypes.CDLL(None, use_errno=True)
     with open("/proc/self/ns/net") as own, open(f"/run/netns/{machines.prefix}-1") as first:
         if libc.setns(first.fileno(), 0):
@@ -199,11 +203,11 @@ def main() -> None:
     parser.add_argument("--rank-split", help="in place of keel's own plan")
     for name, default, meaning in [
         ("rounds", 7, "of each setup"),
-        ("long", 2048, "tokens in the long prompt"),
+        ("long", 4096, "tokens in the long prompt"),
         ("batch", 512, "the most tokens in a step"),
         ("clients", 8, "at once"),
-        ("prompt", 64, "tokens from each of them"),
-        ("generate", 128, "tokens for each stream"),
+        ("prompt", 4, "tokens from each of them"),
+        ("generate", 64, "tokens for each stream"),
     ]:
         parser.add_argument(f"--{name}", type=int, default=default, help=f"{meaning} ({default})")
     options = parser.parse_args()
