@@ -12,6 +12,9 @@ keel_status answerer_open(answerer *a, const cli_options *options, const loaded_
     sampling_flags flags = options->sampling;
     sampler_options sampling;
     TRY(choose_sampling(options, loaded->file, &sampling, err));
+    TRY(read_bias_flags(options, loaded->vocab, a->biases, err));
+    sampling.biases = a->biases;
+    sampling.bias_count = flags.biases.count;
     sampling.seed = choose_seed(flags.seed);
     if (sampling.seed != (uint64_t)flags.seed)
         log_line(LOG_DEBUG, "the seed is %llu", (unsigned long long)sampling.seed);

@@ -10,6 +10,7 @@ typedef struct {
     generator model;
     completion_request request;
     json_t *stops;
+    logit_bias biases[MAX_LIST_ITEMS];
     token_list raw_prompt;
     prompt_bound bound;
     completion_plan plan; /* of the last question */

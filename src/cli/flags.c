@@ -276,6 +276,8 @@ const flag flags[] = {
      .help = "end the reasoning after N tokens; -1 is no limit"},
     {"--reasoning-budget-message", "TEXT", GENERATE, FILLS(FLAG_TEXT, sampling.budget_message),
      .help = "the last words of reasoning that is ended so"},
+    {"-l --logit-bias", "ID+BIAS", GENERATE, FILLS(FLAG_TEXTS, sampling.biases),
+     .help = "add to a token's logit; ID-BIAS lowers it, and ID-inf bans the token"},
     {"--ignore-eos", NULL, GENERATE, ON(sampling.ignore_eos),
      .help = "never pick a token that ends the answer"},
     {"-sp --special", NULL, GENERATE, ON(sampling.show_special),

@@ -134,7 +134,6 @@ const flag llama_flags[] = {
     {"--control-vector-layer-range", "START", COMPUTE,
      NOT_BUILT("use a model that has it merged in")},
     {"--mirostat", "X", GENERATE, NOT_BUILT(SAMPLERS), .initial = "0"},
-    {"-l --logit-bias", "VALUE", GENERATE, NOT_BUILT(SAMPLERS)},
     {"--in-prefix --in-suffix", "TEXT", GENERATE,
      NOT_BUILT("put a Jinja template in a file, and give it with --chat-template-file")},
     {"--no-jinja", NULL, RUN, NOT_BUILT("leave it out, or give --raw for no template")},

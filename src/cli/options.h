@@ -93,7 +93,7 @@ typedef struct {
     text_list dry_breakers;
     const char *order, *order_letters, *budget_message;
     bool ignore_eos, show_special;
-    text_list stops;
+    text_list stops, biases;
 } sampling_flags;
 
 typedef struct {

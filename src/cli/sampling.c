@@ -1,5 +1,8 @@
 #include "cli/sampling.h"
 
+#include <math.h>
+#include <stdlib.h>
+
 #include "base/log.h"
 #include "cli/flags.h"
 #include "cli/input.h"
@@ -75,6 +78,27 @@ keel_status choose_sampling(const cli_options *options, const gguf_file *file,
     strbuf_free(&taken);
     TRY(read_order(&options->sampling, &chosen->order, err));
     return read_breakers(options, &chosen->dry, err);
+}
+
+keel_status read_bias_flags(const cli_options *options, const tokenizer *vocab, logit_bias *biases,
+                            keel_error *err) {
+    const text_list *given = &options->sampling.biases;
+    size_t size = tokenizer_describe(vocab)->vocab_size;
+    for (size_t i = 0; i < given->count; i++) {
+        const char *text = given->items[i];
+        char *sign, *end;
+        long long id = strtoll(text, &sign, 10);
+        float bias = strtof(sign, &end);
+        if (sign == text || (*sign != '+' && *sign != '-') || *end || isnan(bias))
+            return FAIL_USAGE(err, "give a token's id, a sign and a number, as in 15043+1",
+                              "--logit-bias cannot be '%.100s'", text);
+        if (id < 0 || (size_t)id >= size)
+            return FAIL_USAGE(err, "use ids from `keel tokenize`",
+                              "--logit-bias names token %lld, but ids run from 0 to %zu", id,
+                              size - 1);
+        biases[i] = (logit_bias){.token = (token_id)id, .bias = fminf(bias, 1e30f)};
+    }
+    return KEEL_OK;
 }
 
 keel_status read_stop_flags(const cli_options *options, completion_request *request, json_t **stops,

@@ -1,5 +1,7 @@
 #include "cli/served.h"
 
+#include <math.h>
+
 #include "base/alloc.h"
 #include "cli/conversation.h"
 #include "cli/sampling.h"
@@ -37,8 +39,18 @@ static const stored_model *find_model(void *self, const stored_list *list, const
 
 /* Opening */
 
+static json_t *biases_json(const logit_bias *biases, size_t count) {
+    json_t *pairs = json_array();
+    for (const logit_bias *b = biases; b < biases + count; b++)
+        pairs = with_item(
+            pairs, json_pack("[io]", b->token, isinf(b->bias) ? json_false() : json_real(b->bias)));
+    return pairs;
+}
+
 static keel_status make_defaults(opened_model *s, keel_error *err) {
     sampler_options chosen;
+    logit_bias biases[MAX_LIST_ITEMS];
+    TRY(read_bias_flags(&s->options, s->loaded.vocab, biases, err));
     TRY(choose_sampling(&s->options, s->loaded.file, &chosen, err));
     const sampling_flags *flags = &s->options.sampling;
     const serve_flags *serving = &s->options.serve;
@@ -52,6 +64,9 @@ static keel_status make_defaults(opened_model *s, keel_error *err) {
                   json_text(slice_of(flags->budget_message ? flags->budget_message : ""))));
     if (json_array_size(s->stops))
         s->defaults = with_field(s->defaults, "stop", json_incref(s->stops));
+    if (flags->biases.count)
+        s->defaults =
+            with_field(s->defaults, "logit_bias", biases_json(biases, flags->biases.count));
     const answer_structure *form = &s->structure;
     if (form->schema)
         s->defaults = with_field(s->defaults, "json_schema", json_incref(form->schema));

@@ -2,9 +2,10 @@
 
 import pytest
 
-from harness import refusal
+from harness import keel, refusal
 from scripted_chat import write_scripted_model
 from serving import Server
+from toy_gguf import VOCAB, ids_of
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -32,3 +33,15 @@ def test_stop_strings_on_the_command_line_are_the_default(tmp_path):
     with Server("-m", write_scripted_model(tmp_path / "m.gguf"), "-r", "three") as server:
         assert server.complete(prompt="1")["content"] == "one, two, "
         assert server.complete(prompt="1", stop="four")["content"] == "one, two, three, "
+
+
+def test_logit_biases_on_the_command_line(toy_model):
+    q, z = ids_of("qz")
+    flags = "-m", toy_model, "-n", 3, "-l", f"{q}+inf", "-l", f"{z}+90.5", "-l", f"{q}-inf"
+    assert keel("run", *flags[:-2], "-p", "hi").stdout == "qqq\n"
+    assert keel("run", *flags, "-p", "hi").stdout == "zzz\n"
+    with Server(*flags) as server:
+        assert server.complete(prompt="a")["content"] == "zzz"
+        assert server.complete(prompt="a", logit_bias=[[q, 50]])["content"] == "qqq"
+    for bad in ("5", "5+", "+1", "5 1", "5+1x", "5+nan", "-5+1", f"{VOCAB}+1"):
+        assert "--logit-bias" in refusal("run", toy_model, "-p", "hi", "-l", bad, status=2)[0]
