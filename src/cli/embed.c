@@ -10,6 +10,7 @@
 #include "cli/load.h"
 #include "cli/parse.h"
 #include "os/terminal.h"
+#include "text/utf8.h"
 
 enum { BATCHES_AT_ONCE = 8, MAX_LINE_BYTES = 16 << 20 };
 
@@ -18,6 +19,8 @@ typedef struct {
     loaded_model loaded;
     FILE *source;
     const char *source_name;
+    char mark[3]; /* UTF-16's, or empty */
+    slice newline;
     embed_inputs inputs;
     strbuf text; /* a line that is read, or one that is printed */
     float *results;
@@ -69,22 +72,45 @@ static keel_status add_text(embed_state *s, slice text, keel_error *err) {
     return status;
 }
 
+/* No UTF-8 starts with either byte of UTF-16's mark. */
+static void read_mark(embed_state *s) {
+    int first = getc(s->source);
+    s->newline = slice_of("\n");
+    if (first != 0xff && first != 0xfe) {
+        (void)ungetc(first, s->source);
+        return;
+    }
+    s->mark[0] = (char)first;
+    s->mark[1] = (char)getc(s->source);
+    s->newline = (slice){first == 0xff ? "\n\0" : "\0\n", 2};
+}
+
+static bool ends_line(const embed_state *s) {
+    return s->text.size % s->newline.size == 0 &&
+           slice_ends_with(strbuf_slice(&s->text), s->newline);
+}
+
+/* Each line gets the file's mark, and is decoded alone. */
 static keel_status read_line(embed_state *s, bool *has_line, keel_error *err) {
     strbuf *line = &s->text;
     strbuf_truncate(line, 0);
-    int byte;
-    while ((byte = getc(s->source)) != EOF && byte != '\n') {
-        if (byte == '\0')
-            return FAIL(err, KEEL_ERROR_FORMAT, "save it as UTF-8", "it has a NUL byte");
-        if (line->size == MAX_LINE_BYTES)
+    strbuf_puts(line, s->mark);
+    for (int byte; !line->failed && !ends_line(s) && (byte = getc(s->source)) != EOF;) {
+        if (line->size > MAX_LINE_BYTES)
             return FAIL(err, KEEL_ERROR_LIMIT, "split it", "it is over %d MiB",
                         MAX_LINE_BYTES >> 20);
         strbuf_putc(line, (char)byte);
-        if (line->failed) return FAIL_MEMORY(err, "the line");
     }
+    if (line->failed) return FAIL_MEMORY(err, "the line");
     if (ferror(s->source)) return FAIL(err, KEEL_ERROR_IO, "check the file", "%s", strerror(errno));
-    *has_line = byte != EOF || line->size;
-    if (line->size && line->data[line->size - 1] == '\r') strbuf_truncate(line, line->size - 1);
+    TRY(text_file_decode("it", line, err));
+    size_t valid = strnlen(strbuf_string(line), utf8_valid_size(strbuf_slice(line)));
+    if (valid < line->size)
+        return FAIL(err, KEEL_ERROR_FORMAT, "save it as UTF-8",
+                    "it is not UTF-8 text: it has the byte 0x%02x", (uint8_t)line->data[valid]);
+    *has_line = line->size > 0;
+    for (const char *end = "\n\r"; *end; end++)
+        if (line->size && line->data[line->size - 1] == *end) strbuf_truncate(line, line->size - 1);
     return KEEL_OK;
 }
 
@@ -93,11 +119,15 @@ static keel_status embed_lines(embed_state *s, keel_error *err) {
     size_t batch = (size_t)s->options->model.batch;
     bool is_typed = s->source == stdin && !stdin_is_redirected();
     size_t enough = batch == 1 || is_typed ? 1 : BATCHES_AT_ONCE * batch;
+    read_mark(s);
     for (size_t number = 1;; number++) {
         bool has_line = false;
         keel_status status = read_line(s, &has_line, err);
         slice line = strbuf_slice(&s->text);
-        if (has_line) status = add_text(s, number == 1 ? without_byte_order_mark(line) : line, err);
+        if (has_line && number == 1 && feof(s->source) && strchr(strbuf_string(&s->text), '\r'))
+            status = FAIL(err, KEEL_ERROR_FORMAT, "save it with LF or CRLF", "its lines end in CR");
+        else if (has_line)
+            status = add_text(s, line, err);
         if (status != KEEL_OK) error_prefix(err, "%s, line %zu", s->source_name, number);
         bool ends = status != KEEL_OK || !has_line;
         if (ends || s->inputs.tokens.count >= enough) TRY(print_results(s, err));
