@@ -145,12 +145,11 @@ static void print_keys(void) {
              ON_WINDOWS ? "" : " or Alt-Enter");
 }
 
-/* One word after a slash, or /read or /image. A path, or a sentence that starts with one, is a
- * message. */
+/* One word after a slash, or a command that takes more. A path, or a sentence that starts with one,
+ * is a message. Ollama's commands are not: a model would claim to have obeyed them. */
 static bool is_command(const char *message) {
     if (message[0] != '/') return false;
-    if (slice_starts_with(slice_of(message), slice_of("/read ")) ||
-        slice_starts_with(slice_of(message), slice_of("/image ")))
+    if (has_word("/read /image /set /show /load /save", (slice){message, strcspn(message, " ")}))
         return true;
     size_t letters = strspn(message + 1, "abcdefghijklmnopqrstuvwxyz?");
     return letters && !message[1 + letters + strspn(message + 1 + letters, " ")];

@@ -110,8 +110,10 @@ def test_a_backslash_continues_and_history_recalls(terminal, toy_model):
     assert child.match[1] == wanted
     type_keys(child, "/claer\r")
     child.expect("no command /claer")
+    type_keys(child, "/save my-chat\r")
+    child.expect("no command /save")
     type_keys(child, "/clear\r")
-    assert ask(child, UP * 3 + "\r")[0] == wanted
+    assert ask(child, UP * 4 + "\r")[0] == wanted
     type_keys(child, "\x04")
     assert exit_status(child) == 0
 
