@@ -16,7 +16,7 @@ keel_status use_stored_model(cli_options *options, const stored_model *m, keel_e
     options->model.offline |= own;
     flag_setting usable[MAX_LIST_ITEMS];
     size_t count = 0;
-    for (size_t i = 0; !own && i < m->setting_count && count < COUNT_OF(usable); i++) {
+    for (size_t i = 0; i < m->setting_count && count < COUNT_OF(usable); i++) {
         const stored_setting *each = &m->settings[i];
         /* These are as if -hf had fetched them: if keel cannot use one, the model still runs. */
         if (strcmp(each->name, "mmproj") == 0)
@@ -40,7 +40,9 @@ keel_status resolve_model_name(cli_options *options, stored_list *stored, keel_e
     if (!name || options->operand_count > 1 || file_exists(name)) return KEEL_OK;
     TRY(stored_list_all(stored, err));
     const stored_model *found = stored_find(stored, name);
-    return found ? use_stored_model(options, found, err) : KEEL_OK;
+    if (!found) return KEEL_OK;
+    if (!options->serve.alias) options->serve.alias = found->name; /* Ollama's file is a hash */
+    return use_stored_model(options, found, err);
 }
 
 keel_status check_model_flags(const cli_options *options, keel_error *err) {

@@ -4,6 +4,7 @@
 #include "hub/cache.h"
 #include "hub/record.h"
 #include "hub/stores.h"
+#include "os/file.h"
 
 bool enter_repository(hub_settings *settings, const char *folder_name) {
     if (!slice_starts_with(slice_of(folder_name), slice_of("models--"))) return false;
@@ -55,7 +56,11 @@ static keel_status list_repository(stored_list *list, const hub_settings *settin
     FOR_EACH_NAME (path, &conversions) {
         if (status != KEEL_OK || !is_latest(&conversions, path)) continue;
         path_text name = format_path("%s:%.*s", settings->repo, SLICE_SHOWN(type_in_name(path)));
-        status = stored_add(list, name.text, path, STORE_KEEL, &(stored_model *){NULL}, err);
+        path_text projector = cache_projector_of(path);
+        stored_model *m;
+        status = stored_add(list, name.text, path, STORE_KEEL, &m, err);
+        if (status == KEEL_OK && m && file_exists(projector.text))
+            status = stored_set(m, "mmproj", projector.text, err);
     }
     strbuf_free(&conversions);
     strbuf_free(&commits);

@@ -282,6 +282,7 @@ def test_attached_files(page, tmp_path):
 def test_the_picker_and_the_progress_of_a_long_prompt(page, scripted_model, tmp_path):
     shutil.copy(scripted_model, tmp_path / "a.gguf")
     write_model(tmp_path / "b.gguf", keys={"llama.context_length": 8192})
+    write_model(tmp_path / "0-embedder.gguf", keys={"llama.pooling_type": 1})
     with Server("--models-dir", tmp_path, "-n", 12, "-ub", 32) as several:
         visit(page, several)
         assert page.each("#picker option") == ["a", "b"]

@@ -10,6 +10,7 @@ from harness import keel, refusal, run
 from serving import HELLO, Server
 from tiny_models import save_checkpoint
 from toy_gguf import random_tensors, write_model
+from vision_models import Seeing
 
 ASK = ["-n", 12, "-s", 1, "--ignore-eos"]
 
@@ -123,6 +124,29 @@ def test_a_projector_or_a_draft_that_keel_cannot_use_leaves_the_model_its_text(h
     assert "MTP file is not used" in done.stderr
     with Server("a") as server:
         assert "will take no pictures" in server.log()
+
+
+def test_a_server_of_one_model_keeps_its_name(home, toy_model):
+    put_in_ollama(home, "library/toy/4b", model=toy_model.read_bytes())
+    with Server("toy") as server:
+        assert [model["name"] for model in server.ask("/api/tags")["models"]] == ["toy:4b"]
+
+
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_a_pulled_model_is_known_to_see_before_it_is_loaded(
+    home, empty_hub, tmp_path, is_converted
+):
+    model = Seeing("gemma3", tmp_path)
+    published = {"m-Q8_0.gguf": model.path, "mmproj-F16.gguf": model.projector}
+    files = (
+        {path.name: path for path in (tmp_path / "checkpoint").iterdir()}
+        if is_converted
+        else published
+    )
+    empty_hub.files |= {name: path.read_bytes() for name, path in files.items()}
+    keel("pull", f"{REPO}:Q8_0")
+    with Server() as server:
+        assert "vision" in server.ask("/api/show", {"model": REPO})["capabilities"]
 
 
 def test_a_folder_of_models(home, toy_model):

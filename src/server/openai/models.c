@@ -32,16 +32,38 @@ static json_t *model_json(registry *models, const stored_model *m) {
     return entry;
 }
 
+/* A file that cannot be read says why when it is asked to write. */
+static const char *capability_of_file(const char *path) {
+    gguf_file *file = NULL;
+    model *m = NULL;
+    keel_error err;
+    bool is_read =
+        path && gguf_open(path, &file, &err) == KEEL_OK && model_open(file, &m, &err) == KEEL_OK;
+    const char *capability = "completion";
+    if (is_read && model_embeds(model_describe(m)))
+        capability = model_describe(m)->embedding.pooling == POOLING_RANK ? "rerank" : "embedding";
+    model_close(m);
+    gguf_close(file);
+    return capability;
+}
+
+static const char *capability_of(registry *models, const stored_model *m) {
+    service *v = registry_peek(models, m->name);
+    const char *capability = v ? service_capability(v) : capability_of_file(m->path);
+    registry_end_peek(models, v);
+    return capability;
+}
+
 keel_status route_models(call *c, keel_error *err) {
     TRY(call_list_models(c, err));
     json_t *data = json_array(), *as_ollama = json_array();
     for (size_t i = 0; i < c->list.count; i++) {
         const stored_model *m = &c->list.models[i];
         data = with_item(data, model_json(c->site->models, m));
-        as_ollama =
-            with_item(as_ollama, json_pack("{sososss[s]s{ss}}", "name", text_of(m->name), "model",
-                                           text_of(m->name), "type", "model", "capabilities",
-                                           "completion", "details", "format", "gguf"));
+        as_ollama = with_item(
+            as_ollama, json_pack("{sososss[s]s{ss}}", "name", text_of(m->name), "model",
+                                 text_of(m->name), "type", "model", "capabilities",
+                                 capability_of(c->site->models, m), "details", "format", "gguf"));
     }
     respond_json(c->x, 200,
                  json_pack("{sssoso}", "object", "list", "data", data, "models", as_ollama));

@@ -19,8 +19,9 @@ export async function request(path, key, options = {}) {
   throw new ServerError(`Error ${response.status}: ${message}`, response.status);
 }
 
-export async function fetchModels(key) {
-  return (await (await request("v1/models", key)).json()).data;
+export async function fetchChatModels(key) {
+  const { data, models } = await (await request("v1/models", key)).json();
+  return data.filter((_, i) => models[i].capabilities.includes("completion"));
 }
 
 // Asking about a model does not load it.

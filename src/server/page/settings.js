@@ -1,6 +1,6 @@
 // The settings dialog and the model picker.
 
-import { fetchModels, fetchProps } from "./api.js";
+import { fetchChatModels, fetchProps } from "./api.js";
 import { byId, element, showError } from "./dom.js";
 import { storedKey, storedSettings } from "./store.js";
 
@@ -47,7 +47,7 @@ async function showModel() {
 // Picks `wanted` if the server has it, and else the last choice, or a model that is loaded.
 export async function showServer(wanted) {
   try {
-    models = (await fetchModels(key)).filter(({ capabilities }) => capabilities?.includes("completion") ?? true);
+    models = await fetchChatModels(key);
   } catch (failure) {
     return showFailure(failure);
   }
