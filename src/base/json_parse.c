@@ -68,9 +68,13 @@ static bool read_escape(parser *p) {
     }
     int32_t code, low;
     if (!take(p, "u") || !take_code_unit(p, &code)) return refuse(p, "an invalid escape");
+    const char *after = p->at;
     if (code >> 10 == 0xd800 >> 10 && take(p, "\\u") && take_code_unit(p, &low) &&
         low >> 10 == 0xdc00 >> 10)
         code = 0x10000 + ((code & 0x3ff) << 10) + (low & 0x3ff);
+    else
+        p->at = after;
+    if (!utf8proc_codepoint_valid(code) && (p->flags & JSON_APPROXIMATE)) code = 0xfffd;
     if (!utf8proc_codepoint_valid(code)) return refuse(p, "half of a surrogate pair");
     if (!code && !(p->flags & JSON_ALLOW_NUL)) return refuse(p, "\\u0000 is not allowed");
     uint8_t bytes[4];
@@ -120,14 +124,6 @@ static bool take_number(parser *p, bool *is_whole) {
     return take_digits(p) || refuse(p, "expected a digit");
 }
 
-static json_t *to_integer(parser *p, const char *figures) {
-    errno = 0;
-    long long number = strtoll(figures, NULL, 10);
-    if (errno != ERANGE) return json_integer(number);
-    refuse(p, "an integer of more than 64 bits");
-    return NULL;
-}
-
 static json_t *to_real(parser *p, const char *figures) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain) return NULL;
@@ -135,6 +131,15 @@ static json_t *to_real(parser *p, const char *figures) {
     freelocale(plain);
     if (isfinite(number)) return json_real(number);
     refuse(p, "a number that is too large");
+    return NULL;
+}
+
+static json_t *to_integer(parser *p, const char *figures) {
+    errno = 0;
+    long long number = strtoll(figures, NULL, 10);
+    if (errno != ERANGE) return json_integer(number);
+    if (p->flags & JSON_APPROXIMATE) return to_real(p, figures);
+    refuse(p, "an integer of more than 64 bits");
     return NULL;
 }
 

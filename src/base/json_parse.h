@@ -7,6 +7,10 @@
 #include "base/error.h"
 #include "base/strings.h"
 
+/* A flag for what other programs write, and jansson cannot hold: an integer of more than 64 bits
+ * becomes a real, and half of a surrogate pair U+FFFD. */
+#define JSON_APPROXIMATE 0x100
+
 /* As json_loadb, with its flags JSON_DECODE_ANY, JSON_DECODE_INT_AS_REAL, JSON_ALLOW_NUL and
  * JSON_REJECT_DUPLICATES, and its limit on depth; docs/reference/limits.md has the others. On
  * failure it gives NULL, and fills in the line, column and text of `fault`. */

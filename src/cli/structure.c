@@ -11,7 +11,8 @@ static keel_status name_file(const char *path, keel_status status, keel_error *e
 
 static keel_status compile_schema(answer_structure *s, keel_error *err) {
     json_error_t fault;
-    s->schema = json_parse(strbuf_slice(&s->source), JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+    s->schema = json_parse(strbuf_slice(&s->source),
+                           JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_APPROXIMATE, &fault);
     if (!s->schema) TRY(json_check_room(&fault, "the schema", err));
     if (!s->schema)
         return FAIL(err, KEEL_ERROR_FORMAT,

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/json_parse.h"
+#include "server/http/json_output.h"
 
 typedef struct {
     block_list *list;
@@ -74,8 +75,15 @@ void blocks_free(block_list *list) {
 
 json_t *block_arguments(const block *b) {
     json_error_t fault;
-    json_t *value = json_parse(strbuf_slice(&b->text), JSON_ALLOW_NUL, &fault);
+    json_t *value = json_parse(strbuf_slice(&b->text), JSON_ALLOW_NUL | JSON_APPROXIMATE, &fault);
     if (json_is_object(value) || (!value && json_lacked_memory(&fault))) return value;
     json_decref(value);
     return json_null();
+}
+
+json_t *block_arguments_for_response(const block *b) {
+    json_t *value = block_arguments(b);
+    if (!json_is_object(value)) return value;
+    json_decref(value);
+    return verbatim_json(strbuf_slice(&b->text));
 }

@@ -34,3 +34,6 @@ void blocks_free(block_list *list);
 
 /* A call's arguments as an object, or JSON's null if they are not whole. NULL if out of memory. */
 json_t *block_arguments(const block *b);
+
+/* The same, but whole ones are as the model wrote them, and only response_append can write them. */
+json_t *block_arguments_for_response(const block *b);

@@ -13,6 +13,9 @@ static void check_messages(fields *f, const json_t *messages) {
         const json_t *message = json_array_get(messages, i);
         if (!json_object_get(message, "content") && !is_assistants(message))
             field_refuse(f, "messages", "each message a \"role\" and a \"content\"");
+        /* Ollama's form. The model would describe a picture that it never saw. */
+        if (json_array_size(json_object_get(message, "images")) && !is_assistants(message))
+            field_refuse(f, "messages", "each picture as an image_url part of the content");
     }
 }
 

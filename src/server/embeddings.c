@@ -109,6 +109,7 @@ static bool has_client_left(void *x) {
 }
 
 static keel_status run(embedding_call *e, keel_error *err) {
+    TRY(fields_finish(&e->c->fields, err));
     size_t rows = embedder_result_rows(e->model, &e->inputs);
     if (rows > MAX_NUMBERS / e->info->size)
         return FAIL(err, KEEL_ERROR_LIMIT, "send the inputs in several requests",

@@ -24,6 +24,7 @@ static const struct {
     {" post_sampling_probs ", "[]", "leave it out, for the probabilities before sampling"},
     {" min_tokens max_tool_calls background moderation ", "[0]", LEAVE_OUT},
     {" conversation ", "[]", "give previous_response_id, or the whole input"},
+    {" context ", "[]", "give the earlier turns as messages, or use /api/generate"},
     {" mcp_servers container ", "[]", "have the client run the tools"},
     {" grammar_lazy grammar_triggers preserved_tokens ", "[]",
      "give a grammar for the whole answer"},
@@ -34,7 +35,7 @@ static const struct {
     {" messages tools chat_template_kwargs ", "[]", "use /v1/chat/completions"},
     {" tool_choice ", "[\"none\", \"auto\"]", "use /v1/chat/completions"},
     {" lora ", "[]", "use a model that has it merged in"},
-    {" image_data audio modalities ", "[[\"text\"]]",
+    {" image_data images audio modalities ", "[[\"text\"]]",
      "leave it out: keel writes only text, and takes pictures in a chat's messages"},
     {" verbosity ", "[\"medium\"]", LEAVE_OUT},
     {" echo prompt_logprobs system_prompt chat_template stop_token_ids bad_words documents "

@@ -33,7 +33,7 @@ keel_status fields_parse(slice text, json_t **value, keel_error *err) {
         return FAIL(err, KEEL_ERROR_LIMIT, "nest it less deeply",
                     "the body's JSON is more than %d levels deep", MAX_JSON_DEPTH);
     json_error_t fault;
-    *value = json_parse(text, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    *value = json_parse(text, JSON_ALLOW_NUL | JSON_DECODE_ANY | JSON_APPROXIMATE, &fault);
     if (*value) return KEEL_OK;
     TRY(json_check_room(&fault, "the request", err));
     return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_JSON,

@@ -16,6 +16,9 @@ ANSWER = {
     "required": ["sure"],
     "additionalProperties": False,
 }
+# More digits than a float has, and than an integer of 64 bits.
+PAYMENT = {"sum": 12345678.91, "account": 10**24 + 1}
+PAYMENT_SCHEMA = {"properties": {"sum": {}, "account": {"type": "integer", "maximum": 10**30}}}
 # One token holds the end of a call and the start of the next call.
 MORE_SCRIPTS = {
     "4": [
@@ -28,6 +31,10 @@ MORE_SCRIPTS = {
     "5": [
         '<tool_call>\n{"name": "fs__patch", "arguments": {"input": "a\\',
         'n\\"b"}}\n</tool_call>',
+    ],
+    "6": [
+        '<tool_call>\n{"name": "pay", "arguments": {"sum": 12345678.91,\n',
+        '"account": 1000000000000000000000001}}\n</tool_call>',
     ],
 }
 

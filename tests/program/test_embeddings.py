@@ -99,6 +99,17 @@ def test_lines(made):
     assert cut == fitting
 
 
+def test_lines_as_editors_save_them(made):
+    command = "embed", made("bert").path, "-dev", "cpu", "-t", 1
+    text = "ab é\r\n\r\n\u0a05\u4e00\u0a05 c"  # in UTF-16, a newline's bytes out of step
+    plain = keel(*command, stdin=text).stdout
+    assert len(plain.splitlines()) == 3
+    for encoding in ("utf-16-le", "utf-16-be"):
+        assert keel(*command, stdin=f"\ufeff{text}".encode(encoding)).stdout == plain
+    assert "line 1: it is not UTF-8" in refusal(*command, stdin="café\n".encode("cp1252"))[0]
+    assert "end in CR" in refusal(*command, stdin="a\rb\r")[0]
+
+
 def test_a_model_does_only_its_own_work(made, toy_model):
     assert "writes no text" in refusal("run", made("qwen3").path, "-p", "a")[0]
     assert "no pooling" in refusal("embed", toy_model, "-p", "a", status=2)[0]
@@ -191,6 +202,8 @@ def test_openais_route(server, made, vectors):
 def test_llama_servers_route(server, vectors):
     answer = server.ask("/embedding", {"model": "bert", "content": TEXTS, "embd_normalize": 1})
     assert [item["embedding"][0] for item in answer] == near(vectors / abs(vectors).sum(1)[:, None])
+    with_picture = {"model": "bert", "content": "a", "image_data": [{"data": "AAAA"}]}
+    assert "'image_data'" in server.refusal("/embedding", with_picture)
 
 
 def test_ollamas_routes(server, vectors):

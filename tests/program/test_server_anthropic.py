@@ -5,7 +5,7 @@ import json
 import anthropic
 import pytest
 
-from dialects import ANSWER, SCHEMA, scripted_server, user
+from dialects import ANSWER, PAYMENT, PAYMENT_SCHEMA, SCHEMA, scripted_server, user
 
 PATH = "/v1/messages"
 TOOLS = [{"name": "weather", "description": "Looks outside.", "input_schema": SCHEMA}]
@@ -57,6 +57,17 @@ def test_a_tool_loop(create):
         "end_turn",
     )
     assert second.usage.cache_read_input_tokens >= 128
+
+
+def test_a_calls_numbers_keep_their_digits(create):
+    (call,) = create(user("6"), tools=[{"name": "pay", "input_schema": PAYMENT_SCHEMA}]).content
+    assert call.input == PAYMENT
+
+
+def test_a_cut_emoji_does_not_end_a_session(server):
+    """JavaScript cuts a tool's output by UTF-16 units."""
+    halves = {"messages": user("\ude00\ud83d\ud83d\ude00\ud83dé")}
+    assert "\ufffd\ufffd😀\ufffdé" in server.ask("/apply-template", halves)["prompt"]
 
 
 def test_each_way_to_stop(create):
@@ -150,6 +161,7 @@ def test_a_deferred_tool_is_offered_once_it_is_found(server):
         {"tool_choice": {"type": "some"}},
         {"thinking": {"type": "hard"}},
         {"thinking": {"type": "enabled", "budget_tokens": -1}},
+        {"output_config": {"format": {"type": "json_schema"}}},
         {"stop_sequences": [1]},
         {"mcp_servers": [{}]},
     ],

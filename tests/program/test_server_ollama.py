@@ -5,7 +5,7 @@ import json
 import ollama
 import pytest
 
-from dialects import ANSWER, WEATHER, scripted_server, user
+from dialects import ANSWER, PAYMENT, PAYMENT_SCHEMA, WEATHER, scripted_server, user
 from serving import wait_until
 
 TOOLS = [{"type": "function", "function": WEATHER}]
@@ -53,6 +53,14 @@ def test_a_tool_loop(chat):
     assert second.total_duration >= second.eval_duration + second.prompt_eval_duration > 0
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_calls_numbers_keep_their_digits(server, stream):
+    tools = [{"type": "function", "function": {"name": "pay", "parameters": PAYMENT_SCHEMA}}]
+    body = {"messages": user("6"), "tools": tools, "stream": stream}
+    first = json.loads(server.fetch("/api/chat", body).data.splitlines()[0])
+    assert first["message"]["tool_calls"][0]["function"]["arguments"] == PAYMENT
+
+
 def test_options_and_forms(chat):
     cut = chat(user("1"), options={"num_predict": 2, "num_ctx": 8}, logprobs=True, top_logprobs=2)
     assert (cut.message.content, cut.done_reason) == ("one, tw", "length")
@@ -72,6 +80,25 @@ def test_generate(client, server):
     assert (
         "".join(json.loads(line)["response"] for line in response.data.splitlines()) == "café🌊!!"
     )
+
+
+def test_generate_goes_on_from_its_context(client, server):
+    first = client.generate("any", "1")
+    *_, second = client.generate("any", "C", context=first.context, stream=True)
+    assert second.context[: len(first.context)] == first.context
+    assert len(second.context) == second.prompt_eval_count + second.eval_count
+    assert second.context.count(first.context[0]) == 1  # BOS
+    text = server.ask("/detokenize", {"tokens": second.context})["content"]
+    assert text.index("one, two, three, four") < text.index("It is cold.")
+
+
+def test_pictures_in_the_wrong_place_are_not_dropped(server):
+    assert (
+        "'images'"
+        in server.ask("/api/chat", {"messages": user("1"), "images": ["AAAA"]}, status=400)["error"]
+    )
+    body = {"messages": [user("1")[0] | {"images": ["AAAA"]}]}
+    assert "image_url" in server.refusal("/v1/chat/completions", body)
 
 
 def test_models_are_described_without_being_loaded(client, server):
@@ -119,7 +146,9 @@ def test_requests_in_the_shapes_of_continues_and_open_webuis(server):
         ({"keep_alive": "5 m"}, "keep_alive"),
         ({"format": "xml"}, "format"),
         ({"think": 1}, "think"),
-        ({"context": [1]}, "context"),
+        ({"context": [1], "raw": True}, "context"),
+        ({"context": [-5]}, "context"),
+        ({"context": ["a", 10**6]}, "context"),
         ({"template": "{{ .Prompt }}"}, "template"),
         ({"images": [1]}, "images"),
         ({"images": ["AAAA"], "raw": True}, "images"),

@@ -25,7 +25,7 @@ static json_t *block_json(const block *b, bool is_whole) {
     if (b->kind == EVENT_REASONING)
         return json_pack("{sssoss}", "type", "thinking", "thinking", text, "signature", "");
     json_decref(text);
-    json_t *input = is_whole ? block_arguments(b) : json_null();
+    json_t *input = is_whole ? block_arguments_for_response(b) : json_null();
     return json_pack("{sssssoso}", "type", "tool_use", "id", b->id.data, "name",
                      json_text(strbuf_slice(&b->name)), "input",
                      json_is_null(input) ? json_object() : input);

@@ -187,18 +187,14 @@ static void read_budget(fields *f, completion_request *r) {
 keel_status anthropic_read_reply(call *c, completion_request *r, keel_error *err) {
     fields *f = &c->fields;
     read_budget(f, r);
-    const json_t *budget = json_object_get(field_value(f, "thinking"), "budget_tokens");
-    if (json_integer_value(budget) > 0) {
-        r->limits_reasoning = true;
-        r->reasoning_tokens = (size_t)json_integer_value(budget);
-    }
     const json_t *format =
         json_object_get(field_of_type(f, "output_config", JSON_OBJECT), "format");
     if (!json_is_object(format)) format = field_of_type(f, "output_format", JSON_OBJECT);
-    if (format && !has_type(format, "json_schema"))
+    const json_t *schema = json_object_get(format, "schema");
+    if (format && (!has_type(format, "json_schema") || !schema))
         field_refuse(f, "output_config",
                      "a format of {\"type\": \"json_schema\", \"schema\": ...}");
-    if (format) r->form = (output_form){.json = true, .schema = json_object_get(format, "schema")};
+    if (format) r->form = (output_form){.json = true, .schema = schema};
 
     const json_t *wanted = field_of_type(f, "tool_choice", JSON_OBJECT);
     if (!wanted) return fields_check(f, err);

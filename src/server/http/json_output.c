@@ -34,14 +34,20 @@ json_t *packed_array(item_maker *make, const void *user, size_t first, size_t en
     return runs;
 }
 
-json_t *packed_text(slice items) {
+json_t *verbatim_json(slice text) {
     strbuf run = {0};
     strbuf_putc(&run, RUN_MARK);
-    strbuf_append(&run, items.data, items.size);
-    json_t *runs =
-        run.failed ? NULL : with_item(json_array(), json_stringn_nocheck(run.data, run.size));
+    strbuf_append(&run, text.data, text.size);
+    /* An event is one line, and in JSON a line ends only between values. */
+    for (size_t at = 0; at < run.size; at++)
+        if (run.data[at] == '\n' || run.data[at] == '\r') run.data[at] = ' ';
+    json_t *value = run.failed ? NULL : json_stringn_nocheck(run.data, run.size);
     strbuf_free(&run);
-    return runs;
+    return value;
+}
+
+json_t *packed_text(slice items) {
+    return with_item(json_array(), verbatim_json(items));
 }
 
 static size_t packed_bytes(const json_t *value) {

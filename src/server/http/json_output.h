@@ -14,5 +14,8 @@ json_t *packed_array(item_maker *make, const void *user, size_t first, size_t en
 /* The same from the items' JSON, with commas between them. */
 json_t *packed_text(slice items);
 
+/* Likewise a value that is written as this JSON, so its numbers keep all their digits. */
+json_t *verbatim_json(slice text);
+
 /* It fails `out` if `value` is NULL. */
 void response_append(strbuf *out, const json_t *value);

@@ -1,13 +1,14 @@
 /* Ollama's /api/chat and /api/generate */
 #include <time.h>
 
+#include "server/mixed_text.h"
 #include "server/ollama/request.h"
 #include "server/ollama/times.h"
 #include "server/report.h"
 #include "server/routes.h"
 
 typedef struct {
-    bool is_chat;
+    bool is_chat, gives_context;
     size_t listed_tokens, call_count; /* that have been sent */
 } ollama_state;
 
@@ -43,7 +44,7 @@ static json_t *with_text(const generation *g, json_t *line, event_kind kind, sli
 /* Ollama has no form for a call that was cut short, so that is left out. */
 static json_t *with_call(generation *g, json_t *calls, const block *b) {
     ollama_state *s = g->state;
-    json_t *arguments = block_arguments(b);
+    json_t *arguments = block_arguments_for_response(b);
     if (json_is_null(arguments)) return calls;
     return with_item(calls, json_pack("{sss{sIsoso}}", "id", b->id.data, "function", "index",
                                       (json_int_t)s->call_count++, "name",
@@ -70,6 +71,12 @@ static json_int_t nanoseconds(double seconds) {
     return (json_int_t)(seconds * 1e9);
 }
 
+static json_t *context_token(const void *answer, size_t index) {
+    const completion *c = answer;
+    size_t asked = c->prompt->count;
+    return json_integer(index < asked ? c->prompt->ids[index] : c->tokens[index - asked].id);
+}
+
 static json_t *last_line(generation *g) {
     const completion *c = g->answers;
     json_t *figures = json_pack(
@@ -78,6 +85,9 @@ static json_t *last_line(generation *g) {
         (json_int_t)c->prompt->count, "prompt_eval_duration",
         nanoseconds(c->first_time - c->start_time), "eval_count", (json_int_t)c->count,
         "eval_duration", MAX(nanoseconds(c->last_time - c->first_time), 1)); /* clients divide */
+    if (((const ollama_state *)g->state)->gives_context)
+        figures = with_field(figures, "context",
+                             packed_array(context_token, c, 0, c->prompt->count + c->count));
     return with_fields(next_line(g, completion_hit_limit(c) ? "length" : "stop"), figures);
 }
 
@@ -118,6 +128,28 @@ static void fail_stream(generation *g, const keel_error *err, strbuf *out) {
     append_json_line(out, error_json(g->x, status_for(err), err));
 }
 
+/* A client of /api/generate keeps a conversation by sending back the tokens of its last turn. */
+static keel_status prepend_context(generation *g, call *c, keel_error *err) {
+    const json_t *context = field_of_type(&c->fields, "context", JSON_ARRAY);
+    if (!json_array_size(context)) return KEEL_OK;
+    bool is_text = !g->plan.pictures.count;
+    for (size_t i = 0; i < json_array_size(context); i++)
+        is_text &= json_integer_value(json_array_get(context, i)) >= 0;
+    if (!is_text) field_refuse(&c->fields, "context", "a conversation with pictures to /api/chat");
+    TRY(fields_check(&c->fields, err));
+    const tokenizer *vocab = g->service->served.vocab;
+    token_list *whole = &g->plan.rendered, turn = *whole;
+    *whole = (token_list){0};
+    const tokenizer_info *info = tokenizer_describe(vocab);
+    size_t skipped = info->add_bos && turn.count && turn.ids[0] == info->bos;
+    keel_status status =
+        encode_mixed(vocab, "context", context, (encode_options){.bound = &c->bound}, whole, err);
+    if (status == KEEL_OK && !token_list_append(whole, turn.ids + skipped, turn.count - skipped))
+        status = FAIL_MEMORY(err, "the prompt");
+    token_list_free(&turn);
+    return status;
+}
+
 static keel_status read_conversation(generation *g, call *c, bool is_chat, keel_error *err) {
     fields *f = &c->fields;
     chat_prompt *chat = &g->settings.request.chat;
@@ -125,10 +157,14 @@ static keel_status read_conversation(generation *g, call *c, bool is_chat, keel_
     bool fills_in = !is_chat && field_text(f, "suffix").size;
     if (!is_raw && !fills_in) {
         TRY(is_chat ? ollama_read_messages(c, chat, err) : ollama_read_prompt(c, chat, err));
-        return generation_plan_chat(g, c, err);
+        TRY(generation_plan_chat(g, c, err));
+        ((ollama_state *)g->state)->gives_context = !is_chat;
+        return is_chat ? KEEL_OK : prepend_context(g, c, err);
     }
     if (json_array_size(field_value(f, "images")))
         field_refuse(f, "images", "them without \"raw\" or \"suffix\"");
+    if (json_array_size(field_value(f, "context")))
+        field_refuse(f, "context", "it without \"raw\" or \"suffix\"");
     fields_pass_over(f, "system think"); /* as in Ollama, which has no template for them here */
     return fills_in ? generation_read_infill(g, c, err) : generation_read_prompts(g, c, err);
 }

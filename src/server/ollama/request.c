@@ -131,8 +131,6 @@ void ollama_read_settings(fields *f, completion_request *r) {
     if (most > 0) r->max_tokens = most;
     read_format(f, &r->form);
     settings_read_logprobs(r, f);
-    if (json_array_size(field_value(f, "context")))
-        field_refuse(f, "context", "the earlier messages to /api/chat");
     if (field_text(f, "template").size)
         field_refuse(f, "template", "a whole prompt with \"raw\": true");
     /* How a model is loaded is for the server's flags, and a prompt is never cut to fit. */
