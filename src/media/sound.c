@@ -93,7 +93,8 @@ static keel_status measure(sound *s, keel_error *err) {
     s->frames = (size_t)((frames * s->order.rate + rate / 2) / rate);
     s->next = SIZE_MAX;
     if (s->frames) return KEEL_OK;
-    return FAIL(err, KEEL_ERROR_FORMAT, "get another copy", "it holds no sound");
+    return FAIL(err, KEEL_ERROR_FORMAT, "get another copy, or " REMEDY_CONVERT,
+                "it holds no sound, or its header gives no length");
 }
 
 static keel_status named(const sound *s, keel_status status, keel_error *err) {
@@ -125,6 +126,10 @@ void sound_close(sound *s) {
 
 size_t sound_frames(const sound *s) {
     return s->frames;
+}
+
+const char *sound_extension(const sound *s) {
+    return s->decoder.extension;
 }
 
 unsigned sound_bits(const sound *s) {

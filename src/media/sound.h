@@ -23,6 +23,9 @@ void sound_close(sound *s); /* NULL does nothing */
 
 size_t sound_frames(const sound *s); /* at least one */
 
+/* The usual one for its contents, such as "flac". It outlasts the sound. */
+const char *sound_extension(const sound *s);
+
 /* 16 or 24, if integers of that size hold the file's samples exactly; or else 32. */
 unsigned sound_bits(const sound *s);
 

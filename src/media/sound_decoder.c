@@ -6,7 +6,6 @@
 #include <sndfile.h>
 #include <stdio.h>
 
-#define REMEDY_CONVERT "convert it, as with `ffmpeg -i FILE song.flac`"
 #define FAIL_DAMAGED(err, why) \
     FAIL(err, KEEL_ERROR_FORMAT, "get another copy, or " REMEDY_CONVERT, "it is damaged: %s", why)
 
@@ -34,7 +33,7 @@ static sf_count_t seek(sf_count_t offset, int whence, void *decoder) {
     return tell(decoder);
 }
 
-static keel_status open_sndfile(sound_decoder *d, keel_error *err) {
+static keel_status open_sndfile(sound_decoder *d, const char *extension, keel_error *err) {
     SF_VIRTUAL_IO io = {.get_filelen = file_size, .seek = seek, .read = read_bytes, .tell = tell};
     SF_INFO info = {0};
     d->sndfile = sf_open_virtual(&io, SFM_READ, &info, d);
@@ -45,6 +44,7 @@ static keel_status open_sndfile(sound_decoder *d, keel_error *err) {
     d->channels = info.channels;
     d->frames_left = info.frames;
     d->is_ogg = (info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_OGG;
+    d->extension = (info.format & SF_FORMAT_SUBMASK) == SF_FORMAT_OPUS ? "opus" : extension;
     return KEEL_OK;
 }
 
@@ -57,6 +57,7 @@ static off_t seek_mpeg(void *decoder, off_t offset, int whence) {
 }
 
 static keel_status open_mpeg(sound_decoder *d, keel_error *err) {
+    d->extension = "mp3";
     d->mpeg = mpg123_new(NULL, NULL);
     if (!d->mpeg) return FAIL_MEMORY(err, "the MP3 decoder");
     mpg123_param(d->mpeg, MPG123_ADD_FLAGS, MPG123_QUIET | MPG123_FORCE_FLOAT | MPG123_SKIP_ID3V2,
@@ -88,12 +89,49 @@ static bool is_mpeg_frame(slice file) {
     return file.size > 1 && at[0] == 0xff && at[1] >= 0xe0 && at[1] & 6;
 }
 
+/* Zero unless the three bytes start a frame of layer III. */
+static size_t mp3_frame_size(const uint8_t *at) {
+    static const size_t rates[] = {44100, 48000, 32000};
+    static const size_t kilobits[][16] = {
+        {0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160},
+        {0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320}};
+    enum { MPEG_2_5, RESERVED, MPEG_2, MPEG_1 };
+    unsigned version = at[1] >> 3 & 3, rate = at[2] >> 2 & 3;
+    size_t bitrate = kilobits[version == MPEG_1][at[2] >> 4];
+    if (at[0] != 0xff || (at[1] & 0xe6) != 0xe2 || version == RESERVED || rate == 3 || !bitrate)
+        return 0;
+    return (version == MPEG_2_5 ? 288000 : 144000) * bitrate / rates[rate] + (at[2] >> 1 & 1);
+}
+
+/* An MP3 may start with zeros, or inside a frame, as a saved radio stream does. Other bytes can
+ * look like a frame, and a video can hold some, so this asks for a long run of them. */
+static bool skip_to_mp3_frames(slice *file) {
+    enum { LONGEST_FRAME = 1441, RUN = 100, LEAST_RUN = 4 };
+    const uint8_t *bytes = (const uint8_t *)file->data;
+    size_t zeros = 0;
+    while (zeros < file->size && !bytes[zeros]) zeros++;
+    for (size_t first = zeros; first <= zeros + LONGEST_FRAME; first++) {
+        size_t at = first, count = 0;
+        for (size_t size;
+             count < RUN && at + 3 <= file->size && (size = mp3_frame_size(bytes + at)); count++)
+            at += size;
+        if (count < (at + 3 > file->size ? LEAST_RUN : RUN)) continue;
+        *file = (slice){file->data + first, file->size - first};
+        return true;
+    }
+    return false;
+}
+
 keel_status sound_decoder_open(slice file, sound_decoder *d, keel_error *err) {
-    static const char *const magics[] = {"RIFF", "RIFX", "RF64", "riff", "FORM", "fLaC", "OggS"};
+    static const struct {
+        const char *magic, *extension;
+    } formats[] = {{"RIFF", "wav"},  {"RIFX", "wav"},  {"RF64", "wav"}, {"riff", "w64"},
+                   {"FORM", "aiff"}, {"fLaC", "flac"}, {"OggS", "ogg"}};
     *d = (sound_decoder){.file = past_tags(file)};
-    for (size_t i = 0; i < COUNT_OF(magics); i++)
-        if (slice_starts_with(d->file, slice_of(magics[i]))) return open_sndfile(d, err);
-    if (is_mpeg_frame(d->file)) return open_mpeg(d, err);
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (slice_starts_with(d->file, slice_of(formats[i].magic)))
+            return open_sndfile(d, formats[i].extension, err);
+    if (is_mpeg_frame(d->file) || skip_to_mp3_frames(&d->file)) return open_mpeg(d, err);
     return FAIL(err, KEEL_ERROR_FORMAT, REMEDY_CONVERT, "it is not WAV, AIFF, FLAC, Ogg or MP3");
 }
 

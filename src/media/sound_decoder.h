@@ -4,7 +4,10 @@
 #include "base/error.h"
 #include "base/strings.h"
 
+#define REMEDY_CONVERT "convert it, as with `ffmpeg -i FILE song.flac`"
+
 typedef struct {
+    const char *extension; /* the usual one of its format */
     long rate;
     int channels;
     bool is_ogg; /* which has its own order of channels */

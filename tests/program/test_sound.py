@@ -88,6 +88,17 @@ def test_an_mp3_is_read_to_its_end_whatever_its_header_says(tmp_path, read):
         assert abs(len(read(data)[0]) / 48000 - seconds) < 0.15
 
 
+def test_an_mp3_may_start_with_padding_or_inside_a_frame(tmp_path, read):
+    """As a saved radio stream does. Frames that a video's pictures break up are no MP3."""
+    for rate in 44100, 22050, 8000:
+        mp3 = by_sndfile(tmp_path / "a", tones(rate, seconds=3), rate, MP3)
+        assert np.array_equal(read(bytes(9000) + mp3)[0], read(mp3)[0])
+        for start in b"", COVER_ART:
+            assert abs(len(read(start + mp3[99:])[0]) / 48000 - 3) < 0.25
+        video = b"\0\0\0\x20ftypisom" + mp3[:2000] + b"picture" * 300 + mp3[2000:]
+        assert "not WAV" in read(video, status=1)
+
+
 def test_integers_at_48_khz_come_through_exactly(read):
     numbers = np.int16([[-32768, 32767], [1, -1], [12345, 0]])
     data = by_sox(numbers / 32768, 48000, "-t", "wav", "-e", "signed", "-b", "16", "-")
@@ -119,6 +130,7 @@ def test_what_is_no_recording_is_refused_with_the_reason(tmp_path, read):
         (b"".join(by_sox(tones(), 48000, "-t", "ogg", "-") for _ in "12"), "joined"),
         (b"".join(by_sndfile(tmp_path / "a", tones(), 48000, OPUS) for _ in "12"), "joined"),
         (float_wav(np.zeros((0, 2))), "no sound"),
+        (float_wav(np.zeros((0, 2))) + flac, "ffmpeg"),  # its recorder never wrote the length
         (float_wav(np.float32([[0, np.nan]])), "NaN"),
         (float_wav(np.zeros((9, 33))), "33 channels"),
         (float_wav(np.zeros((9, 2)), 768001), "768001 Hz"),
