@@ -127,7 +127,10 @@ static keel_status encode(audio_file *file, progress_handler progress, keel_erro
     audio_encoder *enc = &file->encoder;
     bool scaled = enc->settings.format != AUDIO_WAV32;
     float gain = 1;
-    if (scaled && !enc->keeps_level) TRY(find_gain(file, &gain, err));
+    if (enc->settings.is_copy)
+        gain = 1 / MAX(file->peak, 1);
+    else if (scaled && !enc->keeps_level)
+        TRY(find_gain(file, &gain, err));
     TRY(encode_start(enc, err));
     for (size_t first = 0, frames; first < enc->frames; first += frames) {
         if (!progress_report(progress, "writing", first * FRAME_BYTES, enc->frames * FRAME_BYTES))
@@ -141,12 +144,13 @@ static keel_status encode(audio_file *file, progress_handler progress, keel_erro
 }
 
 keel_status audio_save(audio_file *file, progress_handler progress, keel_error *err) {
-    if (file->peak < SILENCE)
+    if (file->peak < SILENCE && !file->encoder.settings.is_copy)
         return FAIL(err, KEEL_ERROR_NUMERIC, REMEDY_NUMERIC, "the song is nothing but silence");
     audio_encoder *enc = &file->encoder;
     TRY(output_file_create(file->path, file->force, &enc->out, err));
     keel_status status = encode(file, progress, err);
     encode_release(enc);
+    scratch_close(&file->waiting);
     if (status == KEEL_OK) return atomic_file_commit(enc->out, err);
     atomic_file_discard(enc->out);
     return status;

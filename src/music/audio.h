@@ -19,6 +19,7 @@ typedef struct {
      * million are clipped. */
     int peak_clip;
     bool may_deepen; /* it is AUDIO_WAV16 only because no depth was asked for */
+    bool is_copy;    /* of a recording: it may be silent, and is scaled only so as not to clip */
 } audio_settings;
 
 bool is_mp3_bitrate(double bitrate);
@@ -45,5 +46,6 @@ keel_status audio_append(audio_file *file, const float *samples, size_t frames, 
 
 double audio_seconds(const audio_file *file);
 
-/* Call it once. A song of nothing but silence is KEEL_ERROR_NUMERIC. */
+/* Call it once. It frees the samples' room on the disk. A song of nothing but silence is
+ * KEEL_ERROR_NUMERIC. */
 keel_status audio_save(audio_file *file, progress_handler progress, keel_error *err);

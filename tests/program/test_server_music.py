@@ -3,15 +3,19 @@
 import json
 import os
 import re
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from acestep_files import part
 from fake_hub import REPO, FakeHub
-from harness import ROOT, keel, refusal
+from faults import contents
+from harness import KEEL, ROOT, keel, refusal
 from serving import Server, wait_until
 from songs import make_song, samples_of
+from sound_files import MP3, OPUS, by_sndfile, by_sox, float_wav
 from studios import (
     RATE,
     SONG,
@@ -197,6 +201,70 @@ def test_jobs_wait_in_line_show_progress_and_can_be_cancelled(guarded):
     assert guarded.takes(A) == before
 
 
+def test_a_take_stays_while_a_job_needs_it(guarded):
+    body, headers = form(audio=tone(1))
+    take = guarded.ask("/uploads", body, headers | A)["id"]
+    first = guarded.start("/takes", LONG, B)
+    cover = guarded.start(f"/takes?source={take}", SONG | {"task_type": "cover"}, A)
+    assert "cancel" in guarded.error(f"/takes/{take}", None, A, method="DELETE", status=409)
+    guarded.ask(f"/job?id={first}&cancel=1", b"", B)
+    assert guarded.finish(cover, A)["status"] == "done"
+    guarded.ask(f"/takes/{take}", None, A, method="DELETE")
+
+
+def test_a_job_that_is_cut_short_leaves_no_files(studio):
+    job = studio.start("/synth", [QUICK, LONG])
+    (folder,) = studio.folder.glob(f"work/*/{job}")
+    wait_until(lambda: any(path.stat().st_size for path in folder.glob("result")))
+    studio.ask(f"/job?id={job}&cancel=1", b"")
+    studio.run("/synth", QUICK)
+    assert list(folder.iterdir()) == []
+
+
+class OnSmallDisk(Studio):
+    """Its takes are on a disk of 2 MiB, which `disk` leads to."""
+
+    def __init__(self, folder):
+        namespace = "unshare", "--mount", "--map-root-user"
+        if subprocess.run([*namespace, "true"], capture_output=True).returncode:
+            pytest.skip("this user may not make a mount namespace, for a small disk")
+        mount = 'mount -t tmpfs -o size=2m none "$0" && exec "$@"'
+        self.program = *namespace, "sh", "-c", mount, folder, KEEL
+        super().__init__(folder)
+        self.disk = Path(f"/proc/{self.process.pid}/root{folder}")
+
+    def leave_room(self, *sizes):
+        """For just files of these sizes."""
+        filler = self.disk / "filler"
+        filler.unlink(missing_ok=True)
+        room = os.statvfs(self.disk)
+        blocks = room.f_bavail - sum(-(-size // room.f_frsize) for size in sizes)
+        filler.write_bytes(bytes(blocks * room.f_frsize))
+
+
+def test_a_full_disk_is_named_and_loses_nothing(tmp_path):
+    with OnSmallDisk(tmp_path) as studio:
+        take = studio.ask("/uploads", *form(audio=tone(1)))["id"]
+        before = contents(studio.disk / "takes")
+        for room, *request in [
+            (0, "/uploads", *form(audio=tone(1))),
+            (len(tone(1)), "/uploads", *form(audio=tone(1))),
+            (0, f"/takes/{take}", {"title": "new"}),
+            (0, f"/takes/{take}/mp3"),
+        ]:
+            studio.leave_room(room)
+            message = studio.error(*request, status=503)
+            assert "free some disk space" in message and str(tmp_path) not in message
+            assert contents(studio.disk / "takes") == before
+        assert "free some disk space" in studio.finish(studio.start("/takes", SONG))["error"]
+        studio.ask(f"/takes/{take}", None, method="DELETE")
+
+        # A song whose samples and file just fit is not lost for want of room for its record.
+        studio.leave_room(10 * RATE * 8, len(tone(10)))
+        studio.run("/takes", SONG | {"no_lm": True})
+        assert len(studio.audio(studio.takes()[0]["id"])) == len(tone(10))
+
+
 def test_a_key_keeps_its_last_32_results(guarded):
     latents = form(src_latents=np.ones(64, "<f4").tobytes(), request={"output_format": "wav16"})
     other = guarded.start("/vae", latents[0], latents[1] | B)
@@ -223,6 +291,7 @@ def test_takes_outlast_a_killed_server_and_follow_their_key(tmp_path):
             killed.start("/takes", LONG, A)
         finally:
             killed.process.kill()
+    (next(tmp_path.glob("work/*/*")) / ".keel-1.part").write_text("a song's draft")
     (folder,) = tmp_path.glob("takes-*")
     strangers = {"0" * 24: b'{"version": 2, "format": "wav"}', "1" * 24: b'{"version": 1, "form'}
     for name, text in strangers.items():
@@ -238,6 +307,9 @@ def test_takes_outlast_a_killed_server_and_follow_their_key(tmp_path):
             assert "version" in studio.error(f"/takes/{name}", None, A, method="DELETE")
             assert (folder / f"{name}.json").read_bytes() == text
         assert "1000" in studio.error(f"/takes/{upload}", {"title": "a" * 1001}, A)
+        moved = (folder / f"{upload}.wav").rename(tmp_path / "moved")
+        assert "put it back" in studio.error(f"/takes/{upload}/audio", None, A, status=404)
+        moved.rename(folder / f"{upload}.wav")
         studio.ask(f"/takes/{upload}", None, A, method="DELETE")
         assert not list(folder.glob(f"{upload}*"))
 
@@ -248,12 +320,29 @@ def test_takes_outlast_a_killed_server_and_follow_their_key(tmp_path):
         assert again[0][1] == studio.audio(song, A)
 
 
-def test_a_take_can_be_had_as_mp3(guarded, tmp_path):
-    body, headers = form(audio=tone(2, 48000))
+@pytest.mark.parametrize(("peak", "wanted_peak"), [(0.05, 0.05), (2, 1), (0, 0)])
+def test_a_takes_mp3_has_its_level_unless_that_would_clip(guarded, tmp_path, peak, wanted_peak):
+    shape = samples_in(tone(2, 48000)) / 20000
+    body, headers = form(audio=float_wav(peak * shape))
     take = guarded.ask("/uploads", body, headers | A)["id"]
     (tmp_path / "a.mp3").write_bytes(guarded.fetch(f"/takes/{take}/mp3", None, A).data)
-    heard, wanted = samples_of(tmp_path / "a.mp3"), samples_in(tone(2, 48000))
-    assert np.corrcoef(heard.ravel(), wanted.ravel())[0, 1] > 0.99
+    assert np.abs(samples_of(tmp_path / "a.mp3") - wanted_peak * shape).max() <= wanted_peak / 10
+
+
+def test_an_uploads_contents_tell_its_format(guarded, tmp_path):
+    """Each is sent as "my song.wav"."""
+    samples = samples_in(tone(1)) / 32768
+    for name, media_type, data in [
+        ("aiff", "audio/aiff", by_sox(samples, RATE, "-t", "aiff", "-b", "16", "-")),
+        ("flac", "audio/flac", by_sox(samples, RATE, "-t", "flac", "-")),
+        ("ogg", "audio/ogg", by_sox(samples, RATE, "-t", "ogg", "-")),
+        ("opus", "audio/ogg", by_sndfile(tmp_path / "a", samples, RATE, OPUS)),
+        ("mp3", "audio/mpeg", by_sndfile(tmp_path / "a", samples, RATE, MP3)),
+    ]:
+        body, headers = form(audio=data)
+        take = guarded.ask("/uploads", body, headers | A)["id"]
+        assert guarded.ask(f"/takes/{take}", None, A)["format"] == name
+        assert parts_of(guarded.fetch(f"/takes/{take}/audio", None, A)) == [(media_type, data)]
 
 
 def test_a_signal_lets_the_running_take_finish(tmp_path):

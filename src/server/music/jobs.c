@@ -57,7 +57,7 @@ static void forget(job_queue *q, job *j) {
 
 static void end_job(job_queue *q, job *j, job_status status) {
     j->status = status;
-    task_retire(j->t);
+    task_retire(j->t, status == JOB_DONE);
     for (const watcher *w = q->watchers; w; w = w->next) wakeup_signal(w->news);
     job *oldest = NULL;
     size_t count = 0;
@@ -340,6 +340,15 @@ keel_status jobs_await(job_queue *q, uint32_t client, const char *id, wakeup new
                       j ? "the job was cancelled" : "there is no such job");
     monitor_leave(q->lock);
     return status;
+}
+
+bool jobs_need_file(job_queue *q, const char *path) {
+    bool is_needed = false;
+    monitor_enter(q->lock);
+    for (const job *j = q->jobs; j; j = j->next)
+        is_needed |= !has_ended(j) && !j->must_stop && task_reads(j->t, path);
+    monitor_leave(q->lock);
+    return is_needed;
 }
 
 json_t *jobs_list(job_queue *q, uint32_t client) {

@@ -53,6 +53,9 @@ bool jobs_act(job_queue *q, uint32_t client, const char *id, job_action action, 
 keel_status jobs_await(job_queue *q, uint32_t client, const char *id, wakeup news, int peer,
                        keel_error *err);
 
+/* Whether a job that waits or runs has this file as its source or its reference. */
+bool jobs_need_file(job_queue *q, const char *path);
+
 /* An array of states, the oldest first. */
 json_t *jobs_list(job_queue *q, uint32_t client);
 

@@ -10,10 +10,12 @@ static keel_status open_recording(const char *path, sound **opened, keel_error *
                       opened, err);
 }
 
-keel_status recording_measure(const char *path, double *seconds, keel_error *err) {
+keel_status recording_measure(const char *path, double *seconds, const char **format,
+                              keel_error *err) {
     sound *heard;
     TRY(open_recording(path, &heard, err));
     *seconds = (double)sound_frames(heard) / RATE;
+    *format = sound_extension(heard);
     sound_close(heard);
     return KEEL_OK;
 }
@@ -34,7 +36,7 @@ keel_status recording_to_mp3(const char *path, const char *output, keel_error *e
     sound *heard;
     audio_file *written = NULL;
     TRY(open_recording(path, &heard, err));
-    audio_settings settings = {.format = AUDIO_MP3, .mp3_bitrate = MP3_BITRATE};
+    audio_settings settings = {.format = AUDIO_MP3, .mp3_bitrate = MP3_BITRATE, .is_copy = true};
     keel_status status = audio_create(output, true, settings, &written, err);
     if (status == KEEL_OK) status = copy_samples(heard, written, err);
     audio_free(written);

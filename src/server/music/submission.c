@@ -56,7 +56,9 @@ static keel_status add_piece(submission *s, const form_piece *piece, keel_error 
 static void take_piece(void *self, const form_piece *piece) {
     submission *s = self;
     keel_error err;
-    if (s->failure.status == KEEL_OK && add_piece(s, piece, &err) != KEEL_OK) s->failure = err;
+    if (s->failure.status != KEEL_OK || add_piece(s, piece, &err) == KEEL_OK) return;
+    task_explain(s->t, &err);
+    s->failure = err;
 }
 
 static void close_files(submission *s) {

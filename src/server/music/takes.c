@@ -15,8 +15,10 @@ enum { VERSION = 1 };
 /* The last stands for any other. */
 static const struct {
     const char *name, *media_type;
-} formats[] = {{"wav", "audio/wav"}, {"mp3", "audio/mpeg"}, {"flac", "audio/flac"},
-               {"ogg", "audio/ogg"}, {"opus", "audio/ogg"}, {"audio", "application/octet-stream"}};
+} formats[] = {{"wav", "audio/wav"},   {"mp3", "audio/mpeg"},
+               {"flac", "audio/flac"}, {"ogg", "audio/ogg"},
+               {"opus", "audio/ogg"},  {"aiff", "audio/aiff"},
+               {"w64", "audio/x-w64"}, {"audio", "application/octet-stream"}};
 
 static size_t find_format(const char *name) {
     size_t i = 0;
@@ -55,7 +57,8 @@ keel_status take_write(const take *t, keel_error *err) {
     return status;
 }
 
-/* The audio goes first, so that a failure loses no song and lists none that is not there. */
+/* The audio goes first, so that a failure loses no song and lists none that is not there. An upload
+ * that gets no record is only a copy, which would take up room unseen. */
 keel_status take_add(const char *folder, const char *audio, const char *format, json_t *facts,
                      id_text *id, keel_error *err) {
     take t = {.format = format};
@@ -67,6 +70,8 @@ keel_status take_add(const char *folder, const char *audio, const char *format, 
     keel_status status = private_folder_make(folder, err);
     if (status == KEEL_OK) status = file_move(audio, t.audio_path.text, err);
     if (status == KEEL_OK) status = take_write(&t, err);
+    if (status != KEEL_OK && t.record && !json_object_get(t.record, "request"))
+        file_discard(t.audio_path.text);
     json_decref(t.record);
     return status;
 }

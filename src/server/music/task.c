@@ -20,14 +20,23 @@ keel_status task_create(const workspace *w, uint32_t client, slice key, task **c
     t->client = client;
     t->folder = format_path("%s/%s", w->work.text, t->id.text);
     t->takes = workspace_takes(w, key);
-    return private_folder_make(t->folder.text, err);
+    keel_status status = private_folder_make(t->folder.text, err);
+    if (status != KEEL_OK) hide_folder(w->root, err);
+    return status;
 }
 
 static bool is_own_file(const task *t, const char *path) {
     return slice_starts_with(slice_of(path), slice_of(t->folder.text));
 }
 
-void task_retire(task *t) {
+bool task_reads(const task *t, const char *path) {
+    for (size_t i = 0; i < INPUTS; i++)
+        if (strcmp(t->inputs[i].text, path) == 0) return true;
+    return false;
+}
+
+void task_retire(task *t, bool has_result) {
+    if (!has_result) discard_files_in(t->folder.text);
     for (size_t i = 0; i < INPUTS; i++)
         if (is_own_file(t, t->inputs[i].text)) file_discard(t->inputs[i].text);
     json_decref(t->requests);
@@ -48,13 +57,8 @@ path_text task_result(const task *t) {
 }
 
 void task_explain(const task *t, keel_error *err) {
-    const char *const folders[] = {t->folder.text, t->takes.text};
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        path_text start = format_path("%s/", folders[i]);
-        size_t size = strlen(start.text);
-        for (char *at; (at = strstr(err->cause, start.text));)
-            memmove(at, at + size, strlen(at + size) + 1);
-    }
+    hide_folder(t->folder.text, err);
+    hide_folder(t->takes.text, err);
 }
 
 /* One request */

@@ -54,8 +54,10 @@ keel_status task_check(const task *t, const task_setting *setting, keel_error *e
 /* It may be called again after a failure. */
 keel_status task_run(task *t, const task_setting *setting, keel_error *err);
 
-/* Frees all but the result, once it will not run again. */
-void task_retire(task *t);
+bool task_reads(const task *t, const char *path);
+
+/* Frees all but any result, once it will not run again. */
+void task_retire(task *t, bool has_result);
 
 path_text task_result(const task *t);
 

@@ -20,14 +20,23 @@ id_text fresh_id(void) {
 static void for_each_entry(const char *folder, void (*act)(const char *path)) {
     strbuf names = {0};
     if (folder_names(folder, &names, &(keel_error){0}) == KEEL_OK)
-        FOR_EACH_NAME (name, &names) {
-            if (*name != '.') act(format_path("%s/%s", folder, name).text);
-        }
+        FOR_EACH_NAME (name, &names) act(format_path("%s/%s", folder, name).text);
     strbuf_free(&names);
 }
 
-void discard_with_files(const char *folder) {
+void hide_folder(const char *folder, keel_error *err) {
+    path_text start = format_path("%s/", folder);
+    size_t size = strlen(start.text);
+    for (char *at; (at = strstr(err->cause, start.text));)
+        memmove(at, at + size, strlen(at + size) + 1);
+}
+
+void discard_files_in(const char *folder) {
     for_each_entry(folder, file_discard);
+}
+
+void discard_with_files(const char *folder) {
+    discard_files_in(folder);
     folder_discard(folder);
 }
 

@@ -29,5 +29,10 @@ void workspace_close(workspace *w);
 /* The folder of an API key's takes, which need not exist. The key is empty if there are none. */
 path_text workspace_takes(const workspace *w, slice key);
 
+/* Has an error name the folder's files without the server's path to them. */
+void hide_folder(const char *folder, keel_error *err);
+
+void discard_files_in(const char *folder);
+
 /* Removes a folder with its files. */
 void discard_with_files(const char *folder);
