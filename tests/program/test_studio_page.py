@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from serving import free_port, wait_until
-from studios import RATE, Studio, form, minimax_folder, samples_in, tone
+from studios import RATE, SONG, Studio, form, minimax_folder, samples_in, tone
 
 CAPTION = 'Slow cello <img src="x" onerror="document.title=1"> and rain'
 DRAWN = "document.querySelector('#player:not([hidden]) #wave[aria-busy=false]') !== null"
@@ -74,6 +74,12 @@ def downloaded(page, button, folder, pattern):
     return path.read_bytes()
 
 
+def upload(page, *paths):
+    found = page.call("Runtime.evaluate", expression="document.getElementById('upload-file')")
+    files = list(map(str, paths))
+    page.call("DOM.setFileInputFiles", files=files, objectId=found["result"]["objectId"])
+
+
 def check_looks(page, name):
     for view, *screen in [("phone", 360, 740, "dark"), ("desktop", 1400, 950, "light")]:
         page.resize(*screen)
@@ -136,12 +142,6 @@ def test_a_sitting(page, tmp_path):
 def test_a_key_an_upload_and_edits_by_keyboard_and_touch(page, tmp_path):
     (tmp_path / "Demo tape.wav").write_bytes(tone(10))
     (tmp_path / "notes.wav").write_text("no sound")
-
-    def upload(name):
-        found = page.call("Runtime.evaluate", expression="document.getElementById('upload-file')")
-        files = [str(tmp_path / name)]
-        page.call("DOM.setFileInputFiles", files=files, objectId=found["result"]["objectId"])
-
     key = {"X-Api-Key": "sesame"}
     with Studio(tmp_path / "takes", "--api-key", "sesame") as studio:
         visit(page, studio.port)
@@ -149,9 +149,9 @@ def test_a_key_an_upload_and_edits_by_keyboard_and_touch(page, tmp_path):
         page.press("Enter")
         page.wait("document.getElementById('takes-note').textContent")
         check_looks(page, "empty")
-        upload("notes.wav")
-        assert "400" in page.wait("document.getElementById('error').textContent")
-        upload("Demo tape.wav")
+        upload(page, tmp_path / "notes.wav", tmp_path / "Demo tape.wav")
+        error = page.wait("document.getElementById('error').textContent")
+        assert error.startswith("notes.wav: ") and "is not WAV" in error
         wait_for_takes(page, 1)
         assert page.each("#title", "value") == ["Demo tape"]
 
@@ -186,15 +186,52 @@ def test_a_key_an_upload_and_edits_by_keyboard_and_touch(page, tmp_path):
         assert studio.takes(key) == [tape, longer]
 
 
+def test_an_upload_that_ends_turns_no_deletion_or_typing_to_another_take(page, tmp_path):
+    (tmp_path / "new.wav").write_bytes(tone(1))
+    with Studio(tmp_path / "takes") as studio:
+        old = studio.ask("/uploads", *form(audio=tone(1)))["id"]
+        visit(page, studio.port)
+        wait_for_takes(page, 1)
+        page.activate("#delete")
+        upload(page, tmp_path / "new.wav")
+        page.wait("document.getElementById('title').value === 'new'")
+        page.activate("#confirm .primary")
+        wait_for_takes(page, 1)
+        assert old not in [take["id"] for take in studio.takes()]
+
+        page.evaluate("""document.getElementById('upload-file').addEventListener('change', () => {
+            document.getElementById('title').select();
+            document.execCommand('insertText', false, 'half a ti');
+        })""")
+        page.each("#title", "focus()")
+        upload(page, tmp_path / "new.wav")
+        page.wait("document.querySelectorAll('#takes li').length === 2")
+        assert page.each("#title", "value") == ["half a ti"]
+
+
+def test_a_saved_request_keeps_a_seed_of_63_bits(page, tmp_path):
+    seed = 2**62 + 1
+    with Studio(tmp_path / "takes") as studio:
+        studio.run("/takes", SONG | {"seed": seed, "audio_codes": "1,2"})
+        visit(page, studio.port)
+        wait_for_takes(page, 1)
+        assert f"seed {seed}" in page.each("#facts")[0]
+        assert json.loads(downloaded(page, "#save-request", tmp_path, "*.json"))["seed"] == seed
+
+
 def have_the_language_model_fill_in_the_forms(page):
+    enter(page, "edit", lyrics="as I heard them")
     page.activate("#describe")
     page.wait("document.querySelector('#edit [name=bpm]').value")
+    page.activate("#edit #notice button")
+    assert page.each("#edit :is([name=lyrics], [name=bpm])", "value") == ["as I heard them", ""]
     enter(page, "song", caption="A waltz", lyrics="my own words", duration=10)
     page.activate("#write")
     page.wait("document.getElementById('notice').textContent")
     assert page.each("#song [name=lyrics]", "value") != ["my own words"]
-    page.activate("#notice button")
-    assert page.each("#song [name=lyrics]", "value") == ["my own words"]
+    enter(page, "song", caption="A polka")
+    page.activate("#song #notice button")
+    assert page.each("#song textarea", "value") == ["A polka", "my own words"]
 
 
 def test_a_star_an_mp3_and_a_cancelled_job(page, tmp_path):

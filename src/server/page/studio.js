@@ -2,7 +2,7 @@
 
 import { announce, byId, download, offerUndo } from "./dom.js";
 import { storedSong } from "./store.js";
-import { attempt, get, getJson, hasKey, onNewKey, post, remove, showFailure } from "./studio_api.js";
+import { attempt, get, getJson, hasKey, jsonText, onNewKey, post, remove, showFailure, warn } from "./studio_api.js";
 import { buildEditForm, buildSongForm, fill, offerReferences, requestOf, showTask, valuesOf } from "./studio_forms.js";
 import { forgetJobs, onNewTakes, pollJobs, startJob } from "./studio_jobs.js";
 import * as player from "./studio_player.js";
@@ -20,6 +20,7 @@ let hasLanguageModel = false;
 let open = null;
 let isEditing = false; // a new take then does not replace the open one
 let audio;
+let deleting; // the take that the dialog asks about, even if another opens behind it
 
 const listen = (id, type, action) => byId(id).addEventListener(type, attempt(action));
 const fileName = (take, extension) => `${list.titleOf(take).slice(0, 60).trim()} ${take.number}.${extension}`;
@@ -65,6 +66,7 @@ function firstEdit({ request }) {
 
 async function openTake(take) {
   if (open && canEdit) edits.set(open.id, valuesOf(edit));
+  if (edit.contains(byId("notice"))) offerUndo();
   open = take ?? null;
   isEditing = false;
   history.replaceState(null, "", open ? `#${open.id}` : location.pathname);
@@ -131,17 +133,18 @@ listen("download-mp3", "click", async ({ target }) => {
 
 listen("save-request", "click", async () => {
   const name = fileName(open, "json");
-  download(name, "application/json", JSON.stringify((await getJson(`takes/${open.id}`)).request, null, 2));
+  download(name, "application/json", jsonText((await getJson(`takes/${open.id}`)).request));
 });
 
 listen("delete", "click", () => {
   isEditing = true;
+  deleting = open.id;
   byId("confirm").showModal();
 });
 
 listen("confirm", "submit", async ({ submitter }) => {
   if (submitter.value !== "delete") return;
-  await remove(`takes/${open.id}`);
+  await remove(`takes/${deleting}`);
   announce("The take was deleted");
   await refreshTakes();
 });
@@ -150,12 +153,13 @@ listen("confirm", "submit", async ({ submitter }) => {
 
 const keepSong = () => storedSong.save(valuesOf(song));
 
-function replaceSong(values, names, notice) {
-  const before = valuesOf(song);
-  fill(song, values, names);
+function replaceFields(form, values, names, notice) {
+  const before = valuesOf(form);
+  fill(form, values, names);
   keepSong();
+  form.append(byId("notice"));
   offerUndo(notice, () => {
-    fill(song, before);
+    fill(form, before, names);
     keepSong();
   });
 }
@@ -189,12 +193,12 @@ onSubmit(song, ({ count, reference, request }) => {
 listen("write", "click", async () => {
   if (!song.reportValidity()) return;
   const request = { ...requestOf(song).request, lyrics: "", lm_mode: "inspire" };
-  await startJob("lm", request, async (id) => replaceSong(await requestFrom(id), ["lyrics"], "The lyrics were written."));
+  await startJob("lm", request, async (id) => replaceFields(song, await requestFrom(id), ["lyrics"], "The lyrics were written."));
 });
 
 listen("reuse", "click", () => {
   const names = Object.keys(valuesOf(song)).filter((name) => !["takes", "seed"].includes(name));
-  replaceSong(open.request, names, `The settings of take ${open.number} were copied.`);
+  replaceFields(song, open.request, names, `The settings of take ${open.number} were copied.`);
   song.elements.caption.focus();
 });
 
@@ -217,29 +221,34 @@ listen("describe", "click", () => {
   const source = open.id;
   return startJob(withQuery("understand", { source }), {}, async (id) => {
     const heard = await requestFrom(id);
-    if (open?.id === source) fill(edit, heard, SONG_FIELDS);
-    else edits.set(source, { ...edits.get(source), ...heard });
+    if (open?.id === source) return replaceFields(edit, heard, SONG_FIELDS, "The description was filled in.");
+    edits.set(source, { ...edits.get(source), ...heard });
     announce("The description is ready");
   });
 });
 
 // Uploads
 
+async function addFile(file) {
+  const form = new FormData();
+  form.append("audio", file);
+  const { id } = await post("uploads", form);
+  await refreshTakes();
+  announce(`${file.name} was added`);
+  if (!open || !isEditing) await openTake(list.findTake(id));
+}
+
+// One file's fault does not stop the others.
 async function upload(files) {
   const button = byId("upload");
+  const faults = [];
   button.textContent = "Uploading…";
-  try {
-    for (const file of files) {
-      const form = new FormData();
-      form.append("audio", file);
-      const { id } = await post("uploads", form);
-      await refreshTakes();
-      announce(`${file.name} was added`);
-      await openTake(list.findTake(id));
-    }
-  } finally {
-    button.textContent = "Upload";
+  isEditing = false;
+  for (const file of files) {
+    await addFile(file).catch((failure) => (failure.status === 401 ? showFailure(failure) : faults.push(`${file.name}: ${failure.message}`)));
   }
+  button.textContent = "Upload";
+  if (faults.length) warn(faults.join(" · "));
 }
 
 listen("upload", "click", () => byId("upload-file").click());

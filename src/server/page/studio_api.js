@@ -6,9 +6,16 @@ import { storedKey } from "./store.js";
 
 let key = storedKey.load();
 
+// A seed may have 63 bits, and a number holds 53.
+function exactSeeds(name, value, context) {
+  return name.endsWith("seed") && value > Number.MAX_SAFE_INTEGER && /^\d+$/.test(context?.source) ? BigInt(context.source) : value;
+}
+
+export const jsonText = (whole) => JSON.stringify(whole, (_, value) => (typeof value === "bigint" ? JSON.rawJSON(value) : value), 2);
+
 export const hasKey = () => key !== "";
 export const get = (path, options) => request(path, key, options);
-export const getJson = async (path) => (await get(path)).json();
+export const getJson = async (path) => JSON.parse(await (await get(path)).text(), exactSeeds);
 export const remove = (path) => request(path, key, { method: "DELETE" });
 
 export async function post(path, body = {}) {
