@@ -94,15 +94,30 @@ def spread(totals: Iterable[float], steps: int) -> str:
     return f"{statistics.median(each):.2f} s ({each[0]:.2f} to {each[-1]:.2f})"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def options_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--duration", type=int, default=30)
-    parser.add_argument("--steps", type=int, default=8)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", help="keel's; match it to the peer's")
     parser.add_argument("--peer", type=Path, help="acestep.cpp's ace-synth")
+    return parser
+
+
+def commands_for(
+    options: argparse.Namespace, folder: Path, *flags: str | Path
+) -> dict[str, list[str | Path]]:
+    """keel's and any peer's, for the folder's models and request.json."""
+    shared = ["--models", folder, "--request", folder / "request.json", *flags]
+    settings = ["--device", options.device, *(["-t", options.threads] if options.threads else [])]
+    commands = {"keel": [KEEL, "music", *shared, *settings, "--force", "-o", folder / "song.wav"]}
+    return commands | ({"peer": [options.peer, *shared]} if options.peer else {})
+
+
+def main() -> None:
+    parser = options_parser(__doc__.splitlines()[0])
+    parser.add_argument("--steps", type=int, default=8)
     options = parser.parse_args()
 
     folder = options.folder
@@ -117,11 +132,7 @@ def main() -> None:
         "seed": 1,
     }
     (folder / "request.json").write_text(json.dumps(request))
-    files = ["--models", folder, "--request", folder / "request.json"]
-    settings = ["--device", options.device, *(["-t", options.threads] if options.threads else [])]
-    commands = {"keel": [KEEL, "music", *files, *settings, "-o", folder / "song.wav"]}
-    if options.peer:
-        commands["peer"] = [options.peer, *files]
+    commands = commands_for(options, folder)
     runs = [{name: time_stage(commands[name]) for name in commands} for _ in range(options.runs)]
     for name in commands:
         wall, used = (spread((run[name][i] for run in runs), options.steps) for i in range(2))

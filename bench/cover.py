@@ -6,7 +6,6 @@ start, through loading, to the written song.
 It writes 3 GB of model files to FOLDER unless they are there. With a peer, the runs alternate.
 """
 
-import argparse
 import json
 import os
 import statistics
@@ -14,7 +13,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from acestep import KEEL, write_models
+from acestep import commands_for, options_parser, write_models
 from vocoder import OOBLECK, write_noise
 
 
@@ -28,14 +27,7 @@ def seconds_of(command: list[str | Path]) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.split(":")[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--duration", type=int, default=30)
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--threads", help="keel's; match it to the peer's")
-    parser.add_argument("--peer", type=Path, help="acestep.cpp's ace-synth")
-    options = parser.parse_args()
+    options = options_parser(__doc__.split(":")[0]).parse_args()
 
     folder = options.folder / "cover"
     if not (folder / "vae-BF16.gguf").exists():
@@ -43,12 +35,7 @@ def main() -> None:
     request = {"caption": "slow cello, rain", "lyrics": "[Instrumental]", "task_type": "cover"}
     (folder / "request.json").write_text(json.dumps(request | {"output_format": "wav16"}))
     write_noise(folder / "source.wav", options.duration * 25)
-    files = ["--models", folder, "--request", folder / "request.json"]
-    files += ["--src-audio", folder / "source.wav"]
-    settings = ["--device", options.device, *(["-t", options.threads] if options.threads else [])]
-    commands = {"keel": [KEEL, "music", *files, *settings, "--force", "-o", folder / "song.wav"]}
-    if options.peer:
-        commands["peer"] = [options.peer, *files]
+    commands = commands_for(options, folder, "--src-audio", folder / "source.wav")
     runs = [{name: seconds_of(commands[name]) for name in commands} for _ in range(options.runs)]
     for name in commands:
         for place, clock in enumerate(["by the clock", "of processor time"]):
