@@ -1,7 +1,8 @@
 #!/bin/sh
 # with_wine.sh COMMAND...: runs it with Wine started, in a prefix under build/.
 set -eu
-# With random addresses, a process's heap now and then lies where Wine must map Windows' own pages.
+# Wine exits if it cannot map Windows' shared data at 0x7ffe0000. Debian's has no preloader to reserve
+# that page, and Linux starts its heap at random in the GiB above 0x7d000000, so a rare process dies.
 if [ -z "${WITH_FIXED_ADDRESSES-}" ] && setarch -R true 2>/dev/null; then
     WITH_FIXED_ADDRESSES=1 exec setarch -R "$0" "$@"
 fi
@@ -16,7 +17,7 @@ wineserver -w
 trap 'wineserver -k' EXIT
 # Started by a test, the server and its services would hold that test's pipes open.
 wineserver -p >/dev/null 2>&1
-# Making a new prefix starts dozens of processes, and is safe to repeat.
+# Making a new prefix has failed once, for no known reason, and is safe to repeat.
 boot() { wine wineboot >/dev/null 2>&1; }
 boot || boot
 "$@"
