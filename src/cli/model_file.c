@@ -40,7 +40,7 @@ keel_status resolve_model_name(cli_options *options, stored_list *stored, keel_e
     if (!name || options->operand_count > 1 || file_exists(name)) return KEEL_OK;
     TRY(stored_list_all(stored, err));
     const stored_model *found = stored_find(stored, name);
-    if (!found) return KEEL_OK;
+    if (!found) return stored_refuse_ambiguous(stored, name, err);
     if (!options->serve.alias) options->serve.alias = found->name; /* Ollama's file is a hash */
     return use_stored_model(options, found, err);
 }

@@ -156,14 +156,29 @@ void stored_list_free(stored_list *list) {
     *list = (stored_list){0};
 }
 
+static bool has_name_before_tag(const stored_model *m, const char *name) {
+    size_t size = strlen(name);
+    return strncasecmp(m->name, name, size) == 0 && m->name[size] == ':';
+}
+
 const stored_model *stored_find(const stored_list *list, const char *name) {
     const stored_model *found = find_exactly(list, name);
     if (!found) found = find_exactly(list, format_path("%s:latest", name).text);
     if (found) return found;
-    size_t size = strlen(name), matches = 0;
+    size_t matches = 0;
     for (size_t i = 0; i < list->count; i++) {
         const stored_model *m = &list->models[i];
-        if (strncasecmp(m->name, name, size) == 0 && m->name[size] == ':') found = m, matches++;
+        if (has_name_before_tag(m, name)) found = m, matches++;
     }
     return matches == 1 ? found : NULL;
+}
+
+keel_status stored_refuse_ambiguous(const stored_list *list, const char *name, keel_error *err) {
+    for (const stored_model *m = list->models; m < list->models + list->count; m++) {
+        if (!has_name_before_tag(m, name)) continue;
+        error_set(err, KEEL_ERROR_ARGUMENT, "", "several models are named %.200s", name);
+        error_remedy(err, "add the tag that `keel list` shows, as in %.200s", m->name);
+        return KEEL_ERROR_ARGUMENT;
+    }
+    return KEEL_OK;
 }

@@ -58,3 +58,6 @@ keel_status stored_remove(const stored_model *m, uint64_t *freed, keel_error *er
 /* Case does not matter. A name may lack its tag if that is "latest", or if only one model then
  * matches. NULL if there is none. */
 const stored_model *stored_find(const stored_list *list, const char *name);
+
+/* For a name that stored_find did not find: an error if that is because several models match. */
+keel_status stored_refuse_ambiguous(const stored_list *list, const char *name, keel_error *err);

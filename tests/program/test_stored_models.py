@@ -79,6 +79,9 @@ def test_lists_every_store_and_runs_each_by_name(home, toy_model):
     for name in ("toy:4b", "toy", "someone/other", "maker/toy-gguf:q8_0", "maker_toy_toy-F16"):
         assert keel("run", name, "hello", *ASK).stdout == expected
     assert "keel list" in refusal("run", "toy:8b", "hello")[1]
+    put_in_ollama(home, "library/toy/9b", model=data)
+    cause, remedy = refusal("run", "toy", "hello", status=2)
+    assert cause == "several models are named toy" and remedy.endswith("toy:4b")
 
 
 def test_a_modelfile_s_settings_are_defaults(home, toy_model):
