@@ -198,6 +198,16 @@ def test_settings_of_a_later_version_are_left_alone(page, server):
     assert "could not store" in page.each("#error")[0]
 
 
+def test_a_chat_of_a_later_version_is_counted_and_left_alone(page, server):
+    page.evaluate("import('/chats.js').then((c) => c.saveChat(c.newChat({version: 3})))")
+    visit(page, server)
+    say(page, "Hi")
+    visit(page, server)
+    assert page.each("#chats .title") == ["Hi"]
+    count_is(page, "#unreadable", 1)
+    assert page.each("#unreadable")[0].endswith("from a later version: 1.")
+
+
 def test_several_chats_and_their_export(page, server, tmp_path):
     say(page, "First")
     start_new_chat(page)

@@ -50,11 +50,12 @@ export function titleOf({ title, messages: [first] }) {
   return String(title || [...start.slice(0, 200)].slice(0, 60).join(""));
 }
 
+const readAll = () => withStore("readonly", (store) => done(store.getAll()));
+
 // The newest first.
-export async function listChats() {
-  const all = await withStore("readonly", (store) => done(store.getAll()));
-  return all.filter(isChat).sort((a, b) => b.updated - a.updated);
-}
+export const listChats = async () => (await readAll()).filter(isChat).sort((a, b) => b.updated - a.updated);
+
+export const countUnreadable = async () => (await readAll()).filter((chat) => !isChat(chat)).length;
 
 // If another tab has changed it meanwhile, both are kept: this one gets a new id.
 async function write(chat) {

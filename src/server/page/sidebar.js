@@ -1,6 +1,6 @@
 // The list of conversations, with export and import. `page` has current(), open(chat) and save(chat).
 
-import { VERSION, deleteChat, isChat, listChats, newChat, titleOf } from "./chats.js";
+import { VERSION, countUnreadable, deleteChat, isChat, listChats, newChat, titleOf } from "./chats.js";
 import { byId, download, element, offerUndo, showError, smallButton } from "./dom.js";
 import { asMarkdown } from "./files.js";
 
@@ -51,6 +51,11 @@ export async function showChats() {
   byId("chats").replaceChildren(...chats.map(chatView));
 }
 
+function showUnreadable(count) {
+  const text = `Not shown or exported, because they are damaged or from a later version: ${count}.`;
+  if (count) byId("chats").after(element("p", { id: "unreadable" }, text));
+}
+
 async function importChats(file) {
   const { chats } = (await file.text().then(JSON.parse).catch(() => null)) ?? {};
   if (!Array.isArray(chats) || !chats.every(isChat))
@@ -62,6 +67,7 @@ async function importChats(file) {
 
 export function startSidebar(given) {
   page = given;
+  countUnreadable().then(showUnreadable, () => {});
   const on = (id, action) => byId(id).addEventListener("click", action);
   on("toggle-chats", () => setShown(!byId("sidebar").classList.contains("shown")));
   on("new-chat", () => setShown(false));
