@@ -70,6 +70,18 @@ def test_a_cut_emoji_does_not_end_a_session(server):
     assert "\ufffd\ufffd😀\ufffdé" in server.ask("/apply-template", halves)["prompt"]
 
 
+def test_a_failed_result_and_a_documents_title_reach_the_model(client):
+    def size(block):
+        return client.messages.count_tokens(model="any", messages=user([block])).input_tokens
+
+    result = {"type": "tool_result", "tool_use_id": "a"}
+    assert size(result | {"is_error": True}) == size(result | {"content": "Error:"})
+    assert size(result | {"is_error": False}) == size(result)
+    source = {"type": "text", "media_type": "text/plain", "data": "body"}
+    document = {"type": "document", "source": source, "title": "T", "context": "old"}
+    assert size(document) == size({"type": "text", "text": "T\nold\nbody"})
+
+
 def test_each_way_to_stop(create):
     stopped = create(user("1"), stop_sequences=["three"])
     assert (stopped.content[0].text, stopped.stop_reason) == ("one, two, ", "stop_sequence")

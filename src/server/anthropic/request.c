@@ -60,6 +60,12 @@ static void read_reference(reader *r, const json_t *item) {
     transcript_text(&r->t, name);
 }
 
+static void read_document(reader *r, const json_t *item, const json_t *source) {
+    transcript_text(&r->t, member_text(item, "title"));
+    transcript_text(&r->t, member_text(item, "context"));
+    transcript_text(&r->t, need_text(r, "messages", source, "data"));
+}
+
 /* The blocks that a message and a tool's result may both hold. */
 static void read_part(reader *r, const json_t *item) {
     const json_t *source = json_object_get(item, "source");
@@ -68,7 +74,7 @@ static void read_part(reader *r, const json_t *item) {
     else if (has_type(item, "image"))
         transcript_picture(&r->t, picture_url(r, source));
     else if (has_type(item, "document") && has_type(source, "text"))
-        transcript_text(&r->t, need_text(r, "messages", source, "data"));
+        read_document(r, item, source);
     else if (has_type(item, "tool_reference"))
         read_reference(r, item);
     else
@@ -83,6 +89,8 @@ static void read_result(reader *r, const json_t *item) {
     transcript_set(&r->t, "tool_call_id", json_text(need_text(r, "messages", item, "tool_use_id")));
     if (content && !json_is_null(content) && !json_is_string(content) && !json_is_array(content))
         field_refuse(r->f, "messages", "a tool_result's content as a string or an array of blocks");
+    /* No template has a place for this, and the content may not say so. */
+    if (json_is_true(json_object_get(item, "is_error"))) transcript_text(&r->t, slice_of("Error:"));
     transcript_text(&r->t, slice_of_json(content));
     for (size_t i = 0; i < json_array_size(content); i++) read_part(r, json_array_get(content, i));
 }
