@@ -104,7 +104,7 @@ static keel_status open_from_hub(const model_flags *named, bool tokenizer_only,
 }
 
 static bool looks_like_repository(const char *path) {
-    if (strstr(path, "://")) return true;
+    if (strstr(path, "://") || slice_starts_with(slice_of(path), slice_of("hf.co/"))) return true;
     const char *slash = strchr(path, '/');
     return slash && slash != path && slash == strrchr(path, '/') && path[0] != '.' &&
            !strstr(path, ".gguf") && !file_exists(path);

@@ -160,3 +160,4 @@ def test_flags_without_effect_say_so_only_where_they_could_mislead(toy_model):
 
 def test_a_repository_given_to_m_points_to_hf():
     assert "-hf owner/repo" in refusal("run", "-m", "owner/repo", "-p", "hi")[1]
+    assert "-hf hf.co/owner/repo:Q8_0" in refusal("run", "hf.co/owner/repo:Q8_0", "hi")[1]

@@ -165,7 +165,12 @@ def test_other_origins_are_refused(server):
 
 
 def test_origins_and_hosts_can_be_allowed(toy_model):
-    flags = ["--allow-origin", "https://a.test/, https://b.test", "--allow-host", "proxy.test"]
+    flags = [
+        "--allow-origin",
+        "https://a.test/, https://b.test, app://*",
+        "--allow-host",
+        "proxy.test",
+    ]
     with Server("-m", toy_model, *flags, "--api-key", "k") as server:
         asking = {"Origin": "https://a.test", "Access-Control-Request-Headers": "authorization"}
         response = server.fetch("/completion", None, asking, "OPTIONS")
@@ -176,6 +181,7 @@ def test_origins_and_hosts_can_be_allowed(toy_model):
         assert response.status == 200
         assert response.getheader("Access-Control-Allow-Origin") == "https://b.test"
         server.refusal("/completion", SHORT, headers | {"Origin": "https://c.test"}, status=403)
+        assert "'app://*' matches no page" in server.log()
     assert "not an origin" in refusal("serve", toy_model, "--allow-origin", "a.test", status=2)[0]
 
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/log.h"
 #include "os/socket.h"
 #include "server/http/respond.h"
 
@@ -42,10 +43,16 @@ keel_status access_check(const access_rules *rules, keel_error *err) {
     if (rest && !next_key(&rest, &item))
         return FAIL(err, KEEL_ERROR_ARGUMENT, "give a key, or leave the setting out",
                     "the API key is empty");
-    for (rest = rules->origins; next_item(&rest, &item);)
-        if (!slice_is(item, "*") && !memmem(item.data, item.size, "://", 3))
+    for (rest = rules->origins; next_item(&rest, &item);) {
+        if (slice_is(item, "*")) continue;
+        if (!memmem(item.data, item.size, "://", 3))
             return FAIL(err, KEEL_ERROR_ARGUMENT, "write it as in http://localhost:3000",
                         "'%.*s' is not an origin", SLICE_SHOWN(item));
+        if (memchr(item.data, '*', item.size)) /* as in OLLAMA_ORIGINS */
+            log_line(LOG_WARNING,
+                     "the origin '%.*s' matches no page: write each in full, with no *",
+                     SLICE_SHOWN(item));
+    }
     return KEEL_OK;
 }
 
