@@ -87,6 +87,16 @@ static void cut_at_stop(completion *c) {
     c->end = END_STOP_STRING;
 }
 
+/* A control token has no text, but a client may name it as a stop string, as editors do. */
+static void stop_at_control(completion *c, token_id token) {
+    slice spelling = tokenizer_piece(c->vocab, token, true);
+    for (size_t i = 0; i < c->request->stop_count; i++) {
+        if (!slice_equal(c->request->stops[i], spelling)) continue;
+        c->stop = c->request->stops[i];
+        c->end = END_STOP_STRING;
+    }
+}
+
 /* As in llama-server, a line that is cut keeps its blanks, and an empty line counts. */
 static void cut_at_line(completion *c, size_t from) {
     const completion_request *r = c->request;
@@ -137,6 +147,7 @@ static bool append_token(completion *c, pick picked, const token_logprob *logpro
                                                     : END_NOT_YET;
     cut_at_line(c, c->tokens[c->count - 1].text_start);
     cut_at_stop(c);
+    if (!piece.size && c->end != END_TOKEN) stop_at_control(c, picked.token);
     settle(c);
     return !c->text.failed;
 }

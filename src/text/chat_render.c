@@ -37,6 +37,10 @@ static keel_status add_variables(json_t *variables, json_t *extra, keel_error *e
         if (json_object_get(variables, name) && strcmp(name, "documents") != 0)
             return FAIL(err, KEEL_ERROR_ARGUMENT, "leave it out of the template's variables",
                         "keel sets the variable '%s' itself", name);
+        /* To a template, "false" is true. */
+        if (strcmp(name, "enable_thinking") == 0 && json_is_string(json_object_iter_value(at)))
+            return FAIL(err, KEEL_ERROR_ARGUMENT, "give true or false, without quotes",
+                        "the template's variable 'enable_thinking' is a string");
         if (json_object_set(variables, name, json_object_iter_value(at)) != 0)
             return FAIL_MEMORY(err, "the conversation");
     }

@@ -184,6 +184,11 @@ def test_a_template_file_and_its_variables(answer, toy_model, tmp_path):
     assert str(path) in refusal("run", "-m", toy_model, "-p", "hi", *flags)[0]
 
 
+def test_a_quoted_false_is_not_taken_for_true(toy_model):
+    quoted = "--chat-template-kwargs", '{"enable_thinking": "false"}'
+    assert "without quotes" in refusal("run", toy_model, "-p", "hi", *quoted, status=2)[1]
+
+
 def test_a_prompt_past_the_context_is_refused_with_both_numbers(toy_model):
     cause, remedy = refusal("run", "-m", toy_model, "--raw", "-p", "a" * 99, "-c", 64)
     assert re.findall(r"\d+", cause) == ["100", "64"]

@@ -5,7 +5,7 @@ import pytest
 from harness import keel, refusal
 from scripted_chat import write_scripted_model
 from serving import Server
-from toy_gguf import VOCAB, ids_of
+from toy_gguf import IM_START, VOCAB, ids_of
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -45,3 +45,10 @@ def test_logit_biases_on_the_command_line(toy_model):
         assert server.complete(prompt="a", logit_bias=[[q, 50]])["content"] == "qqq"
     for bad in ("5", "5+", "+1", "5 1", "5+1x", "5+nan", "-5+1", f"{VOCAB}+1"):
         assert "--logit-bias" in refusal("run", toy_model, "-p", "hi", "-l", bad, status=2)[0]
+
+
+def test_a_stop_string_may_name_a_control_token(toy_model):
+    with Server("-m", toy_model, "-n", 5, "-l", f"{IM_START}+100") as server:
+        assert server.complete(prompt="a", stop=["<|im_"])["tokens_predicted"] == 5
+        done = server.complete(prompt="a", stop=["x", "<|im_start|>"])
+        assert (done["tokens_predicted"], done["stopping_word"]) == (1, "<|im_start|>")
