@@ -31,7 +31,7 @@ static bool cancel_late(void *user, const char *job, uint64_t done, uint64_t tot
 TEST(a_failure_leaves_the_old_file_and_nothing_else) {
     keel_error err;
     test_path path = scratch_file("kept/song.mp3", "old", 3);
-    audio_settings settings = {AUDIO_MP3, 128, 10, false};
+    audio_settings settings = {.format = AUDIO_MP3, .mp3_bitrate = 128, .peak_clip = 10};
     memset(samples, 0, sizeof samples);
     CHECK_FAILS(write_song(path.text, settings, (progress_handler){0}, &err), KEEL_ERROR_NUMERIC,
                 "nothing but silence");
@@ -57,7 +57,8 @@ TEST(a_lone_click_is_scaled_by_its_peak) {
     test_path path = scratch_path("click.wav");
     memset(samples, 0, sizeof samples);
     samples[1] = -0.25f;
-    CHECK_OK(write_song(path.text, (audio_settings){AUDIO_WAV16, 0, MAX_PEAK_CLIP, false},
+    CHECK_OK(write_song(path.text,
+                        (audio_settings){.format = AUDIO_WAV16, .peak_clip = MAX_PEAK_CLIP},
                         (progress_handler){0}, &err));
     strbuf bytes = {0};
     CHECK_OK(file_read(path.text, MIB, &bytes, &err));
@@ -69,8 +70,9 @@ TEST(a_song_that_the_format_cannot_hold_is_refused_before_it_is_made) {
     keel_error err;
     test_path path = scratch_path("long");
     audio_file *wav, *mp3;
-    CHECK_OK(audio_create(path.text, true, (audio_settings){AUDIO_WAV32, 0, 0, false}, &wav, &err));
-    CHECK_OK(audio_create(path.text, true, (audio_settings){AUDIO_MP3, 128, 0, false}, &mp3, &err));
+    CHECK_OK(audio_create(path.text, true, (audio_settings){.format = AUDIO_WAV32}, &wav, &err));
+    CHECK_OK(audio_create(path.text, true,
+                          (audio_settings){.format = AUDIO_MP3, .mp3_bitrate = 128}, &mp3, &err));
     CHECK_FAILS(audio_expect(wav, RATE, GIB, 1, &err), KEEL_ERROR_LIMIT, "holds 4 GiB");
     CHECK_FAILS(audio_expect(mp3, 96000, 1, 1, &err), KEEL_ERROR_UNSUPPORTED, "96000 samples");
     CHECK_FAILS(audio_expect(mp3, RATE, GIB << 20, 1, &err), KEEL_ERROR_IO, "of disk");
@@ -84,7 +86,7 @@ TEST(every_allocation_may_fail) {
     samples[0] = 1;
     for (long nth = 1;; nth++) {
         mem_fail_nth(nth);
-        keel_status status = write_song(path.text, (audio_settings){AUDIO_WAV24, 0, 0, false},
+        keel_status status = write_song(path.text, (audio_settings){.format = AUDIO_WAV24},
                                         (progress_handler){0}, &err);
         bool unmet = mem_fail_nth(0);
         assert_int_equal(status, unmet ? KEEL_OK : KEEL_ERROR_MEMORY);
