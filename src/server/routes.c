@@ -12,6 +12,7 @@ static const route_row routes[] = {
     {"POST", "/responses", route_responses, USES_MODEL},
     {"POST", "/v1/responses", route_responses, USES_MODEL},
     {"POST", "/v1/responses/input_tokens", route_input_tokens, USES_MODEL | IGNORES_FIELDS},
+    {.path = "/v1/responses/compact"}, /* lacking, and no id */
     {"GET", "/v1/responses/*", route_get_response, 0},
     {"DELETE", "/v1/responses/*", route_delete_response, 0},
     /* Anthropic's */

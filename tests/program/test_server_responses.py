@@ -238,3 +238,11 @@ def test_the_store_is_each_keys_own(tmp_path):
         mine.delete(kept.id)
         with pytest.raises(openai.NotFoundError):
             mine.retrieve(kept.id)
+
+
+def test_routes_that_keel_lacks_say_so(server):
+    stored = f"{PATH}/{server.ask(PATH, {'input': '1'})['id']}"
+    for path in (f"{stored}?stream=true", f"{stored}/input_items"):
+        assert "only whole" in server.ask(path, status=400)["error"]["message"]
+    refused = server.ask(f"{PATH}/compact", {"input": "1"}, status=501)
+    assert "does not have the route" in refused["error"]["message"]

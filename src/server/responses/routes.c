@@ -92,6 +92,10 @@ keel_status route_input_tokens(call *c, keel_error *err) {
 }
 
 keel_status route_get_response(call *c, keel_error *err) {
+    const char *stream = http_query(c->x, "stream");
+    if (strchr(c->operand, '/') || (stream && strcmp(stream, "true") == 0))
+        return FAIL(err, KEEL_ERROR_UNSUPPORTED, "get /v1/responses/ID, with no query",
+                    "keel gives a stored response only whole, and without its input");
     slice id = slice_of(c->operand);
     json_budget budget = json_usual_budget();
     json_t *response = NULL, *output = NULL;
