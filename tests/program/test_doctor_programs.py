@@ -154,6 +154,15 @@ def test_a_saved_host_gives_the_same_findings_and_no_names(tmp_path):
     assert "not-checked" in Diagnosis(other, "--root", saved).notes
 
 
+def test_a_host_that_the_first_release_saved_opens_whole():
+    """The file sets every field of that release. Most keys are the names of C members."""
+    path = ROOT / "tests/doctor/host_version_1.json"
+    saved, read = json.loads(path.read_text()), Diagnosis("--root", path).all["host"]
+    for key in saved.keys() - {"format", "version"}:
+        [wanted], [found] = (h[key] if type(h[key]) is list else [h[key]] for h in (saved, read))
+        assert wanted.items() <= found.items() if type(wanted) is dict else wanted == found, key
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
