@@ -102,7 +102,7 @@ def generate(port: int, prompt: list[int], length: int) -> float:
 
 def crowd(port: int, options: argparse.Namespace, seed: int = 0) -> Figures:
     """Each seed has prompts of its own, so that a server's cache has none of them."""
-    prompts = [prompt_of(port, options.prompt, 1000 * seed + i) for i in range(options.clients)]
+    prompts = [prompt_of(port, options.prompt, 1000 * i + seed) for i in range(options.clients)]
     start = time.monotonic()
     with ThreadPoolExecutor(options.clients) as pool:
         waits = list(pool.map(lambda prompt: generate(port, prompt, options.generate), prompts))
