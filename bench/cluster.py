@@ -8,6 +8,7 @@ Each machine is a network namespace with one core. docs/reference/performance.md
 
 import argparse
 import ctypes
+import itertools
 import json
 import os
 import re
@@ -16,19 +17,18 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from namespaces import Machines
 from server import PATIENCE, THROUGHPUT, Figures, crowd, generate, is_ready, prompt_of
 
 FIRST_PORT, RPC_PORT = 8080, 50052
-LONG, STREAM, CLIENTS = SPEEDS = [
-    f"{test}, tokens a second" for test in ("long prompt", "one stream", "clients")
-]
-COPIES = "keel, 2 copies"
+SPEED = "tokens a second"
+RANKS, COPIES = "keel, 2", "keel, 2 copies"
 UNITS = {"B": 0, "KiB": 10, "MiB": 20, "GiB": 30}
 SIZE = r"([\d.]+ \w+)"
 SHARE = rf"rank (\d+) .*\(weights {SIZE}, KV cache {SIZE}, buffers {SIZE}\)"
@@ -67,43 +67,56 @@ def cpu_seconds(ranks: list[Path]) -> list[float]:
     return [(int(each[13]) + int(each[14])) / os.sysconf("SC_CLK_TCK") for each in fields]
 
 
-def memory_figures(ranks: list[Path], log: str) -> Figures:
-    """A rank's peak, less its cache and buffers, over its share of the weights."""
-    figures = {}
+def print_memory(ranks: list[Path], log: str) -> None:
+    print("\nEach rank's peak memory, less its cache and buffers, over its share of the weights:")
     for rank, *sizes in sorted(re.findall(SHARE, log)):
         weights, cache, buffers = map(bytes_of, sizes)
         peak = int((ranks[int(rank)] / "status").read_text().split("VmHWM:")[1].split()[0]) << 10
-        figures[f"rank {rank}, peak over share"] = (peak - cache - buffers) / weights
-    return figures
+        print(f"rank {rank}: {(peak - cache - buffers) / weights:.2f}")
 
 
-def measure(
-    machines: Machines, port: int, ranks: list[Path], seed: int, options: argparse.Namespace
-) -> Figures:
-    long, short = prompt_of(port, options.long, seed), prompt_of(port, 2, seed + 100)
-    before, seconds = cpu_seconds(ranks), generate(port, long, 1)
-    used = [now - then for now, then in zip(cpu_seconds(ranks), before, strict=True)]
-    figures = {"long prompt, the slower rank's busy time": max(used) / seconds} if ranks else {}
-    sent, start = sum(map(machines.bytes_sent, machines.numbers)), time.monotonic()
-    wait = generate(port, short, options.generate)
-    stream = (options.generate - 1) / (time.monotonic() - start - wait)
-    sent = sum(map(machines.bytes_sent, machines.numbers)) - sent
-    speeds = options.long / seconds, stream, crowd(port, options, seed)[THROUGHPUT]
-    figures["bytes a token"] = sent / (options.generate + 1)
-    return dict(zip(SPEEDS, speeds, strict=True)) | figures
+@dataclass
+class Setup:
+    """A program on one machine or two; or two separate servers, which each take half the work."""
+
+    machines: Machines
+    ports: list[int]
+    ranks: list[Path]
+    options: argparse.Namespace
+
+    def on_all(self, speed_of: Callable[[int], float]) -> float:
+        with ThreadPoolExecutor(len(self.ports)) as pool:
+            return sum(pool.map(speed_of, self.ports))
+
+    def prompt(self, seed: int) -> Figures:
+        tokens = prompt_of(self.ports[0], self.options.long, seed)
+        before = cpu_seconds(self.ranks)
+        speed = self.on_all(lambda port: len(tokens) / generate(port, tokens, 1))
+        used = [now - then for now, then in zip(cpu_seconds(self.ranks), before, strict=True)]
+        busy = (
+            {"the busier rank's part of the time": max(used) * speed / len(tokens)} if used else {}
+        )
+        return {SPEED: speed} | busy
+
+    def bytes_sent(self) -> int:
+        return sum(map(self.machines.bytes_sent, self.machines.numbers))
+
+    def stream(self, seed: int) -> Figures:
+        if len(self.ports) > 1:
+            return {}
+        port, length = self.ports[0], self.options.generate
+        tokens, sent, start = prompt_of(port, 2, seed), self.bytes_sent(), time.monotonic()
+        wait = generate(port, tokens, length)
+        speed = (length - 1) / (time.monotonic() - start - wait)
+        return {SPEED: speed, "bytes a token": (self.bytes_sent() - sent) / (length + 1)}
+
+    def clients(self, seed: int) -> Figures:
+        count = self.options.clients // len(self.ports)
+        each = argparse.Namespace(**vars(self.options) | {"clients": count})
+        return {SPEED: self.on_all(lambda port: crowd(port, each, seed)[THROUGHPUT])}
 
 
-def measure_copies(ports: list[int], seed: int, options: argparse.Namespace) -> Figures:
-    """Two separate servers at once, which is as much as this host's two cores can do.
-
-    Each reads a long prompt, and then serves half of the clients.
-    """
-    long = prompt_of(ports[0], options.long, seed + 200)
-    half = argparse.Namespace(**vars(options) | {"clients": options.clients // 2})
-    with ThreadPoolExecutor(len(ports)) as pool:
-        prompts = sum(pool.map(lambda port: options.long / generate(port, long, 1), ports))
-        clients = sum(pool.map(lambda port: crowd(port, half, seed + 200)[THROUGHPUT], ports))
-    return {LONG: prompts, CLIENTS: clients}
+TESTS = {"prompt": Setup.prompt, "stream": Setup.stream, "clients": Setup.clients}
 
 
 def start_server(commands: list[list[str]], port: int, log: Path) -> None:
@@ -121,24 +134,23 @@ def start_server(commands: list[list[str]], port: int, log: Path) -> None:
     generate(port, prompt_of(port, 128, 99), 2)
 
 
-def measure_all(
-    machines: Machines, folder: Path, options: argparse.Namespace
-) -> dict[str, list[Figures]]:
+def start_all(machines: Machines, folder: Path, options: argparse.Namespace) -> dict[str, Setup]:
     """All the servers stay up, so that a round is short, and its ratios see the same noise."""
-    setups = list_setups(machines, options)
-    ports = {name: FIRST_PORT + index for index, name in enumerate(setups)}
-    for name, commands in setups.items():
-        start_server(commands, ports[name], folder / name)
+    setups: dict[str, Setup] = {}
+    for port, (name, commands) in enumerate(list_setups(machines, options).items(), FIRST_PORT):
+        start_server(commands, port, folder / name)
+        ports = [FIRST_PORT, port] if name == COPIES else [port]
+        ranks = find_ranks(machines) if name == RANKS else []
+        setups[name] = Setup(machines, ports, ranks, options)
+    return setups
+
+
+def measure(setups: dict[str, Setup], test: str, rounds: int) -> dict[str, list[Figures]]:
     results: dict[str, list[Figures]] = {name: [] for name in setups}
-    for seed in range(10, 10 + options.rounds):
-        for name in sorted(setups, reverse=seed % 2 == 1):
-            if name == COPIES:
-                results[name].append(measure_copies([ports["keel, 1"], ports[name]], seed, options))
-                continue
-            ranks = find_ranks(machines) if name == "keel, 2" else []
-            figures = measure(machines, ports[name], ranks, seed, options)
-            log = (folder / name).read_text(errors="replace")
-            results[name].append(figures | memory_figures(ranks, log))
+    seeds = itertools.count()  # a server's cache must have none of a prompt
+    for number in range(rounds):
+        for name in sorted(setups, reverse=number % 2 == 1):
+            results[name].append(TESTS[test](setups[name], next(seeds)))
     return results
 
 
@@ -150,7 +162,7 @@ def list_setups(machines: Machines, options: argparse.Namespace) -> dict[str, li
     split = ["--rank-split", options.rank_split] if options.rank_split else []
     setups = {
         "keel, 1": [[*machines.inside(1), str(options.build / "keel"), *own]],
-        "keel, 2": [[*machines.mpiexec(), str(options.build / "keel-mpi"), *own, *split]],
+        RANKS: [[*machines.mpiexec(), str(options.build / "keel-mpi"), *own, *split]],
     }
     if options.copies:
         second_core = ["taskset", "-c", str(machines.cores[1])]
@@ -172,16 +184,16 @@ def list_setups(machines: Machines, options: argparse.Namespace) -> dict[str, li
     return setups
 
 
-def print_table(results: dict[str, list[Figures]]) -> None:
+def print_table(test: str, results: dict[str, list[Figures]]) -> None:
     """Medians. Beside a speed on two machines are the median and range of its ratios to one."""
-    print("\n| |", " | ".join(results), "|\n|" + " --- |" * (len(results) + 1))
+    print(f"\n| {test} |", " | ".join(results), "|\n|" + " --- |" * (len(results) + 1))
     for figure in dict.fromkeys(name for rounds in results.values() for name in rounds[0]):
         cells = []
         for name, rounds in results.items():
             values = [each[figure] for each in rounds if figure in each]
             cells.append(f"{statistics.median(values):.4g}" if values else "")
             program, count = name.split(", ")
-            if values and figure in SPEEDS and count != "1":
+            if values and figure == SPEED and count != "1":
                 alone = (each[figure] for each in results[f"{program}, 1"])
                 ratios = sorted(two / one for two, one in zip(values, alone, strict=True))
                 cells[-1] += (
@@ -198,11 +210,12 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--peer", type=Path, help="the folder of llama-server and ggml-rpc-server")
     parser.add_argument("--build", type=Path, default=build, help="keel's build folder")
+    parser.add_argument("--tests", nargs="+", choices=TESTS, default=list(TESTS))
     parser.add_argument("--copies", action="store_true", help="also time two separate servers")
     parser.add_argument("--rate", default="1gbit", help="of each link, as tc takes it (1gbit)")
     parser.add_argument("--rank-split", help="in place of keel's own plan")
     for name, default, meaning in [
-        ("rounds", 7, "of each setup"),
+        ("rounds", 7, "of each test"),
         ("long", 4096, "tokens in the long prompt"),
         ("batch", 512, "the most tokens in a step"),
         ("clients", 8, "at once"),
@@ -219,7 +232,10 @@ def main() -> None:
         Machines(2, options.rate) as machines,
         as_client(machines),
     ):
-        print_table(measure_all(machines, Path(folder), options))
+        setups = start_all(machines, Path(folder), options)
+        for test in options.tests:
+            print_table(test, measure(setups, test, options.rounds))
+        print_memory(setups[RANKS].ranks, Path(folder, RANKS).read_text(errors="replace"))
 
 
 if __name__ == "__main__":
