@@ -56,7 +56,42 @@ static keel_status add_system_message(conversation *c, const cli_options *option
                       : read_text_file(flags->system_file, message_rules(options), &text, err);
     if (status == KEEL_OK) status = conversation_add(c, "system", strbuf_slice(&text), err);
     strbuf_free(&text);
-    c->lasting = conversation_length(c);
+    return status;
+}
+
+static bool are_text_messages(const json_t *messages) {
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *message = json_array_get(messages, i);
+        if (!json_is_string(json_object_get(message, "role")) ||
+            !json_is_string(json_object_get(message, "content")) ||
+            json_array_size(json_object_get(message, "images")))
+            return false;
+    }
+    return json_is_array(messages);
+}
+
+static keel_status append_messages(conversation *c, slice text, const char *name, keel_error *err) {
+    json_error_t fault;
+    json_t *messages = json_parse(text, JSON_DECODE_ANY, &fault);
+    if (!messages) TRY(json_check_room(&fault, name, err));
+    keel_status status = KEEL_OK;
+    if (!are_text_messages(messages))
+        status = FAIL(err, KEEL_ERROR_FORMAT,
+                      "give --messages-file a file such as [{\"role\": \"user\", \"content\": "
+                      "\"Hi\"}], or [] for none",
+                      "%s is not a JSON array of messages with text alone%s%s", name,
+                      messages ? "" : ": ", messages ? "" : fault.text);
+    else if (json_array_extend(c->messages, messages) != 0)
+        status = FAIL_MEMORY(err, "the conversation");
+    json_decref(messages);
+    return status;
+}
+
+static keel_status add_messages_of(conversation *c, const char *path, keel_error *err) {
+    strbuf text = {0};
+    keel_status status = read_text_file(path, TEXT_FOR_READING, &text, err);
+    if (status == KEEL_OK) status = append_messages(c, strbuf_slice(&text), input_name(path), err);
+    strbuf_free(&text);
     return status;
 }
 
@@ -91,6 +126,8 @@ keel_status conversation_open(conversation *c, const cli_options *options, keel_
         TRY(conversation_attach(c, options->pictures.files.items[i], err));
     TRY(read_variables(c, options, err));
     TRY(add_system_message(c, options, err));
+    if (options->chat.messages_file) TRY(add_messages_of(c, options->chat.messages_file, err));
+    c->lasting = conversation_length(c);
     return read_template(c, &options->chat, err);
 }
 

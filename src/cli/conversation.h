@@ -10,7 +10,7 @@ typedef struct {
     chat_template *format;
     json_t *messages, *variables;
     json_t *pictures; /* parts that wait for the user's next message */
-    size_t lasting;   /* messages that a fresh start keeps: the system's */
+    size_t lasting;   /* messages that a fresh start keeps: those of the flags */
 } conversation;
 
 /* Reads all that the flags give, which needs no model. */

@@ -207,6 +207,8 @@ const flag flags[] = {
     {"-sys --system-prompt", "TEXT", GENERATE, TEXT(chat.system), .help = "the system message"},
     {"-sysf --system-prompt-file", "FILE", GENERATE, TEXT(chat.system_file),
      .help = "read the system message from a file"},
+    {"--messages-file", "FILE", GENERATE, TEXT(chat.messages_file),
+     .help = "a JSON array of messages that start every conversation"},
     {"--raw -no-cnv --no-conversation", NULL, RUN, ON(chat.raw),
      .help = "continue the text as given, with no chat template"},
     {"-cnv --conversation -i --interactive", NULL, RUN, ON(chat.converse),

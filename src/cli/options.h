@@ -76,7 +76,8 @@ typedef struct {
 } prompt_flags;
 
 typedef struct {
-    const char *system, *system_file, *template_text, *template_file, *template_variables;
+    const char *system, *system_file, *messages_file, *template_text, *template_file,
+        *template_variables;
     int64_t reasoning; /* a reasoning_choice */
     bool raw, converse, single_turn, keep_reasoning;
 } chat_flags;

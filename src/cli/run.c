@@ -28,11 +28,13 @@ static bool wants_chat(const cli_options *options) {
 
 static keel_status check_raw_flags(const cli_options *options, keel_error *err) {
     const chat_flags *flags = &options->chat;
-    if (flags->system || flags->system_file || flags->template_text || flags->template_file ||
-        flags->template_variables || flags->reasoning != REASONING_AUTO || flags->converse)
-        return FAIL_USAGE(err, "leave out --raw, or write the whole prompt yourself",
-                          "--raw applies no chat template, so it cannot take a system message, a "
-                          "template, its variables or -cnv");
+    if (flags->system || flags->system_file || flags->messages_file || flags->template_text ||
+        flags->template_file || flags->template_variables || flags->reasoning != REASONING_AUTO ||
+        flags->converse)
+        return FAIL_USAGE(
+            err, "leave out --raw, or write the whole prompt yourself",
+            "--raw applies no chat template, so it cannot take a system message or others, a "
+            "template, its variables or -cnv");
     if (options->pictures.files.count)
         return FAIL_USAGE(err, "leave out --raw", "--image needs the model's chat template");
     if (!has_prompt(options) && is_terminal(stdin))
@@ -41,8 +43,11 @@ static keel_status check_raw_flags(const cli_options *options, keel_error *err) 
 }
 
 static bool names_stdin(const cli_options *options) {
-    const char *paths[] = {options->prompt.file, options->chat.system_file,
-                           options->chat.template_file, options->structure.grammar_file,
+    const char *paths[] = {options->prompt.file,
+                           options->chat.system_file,
+                           options->chat.messages_file,
+                           options->chat.template_file,
+                           options->structure.grammar_file,
                            options->structure.schema_file};
     for (size_t i = 0; i < COUNT_OF(paths); i++)
         if (paths[i] && (strcmp(paths[i], "-") == 0 || file_is_same(paths[i], "/dev/stdin")))

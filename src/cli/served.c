@@ -128,7 +128,7 @@ static keel_status open_model(void *self, const char *name, bool to_load, served
                             s->talk.format ? chat_template_source(s->talk.format) : slice_of(""),
                         .defaults = s->defaults,
                         .variables = s->talk.variables,
-                        .system = json_array_get(s->talk.messages, 0),
+                        .opening = s->talk.messages,
                         .queue_limit = (size_t)flags->queue,
                         .context = (size_t)s->options.model.context,
                         .show_control = s->options.sampling.show_special,

@@ -74,6 +74,7 @@ static bool rival_is_given(const cli_options *options, const cli_options *before
         return had->path || had->repository || before->operand_count;
     if (field == &chat->system || field == &chat->system_file)
         return before->chat.system || before->chat.system_file || before->chat.raw;
+    if (field == &chat->messages_file) return before->chat.raw;
     if (field == &chat->template_text || field == &chat->template_file)
         return before->chat.template_text || before->chat.template_file || before->chat.raw;
     return false;

@@ -22,7 +22,8 @@ typedef struct {
 static const renaming file_layers[] = {{"projector", "mmproj"},
                                        {"adapter", "lora"},
                                        {"draft", "spec-draft-model"},
-                                       {"system", "system-prompt-file"}};
+                                       {"system", "system-prompt-file"},
+                                       {"messages", "messages-file"}};
 
 /* Its num_ctx is left out: keel gives a model all the context that fits. */
 static const renaming parameters[] = {{"temperature", "temp"},

@@ -19,15 +19,22 @@ static void check_messages(fields *f, const json_t *messages) {
     }
 }
 
-/* It takes over `messages`. */
-static json_t *with_system(const json_t *system, json_t *messages) {
-    if (!system || !messages || is_system_message(json_array_get(messages, 0))) return messages;
-    json_t *all = with_item(json_array(), json_incref((json_t *)system));
-    bool is_whole = json_array_extend(all, messages) == 0;
+static json_t *with_range(json_t *all, const json_t *messages, size_t first, size_t end) {
+    for (size_t i = first; i < end; i++)
+        all = with_item(all, json_incref(json_array_get(messages, i)));
+    return all;
+}
+
+/* It takes over `messages`. Their own system message replaces the opening's. */
+static json_t *with_opening(const json_t *opening, json_t *messages) {
+    if (!json_array_size(opening) || !messages) return messages;
+    size_t own = is_system_message(json_array_get(messages, 0));
+    size_t replaced = own && is_system_message(json_array_get(opening, 0));
+    json_t *all = with_range(json_array(), messages, 0, own);
+    all = with_range(all, opening, replaced, json_array_size(opening));
+    all = with_range(all, messages, own, json_array_size(messages));
     json_decref(messages);
-    if (is_whole) return all;
-    json_decref(all);
-    return NULL;
+    return all;
 }
 
 keel_status start_chat(call *c, json_t *messages, chat_prompt *chat, keel_error *err) {
@@ -35,7 +42,7 @@ keel_status start_chat(call *c, json_t *messages, chat_prompt *chat, keel_error 
     c->cause_for_log = "the messages cannot be made into a prompt";
     *chat =
         (chat_prompt){.template = served->chat,
-                      .messages = call_keep(c, with_system(served->system, messages)),
+                      .messages = call_keep(c, with_opening(served->opening, messages)),
                       .default_variables = served->variables,
                       .variables = field_of_type(&c->fields, "chat_template_kwargs", JSON_OBJECT),
                       .prefill = served->prefill,

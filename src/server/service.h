@@ -19,7 +19,7 @@ typedef struct {
     slice chat_source;
     const json_t *defaults;  /* an object of the request fields that the flags set */
     const json_t *variables; /* for the template */
-    const json_t *system;    /* the message for a conversation that has none, or NULL */
+    const json_t *opening;   /* the messages that start every conversation */
     size_t queue_limit;
     size_t context;    /* that the flags ask for, or zero */
     bool show_control; /* tokens, in answers */

@@ -62,13 +62,15 @@ def test_help_fits_and_the_manual_has_every_flag(command):
         (
             "run",
             "llama-cli",
-            {"--require-gpu", "--expert-cache", "--raw", "-i", "--interactive"} | DISK_CACHE,
+            {"--require-gpu", "--expert-cache", "--raw", "-i", "--interactive"}
+            | {"--messages-file"}
+            | DISK_CACHE,
         ),
         (
             "serve",
             "llama-server",
             {"--require-gpu", "--expert-cache", "--max-queue", "--allow-origin", "--allow-host"}
-            | {"--music", "--music-hf", "--takes", "--adapters"}
+            | {"--music", "--music-hf", "--takes", "--adapters", "--messages-file"}
             | DISK_CACHE,
         ),
         ("perplexity", "llama-perplexity", {"--require-gpu", "--expert-cache", "--force"}),

@@ -100,6 +100,33 @@ def test_a_modelfile_s_settings_are_defaults(home, toy_model):
     assert answer("a", "--raw") == answer(toy_model, "--temp", 3, "--top-k", 5, "--raw")
 
 
+def test_a_modelfile_s_messages_start_every_conversation(home, toy_model, tmp_path):
+    saved = [{"role": "user", "content": "first"}, {"role": "assistant", "content": "second"}]
+    layers = {"system": b"Be", "messages": json.dumps(saved).encode()}
+    put_in_ollama(home, "library/a/latest", model=toy_model.read_bytes(), **layers)
+    stored, own = ([{"role": "system", "content": text}] for text in ("Be", "Other"))
+
+    def prompt(server, messages):
+        return server.ask("/apply-template", {"messages": messages})["prompt"]
+
+    def generate(server, **more):
+        body = {"model": "a", "prompt": "hello", "stream": False, "options": {"num_predict": 1}}
+        return server.ask("/api/generate", body | more)["context"]
+
+    with Server("-m", toy_model) as plain, Server("a") as server:
+        whole = prompt(plain, stored + saved + HELLO)
+        assert prompt(server, HELLO) == whole
+        assert prompt(server, own + HELLO) == prompt(plain, own + saved + HELLO)
+        tokens = generate(server, context=generate(server))
+        assert server.ask("/detokenize", {"tokens": tokens})["content"].count("second") == 1
+    asked = HELLO[0]["content"]
+    assert keel("run", "a", asked, *ASK).stdout == keel("run", "a", "--raw", whole, *ASK).stdout
+    for text in "[", "{}", '[{"role": "user"}]', json.dumps([saved[0] | {"images": ["AAAA"]}]):
+        (tmp_path / "messages").write_text(text)
+        cause, _ = refusal("run", "a", "hello", "--messages-file", tmp_path / "messages")
+        assert "is not a JSON array of messages" in cause
+
+
 def test_a_server_offers_every_store(home, empty_hub, toy_model):
     settings = json.dumps({"top_k": 5}).encode()
     with Server() as server:

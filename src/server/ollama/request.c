@@ -3,6 +3,7 @@
 #include "server/chat_fields.h"
 #include "server/settings.h"
 #include "server/transcript.h"
+#include "text/chat_layout.h"
 
 keel_status ollama_lift_options(fields *f, keel_error *err) {
     json_t *options = (json_t *)field_of_type(f, "options", JSON_OBJECT);
@@ -115,7 +116,13 @@ keel_status ollama_read_prompt(call *c, chat_prompt *chat, keel_error *err) {
     transcript_begin(&r.t, slice_of("user"));
     read_pictures(&r, "images", field_value(r.f, "images"));
     transcript_text(&r.t, field_text(r.f, "prompt"));
-    return finish_chat(c, &r, chat, err);
+    TRY(finish_chat(c, &r, chat, err));
+    if (!json_array_size(field_value(r.f, "context"))) return KEEL_OK;
+    /* The context has the model's opening messages already. */
+    json_t *messages = (json_t *)chat->messages;
+    size_t first = is_system_message(json_array_get(messages, 0));
+    while (json_array_size(messages) > first + 1) json_array_remove(messages, first);
+    return KEEL_OK;
 }
 
 static void read_format(fields *f, output_form *form) {
