@@ -274,6 +274,8 @@ def test_editing_and_deleting(page, server):
     assert page.each("#chats .title") == ["One (edited)", "One"]
     page.activate("article:last-child .delete")
     count_is(page, "article", 1)
+    stored = "import('/chats.js').then((c) => c.listChats())"  # a reload would abort the write
+    page.wait(stored + ".then(([newest]) => newest.messages.length === 1)")
     visit(page, server)
     assert page.each("article .said, article .answer") == ["Uno"]
 
