@@ -18,9 +18,9 @@ enum { BEATS_PER_TIMEOUT = 10, POLLS_PER_TURN = 16 };
 
 /* A wait sleeps for a small part of the time that it has lasted, so its delay stays small too. */
 static const double SLEEP_PART = 1.0 / 64, SHORTEST_SLEEP = 60e-6, LONGEST_SLEEP = 10e-3;
-/* But first it spins, if it has the machine to itself: waking up would cost a quick model too much.
- */
-static const double SPIN_SECONDS = 10e-3;
+/* But first it spins, if it has the machine to itself. A core that has slept is slow for a while:
+ * that cost a stream with steps of 80 ms a seventh of its speed. */
+static const double SPIN_SECONDS = 0.5;
 /* While the rank computes, transfers move only when the background thread polls. */
 static const double MOVING_POLL = 1e-3, BUSY_POLL = 4e-3, IDLE_POLL = 50e-3, BUSY_SECONDS = 5;
 /* After a failure the job is aborted, and if that hangs, the process ends. */
