@@ -307,22 +307,38 @@ def test_a_rank_that_is_lost_ends_the_job(fate, dense, tmp_path):
         server.process.kill()
 
 
-@pytest.mark.skipif(not USES_MPICH, reason="the namespaces are set up for MPICH")
-def test_a_cut_link_ends_the_job_on_every_machine(toy_model):
-    flags = "-m", toy_model, "--raw", "-p", "a", "--temp", 0, "--ignore-eos", "-c", 100000, *CPU
+@pytest.fixture
+def machines():
+    if not USES_MPICH:
+        pytest.skip("the namespaces are set up for MPICH")
     with contextlib.ExitStack() as stack:
         try:
-            machines = stack.enter_context(Machines(2))
+            made = stack.enter_context(Machines(2))
         except subprocess.CalledProcessError:
             pytest.skip("this user may not make a network namespace")
-        command = *machines.mpiexec(), KEEL_MPI, "run", *flags, *even(2), "--rank-timeout", 4
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        job = subprocess.Popen(list(map(str, command)), **pipes)
-        start = os.read(job.stdout.fileno(), 1)
-        machines.cut(2)
-        rest, log = job.communicate(timeout=PATIENCE)
-        assert job.returncode == 1
-        assert b"has not heard from rank 1 (machine2) for 4 s" in log
-        wait_until(lambda: not any(map(machines.processes, machines.numbers)))
+        yield made
+
+
+def test_ranks_with_machines_of_their_own_stop_spinning(toy_model, machines):
+    command = *machines.mpiexec(), KEEL_MPI, "serve", "-m", toy_model, *CPU, *even(2)
+    job = subprocess.Popen(list(map(str, command)), stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    assert any(b"listening" in line for line in job.stderr)
+    ranks = ranks_of(job.pid)
+    before = sum(map(cpu_seconds, ranks))
+    time.sleep(3)
+    assert len(ranks) == 2 and sum(map(cpu_seconds, ranks)) - before < 1.5
+
+
+def test_a_cut_link_ends_the_job_on_every_machine(toy_model, machines):
+    flags = "-m", toy_model, "--raw", "-p", "a", "--temp", 0, "--ignore-eos", "-c", 100000, *CPU
+    command = *machines.mpiexec(), KEEL_MPI, "run", *flags, *even(2), "--rank-timeout", 4
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    job = subprocess.Popen(list(map(str, command)), **pipes)
+    start = os.read(job.stdout.fileno(), 1)
+    machines.cut(2)
+    rest, log = job.communicate(timeout=PATIENCE)
+    assert job.returncode == 1
+    assert b"has not heard from rank 1 (machine2) for 4 s" in log
+    wait_until(lambda: not any(map(machines.processes, machines.numbers)))
     text = (start + rest).decode().rstrip("\n")
     assert keel("run", *flags, "-n", len(text) + 1).stdout.startswith(text)
