@@ -43,6 +43,13 @@ def on_ranks(count):
     return *MPIEXEC, "-n", str(count), KEEL_MPI
 
 
+def on_ranks_piped(count):
+    """Open MPI gives a rank a terminal, where keel would print a stray byte as "?"."""
+    *launcher, program = on_ranks(count)
+    pipe = () if USES_MPICH else ("bash", "-c", 'set -o pipefail; "$@" | cat', "-")
+    return *launcher, *pipe, program
+
+
 class Cluster(Server):
     def __init__(self, count, *flags):
         self.program = on_ranks(count)
@@ -178,7 +185,7 @@ def test_drafts_change_no_answer(kind, dense, tmp_path):
         flags += "-md", assistant.write(tmp_path / "mtp.gguf"), "--spec-type", "draft-mtp"
     flags += "--raw", "-p", words(70), "-ub", 32, "-n", 40, "--temp", 0, "--ignore-eos"
     flags += "--spec-draft-n-min", 2, "--spec-draft-n-max", 2, *CPU
-    alone, split = keel("run", *flags), run(*on_ranks(2), "run", *flags, *even(2))
+    alone, split = keel("run", *flags), run(*on_ranks_piped(2), "run", *flags, *even(2))
     assert split.stdout == alone.stdout
     assert re.search(r"drafts: \d+ of [1-9]\d+", alone.stderr)[0] in split.stderr
 
@@ -246,7 +253,7 @@ def test_a_server_takes_a_model_that_no_rank_holds_and_loads_it_again(tmp_path, 
 def test_each_rank_may_have_a_gpu(dense, tier_machines):
     machine = next(iter(tier_machines.values()))
     flags = "run", "-m", dense, "--raw", "-p", words(40), "-n", 4, "--temp", 0, "--require-gpu"
-    split = run(*on_ranks(2), *flags, *even(2), env=machine.env)
+    split = run(*on_ranks_piped(2), *flags, *even(2), env=machine.env)
     assert split.stderr.count("free on cuda0, cpu") == 2
     assert split.stdout == keel(*flags, env=machine.env).stdout
 
